@@ -1,0 +1,43 @@
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir) $(DEPS_CFLAGS)
+AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS)
+ARFLAGS = cr
+
+# One archive, so that a test links only what it uses and may bring its own version of a seam.
+noinst_LIBRARIES = libtarn.a
+libtarn_a_SOURCES =
+LDADD = libtarn.a $(DEPS_LIBS) -lm $(CMOCKA_LIBS)
+
+bin_PROGRAMS =
+check_PROGRAMS =
+TESTS = $(check_PROGRAMS)
+EXTRA_DIST =
+
+include server/base/Makefile.inc
+include erasure/Makefile.inc
+include server/http/Makefile.inc
+include server/peer/Makefile.inc
+include metadata/Makefile.inc
+include server/drive/Makefile.inc
+include server/cluster/Makefile.inc
+include server/blob/Makefile.inc
+include server/object/Makefile.inc
+include server/upkeep/Makefile.inc
+include server/s3/Makefile.inc
+include server/admin/Makefile.inc
+include server/client/Makefile.inc
+include server/cli/Makefile.inc
+
+include tests/unit/base/Makefile.inc
+include tests/unit/erasure/Makefile.inc
+include tests/unit/http/Makefile.inc
+include tests/unit/peer/Makefile.inc
+include tests/unit/metadata/Makefile.inc
+include tests/unit/drive/Makefile.inc
+include tests/unit/cluster/Makefile.inc
+include tests/unit/blob/Makefile.inc
+include tests/unit/object/Makefile.inc
+include tests/unit/upkeep/Makefile.inc
+include tests/unit/s3/Makefile.inc
+include tests/unit/admin/Makefile.inc
+include tests/unit/client/Makefile.inc
+include tests/unit/cli/Makefile.inc
