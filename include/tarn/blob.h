@@ -1,0 +1,71 @@
+/* blob.h - the bytes of one object or part, as k+m shards on the cluster's drives. Immutable once sealed.
+ * A writer or reader belongs to one thread at a time, and its session outlives it. */
+#ifndef TARN_BLOB_H
+#define TARN_BLOB_H
+
+#include "tarn/cluster.h"
+#include "tarn/shard.h"
+
+#define BLOB_BYTES_MAX (5 * GIB)
+
+struct blob {
+    struct blob_layout layout;
+    struct profile wanted; /* what the bucket asked for, where the layout had to be narrower; else zeroes */
+    struct shard_location
+        *shards; /* layout.k + layout.m; drive 0 marks a missing shard: the blob is degraded */
+    struct unknown_fields unknown;
+};
+
+/* Appends the fields of a nested message. The decoder's results live in `arena` and in `message`. */
+void blob_encode(const struct blob *blob, struct buffer *out);
+int blob_decode(struct slice message, struct arena *arena, struct blob *out, struct error *err) MUST_CHECK;
+bool blob_is_degraded(const struct blob *blob);
+/* What its shards take on the drives. */
+uint64_t blob_raw_bytes(const struct blob *blob);
+
+/* ---- Writing ---- */
+
+struct blob_writer;
+
+/* k == 1 makes whole copies. `size` is exact, and not 0. ERR_BUSY if the node's memory for bodies is spent.
+ */
+int blob_writer_new(struct session *session, const struct blob_owner *owner, struct profile profile,
+                    uint64_t size, struct blob_writer **out, struct error *err) MUST_CHECK;
+/* Earlier stripes are sent and written while later bytes arrive. */
+int blob_writer_write(struct blob_writer *writer, struct slice bytes, struct error *err) MUST_CHECK;
+/* Returns once enough shards are durable. From then on the shards are the caller's to name or discard. They
+ * may enter a record only under a ballot whose time is below *expiry_us. */
+int blob_writer_seal(struct blob_writer *writer, struct arena *arena, struct blob *out, uint64_t *expiry_us,
+                     struct error *err) MUST_CHECK;
+/* Without a successful seal, it discards what was written. NULL is allowed. */
+void blob_writer_free(struct blob_writer *writer);
+
+/* ---- Reading ---- */
+
+struct blob_reader;
+
+/* Reads ranges of blobs back to back, so that read-ahead crosses the borders between parts. `next` gives
+ * the following range and returns 1, or returns 0 after the last; its blob stays valid until the reader is
+ * freed. */
+struct blob_range {
+    const struct blob *blob;
+    uint64_t offset, size;
+};
+typedef int blob_range_source(void *context, struct blob_range *out, struct error *err);
+
+/* `total` is the sum of the ranges' sizes. ERR_BUSY as for a writer. */
+int blob_reader_new(struct session *session, blob_range_source *next, void *context, uint64_t total,
+                    struct blob_reader **out, struct error *err) MUST_CHECK;
+/* The next verified bytes, valid until the next call; empty at the end. Lost, rotten and slow shards are
+ * read around. */
+int blob_reader_next(struct blob_reader *reader, struct slice *out, struct error *err) MUST_CHECK;
+/* Whether a shard that it tried was missing, or failed its checksum. */
+bool blob_reader_met_damage(const struct blob_reader *reader);
+void blob_reader_free(struct blob_reader *reader);
+
+/* ---- Upkeep ---- */
+
+/* Deletes the shards that no record names, or ever will. Bit i of the result is set if shard i may remain. */
+uint32_t blob_delete(struct session *session, const struct blob *blob);
+
+#endif

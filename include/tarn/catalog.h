@@ -1,0 +1,166 @@
+/* catalog.h - what every node must agree on: members, the partition map, buckets and access keys.
+ * A published catalog never changes; cluster_change edits a copy. Slices and arrays live in its arena. */
+#ifndef TARN_CATALOG_H
+#define TARN_CATALOG_H
+
+#include "tarn/base/field.h"
+#include "tarn/partition.h"
+
+#define NODES_MAX 64
+#define DRIVES_MAX 4096
+#define BUCKETS_MAX 10000
+#define ACCESS_KEYS_MAX 10000
+#define PROFILE_SHARDS_MAX 32
+
+/* The level that this version writes at. A field added later is written only once the catalog's level has it.
+ */
+#define FEATURE_LEVEL 1
+
+enum member_state {
+    MEMBER_ACTIVE = 0,
+    MEMBER_DRAINING = 1
+};
+
+struct node_entry {
+    uint32_t id;
+    struct slice name;
+    struct slice peer_address;
+    enum member_state state;
+    struct unknown_fields unknown;
+};
+
+/* A drive or a store. */
+struct device_entry {
+    uint32_t id;
+    uint32_t node;
+    uint8_t uuid[16];
+    struct slice path;
+    enum member_state state;
+    uint32_t on_drive; /* for a store that lies on a drive */
+    struct unknown_fields unknown;
+};
+
+struct profile {
+    uint32_t k, m;
+};
+
+enum preset {
+    PRESET_UNSET = 0,
+    PRESET_CAPACITY = 1,
+    PRESET_BALANCED = 2,
+    PRESET_LATENCY = 3
+};
+
+/* What is not set follows the preset, then the server-wide defaults. */
+struct storage_settings {
+    enum preset preset;
+    bool has_inline_max, has_copies_max;
+    uint64_t inline_max, copies_max;
+    struct profile profile; /* k == 0: not set */
+    struct unknown_fields unknown;
+};
+
+/* The same with nothing left open. */
+struct storage_rules {
+    enum preset preset;
+    uint64_t inline_max, copies_max;
+    struct profile profile;
+    uint32_t copies;
+};
+
+enum bucket_state {
+    BUCKET_ACTIVE = 0,
+    BUCKET_DELETING = 1
+};
+enum versioning {
+    VERSIONING_OFF = 0,
+    VERSIONING_ENABLED = 1,
+    VERSIONING_SUSPENDED = 2
+};
+
+/* Settings that the catalog only keeps: the folder that reads one defines its encoding. */
+enum bucket_document {
+    BUCKET_ACL,
+    BUCKET_POLICY,
+    BUCKET_CORS,
+    BUCKET_LIFECYCLE,
+    BUCKET_TAGS,
+    BUCKET_PUBLIC_ACCESS_BLOCK,
+    BUCKET_OWNERSHIP,
+    BUCKET_DOCUMENTS,
+};
+
+struct bucket_entry {
+    uint64_t id; /* never reused */
+    struct slice name;
+    struct slice owner; /* an access key's name */
+    int64_t created_ms;
+    enum bucket_state state;
+    uint64_t delete_token; /* which DeleteBucket marked it */
+    int64_t delete_marked_ms;
+    struct storage_settings storage;
+    enum versioning versioning;
+    uint64_t quota_bytes, quota_objects;      /* 0: none */
+    struct slice documents[BUCKET_DOCUMENTS]; /* empty: not set */
+    struct unknown_fields unknown;
+};
+
+struct key_grant {
+    struct slice bucket;
+    struct slice prefix;
+    bool read, write;
+    struct unknown_fields unknown;
+};
+
+struct key_entry {
+    struct slice name;
+    struct slice access_key;
+    struct slice secret; /* clear in memory; sealed under the cluster secret when encoded */
+    bool admin, create_buckets;
+    int64_t created_ms;
+    VECTOR(struct key_grant) grants;
+    struct unknown_fields unknown;
+};
+
+struct catalog {
+    struct arena arena;
+    uint8_t cluster_id[16];
+    uint64_t revision;
+    uint32_t feature_level;
+    uint64_t next_id; /* see catalog_new_id */
+    struct storage_settings defaults;
+    struct partition_map map;
+    VECTOR(struct node_entry) nodes;     /* by id */
+    VECTOR(struct device_entry) drives;  /* by id */
+    VECTOR(struct device_entry) stores;  /* by id */
+    VECTOR(struct bucket_entry) buckets; /* by name; cluster_change sorts a draft again */
+    VECTOR(struct key_entry) keys;       /* by access key; likewise */
+    struct unknown_fields unknown;
+};
+
+/* NULL if there is none. Look-ups in a draft hold until an entry is added. */
+struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id);
+struct device_entry *catalog_drive(const struct catalog *catalog, uint32_t id);
+struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id);
+struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name);
+struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id);
+struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key);
+
+/* For drafts. */
+uint64_t catalog_new_id(struct catalog *draft);
+void catalog_remove_bucket(struct catalog *draft, struct bucket_entry *bucket);
+void catalog_remove_key(struct catalog *draft, struct key_entry *key);
+
+/* `settings` is a bucket's, or NULL for the defaults alone. */
+struct storage_rules catalog_storage_rules(const struct catalog *catalog,
+                                           const struct storage_settings *settings);
+/* ERR_INVALID, with the reason, for settings that this cluster cannot honour. */
+int catalog_check_storage(const struct catalog *catalog, const struct storage_settings *settings,
+                          struct error *err) MUST_CHECK;
+
+/* "8+4", "capacity". Errors say what is allowed. */
+int profile_parse(struct slice text, struct profile *out, struct error *err) MUST_CHECK;
+int preset_parse(struct slice text, enum preset *out, struct error *err) MUST_CHECK;
+const char *preset_name(enum preset preset);
+
+#endif

@@ -1,0 +1,179 @@
+/* cluster.h - this node as a member: its drives, stores and peers, and the catalog. Thread-safe. */
+#ifndef TARN_CLUSTER_H
+#define TARN_CLUSTER_H
+
+#include <stdatomic.h>
+
+#include "tarn/catalog.h"
+#include "tarn/register.h"
+
+struct cluster;
+struct drives;
+struct store;
+
+struct cluster_options {
+    const char *const *drive_paths;
+    size_t drive_count;
+    const char *const *meta_paths;
+    size_t meta_count;
+    struct storage_settings defaults; /* what is set here replaces the catalog's defaults */
+    struct slice secret; /* may be empty on a single node, which then keeps its own in its stores */
+    size_t memory_bytes; /* for bodies, peer messages and the stores' caches together */
+
+    /* A cluster: all or none. */
+    const char *const *etcd_urls;
+    size_t etcd_count;
+    const char *node_name;
+    const char *peer_listen;
+    const char *peer_advertise; /* NULL: peer_listen */
+    uint32_t first_nodes;
+
+    const char *etcd_prefix; /* NULL: "/tarn/" */
+    const char *etcd_ca_file, *etcd_cert_file, *etcd_key_file;
+    const char *peer_ca_file, *peer_cert_file, *peer_key_file;
+
+    const atomic_bool *stopping; /* ends the wait for etcd or the other nodes with ERR_CANCELLED */
+};
+
+/* Opens, or on the first start formats, the drives and stores, and finds the catalog; a new cluster waits
+ * here for its other nodes. The options outlive the cluster. Errors name the cause and the fix. */
+int cluster_open(const struct cluster_options *options, struct cluster **out, struct error *err) MUST_CHECK;
+/* Starts serving peers and watching them. Register peer methods between the two calls. */
+int cluster_start(struct cluster *cluster, struct error *err) MUST_CHECK;
+/* After this no peer handler runs. */
+void cluster_stop(struct cluster *cluster);
+void cluster_free(struct cluster *cluster);
+
+struct peers *cluster_peers(struct cluster *cluster);
+struct registers *cluster_registers(struct cluster *cluster);
+struct drives *cluster_drives(struct cluster *cluster);
+/* For the bodies of the requests that this node coordinates. */
+struct pool *cluster_pool(struct cluster *cluster);
+/* Fills `out` with this node's online stores, by id, and returns their number. They live until cluster_free.
+ */
+#define NODE_STORES_MAX 16
+size_t cluster_local_stores(struct cluster *cluster, struct store *out[NODE_STORES_MAX]);
+
+/* ---- The catalog ---- */
+
+/* This node's newest catalog, held until it is dropped. No request waits for etcd here. */
+const struct catalog *cluster_catalog(struct cluster *cluster);
+void catalog_drop(const struct catalog *catalog);
+
+/* Returns 1 to publish the draft, 0 to change nothing, or an error. It may run several times. */
+typedef int catalog_edit(struct catalog *draft, void *argument, struct error *err);
+
+/* Returns once the change holds for requests through every node. ERR_UNAVAILABLE while etcd is away. */
+int cluster_change(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err) MUST_CHECK;
+
+/* ---- One request's or job's view ---- */
+
+struct session {
+    struct register_caller caller; /* first, so that refresh finds its session */
+    struct cluster *cluster;
+    const struct catalog *catalog;
+    /* In `catalog`; NULL until a bucket is selected. When the catalog moves on, the same bucket id is looked
+     * up again, so read settings from here at the moment of use. If it is gone: ERR_NOT_FOUND, NoSuchBucket.
+     */
+    const struct bucket_entry *bucket;
+    /* Optional: repeats authorisation after the catalog has moved on. */
+    int (*recheck)(struct session *session, void *context, struct error *err);
+    void *recheck_context;
+    /* Earlier catalogs stay held, so pointers into them last as long as the session. */
+    VECTOR(const struct catalog *) earlier;
+};
+
+void session_init(struct session *session, struct cluster *cluster);
+void session_release(struct session *session);
+/* Makes sure that session->catalog holds every change that has returned anywhere, and returns 1 if it had to
+ * move on (after `recheck`), else 0. An answer drawn from the catalog alone, such as "no such bucket" or
+ * "unknown key", needs this first; a record operation does it by itself. */
+int session_confirm(struct session *session, struct error *err) MUST_CHECK;
+/* Confirms before it answers ERR_NOT_FOUND, NoSuchBucket. */
+int session_select_bucket(struct session *session, struct slice name, struct error *err) MUST_CHECK;
+
+/* ---- Liveness and space: what the peers last said, not catalog state ---- */
+
+struct drive_status {
+    uint32_t id, node;
+    bool online, slow, full;
+    int64_t offline_for_ms;
+    uint64_t total_bytes, free_bytes;
+    int64_t latency_us; /* recent typical read */
+};
+
+/* False for a drive that the catalog does not have. Cheap. */
+bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_status *out);
+/* False while a store that holds this key is nearly full. */
+bool cluster_has_inline_room(struct cluster *cluster, const struct catalog *catalog,
+                             const struct record_key *key);
+
+struct node_status {
+    uint32_t id;
+    bool online;
+    int64_t offline_for_ms;
+    int64_t clock_offset_ms;
+    uint64_t revision;
+};
+
+struct store_status {
+    uint32_t id, node;
+    bool online, nearly_full;
+    uint64_t total_bytes, free_bytes;
+};
+
+/* How many more failures of one kind leave everything readable; negative if some of it is not now. */
+struct tolerance {
+    int nodes, drives, stores;
+};
+
+/* The arrays match the catalog's, index for index. */
+struct cluster_status {
+    struct node_status *nodes;
+    struct drive_status *drives;
+    struct store_status *stores;
+    bool embedded;       /* a single node, with no etcd */
+    bool catalog_online; /* the catalog can be changed now */
+    bool readable;       /* every partition has a quorum, and no more shards are away than the default profile
+                            allows */
+    bool writable;
+    struct tolerance tolerance; /* now: the lower of the blobs' at the default profile and the records' */
+};
+
+void cluster_status(struct cluster *cluster, const struct catalog *catalog, struct arena *arena,
+                    struct cluster_status *out);
+
+/* What each size class survives and costs under these rules, with every member up. */
+enum size_class {
+    CLASS_INLINE,
+    CLASS_COPIES,
+    CLASS_STRIPED,
+    SIZE_CLASSES
+};
+
+struct class_promise {
+    struct profile stored_as; /* inline: 1 and R - 1 */
+    struct tolerance survives;
+};
+
+void catalog_promises(const struct catalog *catalog, const struct storage_rules *rules,
+                      struct class_promise out[SIZE_CLASSES]);
+
+/* ---- Placement ---- */
+
+struct placement {
+    struct profile profile; /* k may be narrower than was asked for */
+    uint32_t drives[PROFILE_SHARDS_MAX];
+};
+
+/* Distinct drives for a new blob of `size` bytes, none of them in `avoid`. ERR_NO_SPACE or ERR_UNAVAILABLE if
+ * too few can take it. Copies (k == 1) shrink m instead, to no fewer than two copies unless m is 0. */
+int cluster_place(struct cluster *cluster, const struct catalog *catalog, struct profile wanted,
+                  uint64_t size, const uint32_t *avoid, size_t avoid_count, struct placement *out,
+                  struct error *err) MUST_CHECK;
+/* One more drive for a blob whose other shards lie on `others`, under the same rules. */
+int cluster_place_one(struct cluster *cluster, const struct catalog *catalog, struct profile profile,
+                      uint64_t shard_bytes, const uint32_t *others, size_t other_count, const uint32_t *avoid,
+                      size_t avoid_count, uint32_t *drive, struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,41 @@
+/* partition.h - which stores vote on which keys. Plain data; the catalog holds the map. */
+#ifndef TARN_PARTITION_H
+#define TARN_PARTITION_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define PARTITION_COUNT 1024
+#define REPLICAS_MAX 5
+
+enum partition_hash {
+    PARTITION_HASH_XXH3 = 1
+};
+
+/* Ids of nodes, stores and drives start at 1 and are never reused. */
+struct store_address {
+    uint32_t store;
+    uint32_t node;
+};
+
+struct replica_set {
+    uint32_t count;
+    struct store_address members[REPLICAS_MAX];
+};
+
+/* While a partition moves, `next` is not empty, and a quorum is a majority of both sets. */
+struct partition {
+    struct replica_set current;
+    struct replica_set next;
+    /* Re-formed after losing its majority: records may be missing, so their shards must stay. */
+    bool reclaim_suspended;
+};
+
+struct partition_map {
+    uint64_t revision; /* the catalog's */
+    enum partition_hash hash;
+    uint32_t count;
+    struct partition *partitions;
+};
+
+#endif

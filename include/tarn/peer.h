@@ -1,0 +1,143 @@
+/* peer.h - calls between nodes. A call to this node takes the same path without the network.
+ *
+ * A message is a `head` of tagged fields, which the transport seals and authenticates, and optional `bulk`
+ * bytes, which it does not copy. Everything here is thread-safe but a single fanout. */
+#ifndef TARN_PEER_H
+#define TARN_PEER_H
+
+#include "tarn/base/buffer.h"
+#include "tarn/base/error.h"
+#include "tarn/base/pool.h"
+
+#define PEER_HEAD_BYTES_MAX (8 * MIB)
+#define PEER_BULK_BYTES_MAX (9 * MIB)
+
+/* Method numbers travel: never reuse one. Each folder names its own within its range. */
+enum {
+    PEER_METHODS_CLUSTER = 0x00,
+    PEER_METHODS_RECORD = 0x20,
+    PEER_METHODS_SHARD = 0x40,
+    PEER_METHODS_UPKEEP = 0x60,
+    PEER_METHODS_ADMIN = 0x80,
+    PEER_METHODS_END = 0xa0,
+};
+
+struct peers;
+
+/* ---- Serving ---- */
+
+struct peer_request {
+    uint32_t from_node;
+    uint64_t revision; /* the caller's catalog */
+    int64_t deadline_ms;
+    struct slice head;
+    struct slice bulk;
+    struct chunk *bulk_owner; /* holds `bulk`; take a reference to keep it past the handler */
+    struct pool *pool;        /* for the reply's bulk */
+};
+
+/* Starts zeroed. The transport releases the head and drops the reference. */
+struct peer_reply {
+    struct buffer head;
+    struct slice bulk;
+    struct chunk *bulk_owner;
+};
+
+/* A failure's code and message reach the caller. */
+typedef int peer_handler(void *context, const struct peer_request *request, struct peer_reply *reply,
+                         struct error *err);
+
+/* Before peers_listen. */
+void peers_handle(struct peers *peers, uint8_t method, peer_handler *handler, void *context);
+
+/* ---- Calling: the one fan-out primitive ---- */
+
+struct peer_call {
+    uint32_t node;
+    uint8_t method;
+    uint64_t revision;
+    int64_t deadline_ms;
+    struct slice head; /* copied */
+    struct slice bulk; /* lies in bulk_owner, of which the call takes a reference */
+    struct chunk *bulk_owner;
+    /* If set, the reply's bulk lands in reply_room, which lies in reply_owner; the call takes a reference.
+     * Nothing is written there after the call has ended or was cancelled. A larger reply fails the call. */
+    uint8_t *reply_room;
+    size_t reply_room_size;
+    struct chunk *reply_owner;
+    /* A call to this node may run on the caller's thread, in fanout_wait, once the remote calls are on their
+     * way. That saves two hand-offs, but no deadline can end it: set it only for short work on a store. */
+    bool run_inline;
+    size_t tag; /* the caller's */
+};
+
+/* Valid until the next fanout_wait on its fanout. */
+struct peer_result {
+    size_t tag;
+    uint32_t node;
+    /* code 0, the handler's error, ERR_UNAVAILABLE (no answer; the call may have run) or ERR_TIMEOUT. */
+    struct error error;
+    bool answered; /* the error is the callee's own word */
+    struct slice head;
+    struct slice bulk;
+    int64_t elapsed_us;
+};
+
+enum stragglers {
+    STRAGGLERS_CANCEL, /* the caller does not care whether they run */
+    STRAGGLERS_FINISH, /* they go on in the background, until their deadlines */
+};
+
+/* A set of calls in flight, driven by one thread at a time. Start the calls, take results until a quorum is
+ * reached, and hedge by starting another call when a short wait returns nothing. */
+struct fanout;
+
+struct fanout *fanout_new(struct peers *peers);
+/* Never blocks and never fails: a call that cannot start yields a failed result. */
+void fanout_start(struct fanout *fanout, const struct peer_call *call);
+/* The next call to end; NULL at `until_ms`, or at once if none is pending. An `until_ms` in the past still
+ * moves the calls along without blocking. */
+const struct peer_result *fanout_wait(struct fanout *fanout, int64_t until_ms);
+size_t fanout_pending(const struct fanout *fanout);
+/* Pending calls with this tag yield no result. */
+void fanout_cancel(struct fanout *fanout, size_t tag);
+/* NULL is allowed. */
+void fanout_free(struct fanout *fanout, enum stragglers stragglers);
+
+/* One call, waited for. Appends the reply's head to `reply_head`, if that is not NULL. */
+int peers_call(struct peers *peers, const struct peer_call *call, struct buffer *reply_head,
+               struct error *err) MUST_CHECK;
+
+/* False from a call that got no answer, or one that is overdue, until the node answers again. A hint for
+ * choosing whom to ask first: calls to a suspect node are still made. */
+bool peers_responsive(struct peers *peers, uint32_t node);
+/* How long to wait for this node's answer to a record call before asking another as well. */
+int64_t peers_hedge_delay_ms(struct peers *peers, uint32_t node);
+
+/* ---- Setting up ---- */
+
+struct peer_options {
+    uint32_t self;
+    uint8_t cluster_id[16];
+    struct slice secret;
+    size_t memory_bytes; /* for messages being served; part of it is reserved for calls without bulk */
+    const char *tls_cert_file, *tls_key_file, *tls_ca_file; /* all NULL for plain HTTP */
+
+    /* This node's catalog revision, which every reply carries. */
+    uint64_t (*revision)(void *context);
+    /* Called when `node` shows a later revision: before its call is served (except the cluster's own
+     * methods), and before its ERR_STALE reply is handed on. It fetches the catalog from that node. */
+    int (*catch_up)(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err);
+    void *context;
+};
+
+int peers_new(const struct peer_options *options, struct peers **out, struct error *err) MUST_CHECK;
+/* "HOST:PORT". A single node never listens. */
+int peers_listen(struct peers *peers, const char *address, struct error *err) MUST_CHECK;
+void peers_set_address(struct peers *peers, uint32_t node, const char *address);
+uint32_t peers_self(const struct peers *peers);
+/* Stops serving and waits for running handlers and stragglers; later calls fail with ERR_CANCELLED. */
+void peers_stop(struct peers *peers);
+void peers_free(struct peers *peers);
+
+#endif

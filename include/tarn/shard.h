@@ -1,0 +1,66 @@
+/* shard.h - what a shard says about itself, and where it lies. Plain data, shared by drives and records. */
+#ifndef TARN_SHARD_H
+#define TARN_SHARD_H
+
+#include "tarn/base/field.h"
+
+enum blob_codec {
+    CODEC_CAUCHY_RS = 1
+};
+enum blob_checksum {
+    CHECKSUM_CRC32C_32K = 1
+};
+enum blob_transform {
+    TRANSFORM_NONE = 0
+};
+
+struct blob_layout {
+    uint8_t id[16];
+    enum blob_codec codec;
+    uint32_t k, m;
+    uint32_t unit_bytes;
+    enum blob_checksum checksum;
+    uint64_t salt;
+    enum blob_transform transform;
+    uint64_t size;        /* as the user sent it */
+    uint64_t stored_size; /* after the transform */
+    struct unknown_fields unknown;
+};
+
+/* The records that may name a blob: the key's, and for a part also its upload's and its own. */
+struct blob_owner {
+    uint64_t bucket;
+    struct slice key;
+    struct slice upload; /* empty unless it is a part */
+    uint32_t part;
+    struct unknown_fields unknown;
+};
+
+struct shard_location {
+    uint32_t drive;
+    uint64_t segment;
+    uint64_t offset; /* of the header block */
+};
+
+struct shard_header {
+    struct blob_layout layout;
+    struct blob_owner owner;
+    uint32_t index;
+    uint64_t data_bytes; /* after the header block, checksums included */
+    uint64_t expiry_us;  /* ballot time */
+    struct unknown_fields unknown;
+};
+
+/* Encoders append the fields of a nested message. Decoders' results live in `arena` and in `message`; they
+ * check that the geometry is sound. */
+void blob_layout_encode(const struct blob_layout *layout, struct buffer *out);
+int blob_layout_decode(struct slice message, struct arena *arena, struct blob_layout *out,
+                       struct error *err) MUST_CHECK;
+void blob_owner_encode(const struct blob_owner *owner, struct buffer *out);
+int blob_owner_decode(struct slice message, struct arena *arena, struct blob_owner *out,
+                      struct error *err) MUST_CHECK;
+void shard_header_encode(const struct shard_header *header, struct buffer *out);
+int shard_header_decode(struct slice message, struct arena *arena, struct shard_header *out,
+                        struct error *err) MUST_CHECK;
+
+#endif

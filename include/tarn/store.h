@@ -1,0 +1,69 @@
+/* store.h - this node's stores: each a RocksDB that holds rows, pages, a copy of the catalog and some local
+ * notes. Thread-safe. */
+#ifndef TARN_STORE_H
+#define TARN_STORE_H
+
+#include "tarn/register.h"
+
+struct store;
+
+struct store_identity {
+    uint8_t uuid[16]; /* random, from formatting; the catalog ties it to a store id */
+};
+
+/* Formats `path`, which must be empty or missing. */
+int store_format(const char *path, struct error *err) MUST_CHECK;
+/* ERR_NOT_FOUND if `path` holds no store; nothing is written there then. */
+int store_open(const char *path, size_t cache_bytes, struct store **out, struct error *err) MUST_CHECK;
+void store_close(struct store *store);
+const struct store_identity *store_identity(const struct store *store);
+
+struct store_health {
+    bool online;
+    bool nearly_full; /* new bytes should not go inline */
+    uint64_t total_bytes, free_bytes;
+};
+/* Also notices a folder that was emptied or unmounted, which takes the store offline. Call it every second.
+ */
+void store_check(struct store *store, struct store_health *out);
+
+/* Notes are a store's own, not replicated. Each space belongs to one folder. */
+enum note_space {
+    NOTES_CLUSTER = 1,
+    NOTES_HINTS = 2,
+    NOTES_RECLAIM = 3,
+    NOTES_REPAIR = 4,
+    NOTES_UPKEEP = 5
+};
+
+int store_put_note(struct store *store, enum note_space space, struct slice key, struct slice value,
+                   bool sync, struct error *err) MUST_CHECK;
+int store_get_note(struct store *store, enum note_space space, struct slice key, struct buffer *out,
+                   struct error *err) MUST_CHECK;
+int store_delete_note(struct store *store, enum note_space space, struct slice key,
+                      struct error *err) MUST_CHECK;
+/* In key order, from `from`, until `visit` returns false. */
+int store_scan_notes(struct store *store, enum note_space space, struct slice from,
+                     bool (*visit)(struct slice key, struct slice value, void *context), void *context,
+                     struct error *err) MUST_CHECK;
+
+/* The copy of the catalog, as it was given. ERR_NOT_FOUND if there is none yet. */
+int store_read_catalog(struct store *store, struct buffer *out, struct error *err) MUST_CHECK;
+/* Makes the store vote as `store_id` under `map`, which it copies. Returns once `catalog` is durable and the
+ * calls of older revisions have drained; from then on those get ERR_STALE. An older revision than the
+ * store's is ignored. A store serves nothing before the first call, also after a restart. */
+int store_install_catalog(struct store *store, uint32_t store_id, const struct partition_map *map,
+                          struct slice catalog, struct error *err) MUST_CHECK;
+
+/* Registers the acceptor's peer methods, and makes this node's proposer. */
+int registers_new(struct peers *peers, struct registers **out, struct error *err) MUST_CHECK;
+/* Routes calls for `store_id` to the store, which must outlive the registers. */
+void registers_attach_store(struct registers *registers, uint32_t store_id, struct store *store);
+/* After peers_stop. */
+void registers_free(struct registers *registers);
+
+/* Succeeds once a quorum of stores has confirmed that the caller's map is the newest, refreshing it if not.
+ */
+int register_confirm_revision(struct register_caller *caller, struct error *err) MUST_CHECK;
+
+#endif
