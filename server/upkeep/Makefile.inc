@@ -1,0 +1,1 @@
+libtarn_a_SOURCES += include/tarn/upkeep.h
