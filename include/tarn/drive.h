@@ -8,6 +8,8 @@
 /* The subfolder in which a store may lie on a drive. */
 #define DRIVE_STORE_FOLDER "store"
 
+#define DRIVE_LABEL_BYTES_MAX 1024
+
 struct drive;
 
 struct drive_identity {
@@ -16,8 +18,9 @@ struct drive_identity {
 
 /* Formats `path`, which is made if it is missing. ERR_EXISTS if it is a drive already, and ERR_CONFLICT if it
  * holds anything but lost+found and DRIVE_STORE_FOLDER. ERR_UNSUPPORTED, naming the file system, if that
- * cannot punch holes. */
-int drive_format(const char *path, struct error *err) MUST_CHECK;
+ * cannot punch holes. What an interrupted format left does not count. `label` is the caller's: it is kept
+ * with the identity. */
+int drive_format(const char *path, struct slice label, struct error *err) MUST_CHECK;
 /* ERR_NOT_FOUND if `path` is missing or has no identity; not one byte is written there then. ERR_CONFLICT if
  * it is open already, in this process or another. ERR_UNSUPPORTED as above. */
 int drive_open(const char *path, struct drive **out, struct error *err) MUST_CHECK;
@@ -26,6 +29,10 @@ int drive_open(const char *path, struct drive **out, struct error *err) MUST_CHE
 void drive_close(struct drive *drive);
 const struct drive_identity *drive_identity(const struct drive *drive);
 const char *drive_path(const struct drive *drive);
+/* Appends the label to `out`. */
+void drive_label(struct drive *drive, struct buffer *out);
+/* Replaces it, atomically and durably. It waits for the device. */
+int drive_set_label(struct drive *drive, struct slice label, struct error *err) MUST_CHECK;
 
 /* Since the drive was opened. */
 struct drive_counters {
