@@ -64,12 +64,12 @@ void http_reply_memory(struct http_request *request, unsigned status, struct sli
 void http_reply_text(struct http_request *request, unsigned status, const char *content_type,
                      struct slice body);
 
-/* Returns 1 with the next piece, which lasts until the next call; 0 at the end; or a negative code, which cuts
- * the connection so that the client cannot take the body for whole. */
+/* Returns 1 with the next piece, which lasts until the next call; 0 at the end; or a negative code, which
+ * cuts the connection so that the client cannot take the body for whole. */
 typedef int http_source(void *argument, struct slice *piece);
 
-/* `size` may be HTTP_SIZE_UNKNOWN; each piece is then sent as it comes. For HEAD and 304, give the size that a
- * GET would have; `source` is not called, and may be NULL. */
+/* `size` may be HTTP_SIZE_UNKNOWN; each piece is then sent as it comes. For HEAD and 304, give the size that
+ * a GET would have; `source` is not called, and may be NULL. */
 void http_reply_stream(struct http_request *request, unsigned status, uint64_t size, http_source *source,
                        void *argument);
 
@@ -89,7 +89,7 @@ struct http_handler {
 
 /* A zero picks the default. */
 struct http_options {
-    const char *address;                      /* "HOST:PORT", "[::1]:PORT" or ":PORT"; port 0 picks a free one */
+    const char *address; /* "HOST:PORT", "[::1]:PORT" or ":PORT"; port 0 picks a free one */
     const char *tls_cert_file, *tls_key_file; /* PEM; both NULL for plain HTTP */
     unsigned connections_max;                 /* 4096; more are closed at once */
     unsigned idle_timeout_s;                  /* 60 */

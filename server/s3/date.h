@@ -1,16 +1,15 @@
-/* date.h - the dates of HTTP and of S3's XML, as milliseconds since 1970, in UTC. */
+/* date.h - the ways that HTTP and S3 write a time. All are UTC, in milliseconds since 1970. */
 #ifndef TARN_S3_DATE_H
 #define TARN_S3_DATE_H
 
 #include "tarn/base/text.h"
 
-/* "Sun, 06 Nov 1994 08:49:37 GMT", also with a zone such as "+0000", and HTTP's two obsolete forms. */
-bool date_parse_http(struct slice text, int64_t *time_ms) MUST_CHECK;
-/* "1994-11-06T08:49:37Z", also with a fraction or a zone such as "+01:00", and "19941106T084937Z". */
-bool date_parse_iso(struct slice text, int64_t *time_ms) MUST_CHECK;
-
+/* "Sun, 06 Nov 1994 08:49:37 GMT" and "1994-11-06T08:49:37.000Z". */
 struct short_text date_format_http(int64_t time_ms);
-/* In whole seconds, so that a listing agrees with Last-Modified, as it does in S3. */
 struct short_text date_format_iso(int64_t time_ms);
+/* HTTP's three forms, and "+0000" or "UTC" in place of "GMT". */
+bool date_parse_http(struct slice text, int64_t *time_ms) MUST_CHECK;
+/* "19941106T084937Z". */
+bool date_parse_compact(struct slice text, int64_t *time_ms) MUST_CHECK;
 
 #endif

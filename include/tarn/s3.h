@@ -1,0 +1,71 @@
+/* s3.h - the S3 API, as a handler for an HTTP server. Thread-safe. */
+#ifndef TARN_S3_H
+#define TARN_S3_H
+
+#include "tarn/cluster.h"
+#include "tarn/http.h"
+
+struct objects;
+struct s3_service;
+
+/* ---- Paths under /-/, which no bucket can have, are served by someone else on the same port ---- */
+
+#define S3_SIDE_BODY_BYTES_MAX (1 * MIB)
+
+/* Decoded. The value of "?name" is empty, not absent. */
+struct query_parameter {
+    struct slice name;
+    struct slice value;
+};
+
+struct query {
+    const struct query_parameter *parameters; /* in the order sent */
+    size_t count;
+};
+
+/* The first of this name, or the absent slice. */
+struct slice query_value(const struct query *query, const char *name);
+
+struct s3_side_request {
+    struct http_request *http;
+    struct slice path; /* decoded, and without the "/-/": "health/live" */
+    struct query query;
+    struct slice body;
+    struct session *session;
+    struct slice key_name; /* who signed it; absent on a public path */
+    bool admin;
+};
+
+struct s3_side {
+    /* True for a path that anyone may ask for. Any other is served only with a valid SigV4 signature. */
+    bool (*is_public)(void *context, struct slice path);
+    /* Replies through http.h and returns 0, or returns an error, which is sent as S3's are. */
+    int (*serve)(void *context, const struct s3_side_request *request, struct error *err);
+    void *context;
+};
+
+/* The HTTP status that the S3 API gives this error. */
+unsigned s3_error_status(const struct error *err);
+
+/* ---- The service ---- */
+
+/* The name that the root key goes by, for instance as a bucket's owner. */
+#define S3_ROOT_NAME "root"
+
+/* What the options point to outlives the service. */
+struct s3_options {
+    struct cluster *cluster;
+    struct objects *objects;
+    struct slice root_access_key, root_secret_key;
+    const char *region;         /* NULL: "us-east-1". Reported to clients; signatures may name any. */
+    const char *const *domains; /* with "s3.example.com", the host "b.s3.example.com" means bucket "b" */
+    size_t domain_count;
+    struct s3_side side; /* optional */
+};
+
+struct s3_service *s3_service_new(const struct s3_options *options);
+struct http_handler s3_service_handler(struct s3_service *service);
+/* After the HTTP server has stopped. NULL is allowed. */
+void s3_service_free(struct s3_service *service);
+
+#endif
