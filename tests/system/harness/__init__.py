@@ -1,0 +1,1 @@
+"""Starts real tarn and etcd processes on loopback, and real clients against them."""
