@@ -19,6 +19,8 @@ enum s3_reason {
     S3_ENTITY_TOO_LARGE,
     S3_ENTITY_TOO_SMALL,
     S3_ILLEGAL_LOCATION_CONSTRAINT,
+    S3_IF_MATCH_FAILED,      /* PreconditionFailed, with that condition named */
+    S3_IF_NONE_MATCH_FAILED, /* likewise */
     S3_INCOMPLETE_BODY,
     S3_INTERNAL_ERROR,
     S3_INVALID_ACCESS_KEY_ID,
