@@ -1,0 +1,10 @@
+libtarn_a_SOURCES += include/tarn/http.h
+libtarn_a_SOURCES += server/http/certificate.c
+libtarn_a_SOURCES += server/http/certificate.h
+libtarn_a_SOURCES += server/http/exchange.c
+libtarn_a_SOURCES += server/http/exchange.h
+libtarn_a_SOURCES += server/http/listener.c
+libtarn_a_SOURCES += server/http/listener.h
+libtarn_a_SOURCES += server/http/reply.c
+libtarn_a_SOURCES += server/http/server.c
+libtarn_a_SOURCES += server/http/wire.c
