@@ -61,7 +61,8 @@ struct peer_call {
     struct slice bulk; /* lies in bulk_owner, of which the call takes a reference */
     struct chunk *bulk_owner;
     /* If set, the reply's bulk lands in reply_room, which lies in reply_owner; the call takes a reference.
-     * Nothing is written there after the call has ended or was cancelled. A larger reply fails the call. */
+     * Nothing is written there after the call has ended or was cancelled. A larger reply fails the call.
+     * The transport does not checksum such bulk: the caller verifies it. */
     uint8_t *reply_room;
     size_t reply_room_size;
     struct chunk *reply_owner;
@@ -78,6 +79,7 @@ struct peer_result {
     /* code 0, the handler's error, ERR_UNAVAILABLE (no answer; the call may have run) or ERR_TIMEOUT. */
     struct error error;
     bool answered; /* the error is the callee's own word */
+    bool refused;  /* nothing listens at the node's address, so the call did not run */
     struct slice head;
     struct slice bulk;
     int64_t elapsed_us;
@@ -134,6 +136,8 @@ struct peer_options {
 int peers_new(const struct peer_options *options, struct peers **out, struct error *err) MUST_CHECK;
 /* "HOST:PORT". A single node never listens. */
 int peers_listen(struct peers *peers, const char *address, struct error *err) MUST_CHECK;
+/* Reads the certificate and key files again. */
+int peers_reload_tls(struct peers *peers, struct error *err) MUST_CHECK;
 void peers_set_address(struct peers *peers, uint32_t node, const char *address);
 uint32_t peers_self(const struct peers *peers);
 /* Stops serving and waits for running handlers and stragglers; later calls fail with ERR_CANCELLED. */

@@ -1,0 +1,111 @@
+#include "server/peer/peers.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#define LOCAL_THREADS_MAX 256
+#define LOCAL_QUEUE_MAX 8192
+
+static const char *keep_name(struct peers *peers, const char *name)
+{
+    return name ? arena_string(&peers->arena, slice_from(name)) : NULL;
+}
+
+int peers_new(const struct peer_options *options, struct peers **out, struct error *err)
+{
+    if (!options->tls_cert_file != !options->tls_key_file ||
+        (options->tls_ca_file && !options->tls_cert_file))
+        return error_set(err, ERR_INVALID, "TLS between nodes needs both --peer-tls-cert and --peer-tls-key");
+
+    struct peers *peers = NEW(struct peers);
+    peers->tls.cert_file = keep_name(peers, options->tls_cert_file);
+    peers->tls.key_file = keep_name(peers, options->tls_key_file);
+    peers->tls.ca_file = keep_name(peers, options->tls_ca_file);
+    service_init(&peers->service, options);
+    peers->channels = channels_new(&peers->tls, &peers->roster);
+    peers->record_workers = workers_new("record-call", LOCAL_THREADS_MAX, LOCAL_QUEUE_MAX);
+    peers->other_workers = workers_new("local-call", LOCAL_THREADS_MAX, LOCAL_QUEUE_MAX);
+    *out = peers;
+    return 0;
+}
+
+void peers_handle(struct peers *peers, uint8_t method, peer_handler *handler, void *context)
+{
+    assert(method < PEER_METHODS_END && !peers->service.handlers[method].run);
+    peers->service.handlers[method].run = handler;
+    peers->service.handlers[method].context = context;
+}
+
+int peers_listen(struct peers *peers, const char *address, struct error *err)
+{
+    return peer_port_start(&peers->service, address, &peers->tls, &peers->port, err);
+}
+
+int peers_reload_tls(struct peers *peers, struct error *err)
+{
+    return peers->port && peers->tls.cert_file ? peer_port_reload_tls(peers->port, err) : 0;
+}
+
+void peers_set_address(struct peers *peers, uint32_t node, const char *address)
+{
+    roster_set_address(&peers->roster, node, address);
+}
+
+uint32_t peers_self(const struct peers *peers)
+{
+    return peers->service.options.self;
+}
+
+bool peers_responsive(struct peers *peers, uint32_t node)
+{
+    return node == peers_self(peers) || roster_responsive(&peers->roster, node);
+}
+
+int64_t peers_hedge_delay_ms(struct peers *peers, uint32_t node)
+{
+    return roster_hedge_delay_ms(&peers->roster, node);
+}
+
+bool peers_enter(struct peers *peers)
+{
+    LOCK_SCOPE(&peers->lock);
+
+    if (peers->stopped)
+        return false;
+    peers->local_calls++;
+    return true;
+}
+
+void peers_leave(struct peers *peers)
+{
+    LOCK_SCOPE(&peers->lock);
+
+    if (--peers->local_calls == 0 && peers->stopped)
+        condition_broadcast(&peers->quiet);
+}
+
+void peers_stop(struct peers *peers)
+{
+    peer_port_stop(peers->port);
+    peers->port = NULL;
+    mutex_lock(&peers->lock);
+    peers->stopped = true;
+    while (peers->local_calls > 0)
+        condition_wait(&peers->quiet, &peers->lock);
+    mutex_unlock(&peers->lock);
+    channels_drain(peers->channels);
+}
+
+void peers_free(struct peers *peers)
+{
+    if (!peers)
+        return;
+    peers_stop(peers);
+    workers_free(peers->record_workers);
+    workers_free(peers->other_workers);
+    channels_free(peers->channels);
+    roster_release(&peers->roster);
+    service_release(&peers->service);
+    arena_release(&peers->arena);
+    free(peers);
+}

@@ -1,0 +1,31 @@
+/* peers.h - what a node's fanouts share. */
+#ifndef TARN_PEER_PEERS_H
+#define TARN_PEER_PEERS_H
+
+#include <stdatomic.h>
+
+#include "server/peer/channel.h"
+#include "server/peer/port.h"
+#include "tarn/base/worker.h"
+
+struct peers {
+    struct arena arena;
+    struct link_tls tls;
+    struct service service;
+    struct roster roster;
+    struct channels *channels;
+    struct peer_port *port;
+    /* For calls to this node; apart for the same reason as the service's pools. */
+    struct workers *record_workers, *other_workers;
+
+    struct mutex lock;
+    struct condition quiet;
+    size_t local_calls;
+    atomic_bool stopped;
+};
+
+/* Brackets a call to this node, so that peers_stop can wait for it. False once the node has stopped. */
+bool peers_enter(struct peers *peers);
+void peers_leave(struct peers *peers);
+
+#endif

@@ -1,0 +1,105 @@
+#include "server/peer/port.h"
+
+#include <stdlib.h>
+
+#include "tarn/base/clock.h"
+#include "tarn/http.h"
+
+#define CONNECTIONS_MAX 16384
+
+struct peer_port {
+    struct http_server *server;
+};
+
+struct served_call {
+    struct incoming incoming;
+    struct slice frame[2];
+    size_t pieces_sent;
+};
+
+static void refuse(struct http_request *request)
+{
+    http_reply_text(request, 403, "text/plain", SLICE("This port is for the nodes of a tarn cluster.\n"));
+}
+
+static void on_begin(void *service, struct http_request *request)
+{
+    if (request->method != HTTP_POST) {
+        refuse(request);
+        return;
+    }
+    struct served_call *call = ARENA_NEW(&request->arena, struct served_call);
+    incoming_init(&call->incoming, service);
+    request->state = call;
+}
+
+static void on_body(void *service, struct http_request *request, struct slice bytes)
+{
+    struct served_call *call = request->state;
+
+    (void)service;
+    if (!incoming_feed(&call->incoming, bytes))
+        refuse(request);
+}
+
+static int next_piece(void *argument, struct slice *piece)
+{
+    struct served_call *call = argument;
+
+    if (call->pieces_sent == COUNT_OF(call->frame))
+        return 0;
+    *piece = call->frame[call->pieces_sent++];
+    return 1;
+}
+
+static void on_end(void *service, struct http_request *request)
+{
+    struct served_call *call = request->state;
+
+    (void)service;
+    if (!incoming_answer(&call->incoming, call->frame))
+        refuse(request);
+    else
+        http_reply_stream(request, 200, call->frame[0].size + call->frame[1].size, next_piece, call);
+}
+
+static void on_release(void *service, struct http_request *request)
+{
+    struct served_call *call = request->state;
+
+    (void)service;
+    if (call)
+        incoming_release(&call->incoming);
+}
+
+int peer_port_start(struct service *service, const char *address, const struct link_tls *tls,
+                    struct peer_port **out, struct error *err)
+{
+    struct http_options options = {
+        .address = address,
+        .tls_cert_file = tls->cert_file,
+        .tls_key_file = tls->key_file,
+        .connections_max = CONNECTIONS_MAX,
+        .handler = {on_begin, on_body, on_end, on_release, service},
+    };
+    struct http_server *server;
+
+    if (http_server_start(&options, &server, err) < 0)
+        return error_wrap(err, "the peer port (--peer-listen)");
+    *out = NEW(struct peer_port);
+    (*out)->server = server;
+    return 0;
+}
+
+int peer_port_reload_tls(struct peer_port *port, struct error *err)
+{
+    return http_server_reload_tls(port->server, err);
+}
+
+void peer_port_stop(struct peer_port *port)
+{
+    if (!port)
+        return;
+    http_server_stop(port->server, SECOND_MS);
+    free(port);
+}

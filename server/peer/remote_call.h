@@ -1,0 +1,30 @@
+/* remote_call.h - one call to another node: its frame out, and its reply checked on the way in. */
+#ifndef TARN_PEER_REMOTE_CALL_H
+#define TARN_PEER_REMOTE_CALL_H
+
+#include "server/peer/frame.h"
+#include "server/peer/link.h"
+#include "server/peer/roster.h"
+#include "tarn/peer.h"
+
+struct remote_call {
+    struct transfer transfer; /* first */
+    struct remote_call *next;
+    struct peer_call call; /* its head is not kept */
+    uint64_t nonce;
+    int64_t began_us;
+    bool orphaned; /* nobody wants the reply */
+    struct buffer front;
+    struct buffer reply; /* its head, and its bulk if the call brought no room */
+    struct frame_reader reader;
+};
+
+struct remote_call *remote_call_new(const struct hmac *key, uint32_t self, const struct peer_call *call);
+/* It must have ended. NULL is allowed. */
+void remote_call_free(struct remote_call *remote);
+/* True once it has ended; a call past its deadline is aborted here. */
+bool remote_call_check(struct remote_call *remote, struct link *link, int64_t now_ms);
+/* For a call that has ended: tells the roster, and fills `result`, which points into the call. */
+void remote_call_conclude(struct remote_call *remote, struct roster *roster, struct peer_result *result);
+
+#endif

@@ -1,0 +1,43 @@
+/* service.h - this node's side of a call: finding the handler and running it. Thread-safe. */
+#ifndef TARN_PEER_SERVICE_H
+#define TARN_PEER_SERVICE_H
+
+#include "server/peer/frame.h"
+#include "tarn/peer.h"
+
+struct service {
+    struct peer_options options; /* without the secret and the file names */
+    struct hmac key;
+    /* Apart, so that a flood of shard data cannot hold up record calls. */
+    struct pool *head_pool, *bulk_pool;
+    struct {
+        peer_handler *run;
+        void *context;
+    } handlers[PEER_METHODS_END];
+};
+
+void service_init(struct service *service, const struct peer_options *options);
+void service_release(struct service *service);
+int service_run(struct service *service, uint8_t method, const struct peer_request *request,
+                struct peer_reply *reply, struct error *err);
+void peer_reply_release(struct peer_reply *reply);
+
+/* A call from another node, as its bytes arrive. Zero it and call incoming_init. */
+struct incoming {
+    struct service *service;
+    struct frame_reader reader;
+    int64_t deadline_ms;
+    struct chunk *head, *bulk;
+    struct error failure; /* of an authentic call: the rest of it is dropped, and this is the answer */
+    struct peer_reply reply;
+    struct buffer front;
+};
+
+void incoming_init(struct incoming *incoming, struct service *service);
+/* False if the sender has not shown the cluster secret: it gets no reply frame. */
+bool incoming_feed(struct incoming *incoming, struct slice bytes) MUST_CHECK;
+/* Runs the call. The reply frame is the two slices, one after the other. False as above. */
+bool incoming_answer(struct incoming *incoming, struct slice frame[2]) MUST_CHECK;
+void incoming_release(struct incoming *incoming);
+
+#endif
