@@ -68,4 +68,25 @@ void blob_reader_free(struct blob_reader *reader);
 /* Deletes the shards that no record names, or ever will. Bit i of the result is set if shard i may remain. */
 uint32_t blob_delete(struct session *session, const struct blob *blob);
 
+/* New shards for a blob, to replace lost or rotten ones or to move whole ones. */
+struct blob_rebuild {
+    uint32_t drives[PROFILE_SHARDS_MAX]; /* where shard i is to be written; 0 leaves it alone */
+
+    /* Results. They may enter a record only under a ballot whose time is below expiry_us. */
+    struct shard_location shards[PROFILE_SHARDS_MAX]; /* drive 0: not asked for, or its drive failed */
+    uint64_t expiry_us;
+};
+
+/* Streams verified bytes: a shard is copied where it is readable, and computed from the others where not. The
+ * old shards stay. It succeeds if at least one new shard is durable; those are the caller's to name or
+ * discard. ERR_CORRUPT if the blob is beyond repair, ERR_UNAVAILABLE if drives that are away may hold what it
+ * takes, ERR_BUSY as for a writer. ERR_UNSUPPORTED for a blob with an unknown critical field. */
+int blob_rebuild(struct session *session, const struct blob_owner *owner, const struct blob *blob,
+                 struct blob_rebuild *rebuild, struct error *err) MUST_CHECK;
+
+/* Reads all of one shard's data, and no other's. ERR_CORRUPT (rotten or deleted) and ERR_NOT_FOUND (missing)
+ * are verdicts, and ERR_IO is its drive's failure to read it; any other error says nothing about it. */
+int blob_verify_shard(struct session *session, const struct blob *blob, uint32_t index,
+                      struct error *err) MUST_CHECK;
+
 #endif

@@ -1,0 +1,13 @@
+libtarn_a_SOURCES += include/tarn/blob.h
+libtarn_a_SOURCES += server/blob/blob.c
+libtarn_a_SOURCES += server/blob/common.c
+libtarn_a_SOURCES += server/blob/common.h
+libtarn_a_SOURCES += server/blob/fetch.c
+libtarn_a_SOURCES += server/blob/fetch.h
+libtarn_a_SOURCES += server/blob/gather.c
+libtarn_a_SOURCES += server/blob/gather.h
+libtarn_a_SOURCES += server/blob/reader.c
+libtarn_a_SOURCES += server/blob/rebuild.c
+libtarn_a_SOURCES += server/blob/scatter.c
+libtarn_a_SOURCES += server/blob/scatter.h
+libtarn_a_SOURCES += server/blob/writer.c

@@ -1,0 +1,478 @@
+/* scatter.c - see scatter.h.
+ *
+ * Giving up a shard costs redundancy, and waiting for it stalls the client, so patience depends on the cause.
+ * While a shard lags, its node is probed with a call that touches no drive. A node that leaves the probe
+ * unanswered is frozen or cut off, and gets little time; one that answers is merely busy, and gets much more.
+ * Both grow with the time that the other shards took, so that load on the whole cluster degrades nothing. */
+#include "server/blob/scatter.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "tarn/base/log.h"
+
+#define EXPIRY_BASE_US (15 * MINUTE_MS * 1000)
+#define EXPIRY_BYTES_PER_SECOND (64 * KIB)
+
+#define REVIEW_INTERVAL_MS 50
+#define SUSPECT_PATIENCE_MS 200 /* for a drive or node that is already known to be in trouble */
+#define SILENT_PATIENCE_MS 500
+#define BUSY_PATIENCE_MS 3000
+#define DISCARD_WAIT_MS 300
+
+/* A request that is not served for this long may have caused its own calls to fail. */
+#define ABSENCE_MS SECOND_MS
+#define BUSY_RETRIES_MAX 8
+#define MOVES_MAX 4
+
+/* A write's tag is its shard. */
+enum {
+    TAG_PROBE = PROFILE_SHARDS_MAX,
+    TAG_IGNORED = 2 * PROFILE_SHARDS_MAX,
+};
+
+struct unit {
+    struct slice frames;
+    struct chunk *owner;
+};
+
+struct outgoing {
+    struct shard_location location; /* drive 0: not written, or given up */
+    uint32_t node;
+    uint64_t offered, written; /* in stripes; the location is complete once one is written */
+    struct unit units[2];      /* by the parity of the stripe's number */
+    bool in_flight;
+    int64_t sent_ms;
+    int64_t resend_ms; /* a full queue is left alone until then */
+    uint32_t busy_retries;
+    bool probing;
+    int64_t probed_ms;
+};
+
+struct scatter {
+    struct session *session;
+    struct peers *peers;
+    struct fanout *fanout;
+    struct arena arena;
+    struct geometry geometry;
+    struct shard_header header;
+    uint32_t needed;
+    bool may_move, kept_memory, finished;
+    VECTOR(uint32_t) avoided_drives;
+    uint32_t moves;
+    int64_t pumped_us;
+    int64_t returned_ms; /* from the latest absence */
+    int64_t others_ms;   /* the longest that a shard was waited for and came */
+    struct error last_failure;
+    uint32_t count;
+    struct outgoing shards[PROFILE_SHARDS_MAX];
+};
+
+struct scatter *scatter_new(struct session *session, const struct scatter_plan *plan)
+{
+    struct scatter *scatter = NEW(struct scatter);
+    uint64_t transfer_us = plan->geometry->size / EXPIRY_BYTES_PER_SECOND * SECOND_MS * 1000;
+
+    scatter->session = session;
+    scatter->peers = cluster_peers(session->cluster);
+    scatter->fanout = fanout_new(scatter->peers);
+    scatter->geometry = *plan->geometry;
+    scatter->header = (struct shard_header){
+        .layout = *plan->layout,
+        .owner = *plan->owner,
+        .data_bytes = geometry_shard_bytes(plan->geometry),
+        .expiry_us = registers_now_us(cluster_registers(session->cluster)) + EXPIRY_BASE_US + transfer_us,
+    };
+    scatter->header.owner.key = arena_copy(&scatter->arena, plan->owner->key);
+    scatter->header.owner.upload = arena_copy(&scatter->arena, plan->owner->upload);
+    scatter->needed = plan->needed;
+    scatter->may_move = plan->may_move;
+    scatter->pumped_us = clock_monotonic_us();
+    scatter->count = plan->geometry->k + plan->geometry->m;
+    for (uint32_t i = 0; i < scatter->count; i++)
+        scatter->shards[i].location.drive = plan->drives[i];
+    return scatter;
+}
+
+/* ---- Letting go of a shard ---- */
+
+/* Frees what the shard has on its drive. If this call is lost, or the drive never told the location, the
+ * drive's idle limit or the orphan sweep does it. */
+static void abandon(struct scatter *scatter, uint32_t index)
+{
+    struct outgoing *shard = &scatter->shards[index];
+    struct shard_ref ref = {.location = shard->location};
+    SCOPED(buffer) head = {0};
+    struct peer_call call;
+    struct error ignored;
+
+    if (shard->in_flight) {
+        fanout_cancel(scatter->fanout, index);
+        scatter->kept_memory |= shard->node == peers_self(scatter->peers);
+    }
+    if (shard->probing)
+        fanout_cancel(scatter->fanout, TAG_PROBE + index);
+    shard->in_flight = shard->probing = false;
+    shard->location = (struct shard_location){0};
+    if (shard->written == 0 ||
+        call_to_drive(scatter->session, ref.location.drive, SHARD_ABANDON, &call, &ignored) < 0)
+        return;
+
+    memcpy(ref.blob_id, scatter->header.layout.id, sizeof ref.blob_id);
+    shard_abandon_encode(&ref, &head);
+    call.head = buffer_slice(&head);
+    call.deadline_ms = clock_monotonic_ms() + 5 * SECOND_MS;
+    call.tag = TAG_IGNORED;
+    fanout_start(scatter->fanout, &call);
+}
+
+static void give_up(struct scatter *scatter, uint32_t index, const struct error *cause)
+{
+    scatter->last_failure = *cause;
+    error_wrap(&scatter->last_failure, "shard %u on drive %u", index, scatter->shards[index].location.drive);
+    log_debug("a write goes on without %s", scatter->last_failure.message);
+    abandon(scatter, index);
+}
+
+static void avoid_place(struct scatter *scatter, const struct outgoing *shard, bool whole_node)
+{
+    const struct catalog *catalog = scatter->session->catalog;
+
+    for (size_t i = 0; i < catalog->drives.count; i++) {
+        const struct device_entry *drive = &catalog->drives.items[i];
+
+        if (drive->id == shard->location.drive || (whole_node && drive->node == shard->node))
+            *ARENA_PUSH(&scatter->arena, &scatter->avoided_drives) = drive->id;
+    }
+}
+
+/* Starts a shard again on another drive, which is possible while its first unit is still at hand. */
+static bool try_to_move(struct scatter *scatter, uint32_t index, bool whole_node)
+{
+    struct outgoing *shard = &scatter->shards[index];
+    struct profile profile = {scatter->geometry.k, scatter->geometry.m};
+    uint32_t others[PROFILE_SHARDS_MAX];
+    size_t other_count = 0;
+    uint32_t drive = 0;
+    struct error ignored;
+
+    if (!scatter->may_move || shard->written > 0 || scatter->moves == MOVES_MAX * scatter->count)
+        return false;
+    scatter->moves++;
+    avoid_place(scatter, shard, whole_node);
+    for (uint32_t i = 0; i < scatter->count; i++)
+        if (i != index && scatter->shards[i].location.drive != 0)
+            others[other_count++] = scatter->shards[i].location.drive;
+    if (cluster_place_one(scatter->session->cluster, scatter->session->catalog, profile,
+                          scatter->header.data_bytes, others, other_count, scatter->avoided_drives.items,
+                          scatter->avoided_drives.count, &drive, &ignored) < 0)
+        return false;
+    abandon(scatter, index);
+    shard->location.drive = drive;
+    return true;
+}
+
+/* ---- Calls ---- */
+
+static void send_next_unit(struct scatter *scatter, uint32_t index)
+{
+    struct outgoing *shard = &scatter->shards[index];
+
+    if (shard->location.drive == 0 || shard->in_flight || shard->written == shard->offered ||
+        clock_monotonic_ms() < shard->resend_ms)
+        return;
+
+    struct shard_write write = {
+        .location = shard->location,
+        .header = shard->written == 0 ? &scatter->header : NULL,
+        .offset = geometry_stripe(&scatter->geometry, shard->written).shard_offset,
+        .seal = shard->written + 1 == geometry_stripe_count(&scatter->geometry),
+    };
+    SCOPED(buffer) head = {0};
+    struct peer_call call;
+    struct error failure;
+
+    if (call_to_drive(scatter->session, shard->location.drive, SHARD_WRITE, &call, &failure) < 0) {
+        give_up(scatter, index, &failure);
+        return;
+    }
+    scatter->header.index = index;
+    shard_write_encode(&write, &head);
+    call.head = buffer_slice(&head);
+    call.bulk = shard->units[shard->written % 2].frames;
+    call.bulk_owner = shard->units[shard->written % 2].owner;
+    call.tag = index;
+    shard->node = call.node;
+    shard->in_flight = true;
+    shard->sent_ms = clock_monotonic_ms();
+    fanout_start(scatter->fanout, &call);
+}
+
+static void send_waiting_units(struct scatter *scatter)
+{
+    for (uint32_t i = 0; i < scatter->count; i++)
+        send_next_unit(scatter, i);
+}
+
+static void handle_failure(struct scatter *scatter, uint32_t index, const struct error *failure,
+                           bool answered)
+{
+    struct outgoing *shard = &scatter->shards[index];
+    bool remote = shard->node != peers_self(scatter->peers);
+
+    scatter->kept_memory |= !remote && failure->code != ERR_BUSY;
+    if (!answered && remote && shard->sent_ms < scatter->returned_ms)
+        return; /* it is sent again */
+    if (try_to_move(scatter, index, !answered && remote))
+        return;
+    if (failure->code == ERR_BUSY && shard->busy_retries < BUSY_RETRIES_MAX) {
+        shard->resend_ms = clock_monotonic_ms() + (10LL << shard->busy_retries++);
+        return;
+    }
+    give_up(scatter, index, failure);
+}
+
+static void handle_result(struct scatter *scatter, const struct peer_result *result)
+{
+    if (result->tag == TAG_IGNORED)
+        return;
+    if (result->tag >= TAG_PROBE) {
+        scatter->shards[result->tag - TAG_PROBE].probing = false;
+        return;
+    }
+
+    uint32_t index = (uint32_t)result->tag;
+    struct outgoing *shard = &scatter->shards[index];
+    struct error failure;
+
+    shard->in_flight = false;
+    if (result->error.code < 0) {
+        handle_failure(scatter, index, &result->error, result->answered);
+    } else if (shard->written == 0 && shard_write_parse_reply(result->head, &shard->location, &failure) < 0) {
+        give_up(scatter, index, &failure);
+    } else {
+        shard->written++;
+        shard->busy_retries = 0;
+    }
+}
+
+void scatter_offer(struct scatter *scatter, uint32_t shard, struct slice frames, struct chunk *owner)
+{
+    struct outgoing *outgoing = &scatter->shards[shard];
+
+    outgoing->units[outgoing->offered++ % 2] = (struct unit){frames, owner};
+    send_next_unit(scatter, shard);
+}
+
+/* The shards that are not given up, and have written at least this many stripes. */
+static uint32_t shards_past(const struct scatter *scatter, uint64_t stripes)
+{
+    uint32_t found = 0;
+
+    for (uint32_t i = 0; i < scatter->count; i++)
+        if (scatter->shards[i].location.drive != 0 && scatter->shards[i].written >= stripes)
+            found |= mask_bit(i);
+    return found;
+}
+
+static int check_enough_remain(const struct scatter *scatter, struct error *err)
+{
+    uint32_t remaining = mask_count(shards_past(scatter, 0));
+    int cause = scatter->last_failure.code;
+
+    if (remaining >= scatter->needed)
+        return 0;
+    return error_set(err, cause == ERR_NO_SPACE || cause == ERR_BUSY ? cause : ERR_UNAVAILABLE,
+                     "only %u shards can be written, and %u must be: %s", remaining, scatter->needed,
+                     scatter->last_failure.message);
+}
+
+/* Waits for one result, if `until_ms` allows, and takes all that are there. */
+static void take_results(struct scatter *scatter, int64_t until_ms)
+{
+    const struct peer_result *result;
+
+    if (clock_monotonic_us() - scatter->pumped_us > ABSENCE_MS * 1000)
+        scatter->returned_ms = clock_monotonic_ms();
+    send_waiting_units(scatter);
+    if (until_ms > 0 && fanout_pending(scatter->fanout) == 0)
+        clock_sleep_us(MAX(until_ms - clock_monotonic_ms(), 1) * 1000); /* all are backing off */
+    for (; (result = fanout_wait(scatter->fanout, until_ms)); until_ms = 0) {
+        handle_result(scatter, result);
+        send_waiting_units(scatter);
+    }
+    scatter->pumped_us = clock_monotonic_us();
+}
+
+int scatter_pump(struct scatter *scatter, struct error *err)
+{
+    if (clock_monotonic_us() - scatter->pumped_us >= PUMP_INTERVAL_US)
+        take_results(scatter, 0);
+    return check_enough_remain(scatter, err);
+}
+
+/* ---- Laggards ---- */
+
+enum verdict {
+    KEEP_WAITING,
+    DRIVE_TOO_SLOW,
+    NODE_SILENT,
+};
+
+static void probe_node(struct scatter *scatter, uint32_t index)
+{
+    struct outgoing *shard = &scatter->shards[index];
+    SCOPED(buffer) head = {0};
+    struct peer_call call;
+    struct error ignored;
+
+    if (shard->probing || shard->node == peers_self(scatter->peers) ||
+        call_to_drive(scatter->session, shard->location.drive, SHARD_DELETE, &call, &ignored) < 0)
+        return;
+    shard_delete_encode(NULL, 0, &head);
+    call.head = buffer_slice(&head);
+    call.tag = TAG_PROBE + index;
+    shard->probing = true;
+    shard->probed_ms = clock_monotonic_ms();
+    fanout_start(scatter->fanout, &call);
+}
+
+/* `since_ms` is when the last of the others came. */
+static enum verdict judge(const struct scatter *scatter, const struct outgoing *shard, int64_t since_ms)
+{
+    int64_t now_ms = clock_monotonic_ms();
+    struct drive_status drive;
+
+    if (shard->probing) {
+        int64_t patience_ms =
+            peers_responsive(scatter->peers, shard->node) ? SILENT_PATIENCE_MS : SUSPECT_PATIENCE_MS;
+        int64_t silent_ms = now_ms - MAX(shard->probed_ms, scatter->returned_ms);
+
+        if (silent_ms >= patience_ms && now_ms - since_ms >= MAX(scatter->others_ms, SUSPECT_PATIENCE_MS))
+            return NODE_SILENT;
+    }
+
+    bool sound = cluster_drive_status(scatter->session->cluster, shard->location.drive, &drive) &&
+                 drive.online && !drive.slow;
+    int64_t patience_ms = sound ? MAX(BUSY_PATIENCE_MS, 8 * scatter->others_ms)
+                                : MAX(SUSPECT_PATIENCE_MS, 2 * scatter->others_ms);
+
+    return now_ms - MAX(since_ms, shard->sent_ms) >= patience_ms ? DRIVE_TOO_SLOW : KEEP_WAITING;
+}
+
+static void review_laggards(struct scatter *scatter, uint64_t stripes, int64_t since_ms)
+{
+    uint32_t done = shards_past(scatter, stripes);
+    struct error cause;
+
+    if (done == 0 || clock_monotonic_ms() - since_ms < REVIEW_INTERVAL_MS)
+        return;
+    for (uint32_t late = shards_past(scatter, 0) & ~done; late != 0; late &= late - 1) {
+        uint32_t index = mask_first(late);
+        enum verdict verdict = judge(scatter, &scatter->shards[index], since_ms);
+
+        if (verdict == KEEP_WAITING) {
+            probe_node(scatter, index);
+        } else if (!try_to_move(scatter, index, verdict == NODE_SILENT) &&
+                   mask_count(done) >= scatter->needed) {
+            error_set(&cause, ERR_TIMEOUT, "%s",
+                      verdict == NODE_SILENT ? "its node does not answer" : "it is too slow");
+            give_up(scatter, index, &cause);
+        }
+    }
+}
+
+static void give_up_laggards(struct scatter *scatter, uint64_t stripes)
+{
+    struct error cause;
+
+    error_set(&cause, ERR_TIMEOUT, "no answer within %lld seconds", SHARD_WAIT_MS / SECOND_MS);
+    for (uint32_t late = shards_past(scatter, 0) & ~shards_past(scatter, stripes); late; late &= late - 1)
+        give_up(scatter, mask_first(late), &cause);
+}
+
+int scatter_await(struct scatter *scatter, uint64_t stripes, struct error *err)
+{
+    int64_t started_ms = clock_monotonic_ms();
+    int64_t progress_ms = started_ms;
+    int64_t review_ms = started_ms + REVIEW_INTERVAL_MS;
+    uint32_t done = shards_past(scatter, stripes);
+
+    while (check_enough_remain(scatter, err) == 0) {
+        if (shards_past(scatter, stripes) == shards_past(scatter, 0))
+            return 0;
+        take_results(scatter, review_ms);
+
+        int64_t now_ms = clock_monotonic_ms();
+
+        if (shards_past(scatter, stripes) & ~done) {
+            done = shards_past(scatter, stripes);
+            progress_ms = now_ms;
+            scatter->others_ms = MAX(scatter->others_ms, now_ms - started_ms);
+        }
+        if (now_ms - progress_ms >= SHARD_WAIT_MS) {
+            give_up_laggards(scatter, stripes);
+        } else if (now_ms >= review_ms) {
+            review_laggards(scatter, stripes, progress_ms);
+            review_ms = now_ms + REVIEW_INTERVAL_MS;
+        }
+    }
+    return err->code;
+}
+
+/* ---- Ending ---- */
+
+bool scatter_kept_memory(struct scatter *scatter)
+{
+    bool kept = scatter->kept_memory;
+
+    scatter->kept_memory = false;
+    return kept;
+}
+
+int scatter_finish(struct scatter *scatter, struct shard_location *out, uint64_t *expiry_us,
+                   struct error *err)
+{
+    if (scatter_await(scatter, geometry_stripe_count(&scatter->geometry), err) < 0)
+        return err->code;
+    for (uint32_t i = 0; i < scatter->count; i++)
+        out[i] = scatter->shards[i].location;
+    *expiry_us = scatter->header.expiry_us;
+    scatter->finished = true;
+    return 0;
+}
+
+static bool first_call_is_out(const struct scatter *scatter)
+{
+    for (uint32_t i = 0; i < scatter->count; i++)
+        if (scatter->shards[i].in_flight && scatter->shards[i].written == 0)
+            return true;
+    return false;
+}
+
+static void discard(struct scatter *scatter)
+{
+    int64_t until_ms = clock_monotonic_ms() + DISCARD_WAIT_MS;
+    const struct peer_result *result;
+
+    /* Only its first reply tells where a shard is. */
+    scatter->may_move = false;
+    while (first_call_is_out(scatter) && (result = fanout_wait(scatter->fanout, until_ms)))
+        handle_result(scatter, result);
+    for (uint32_t left = shards_past(scatter, 0); left != 0; left &= left - 1)
+        abandon(scatter, mask_first(left));
+}
+
+void scatter_free(struct scatter *scatter)
+{
+    if (!scatter)
+        return;
+    if (!scatter->finished)
+        discard(scatter);
+    for (uint32_t i = 0; i < scatter->count; i++)
+        if (scatter->shards[i].probing)
+            fanout_cancel(scatter->fanout, TAG_PROBE + i);
+    fanout_free(scatter->fanout, STRAGGLERS_FINISH);
+    arena_release(&scatter->arena);
+    free(scatter);
+}
