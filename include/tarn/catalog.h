@@ -87,6 +87,7 @@ enum bucket_document {
     BUCKET_TAGS,
     BUCKET_PUBLIC_ACCESS_BLOCK,
     BUCKET_OWNERSHIP,
+    BUCKET_LOCATION,
     BUCKET_DOCUMENTS,
 };
 

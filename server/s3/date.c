@@ -71,7 +71,7 @@ static int64_t take_fraction_ms(char *date)
 
 bool date_parse_iso(struct slice text, int64_t *time_ms)
 {
-    static const char *const formats[] = {"%Y-%m-%dT%T%z", "%Y%m%dT%H%M%SZ", NULL};
+    static const char *const formats[] = {"%Y-%m-%dT%T%z", NULL};
     char date[DATE_BYTES_MAX];
 
     if (!copy_date(text, date))
@@ -83,6 +83,15 @@ bool date_parse_iso(struct slice text, int64_t *time_ms)
         return false;
     *time_ms += fraction_ms;
     return true;
+}
+
+bool date_parse_compact(struct slice text, int64_t *time_ms)
+{
+    static const char *const formats[] = {"%Y%m%dT%H%M%SZ", NULL};
+    char date[DATE_BYTES_MAX];
+
+    return text.size == strlen("19941106T084937Z") && copy_date(text, date) &&
+           parse_any(date, formats, time_ms);
 }
 
 static struct tm fields_of(int64_t time_ms)

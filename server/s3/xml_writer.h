@@ -7,8 +7,9 @@
 
 #define XML_DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 
-/* A start tag with S3's namespace. It does not write the declaration, which a long call has already sent. */
+/* A start tag with S3's namespace; the second writes the declaration before it. */
 void xml_open_root(struct buffer *out, const char *name);
+void xml_open_document(struct buffer *out, const char *name);
 void xml_open(struct buffer *out, const char *name);
 void xml_close(struct buffer *out, const char *name);
 
