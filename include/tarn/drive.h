@@ -46,6 +46,7 @@ struct drive_health {
     bool online;  /* its identity is in place, and it is not stalled */
     bool stalled; /* I/O is waiting, and none has ended for seconds */
     bool full;    /* it takes no new shards; reads and deletes go on */
+    bool failing; /* its last few writes failed: give it no new shards for now */
     /* free_bytes is what new shards may take: it leaves out the reserve. */
     uint64_t total_bytes, free_bytes;
     int64_t latency_us; /* recent typical read; 0 if there was none */

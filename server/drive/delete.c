@@ -1,0 +1,163 @@
+/* delete.c - deleting and abandoning shards. Neither syncs: a shard that a crash brings back is an orphan. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/drive/calls.h"
+#include "server/drive/reservation.h"
+#include "tarn/base/log.h"
+
+struct doomed_shard {
+    struct shard_ref shard;
+    size_t position; /* in the call */
+    enum shard_fate fate;
+};
+
+struct deletion {
+    struct volume_job base;
+    int64_t deadline_ms;
+    int64_t stop_ms; /* early enough to report how far it got */
+    VECTOR(struct doomed_shard) doomed;
+};
+
+/* False if the shard is not being written. Otherwise the chores erase it, once its writers have left. */
+static bool drop_if_reserved(struct volume *volume, const struct shard_ref *shard, enum shard_fate *fate)
+{
+    mutex_lock(&volume->lock);
+    struct reservation *reservation = reservation_find(volume, &shard->location);
+    bool reserved = reservation != NULL;
+    bool matches = reserved && memcmp(reservation->blob_id, shard->blob_id, sizeof shard->blob_id) == 0;
+    if (matches)
+        reservation_drop(reservation);
+    mutex_unlock(&volume->lock);
+
+    if (matches)
+        volume_request_chores(volume);
+    if (reserved)
+        *fate = matches ? SHARD_GONE : SHARD_FOREIGN;
+    return reserved;
+}
+
+static int erase_if_same(struct volume *volume, struct segment *segment, const struct shard_ref *shard,
+                         struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    uint64_t offset = shard->location.offset;
+    struct header_block block;
+    struct shard_header header;
+
+    if (segment_read_header(volume, segment, offset, &block, err) < 0 ||
+        header_block_open(&block, volume->key, segment->number, offset, &arena, &header, err) < 0)
+        return err->code;
+    if (memcmp(header.layout.id, shard->blob_id, sizeof shard->blob_id) != 0)
+        return error_set(err, ERR_CONFLICT, "the shard there is another blob's");
+    if (header.unknown.critical || header.layout.unknown.critical || header.owner.unknown.critical)
+        return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote the shard there");
+    if (segment_erase(volume, segment, offset, header.data_bytes, err) < 0)
+        return err->code;
+    volume->meters->deletes++;
+    return 0;
+}
+
+static enum shard_fate delete_shard(struct volume *volume, const struct shard_ref *shard)
+{
+    enum shard_fate fate = SHARD_REMAINS;
+    struct segment *segment = NULL;
+    struct error err;
+
+    if (drop_if_reserved(volume, shard, &fate))
+        return fate;
+
+    int result = segment_get(volume, shard->location.segment, &segment, &err);
+    if (result == 0) {
+        result = erase_if_same(volume, segment, shard, &err);
+        segment_put(volume, segment);
+    }
+    if (result == 0 || result == ERR_NOT_FOUND)
+        return SHARD_GONE;
+    log_warning("drive %s: cannot delete the shard at %" PRIu64 " of segment %" PRIu64 ": %s", volume->path,
+                shard->location.offset, shard->location.segment, err.message);
+    return result == ERR_CORRUPT || result == ERR_CONFLICT ? SHARD_FOREIGN : SHARD_REMAINS;
+}
+
+static int compare_places(const void *left, const void *right)
+{
+    const struct shard_location *a = &((const struct doomed_shard *)left)->shard.location;
+    const struct shard_location *b = &((const struct doomed_shard *)right)->shard.location;
+
+    if (a->segment != b->segment)
+        return a->segment < b->segment ? -1 : 1;
+    return (a->offset > b->offset) - (a->offset < b->offset);
+}
+
+static int run_deletion(struct job *job)
+{
+    struct deletion *deletion = (struct deletion *)job;
+    struct doomed_shard *doomed = deletion->doomed.items;
+    size_t count = deletion->doomed.count;
+
+    qsort(doomed, count, sizeof *doomed, compare_places);
+    for (size_t i = 0; i < count && clock_monotonic_ms() < deletion->stop_ms; i++) {
+        if (i > 0 && doomed[i].shard.location.segment != doomed[i - 1].shard.location.segment)
+            segments_tidy(deletion->base.volume);
+        doomed[i].fate = delete_shard(deletion->base.volume, &doomed[i].shard);
+        job_note_progress(job);
+    }
+    segments_tidy(deletion->base.volume);
+    return 0;
+}
+
+static void release_deletion(struct job *job)
+{
+    free(((struct deletion *)job)->doomed.items);
+    volume_job_release(job);
+}
+
+struct deletion *deletion_start(struct volume *volume, uint32_t drive_id, const struct shard_ref *shards,
+                                size_t count, int64_t deadline_ms)
+{
+    struct deletion *deletion = volume_job_new(volume, sizeof *deletion, run_deletion, release_deletion);
+    struct error refusal;
+
+    deletion->deadline_ms = deadline_ms;
+    deletion->stop_ms = deadline_ms - (deadline_ms - clock_monotonic_ms()) / 4;
+    for (size_t i = 0; i < count; i++)
+        if (shards[i].location.drive == drive_id)
+            *VECTOR_PUSH(&deletion->doomed) = (struct doomed_shard){shards[i], i, SHARD_REMAINS};
+    if (deletion->doomed.count > 0 && job_submit(&deletion->base.job, LANE_CHORE, &refusal) == 0)
+        return deletion;
+    job_unref(&deletion->base.job);
+    return NULL;
+}
+
+void deletion_finish(struct deletion *deletion, enum shard_fate *fates)
+{
+    /* One drive that hangs must not cost the answers of the others. */
+    int64_t until_ms = deletion->stop_ms + (deletion->deadline_ms - deletion->stop_ms) / 2;
+    struct error unfinished;
+
+    if (job_wait(&deletion->base.job, until_ms, &unfinished) == 0)
+        for (size_t i = 0; i < deletion->doomed.count; i++)
+            fates[deletion->doomed.items[i].position] = deletion->doomed.items[i].fate;
+    job_unref(&deletion->base.job);
+}
+
+int serve_abandon(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
+                  struct peer_reply *reply, struct error *err)
+{
+    struct shard_ref shard = {.location = call->location};
+    enum shard_fate fate = SHARD_REMAINS;
+
+    (void)reply;
+    memcpy(shard.blob_id, call->blob_id, sizeof shard.blob_id);
+    if (!drop_if_reserved(volume, &shard, &fate)) {
+        struct deletion *deletion =
+            deletion_start(volume, shard.location.drive, &shard, 1, request->deadline_ms);
+
+        if (deletion)
+            deletion_finish(deletion, &fate);
+    }
+    if (fate == SHARD_FOREIGN)
+        return error_set(err, ERR_CONFLICT, "the shard there is not the one to abandon");
+    return fate == SHARD_GONE ? 0 : error_set(err, ERR_UNAVAILABLE, "an abandoned shard could not be erased");
+}

@@ -1,0 +1,222 @@
+/* drive.c - one drive over time: its health, and the coming and going of its folder. */
+#include <stdlib.h>
+
+#include "server/drive/calls.h"
+#include "tarn/base/log.h"
+
+#define FULL_BELOW_BYTES (4 * MIB)
+#define FAILING_AFTER_ERRORS 3
+/* Then it is tried again. */
+#define FAILING_FOR_MS (10 * SECOND_MS)
+
+struct drive {
+    char *path;
+    struct drive_identity identity;
+    struct queue *queue;
+    struct meters meters;
+    struct mutex relabelling;
+
+    struct mutex lock;
+    struct volume *volume; /* NULL while the folder is away */
+    struct buffer label;
+    struct disk_space space;
+    bool looking;
+};
+
+struct look_job {
+    struct job job;
+    struct drive *drive;
+};
+
+int drive_volume(struct drive *drive, struct volume **out, struct error *err)
+{
+    LOCK_SCOPE(&drive->lock);
+
+    if (!drive->volume)
+        return error_set(err, ERR_UNAVAILABLE, "it is offline: its folder is empty, or not mounted");
+    *out = volume_ref(drive->volume);
+    return 0;
+}
+
+static void remember_label(struct drive *drive, struct slice label)
+{
+    LOCK_SCOPE(&drive->lock);
+
+    drive->label.size = 0;
+    buffer_add(&drive->label, label);
+}
+
+/* Takes the reference over. */
+static void replace_volume(struct drive *drive, struct volume *volume)
+{
+    mutex_lock(&drive->lock);
+    struct volume *old = drive->volume;
+    drive->volume = volume;
+    mutex_unlock(&drive->lock);
+    volume_unref(old);
+}
+
+static int measure(struct drive *drive, struct volume *volume, struct error *err)
+{
+    struct disk_space space;
+
+    if (volume_check_in_place(volume, err) < 0 || volume_space(volume, &space, err) < 0)
+        return err->code;
+
+    LOCK_SCOPE(&drive->lock);
+    drive->space = space;
+    return 0;
+}
+
+static int bring_online(struct drive *drive, bool first_time, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct volume *volume = NULL;
+    struct identity identity;
+
+    if (volume_open(drive->path, drive->queue, &drive->meters, first_time ? NULL : &drive->identity, &arena,
+                    &identity, &volume, err) < 0)
+        return err->code;
+    if (measure(drive, volume, err) < 0) {
+        volume_unref(volume);
+        return err->code;
+    }
+    if (first_time)
+        drive->identity = identity.drive;
+    remember_label(drive, identity.label);
+    replace_volume(drive, volume);
+    return 0;
+}
+
+int drive_open(const char *path, struct drive **out, struct error *err)
+{
+    struct drive *drive = NEW(struct drive);
+
+    drive->path = memory_string(slice_from(path));
+    if (queue_new(&drive->queue, err) < 0 || bring_online(drive, true, err) < 0) {
+        drive_close(drive);
+        return error_wrap(err, "cannot open the drive %s", path);
+    }
+    *out = drive;
+    return 0;
+}
+
+void drive_close(struct drive *drive)
+{
+    if (!drive)
+        return;
+    if (drive->queue && !queue_stop(drive->queue)) {
+        log_warning("drive %s hangs; not waiting for it", drive->path);
+        return;
+    }
+    volume_unref(drive->volume);
+    queue_free(drive->queue);
+    buffer_release(&drive->label);
+    free(drive->path);
+    free(drive);
+}
+
+const struct drive_identity *drive_identity(const struct drive *drive)
+{
+    return &drive->identity;
+}
+
+const char *drive_path(const struct drive *drive)
+{
+    return drive->path;
+}
+
+void drive_label(struct drive *drive, struct buffer *out)
+{
+    LOCK_SCOPE(&drive->lock);
+
+    buffer_add(out, buffer_slice(&drive->label));
+}
+
+static int save_label(struct volume *volume, struct slice label, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct identity identity;
+
+    if (identity_load(volume->folder, &arena, &identity, err) < 0)
+        return err->code;
+    identity.label = label;
+    return identity_save(volume->folder, &identity, err);
+}
+
+int drive_set_label(struct drive *drive, struct slice label, struct error *err)
+{
+    LOCK_SCOPE(&drive->relabelling);
+    struct volume *volume = NULL;
+    int result = 0;
+
+    if (drive_volume(drive, &volume, err) < 0 || save_label(volume, label, err) < 0)
+        result = error_wrap(err, "cannot label the drive %s", drive->path);
+    else
+        remember_label(drive, label);
+    volume_unref(volume);
+    return result;
+}
+
+/* ---- Health ---- */
+
+static int run_look(struct job *job)
+{
+    struct drive *drive = ((struct look_job *)job)->drive;
+    struct volume *volume = NULL;
+    struct error err;
+
+    if (drive_volume(drive, &volume, &err) < 0) {
+        if (bring_online(drive, false, &err) == 0)
+            log_info("drive %s is back", drive->path);
+    } else if (measure(drive, volume, &err) < 0) {
+        log_error("drive %s is offline: %s", drive->path, err.message);
+        replace_volume(drive, NULL);
+    } else {
+        volume_request_chores(volume);
+    }
+    volume_unref(volume);
+
+    LOCK_SCOPE(&drive->lock);
+    drive->looking = false;
+    return 0;
+}
+
+static void start_look(struct drive *drive)
+{
+    struct look_job *look = job_new(drive->queue, sizeof *look, run_look, NULL);
+
+    look->drive = drive;
+    drive->looking = true;
+    job_detach(&look->job, LANE_QUICK);
+}
+
+void drive_check(struct drive *drive, struct drive_health *out)
+{
+    struct queue_status queue = queue_status(drive->queue);
+    struct meters *meters = &drive->meters;
+    LOCK_SCOPE(&drive->lock);
+
+    *out = (struct drive_health){
+        .online = drive->volume && !queue.stalled,
+        .stalled = queue.stalled,
+        .full = drive->space.free_bytes < FULL_BELOW_BYTES,
+        .failing = meters->failures_in_a_row >= FAILING_AFTER_ERRORS &&
+                   clock_monotonic_ms() - meters->failed_ms < FAILING_FOR_MS,
+        .total_bytes = drive->space.total_bytes,
+        .free_bytes = drive->space.free_bytes,
+        .latency_us = meters->latency_us,
+        .queued = queue.jobs,
+        .counters = {.reads = meters->reads,
+                     .read_bytes = meters->read_bytes,
+                     .read_errors = meters->read_errors,
+                     .writes = meters->writes,
+                     .written_bytes = meters->written_bytes,
+                     .write_errors = meters->write_errors,
+                     .syncs = meters->syncs,
+                     .deletes = meters->deletes,
+                     .refusals = queue.refusals},
+    };
+    if (!drive->looking)
+        start_look(drive);
+}

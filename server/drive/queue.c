@@ -1,0 +1,342 @@
+#include "server/drive/queue.h"
+
+#include <stdlib.h>
+
+#include "tarn/base/clock.h"
+#include "tarn/base/memory.h"
+
+#define THREADS_MAX 4
+#define LANE_JOBS_MAX 256
+#define SLUGGISH_MS SECOND_MS
+#define STALL_MS (10 * SECOND_MS)
+#define STOP_WAIT_MS (5 * SECOND_MS)
+
+/* Two syncs: one of small shards need not wait for one of large shards. */
+static const size_t lane_threads_max[LANES] = {
+    [LANE_QUICK] = THREADS_MAX, [LANE_STREAM] = 2, [LANE_WRITE] = 2, [LANE_SYNC] = 2, [LANE_CHORE] = 1,
+};
+
+struct lane_state {
+    TAILQ_HEAD(, job) jobs;
+    size_t waiting, running;
+};
+
+struct worker {
+    struct queue *queue;
+    struct thread *thread;
+    struct job *job;
+};
+
+struct queue {
+    struct mutex lock;
+    struct condition work, drained;
+    struct lane_state lanes[LANES];
+    struct worker workers[THREADS_MAX];
+    size_t worker_count;
+    size_t waiting, running;
+    uint64_t next_order;
+    uint64_t refusals;
+    bool stopping;
+};
+
+void *job_new(struct queue *queue, size_t size, int (*run)(struct job *), void (*release)(struct job *))
+{
+    struct job *job = memory_zeroed(1, size);
+
+    job->queue = queue;
+    job->run = run;
+    job->release = release;
+    atomic_init(&job->references, 1);
+    return job;
+}
+
+void job_ref(struct job *job)
+{
+    atomic_fetch_add(&job->references, 1);
+}
+
+void job_unref(struct job *job)
+{
+    if (atomic_fetch_sub(&job->references, 1) > 1)
+        return;
+    if (job->release)
+        job->release(job);
+    free(job);
+}
+
+void job_note_progress(struct job *job)
+{
+    atomic_store(&job->active_ms, clock_monotonic_ms());
+}
+
+static void announce_end(struct job *job)
+{
+    mutex_lock(&job->queue->lock);
+    job->finished = true;
+    mutex_unlock(&job->queue->lock);
+    condition_signal(&job->changed);
+}
+
+void job_finish(struct job *job, const struct error *failure)
+{
+    if (failure)
+        job->error = *failure;
+    announce_end(job);
+    job_unref(job);
+}
+
+/* ---- With the lock held ---- */
+
+/* How long the slowest system call in progress has taken. */
+static int64_t longest_silence_ms(struct queue *queue)
+{
+    int64_t now_ms = queue->running ? clock_monotonic_ms() : 0;
+    int64_t longest_ms = 0;
+
+    for (size_t i = 0; i < queue->worker_count; i++)
+        if (queue->workers[i].job) {
+            int64_t silence_ms = now_ms - atomic_load(&queue->workers[i].job->active_ms);
+
+            longest_ms = MAX(longest_ms, silence_ms);
+        }
+    return longest_ms;
+}
+
+static struct job *next_job(struct queue *queue)
+{
+    bool quick_only = queue->running - queue->lanes[LANE_QUICK].running >= THREADS_MAX - 1;
+    struct job *oldest = NULL;
+
+    for (size_t lane = 0; lane < LANES; lane++) {
+        struct job *first = TAILQ_FIRST(&queue->lanes[lane].jobs);
+
+        if (!first || queue->lanes[lane].running >= lane_threads_max[lane])
+            continue;
+        if ((lane == LANE_QUICK || !quick_only) && (!oldest || first->order < oldest->order))
+            oldest = first;
+    }
+    return oldest;
+}
+
+static void take_out(struct queue *queue, struct job *job)
+{
+    TAILQ_REMOVE(&queue->lanes[job->lane].jobs, job, link);
+    queue->lanes[job->lane].waiting--;
+    queue->waiting--;
+    job->waiting = false;
+}
+
+static void work(void *argument);
+
+static int start_worker(struct queue *queue, struct error *err)
+{
+    struct worker *worker = &queue->workers[queue->worker_count];
+
+    worker->queue = queue;
+    if (thread_start("drive", work, worker, &worker->thread, err) < 0)
+        return err->code;
+    queue->worker_count++;
+    return 0;
+}
+
+/* Finds a thread for the next job, if it may start. That thread does the same for the job after it. */
+static void rouse_worker(struct queue *queue)
+{
+    struct error ignored; /* the threads that exist will get to it */
+
+    if (!next_job(queue))
+        return;
+    if (queue->running < queue->worker_count)
+        condition_signal(&queue->work);
+    else if (queue->worker_count < THREADS_MAX && !queue->stopping)
+        (void)start_worker(queue, &ignored);
+}
+
+static void put_in(struct queue *queue, struct job *job, enum lane lane)
+{
+    job->lane = lane;
+    job->order = queue->next_order++;
+    job->waiting = true;
+    TAILQ_INSERT_TAIL(&queue->lanes[lane].jobs, job, link);
+    queue->lanes[lane].waiting++;
+    queue->waiting++;
+    rouse_worker(queue);
+}
+
+static void run_job(struct worker *worker, struct job *job)
+{
+    struct queue *queue = worker->queue;
+    struct lane_state *lane = &queue->lanes[job->lane];
+
+    take_out(queue, job);
+    lane->running++;
+    queue->running++;
+    job_note_progress(job);
+    worker->job = job;
+    rouse_worker(queue);
+    mutex_unlock(&queue->lock);
+
+    int result = job->run(job);
+
+    mutex_lock(&queue->lock);
+    worker->job = NULL;
+    if (result == 0)
+        job->error.code = 0;
+    if (result != JOB_PARKED)
+        job->finished = true;
+    mutex_unlock(&queue->lock);
+    if (result != JOB_PARKED)
+        condition_signal(&job->changed);
+    job_unref(job);
+
+    mutex_lock(&queue->lock);
+    lane->running--;
+    queue->running--;
+}
+
+static void work(void *argument)
+{
+    struct worker *worker = argument;
+    struct queue *queue = worker->queue;
+    LOCK_SCOPE(&queue->lock);
+
+    for (;;) {
+        struct job *job = next_job(queue);
+
+        if (job)
+            run_job(worker, job);
+        else if (queue->stopping)
+            break;
+        else
+            condition_wait(&queue->work, &queue->lock);
+    }
+    condition_signal(&queue->drained);
+}
+
+static int report_stall(struct error *err)
+{
+    return error_set(err, ERR_UNAVAILABLE, "the device has not answered for %lld s", STALL_MS / SECOND_MS);
+}
+
+static int await_end(struct job *job, int64_t deadline_ms, struct error *err)
+{
+    struct queue *queue = job->queue;
+
+    while (!job->finished) {
+        int64_t now_ms = clock_monotonic_ms();
+
+        if (now_ms >= deadline_ms)
+            return error_set(err, ERR_TIMEOUT, "the call was not done by its deadline");
+        if (longest_silence_ms(queue) >= STALL_MS)
+            return report_stall(err);
+        condition_wait_until(&job->changed, &queue->lock, MIN(deadline_ms, now_ms + SECOND_MS));
+    }
+    if (job->error.code < 0)
+        *err = job->error;
+    return job->error.code;
+}
+
+/* ---- Callers ---- */
+
+int job_submit(struct job *job, enum lane lane, struct error *err)
+{
+    struct queue *queue = job->queue;
+    LOCK_SCOPE(&queue->lock);
+
+    if (longest_silence_ms(queue) >= STALL_MS) {
+        queue->refusals++;
+        return report_stall(err);
+    }
+    if (queue->lanes[lane].waiting >= LANE_JOBS_MAX) {
+        queue->refusals++;
+        return error_set(err, ERR_BUSY, "%d calls are waiting for the device", LANE_JOBS_MAX);
+    }
+    job_ref(job);
+    put_in(queue, job, lane);
+    return 0;
+}
+
+void job_detach(struct job *job, enum lane lane)
+{
+    LOCK_SCOPE(&job->queue->lock);
+
+    put_in(job->queue, job, lane);
+}
+
+int job_wait(struct job *job, int64_t deadline_ms, struct error *err)
+{
+    LOCK_SCOPE(&job->queue->lock);
+    int result = await_end(job, deadline_ms, err);
+
+    /* Withdrawn, it holds no buffer while the device hangs. The caller's reference remains. */
+    if (job->waiting) {
+        take_out(job->queue, job);
+        atomic_fetch_sub(&job->references, 1);
+    }
+    return result;
+}
+
+int job_call(struct job *job, enum lane lane, int64_t deadline_ms, struct error *err)
+{
+    if (job_submit(job, lane, err) < 0)
+        return err->code;
+    return job_wait(job, deadline_ms, err);
+}
+
+int queue_new(struct queue **out, struct error *err)
+{
+    struct queue *queue = NEW(struct queue);
+
+    for (size_t lane = 0; lane < LANES; lane++)
+        TAILQ_INIT(&queue->lanes[lane].jobs);
+    mutex_lock(&queue->lock);
+    int result = start_worker(queue, err);
+    mutex_unlock(&queue->lock);
+    if (result < 0) {
+        free(queue);
+        return result;
+    }
+    *out = queue;
+    return 0;
+}
+
+struct queue_status queue_status(struct queue *queue)
+{
+    LOCK_SCOPE(&queue->lock);
+    int64_t silence_ms = longest_silence_ms(queue);
+
+    return (struct queue_status){
+        .jobs = (uint32_t)(queue->waiting + queue->running),
+        .refusals = queue->refusals,
+        .sluggish = silence_ms >= SLUGGISH_MS,
+        .stalled = silence_ms >= STALL_MS,
+    };
+}
+
+static bool drain(struct queue *queue)
+{
+    LOCK_SCOPE(&queue->lock);
+
+    queue->stopping = true;
+    condition_broadcast(&queue->work);
+    while (queue->waiting + queue->running > 0) {
+        if (longest_silence_ms(queue) >= STOP_WAIT_MS)
+            return false;
+        condition_wait_until(&queue->drained, &queue->lock, clock_monotonic_ms() + SECOND_MS);
+    }
+    return true;
+}
+
+bool queue_stop(struct queue *queue)
+{
+    if (!drain(queue))
+        return false;
+    for (size_t i = 0; i < queue->worker_count; i++)
+        thread_join(queue->workers[i].thread);
+    return true;
+}
+
+void queue_free(struct queue *queue)
+{
+    free(queue);
+}

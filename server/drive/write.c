@@ -1,0 +1,284 @@
+/* write.c - shard writes, and group commit.
+ *
+ * A sealing call parks its job with the segment once the whole shard is written. One sync job per segment
+ * takes all that are parked when it starts, so no thread waits for a sync that another one runs. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/drive/calls.h"
+#include "server/drive/reservation.h"
+#include "tarn/base/log.h"
+
+struct write_job {
+    struct volume_job base;
+    struct slice data;
+    struct chunk *data_owner;
+    uint64_t data_offset;
+    bool seal;
+
+    /* Under the volume's lock. In a first call, the segment is 0 until the range is reserved. */
+    struct shard_location location;
+    bool deserted;
+
+    /* A first call's. */
+    bool first;
+    uint8_t blob_id[16];
+    uint64_t data_bytes;
+    struct header_block header;
+};
+
+struct sync_job {
+    struct volume_job base;
+    struct segment *segment;
+};
+
+static void fail_segment(struct volume *volume, struct segment *segment, const struct error *cause)
+{
+    log_error("drive %s: segment %" PRIu64 " is closed, and its unfinished shards fail: %s", volume->path,
+              segment->number, cause->message);
+    mutex_lock(&volume->lock);
+    reservations_fail(volume, segment, cause);
+    mutex_unlock(&volume->lock);
+    volume_request_chores(volume);
+}
+
+/* ---- Syncing ---- */
+
+static int run_sync(struct job *job);
+
+/* With the lock held. Syncs of one segment never overlap: the kernel reports an error to only one of them. */
+static void start_sync(struct volume *volume, struct segment *segment)
+{
+    if (segment->syncing || segment->awaiting_sync.count == 0)
+        return;
+
+    struct sync_job *sync = volume_job_new(volume, sizeof *sync, run_sync, volume_job_release);
+    sync->segment = segment;
+    segment->users++;
+    segment->syncing = true;
+    job_detach(&sync->base.job, LANE_SYNC);
+}
+
+static int run_sync(struct job *job)
+{
+    struct volume *volume = ((struct sync_job *)job)->base.volume;
+    struct segment *segment = ((struct sync_job *)job)->segment;
+
+    mutex_lock(&volume->lock);
+    struct job **covered = segment->awaiting_sync.items;
+    size_t count = segment->awaiting_sync.count;
+    memset(&segment->awaiting_sync, 0, sizeof segment->awaiting_sync);
+    mutex_unlock(&volume->lock);
+
+    int result = disk_sync(segment->file, &job->error);
+    volume->meters->syncs++;
+    if (result < 0)
+        fail_segment(volume, segment, &job->error);
+    else
+        volume->meters->failures_in_a_row = 0;
+    for (size_t i = 0; i < count; i++)
+        job_finish(covered[i], result < 0 ? &job->error : NULL);
+    free((void *)covered);
+
+    mutex_lock(&volume->lock);
+    segment->syncing = false;
+    start_sync(volume, segment);
+    mutex_unlock(&volume->lock);
+    segment_put(volume, segment);
+    return result;
+}
+
+/* ---- On the worker ---- */
+
+static int reserve(struct write_job *write, struct reservation **out, struct error *err)
+{
+    struct volume *volume = write->base.volume;
+    bool in_pieces = write->data.size < write->data_bytes;
+
+    if (reservation_make(volume, write->blob_id, write->data_bytes, in_pieces, out, err) < 0)
+        return err->code;
+
+    LOCK_SCOPE(&volume->lock);
+    write->location.segment = (*out)->segment->number;
+    write->location.offset = (*out)->offset;
+    if (write->deserted)
+        reservation_drop(*out);
+    return 0;
+}
+
+static int join_writers(struct write_job *write, struct reservation **out, struct error *err)
+{
+    LOCK_SCOPE(&write->base.volume->lock);
+
+    if (reservation_find_live(write->base.volume, &write->location, out, err) < 0)
+        return err->code;
+    if (write->data_offset + write->data.size > (*out)->data_bytes)
+        return error_set(err, ERR_INVALID, "a write runs past the end of its shard");
+    (*out)->writers++;
+    return 0;
+}
+
+static int write_bytes(struct write_job *write, const struct reservation *reservation, struct error *err)
+{
+    const struct segment *segment = reservation->segment;
+    uint64_t data_at = reservation->offset + SHARD_HEADER_BYTES + write->data_offset;
+    struct slice header = slice_of(write->header.bytes, sizeof write->header.bytes);
+
+    if (write->first) {
+        if (header_block_sign(&write->header, write->base.volume->key, segment->number, reservation->offset,
+                              err) < 0)
+            return err->code;
+        if (write->data_offset == 0)
+            return disk_write(segment->file, reservation->offset, header, write->data, err);
+        if (disk_write(segment->file, reservation->offset, header, SLICE(""), err) < 0)
+            return err->code;
+    }
+    return disk_write(segment->file, data_at, write->data, SLICE(""), err);
+}
+
+/* Spreads a large shard's I/O over its upload. The last page is left, as the next piece may share it. */
+static void start_write_back(const struct write_job *write, const struct reservation *reservation)
+{
+    uint64_t data_at = reservation->offset + SHARD_HEADER_BYTES + write->data_offset;
+    uint64_t end = (data_at + write->data.size) / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
+    uint64_t start = write->data_offset == 0 ? reservation->offset : data_at;
+
+    if (!write->seal && reservation->data_bytes >= LARGE_BYTES && end > data_at)
+        disk_start_write_back(reservation->segment->file, start, end - start);
+}
+
+/* Ends the job's turn as a writer, and hands a shard that is whole and sealed to the next sync. */
+static int leave_writers(struct write_job *write, struct reservation *reservation, struct error *err)
+{
+    struct volume *volume = write->base.volume;
+    struct extent extent = {write->data_offset, write->data_offset + write->data.size};
+    LOCK_SCOPE(&volume->lock);
+
+    reservation->writers--;
+    /* A failed write has dropped the reservation, and ends here. */
+    if (reservation_note_written(reservation, extent, err) < 0)
+        return err->code;
+    if (write->seal) {
+        if (reservation->early_seal)
+            return error_set(err, ERR_CONFLICT, "a shard was sealed twice");
+        job_ref(&write->base.job);
+        reservation->early_seal = &write->base.job;
+    }
+    if (reservation->early_seal && reservation_is_complete(reservation)) {
+        *VECTOR_PUSH(&reservation->segment->awaiting_sync) = reservation->early_seal;
+        reservation->early_seal = NULL;
+        start_sync(volume, reservation->segment);
+    }
+    return write->seal ? JOB_PARKED : 0;
+}
+
+static int run_write(struct job *job)
+{
+    struct write_job *write = (struct write_job *)job;
+    struct volume *volume = write->base.volume;
+    struct reservation *reservation = NULL;
+    struct error *err = &job->error;
+
+    if ((write->first ? reserve(write, &reservation, err) : join_writers(write, &reservation, err)) < 0)
+        return err->code;
+    if (write_bytes(write, reservation, err) < 0) {
+        fail_segment(volume, reservation->segment, err);
+    } else {
+        volume->meters->writes++;
+        volume->meters->written_bytes += write->data.size;
+        start_write_back(write, reservation);
+    }
+    chunk_unref(write->data_owner);
+    write->data_owner = NULL;
+
+    int result = leave_writers(write, reservation, err);
+    if (result < 0)
+        volume_request_chores(volume);
+    return result;
+}
+
+static void release_write(struct job *job)
+{
+    chunk_unref(((struct write_job *)job)->data_owner);
+    volume_job_release(job);
+}
+
+/* ---- On the caller's thread ---- */
+
+static int prepare_first_call(struct write_job *write, struct slice encoded, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct shard_header header;
+
+    write->location = (struct shard_location){.drive = write->location.drive};
+    if (shard_header_decode(encoded, &arena, &header, err) < 0 ||
+        header_block_fill(&write->header, encoded, err) < 0)
+        return err->code;
+    if (write->data_offset + write->data.size > header.data_bytes)
+        return error_set(err, ERR_INVALID, "a write runs past the end of its shard");
+    if (write->seal && write->data.size < header.data_bytes)
+        return error_set(err, ERR_INVALID, "a first call that seals must carry the whole shard");
+    write->first = true;
+    write->data_bytes = header.data_bytes;
+    memcpy(write->blob_id, header.layout.id, sizeof write->blob_id);
+    return 0;
+}
+
+/* The moment of acknowledgement: until here an error in the segment, or an abandon, still fails the shard. */
+static int acknowledge(struct write_job *write, struct error *err)
+{
+    struct volume *volume = write->base.volume;
+    struct reservation *reservation = NULL;
+    LOCK_SCOPE(&volume->lock);
+
+    if (reservation_find_live(volume, &write->location, &reservation, err) < 0)
+        return err->code;
+    if (reservation->writers > 0 || reservation->early_seal)
+        return error_set(err, ERR_CONFLICT, "a shard was written to after its seal");
+    reservation_forget(volume, reservation);
+    return 0;
+}
+
+static void give_up(struct write_job *write)
+{
+    struct volume *volume = write->base.volume;
+
+    mutex_lock(&volume->lock);
+    struct reservation *reservation = reservation_find(volume, &write->location);
+    write->deserted = true;
+    if (reservation)
+        reservation_drop(reservation);
+    mutex_unlock(&volume->lock);
+    volume_request_chores(volume);
+}
+
+static int carry_out(struct write_job *write, const struct shard_call *call, int64_t deadline_ms,
+                     struct error *err)
+{
+    if (call->header.size > 0 && prepare_first_call(write, call->header, err) < 0)
+        return err->code;
+    if (job_call(&write->base.job, LANE_WRITE, deadline_ms, err) < 0)
+        return err->code;
+    return write->seal ? acknowledge(write, err) : 0;
+}
+
+int serve_write(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
+                struct peer_reply *reply, struct error *err)
+{
+    struct write_job *write = volume_job_new(volume, sizeof *write, run_write, release_write);
+
+    write->location = call->location;
+    write->data = request->bulk;
+    write->data_owner = request->bulk.size > 0 ? chunk_ref(request->bulk_owner) : NULL;
+    write->data_offset = call->offset;
+    write->seal = call->seal;
+
+    int result = carry_out(write, call, request->deadline_ms, err);
+    if (result < 0)
+        give_up(write);
+    else
+        shard_reply_location(&write->location, &reply->head);
+    job_unref(&write->base.job);
+    return result;
+}
