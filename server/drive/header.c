@@ -9,13 +9,13 @@
 #define HEADER_VERSION 1
 #define MAC_BYTES 32
 #define SIZE_AT MAC_BYTES
-#define SEALED_AT (SIZE_AT + 2)
+#define SEALED_AT (SIZE_AT + 4)
 #define SEALED_BYTES_MAX (SHARD_HEADER_BYTES - SEALED_AT)
 
 /* Empty if the size is impossible. */
 static struct slice sealed_part(const struct header_block *block)
 {
-    size_t size = load_le16(block->bytes + SIZE_AT);
+    size_t size = load_le32(block->bytes + SIZE_AT);
 
     return slice_of(block->bytes + SEALED_AT, size <= SEALED_BYTES_MAX ? size : 0);
 }
@@ -43,7 +43,7 @@ int header_block_fill(struct header_block *block, struct slice header, struct er
     if (sealed.size > SEALED_BYTES_MAX)
         return error_set(err, ERR_TOO_LARGE, "a header of %zu bytes does not fit its block", header.size);
     memset(block->bytes, 0, sizeof block->bytes);
-    store_le16(block->bytes + SIZE_AT, (uint16_t)sealed.size);
+    store_le32(block->bytes + SIZE_AT, (uint32_t)sealed.size);
     memcpy(block->bytes + SEALED_AT, sealed.data, sealed.size);
     return 0;
 }

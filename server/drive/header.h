@@ -1,6 +1,6 @@
 /* header.h - the block in front of each shard. Pure.
  *
- *   MAC (32 bytes), size (2 bytes, little-endian), the sealed header of that size, zeroes
+ *   MAC (32 bytes), size (4 bytes, little-endian), the sealed header of that size, zeroes
  *
  * The MAC covers the segment's number, the block's offset and the header, which holds the data's length. So
  * neither users' bytes nor a block that was written to the wrong place pass for a header. */
