@@ -25,4 +25,48 @@ struct read_pin *read_pin_take(struct releases *releases, uint64_t bucket, struc
 /* NULL is allowed. */
 void read_pin_drop(struct read_pin *pin);
 
+/* ---- For reclaim: the queue ---- */
+
+/* Shards that are probably named no more. */
+struct lead {
+    struct blob_owner owner;
+    uint8_t blob_id[16];
+    VECTOR(struct shard_location) shards;
+    uint64_t fence_us;
+    int64_t released_us; /* wall time */
+    /* Set once no record can name the shards: in which run of this node, and when on its monotonic clock. */
+    uint64_t proven_run;
+    int64_t proven_ms;
+    struct unknown_fields unknown;
+
+    /* Its place in the queue, which is ordered by this wall time. */
+    int64_t queued_us;
+    uint64_t serial;
+};
+
+struct lead_batch {
+    struct arena arena;
+    VECTOR(struct lead) leads;
+};
+
+/* Reads, oldest first, up to `limit` leads that are queued from from_us to until_us. They stay queued. */
+int leads_read(struct store *store, int64_t from_us, int64_t until_us, size_t limit, struct lead_batch *out,
+               struct error *err) MUST_CHECK;
+void lead_batch_release(struct lead_batch *batch);
+/* Stores the lead, with its changes, at a later place instead of its present one. */
+int lead_postpone(struct store *store, const struct lead *lead, int64_t queued_us,
+                  struct error *err) MUST_CHECK;
+int lead_remove(struct store *store, const struct lead *lead, struct error *err) MUST_CHECK;
+
+/* ---- For reclaim: asking a node about its pins ---- */
+
+enum {
+    RELEASE_ASK_PINS = PEER_METHODS_UPKEEP
+};
+
+/* Appends one question to a call's head: is the owner's key held by a pin that is at least this old? */
+void pin_question_encode(const struct blob_owner *owner, int64_t age_ms, struct buffer *head);
+/* Sets pinned[i] where the answer to question i is yes, and clears none. */
+int pin_answers_parse(struct slice head, bool *pinned, size_t count, struct error *err) MUST_CHECK;
+
 #endif

@@ -11,3 +11,7 @@ libtarn_a_SOURCES += server/blob/rebuild.c
 libtarn_a_SOURCES += server/blob/scatter.c
 libtarn_a_SOURCES += server/blob/scatter.h
 libtarn_a_SOURCES += server/blob/writer.c
+libtarn_a_SOURCES += include/tarn/release.h
+libtarn_a_SOURCES += server/blob/release.c
+libtarn_a_SOURCES += server/blob/release_pins.c
+libtarn_a_SOURCES += server/blob/release_pins.h

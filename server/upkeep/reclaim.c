@@ -1,0 +1,143 @@
+/* reclaim.c - works off the queues of leads in this node's stores, a batch at a time. */
+#include "server/upkeep/reclaim.h"
+
+#include <stdlib.h>
+
+#include "tarn/base/log.h"
+#include "tarn/base/random.h"
+#include "tarn/store.h"
+
+#define BATCH_LEADS_MAX 512
+#define POLL_MS 500
+#define RETRY_MS_MIN SECOND_MS
+#define RETRY_MS_MAX (30 * MINUTE_MS)
+#define REWIND_EVERY_MS MINUTE_MS
+#define COMPLAIN_EVERY_MS MINUTE_MS
+
+/* Scans go on where they ended, and so do not wade through the notes that they deleted. */
+struct cursor {
+    struct store *store;
+    int64_t from_us;
+    int64_t rewound_ms;
+};
+
+struct reclaimer {
+    struct reclaim_pass pass;
+    int64_t grace_us;
+    struct ticker *ticker;
+    struct cursor cursors[NODE_STORES_MAX];
+    int64_t quiet_until_ms;
+};
+
+static void complain(struct reclaimer *reclaimer, const struct error *err)
+{
+    int64_t now_ms = clock_monotonic_ms();
+
+    if (now_ms < reclaimer->quiet_until_ms || err->code == ERR_CANCELLED)
+        return;
+    reclaimer->quiet_until_ms = now_ms + COMPLAIN_EVERY_MS;
+    log_warning("some space of deleted objects comes back later: %s", err->message);
+}
+
+/* The longer a lead has waited, the more seldom it is tried. */
+static int64_t retry_delay_us(const struct lead *lead, int64_t now_us)
+{
+    int64_t delay_ms = (now_us - MAX(lead->released_us, (int64_t)lead->fence_us)) / 1000 / 4;
+
+    return MIN(MAX(delay_ms, RETRY_MS_MIN), RETRY_MS_MAX) * 1000;
+}
+
+static int settle(struct reclaimer *reclaimer, struct store *store, const struct lead_batch *batch,
+                  struct error *err)
+{
+    int64_t now_us = clock_wall_us();
+
+    for (size_t i = 0; i < batch->leads.count; i++) {
+        const struct lead *lead = &batch->leads.items[i];
+        int64_t again_us = now_us + retry_delay_us(lead, now_us) - reclaimer->grace_us;
+
+        if ((lead->shards.count ? lead_postpone(store, lead, again_us, err) : lead_remove(store, lead, err)) <
+            0)
+            return err->code;
+    }
+    return 0;
+}
+
+/* Returns the number of leads that it took. */
+static int work_off_batch(struct reclaimer *reclaimer, struct cursor *cursor, struct error *err)
+{
+    SCOPED(lead_batch) batch = {0};
+    struct reclaim_pass pass = reclaimer->pass;
+    int64_t until_us = clock_wall_us() - reclaimer->grace_us;
+
+    if (leads_read(cursor->store, cursor->from_us, until_us, BATCH_LEADS_MAX, &batch, err) < 0)
+        return err->code;
+    if (batch.leads.count == 0)
+        return 0;
+    cursor->from_us = batch.leads.items[batch.leads.count - 1].queued_us;
+    pass.batch = &batch;
+    if (reclaim_prove(&pass, err) < 0)
+        complain(reclaimer, err);
+    reclaim_delete(&pass);
+    if (settle(reclaimer, cursor->store, &batch, err) < 0)
+        return err->code;
+    return (int)batch.leads.count;
+}
+
+/* A note can land behind the cursor, as when the clock steps back. */
+static void aim_cursor(struct cursor *cursor, struct store *store)
+{
+    int64_t now_ms = clock_monotonic_ms();
+
+    if (cursor->store != store || now_ms - cursor->rewound_ms >= REWIND_EVERY_MS)
+        *cursor = (struct cursor){.store = store, .rewound_ms = now_ms};
+}
+
+static int64_t reclaim_tick(struct ticker *ticker, void *argument)
+{
+    struct reclaimer *reclaimer = argument;
+    struct store *stores[NODE_STORES_MAX];
+    size_t count = cluster_local_stores(reclaimer->pass.cluster, stores);
+    bool behind = false;
+
+    reclaimer->pass.ticker = ticker;
+    for (size_t i = 0; i < count && ticker_pause(ticker, 0); i++) {
+        struct error err;
+
+        aim_cursor(&reclaimer->cursors[i], stores[i]);
+
+        int taken = work_off_batch(reclaimer, &reclaimer->cursors[i], &err);
+        if (taken < 0)
+            complain(reclaimer, &err);
+        behind |= taken == BATCH_LEADS_MAX;
+    }
+    return behind ? 0 : POLL_MS;
+}
+
+int reclaimer_start(struct cluster *cluster, int64_t grace_ms, struct reclaimer **out, struct error *err)
+{
+    struct reclaimer *reclaimer = NEW(struct reclaimer);
+
+    reclaimer->grace_us = grace_ms * 1000;
+    reclaimer->pass = (struct reclaim_pass){
+        .cluster = cluster,
+        .provers = workers_new("reclaim-prove", RECLAIM_PROVERS, RECLAIM_PROVERS),
+        .run = random_u64() | 1,
+        .run_started_ms = clock_monotonic_ms(),
+    };
+    if (ticker_start("reclaim", reclaim_tick, reclaimer, &reclaimer->ticker, err) < 0) {
+        reclaimer_stop(reclaimer);
+        return err->code;
+    }
+    *out = reclaimer;
+    return 0;
+}
+
+void reclaimer_stop(struct reclaimer *reclaimer)
+{
+    if (!reclaimer)
+        return;
+    ticker_stop(reclaimer->ticker);
+    workers_free(reclaimer->pass.provers);
+    free(reclaimer);
+}

@@ -1,0 +1,195 @@
+/* reclaim_delete.c - deletes the proven shards that no reader holds: one question to each node, then one call
+ * to each node for every thousand shards. */
+#include <string.h>
+
+#include "server/upkeep/reclaim.h"
+#include "tarn/shard_calls.h"
+
+#define ASK_TIMEOUT_MS (2 * SECOND_MS)
+#define DELETE_TIMEOUT_MS (30 * SECOND_MS)
+#define STOP_POLL_MS 250
+
+struct delete_call {
+    uint32_t node;
+    VECTOR(struct shard_ref) shards;
+    VECTOR(struct shard_location *) entries; /* the same shards, in their leads */
+};
+
+struct purge {
+    const struct reclaim_pass *pass;
+    struct arena *arena;
+    const struct catalog *catalog;
+    VECTOR(struct lead *) leads;
+    bool *pinned;   /* by lead */
+    bool *answered; /* by node, in the catalog's order */
+    VECTOR(struct delete_call) calls;
+};
+
+/* At least this long ago. An earlier run had another monotonic clock, but it ended before this one began. */
+static int64_t proven_for_ms(const struct reclaim_pass *pass, const struct lead *lead)
+{
+    return clock_monotonic_ms() - (lead->proven_run == pass->run ? lead->proven_ms : pass->run_started_ms);
+}
+
+/* NULL once all calls have ended, or the node is stopping. */
+static const struct peer_result *next_result(const struct purge *purge, struct fanout *fanout)
+{
+    const struct peer_result *result = NULL;
+
+    while (!result && fanout_pending(fanout) > 0 && ticker_pause(purge->pass->ticker, 0))
+        result = fanout_wait(fanout, clock_monotonic_ms() + STOP_POLL_MS);
+    return result;
+}
+
+static void start_call(const struct purge *purge, struct fanout *fanout, struct peer_call call,
+                       int64_t timeout_ms)
+{
+    call.revision = purge->catalog->revision;
+    call.deadline_ms = clock_monotonic_ms() + timeout_ms;
+    fanout_start(fanout, &call);
+}
+
+/* ---- Pins ---- */
+
+/* Returns whether every node has either answered, or is known not to be running. */
+static bool ask_about_pins(struct purge *purge, struct fanout *fanout)
+{
+    SCOPED(buffer) head = {0};
+    size_t accounted = 0;
+
+    for (size_t i = 0; i < purge->leads.count; i++)
+        pin_question_encode(&purge->leads.items[i]->owner, proven_for_ms(purge->pass, purge->leads.items[i]),
+                            &head);
+    for (size_t i = 0; i < purge->catalog->nodes.count; i++)
+        start_call(purge, fanout,
+                   (struct peer_call){.node = purge->catalog->nodes.items[i].id,
+                                      .method = RELEASE_ASK_PINS,
+                                      .head = buffer_slice(&head),
+                                      .tag = i},
+                   ASK_TIMEOUT_MS);
+    for (const struct peer_result *result = next_result(purge, fanout); result;
+         result = next_result(purge, fanout)) {
+        struct error err;
+
+        purge->answered[result->tag] =
+            result->error.code == 0 &&
+            pin_answers_parse(result->head, purge->pinned, purge->leads.count, &err) == 0;
+        accounted += purge->answered[result->tag] || result->refused;
+    }
+    return accounted == purge->catalog->nodes.count;
+}
+
+static void find_pinned(struct purge *purge)
+{
+    struct fanout *fanout = fanout_new(cluster_peers(purge->pass->cluster));
+
+    purge->pinned = ARENA_ARRAY(purge->arena, bool, purge->leads.count);
+    purge->answered = ARENA_ARRAY(purge->arena, bool, purge->catalog->nodes.count);
+    if (!ask_about_pins(purge, fanout))
+        for (size_t i = 0; i < purge->leads.count; i++)
+            purge->pinned[i] |= proven_for_ms(purge->pass, purge->leads.items[i]) < SILENT_NODE_WAIT_MS;
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+/* ---- Deleting. A shard that needs nothing more gets drive 0 in its lead ---- */
+
+static struct delete_call *call_with_room(struct purge *purge, uint32_t node)
+{
+    for (size_t i = 0; i < purge->calls.count; i++)
+        if (purge->calls.items[i].node == node && purge->calls.items[i].shards.count < SHARD_DELETE_BATCH_MAX)
+            return &purge->calls.items[i];
+
+    struct delete_call *call = ARENA_PUSH(purge->arena, &purge->calls);
+    call->node = node;
+    return call;
+}
+
+static void plan_shard(struct purge *purge, const struct lead *lead, struct shard_location *shard)
+{
+    const struct device_entry *drive = catalog_drive(purge->catalog, shard->drive);
+
+    /* Ids rise, so one below the next was removed; any other is newer than this node's catalog. */
+    if (!drive) {
+        if (shard->drive < purge->catalog->next_id)
+            shard->drive = 0;
+        return;
+    }
+
+    const struct node_entry *node = catalog_node(purge->catalog, drive->node);
+    if (!node || !purge->answered[node - purge->catalog->nodes.items])
+        return;
+
+    struct delete_call *call = call_with_room(purge, node->id);
+    struct shard_ref *ref = ARENA_PUSH(purge->arena, &call->shards);
+    ref->location = *shard;
+    memcpy(ref->blob_id, lead->blob_id, sizeof ref->blob_id);
+    *ARENA_PUSH(purge->arena, &call->entries) = shard;
+}
+
+static void note_fates(const struct delete_call *call, struct slice reply)
+{
+    enum shard_fate fates[SHARD_DELETE_BATCH_MAX];
+    struct error err;
+
+    if (shard_delete_parse_reply(reply, fates, call->entries.count, &err) < 0)
+        return;
+    for (size_t i = 0; i < call->entries.count; i++)
+        if (fates[i] != SHARD_REMAINS)
+            call->entries.items[i]->drive = 0;
+}
+
+static void send_deletes(struct purge *purge)
+{
+    struct fanout *fanout = fanout_new(cluster_peers(purge->pass->cluster));
+
+    for (size_t i = 0; i < purge->calls.count; i++) {
+        const struct delete_call *call = &purge->calls.items[i];
+        SCOPED(buffer) head = {0};
+
+        shard_delete_encode(call->shards.items, call->shards.count, &head);
+        start_call(purge, fanout,
+                   (struct peer_call){
+                       .node = call->node, .method = SHARD_DELETE, .head = buffer_slice(&head), .tag = i},
+                   DELETE_TIMEOUT_MS);
+    }
+    for (const struct peer_result *result = next_result(purge, fanout); result;
+         result = next_result(purge, fanout))
+        if (result->error.code == 0)
+            note_fates(&purge->calls.items[result->tag], result->head);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+static void forget_deleted(struct lead *lead)
+{
+    size_t count = lead->shards.count;
+
+    lead->shards.count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (lead->shards.items[i].drive != 0)
+            lead->shards.items[lead->shards.count++] = lead->shards.items[i];
+}
+
+void reclaim_delete(const struct reclaim_pass *pass)
+{
+    struct lead_batch *batch = pass->batch;
+    struct purge purge = {.pass = pass, .arena = &batch->arena};
+
+    for (size_t i = 0; i < batch->leads.count; i++)
+        if (batch->leads.items[i].proven_run && batch->leads.items[i].shards.count > 0)
+            *ARENA_PUSH(purge.arena, &purge.leads) = &batch->leads.items[i];
+    if (purge.leads.count == 0)
+        return;
+
+    purge.catalog = cluster_catalog(pass->cluster);
+    find_pinned(&purge);
+    for (size_t i = 0; i < purge.leads.count; i++) {
+        struct lead *lead = purge.leads.items[i];
+
+        for (size_t shard = 0; shard < lead->shards.count && !purge.pinned[i]; shard++)
+            plan_shard(&purge, lead, &lead->shards.items[shard]);
+    }
+    send_deletes(&purge);
+    for (size_t i = 0; i < purge.leads.count; i++)
+        forget_deleted(purge.leads.items[i]);
+    catalog_drop(purge.catalog);
+}
