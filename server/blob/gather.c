@@ -22,7 +22,7 @@ void gather_init(struct gather *gather, struct fetcher *fetcher, const struct fe
 
 /* The helpers follow the pieces in one array. */
 #define FOR_EACH_FETCH(fetch, gather) \
-    for (struct fetch *fetch = (gather)->pieces; (fetch) < (gather)->helpers + (gather)->count; (fetch)++)
+    for (struct fetch * (fetch) = (gather)->pieces; (fetch) < (gather)->helpers + (gather)->count; (fetch)++)
 
 void gather_clear(struct gather *gather)
 {

@@ -47,6 +47,7 @@ struct outgoing {
     uint32_t busy_retries;
     bool probing;
     int64_t probed_ms;
+    bool node_is_silent; /* as another shard found out, so that a node is waited for only once */
 };
 
 struct scatter {
@@ -112,7 +113,7 @@ static void abandon(struct scatter *scatter, uint32_t index)
     }
     if (shard->probing)
         fanout_cancel(scatter->fanout, TAG_PROBE + index);
-    shard->in_flight = shard->probing = false;
+    shard->in_flight = shard->probing = shard->node_is_silent = false;
     shard->location = (struct shard_location){0};
     if (shard->written == 0 ||
         call_to_drive(scatter->session, ref.location.drive, SHARD_ABANDON, &call, &ignored) < 0)
@@ -232,8 +233,17 @@ static void handle_failure(struct scatter *scatter, uint32_t index, const struct
     give_up(scatter, index, failure);
 }
 
+static void mark_node(struct scatter *scatter, uint32_t node, bool silent)
+{
+    for (uint32_t i = 0; i < scatter->count; i++)
+        if (scatter->shards[i].node == node)
+            scatter->shards[i].node_is_silent = silent;
+}
+
 static void handle_result(struct scatter *scatter, const struct peer_result *result)
 {
+    if (result->answered)
+        mark_node(scatter, result->node, false);
     if (result->tag == TAG_IGNORED)
         return;
     if (result->tag >= TAG_PROBE) {
@@ -343,12 +353,14 @@ static enum verdict judge(const struct scatter *scatter, const struct outgoing *
     int64_t now_ms = clock_monotonic_ms();
     struct drive_status drive;
 
+    if (shard->node_is_silent)
+        return NODE_SILENT;
     if (shard->probing) {
-        int64_t patience_ms =
+        int64_t least_ms =
             peers_responsive(scatter->peers, shard->node) ? SILENT_PATIENCE_MS : SUSPECT_PATIENCE_MS;
         int64_t silent_ms = now_ms - MAX(shard->probed_ms, scatter->returned_ms);
 
-        if (silent_ms >= patience_ms && now_ms - since_ms >= MAX(scatter->others_ms, SUSPECT_PATIENCE_MS))
+        if (silent_ms >= MAX(least_ms, scatter->others_ms * 3 / 2))
             return NODE_SILENT;
     }
 
@@ -371,6 +383,8 @@ static void review_laggards(struct scatter *scatter, uint64_t stripes, int64_t s
         uint32_t index = mask_first(late);
         enum verdict verdict = judge(scatter, &scatter->shards[index], since_ms);
 
+        if (verdict == NODE_SILENT)
+            mark_node(scatter, scatter->shards[index].node, true);
         if (verdict == KEEP_WAITING) {
             probe_node(scatter, index);
         } else if (!try_to_move(scatter, index, verdict == NODE_SILENT) &&

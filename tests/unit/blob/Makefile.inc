@@ -1,0 +1,7 @@
+BLOB_SAMPLE = tests/unit/blob/sample.c tests/unit/blob/sample.h
+BLOB_WORLD = tests/unit/blob/world.c tests/unit/blob/world.h
+
+check_PROGRAMS += tests/unit/blob/test_blob_reader
+tests_unit_blob_test_blob_reader_SOURCES = tests/unit/blob/test_blob_reader.c $(BLOB_SAMPLE) $(BLOB_WORLD)
+check_PROGRAMS += tests/unit/blob/test_blob_writer
+tests_unit_blob_test_blob_writer_SOURCES = tests/unit/blob/test_blob_writer.c $(BLOB_SAMPLE) $(BLOB_WORLD)
