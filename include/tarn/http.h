@@ -60,6 +60,9 @@ void http_reply_clear_headers(struct http_request *request);
  * `release` may be NULL, for static text or what the request holds anyway. */
 void http_reply_memory(struct http_request *request, unsigned status, struct slice body,
                        void (*release)(void *), void *argument);
+/* No copy either: the bytes of the pieces last until the handler's release. */
+void http_reply_slices(struct http_request *request, unsigned status, const struct slice *pieces,
+                       size_t count);
 /* Copies `body`, and sets Content-Type. */
 void http_reply_text(struct http_request *request, unsigned status, const char *content_type,
                      struct slice body);

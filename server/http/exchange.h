@@ -16,7 +16,9 @@ struct reply {
     VECTOR(struct reply_header) headers;
     bool streamed;
     uint64_t size;
-    struct slice bytes; /* the body; or, of a stream, what is left of the present piece */
+    struct slice bytes;       /* the body; or, of a stream, what is left of the present piece */
+    struct MHD_IoVec *pieces; /* the body, if it is in several */
+    unsigned piece_count;
     http_source *source;
     void (*release)(void *);
     void *argument;

@@ -44,6 +44,18 @@ void http_reply_memory(struct http_request *request, unsigned status, struct sli
     reply->argument = argument;
 }
 
+void http_reply_slices(struct http_request *request, unsigned status, const struct slice *pieces,
+                       size_t count)
+{
+    struct reply *reply = &exchange_of(request)->reply;
+
+    http_reply_memory(request, status, SLICE(""), NULL, NULL);
+    reply->pieces = ARENA_ARRAY(&request->arena, struct MHD_IoVec, count);
+    for (size_t i = 0; i < count; i++)
+        if (pieces[i].size > 0)
+            reply->pieces[reply->piece_count++] = (struct MHD_IoVec){pieces[i].data, pieces[i].size};
+}
+
 void http_reply_text(struct http_request *request, unsigned status, const char *content_type,
                      struct slice body)
 {
@@ -97,9 +109,12 @@ static ssize_t read_stream(void *context, uint64_t position, char *out, size_t r
     return (ssize_t)count;
 }
 
-static struct MHD_Response *respond_from_memory(struct slice body)
+static struct MHD_Response *respond_from_memory(const struct reply *reply)
 {
-    return MHD_create_response_from_buffer(body.size, (void *)body.data, MHD_RESPMEM_PERSISTENT);
+    if (reply->piece_count > 0)
+        return MHD_create_response_from_iovec(reply->pieces, reply->piece_count, NULL, NULL);
+    return MHD_create_response_from_buffer(reply->bytes.size, (void *)reply->bytes.data,
+                                           MHD_RESPMEM_PERSISTENT);
 }
 
 static struct MHD_Response *respond_from_stream(struct reply *reply, bool bodiless)
@@ -114,7 +129,7 @@ static struct MHD_Response *respond_from_stream(struct reply *reply, bool bodile
         return NULL;
     /* A body that comes in one piece needs no copy, and leaves in one system call with its headers. */
     if (reply->bytes.size == reply->size)
-        return respond_from_memory(reply->bytes);
+        return respond_from_memory(reply);
     return MHD_create_response_from_callback(reply->size, MIN(reply->size, STREAM_BLOCK_BYTES), read_stream,
                                              reply, NULL);
 }
@@ -124,7 +139,7 @@ enum MHD_Result reply_queue(struct exchange *exchange, bool last)
     struct reply *reply = &exchange->reply;
     bool bodiless = exchange->request.method == HTTP_HEAD || reply->status == MHD_HTTP_NOT_MODIFIED;
     struct MHD_Response *response =
-        reply->streamed ? respond_from_stream(reply, bodiless) : respond_from_memory(reply->bytes);
+        reply->streamed ? respond_from_stream(reply, bodiless) : respond_from_memory(reply);
 
     if (!response)
         return MHD_NO;
@@ -142,15 +157,19 @@ void reply_interrupt(struct exchange *exchange)
 {
     const struct reply *reply = &exchange->reply;
     SCOPED(buffer) text = {0};
+    SCOPED(buffer) body = {0};
 
     if (reply->streamed)
         return;
+    buffer_add(&body, reply->bytes);
+    for (size_t i = 0; i < reply->piece_count; i++)
+        buffer_add(&body, slice_of(reply->pieces[i].iov_base, reply->pieces[i].iov_len));
     buffer_printf(&text, "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Length: %zu\r\n", reply->status,
-                  MHD_get_reason_phrase_for(reply->status), reply->bytes.size);
+                  MHD_get_reason_phrase_for(reply->status), body.size);
     for (size_t i = 0; i < reply->headers.count; i++)
         buffer_printf(&text, "%s: %s\r\n", reply->headers.items[i].name, reply->headers.items[i].value);
     buffer_add_string(&text, "\r\n");
     if (exchange->request.method != HTTP_HEAD)
-        buffer_add(&text, reply->bytes);
+        buffer_add(&text, buffer_slice(&body));
     wire_send(exchange->connection, exchange->request.secure, buffer_slice(&text));
 }

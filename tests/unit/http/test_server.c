@@ -64,6 +64,8 @@ static void on_end(void *context, struct http_request *request)
         http_reply_stream(request, 200, 15, next_piece, progress);
     } else if (slice_is(request->target, "/unsized")) {
         http_reply_stream(request, 200, HTTP_SIZE_UNKNOWN, next_piece, progress);
+    } else if (slice_is(request->target, "/slices")) {
+        http_reply_slices(request, 200, (struct slice[]){SLICE("one"), {0}, SLICE("two")}, 3);
     } else if (slice_is(request->target, "/unchanged")) {
         http_reply_stream(request, 304, 15, NULL, NULL);
     } else {
@@ -250,6 +252,8 @@ static void streams(void **state)
     assert_memory_equal(hear(fd, "\r\n\r\n"), "HTTP/1.1 304", 12);
     say(fd, "GET /sized HTTP/1.1\r\nHost: h\r\n\r\n");
     assert_memory_equal(hear(fd, "\r\n\r\npiecepiecepiece"), "HTTP/1.1 200", 12);
+    say(fd, "GET /slices HTTP/1.1\r\nHost: h\r\n\r\n");
+    assert_contains(hear(fd, "\r\n\r\nonetwo"), "Content-Length: 6\r\n");
     say(fd, "GET /unsized HTTP/1.1\r\nHost: h\r\n\r\n");
     hear(fd, "5\r\npiece\r\n5\r\npiece\r\n5\r\npiece\r\n0\r\n\r\n");
     say(fd, "GET /broken HTTP/1.1\r\nHost: h\r\n\r\n");

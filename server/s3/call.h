@@ -1,0 +1,75 @@
+/* call.h - a request as the dispatcher sees it. Private to the files named below; operations use request.h.
+ */
+#ifndef TARN_S3_CALL_H
+#define TARN_S3_CALL_H
+
+#include "server/s3/payload.h"
+#include "server/s3/request.h"
+#include "tarn/base/thread.h"
+
+struct s3_service {
+    struct s3_options options;
+    struct key_cache *keys;
+    struct workers *long_calls;
+    _Atomic uint64_t next_id;
+    atomic_size_t buffered_bytes; /* of all the bodies that are held in memory */
+};
+
+struct long_call {
+    struct mutex lock;
+    struct condition finished;
+    bool running; /* while it is, the request belongs to the worker */
+    bool declared, told;
+};
+
+struct call {
+    struct s3_request request; /* first, so that a request finds its call */
+    struct s3_service *service;
+    struct http_request *http;
+    struct s3_head head;
+
+    struct claim claim;
+    struct slice secret;
+    struct signature_chain chain;
+    /* The signature may cover a hash of the body that no header gives. Nothing else is done until that is
+     * known. */
+    bool awaits_body;
+    bool authorized; /* for the route's action, which a recheck then repeats */
+
+    struct payload payload;
+    struct buffer buffered;
+
+    struct session source;
+    struct slice source_key; /* present once the principal may read it */
+    struct long_call *long_call;
+};
+
+static inline struct call *call_of(struct s3_request *request)
+{
+    return (struct call *)request;
+}
+
+#define CALL_BUFFERED_FOR_SIGNATURE_MAX MIB
+
+/* authenticate.c. Sets the principal, or else awaits_body; the second function then finishes the job. */
+int call_authenticate(struct call *call, struct error *err) MUST_CHECK;
+int call_authenticate_with_body(struct call *call, struct slice body, struct error *err) MUST_CHECK;
+/* Looks the request's key up again, in a catalog that has moved on. */
+int call_reauthenticate(struct call *call, const struct catalog *catalog, struct error *err) MUST_CHECK;
+
+/* authorize.c. Selects the route's bucket, and checks its action. */
+int call_authorize(struct call *call, struct error *err) MUST_CHECK;
+int call_recheck(struct session *session, void *context, struct error *err);
+
+/* send.c. These hand the reply to the HTTP server. */
+void call_send_reply(struct call *call);
+void call_send_error(struct call *call, const struct error *err);
+/* Logs the error, and makes its document the reply's body. */
+void call_render_error(struct call *call, const struct error *err);
+
+/* long_call.c. The first replies, unless it fails; the second waits until the worker is done with the call.
+ */
+int call_run_long(struct call *call, struct error *err) MUST_CHECK;
+void call_await_long(struct call *call);
+
+#endif

@@ -1,0 +1,105 @@
+/* send.c - hands a reply or an error to the HTTP server. This is where a request's failure is logged, once.
+ */
+#include <string.h>
+
+#include "server/s3/call.h"
+#include "server/s3/reply.h"
+#include "server/s3/xml_writer.h"
+#include "tarn/base/log.h"
+
+/* Without the query, which may hold a signature. */
+static void log_failure(const struct call *call, enum log_level level, const char *outcome,
+                        const struct error *err)
+{
+    const struct s3_request *request = &call->request;
+
+    log_write(level, "request %s: %s %.*s: %s: %s", request->id,
+              request->route ? request->route->name : call->head.method,
+              SLICE_ARGS(call->head.address.raw_path), outcome, err->message);
+}
+
+/* Clients' mistakes are theirs to log, and overload must not add to itself. */
+static enum log_level level_of(const struct error *err)
+{
+    enum s3_reason reason = s3_error_reason(err);
+
+    if (s3_error_status(err) < 500 || reason == S3_NOT_IMPLEMENTED || reason == S3_SLOW_DOWN)
+        return LOG_LEVEL_DEBUG;
+    return reason == S3_INTERNAL_ERROR ? LOG_LEVEL_ERROR : LOG_LEVEL_WARNING;
+}
+
+static int next_piece(void *argument, struct slice *piece)
+{
+    struct call *call = argument;
+    struct error err = {0};
+    int status = call->request.reply.source(&call->request, piece, &err);
+
+    if (status < 0)
+        log_failure(call, LOG_LEVEL_ERROR, "the reply was cut off", &err);
+    return status;
+}
+
+void call_send_reply(struct call *call)
+{
+    const struct s3_reply *reply = &call->request.reply;
+
+    http_reply_header(call->http, "x-amz-request-id", slice_from(call->request.id));
+    for (size_t i = 0; i < reply->headers.count; i++)
+        http_reply_header(call->http, reply->headers.items[i].name, reply->headers.items[i].value);
+    if (reply->streamed)
+        http_reply_stream(call->http, reply->status, reply->stream_size, reply->source ? next_piece : NULL,
+                          call);
+    else
+        http_reply_memory(call->http, reply->status ? reply->status : 200, reply->body, NULL, NULL);
+}
+
+static void put_details(struct buffer *xml, const struct s3_reply *reply, const struct error *err)
+{
+    bool has_condition = false;
+
+    for (size_t i = 0; i < reply->error_details.count; i++) {
+        const struct s3_field *detail = &reply->error_details.items[i];
+        has_condition |= strcmp(detail->name, "Condition") == 0;
+        xml_put_text(xml, detail->name, detail->value);
+    }
+    if (!has_condition && err->reason == S3_IF_MATCH_FAILED)
+        xml_put_string(xml, "Condition", "If-Match");
+    if (!has_condition && err->reason == S3_IF_NONE_MATCH_FAILED)
+        xml_put_string(xml, "Condition", "If-None-Match");
+}
+
+void call_render_error(struct call *call, const struct error *err)
+{
+    struct s3_request *request = &call->request;
+    const struct s3_address *address = &call->head.address;
+    /* An operator's command is told the whole cause. */
+    bool candid = address->side_path.data && request->principal.admin;
+    SCOPED(buffer) xml = {0};
+
+    log_failure(call, level_of(err), s3_error_code(err), err);
+    buffer_add_string(&xml, S3_XML_DECLARATION "<Error>");
+    xml_put_string(&xml, "Code", s3_error_code(err));
+    xml_put_string(&xml, "Message", candid ? err->message : s3_error_message(err));
+    put_details(&xml, &request->reply, err);
+    if (address->bucket.data)
+        xml_put_text(&xml, "BucketName", address->bucket);
+    if (address->key.data)
+        xml_put_text(&xml, "Key", address->key);
+    xml_put_text(&xml, "Resource", address->raw_path);
+    xml_put_string(&xml, "RequestId", request->id);
+    xml_close(&xml, "Error");
+
+    request->reply.headers.count = 0;
+    for (size_t i = 0; i < request->reply.error_headers.count; i++)
+        s3_reply_header(request, request->reply.error_headers.items[i].name,
+                        request->reply.error_headers.items[i].value);
+    s3_reply_xml(request, &xml);
+    request->reply.status = s3_error_status(err);
+}
+
+void call_send_error(struct call *call, const struct error *err)
+{
+    call_render_error(call, err);
+    http_reply_clear_headers(call->http);
+    call_send_reply(call);
+}

@@ -1,0 +1,305 @@
+/* service.c - takes each request through its stages:
+ *
+ *   parse, authenticate, route, authorise, route->begin, the body, verify it, route->run, send
+ *
+ * No step of a route runs for a request that is not authenticated and allowed, and `run`, which is what
+ * commits, only for one whose body has kept every promise of its headers. */
+#include <stdlib.h>
+
+#include "server/s3/call.h"
+#include "server/s3/reply.h"
+#include "tarn/base/random.h"
+#include "tarn/base/worker.h"
+
+#define DEFAULT_REGION "us-east-1"
+#define UNUSED_BODY_BYTES_MAX (64 * KIB)
+#define ALL_BUFFERED_BYTES_MAX (128 * MIB)
+#define LONG_CALL_THREADS_MAX 256
+#define LONG_CALL_QUEUE_MAX 1024
+
+/* ---- Before the body ---- */
+
+static void name_request(struct s3_service *service, struct s3_request *request)
+{
+    uint64_t number = atomic_fetch_add_explicit(&service->next_id, 1, memory_order_relaxed);
+
+    for (size_t i = sizeof request->id - 1; i-- > 0; number >>= 4)
+        request->id[i] = "0123456789ABCDEF"[number & 15];
+}
+
+static struct call *call_new(struct s3_service *service, struct http_request *http)
+{
+    struct call *call = ARENA_NEW(&http->arena, struct call);
+    struct s3_request *request = &call->request;
+
+    call->service = service;
+    call->http = http;
+    call->head.method = http->method_name;
+    request->objects = service->options.objects;
+    request->region = service->options.region;
+    request->method = http->method;
+    request->secure = http->secure;
+    name_request(service, request);
+    session_init(&request->session, service->options.cluster);
+    request->session.recheck = call_recheck;
+    request->session.recheck_context = call;
+    return call;
+}
+
+static int parse(struct call *call, struct error *err)
+{
+    const struct s3_options *options = &call->service->options;
+    struct s3_request *request = &call->request;
+    struct s3_head *head = &call->head;
+
+    if (headers_parse(&request->arena, call->http->headers, call->http->header_count, &head->headers, err) <
+            0 ||
+        address_parse(&request->arena, call->http->target, headers_get(&head->headers, "host"),
+                      (struct domains){options->domains, options->domain_count}, &head->address, err) < 0)
+        return err->code;
+    request->virtual_host = head->address.virtual_host;
+    request->bucket = head->address.bucket;
+    request->key = head->address.key;
+    request->query = head->address.query;
+    return 0;
+}
+
+static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t size_max,
+                          bool checksum_is_of_body, struct error *err)
+{
+    struct s3_request *request = &call->request;
+    struct header_set *headers = &call->head.headers;
+    struct payload_terms terms = {
+        .wire_size = call->http->body_size,
+        .size_max = kind == S3_BODY_NONE ? UNUSED_BODY_BYTES_MAX : size_max,
+        .is_data = kind == S3_BODY_STREAM,
+        .checksum_is_of_body = checksum_is_of_body && kind != S3_BODY_NONE,
+        .says_aws_chunked = headers_drop_aws_chunked(&request->arena, headers),
+        .chain = call->claim.version == SIGNATURE_V4 ? &call->chain : NULL,
+    };
+
+    request->header_count = headers->count;
+    if (payload_init(&call->payload, headers, &terms, err) < 0)
+        return err->code;
+    request->body.size = call->payload.size;
+    request->body.sent_algorithm = call->payload.checksum.algorithm;
+    request->body.has_content_md5 = call->payload.promised_md5.algorithm != CHECKSUM_NONE;
+    return 0;
+}
+
+static bool is_public(const struct call *call)
+{
+    const struct s3_side *side = &call->service->options.side;
+    struct slice path = call->head.address.side_path;
+
+    return path.data && side->is_public && side->is_public(side->context, path);
+}
+
+static int admit_side(struct call *call, struct error *err)
+{
+    if (!call->service->options.side.serve)
+        return s3_fail(err, S3_NOT_FOUND, "Nothing is served at this path.");
+    if (!is_public(call) && call->claim.version != SIGNATURE_V4)
+        return s3_fail(err, S3_ACCESS_DENIED, "This path needs a request signed with SigV4.");
+    return expect_payload(call, S3_BODY_BUFFERED, S3_SIDE_BODY_BYTES_MAX, true, err);
+}
+
+/* All that follows authentication, up to the body. */
+static int admit(struct call *call, struct error *err)
+{
+    struct s3_request *request = &call->request;
+
+    request->headers = call->head.headers.items;
+    request->header_count = call->head.headers.count;
+    if (call->head.address.side_path.data)
+        return admit_side(call, err);
+    if (s3_route_find(request, &request->route, err) < 0 || call_authorize(call, err) < 0)
+        return err->code;
+
+    const struct s3_route *route = request->route;
+    if (expect_payload(call, route->body, route->body_bytes_max, !route->checksum_is_of_object, err) < 0 ||
+        (route->begin && route->begin(request, err) < 0))
+        return err->code;
+    payload_fall_back_on(&call->payload, request->body.fallback_algorithm);
+    return 0;
+}
+
+static void on_begin(void *context, struct http_request *http)
+{
+    struct call *call = call_new(context, http);
+    struct error err = {0};
+
+    http->state = call;
+    if (parse(call, &err) < 0 || (!is_public(call) && call_authenticate(call, &err) < 0) ||
+        (!call->awaits_body && admit(call, &err) < 0))
+        call_send_error(call, &err);
+}
+
+/* ---- The body ---- */
+
+static int keep(struct call *call, struct slice bytes, struct error *err)
+{
+    atomic_size_t *all = &call->service->buffered_bytes;
+
+    if (atomic_fetch_add(all, bytes.size) + bytes.size > ALL_BUFFERED_BYTES_MAX) {
+        atomic_fetch_sub(all, bytes.size);
+        return error_set(err, ERR_BUSY, "too many request bodies are held in memory");
+    }
+    buffer_add(&call->buffered, bytes);
+    return 0;
+}
+
+static int deliver(struct call *call, struct slice data, struct error *err)
+{
+    const struct s3_route *route = call->request.route;
+
+    if (!route || route->body == S3_BODY_BUFFERED)
+        return keep(call, data, err);
+    return route->body == S3_BODY_STREAM ? route->write(&call->request, data, err) : 0;
+}
+
+static int receive(struct call *call, struct slice input, struct error *err)
+{
+    struct slice data;
+    int status;
+
+    while ((status = payload_next(&call->payload, &input, &data, err)) > 0)
+        if (deliver(call, data, err) < 0)
+            return err->code;
+    return status;
+}
+
+static void on_body(void *context, struct http_request *http, struct slice bytes)
+{
+    struct call *call = http->state;
+    struct error err = {0};
+
+    (void)context;
+    if ((call->awaits_body ? keep(call, bytes, &err) : receive(call, bytes, &err)) < 0)
+        call_send_error(call, &err);
+}
+
+/* ---- After the body ---- */
+
+/* The body was held back for its signature, and now goes the way that any other has gone. */
+static int catch_up(struct call *call, struct error *err)
+{
+    SCOPED(buffer) held = call->buffered;
+
+    call->buffered = (struct buffer){0};
+    atomic_fetch_sub(&call->service->buffered_bytes, held.size);
+    if (call_authenticate_with_body(call, buffer_slice(&held), err) < 0 || admit(call, err) < 0)
+        return err->code;
+    return receive(call, buffer_slice(&held), err);
+}
+
+/* Here a bare code is about what the operator asked for. */
+static int give_side_reason(struct error *err)
+{
+    if (err->reason == S3_NO_REASON && err->code == ERR_NOT_FOUND)
+        err->reason = S3_NOT_FOUND;
+    else if (err->reason == S3_NO_REASON && err->code == ERR_DENIED)
+        err->reason = S3_ACCESS_DENIED;
+    else if (err->reason == S3_NO_REASON && err->code == ERR_EXISTS)
+        err->reason = S3_OPERATION_ABORTED;
+    return err->code;
+}
+
+static int serve_side(struct call *call, struct error *err)
+{
+    const struct s3_side *side = &call->service->options.side;
+    struct s3_request *request = &call->request;
+
+    /* The key may have been revoked. The root key cannot be, and must work without a quorum. */
+    if (request->principal.key && session_confirm(&request->session, err) < 0)
+        return err->code;
+
+    struct s3_side_request asked = {
+        .http = call->http,
+        .path = call->head.address.side_path,
+        .query = request->query,
+        .body = request->body.bytes,
+        .session = &request->session,
+        .key_name = request->principal.name,
+        .admin = request->principal.admin,
+    };
+    return side->serve(side->context, &asked, err) < 0 ? give_side_reason(err) : 0;
+}
+
+static int finish(struct call *call, struct error *err)
+{
+    struct s3_request *request = &call->request;
+
+    if ((call->awaits_body && catch_up(call, err) < 0) ||
+        payload_finish(&call->payload, &request->body.md5, &request->body.checksum, err) < 0)
+        return err->code;
+    request->body.size = call->payload.size;
+    request->body.bytes = call->buffered.size ? buffer_slice(&call->buffered) : SLICE("");
+    if (!request->route)
+        return serve_side(call, err);
+    if (request->route->from_catalog && session_confirm(&request->session, err) < 0)
+        return err->code;
+    if (request->route->long_call)
+        return call_run_long(call, err);
+    if (request->route->run(request, err) < 0)
+        return err->code;
+    call_send_reply(call);
+    return 0;
+}
+
+static void on_end(void *context, struct http_request *http)
+{
+    struct error err = {0};
+
+    (void)context;
+    if (finish(http->state, &err) < 0)
+        call_send_error(http->state, &err);
+}
+
+static void on_release(void *context, struct http_request *http)
+{
+    struct s3_service *service = context;
+    struct call *call = http->state;
+    struct s3_request *request = &call->request;
+
+    call_await_long(call);
+    if (request->route && request->route->release)
+        request->route->release(request);
+    if (call->buffered.size > 0)
+        atomic_fetch_sub(&service->buffered_bytes, call->buffered.size);
+    buffer_release(&call->buffered);
+    buffer_release(&request->reply.owned_body);
+    if (call->source.cluster)
+        session_release(&call->source);
+    session_release(&request->session);
+    arena_release(&request->arena);
+}
+
+/* ---- The service ---- */
+
+struct s3_service *s3_service_new(const struct s3_options *options)
+{
+    struct s3_service *service = NEW(struct s3_service);
+
+    service->options = *options;
+    if (!options->region)
+        service->options.region = DEFAULT_REGION;
+    service->keys = key_cache_new();
+    service->long_calls = workers_new("s3-long-call", LONG_CALL_THREADS_MAX, LONG_CALL_QUEUE_MAX);
+    atomic_init(&service->next_id, random_u64());
+    return service;
+}
+
+struct http_handler s3_service_handler(struct s3_service *service)
+{
+    return (struct http_handler){on_begin, on_body, on_end, on_release, service};
+}
+
+void s3_service_free(struct s3_service *service)
+{
+    if (!service)
+        return;
+    workers_free(service->long_calls);
+    key_cache_free(service->keys);
+    free(service);
+}
