@@ -11,9 +11,10 @@ struct store_identity {
     uint8_t uuid[16]; /* random, from formatting; the catalog ties it to a store id */
 };
 
-/* Formats `path`, which must be empty or missing. */
+/* Formats `path`, which must be missing, empty or left by a format that was cut short. ERR_EXISTS if it holds
+ * a store, ERR_CONFLICT if it holds other files. */
 int store_format(const char *path, struct error *err) MUST_CHECK;
-/* ERR_NOT_FOUND if `path` holds no store; nothing is written there then. */
+/* ERR_NOT_FOUND if `path` holds no store; nothing is written there then. ERR_CONFLICT if it is in use. */
 int store_open(const char *path, size_t cache_bytes, struct store **out, struct error *err) MUST_CHECK;
 void store_close(struct store *store);
 const struct store_identity *store_identity(const struct store *store);

@@ -1,0 +1,30 @@
+/* record_upkeep.h - keeping the stores level and tidy. The registers do all of this by themselves, in the
+ * background; these calls are for whoever must have it done now. Thread-safe. */
+#ifndef TARN_RECORD_UPKEEP_H
+#define TARN_RECORD_UPKEEP_H
+
+#include "tarn/store.h"
+
+/* Brings store `store_id`, and a quorum, up to date on one key, pages included. It runs a round if it must,
+ * and never copies a row past a promise. With a store that is not the key's, only the quorum counts. */
+int register_mend(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
+                  struct error *err) MUST_CHECK;
+
+/* One pass over the hints that this node keeps for stores that missed an accept. Returns how many stores
+ * still have some, because they are out of reach. */
+size_t registers_replay_hints(struct registers *registers);
+
+/* One pass over this node's tombstones of at least this age. Returns how many it had dropped, from all their
+ * replicas. A short age is safe, but makes changes that are being retried end in ERR_UNKNOWN_OUTCOME. */
+size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms);
+
+/* Drops the pages that were staged in this node's stores at least this long ago, for an accept that never
+ * came. Returns their number. */
+size_t registers_drop_stray_pages(struct registers *registers, int64_t age_ms);
+
+/* For moving partitions. No vote of a store is later than its ceiling; a joiner's floor is raised to the old
+ * members' highest ceiling, and it then refuses, for good, every ballot up to that. */
+uint64_t store_ceiling_us(struct store *store);
+int store_raise_floor(struct store *store, uint64_t floor_us, struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,272 @@
+/* kv.c - kv.h on RocksDB. No other file calls it. */
+#include "metadata/kv.h"
+
+#include <rocksdb/c.h>
+#include <stdlib.h>
+
+#include "tarn/base/bytes.h"
+#include "tarn/base/memory.h"
+
+#define MEMORY_BYTES_MIN (4 * MIB)
+#define MEMTABLE_BYTES_MAX (64 * MIB)
+
+struct kv {
+    rocksdb_t *db;
+    rocksdb_column_family_handle_t *families[KV_FAMILIES];
+    rocksdb_readoptions_t *read;
+    rocksdb_writeoptions_t *write, *write_synced;
+};
+
+struct kv_batch {
+    struct kv *kv;
+    rocksdb_writebatch_t *changes;
+};
+
+static const char *const family_names[KV_FAMILIES] = {"default", "rows", "pages", "counters"};
+
+/* RocksDB's default recovery stops silently at a damaged log record, which would forget votes. Only a record
+ * that a crash cut short may be dropped. */
+static const char fixed_options[] = "wal_recovery_mode=kTolerateCorruptedTailRecords;"
+                                    "paranoid_checks=true;"
+                                    "allow_fallocate=false;"
+                                    "enable_write_thread_adaptive_yield=false;"
+                                    "level_compaction_dynamic_level_bytes=true;"
+                                    "max_background_jobs=4;"
+                                    "max_open_files=512;"
+                                    "max_file_opening_threads=1;"
+                                    "max_manifest_file_size=16777216;"
+                                    "bytes_per_sync=1048576;"
+                                    "arena_block_size=131072;"
+                                    "info_log_level=WARN_LEVEL;"
+                                    "max_log_file_size=1048576;"
+                                    "keep_log_file_num=2;"
+                                    "stats_dump_period_sec=0;"
+                                    "stats_persist_period_sec=0";
+
+/* Takes over RocksDB's message. */
+static int fail(char *message, const char *action, struct error *err)
+{
+    int code = ERR_IO;
+
+    if (slice_starts_with(slice_from(message), SLICE("Corruption")))
+        code = ERR_CORRUPT;
+    else if (strstr(message, "While lock file") || strstr(message, "lock hold by current process"))
+        code = ERR_CONFLICT;
+    error_set(err, code, "cannot %s the store: %s", action, message);
+    rocksdb_free(message);
+    return code;
+}
+
+static const char *chars(struct slice bytes)
+{
+    return bytes.data ? (const char *)bytes.data : "";
+}
+
+/* ---- Counters ---- */
+
+static void add_numbers(uint8_t *sum, const char *numbers, size_t size)
+{
+    for (size_t at = 0; at + 8 <= size; at += 8)
+        store_le64(sum + at, load_le64(sum + at) + load_le64((const uint8_t *)numbers + at));
+}
+
+static char *sum_onto(void *state, const char *key, size_t key_size, const char *base, size_t base_size,
+                      const char *const *operands, const size_t *sizes, int count, unsigned char *success,
+                      size_t *sum_size)
+{
+    (void)state, (void)key, (void)key_size;
+    size_t size = base ? base_size : 0;
+
+    for (int i = 0; i < count; i++)
+        size = MAX(size, sizes[i]);
+    uint8_t *sum = memory_zeroed(size + 1, 1);
+    if (base)
+        add_numbers(sum, base, base_size);
+    for (int i = 0; i < count; i++)
+        add_numbers(sum, operands[i], sizes[i]);
+    *success = 1;
+    *sum_size = size;
+    return (char *)sum;
+}
+
+static char *sum_operands(void *state, const char *key, size_t key_size, const char *const *operands,
+                          const size_t *sizes, int count, unsigned char *success, size_t *sum_size)
+{
+    return sum_onto(state, key, key_size, NULL, 0, operands, sizes, count, success, sum_size);
+}
+
+static const char *sum_name(void *state)
+{
+    (void)state;
+    return "tarn.sum";
+}
+
+static void sum_destroy(void *state)
+{
+    (void)state;
+}
+
+/* ---- Opening ---- */
+
+/* Half of the memory is for memtables. The rest is the cache, which holds indexes and filters too. */
+static void share_memory(rocksdb_options_t *options, size_t memory_bytes)
+{
+    size_t memtable_bytes = MIN(memory_bytes / 4, MEMTABLE_BYTES_MAX);
+    rocksdb_cache_t *cache = rocksdb_cache_create_lru(memory_bytes - 2 * memtable_bytes);
+    rocksdb_block_based_table_options_t *table = rocksdb_block_based_options_create();
+
+    rocksdb_options_set_write_buffer_size(options, memtable_bytes);
+    rocksdb_options_set_db_write_buffer_size(options, 2 * memtable_bytes);
+    rocksdb_options_set_max_total_wal_size(options, 4 * memtable_bytes);
+    rocksdb_block_based_options_set_block_cache(table, cache);
+    rocksdb_block_based_options_set_cache_index_and_filter_blocks(table, 1);
+    rocksdb_block_based_options_set_filter_policy(table, rocksdb_filterpolicy_create_bloom_full(10));
+    /* In small pieces, so that a small cache does not reload megabytes of index for each read. */
+    rocksdb_block_based_options_set_index_type(table,
+                                               rocksdb_block_based_table_index_type_two_level_index_search);
+    rocksdb_block_based_options_set_partition_filters(table, 1);
+    rocksdb_options_set_block_based_table_factory(options, table);
+    rocksdb_block_based_options_destroy(table);
+    rocksdb_cache_destroy(cache);
+}
+
+static rocksdb_options_t *make_options(bool create, size_t memory_bytes, char **message)
+{
+    rocksdb_options_t *defaults = rocksdb_options_create();
+    rocksdb_options_t *options = rocksdb_options_create();
+
+    rocksdb_get_options_from_string(defaults, fixed_options, options, message);
+    rocksdb_options_destroy(defaults);
+    rocksdb_options_set_create_if_missing(options, create);
+    rocksdb_options_set_create_missing_column_families(options, create);
+    rocksdb_options_set_compression(options, rocksdb_lz4_compression);
+    /* A file with a run of deletions is compacted at once, so that scans need not step over them. */
+    rocksdb_options_add_compact_on_deletion_collector_factory(options, 1024, 512);
+    rocksdb_options_set_merge_operator(
+        options, rocksdb_mergeoperator_create(NULL, sum_destroy, sum_onto, sum_operands, NULL, sum_name));
+    share_memory(options, MAX(memory_bytes, MEMORY_BYTES_MIN));
+    return options;
+}
+
+int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out, struct error *err)
+{
+    char *message = NULL;
+    rocksdb_options_t *options = make_options(create, memory_bytes, &message);
+    rocksdb_options_t *page_options = rocksdb_options_create_copy(options);
+    const rocksdb_options_t *family_options[KV_FAMILIES] = {
+        [KV_NOTES] = options, [KV_ROWS] = options, [KV_PAGES] = page_options, [KV_COUNTERS] = options};
+    struct kv *kv = NEW(struct kv);
+
+    rocksdb_options_set_compression(page_options, rocksdb_no_compression);
+    if (!message)
+        kv->db = rocksdb_open_column_families(options, path, KV_FAMILIES, family_names, family_options,
+                                              kv->families, &message);
+    rocksdb_options_destroy(page_options);
+    rocksdb_options_destroy(options);
+    if (message) {
+        free(kv);
+        return fail(message, "open", err);
+    }
+    kv->read = rocksdb_readoptions_create();
+    kv->write = rocksdb_writeoptions_create();
+    kv->write_synced = rocksdb_writeoptions_create();
+    rocksdb_writeoptions_set_sync(kv->write_synced, 1);
+    *out = kv;
+    return 0;
+}
+
+void kv_close(struct kv *kv)
+{
+    if (!kv)
+        return;
+    for (size_t i = 0; i < KV_FAMILIES; i++)
+        rocksdb_column_family_handle_destroy(kv->families[i]);
+    rocksdb_close(kv->db);
+    rocksdb_readoptions_destroy(kv->read);
+    rocksdb_writeoptions_destroy(kv->write);
+    rocksdb_writeoptions_destroy(kv->write_synced);
+    free(kv);
+}
+
+/* ---- Reading ---- */
+
+int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out, struct error *err)
+{
+    char *message = NULL;
+    rocksdb_pinnableslice_t *pinned =
+        rocksdb_get_pinned_cf(kv->db, kv->read, kv->families[family], chars(key), key.size, &message);
+
+    if (message)
+        return fail(message, "read", err);
+    if (!pinned)
+        return 0;
+    size_t size;
+    const char *value = rocksdb_pinnableslice_value(pinned, &size);
+    if (out)
+        buffer_add(out, slice_of(value, size));
+    rocksdb_pinnableslice_destroy(pinned);
+    return 1;
+}
+
+int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slice end, kv_visitor *visit,
+            void *context, struct error *err)
+{
+    if (slice_compare(from, end) >= 0)
+        return 0;
+    char *message = NULL;
+    rocksdb_readoptions_t *options = rocksdb_readoptions_create();
+    rocksdb_readoptions_set_iterate_upper_bound(options, chars(end), end.size);
+    rocksdb_iterator_t *at = rocksdb_create_iterator_cf(kv->db, options, kv->families[family]);
+
+    for (rocksdb_iter_seek(at, chars(from), from.size); rocksdb_iter_valid(at); rocksdb_iter_next(at)) {
+        size_t key_size, value_size;
+        const char *key = rocksdb_iter_key(at, &key_size);
+        const char *value = rocksdb_iter_value(at, &value_size);
+
+        if (!visit(slice_of(key, key_size), slice_of(value, value_size), context))
+            break;
+    }
+    rocksdb_iter_get_error(at, &message);
+    rocksdb_iter_destroy(at);
+    rocksdb_readoptions_destroy(options);
+    return message ? fail(message, "scan", err) : 0;
+}
+
+/* ---- Writing ---- */
+
+struct kv_batch *kv_batch_new(struct kv *kv)
+{
+    struct kv_batch *batch = NEW(struct kv_batch);
+
+    batch->kv = kv;
+    batch->changes = rocksdb_writebatch_create();
+    return batch;
+}
+
+void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice key, struct slice value)
+{
+    rocksdb_writebatch_put_cf(batch->changes, batch->kv->families[family], chars(key), key.size, chars(value),
+                              value.size);
+}
+
+void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice key)
+{
+    rocksdb_writebatch_delete_cf(batch->changes, batch->kv->families[family], chars(key), key.size);
+}
+
+void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers)
+{
+    rocksdb_writebatch_merge_cf(batch->changes, batch->kv->families[KV_COUNTERS], chars(key), key.size,
+                                chars(numbers), numbers.size);
+}
+
+int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
+{
+    struct kv *kv = batch->kv;
+    char *message = NULL;
+
+    rocksdb_write(kv->db, sync ? kv->write_synced : kv->write, batch->changes, &message);
+    rocksdb_writebatch_destroy(batch->changes);
+    free(batch);
+    return message ? fail(message, "write to", err) : 0;
+}

@@ -1,0 +1,67 @@
+/* message.h - what proposers and stores say to each other. Requests and replies share one shape. */
+#ifndef METADATA_MESSAGE_H
+#define METADATA_MESSAGE_H
+
+#include "metadata/row.h"
+
+/* The most page bytes, and the most items, that a proposer puts into one message. */
+#define MESSAGE_PAGE_BYTES_MAX (2 * MIB)
+#define MESSAGE_ITEMS_MAX 2048
+
+enum record_method {
+    /* key, known, EAGER -> ballot, row unless its ballot is `known`, the eager page as an item */
+    METHOD_READ = PEER_METHODS_RECORD,
+    /* key, ballot, known -> as for a read, and floor_us; or REFUSED and the ballot to beat */
+    METHOD_PREPARE,
+    /* key, row, pages as items -> nothing; or REFUSED and the ballot to beat; or missing page ids as items */
+    METHOD_ACCEPT,
+    /* key, pages as items -> nothing */
+    METHOD_STAGE,
+    /* key, a page id as an item -> the page as an item, if the store has it */
+    METHOD_PAGE,
+    /* key, end, limits -> rows as items, and the key to go on from unless the range has ended */
+    METHOD_SCAN,
+    /* key, of which the bucket counts -> an item per partition, with its counters */
+    METHOD_USAGE,
+    /* keys as items, floor_us to raise first -> an item for each, with its accepted ballot */
+    METHOD_INSPECT,
+    /* keys and ballots of tombstones as items -> nothing */
+    METHOD_DROP,
+    METHOD_END,
+};
+
+enum {
+    MESSAGE_EAGER = 1,
+    MESSAGE_REFUSED = 2,
+};
+
+struct item {
+    struct slice key;
+    struct ballot ballot;
+    uint64_t number; /* a page id or a partition */
+    struct slice bytes;
+};
+
+struct message {
+    uint32_t store;
+    uint32_t flags;
+    struct slice key, end;
+    struct ballot ballot, known;
+    struct slice row;
+    uint64_t floor_us;
+    uint64_t clock_us; /* in every reply: the node's ballot time */
+    uint32_t rows_max, bytes_max;
+    VECTOR(struct item) items;
+};
+
+void message_encode(const struct message *message, struct buffer *out);
+/* Borrows from `encoded`. */
+int message_decode(struct slice encoded, struct arena *arena, struct message *out,
+                   struct error *err) MUST_CHECK;
+
+static inline void message_add(struct message *message, struct arena *arena, struct item item)
+{
+    *ARENA_PUSH(arena, &message->items) = item;
+}
+
+#endif

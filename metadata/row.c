@@ -1,0 +1,271 @@
+#include "metadata/row.h"
+
+#include <stdlib.h>
+
+#include "tarn/base/bytes.h"
+#include "tarn/base/hash.h"
+#include "tarn/base/random.h"
+
+#define ROW_FORMAT "TROW"
+#define ROW_VERSION 1
+#define WRITE_ID_BYTES 16
+#define WRITES_MIN 4
+#define WRITES_MAX 128
+
+enum {
+    ROW_TIME = 1,
+    ROW_PROPOSER,
+    ROW_EXISTS,
+    ROW_VALUE,
+    ROW_PAGE_IDS,
+    ROW_EAGER_PAGE,
+    ROW_USAGE,
+    ROW_WRITES,
+    ROW_FORGOTTEN,
+};
+
+static int compare_numbers(uint64_t a, uint64_t b)
+{
+    return (a > b) - (a < b);
+}
+
+int ballot_compare(struct ballot a, struct ballot b)
+{
+    return a.time_us != b.time_us ? compare_numbers(a.time_us, b.time_us)
+                                  : compare_numbers(a.proposer, b.proposer);
+}
+
+/* ---- Keys ---- */
+
+void row_key_add(struct buffer *out, const struct record_key *key)
+{
+    store_be64(buffer_extend(out, 8), key->bucket);
+    buffer_add_byte(out, (uint8_t)key->kind);
+    buffer_add(out, key->name);
+}
+
+bool row_key_is_valid(struct slice row_key)
+{
+    return row_key.size >= ROW_KEY_HEAD_BYTES && row_key.size <= ROW_KEY_BYTES_MAX;
+}
+
+struct record_key row_key_parse(struct slice row_key)
+{
+    return (struct record_key){.bucket = load_be64(row_key.data),
+                               .kind = (enum record_kind)row_key.data[8],
+                               .name = slice_skip(row_key, ROW_KEY_HEAD_BYTES)};
+}
+
+uint32_t row_key_partition(struct slice row_key, uint32_t partition_count)
+{
+    return (uint32_t)hash_bytes(0, row_key) % partition_count;
+}
+
+uint32_t register_partition_of(const struct partition_map *map, const struct record_key *key)
+{
+    SCOPED(buffer) row_key = {0};
+
+    row_key_add(&row_key, key);
+    return row_key_partition(buffer_slice(&row_key), map->count);
+}
+
+void key_skip_prefix(struct buffer *prefix)
+{
+    while (prefix->data[prefix->size - 1] == 0xff)
+        prefix->size--;
+    prefix->data[prefix->size - 1]++;
+}
+
+/* ---- Pages ---- */
+
+uint64_t page_new_id(void)
+{
+    return 1 + random_below(UINT64_MAX);
+}
+
+static int compare_page_ids(const void *a, const void *b)
+{
+    return compare_numbers(*(const uint64_t *)a, *(const uint64_t *)b);
+}
+
+bool row_names_page(const struct row *row, uint64_t page_id)
+{
+    return row->record.page_count > 0 &&
+           bsearch(&page_id, row->record.page_ids, row->record.page_count, sizeof page_id, compare_page_ids);
+}
+
+static void sort_page_ids(struct record *record, struct arena *arena)
+{
+    if (record->page_count == 0)
+        return;
+    uint64_t *ids = ARENA_ARRAY(arena, uint64_t, record->page_count);
+    size_t distinct = 1;
+
+    memcpy(ids, record->page_ids, record->page_count * sizeof *ids);
+    qsort(ids, record->page_count, sizeof *ids, compare_page_ids);
+    for (size_t i = 1; i < record->page_count; i++)
+        if (ids[i] != ids[distinct - 1])
+            ids[distinct++] = ids[i];
+    record->page_ids = ids;
+    record->page_count = distinct;
+}
+
+/* ---- Write ids ---- */
+
+static struct ballot write_at(struct slice writes, size_t index)
+{
+    const uint8_t *at = writes.data + index * WRITE_ID_BYTES;
+
+    return (struct ballot){load_le64(at), load_le64(at + 8)};
+}
+
+bool row_remembers_write(const struct row *row, struct ballot write)
+{
+    for (size_t i = 0; i < row->writes.size / WRITE_ID_BYTES; i++)
+        if (ballot_equal(write_at(row->writes, i), write))
+            return true;
+    return false;
+}
+
+static void remember_write(struct row *row, struct arena *arena)
+{
+    size_t kept = row->writes.size / WRITE_ID_BYTES;
+
+    for (; kept >= WRITES_MIN; kept--) {
+        uint64_t oldest_us = write_at(row->writes, kept - 1).time_us;
+
+        if (kept < WRITES_MAX && oldest_us + RETRY_WINDOW_MS * 1000ULL > row->ballot.time_us)
+            break;
+        row->forgotten_us = MAX(row->forgotten_us, oldest_us);
+    }
+    uint8_t *writes = arena_zeroed(arena, kept + 1, WRITE_ID_BYTES);
+    store_le64(writes, row->ballot.time_us);
+    store_le64(writes + 8, row->ballot.proposer);
+    if (kept > 0)
+        memcpy(writes + WRITE_ID_BYTES, row->writes.data, kept * WRITE_ID_BYTES);
+    row->writes = slice_of(writes, (kept + 1) * WRITE_ID_BYTES);
+}
+
+struct row row_after_write(const struct row *base, const struct record *record, struct ballot ballot,
+                           struct arena *arena)
+{
+    struct row row = *base;
+
+    row.ballot = ballot;
+    row.record = record->exists ? *record : (struct record){0};
+    sort_page_ids(&row.record, arena);
+    remember_write(&row, arena);
+    return row;
+}
+
+/* ---- Encoding ---- */
+
+static void put_record(struct buffer *out, const struct record *record)
+{
+    field_put_uint(out, ROW_EXISTS, 1);
+    field_put_nonempty(out, ROW_VALUE, record->value);
+    if (record->page_count > 0) {
+        size_t ids = field_begin_nested(out, ROW_PAGE_IDS);
+
+        for (size_t i = 0; i < record->page_count; i++)
+            store_le64(buffer_extend(out, 8), record->page_ids[i]);
+        field_end_nested(out, ids);
+    }
+    field_put_nonzero(out, ROW_EAGER_PAGE, record->eager_page);
+    size_t usage = field_begin_nested(out, ROW_USAGE);
+    for (size_t i = 0; i < USAGE_COUNTERS; i++)
+        varint_put(out, record->usage.of[i]);
+    field_end_nested(out, usage);
+}
+
+void row_encode(struct row *row, struct arena *arena)
+{
+    SCOPED(buffer) out = {0};
+    size_t mark = field_begin_sealed(&out, ROW_FORMAT, ROW_VERSION);
+
+    field_put_uint(&out, ROW_TIME, row->ballot.time_us);
+    field_put_uint(&out, ROW_PROPOSER, row->ballot.proposer);
+    if (row->record.exists)
+        put_record(&out, &row->record);
+    field_put_nonempty(&out, ROW_WRITES, row->writes);
+    field_put_nonzero(&out, ROW_FORGOTTEN, row->forgotten_us);
+    buffer_add(&out, row->unknown.raw);
+    field_end_sealed(&out, mark);
+    row->encoded = arena_copy(arena, buffer_slice(&out));
+}
+
+static void take_page_ids(struct field_reader *in, struct arena *arena, struct record *record)
+{
+    struct slice packed = field_bytes(in);
+    size_t count = packed.size / 8;
+    uint64_t *ids = ARENA_ARRAY(arena, uint64_t, count);
+
+    in->damaged |= packed.size % 8 != 0;
+    for (size_t i = 0; i < count; i++) {
+        ids[i] = load_le64(packed.data + 8 * i);
+        in->damaged |= i > 0 && ids[i] <= ids[i - 1];
+    }
+    record->page_ids = ids;
+    record->page_count = count;
+}
+
+static void take_usage(struct field_reader *in, struct usage *usage)
+{
+    struct slice packed = field_bytes(in);
+
+    for (size_t i = 0; i < USAGE_COUNTERS && packed.size > 0; i++)
+        in->damaged |= !varint_take(&packed, &usage->of[i]);
+}
+
+static void take_field(struct field_reader *in, struct arena *arena, struct row *row)
+{
+    switch (in->number) {
+    case ROW_TIME:
+        row->ballot.time_us = field_u64(in);
+        break;
+    case ROW_PROPOSER:
+        row->ballot.proposer = field_u64(in);
+        break;
+    case ROW_EXISTS:
+        row->record.exists = field_at_most(in, 1);
+        break;
+    case ROW_VALUE:
+        row->record.value = field_bytes(in);
+        break;
+    case ROW_PAGE_IDS:
+        take_page_ids(in, arena, &row->record);
+        break;
+    case ROW_EAGER_PAGE:
+        row->record.eager_page = field_u64(in);
+        break;
+    case ROW_USAGE:
+        take_usage(in, &row->record.usage);
+        break;
+    case ROW_WRITES:
+        row->writes = field_bytes(in);
+        in->damaged |= row->writes.size % WRITE_ID_BYTES != 0;
+        break;
+    case ROW_FORGOTTEN:
+        row->forgotten_us = field_u64(in);
+        break;
+    default:
+        field_keep(in, arena, &row->unknown);
+    }
+}
+
+int row_decode(struct slice encoded, struct arena *arena, struct row *out, struct error *err)
+{
+    struct slice message;
+
+    *out = (struct row){.encoded = encoded};
+    if (encoded.size == 0)
+        return 0;
+    if (field_unseal(encoded, ROW_FORMAT, ROW_VERSION, &message, err) < 0)
+        return error_wrap(err, "cannot read a row");
+    struct field_reader in = field_read(message);
+    while (field_next(&in))
+        take_field(&in, arena, out);
+    in.damaged |= row_is_absent(out);
+    out->record.has_unknown_critical = out->unknown.critical;
+    return field_finish(&in, "a row", err);
+}

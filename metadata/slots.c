@@ -1,0 +1,124 @@
+/* slots.c - promises. They live in memory, between two durable bounds: no vote is ever above the ceiling, and
+ * no new vote is at or below the floor. */
+#include "metadata/store_private.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/hash.h"
+#include "tarn/base/log.h"
+#include "tarn/record_upkeep.h"
+
+#define BOUNDS_FORMAT "TBND"
+#define CEILING_LEAD_US 3000000
+/* A store that has not voted for this long lets its ceiling lapse, and its disk rest. */
+#define IDLE_MS MINUTE_MS
+
+enum {
+    BOUNDS_CEILING = 1,
+    BOUNDS_FLOOR,
+};
+
+int slots_load(struct store *store, struct error *err)
+{
+    SCOPED(buffer) sealed = {0};
+    struct slice message;
+
+    if (store_load_state(store->kv, BOUNDS_FORMAT, &sealed, &message, err) < 0)
+        return err->code;
+    struct field_reader in = field_read(message);
+    while (field_next(&in))
+        if (in.number == BOUNDS_CEILING)
+            store->ceiling_us = field_u64(&in);
+        else if (in.number == BOUNDS_FLOOR)
+            store->floor_us = field_u64(&in);
+        else if (in.critical)
+            return error_set(err, ERR_UNSUPPORTED, "the store needs a newer version of tarn");
+    store->start_us = store->ceiling_us;
+    return field_finish(&in, "a store's ballot bounds", err);
+}
+
+/* With `bounds` held. Neither is ever lowered. */
+static int save_bounds(struct store *store, uint64_t ceiling_us, uint64_t floor_us, struct error *err)
+{
+    SCOPED(buffer) message = {0};
+    struct kv_batch *batch = kv_batch_new(store->kv);
+
+    floor_us = MAX(floor_us, store->floor_us);
+    ceiling_us = MAX(ceiling_us, store->ceiling_us);
+    ceiling_us = MAX(ceiling_us, floor_us);
+    field_put_uint(&message, BOUNDS_CEILING, ceiling_us);
+    field_put_uint(&message, BOUNDS_FLOOR, floor_us);
+    store_put_state(batch, BOUNDS_FORMAT, buffer_slice(&message));
+    if (store_commit(store, batch, true, err) < 0)
+        return err->code;
+    store->ceiling_us = ceiling_us;
+    store->floor_us = floor_us;
+    return 0;
+}
+
+/* Makes sure that the ceiling is at least `margin_us` above `time_us`. */
+static int cover(struct store *store, uint64_t time_us, uint64_t margin_us, struct error *err)
+{
+    if (time_us + margin_us <= store->ceiling_us)
+        return 0;
+    LOCK_SCOPE(&store->bounds);
+    if (time_us + margin_us <= store->ceiling_us)
+        return 0;
+    return save_bounds(store, time_us + CEILING_LEAD_US, 0, err);
+}
+
+void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us)
+{
+    struct error err;
+
+    if (store->voted_ms == 0 || clock_monotonic_ms() - store->voted_ms > IDLE_MS || store_is_stalled(store) ||
+        store_use(store, &err) < 0)
+        return;
+    if (cover(store, now_us, CEILING_LEAD_US / 2, &err) < 0)
+        log_debug("cannot raise the ballot ceiling: %s", err.message);
+    store_unuse(store);
+}
+
+int slots_raise_floor(struct store *store, uint64_t floor_us, struct error *err)
+{
+    if (floor_us <= store->floor_us)
+        return 0;
+    LOCK_SCOPE(&store->bounds);
+    return save_bounds(store, 0, floor_us, err);
+}
+
+uint64_t store_ceiling_us(struct store *store)
+{
+    return store->ceiling_us;
+}
+
+int store_raise_floor(struct store *store, uint64_t floor_us, struct error *err)
+{
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = slots_raise_floor(store, floor_us, err);
+    store_unuse(store);
+    return status;
+}
+
+/* The partition comes from the hash's low half. */
+struct slot *slot_of(struct store *store, struct slice row_key)
+{
+    return &store->slots[hash_bytes(0, row_key) >> (64 - SLOT_BITS)];
+}
+
+int slot_promise(struct store *store, struct slot *slot, struct ballot ballot, struct ballot *to_beat,
+                 struct error *err)
+{
+    struct ballot bottom = {MAX(store->start_us, store->floor_us), UINT64_MAX};
+
+    if (ballot.time_us > INT64_MAX)
+        return error_set(err, ERR_INVALID, "a ballot's time is out of range");
+    if (ballot.time_us <= bottom.time_us || ballot_compare(ballot, slot->promise) < 0) {
+        *to_beat = ballot_compare(bottom, slot->promise) > 0 ? bottom : slot->promise;
+        return 0;
+    }
+    if (cover(store, ballot.time_us, 0, err) < 0)
+        return err->code;
+    store->voted_ms = clock_monotonic_ms();
+    slot->promise = ballot;
+    return 1;
+}

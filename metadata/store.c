@@ -1,0 +1,269 @@
+/* store.c - a store's life: formatting, opening, going offline and coming back, and its free space. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "metadata/store_private.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/log.h"
+#include "tarn/base/random.h"
+
+#define LABEL_FORMAT "TSTO"
+#define FORMAT_VERSION 1
+#define LABEL_UUID 1
+
+#define REOPEN_DELAY_MS (5 * SECOND_MS)
+#define STALL_MS (2 * SECOND_MS)
+#define RESERVE_BYTES_MAX (256 * MIB)
+
+int store_format(const char *path, struct error *err)
+{
+    SCOPED(buffer) label = {0};
+    struct store_identity identity;
+    struct kv *kv;
+
+    random_fill(identity.uuid, sizeof identity.uuid);
+    size_t mark = field_begin_sealed(&label, LABEL_FORMAT, FORMAT_VERSION);
+    field_put_bytes(&label, LABEL_UUID, slice_of(identity.uuid, sizeof identity.uuid));
+    field_end_sealed(&label, mark);
+
+    if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 || kv_open(path, true, 0, &kv, err) < 0)
+        return error_wrap(err, "cannot format a store in '%s'", path);
+    kv_close(kv);
+    return kv_folder_finish_format(path, err);
+}
+
+static int read_identity(const char *path, struct store_identity *out, struct error *err)
+{
+    SCOPED(buffer) label = {0};
+    struct slice message;
+
+    if (kv_folder_read_label(path, &label, err) < 0)
+        return err->code;
+    if (field_unseal(buffer_slice(&label), LABEL_FORMAT, FORMAT_VERSION, &message, err) < 0)
+        return error_wrap(err, "cannot read the store's label in '%s'", path);
+    struct field_reader in = field_read(message);
+    *out = (struct store_identity){0};
+    while (field_next(&in))
+        if (in.number == LABEL_UUID)
+            field_fixed(&in, out->uuid, sizeof out->uuid);
+        else if (in.critical)
+            return error_set(err, ERR_UNSUPPORTED, "the store in '%s' needs a newer version of tarn", path);
+    return field_finish(&in, "a store's label", err);
+}
+
+/* ---- Space ---- */
+
+/* Drives may share the file system and fill it. So once it runs low, some space is set aside; when it is full
+ * that space comes back, for the deletes that will free more. Until then the reserve costs nothing. */
+static void manage_space(struct store *store, struct store_health *health)
+{
+    uint64_t reserve = MIN(health->total_bytes / 64, RESERVE_BYTES_MAX);
+    uint64_t wanted = store->reserved_bytes;
+
+    if (health->free_bytes < reserve / 2)
+        wanted = 0;
+    else if (health->free_bytes > 3 * reserve && health->free_bytes < 32 * reserve)
+        wanted = reserve;
+    if (wanted != store->reserved_bytes)
+        kv_folder_reserve(store->path, wanted);
+    store->reserved_bytes = wanted;
+    store->full = health->free_bytes < reserve + reserve / 2;
+    health->nearly_full = health->free_bytes < MAX(4 * reserve, MIN(health->total_bytes / 20, 16 * GIB));
+}
+
+/* Fails if the folder no longer holds this store. */
+static int check_folder(struct store *store, struct store_health *health, struct error *err)
+{
+    struct store_identity found;
+
+    if (read_identity(store->path, &found, err) < 0)
+        return err->code;
+    if (memcmp(found.uuid, store->identity.uuid, sizeof found.uuid) != 0)
+        return error_set(err, ERR_NOT_FOUND, "the folder now holds another store");
+    if (kv_folder_space(store->path, &health->total_bytes, &health->free_bytes, err) < 0)
+        return err->code;
+    manage_space(store, health);
+    return 0;
+}
+
+/* ---- Opening and closing ---- */
+
+int store_open(const char *path, size_t cache_bytes, struct store **out, struct error *err)
+{
+    struct store_identity identity;
+    struct store_health health;
+
+    if (read_identity(path, &identity, err) < 0)
+        return err->code;
+    struct store *store = NEW(struct store);
+    store->path = memory_string(slice_from(path));
+    store->cache_bytes = cache_bytes;
+    store->identity = identity;
+    store->reserved_bytes = 1; /* an earlier run may have left a reserve, of any size */
+    if (check_folder(store, &health, err) < 0 || kv_open(path, false, cache_bytes, &store->kv, err) < 0 ||
+        slots_load(store, err) < 0) {
+        store_close(store);
+        return error_wrap(err, "'%s'", path);
+    }
+    store->online = true;
+    *out = store;
+    return 0;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    kv_close(store->kv);
+    installation_release(&store->installed);
+    installation_release(&store->pending);
+    free(store->roles);
+    free(store->path);
+    free(store);
+}
+
+const struct store_identity *store_identity(const struct store *store)
+{
+    return &store->identity;
+}
+
+static void go_offline(struct store *store, const struct error *cause)
+{
+    LOCK_SCOPE(&store->lock);
+
+    if (store->online)
+        log_error("the store in '%s' is offline: %s", store->path, cause->message);
+    store->online = false;
+    condition_broadcast(&store->changed);
+}
+
+static bool is_online(struct store *store)
+{
+    LOCK_SCOPE(&store->lock);
+
+    return store->online;
+}
+
+/* False while the engine still has users. */
+static bool close_engine(struct store *store)
+{
+    mutex_lock(&store->lock);
+    bool idle = store->users == 0;
+    struct kv *kv = idle ? store->kv : NULL;
+    if (idle)
+        store->kv = NULL;
+    mutex_unlock(&store->lock);
+    kv_close(kv);
+    return idle;
+}
+
+/* The promises in memory still hold, so the slots stay as they are. */
+static void reopen_engine(struct store *store)
+{
+    struct error err;
+    struct kv *kv;
+
+    if (clock_monotonic_ms() < store->reopen_at_ms)
+        return;
+    store->reopen_at_ms = clock_monotonic_ms() + REOPEN_DELAY_MS;
+    if (kv_open(store->path, false, store->cache_bytes, &kv, &err) < 0) {
+        log_debug("the store in '%s' stays offline: %s", store->path, err.message);
+        return;
+    }
+    LOCK_SCOPE(&store->lock);
+    store->kv = kv;
+    store->online = true;
+    log_info("the store in '%s' is online again", store->path);
+}
+
+void store_check(struct store *store, struct store_health *out)
+{
+    LOCK_SCOPE(&store->maintenance);
+    struct error err;
+
+    *out = (struct store_health){0};
+    int status = check_folder(store, out, &err);
+    /* Other errors, such as a shortage of descriptors, say nothing about the store. */
+    if (status == ERR_NOT_FOUND || status == ERR_CORRUPT)
+        go_offline(store, &err);
+    if (!is_online(store) && close_engine(store) && status == 0)
+        reopen_engine(store);
+    if (is_online(store) && store_install_pending(store, &err) < 0)
+        log_warning("the store in '%s' lags behind the catalog: %s", store->path, err.message);
+    out->online = is_online(store);
+}
+
+/* ---- Using the engine ---- */
+
+int store_use(struct store *store, struct error *err)
+{
+    LOCK_SCOPE(&store->lock);
+
+    if (!store->online)
+        return error_set(err, ERR_UNAVAILABLE, "the store in '%s' is offline", store->path);
+    store->users++;
+    return 0;
+}
+
+void store_unuse(struct store *store)
+{
+    LOCK_SCOPE(&store->lock);
+
+    store->users--;
+}
+
+int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err)
+{
+    if (store->writers == 0)
+        store->write_progress_ms = clock_monotonic_ms();
+    store->writers++;
+    int status = kv_batch_commit(batch, sync, err);
+    store->write_progress_ms = clock_monotonic_ms();
+    store->writers--;
+    if (status < 0)
+        go_offline(store, err);
+    return status;
+}
+
+bool store_is_stalled(struct store *store)
+{
+    return store->writers > 0 && clock_monotonic_ms() - store->write_progress_ms > STALL_MS;
+}
+
+bool store_is_prompt(struct store *store)
+{
+    return is_online(store) && !store_is_stalled(store);
+}
+
+/* ---- The store's own state: a sealed note under the name of each format ---- */
+
+static void add_state_key(struct buffer *key, const char *format)
+{
+    buffer_add_byte(key, SPACE_STATE);
+    buffer_add_string(key, format);
+}
+
+int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
+                     struct error *err)
+{
+    SCOPED(buffer) key = {0};
+
+    add_state_key(&key, format);
+    *message = (struct slice){0};
+    int found = kv_get(kv, KV_NOTES, buffer_slice(&key), sealed, err);
+    if (found <= 0)
+        return found;
+    return field_unseal(buffer_slice(sealed), format, FORMAT_VERSION, message, err);
+}
+
+void store_put_state(struct kv_batch *batch, const char *format, struct slice message)
+{
+    SCOPED(buffer) key = {0};
+    SCOPED(buffer) sealed = {0};
+
+    add_state_key(&key, format);
+    size_t mark = field_begin_sealed(&sealed, format, FORMAT_VERSION);
+    buffer_add(&sealed, message);
+    field_end_sealed(&sealed, mark);
+    kv_batch_put(batch, KV_NOTES, buffer_slice(&key), buffer_slice(&sealed));
+}

@@ -1,0 +1,282 @@
+/* store_catalog.c - a store's copy of the catalog, the partitions that it votes on, and the revision gate. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "metadata/store_private.h"
+#include "tarn/base/clock.h"
+
+#define MEMBERSHIP_FORMAT "TMEM"
+#define GATE_WAIT_MS 500
+#define DRAIN_WAIT_MS (10 * SECOND_MS)
+
+enum {
+    MEMBERSHIP_STORE_ID = 1,
+    MEMBERSHIP_REVISION,
+    MEMBERSHIP_ROLES,
+    MEMBERSHIP_CATALOG,
+};
+
+/* As it is on disk; zero before the first installation. */
+struct membership {
+    struct buffer sealed;
+    uint32_t store_id;
+    uint64_t revision;
+    struct slice roles, catalog;
+};
+
+static void membership_release(struct membership *membership)
+{
+    buffer_release(&membership->sealed);
+}
+
+static int load_membership(struct store *store, struct membership *out, struct error *err)
+{
+    struct slice message;
+
+    if (store_load_state(store->kv, MEMBERSHIP_FORMAT, &out->sealed, &message, err) < 0)
+        return err->code;
+    struct field_reader in = field_read(message);
+    while (field_next(&in))
+        if (in.number == MEMBERSHIP_STORE_ID)
+            out->store_id = field_u32(&in);
+        else if (in.number == MEMBERSHIP_REVISION)
+            out->revision = field_u64(&in);
+        else if (in.number == MEMBERSHIP_ROLES)
+            out->roles = field_bytes(&in);
+        else if (in.number == MEMBERSHIP_CATALOG)
+            out->catalog = field_bytes(&in);
+        else if (in.critical)
+            return error_set(err, ERR_UNSUPPORTED, "the store needs a newer version of tarn");
+    return field_finish(&in, "a store's membership", err);
+}
+
+static int save_membership(struct store *store, const struct installation *next, const uint8_t *roles,
+                           struct error *err)
+{
+    SCOPED(buffer) message = {0};
+    struct kv_batch *batch = kv_batch_new(store->kv);
+
+    field_put_uint(&message, MEMBERSHIP_STORE_ID, next->store_id);
+    field_put_uint(&message, MEMBERSHIP_REVISION, next->map.revision);
+    field_put_bytes(&message, MEMBERSHIP_ROLES, slice_of(roles, next->map.count));
+    field_put_bytes(&message, MEMBERSHIP_CATALOG, buffer_slice(&next->catalog));
+    store_put_state(batch, MEMBERSHIP_FORMAT, buffer_slice(&message));
+    return store_commit(store, batch, true, err);
+}
+
+int store_read_catalog(struct store *store, struct buffer *out, struct error *err)
+{
+    SCOPED(membership) membership = {0};
+
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = load_membership(store, &membership, err);
+    store_unuse(store);
+    if (status < 0)
+        return status;
+    if (membership.sealed.size == 0)
+        return error_set(err, ERR_NOT_FOUND, "the store in '%s' has no catalog yet", store->path);
+    buffer_add(out, membership.catalog);
+    return 0;
+}
+
+/* ---- The gate ---- */
+
+static bool is_behind(const struct store *store, uint64_t revision)
+{
+    return store->gate_closed || store->installed.map.count == 0 || store->installed.map.revision < revision;
+}
+
+int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, struct error *err)
+{
+    LOCK_SCOPE(&store->lock);
+
+    if (store->online && is_behind(store, revision) && !store_is_stalled(store)) {
+        int64_t until_ms = clock_monotonic_ms() + GATE_WAIT_MS;
+
+        while (store->online && is_behind(store, revision) &&
+               condition_wait_until(&store->changed, &store->lock, MIN(until_ms, deadline_ms)))
+            continue;
+    }
+    if (!store->online)
+        return error_set(err, ERR_UNAVAILABLE, "the store in '%s' is offline", store->path);
+    if (store->installed.map.revision > revision)
+        return error_set(err, ERR_STALE, "the catalog has moved on to revision %" PRIu64,
+                         store->installed.map.revision);
+    if (is_behind(store, revision))
+        return error_set(err, ERR_BUSY, "the store in '%s' does not have catalog revision %" PRIu64 " yet",
+                         store->path, revision);
+    store->users++;
+    store->calls++;
+    return 0;
+}
+
+void store_leave(struct store *store)
+{
+    LOCK_SCOPE(&store->lock);
+
+    store->users--;
+    if (--store->calls == 0 && store->gate_closed)
+        condition_broadcast(&store->changed);
+}
+
+bool store_votes_on(const struct store *store, struct slice row_key)
+{
+    return store->roles[row_key_partition(row_key, store->installed.map.count)] != ROLE_NONE;
+}
+
+static int close_gate(struct store *store, struct error *err)
+{
+    LOCK_SCOPE(&store->lock);
+    int64_t until_ms = clock_monotonic_ms() + DRAIN_WAIT_MS;
+
+    store->gate_closed = true;
+    while (store->calls > 0)
+        if (!condition_wait_until(&store->changed, &store->lock, until_ms))
+            return error_set(err, ERR_TIMEOUT, "its calls do not end");
+    return 0;
+}
+
+/* With `roles`, which it takes over, the pending installation comes into force. */
+static void open_gate(struct store *store, uint8_t *roles)
+{
+    LOCK_SCOPE(&store->lock);
+
+    if (roles) {
+        installation_release(&store->installed);
+        store->installed = store->pending;
+        store->pending = (struct installation){0};
+        buffer_release(&store->installed.catalog);
+        free(store->roles);
+        store->roles = roles;
+    }
+    store->gate_closed = false;
+    condition_broadcast(&store->changed);
+}
+
+/* ---- Installing ---- */
+
+static void copy_map(struct partition_map *to, const struct partition_map *from)
+{
+    free(to->partitions);
+    *to = *from;
+    to->partitions = NEW_ARRAY(struct partition, from->count);
+    memcpy(to->partitions, from->partitions, from->count * sizeof *to->partitions);
+}
+
+void store_update_map(struct store *store, struct partition_map *map)
+{
+    LOCK_SCOPE(&store->lock);
+
+    if (store->installed.map.count > 0 && (map->count == 0 || store->installed.map.revision > map->revision))
+        copy_map(map, &store->installed.map);
+}
+
+void installation_release(struct installation *installation)
+{
+    free(installation->map.partitions);
+    buffer_release(&installation->catalog);
+    *installation = (struct installation){0};
+}
+
+static bool set_has(const struct replica_set *set, uint32_t store_id)
+{
+    for (uint32_t i = 0; i < set->count; i++)
+        if (set->members[i].store == store_id)
+            return true;
+    return false;
+}
+
+static uint8_t *find_roles(const struct installation *next)
+{
+    uint8_t *roles = NEW_ARRAY(uint8_t, next->map.count);
+
+    for (uint32_t i = 0; i < next->map.count; i++)
+        if (set_has(&next->map.partitions[i].current, next->store_id))
+            roles[i] = ROLE_MEMBER;
+        else if (set_has(&next->map.partitions[i].next, next->store_id))
+            roles[i] = ROLE_JOINING;
+    return roles;
+}
+
+/* Rows from an earlier membership could outlive their tombstones, and bring deleted records back. Purges the
+ * partitions in which the store was `was` and which it now joins. A member that finds itself joining has
+ * missed the revision in which it left. */
+static int purge_joined(struct store *store, struct slice old_roles, enum role was, const uint8_t *roles,
+                        struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    bool *doomed = ARENA_ARRAY(&arena, bool, old_roles.size + 1);
+    bool any = false;
+
+    for (size_t i = 0; i < old_roles.size; i++) {
+        doomed[i] =
+            old_roles.data[i] == was && (was == ROLE_NONE ? roles[i] != ROLE_NONE : roles[i] == ROLE_JOINING);
+        any |= doomed[i];
+    }
+    return any ? store_purge(store, doomed, (uint32_t)old_roles.size, err) : 0;
+}
+
+static int switch_over(struct store *store, const struct membership *old, struct error *err)
+{
+    uint8_t *roles = find_roles(&store->pending);
+
+    if (purge_joined(store, old->roles, ROLE_NONE, roles, err) < 0 || close_gate(store, err) < 0 ||
+        purge_joined(store, old->roles, ROLE_MEMBER, roles, err) < 0 ||
+        save_membership(store, &store->pending, roles, err) < 0) {
+        free(roles);
+        open_gate(store, NULL);
+        return err->code;
+    }
+    open_gate(store, roles);
+    return 0;
+}
+
+static int install(struct store *store, struct error *err)
+{
+    SCOPED(membership) old = {0};
+    struct installation *next = &store->pending;
+    int status = 0;
+
+    if (load_membership(store, &old, err) < 0)
+        return err->code;
+    if (old.store_id != 0 && old.store_id != next->store_id)
+        status = error_set(err, ERR_CONFLICT, "it is store %u, not store %u", old.store_id, next->store_id);
+    else if (old.roles.size != 0 && old.roles.size != next->map.count)
+        status =
+            error_set(err, ERR_CONFLICT, "it has %zu partitions, not %u", old.roles.size, next->map.count);
+    else if (next->map.revision >= old.revision)
+        return switch_over(store, &old, err);
+    installation_release(next);
+    return status;
+}
+
+int store_install_pending(struct store *store, struct error *err)
+{
+    if (store->pending.map.count == 0)
+        return 0;
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = install(store, err);
+    store_unuse(store);
+    return status < 0 ? error_wrap(err, "cannot install the catalog in '%s'", store->path) : 0;
+}
+
+int store_install_catalog(struct store *store, uint32_t store_id, const struct partition_map *map,
+                          struct slice catalog, struct error *err)
+{
+    if (map->hash != PARTITION_HASH_XXH3 || map->count == 0)
+        return error_set(err, ERR_UNSUPPORTED, "the catalog's partition map is empty or of an unknown kind");
+    LOCK_SCOPE(&store->maintenance);
+    if (store->installed.map.count > 0 && map->revision <= store->installed.map.revision)
+        return 0;
+    /* It stays pending if the store is offline, and store_check installs it later. */
+    if (map->revision >= store->pending.map.revision) {
+        store->pending.store_id = store_id;
+        copy_map(&store->pending.map, map);
+        store->pending.catalog.size = 0;
+        buffer_add(&store->pending.catalog, catalog);
+    }
+    return store_install_pending(store, err);
+}

@@ -1,0 +1,149 @@
+/* store_private.h - the inside of a store.
+ *
+ * S1. No promise or accept exceeds the durable ceiling, and after a restart every slot starts at it.
+ * S2. A slot stays locked from its check until the row is durable and visible.
+ * S3. The store holds the pages that its rows name. Any other page has a staging mark.
+ * S4. Each tombstone has a mark, and is dropped only once the durable floor has reached its ballot.
+ * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
+ * Locks, in order: `maintenance`, a slot, `bounds`, `lock`. */
+#ifndef METADATA_STORE_PRIVATE_H
+#define METADATA_STORE_PRIVATE_H
+
+#include <stdatomic.h>
+
+#include "metadata/kv.h"
+#include "metadata/message.h"
+#include "tarn/base/thread.h"
+#include "tarn/store.h"
+
+#define SLOT_BITS 14
+
+/* Spaces in KV_NOTES that follow the public ones. */
+enum {
+    SPACE_STATE = 0x80,
+    SPACE_TOMBSTONES = 0x81,
+    SPACE_STAGED = 0x82,
+};
+
+struct slot {
+    struct mutex lock;
+    struct ballot promise;
+};
+
+enum role {
+    ROLE_NONE,
+    ROLE_MEMBER,
+    ROLE_JOINING, /* only in the partition's next set */
+};
+
+/* What store_install_catalog was last given. */
+struct installation {
+    uint32_t store_id;
+    struct partition_map map;
+    struct buffer catalog; /* released once it is durable */
+};
+
+struct store {
+    char *path;
+    size_t cache_bytes;
+    struct store_identity identity;
+
+    struct mutex lock;
+    struct condition changed;
+    struct kv *kv; /* stays open while there are users */
+    bool online;
+    size_t users;
+    size_t calls;                  /* the users that came through the revision gate */
+    bool gate_closed;              /* calls wait, so that older ones can drain */
+    struct installation installed; /* its map is empty until the first; constant while there are calls */
+    uint8_t *roles;                /* enum role, by partition; likewise */
+
+    struct mutex maintenance; /* one installation or check at a time; guards the next three */
+    struct installation pending;
+    int64_t reopen_at_ms;
+    uint64_t reserved_bytes;
+
+    atomic_bool full;
+    atomic_uint writers;
+    _Atomic int64_t write_progress_ms;
+
+    struct mutex bounds; /* held to raise the next two */
+    _Atomic uint64_t ceiling_us;
+    _Atomic uint64_t floor_us;
+    uint64_t start_us; /* the ceiling when the store was opened */
+    _Atomic int64_t voted_ms;
+    struct slot slots[1 << SLOT_BITS];
+};
+
+/* ---- store.c ---- */
+
+/* Between these two, store->kv may be used. */
+int store_use(struct store *store, struct error *err) MUST_CHECK;
+void store_unuse(struct store *store);
+/* Frees the batch. A failure takes the store offline. */
+int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
+/* Its writes have stopped ending: the device may hang. */
+bool store_is_stalled(struct store *store);
+/* Online and not stalled. */
+bool store_is_prompt(struct store *store);
+/* Reads one of the store's own sealed notes into `sealed`; the message is empty if there is none. */
+int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
+                     struct error *err) MUST_CHECK;
+void store_put_state(struct kv_batch *batch, const char *format, struct slice message);
+
+/* ---- store_catalog.c ---- */
+
+/* The revision gate. It includes store_use. */
+int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, struct error *err) MUST_CHECK;
+void store_leave(struct store *store);
+bool store_votes_on(const struct store *store, struct slice row_key);
+/* With `maintenance` held. */
+int store_install_pending(struct store *store, struct error *err) MUST_CHECK;
+void installation_release(struct installation *installation);
+/* Replaces `map`, whose partitions are on the heap, if the store has a later one. */
+void store_update_map(struct store *store, struct partition_map *map);
+
+/* ---- slots.c: callers have used or entered the store ---- */
+
+int slots_load(struct store *store, struct error *err) MUST_CHECK;
+struct slot *slot_of(struct store *store, struct slice row_key);
+/* With the slot locked: 1 if it now promises `ballot`, or 0 with the ballot to beat. */
+int slot_promise(struct store *store, struct slot *slot, struct ballot ballot, struct ballot *to_beat,
+                 struct error *err) MUST_CHECK;
+int slots_raise_floor(struct store *store, uint64_t floor_us, struct error *err) MUST_CHECK;
+/* Keeps a busy store's ceiling ahead of `now_us`, so that votes need not wait for it. Uses the store. */
+void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us);
+
+/* ---- store_rows.c: likewise ---- */
+
+int store_load_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
+                   struct error *err) MUST_CHECK;
+/* 1 if the store has the page, named or staged; else 0. */
+int store_load_page(struct store *store, struct slice key, uint64_t page_id, struct arena *arena,
+                    struct slice *out, struct error *err) MUST_CHECK;
+/* 1 or 0. */
+int store_has_staged(struct store *store, struct slice key, uint64_t page_id, struct error *err) MUST_CHECK;
+void batch_put_page(struct kv_batch *batch, struct slice key, uint64_t page_id, struct slice bytes);
+void batch_mark_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
+void batch_unmark_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
+/* The row, its tombstone mark, its counters and the removal of pages. `next` may be the zero row. */
+void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
+                       const struct row *next);
+/* Removes all that the store has of the partitions flagged in `doomed`. Not synced. */
+int store_purge(struct store *store, const bool *doomed, uint32_t count, struct error *err) MUST_CHECK;
+/* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
+int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
+
+/* ---- acceptor.c, acceptor_scan.c ---- */
+
+struct exchange {
+    struct store *store;
+    struct arena *arena;
+    struct message request, reply;
+};
+
+int acceptor_serve(enum record_method method, struct exchange *exchange, struct error *err) MUST_CHECK;
+int acceptor_scan(struct exchange *exchange, struct error *err) MUST_CHECK;
+int acceptor_usage(struct exchange *exchange, struct error *err) MUST_CHECK;
+
+#endif
