@@ -123,6 +123,19 @@ struct key_entry {
     struct unknown_fields unknown;
 };
 
+/* The encoded catalog is a set of these, each one key in etcd. */
+struct catalog_piece {
+    struct slice name;
+    struct slice sealed;
+    bool frozen; /* it holds a critical field that this version does not know */
+};
+
+/* Tells two changes apart that claim one revision. */
+struct catalog_stamp {
+    uint64_t revision;
+    uint64_t change_id;
+};
+
 struct catalog {
     struct arena arena;
     uint8_t cluster_id[16];
@@ -136,6 +149,13 @@ struct catalog {
     VECTOR(struct device_entry) stores;  /* by id */
     VECTOR(struct bucket_entry) buckets; /* by name; cluster_change sorts a draft again */
     VECTOR(struct key_entry) keys;       /* by access key; likewise */
+
+    /* Kept by server/cluster; an edit leaves these alone. */
+    bool embedded;                        /* a single node's: its stores are the authority, not etcd */
+    struct profile topology_profile;      /* applies where no setting names a profile */
+    VECTOR(struct catalog_stamp) history; /* the last few changes, oldest first */
+    VECTOR(struct catalog_piece) unknown_pieces;
+    struct unknown_fields map_unknown;
     struct unknown_fields unknown;
 };
 
