@@ -5,8 +5,9 @@
 #include <string.h>
 
 /* Unlike bsearch, this allows an empty array to be NULL. */
-#define SEARCH(key, vector, compare) \
-    ((vector).count > 0 ? bsearch((key), (vector).items, (vector).count, sizeof(vector).items[0], (compare)) : NULL)
+#define SEARCH(key, vector, compare)                                                                         \
+    ((vector).count > 0 ? bsearch((key), (vector).items, (vector).count, sizeof(vector).items[0], (compare)) \
+                        : NULL)
 
 static int compare_ids(uint32_t a, uint32_t b)
 {

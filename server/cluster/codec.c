@@ -11,9 +11,9 @@
 #define BUNDLE_FORMAT "TCAT"
 #define HISTORY_LENGTH 32
 
-#define SORT(vector, compare)                                                      \
-    do {                                                                           \
-        if ((vector).count > 1)                                                    \
+#define SORT(vector, compare)                                                          \
+    do {                                                                               \
+        if ((vector).count > 1)                                                        \
             qsort((vector).items, (vector).count, sizeof(vector).items[0], (compare)); \
     } while (0)
 
@@ -36,8 +36,9 @@ enum piece_kind {
 static const struct {
     const char *name, *format;
 } kinds[] = {
-    [PIECE_HEAD] = {HEAD_PIECE, "TCHD"}, [PIECE_MAP] = {"partitions", "TCPM"}, [PIECE_NODE] = {"node/", "TCND"},
-    [PIECE_BUCKET] = {"bucket/", "TCBK"}, [PIECE_KEY] = {"key/", "TCKY"},
+    [PIECE_HEAD] = {HEAD_PIECE, "TCHD"}, [PIECE_MAP] = {"partitions", "TCPM"},
+    [PIECE_NODE] = {"node/", "TCND"},    [PIECE_BUCKET] = {"bucket/", "TCBK"},
+    [PIECE_KEY] = {"key/", "TCKY"},
 };
 
 static enum piece_kind kind_of(struct slice name)
@@ -141,14 +142,16 @@ int pieces_difference(const struct pieces *before, const struct pieces *after, s
                     : j == after->list.count ? -1
                                              : compare_pieces(&before->list.items[i], &after->list.items[j]);
         struct catalog_piece old = order <= 0 ? before->list.items[i++] : (struct catalog_piece){0};
-        struct catalog_piece new = order >= 0 ? after->list.items[j++] : (struct catalog_piece){.name = old.name};
+        struct catalog_piece new =
+            order >= 0 ? after->list.items[j++] : (struct catalog_piece){.name = old.name};
 
         if (slice_equal(old.sealed, new.sealed))
             continue;
         if (old.frozen)
-            return error_set(err, ERR_UNSUPPORTED,
-                             "the catalog's entry '%.*s' was written by a newer tarn, and only that may change it",
-                             SLICE_ARGS(old.name));
+            return error_set(
+                err, ERR_UNSUPPORTED,
+                "the catalog's entry '%.*s' was written by a newer tarn, and only that may change it",
+                SLICE_ARGS(old.name));
         *ARENA_PUSH(&out->arena, &out->list) = new;
     }
     return 0;
@@ -178,22 +181,25 @@ static int split_bundle(struct slice bundle, struct pieces *out, struct error *e
         if (slice_compare(previous, name) >= 0)
             return error_set(err, ERR_CORRUPT, "the catalog's entry '%.*s' is repeated or out of order",
                              SLICE_ARGS(name));
-        *ARENA_PUSH(&out->arena, &out->list) = (struct catalog_piece){.name = name, .sealed = field_bytes(&in)};
+        *ARENA_PUSH(&out->arena, &out->list) =
+            (struct catalog_piece){.name = name, .sealed = field_bytes(&in)};
         previous = name;
     }
     return field_finish(&in, "the catalog", err);
 }
 
-static int open_piece(const struct pieces *pieces, enum piece_kind kind, struct slice *message, struct error *err)
+static int open_piece(const struct pieces *pieces, enum piece_kind kind, struct slice *message,
+                      struct error *err)
 {
     for (size_t i = 0; i < pieces->list.count; i++)
         if (slice_is(pieces->list.items[i].name, kinds[kind].name))
-            return field_unseal(pieces->list.items[i].sealed, kinds[kind].format, FORMAT_VERSION, message, err);
+            return field_unseal(pieces->list.items[i].sealed, kinds[kind].format, FORMAT_VERSION, message,
+                                err);
     return error_set(err, ERR_CORRUPT, "the catalog lacks its entry '%s'", kinds[kind].name);
 }
 
-static int decode_piece(const struct catalog_piece *piece, const struct sealing_keys *keys, struct catalog *out,
-                        struct error *err)
+static int decode_piece(const struct catalog_piece *piece, const struct sealing_keys *keys,
+                        struct catalog *out, struct error *err)
 {
     enum piece_kind kind = kind_of(piece->name);
     struct slice message;
@@ -299,7 +305,8 @@ int catalog_peek_head(struct slice sealed, struct catalog *out, struct error *er
 void catalog_stamp(struct catalog *draft, uint64_t revision)
 {
     if (draft->history.count >= HISTORY_LENGTH)
-        memmove(draft->history.items, draft->history.items + 1, --draft->history.count * sizeof(struct catalog_stamp));
+        memmove(draft->history.items, draft->history.items + 1,
+                --draft->history.count * sizeof(struct catalog_stamp));
     draft->revision = draft->map.revision = revision;
     *ARENA_PUSH(&draft->arena, &draft->history) = (struct catalog_stamp){revision, random_u64()};
 }

@@ -24,8 +24,10 @@ int pieces_difference(const struct pieces *before, const struct pieces *after, s
 
 /* These three fill a zeroed catalog. Release it also after a failure. */
 void catalog_release(struct catalog *catalog);
-/* The catalog borrows from `bundle`. ERR_DENIED for a wrong secret, ERR_UNSUPPORTED for a later feature level. */
-int catalog_decode(struct slice bundle, struct slice secret, struct catalog *out, struct error *err) MUST_CHECK;
+/* The catalog borrows from `bundle`. ERR_DENIED for a wrong secret, ERR_UNSUPPORTED for a later feature
+ * level. */
+int catalog_decode(struct slice bundle, struct slice secret, struct catalog *out,
+                   struct error *err) MUST_CHECK;
 /* The head's fields alone, which need no secret: of a bundle, or of the head piece. */
 int catalog_peek(struct slice bundle, struct catalog *out, struct error *err) MUST_CHECK;
 int catalog_peek_head(struct slice sealed, struct catalog *out, struct error *err) MUST_CHECK;

@@ -85,10 +85,12 @@ static void take_storage(struct field_reader *outer, struct arena *arena, struct
             settings->preset = (enum preset)field_at_most(&in, PRESET_LATENCY);
             break;
         case STORAGE_INLINE_MAX:
-            settings->has_inline_max = true; settings->inline_max = field_u64(&in);
+            settings->has_inline_max = true;
+            settings->inline_max = field_u64(&in);
             break;
         case STORAGE_COPIES_MAX:
-            settings->has_copies_max = true; settings->copies_max = field_u64(&in);
+            settings->has_copies_max = true;
+            settings->copies_max = field_u64(&in);
             break;
         case STORAGE_K:
             settings->profile.k = take_shard_count(&in);
@@ -177,9 +179,10 @@ int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_ch
     }
     /* The level comes first in the message, so it explains any field that a later version widened. */
     if (catalog->feature_level > FEATURE_LEVEL)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "the catalog has feature level %u, but this tarn knows only level %d: upgrade this node",
-                         catalog->feature_level, FEATURE_LEVEL);
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "the catalog has feature level %u, but this tarn knows only level %d: upgrade this node",
+            catalog->feature_level, FEATURE_LEVEL);
     return field_finish(&in, "the catalog's head", err);
 }
 
@@ -203,7 +206,8 @@ bool bucket_encode(const struct bucket_entry *bucket, struct buffer *out)
 
 static void take_document(struct field_reader *in, struct arena *arena, struct bucket_entry *bucket)
 {
-    if (in->number >= BUCKET_FIELD_FIRST_DOCUMENT && in->number - BUCKET_FIELD_FIRST_DOCUMENT < BUCKET_DOCUMENTS)
+    if (in->number >= BUCKET_FIELD_FIRST_DOCUMENT &&
+        in->number - BUCKET_FIELD_FIRST_DOCUMENT < BUCKET_DOCUMENTS)
         bucket->documents[in->number - BUCKET_FIELD_FIRST_DOCUMENT] = field_bytes(in);
     else
         field_keep(in, arena, &bucket->unknown);

@@ -1,6 +1,6 @@
 /* entries.h - the fields of each kind of catalog entry. Pure.
- * Encoders append a message's fields, and return true if it holds an unknown critical one. Decoders add to the
- * catalog, which then borrows from `message`. */
+ * Encoders append a message's fields, and return true if it holds an unknown critical one. Decoders add to
+ * the catalog, which then borrows from `message`. */
 #ifndef TARN_CLUSTER_ENTRIES_H
 #define TARN_CLUSTER_ENTRIES_H
 

@@ -56,7 +56,8 @@ static struct device_health fit_device(const struct catalog *catalog, const stru
                                        const struct device_health *known, int64_t now_ms)
 {
     const struct node_entry *node = catalog_node(catalog, entry->node);
-    struct device_health device = known ? *known : (struct device_health){.id = entry->id, .offline_since_ms = now_ms};
+    struct device_health device =
+        known ? *known : (struct device_health){.id = entry->id, .offline_since_ms = now_ms};
 
     device.node_index = (uint32_t)(node - catalog->nodes.items);
     device.draining = entry->state != MEMBER_ACTIVE || node->state != MEMBER_ACTIVE;

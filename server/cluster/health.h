@@ -61,19 +61,21 @@ struct placement_request {
     uint64_t seed;
 };
 
-int placement_choose(const struct health *health, const struct placement_request *request, struct placement *out,
-                     struct error *err) MUST_CHECK;
+int placement_choose(const struct health *health, const struct placement_request *request,
+                     struct placement *out, struct error *err) MUST_CHECK;
 int placement_choose_one(const struct health *health, const struct placement_request *request,
                          const uint32_t *others, size_t other_count, uint32_t *drive,
                          struct error *err) MUST_CHECK;
 
 /* ---- status.c ---- */
 
-struct drive_status status_of_drive(const struct health *health, const struct device_health *drive, int64_t now_ms);
+struct drive_status status_of_drive(const struct health *health, const struct device_health *drive,
+                                    int64_t now_ms);
 /* Fills the three arrays. */
 void status_list_members(const struct health *health, const struct catalog *catalog, int64_t now_ms,
                          struct arena *arena, struct cluster_status *out);
 /* From those, sets the tolerance and `readable`. */
 void status_judge(const struct catalog *catalog, struct cluster_status *status);
+bool status_has_quorums(const struct catalog *catalog, const struct cluster_status *status);
 
 #endif

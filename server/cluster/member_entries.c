@@ -130,7 +130,8 @@ static void put_sets(struct buffer *out, uint32_t number, const struct partition
     size_t mark = field_begin_nested(out, number);
 
     for (uint32_t i = 0; i < map->count; i++) {
-        const struct replica_set *set = number == MAP_NEXT ? &map->partitions[i].next : &map->partitions[i].current;
+        const struct replica_set *set =
+            number == MAP_NEXT ? &map->partitions[i].next : &map->partitions[i].current;
 
         varint_put(out, set->count);
         for (uint32_t j = 0; j < set->count; j++)
@@ -175,15 +176,16 @@ static bool take_set(struct slice *rest, const struct catalog *catalog, struct r
     return true;
 }
 
-static bool take_columns(struct catalog *catalog, struct slice current, struct slice next, struct slice suspended)
+static bool take_columns(struct catalog *catalog, struct slice current, struct slice next,
+                         struct slice suspended)
 {
     struct partition_map *map = &catalog->map;
     uint64_t index;
 
     map->partitions = ARENA_ARRAY(&catalog->arena, struct partition, map->count);
     for (uint32_t i = 0; i < map->count; i++)
-        if (!take_set(&current, catalog, &map->partitions[i].current) || map->partitions[i].current.count == 0 ||
-            !take_set(&next, catalog, &map->partitions[i].next))
+        if (!take_set(&current, catalog, &map->partitions[i].current) ||
+            map->partitions[i].current.count == 0 || !take_set(&next, catalog, &map->partitions[i].next))
             return false;
     while (suspended.size > 0) {
         if (!varint_take(&suspended, &index) || index >= map->count)

@@ -1,7 +1,8 @@
 /* placement.c - chooses the drives of a blob.
  *
- * Each shard goes to one of the nodes that hold the fewest so far, and there to a drive; both draws are weighted
- * by free space. Slow drives and unresponsive nodes are used only where the write would fail without them. */
+ * Each shard goes to one of the nodes that hold the fewest so far, and there to a drive; both draws are
+ * weighted by free space. Slow drives and unresponsive nodes are used only where the write would fail without
+ * them. */
 #include <string.h>
 
 #include "server/cluster/health.h"
@@ -149,7 +150,8 @@ static uint32_t draw_drive(struct chooser *chooser, uint32_t m)
     }
 }
 
-/* Leaves the chooser surveyed for the result. A narrower k makes larger shards, which fewer drives may fit. */
+/* Leaves the chooser surveyed for the result. A narrower k makes larger shards, which fewer drives may fit.
+ */
 static bool fit_profile(struct chooser *chooser, struct profile *profile)
 {
     bool copies = profile->k == 1;
@@ -212,8 +214,8 @@ static int refuse(const struct chooser *chooser, struct error *err)
                      request->profile.m);
 }
 
-int placement_choose(const struct health *health, const struct placement_request *request, struct placement *out,
-                     struct error *err)
+int placement_choose(const struct health *health, const struct placement_request *request,
+                     struct placement *out, struct error *err)
 {
     struct chooser chooser = {.health = health, .request = request};
     struct profile profile = request->profile;
@@ -241,7 +243,8 @@ static uint32_t try_one(struct chooser *chooser)
 int placement_choose_one(const struct health *health, const struct placement_request *request,
                          const uint32_t *others, size_t other_count, uint32_t *drive, struct error *err)
 {
-    struct chooser chooser = {.health = health, .request = request, .taken = others, .taken_count = other_count};
+    struct chooser chooser = {
+        .health = health, .request = request, .taken = others, .taken_count = other_count};
     uint32_t chosen = try_one(&chooser);
 
     if (chosen == 0) {

@@ -41,19 +41,21 @@ static bool run_gcm(const struct sealing_keys *keys, bool encrypt, const uint8_t
 {
     EVP_CIPHER_CTX *gcm = EVP_CIPHER_CTX_new();
     int size;
-    bool done = gcm && EVP_CipherInit_ex(gcm, EVP_aes_256_gcm(), NULL, keys->cipher, nonce, encrypt) == 1 &&
-                (context.size == 0 || EVP_CipherUpdate(gcm, NULL, &size, context.data, (int)context.size) == 1) &&
-                (in.size == 0 || EVP_CipherUpdate(gcm, out, &size, in.data, (int)in.size) == 1) &&
-                (encrypt || EVP_CIPHER_CTX_ctrl(gcm, EVP_CTRL_GCM_SET_TAG, TAG_BYTES, tag) == 1) &&
-                EVP_CipherFinal_ex(gcm, out + in.size, &size) == 1 &&
-                (!encrypt || EVP_CIPHER_CTX_ctrl(gcm, EVP_CTRL_GCM_GET_TAG, TAG_BYTES, tag) == 1);
+    bool done =
+        gcm && EVP_CipherInit_ex(gcm, EVP_aes_256_gcm(), NULL, keys->cipher, nonce, encrypt) == 1 &&
+        (context.size == 0 || EVP_CipherUpdate(gcm, NULL, &size, context.data, (int)context.size) == 1) &&
+        (in.size == 0 || EVP_CipherUpdate(gcm, out, &size, in.data, (int)in.size) == 1) &&
+        (encrypt || EVP_CIPHER_CTX_ctrl(gcm, EVP_CTRL_GCM_SET_TAG, TAG_BYTES, tag) == 1) &&
+        EVP_CipherFinal_ex(gcm, out + in.size, &size) == 1 &&
+        (!encrypt || EVP_CIPHER_CTX_ctrl(gcm, EVP_CTRL_GCM_GET_TAG, TAG_BYTES, tag) == 1);
 
     EVP_CIPHER_CTX_free(gcm);
     return done;
 }
 
 /* The nonce is a keyed hash of the inputs, so it repeats only where the whole message does. */
-void sealing_close(const struct sealing_keys *keys, struct slice context, struct slice clear, struct buffer *out)
+void sealing_close(const struct sealing_keys *keys, struct slice context, struct slice clear,
+                   struct buffer *out)
 {
     uint8_t *nonce = buffer_extend(out, NONCE_BYTES + clear.size + TAG_BYTES);
     uint8_t *text = nonce + NONCE_BYTES;
@@ -65,8 +67,8 @@ void sealing_close(const struct sealing_keys *keys, struct slice context, struct
     }
 }
 
-bool sealing_open(const struct sealing_keys *keys, struct slice context, struct slice sealed, struct arena *arena,
-                  struct slice *clear)
+bool sealing_open(const struct sealing_keys *keys, struct slice context, struct slice sealed,
+                  struct arena *arena, struct slice *clear)
 {
     uint8_t tag[TAG_BYTES];
 

@@ -15,8 +15,9 @@ struct sealing_keys {
 struct sealing_keys sealing_keys_derive(struct slice secret, struct slice salt);
 /* Appends nonce, ciphertext and tag. `context` is authenticated with it. Equal inputs give equal bytes, so an
  * entry that did not change is not written again. */
-void sealing_close(const struct sealing_keys *keys, struct slice context, struct slice clear, struct buffer *out);
-bool sealing_open(const struct sealing_keys *keys, struct slice context, struct slice sealed, struct arena *arena,
-                  struct slice *clear) MUST_CHECK;
+void sealing_close(const struct sealing_keys *keys, struct slice context, struct slice clear,
+                   struct buffer *out);
+bool sealing_open(const struct sealing_keys *keys, struct slice context, struct slice sealed,
+                  struct arena *arena, struct slice *clear) MUST_CHECK;
 
 #endif

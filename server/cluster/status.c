@@ -1,13 +1,14 @@
 /* status.c - how many failures the data survives, now and with every member up.
  *
- * Every figure is the worst case over the placements and partitions that the rules allow. A store that lies on a
- * drive fails with it. */
+ * Every figure is the worst case over the placements and partitions that the rules allow. A store that lies
+ * on a drive fails with it. */
 #include <limits.h>
 
 #include "server/cluster/health.h"
 #include "server/cluster/topology.h"
 
-struct drive_status status_of_drive(const struct health *health, const struct device_health *drive, int64_t now_ms)
+struct drive_status status_of_drive(const struct health *health, const struct device_health *drive,
+                                    int64_t now_ms)
 {
     return (struct drive_status){
         .id = drive->id,
@@ -37,7 +38,8 @@ static struct drive_status describe_drive(const struct health *health, const str
 {
     const struct device_health *drive = health_drive(health, entry->id);
 
-    return drive ? status_of_drive(health, drive, now_ms) : (struct drive_status){.id = entry->id, .node = entry->node};
+    return drive ? status_of_drive(health, drive, now_ms)
+                 : (struct drive_status){.id = entry->id, .node = entry->node};
 }
 
 static struct store_status describe_store(const struct health *health, const struct device_entry *entry)
@@ -46,8 +48,8 @@ static struct store_status describe_store(const struct health *health, const str
 
     if (!store)
         return (struct store_status){.id = entry->id, .node = entry->node};
-    return (struct store_status){entry->id, entry->node, store->online, store->full, store->total_bytes,
-                                 store->free_bytes};
+    return (struct store_status){entry->id,   entry->node,        store->online,
+                                 store->full, store->total_bytes, store->free_bytes};
 }
 
 void status_list_members(const struct health *health, const struct catalog *catalog, int64_t now_ms,
@@ -145,7 +147,8 @@ static struct profile narrowed(const struct topology *topology, struct profile p
     return profile;
 }
 
-static struct tolerance blob_tolerance(const struct topology *topology, struct profile profile, const uint32_t *lost)
+static struct tolerance blob_tolerance(const struct topology *topology, struct profile profile,
+                                       const uint32_t *lost)
 {
     return (struct tolerance){topology_nodes_survived(topology, profile, lost),
                               (int)profile.m - (int)topology_shards_lost(topology, profile, lost), INT_MAX};
@@ -166,7 +169,8 @@ void catalog_promises(const struct catalog *catalog, const struct storage_rules 
     struct profile striped = narrowed(&topology, rules->profile);
 
     out[CLASS_INLINE] = (struct class_promise){{1, catalog_replicas(catalog) - 1}, records};
-    out[CLASS_COPIES] = (struct class_promise){copies, lower_of(records, blob_tolerance(&topology, copies, none_lost))};
+    out[CLASS_COPIES] =
+        (struct class_promise){copies, lower_of(records, blob_tolerance(&topology, copies, none_lost))};
     out[CLASS_STRIPED] =
         (struct class_promise){striped, lower_of(records, blob_tolerance(&topology, striped, none_lost))};
 }
@@ -188,6 +192,11 @@ void status_judge(const struct catalog *catalog, struct cluster_status *status)
                                  blob_tolerance(&topology, narrowed(&topology, rules.profile), lost));
     status->readable = status->tolerance.drives >= 0;
     if (rules.copies_max > rules.inline_max)
-        status->tolerance = lower_of(status->tolerance,
-                                     blob_tolerance(&topology, narrowed(&topology, copies_profile(&rules)), lost));
+        status->tolerance = lower_of(
+            status->tolerance, blob_tolerance(&topology, narrowed(&topology, copies_profile(&rules)), lost));
+}
+
+bool status_has_quorums(const struct catalog *catalog, const struct cluster_status *status)
+{
+    return record_tolerance(catalog, status->stores).stores >= 0;
 }

@@ -68,10 +68,12 @@ int profile_parse(struct slice text, struct profile *out, struct error *err)
 
     if (!slice_cut(text, '+', &data, &parity) || !text_parse_u64(slice_trim(data), &k) ||
         !text_parse_u64(slice_trim(parity), &m))
-        return error_set(err, ERR_INVALID, "'%.*s' is not a profile: give data and parity shards as K+M, like 8+4",
+        return error_set(err, ERR_INVALID,
+                         "'%.*s' is not a profile: give data and parity shards as K+M, like 8+4",
                          SLICE_ARGS(slice_take(text, 64)));
     if (k == 0 || k > PROFILE_SHARDS_MAX || m > PROFILE_SHARDS_MAX - k)
-        return error_set(err, ERR_INVALID, "profile '%.*s' is out of range: K is at least 1, and K+M at most %d",
+        return error_set(err, ERR_INVALID,
+                         "profile '%.*s' is out of range: K is at least 1, and K+M at most %d",
                          SLICE_ARGS(slice_take(text, 64)), PROFILE_SHARDS_MAX);
     *out = (struct profile){(uint32_t)k, (uint32_t)m};
     return 0;

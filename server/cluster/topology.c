@@ -63,8 +63,9 @@ int topology_check_profile(const struct topology *topology, struct profile profi
     struct profile fitting = topology_default_profile(topology);
 
     if (profile.k == 0 || profile.k > PROFILE_SHARDS_MAX || profile.m > PROFILE_SHARDS_MAX - profile.k)
-        return error_set(err, ERR_INVALID, "profile %u+%u is out of range: K is at least 1, and K+M at most %d",
-                         profile.k, profile.m, PROFILE_SHARDS_MAX);
+        return error_set(err, ERR_INVALID,
+                         "profile %u+%u is out of range: K is at least 1, and K+M at most %d", profile.k,
+                         profile.m, PROFILE_SHARDS_MAX);
     if (profile.k + profile.m > drives)
         return error_set(err, ERR_INVALID,
                          "profile %u+%u needs %u drives, but there are %u: add drives, or choose a profile "
@@ -190,7 +191,8 @@ static size_t find_places(const struct catalog *catalog, struct arena *arena, st
 
 /* Dealing replicas round the places in turn is even, and keeps the number of distinct sets, any of which can
  * lose its majority, small. */
-static void deal_partitions(struct catalog *draft, struct place *places, size_t place_count, uint32_t replicas)
+static void deal_partitions(struct catalog *draft, struct place *places, size_t place_count,
+                            uint32_t replicas)
 {
     size_t turn = 0;
 

@@ -1,0 +1,175 @@
+/* change.c - edits the catalog: one change at a time on each node, and compare-and-swap between nodes. */
+#include "server/cluster/member.h"
+#include "tarn/base/random.h"
+#include "tarn/base/text.h"
+
+#define TURN_TIMEOUT_MS (10 * SECOND_MS)
+#define COMMIT_TIMEOUT_MS (10 * SECOND_MS)
+#define SPREAD_TIMEOUT_MS (10 * SECOND_MS)
+#define BRIEF_SPREAD_MS (2 * SECOND_MS)
+#define BACKOFF_US_MAX 20000
+
+struct attempt {
+    struct cluster *cluster;
+    catalog_edit *edit;
+    void *argument;
+    int64_t deadline_ms;
+    /* Once the edit has had its say: the catalog that its answer rests on, held. */
+    const struct catalog *outcome;
+    bool committed;
+};
+
+static int take_turn(struct cluster *cluster, struct error *err)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + TURN_TIMEOUT_MS;
+
+    LOCK_SCOPE(&cluster->mutex);
+    while (cluster->changing && !cluster->stopping)
+        if (!condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
+            return error_set(err, ERR_BUSY, "too many changes to the catalog are waiting");
+    if (cluster->stopping)
+        return error_set(err, ERR_CANCELLED, "the node is stopping");
+    cluster->changing = true;
+    return 0;
+}
+
+static void end_turn(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    cluster->changing = false;
+    condition_broadcast(&cluster->moved);
+}
+
+/* To the caller, an etcd that is refused is one that is away. */
+static int find_base(struct attempt *attempt, const struct catalog **base, struct buffer *head,
+                     struct error *err)
+{
+    struct cluster *cluster = attempt->cluster;
+
+    if (!cluster->etcd) {
+        *base = cluster_offered(cluster);
+    } else if (authority_sync(cluster, base, head, err) < 0) {
+        err->code = ERR_UNAVAILABLE;
+        error_wrap(err, "cannot change the catalog");
+        return ERR_UNAVAILABLE;
+    }
+    return cluster_await(cluster, (*base)->revision, attempt->deadline_ms, err);
+}
+
+/* 1 if it is committed, 0 if another change came first. */
+static int commit(struct attempt *attempt, const struct catalog *base, struct slice base_head,
+                  const struct catalog *next, struct error *err)
+{
+    struct cluster *cluster = attempt->cluster;
+    SCOPED(pieces) before = {0};
+    SCOPED(pieces) after = {0};
+    SCOPED(pieces) changes = {0};
+    size_t size = edition_bundle(next).size;
+
+    if (size > CATALOG_BYTES_MAX && size > edition_bundle(base).size)
+        return error_set(err, ERR_TOO_LARGE,
+                         "the catalog would outgrow its limit of %s: remove buckets or keys",
+                         text_size(CATALOG_BYTES_MAX).text);
+    pieces_encode(base, cluster_secret(cluster), &before);
+    pieces_encode(next, cluster_secret(cluster), &after);
+    if (pieces_difference(&before, &after, &changes, err) < 0)
+        return err->code;
+    if (cluster->etcd)
+        return authority_commit(cluster, base_head, &changes, next, attempt->deadline_ms, err);
+    return embedded_commit(cluster, next, attempt->deadline_ms, err) < 0 ? err->code : 1;
+}
+
+/* Leaves `outcome` NULL if it failed, or must be tried again. */
+static int try_change(struct attempt *attempt, struct error *err)
+{
+    struct slice secret = cluster_secret(attempt->cluster);
+    HELD_CATALOG base = NULL;
+    HELD_CATALOG next = NULL;
+    SCOPED(buffer) head = {0};
+    SCOPED(catalog) draft = {0};
+    int code = find_base(attempt, &base, &head, err);
+
+    if (code < 0 || (code = catalog_decode(edition_bundle(base), secret, &draft, err)) < 0)
+        return code;
+    code = attempt->edit(&draft, attempt->argument, err);
+    if (code <= 0) {
+        attempt->outcome = edition_hold(base);
+        return code;
+    }
+    catalog_stamp(&draft, base->revision + 1);
+    if ((code = edition_from_draft(&draft, secret, &next, err)) < 0 ||
+        (code = commit(attempt, base, buffer_slice(&head), next, err)) <= 0)
+        return code;
+    attempt->outcome = edition_hold(next);
+    attempt->committed = true;
+    return 0;
+}
+
+static int decide(struct attempt *attempt, struct error *err)
+{
+    int code;
+
+    if (take_turn(attempt->cluster, err) < 0)
+        return err->code;
+    attempt->deadline_ms = clock_monotonic_ms() + COMMIT_TIMEOUT_MS;
+    while ((code = try_change(attempt, err)) == 0 && !attempt->outcome) {
+        if (clock_monotonic_ms() >= attempt->deadline_ms) {
+            code = error_set(err, ERR_BUSY, "other nodes keep changing the catalog");
+            break;
+        }
+        clock_sleep_us((int64_t)random_below(BACKOFF_US_MAX));
+    }
+    end_turn(attempt->cluster);
+    return code;
+}
+
+static int spread(struct cluster *cluster, const struct catalog *outcome, int64_t timeout_ms,
+                  struct error *err)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + timeout_ms;
+
+    if (cluster_offer(cluster, outcome, err) < 0 ||
+        cluster_await(cluster, outcome->revision, deadline_ms, err) < 0)
+        return err->code;
+    return exchange_spread(cluster, outcome, deadline_ms, err);
+}
+
+/* Learns of any revision that the stores have and etcd has lost, and fails early if no quorum could take one.
+ */
+static int confirm(struct cluster *cluster, struct error *err)
+{
+    SCOPED(session) session;
+
+    session_init(&session, cluster);
+    return session_confirm(&session, err) < 0 ? error_wrap(err, "cannot change the catalog") : 0;
+}
+
+/* A refusal such as "it exists already" is spread too: it may rest on a change whose author died. */
+int cluster_change(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
+{
+    struct attempt attempt = {.cluster = cluster, .edit = edit, .argument = argument};
+    struct error failure;
+
+    if (cluster->etcd && confirm(cluster, err) < 0)
+        return err->code;
+    int code = decide(&attempt, err);
+    HELD_CATALOG outcome = attempt.outcome;
+    if (!outcome || spread(cluster, outcome, SPREAD_TIMEOUT_MS, &failure) == 0)
+        return code;
+    if (attempt.committed)
+        return error_set(err, ERR_UNKNOWN_OUTCOME,
+                         "the change is saved, but may not hold on every node yet: %s", failure.message);
+    return error_set(err, ERR_UNAVAILABLE, "%s", failure.message);
+}
+
+int change_unconfirmed(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
+{
+    struct attempt attempt = {.cluster = cluster, .edit = edit, .argument = argument};
+    struct error ignored; /* heartbeats and etcd carry it to the rest */
+    int code = decide(&attempt, err);
+    HELD_CATALOG outcome = attempt.outcome;
+
+    if (attempt.committed)
+        (void)spread(cluster, outcome, BRIEF_SPREAD_MS, &ignored);
+    return code;
+}

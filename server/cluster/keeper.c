@@ -1,0 +1,245 @@
+/* keeper.c - installs each catalog in the local stores before this node uses it.
+ *
+ * Every store has a thread of its own, so one that hangs delays a change only by a grace period. An embedded
+ * catalog becomes current only once a majority of the stores hold it. */
+#include <inttypes.h>
+
+#include "server/cluster/member.h"
+#include "tarn/base/log.h"
+#include "tarn/drive.h"
+
+#define CHECK_INTERVAL_MS 500
+#define STRAGGLER_GRACE_MS 500
+#define HUNG_AFTER_MS (10 * SECOND_MS)
+
+bool keeper_is_online(const struct keeper *keeper)
+{
+    return keeper->health.online && clock_monotonic_ms() - keeper->checked_ms < HUNG_AFTER_MS;
+}
+
+bool keepers_have_majority(const struct cluster *cluster, uint64_t revision)
+{
+    size_t holders = 0;
+
+    for (size_t i = 0; i < cluster->keeper_count; i++)
+        holders += keeper_is_online(&cluster->keepers[i]) && cluster->keepers[i].installed >= revision;
+    return holders > cluster->offered->stores.count / 2;
+}
+
+static bool all_have_tried(const struct cluster *cluster)
+{
+    for (size_t i = 0; i < cluster->keeper_count; i++)
+        if (keeper_is_online(&cluster->keepers[i]) && cluster->keepers[i].tried < cluster->offered->revision)
+            return false;
+    return true;
+}
+
+static void introduce_peers(struct cluster *cluster, const struct catalog *before,
+                            const struct catalog *after)
+{
+    SCOPED(arena) arena = {0};
+
+    for (size_t i = 0; i < after->nodes.count; i++) {
+        const struct node_entry *node = &after->nodes.items[i];
+        const struct node_entry *known = before ? catalog_node(before, node->id) : NULL;
+
+        if (node->id != cluster->self && (!known || !slice_equal(known->peer_address, node->peer_address)))
+            peers_set_address(cluster->peers, node->id, arena_string(&arena, node->peer_address));
+    }
+}
+
+static void make_current(struct cluster *cluster)
+{
+    introduce_peers(cluster, cluster->current, cluster->offered);
+    catalog_drop(cluster->current);
+    cluster->current = edition_hold(cluster->offered);
+    cluster->revision = cluster->current->revision;
+    mutex_lock(&cluster->health_mutex);
+    health_fit(&cluster->health, cluster->current, clock_monotonic_ms());
+    mutex_unlock(&cluster->health_mutex);
+    condition_broadcast(&cluster->moved);
+}
+
+static void promote_if_ready(struct cluster *cluster)
+{
+    if (cluster->current == cluster->offered)
+        return;
+    if (!cluster->etcd && !keepers_have_majority(cluster, cluster->offered->revision))
+        return;
+    if (all_have_tried(cluster) || clock_monotonic_ms() >= cluster->offered_ms + STRAGGLER_GRACE_MS)
+        make_current(cluster);
+}
+
+void cluster_begin_with(struct cluster *cluster, const struct catalog *edition)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    cluster->offered = edition_hold(edition);
+    make_current(cluster);
+}
+
+int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    if (edition->revision <= cluster->offered->revision)
+        return 0;
+    if (catalog_descends_from(edition, cluster->offered) == DESCENT_NO)
+        return error_set(err, ERR_CONFLICT,
+                         "catalog revision %" PRIu64 " did not come of this node's revision %" PRIu64,
+                         edition->revision, cluster->offered->revision);
+    if (cluster->offered == cluster->current)
+        cluster->offered_ms = clock_monotonic_ms();
+    catalog_drop(cluster->offered);
+    cluster->offered = edition_hold(edition);
+    for (size_t i = 0; i < cluster->keeper_count && !cluster->stopping; i++)
+        ticker_wake(cluster->keepers[i].ticker);
+    promote_if_ready(cluster);
+    condition_broadcast(&cluster->moved);
+    return 0;
+}
+
+int cluster_offer_bundle(struct cluster *cluster, struct slice bundle, struct error *err)
+{
+    HELD_CATALOG known = cluster_offered(cluster);
+    HELD_CATALOG edition = NULL;
+    SCOPED(catalog) head = {0};
+
+    if (catalog_peek(bundle, &head, err) < 0)
+        return err->code;
+    if (head.revision <= known->revision)
+        return 0;
+    int code = edition_decode(bundle, cluster_secret(cluster), &edition, err);
+    return code < 0 ? code : cluster_offer(cluster, edition, err);
+}
+
+const struct catalog *cluster_offered(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return edition_hold(cluster->offered);
+}
+
+const struct catalog *cluster_catalog(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return edition_hold(cluster->current);
+}
+
+int cluster_await(struct cluster *cluster, uint64_t revision, int64_t deadline_ms, struct error *err)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    for (;;) {
+        int64_t now_ms = clock_monotonic_ms();
+
+        promote_if_ready(cluster);
+        if (cluster->current->revision >= revision)
+            return 0;
+        if (cluster->stopping)
+            return error_set(err, ERR_CANCELLED, "the node is stopping");
+        if (now_ms >= deadline_ms)
+            return error_set(err, ERR_UNAVAILABLE,
+                             "catalog revision %" PRIu64 " has not reached this node's stores", revision);
+        condition_wait_until(&cluster->moved, &cluster->mutex,
+                             MIN(deadline_ms, now_ms + STRAGGLER_GRACE_MS / 4));
+    }
+}
+
+void keepers_settle(struct cluster *cluster, int64_t deadline_ms)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    while (!all_have_tried(cluster) && condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
+        ;
+}
+
+static void check_store(struct keeper *keeper)
+{
+    struct store_health health = {0};
+
+    store_check(keeper->store, &health);
+    LOCK_SCOPE(&keeper->cluster->mutex);
+    keeper->health = health;
+    keeper->checked_ms = clock_monotonic_ms();
+}
+
+/* Only this thread writes the keeper's fields, so it reads them without the lock. */
+static int64_t keep(struct ticker *ticker, void *argument)
+{
+    struct keeper *keeper = argument;
+    struct cluster *cluster = keeper->cluster;
+    struct error err;
+
+    (void)ticker;
+    check_store(keeper);
+    HELD_CATALOG offered = cluster_offered(cluster);
+    bool installed = keeper->installed >= offered->revision;
+    if (!installed && keeper->health.online) {
+        installed = store_install_catalog(keeper->store, keeper->id, &offered->map, edition_bundle(offered),
+                                          &err) == 0;
+        if (!installed && keeper->tried < offered->revision)
+            log_warning("store %u cannot take catalog revision %" PRIu64 ": %s", keeper->id,
+                        offered->revision, err.message);
+    }
+    LOCK_SCOPE(&cluster->mutex);
+    keeper->tried = offered->revision;
+    if (installed)
+        keeper->installed = offered->revision;
+    promote_if_ready(cluster);
+    condition_broadcast(&cluster->moved);
+    return cluster->offered == offered ? CHECK_INTERVAL_MS : 0;
+}
+
+int cluster_attach_store(struct cluster *cluster, uint32_t id, struct store *store, struct error *err)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    if (cluster->stopping)
+        return error_set(err, ERR_CANCELLED, "the node is stopping");
+    if (cluster->keeper_count == NODE_STORES_MAX)
+        return error_set(err, ERR_TOO_LARGE, "a node may have at most %d stores", NODE_STORES_MAX);
+    struct keeper *keeper = &cluster->keepers[cluster->keeper_count];
+    *keeper = (struct keeper){.cluster = cluster,
+                              .id = id,
+                              .store = store,
+                              .health.online = true,
+                              .checked_ms = clock_monotonic_ms()};
+    if (ticker_start("store-keeper", keep, keeper, &keeper->ticker, err) < 0)
+        return err->code;
+    cluster->keeper_count++;
+    registers_attach_store(cluster->registers, id, store);
+    return 0;
+}
+
+void cluster_attach_drive(struct cluster *cluster, uint32_t id, struct drive *drive)
+{
+    drives_attach(cluster->drives, id, drive);
+    LOCK_SCOPE(&cluster->mutex);
+    *VECTOR_PUSH(&cluster->local_drives) = (struct local_drive){id, drive};
+}
+
+/* After `stopping` is set, nobody else touches the tickers. */
+void keepers_stop(struct cluster *cluster)
+{
+    for (size_t i = 0; i < cluster->keeper_count; i++) {
+        ticker_stop(cluster->keepers[i].ticker);
+        cluster->keepers[i].ticker = NULL;
+    }
+}
+
+size_t cluster_local_stores(struct cluster *cluster, struct store *out[NODE_STORES_MAX])
+{
+    uint32_t ids[NODE_STORES_MAX];
+    size_t count = 0;
+
+    LOCK_SCOPE(&cluster->mutex);
+    for (size_t i = 0; i < cluster->keeper_count; i++) {
+        const struct keeper *keeper = &cluster->keepers[i];
+
+        if (!keeper_is_online(keeper))
+            continue;
+        size_t at = count++;
+        for (; at > 0 && ids[at - 1] > keeper->id; at--) {
+            ids[at] = ids[at - 1];
+            out[at] = out[at - 1];
+        }
+        ids[at] = keeper->id;
+        out[at] = keeper->store;
+    }
+    return count;
+}
