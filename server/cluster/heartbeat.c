@@ -77,6 +77,7 @@ static void report_drives(struct cluster *cluster, struct buffer *report)
         if (health.online)
             report_add_drive(report, &(struct device_health){.id = local.id,
                                                              .full = health.full,
+                                                             .slow = health.failing,
                                                              .total_bytes = health.total_bytes,
                                                              .free_bytes = health.free_bytes,
                                                              .latency_us = health.latency_us});
