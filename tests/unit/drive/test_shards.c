@@ -1,0 +1,411 @@
+/* Writing, reading, deleting and listing shards, on a sound device and on one that fails or hangs. */
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "tests/unit/drive/rig.h"
+
+#define PIECE (300 * KIB + 4)
+
+static struct sample reserve(struct rig *rig, uint8_t seed, uint64_t size)
+{
+    struct sample sample = sample_of(seed, size);
+
+    assert_int_equal(rig_write(rig, &sample, 0, 0, false), 0);
+    return sample;
+}
+
+static void shards_of_every_size_read_back(void **state)
+{
+    static const size_t sizes[] = {1, 4095, 4096, 4097, 512 * KIB - 1, 512 * KIB, PEER_BULK_BYTES_MAX};
+    struct rig *rig = *state;
+    struct sample samples[COUNT_OF(sizes)];
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++)
+        samples[i] = rig_store(rig, (uint8_t)i, sizes[i]);
+    for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++) {
+        size_t size = sizes[i / 2];
+
+        faults.no_cache = i % 2;
+        assert_int_equal(samples[i / 2].ref.location.offset % SHARD_HEADER_BYTES, 0);
+        assert_int_equal(rig_verify(rig, &samples[i / 2], 0, size, 0), 0);
+        assert_int_equal(rig_verify(rig, &samples[i / 2], size / 2, size - size / 2, 0), 0);
+    }
+    assert_int_equal(samples[0].ref.location.segment, samples[4].ref.location.segment);
+    assert_int_not_equal(samples[4].ref.location.segment, samples[5].ref.location.segment);
+}
+
+static void only_a_hint_reads_ahead(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = rig_store(rig, 1, 2 * MIB);
+
+    faults.no_cache = true;
+    assert_int_equal(rig_verify(rig, &sample, 0, 256 * KIB, 0), 0);
+    assert_int_equal(faults.read.calls, 1);
+    assert_int_equal(faults.read_ahead_bytes, 0);
+    assert_int_equal(rig_verify(rig, &sample, 0, MIB, GIB), 0);
+    assert_int_equal(faults.read_ahead_bytes, 9 * MIB);
+}
+
+static void a_seal_waits_for_the_calls_it_overtook(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = reserve(rig, 1, 3 * PIECE);
+    struct fanout *fanout = fanout_new(rig->peers);
+
+    rig_start_write(rig, fanout, &sample, 2 * PIECE, PIECE, true, 0);
+    assert_int_equal(rig_write(rig, &sample, 0, PIECE, false), 0);
+    assert_int_equal(rig_write(rig, &sample, 0, PIECE, false), 0);
+    assert_null(fanout_wait(fanout, clock_monotonic_ms() + 100));
+    assert_int_equal(faults.sync.calls, 0);
+    assert_int_equal(rig_write(rig, &sample, PIECE, PIECE, false), 0);
+    assert_int_equal(await_result(fanout)->error.code, 0);
+    assert_int_equal(faults.sync.calls, 1);
+    assert_int_equal(rig_verify(rig, &sample, 0, 3 * PIECE, 0), 0);
+    assert_int_equal(rig_write(rig, &sample, 0, PIECE, false), ERR_NOT_FOUND);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+static void a_seal_with_a_gap_never_succeeds(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = reserve(rig, 1, 2 * PIECE);
+    SCOPED(buffer) head = {0};
+    struct error err;
+
+    assert_int_equal(rig_write(rig, &sample, 0, PIECE, false), 0);
+    assert_int_equal(rig_write(rig, &sample, PIECE + 1, PIECE - 1, false), 0);
+    shard_write_encode(&(struct shard_write){.location = sample.ref.location, .seal = true}, &head);
+
+    struct peer_call call = {.node = RIG_NODE,
+                             .method = SHARD_WRITE,
+                             .revision = 1,
+                             .deadline_ms = clock_monotonic_ms() + 200,
+                             .head = buffer_slice(&head)};
+    assert_int_equal(peers_call(rig->peers, &call, NULL, &err), ERR_TIMEOUT);
+    assert_int_equal(faults.sync.calls, 0);
+}
+
+static void writes_outside_the_shard_are_refused(void **state)
+{
+    struct rig *rig = *state;
+    struct sample first = sample_of(1, 100);
+    struct sample later = reserve(rig, 2, 4096);
+    struct sample neighbour = rig_store(rig, 3, 100);
+
+    assert_int_equal(rig_write(rig, &first, 1, 100, false), ERR_INVALID);
+    assert_int_equal(rig_write(rig, &first, 0, 99, true), ERR_INVALID);
+    assert_int_equal(rig_write(rig, &later, 0, 3 * 4096, false), ERR_INVALID);
+    assert_int_equal(rig_verify(rig, &neighbour, 0, 100, 0), 0);
+    first.ref.location.drive++;
+    assert_int_equal(rig_write(rig, &first, 0, 100, true), ERR_UNAVAILABLE);
+}
+
+static void writers_share_a_sync_that_began_after_their_writes(void **state)
+{
+    struct rig *rig = *state;
+    struct fanout *fanout = fanout_new(rig->peers);
+    struct sample sample = sample_of(1, 1000);
+
+    faults.sync.held = true;
+    rig_start_write(rig, fanout, &sample, 0, 1000, true, 0);
+    assert_eventually(faults.sync.waiting == 1);
+    for (size_t i = 1; i <= 20; i++)
+        rig_start_write(rig, fanout, &sample, 0, 1000, true, i);
+    assert_eventually(rig_health(rig).counters.writes == 21);
+    assert_null(fanout_wait(fanout, clock_monotonic_ms() + 100));
+    faults.sync.held = false;
+    for (size_t i = 0; i <= 20; i++)
+        assert_int_equal(await_result(fanout)->error.code, 0);
+    /* Two workers may have counted their writes and not yet joined the second sync. */
+    assert_in_range(faults.sync.calls, 2, 4);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+static void an_error_fails_every_unacknowledged_shard_of_the_segment(void **state)
+{
+    struct rig *rig = *state;
+    struct fault *kinds[] = {&faults.write, &faults.sync};
+
+    for (size_t i = 0; i < 4; i++) {
+        struct sample acknowledged = rig_store(rig, 1, 4096);
+        struct sample bystander = reserve(rig, 2, 2000);
+        struct sample victim = sample_of(3, 1000);
+        uint64_t segment = acknowledged.ref.location.segment;
+
+        assert_int_equal(rig_write(rig, &bystander, 0, 1000, false), 0);
+        fault_fail_in(kinds[i % 2], 1, i < 2 ? EIO : ENOSPC);
+        assert_int_equal(rig_write(rig, &victim, 0, 1000, true), i < 2 ? ERR_IO : ERR_NO_SPACE);
+        assert_true(rig_write(rig, &bystander, 1000, 1000, true) < 0);
+        assert_eventually(rig_data_bytes(rig, segment) == 2 * 4096);
+        assert_int_equal(rig_verify(rig, &acknowledged, 0, 4096, 0), 0);
+        assert_int_equal(rig_delete(rig, &acknowledged.ref), SHARD_GONE);
+        assert_eventually(access(rig_segment_file(rig, segment), F_OK) < 0);
+    }
+}
+
+static void a_failed_sync_also_fails_those_waiting_for_the_next(void **state)
+{
+    struct rig *rig = *state;
+    struct fanout *fanout = fanout_new(rig->peers);
+    struct sample sample = sample_of(1, 1000);
+
+    faults.sync.held = true;
+    fault_fail_in(&faults.sync, 1, EIO);
+    rig_start_write(rig, fanout, &sample, 0, 1000, true, 0);
+    assert_eventually(faults.sync.waiting == 1);
+    rig_start_write(rig, fanout, &sample, 0, 1000, true, 1);
+    assert_eventually(rig_health(rig).counters.writes == 2);
+    faults.sync.held = false;
+    assert_true(await_result(fanout)->error.code < 0);
+    assert_true(await_result(fanout)->error.code < 0);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+static void a_restart_ends_reservations(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = reserve(rig, 1, 100);
+
+    rig_restart(rig);
+    assert_int_equal(rig_write(rig, &sample, 0, 100, true), ERR_NOT_FOUND);
+    assert_int_equal(rig_abandon(rig, &sample), 0);
+    assert_int_equal(access(rig_segment_file(rig, sample.ref.location.segment), F_OK), -1);
+}
+
+static void a_write_that_outlasts_the_abandon_leaves_nothing(void **state)
+{
+    struct rig *rig = *state;
+    struct fanout *fanout = fanout_new(rig->peers);
+    struct sample sample = reserve(rig, 1, 2 * PIECE);
+
+    faults.write.held = true;
+    rig_start_write(rig, fanout, &sample, 0, PIECE, false, 0);
+    assert_eventually(faults.write.waiting == 1);
+    assert_int_equal(rig_abandon(rig, &sample), 0);
+    faults.write.held = false;
+    assert_int_equal(await_result(fanout)->error.code, ERR_NOT_FOUND);
+    assert_eventually(rig_data_bytes(rig, sample.ref.location.segment) == 0);
+    assert_int_equal(rig_write(rig, &sample, PIECE, PIECE, true), ERR_NOT_FOUND);
+    assert_int_equal(rig_data_bytes(rig, sample.ref.location.segment), 0);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+static void an_idle_reservation_gives_its_space_back(void **state)
+{
+    struct rig *rig = *state;
+    struct sample idle = reserve(rig, 1, 2 * PIECE);
+    struct sample kept = reserve(rig, 2, 100);
+
+    assert_int_equal(rig_write(rig, &idle, 0, PIECE, false), 0);
+    faults.clock_ahead_ms = SHARD_IDLE_MS / 2;
+    assert_int_equal(rig_write(rig, &kept, 0, 0, false), 0);
+    faults.clock_ahead_ms = SHARD_IDLE_MS;
+    assert_eventually(rig_health(rig).online && rig_data_bytes(rig, idle.ref.location.segment) == 0);
+    assert_int_equal(rig_write(rig, &idle, PIECE, PIECE, true), ERR_NOT_FOUND);
+    assert_int_equal(rig_write(rig, &kept, 0, 100, true), 0);
+}
+
+static void a_full_segment_is_closed_and_a_huge_shard_gets_its_own(void **state)
+{
+    struct rig *rig = *state;
+    struct sample before = rig_store(rig, 1, MIB);
+
+    faults.no_holes = true; /* so that no gigabyte is set aside */
+    struct sample huge = reserve(rig, 2, GIB + 1);
+    faults.no_holes = false;
+
+    struct sample after = rig_store(rig, 3, MIB);
+    assert_true(before.ref.location.segment < huge.ref.location.segment);
+    assert_true(huge.ref.location.segment < after.ref.location.segment);
+    assert_int_equal(rig_abandon(rig, &huge), 0);
+    assert_int_equal(rig_delete(rig, &before.ref), SHARD_GONE);
+    assert_eventually(count_entries(rig_file(rig, "segments")) == 2); /* with the counter */
+    assert_int_equal(rig_verify(rig, &before, 0, 1, 0), ERR_NOT_FOUND);
+}
+
+static void copy_header_block(struct rig *rig, const struct shard_location *from, uint64_t to)
+{
+    int file = open(rig_segment_file(rig, from->segment), O_RDWR);
+    uint8_t block[SHARD_HEADER_BYTES];
+
+    assert_int_equal(pread(file, block, sizeof block, (off_t)from->offset), sizeof block);
+    assert_int_equal(pwrite(file, block, sizeof block, (off_t)to), sizeof block);
+    close(file);
+}
+
+static void a_delete_touches_only_the_shard_it_names(void **state)
+{
+    struct rig *rig = *state;
+    struct sample left = rig_store(rig, 1, 4096);
+    struct sample doomed = rig_store(rig, 2, 9000);
+    struct sample right = rig_store(rig, 3, 4096);
+    struct shard_ref wrong = {doomed.ref.location, {9}};
+
+    assert_int_equal(rig_delete(rig, &wrong), SHARD_FOREIGN);
+    assert_int_equal(rig_verify(rig, &doomed, 0, 9000, 0), 0);
+
+    /* Users' bytes that look like a header. */
+    wrong = doomed.ref;
+    wrong.location.offset += 2 * SHARD_HEADER_BYTES;
+    copy_header_block(rig, &doomed.ref.location, wrong.location.offset);
+    assert_int_equal(rig_delete(rig, &wrong), SHARD_FOREIGN);
+
+    fault_fail_in(&faults.read, 1, EIO);
+    assert_int_equal(rig_delete(rig, &doomed.ref), SHARD_REMAINS);
+    assert_int_equal(rig_delete(rig, &doomed.ref), SHARD_GONE);
+    assert_int_equal(rig_delete(rig, &doomed.ref), SHARD_GONE);
+    assert_int_equal(rig_data_bytes(rig, doomed.ref.location.segment), 4 * 4096);
+    assert_int_equal(rig_verify(rig, &left, 0, 4096, 0), 0);
+    assert_int_equal(rig_verify(rig, &right, 0, 4096, 0), 0);
+}
+
+static void an_unknown_critical_field_forbids_deleting(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = sample_of(1, 100);
+    SCOPED(buffer) field = {0};
+
+    field_put_uint(&field, 99 | FIELD_CRITICAL, 1);
+    sample.header.unknown.raw = buffer_slice(&field);
+    assert_int_equal(rig_write(rig, &sample, 0, 100, true), 0);
+    assert_int_equal(rig_delete(rig, &sample.ref), SHARD_REMAINS);
+    assert_int_equal(rig_verify(rig, &sample, 0, 100, 0), 0);
+}
+
+static void a_batch_of_deletes_answers_for_each_shard_in_order(void **state)
+{
+    struct rig *rig = *state;
+    struct shard_ref shards[4];
+    enum shard_fate fates[4];
+    SCOPED(buffer) head = {0};
+    SCOPED(buffer) reply = {0};
+    struct error err;
+
+    for (uint8_t i = 0; i < 4; i++)
+        shards[3 - i] = rig_store(rig, i, 100).ref;
+    shards[0].blob_id[5] = 1;
+    shards[1].location.drive++;
+    shard_delete_encode(shards, 4, &head);
+    assert_int_equal(rig_call(rig, SHARD_DELETE, &head, &reply), 0);
+    assert_int_equal(shard_delete_parse_reply(buffer_slice(&reply), fates, 4, &err), 0);
+    assert_memory_equal(fates, ((enum shard_fate[]){SHARD_FOREIGN, SHARD_REMAINS, SHARD_GONE, SHARD_GONE}),
+                        sizeof fates);
+}
+
+static struct shard_page list_page(struct rig *rig, const struct shard_location *from)
+{
+    SCOPED(buffer) head = {0};
+    SCOPED(buffer) reply = {0};
+    struct shard_page page;
+    struct error err;
+
+    shard_list_encode(from, &head);
+    assert_int_equal(rig_call(rig, SHARD_LIST, &head, &reply), 0);
+    assert_int_equal(shard_list_parse_reply(buffer_slice(&reply), &rig->arena, &page, &err), 0);
+    return page;
+}
+
+static void a_listing_passes_holes_and_damage_and_pages(void **state)
+{
+    struct rig *rig = *state;
+    struct sample deleted = rig_store(rig, 1, 9000);
+    struct sample damaged = rig_store(rig, 2, 9000);
+    struct shard_location from = deleted.ref.location;
+    size_t listed = 0;
+
+    copy_header_block(rig, &deleted.ref.location, damaged.ref.location.offset);
+    assert_int_equal(rig_delete(rig, &deleted.ref), SHARD_GONE);
+    struct sample sealed = rig_store(rig, 3, 9000);
+    for (size_t i = 0; i < 300; i++)
+        reserve(rig, 4, 5000);
+
+    for (bool more = true; more;) {
+        struct shard_page page = list_page(rig, &from);
+
+        for (size_t i = 0; i < page.shards.count; i++, listed++) {
+            const struct listed_shard *shard = &page.shards.items[i];
+
+            assert_int_equal(shard->writing, listed > 0);
+            assert_int_equal(shard->offset == sealed.ref.location.offset, listed == 0);
+            assert_true(slice_is(shard->header.owner.key, "some/key"));
+        }
+        more = page.more;
+        from.offset = page.next_offset;
+    }
+    assert_int_equal(listed, 301);
+}
+
+static void segments_are_listed_in_order(void **state)
+{
+    struct rig *rig = *state;
+    uint64_t small = rig_store(rig, 1, 100).ref.location.segment;
+    uint64_t large = rig_store(rig, 2, MIB).ref.location.segment;
+    SCOPED(buffer) head = {0};
+    SCOPED(buffer) reply = {0};
+    struct segment_page page;
+    struct error err;
+
+    shard_segments_encode(RIG_DRIVE, 0, &head);
+    assert_int_equal(rig_call(rig, SHARD_SEGMENTS, &head, &reply), 0);
+    assert_int_equal(shard_segments_parse_reply(buffer_slice(&reply), &rig->arena, &page, &err), 0);
+    assert_int_equal(page.segments.count, 2);
+    assert_memory_equal(page.segments.items, ((uint64_t[]){small, large}), 2 * sizeof small);
+    assert_false(page.more);
+}
+
+static void small_reads_pass_stuck_writes_and_a_stall_fails_at_once(void **state)
+{
+    struct rig *rig = *state;
+    struct fanout *fanout = fanout_new(rig->peers);
+    struct sample stored = rig_store(rig, 1, 100);
+    struct sample large = sample_of(2, MIB);
+
+    faults.no_cache = true;
+    faults.write.held = true;
+    for (size_t i = 0; i < 8; i++)
+        rig_start_write(rig, fanout, &large, 0, MIB, true, i);
+    assert_eventually(faults.write.waiting == 2);
+    assert_int_equal(rig_verify(rig, &stored, 0, 100, 0), 0);
+
+    faults.clock_ahead_ms = 11 * SECOND_MS;
+    assert_true(rig_health(rig).stalled);
+    assert_false(rig_health(rig).online);
+    assert_int_equal(rig_verify(rig, &stored, 0, 100, 0), ERR_UNAVAILABLE);
+    for (size_t i = 0; i < 8; i++)
+        assert_int_equal(await_result(fanout)->error.code, ERR_UNAVAILABLE);
+
+    /* What the two stuck workers go on to write was given up. */
+    faults.write.held = false;
+    assert_eventually(rig_health(rig).counters.writes == 3);
+    assert_eventually(rig_data_bytes(rig, stored.ref.location.segment + 1) == 0);
+    assert_eventually(rig_health(rig).online);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(shards_of_every_size_read_back),
+        RIG_TEST(only_a_hint_reads_ahead),
+        RIG_TEST(a_seal_waits_for_the_calls_it_overtook),
+        RIG_TEST(a_seal_with_a_gap_never_succeeds),
+        RIG_TEST(writes_outside_the_shard_are_refused),
+        RIG_TEST(writers_share_a_sync_that_began_after_their_writes),
+        RIG_TEST(an_error_fails_every_unacknowledged_shard_of_the_segment),
+        RIG_TEST(a_failed_sync_also_fails_those_waiting_for_the_next),
+        RIG_TEST(a_restart_ends_reservations),
+        RIG_TEST(a_write_that_outlasts_the_abandon_leaves_nothing),
+        RIG_TEST(an_idle_reservation_gives_its_space_back),
+        RIG_TEST(a_full_segment_is_closed_and_a_huge_shard_gets_its_own),
+        RIG_TEST(a_delete_touches_only_the_shard_it_names),
+        RIG_TEST(an_unknown_critical_field_forbids_deleting),
+        RIG_TEST(a_batch_of_deletes_answers_for_each_shard_in_order),
+        RIG_TEST(a_listing_passes_holes_and_damage_and_pages),
+        RIG_TEST(segments_are_listed_in_order),
+        RIG_TEST(small_reads_pass_stuck_writes_and_a_stall_fails_at_once),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
