@@ -60,6 +60,17 @@ static void start_sync(struct volume *volume, struct segment *segment)
     job_detach(&sync->base.job, LANE_SYNC);
 }
 
+static int sync_segment(struct volume *volume, struct segment *segment, struct error *err)
+{
+    volume->meters->syncs++;
+    if (disk_sync(segment->file, err) < 0) {
+        fail_segment(volume, segment, err);
+        return err->code;
+    }
+    volume->meters->failures_in_a_row = 0;
+    return 0;
+}
+
 static int run_sync(struct job *job)
 {
     struct volume *volume = ((struct sync_job *)job)->base.volume;
@@ -69,14 +80,11 @@ static int run_sync(struct job *job)
     struct job **covered = segment->awaiting_sync.items;
     size_t count = segment->awaiting_sync.count;
     memset(&segment->awaiting_sync, 0, sizeof segment->awaiting_sync);
+    job->error = segment->failure;
     mutex_unlock(&volume->lock);
 
-    int result = disk_sync(segment->file, &job->error);
-    volume->meters->syncs++;
-    if (result < 0)
-        fail_segment(volume, segment, &job->error);
-    else
-        volume->meters->failures_in_a_row = 0;
+    /* After one failure, a sync that succeeds proves nothing. */
+    int result = job->error.code < 0 ? job->error.code : sync_segment(volume, segment, &job->error);
     for (size_t i = 0; i < count; i++)
         job_finish(covered[i], result < 0 ? &job->error : NULL);
     free((void *)covered);

@@ -160,6 +160,7 @@ static void a_failed_sync_also_fails_those_waiting_for_the_next(void **state)
     faults.sync.held = false;
     assert_true(await_result(fanout)->error.code < 0);
     assert_true(await_result(fanout)->error.code < 0);
+    assert_int_equal(faults.sync.calls, 1);
     fanout_free(fanout, STRAGGLERS_CANCEL);
 }
 
