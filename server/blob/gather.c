@@ -21,13 +21,15 @@ void gather_init(struct gather *gather, struct fetcher *fetcher, const struct fe
 }
 
 /* The helpers follow the pieces in one array. */
-#define FOR_EACH_FETCH(fetch, gather) \
-    for (struct fetch * (fetch) = (gather)->pieces; (fetch) < (gather)->helpers + (gather)->count; (fetch)++)
+static struct fetch *fetches_end(const struct gather *gather)
+{
+    return gather->helpers + gather->count;
+}
 
 void gather_clear(struct gather *gather)
 {
-    FOR_EACH_FETCH(fetch, gather)
-    fetch_close(gather->fetcher, fetch);
+    for (struct fetch *fetch = gather->pieces; fetch < fetches_end(gather); fetch++)
+        fetch_close(gather->fetcher, fetch);
 }
 
 void gather_release(struct gather *gather)
@@ -130,8 +132,7 @@ static uint32_t find_sources(const struct gather *gather, uint32_t block, uint8_
 {
     uint32_t sources = 0;
 
-    FOR_EACH_FETCH(fetch, gather)
-    {
+    for (struct fetch *fetch = gather->pieces; fetch < fetches_end(gather); fetch++) {
         if ((fetch->good & mask_bit(block)) && mask_count(sources) < gather->source.geometry.k) {
             sources |= mask_bit(fetch->shard);
             frames[fetch->shard] = fetch_frame(fetch, block);
@@ -260,9 +261,9 @@ static bool retry_unreachable(struct gather *gather)
 {
     uint32_t attempts = 0;
 
-    FOR_EACH_FETCH(fetch, gather)
-    if (may_retry(fetch))
-        attempts = MAX(attempts, fetch->attempts);
+    for (struct fetch *fetch = gather->pieces; fetch < fetches_end(gather); fetch++)
+        if (may_retry(fetch))
+            attempts = MAX(attempts, fetch->attempts);
     if (attempts == 0)
         return false;
 
@@ -272,9 +273,9 @@ static bool retry_unreachable(struct gather *gather)
         clock_sleep_us(pause_ms * 1000);
     else if (fetcher_wait(gather->fetcher, pause_ms))
         return true;
-    FOR_EACH_FETCH(fetch, gather)
-    if (may_retry(fetch))
-        start(gather, fetch);
+    for (struct fetch *fetch = gather->pieces; fetch < fetches_end(gather); fetch++)
+        if (may_retry(fetch))
+            start(gather, fetch);
     return true;
 }
 
@@ -283,9 +284,9 @@ static int explain_loss(const struct gather *gather, struct error *err)
 {
     int code = ERR_CORRUPT;
 
-    FOR_EACH_FETCH(fetch, gather)
-    if (fetch->failure < 0 && !fetch_met_damage(fetch) && code != ERR_BUSY)
-        code = fetch->failure == ERR_BUSY ? ERR_BUSY : ERR_UNAVAILABLE;
+    for (struct fetch *fetch = gather->pieces; fetch < fetches_end(gather); fetch++)
+        if (fetch->failure < 0 && !fetch_met_damage(fetch) && code != ERR_BUSY)
+            code = fetch->failure == ERR_BUSY ? ERR_BUSY : ERR_UNAVAILABLE;
     return error_set(err, code, "fewer than %u of the blob's %u shards can be read near byte %llu: %s",
                      gather->source.geometry.k, gather->count,
                      (unsigned long long)gather->source.stripe.offset,
@@ -301,8 +302,7 @@ int gather_wait(struct gather *gather, enum gather_state state, int64_t since_us
     if (gather->fetcher->waited_us - since_us > SHARD_WAIT_MS * 1000)
         return error_set(err, ERR_UNAVAILABLE, "the blob's drives did not answer within %lld seconds",
                          SHARD_WAIT_MS / SECOND_MS);
-    FOR_EACH_FETCH(fetch, gather)
-    {
+    for (struct fetch *fetch = gather->pieces; fetch < fetches_end(gather); fetch++) {
         any_pending |= fetch->pending;
         if (fetch->pending && !fetch->late) {
             int64_t left_ms = fetch_check_late(gather->fetcher, fetch);

@@ -5,3 +5,5 @@ check_PROGRAMS += tests/unit/blob/test_blob_reader
 tests_unit_blob_test_blob_reader_SOURCES = tests/unit/blob/test_blob_reader.c $(BLOB_SAMPLE) $(BLOB_WORLD)
 check_PROGRAMS += tests/unit/blob/test_blob_writer
 tests_unit_blob_test_blob_writer_SOURCES = tests/unit/blob/test_blob_writer.c $(BLOB_SAMPLE) $(BLOB_WORLD)
+check_PROGRAMS += tests/unit/blob/test_blob_cluster
+tests_unit_blob_test_blob_cluster_SOURCES = tests/unit/blob/test_blob_cluster.c $(BLOB_SAMPLE)
