@@ -98,8 +98,9 @@ bool etag_list_matches(struct slice list, struct slice etag);
 /* Takes the bytes of one object or part. It belongs to one thread at a time, and its session outlives it. */
 struct object_writer;
 
-/* `size` is exact. `conditions` may be NULL; both it and `key` are copied. The conditions are also tried
- * here, so that a hopeless upload fails before its body is sent. If-Match on a missing key is NoSuchKey. */
+/* `size` is exact. `conditions` may be NULL; both it and `key` are copied. Unless the object is tiny, the
+ * conditions are also tried here, so that a hopeless upload fails before its body is sent. If-Match on a
+ * missing key is NoSuchKey. */
 int object_writer_new(struct objects *objects, struct session *session, struct slice key, uint64_t size,
                       const struct write_conditions *conditions, struct object_writer **out,
                       struct error *err) MUST_CHECK;

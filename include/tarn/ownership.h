@@ -9,7 +9,7 @@ struct shard_claim {
     bool named;
 };
 
-/* Runs full rounds on the owner's records (for a part: its upload and itself, then the key), under ballots
+/* Runs full rounds on the owner's records (for a part: its upload, then the key), under ballots
  * later than `fence_us`, and sets `named` on each location that they hold, or may yet hand to the object.
  * After a success, a location that is not named, and was once in a record or has an expiry up to fence_us,
  * never will be. It fails on any doubt: an unknown critical field, a partition whose reclaim is suspended, no

@@ -1,0 +1,198 @@
+/* bucket.c - DeleteBucket marks the bucket, checks that it is empty, then removes it or takes the mark off.
+ *
+ * I1. Once marking has returned, every write that was acknowledged is visible to a scan, and a write that
+ * ends later has seen the mark, and waits for it to go. I2. The bucket is removed only under the very mark
+ * that the scan ran under. So anyone may take a mark off at any time. Writers do, when the deleter is slow or
+ * has crashed. */
+#include "tarn/bucket.h"
+
+#include "server/object/objects.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/log.h"
+#include "tarn/base/random.h"
+
+#define MARK_PATIENCE_MS (2 * SECOND_MS)
+#define MARK_POLL_US 20000
+
+static int error_no_bucket(struct error *err)
+{
+    return error_set_reason(err, ERR_NOT_FOUND, S3_NO_SUCH_BUCKET, "The specified bucket does not exist");
+}
+
+/* ---- Creating, and versioning ---- */
+
+struct creation {
+    struct slice name, owner;
+    const struct slice *documents;
+};
+
+static int add_bucket(struct catalog *draft, void *argument, struct error *err)
+{
+    const struct creation *creation = argument;
+    const struct bucket_entry *existing = catalog_bucket(draft, creation->name);
+
+    if (existing && slice_equal(existing->owner, creation->owner))
+        return error_set_reason(err, ERR_EXISTS, S3_BUCKET_ALREADY_OWNED_BY_YOU,
+                                "The bucket exists already, and you own it.");
+    if (existing)
+        return error_set_reason(err, ERR_EXISTS, S3_BUCKET_ALREADY_EXISTS,
+                                "The bucket name is taken. Please select a different name.");
+    if (draft->buckets.count >= BUCKETS_MAX)
+        return error_set_reason(err, ERR_TOO_LARGE, S3_TOO_MANY_BUCKETS,
+                                "a cluster can have at most %d buckets", BUCKETS_MAX);
+
+    struct bucket_entry *bucket = ARENA_PUSH(&draft->arena, &draft->buckets);
+    bucket->id = catalog_new_id(draft);
+    bucket->name = arena_copy(&draft->arena, creation->name);
+    bucket->owner = arena_copy(&draft->arena, creation->owner);
+    bucket->created_ms = clock_wall_ms();
+    for (size_t i = 0; creation->documents && i < BUCKET_DOCUMENTS; i++)
+        bucket->documents[i] = arena_copy(&draft->arena, creation->documents[i]);
+    return 1;
+}
+
+int bucket_create(struct session *session, struct slice name, struct slice owner,
+                  const struct slice *documents, struct error *err)
+{
+    struct creation creation = {name, owner, documents};
+
+    return cluster_change(session->cluster, add_bucket, &creation, err);
+}
+
+struct versioning_change {
+    uint64_t bucket;
+    enum versioning versioning;
+};
+
+/* It publishes even what is set already: an earlier request may have set it, and not yet reached every store.
+ */
+static int set_versioning(struct catalog *draft, void *argument, struct error *err)
+{
+    const struct versioning_change *change = argument;
+    struct bucket_entry *bucket = catalog_bucket_by_id(draft, change->bucket);
+
+    if (!bucket)
+        return error_no_bucket(err);
+    bucket->versioning = change->versioning;
+    return 1;
+}
+
+int bucket_set_versioning(struct session *session, enum versioning versioning, struct error *err)
+{
+    struct versioning_change change = {session->bucket->id, versioning};
+
+    if (versioning == VERSIONING_OFF)
+        return error_set_reason(err, ERR_INVALID, S3_INVALID_ARGUMENT,
+                                "versioning can be suspended, not turned off");
+    return cluster_change(session->cluster, set_versioning, &change, err);
+}
+
+/* ---- Deleting ---- */
+
+struct mark {
+    uint64_t bucket;
+    uint64_t token;
+};
+
+static bool bears(const struct bucket_entry *bucket, const struct mark *mark)
+{
+    return bucket && bucket->state == BUCKET_DELETING && bucket->delete_token == mark->token;
+}
+
+/* A second deleter shares the first one's mark. It publishes all the same, to be sure that the mark holds. */
+static int put_mark(struct catalog *draft, void *argument, struct error *err)
+{
+    struct mark *mark = argument;
+    struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+
+    if (!bucket)
+        return error_no_bucket(err);
+    if (bucket->state != BUCKET_DELETING) {
+        bucket->state = BUCKET_DELETING;
+        bucket->delete_token = random_u64();
+        bucket->delete_marked_ms = clock_wall_ms();
+    }
+    mark->token = bucket->delete_token;
+    return 1;
+}
+
+static int take_mark_off(struct catalog *draft, void *argument, struct error *err)
+{
+    const struct mark *mark = argument;
+    struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+
+    if (!bucket)
+        return error_no_bucket(err);
+    if (!bears(bucket, mark))
+        return 0;
+    bucket->state = BUCKET_ACTIVE;
+    bucket->delete_token = 0;
+    bucket->delete_marked_ms = 0;
+    return 1;
+}
+
+static int remove_marked(struct catalog *draft, void *argument, struct error *err)
+{
+    const struct mark *mark = argument;
+    struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+
+    if (!bucket)
+        return 0; /* by a deleter that shared the mark */
+    if (!bears(bucket, mark))
+        return error_set_reason(err, ERR_CONFLICT, S3_OPERATION_ABORTED,
+                                "a write to the bucket interrupted its deletion");
+    catalog_remove_bucket(draft, bucket);
+    return 1;
+}
+
+static int check_empty(struct session *session, uint64_t bucket, struct error *err)
+{
+    struct scan_range range = {.bucket = bucket, .kind = RECORD_OBJECT, .expected = 1};
+    struct register_scan *scan = register_scan_new(&session->caller, &range);
+    struct slice name;
+    struct record row;
+    int found = register_scan_next(scan, &name, &row, err);
+
+    register_scan_free(scan);
+    if (found > 0)
+        return error_set_reason(
+            err, ERR_CONFLICT, S3_BUCKET_NOT_EMPTY, "The bucket you tried to delete is not empty%s",
+            session->bucket->versioning == VERSIONING_OFF ? ""
+                                                          : ". You must delete all versions in the bucket.");
+    return found;
+}
+
+int bucket_delete(struct objects *objects, struct session *session, struct error *err)
+{
+    struct mark mark = {.bucket = session->bucket->id};
+    struct error second;
+
+    /* The first check spares the writers of a bucket that is plainly in use. */
+    if (check_empty(session, mark.bucket, err) < 0 ||
+        cluster_change(session->cluster, put_mark, &mark, err) < 0)
+        return err->code;
+    if (check_empty(session, mark.bucket, err) == 0 &&
+        cluster_change(session->cluster, remove_marked, &mark, err) == 0) {
+        tidy_gone_bucket_soon(objects, mark.bucket);
+        return 0;
+    }
+    if (cluster_change(session->cluster, take_mark_off, &mark, &second) < 0)
+        log_debug("the bucket's next writer takes its mark off: %s", second.message);
+    return err->code;
+}
+
+int bucket_outlast_deletion(struct session *session, struct error *err)
+{
+    struct mark mark = {session->bucket->id, session->bucket->delete_token};
+    int64_t deadline_ms = clock_monotonic_ms() + MARK_PATIENCE_MS;
+
+    while (bears(session->bucket, &mark) && clock_monotonic_ms() < deadline_ms) {
+        clock_sleep_us(MARK_POLL_US);
+        if (session_confirm(session, err) < 0)
+            return err->code;
+    }
+    if (bears(session->bucket, &mark) && (cluster_change(session->cluster, take_mark_off, &mark, err) < 0 ||
+                                          session_confirm(session, err) < 0))
+        return err->code;
+    return 0;
+}

@@ -1,0 +1,147 @@
+#include "server/object/change.h"
+
+#include "server/object/upload.h"
+
+/* Each further attempt follows the settling of an upload, or a deletion of the bucket that did not succeed.
+ */
+#define ATTEMPTS_MAX 32
+
+enum verdict {
+    VERDICT_KEPT,
+    VERDICT_WRITTEN,
+    VERDICT_SETTLE_FIRST,
+    VERDICT_BUCKET_MARKED,
+};
+
+struct attempt {
+    struct session *session;
+    const struct object_change *change;
+};
+
+struct outcome {
+    enum verdict verdict;
+    struct object_edit edit;
+    struct version previous; /* what was current before the edit */
+    struct change_report report;
+};
+
+static int displaces_unsettled(struct session *session, struct round *round, const struct outcome *outcome,
+                               struct error *err)
+{
+    const struct version *previous = &outcome->previous;
+    struct upload upload;
+
+    if (previous->upload.size == 0 || previous->name.order == outcome->edit.record.current.name.order)
+        return 0;
+
+    struct record_key key = upload_key(round->key->bucket, round->key->name, previous->upload, round->arena);
+    if (upload_read(session, &key, round->arena, &upload, err) < 0)
+        return err->code;
+    return upload_is_settling(&upload);
+}
+
+static int judge(struct session *session, struct round *round, struct outcome *outcome, struct error *err)
+{
+    if (!outcome->edit.changed)
+        return VERDICT_KEPT;
+
+    int unsettled = displaces_unsettled(session, round, outcome, err);
+    if (unsettled != 0)
+        return unsettled < 0 ? unsettled : VERDICT_SETTLE_FIRST;
+    if (outcome->edit.record.exists && session->bucket->state == BUCKET_DELETING)
+        return VERDICT_BUCKET_MARKED;
+    return VERDICT_WRITTEN;
+}
+
+static int apply(struct round *round, void *argument, struct error *err)
+{
+    const struct attempt *attempt = argument;
+    struct session *session = attempt->session;
+    const struct catalog *catalog;
+    struct outcome *outcome = ARENA_NEW(round->arena, struct outcome);
+    struct object_edit *edit = &outcome->edit;
+    int verdict;
+
+    round->outcome = outcome;
+    /* A read inside the round can move the catalog on. The accept then goes out under the newer one, so the
+     * edit must follow the newer settings too. */
+    do {
+        catalog = session->catalog;
+        outcome->report = (struct change_report){0};
+        if (edit_begin(edit, &round->current, page_source_of_round(round), round->ballot.time_us,
+                       round->arena, err) < 0)
+            return err->code;
+        outcome->previous = edit->record.current;
+        if (attempt->change->operation(session, edit, attempt->change->argument, &outcome->report, err) < 0)
+            return err->code;
+        verdict = judge(session, round, outcome, err);
+        if (verdict < 0)
+            return verdict;
+    } while (catalog != session->catalog);
+
+    outcome->verdict = (enum verdict)verdict;
+    if (outcome->verdict != VERDICT_WRITTEN)
+        return ROUND_KEEP;
+    if (edit_finish(edit, &round->next, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < edit->added.count; i++)
+        *ARENA_PUSH(round->arena, &round->new_pages) = edit->added.items[i];
+    return ROUND_WRITE;
+}
+
+static int finish_write(struct objects *objects, struct session *session, const struct record_key *key,
+                        const struct object_edit *edit, struct error *err)
+{
+    for (size_t i = 0; i < edit->released.count; i++) {
+        const struct released_blob *released = &edit->released.items[i];
+        struct blob_owner owner = {
+            .bucket = key->bucket, .key = key->name, .upload = released->upload, .part = released->part};
+
+        releases_add(objects->releases, &owner, released->blob, 0);
+    }
+    /* The write began before the mark and was finished after it, so the deleter's scan may have missed it. */
+    if (edit->record.exists && session->bucket->state == BUCKET_DELETING)
+        return bucket_outlast_deletion(session, err);
+    return 0;
+}
+
+static int clear_obstacle(struct objects *objects, struct session *session, const struct record_key *key,
+                          const struct outcome *outcome, struct arena *arena, struct error *err)
+{
+    if (outcome->verdict == VERDICT_BUCKET_MARKED)
+        return bucket_outlast_deletion(session, err);
+
+    struct record_key upload = upload_key(key->bucket, key->name, outcome->previous.upload, arena);
+    return upload_settle(objects, session, &upload, &outcome->previous, err);
+}
+
+int object_change(struct objects *objects, struct session *session, struct object_change *change,
+                  struct arena *arena, struct error *err)
+{
+    struct record_key key = object_key(session->bucket->id, change->key);
+    struct attempt attempt = {session, change};
+    struct change round = {.apply = apply, .argument = &attempt};
+
+    change->may_be_applied = false;
+    if (key_check(change->key, err) < 0)
+        return err->code;
+    for (int i = 0; i < ATTEMPTS_MAX; i++) {
+        void *result = NULL;
+
+        if (register_change(&session->caller, &key, &round, arena, &result, err) < 0) {
+            change->may_be_applied = err->code == ERR_UNKNOWN_OUTCOME;
+            return page_has_gone(err) ? page_error_unsettled(err) : err->code;
+        }
+        const struct outcome *outcome = result;
+        change->report = outcome->report;
+        if (outcome->verdict == VERDICT_KEPT)
+            return 0;
+        if (outcome->verdict == VERDICT_WRITTEN) {
+            change->may_be_applied = true;
+            return finish_write(objects, session, &key, &outcome->edit, err);
+        }
+        if (clear_obstacle(objects, session, &key, outcome, arena, err) < 0)
+            return err->code;
+    }
+    return error_set(err, ERR_BUSY, "other requests keep changing this key or its bucket");
+}

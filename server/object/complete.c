@@ -1,0 +1,336 @@
+/* complete.c - CompleteMultipartUpload: freeze, commit, settle. upload.h has the states and the invariants.
+ * Each step may be taken by any node, any number of times. */
+#include "server/object/assemble.h"
+#include "server/object/change.h"
+#include "server/object/conditions.h"
+#include "server/object/history.h"
+#include "tarn/base/log.h"
+#include "tarn/base/random.h"
+
+#define ATTEMPTS_MAX 16
+
+struct finishing {
+    struct objects *objects;
+    struct session *session;
+    const struct record_key *key;
+    struct blob_owner owner;
+    struct arena *arena;
+    struct upload upload;
+    /* For an upload whose client may be long gone: it must not overwrite what was written after the freeze.
+     */
+    bool yield_to_newer;
+};
+
+static bool is_committed(const struct object_record *record, const struct blob_owner *owner)
+{
+    return record->exists && slice_equal(record->current.upload, owner->upload);
+}
+
+/* ---- Committing ---- */
+
+/* Reports the committed version, or none if the upload is no longer frozen as it was. */
+static int commit_version(struct session *session, struct object_edit *edit, const void *argument,
+                          struct change_report *report, struct error *err)
+{
+    const struct finishing *finishing = argument;
+    const struct upload *frozen = &finishing->upload;
+    struct upload now;
+
+    if (upload_read(session, finishing->key, edit->arena, &now, err) < 0)
+        return err->code;
+    if (now.state != UPLOAD_FROZEN || now.token != frozen->token)
+        return 0;
+    if (!is_committed(&edit->record, &finishing->owner)) {
+        if (finishing->yield_to_newer && edit->record.current.name.order > frozen->changed_us)
+            return error_set(err, ERR_CONFLICT, "the key was written after the upload was frozen");
+        if (conditions_check_write(&frozen->conditions, object_record_live(&edit->record), err) < 0 ||
+            edit_push(edit, &frozen->object, session->bucket->versioning, err) < 0)
+            return err->code;
+    }
+    report->has_version = true;
+    report->version = edit->record.current;
+    return 0;
+}
+
+/* 1 with the committed version, or 0 if another node has moved the upload on. */
+static int commit(struct finishing *finishing, struct version *committed, struct error *err)
+{
+    struct page_source pages =
+        page_source_of_read(finishing->session, finishing->key, &finishing->upload.row);
+    struct object_change change = {
+        .key = finishing->owner.key, .operation = commit_version, .argument = finishing};
+
+    if (upload_check_understood(&finishing->upload, err) < 0)
+        return err->code;
+    if (body_loosen(&pages, finishing->arena, &finishing->upload.object, err) < 0)
+        return page_has_gone(err) ? 0 : err->code;
+    if (object_change(finishing->objects, finishing->session, &change, finishing->arena, err) < 0)
+        return err->code;
+    *committed = change.report.version;
+    return change.report.has_version;
+}
+
+/* ---- Thawing ---- */
+
+static int begin_thaw(struct upload *upload, const struct round *round, const void *token, struct error *err)
+{
+    (void)round;
+    (void)err;
+    if (upload->state != UPLOAD_FROZEN || upload->token != *(const uint64_t *)token)
+        return ROUND_KEEP;
+    upload->state = UPLOAD_THAWING;
+    return ROUND_WRITE;
+}
+
+static int end_thaw(struct upload *upload, const struct round *round, const void *token, struct error *err)
+{
+    (void)round;
+    (void)err;
+    if (upload->state != UPLOAD_THAWING || upload->token != *(const uint64_t *)token)
+        return ROUND_KEEP;
+    upload->state = UPLOAD_OPEN;
+    upload->object = (struct version){.attributes = upload->object.attributes};
+    upload->token = 0;
+    upload->changed_us = 0;
+    upload->fingerprint = (struct slice){0};
+    upload->conditions = (struct write_conditions){0};
+    return ROUND_WRITE;
+}
+
+static int look_at_object(struct round *round, void *argument, struct error *err)
+{
+    (void)argument;
+    round->outcome = ARENA_NEW(round->arena, struct object_record);
+    return object_record_decode(&round->current, round->arena, round->outcome, err) < 0 ? err->code
+                                                                                        : ROUND_KEEP;
+}
+
+/* 1 if the upload is known to be open again; 0 if it was committed after all, or moved on in another way. */
+static int thaw(struct finishing *finishing, struct error *err)
+{
+    struct session *session = finishing->session;
+    struct record_key object = object_key(finishing->owner.bucket, finishing->owner.key);
+    struct change fence = {.apply = look_at_object, .full_round = true};
+    uint64_t token = finishing->upload.token;
+    void *record = NULL;
+    struct upload after;
+
+    if (upload_change(session, finishing->key, begin_thaw, &token, finishing->arena, &after, err) < 0)
+        return err->code;
+    if (after.state != UPLOAD_THAWING || after.token != token)
+        return after.state == UPLOAD_OPEN;
+    if (register_change(&session->caller, &object, &fence, finishing->arena, &record, err) < 0)
+        return err->code;
+    if (is_committed(record, &finishing->owner))
+        return upload_settle(finishing->objects, session, finishing->key,
+                             &((const struct object_record *)record)->current, err);
+    if (upload_change(session, finishing->key, end_thaw, &token, finishing->arena, &after, err) < 0)
+        return err->code;
+    return after.state == UPLOAD_OPEN;
+}
+
+/* ---- Finishing ---- */
+
+enum finish_result {
+    FINISH_MOVED_ON = 0, /* read the upload again to learn where */
+    FINISH_COMPLETED = 1,
+    FINISH_REFUSED = 2, /* it is open again, and the error says why */
+};
+
+static bool may_pass(const struct error *err)
+{
+    return err->code == ERR_UNAVAILABLE || err->code == ERR_TIMEOUT || err->code == ERR_BUSY ||
+           err->code == ERR_UNKNOWN_OUTCOME || err->code == ERR_CANCELLED || err->reason == S3_NO_SUCH_BUCKET;
+}
+
+static int finish(struct finishing *finishing, struct version *committed, struct error *err)
+{
+    if (finishing->upload.state == UPLOAD_THAWING)
+        return thaw(finishing, err) < 0 ? err->code : FINISH_MOVED_ON;
+
+    int result = commit(finishing, committed, err);
+    if (result == 0)
+        return FINISH_MOVED_ON;
+    if (result > 0) {
+        /* The object is durable whether or not this works: a repeat, the key's next writer or upkeep settles
+         * it. */
+        struct error ignored;
+        if (upload_settle(finishing->objects, finishing->session, finishing->key, committed, &ignored) < 0)
+            log_warning("%s", ignored.message);
+        return FINISH_COMPLETED;
+    }
+    if (may_pass(err))
+        return result;
+
+    struct error refusal = *err;
+    result = thaw(finishing, err);
+    if (result <= 0)
+        return result;
+    *err = refusal;
+    return FINISH_REFUSED;
+}
+
+int upload_finish_abandoned(struct objects *objects, struct session *session, const struct record_key *key,
+                            const struct upload *upload, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct finishing finishing = {objects,         session,           key,
+                                  .arena = &arena, .upload = *upload, .yield_to_newer = true};
+    struct version committed;
+
+    if (upload_owner(key, &arena, &finishing.owner, err) < 0 || finish(&finishing, &committed, err) < 0)
+        return err->code;
+    return 0;
+}
+
+/* ---- Freezing ---- */
+
+static int match_parts(struct register_scan *scan, const struct completion *completion, struct arena *arena,
+                       struct part *parts, struct error *err)
+{
+    for (size_t next = 0; next < completion->part_count;) {
+        struct part_record record;
+        struct slice name;
+        struct record row;
+        int more = register_scan_next(scan, &name, &row, err);
+
+        if (more <= 0)
+            return more;
+        row.value = arena_copy(arena, row.value);
+        if (part_record_decode(&row, arena, &record, err) < 0 ||
+            part_record_check_understood(&record, err) < 0)
+            return err->code;
+        if (record.part.info.number > completion->parts[next].number)
+            break;
+        if (record.part.info.number == completion->parts[next].number)
+            parts[next++] = record.part;
+    }
+    return 0;
+}
+
+static int assemble(const struct finishing *finishing, const struct completion *completion,
+                    struct version *out, struct error *err)
+{
+    struct arena *arena = finishing->arena;
+    struct part *parts = ARENA_ARRAY(arena, struct part, completion->part_count);
+    struct register_scan *scan = part_scan_new(finishing->session, finishing->key,
+                                               completion->parts[0].number, completion->part_count, arena);
+    int result = match_parts(scan, completion, arena, parts, err);
+
+    register_scan_free(scan);
+    if (result < 0)
+        return result;
+    return assemble_version(completion, &finishing->upload, finishing->owner.upload, parts, arena, out, err);
+}
+
+static int freeze_if_open(struct upload *upload, const struct round *round, const void *argument,
+                          struct error *err)
+{
+    const struct upload *frozen = argument;
+
+    (void)err;
+    if (upload->state != UPLOAD_OPEN)
+        return ROUND_KEEP;
+    upload->state = UPLOAD_FROZEN;
+    upload->object = frozen->object;
+    upload->token = frozen->token;
+    upload->changed_us = round->ballot.time_us;
+    upload->fingerprint = frozen->fingerprint;
+    upload->conditions = frozen->conditions;
+    return ROUND_WRITE;
+}
+
+/* 1 if this request froze the upload; 0 if it turned out not to be open. Either way finishing->upload is
+ * fresh. */
+static int freeze(struct finishing *finishing, const struct completion *completion, struct slice fingerprint,
+                  struct error *err)
+{
+    struct upload frozen = {
+        .token = random_u64(), .fingerprint = fingerprint, .conditions = completion->conditions};
+    struct upload *upload = &finishing->upload;
+
+    if (assemble(finishing, completion, &frozen.object, err) < 0) {
+        /* The parts may be missing because an earlier Complete has just finished, and was tidied. */
+        struct error ignored;
+        if (err->reason == S3_INVALID_PART &&
+            upload_read(finishing->session, finishing->key, finishing->arena, upload, &ignored) == 0 &&
+            upload->state != UPLOAD_OPEN)
+            return 0;
+        return err->code;
+    }
+    if (upload_change(finishing->session, finishing->key, freeze_if_open, &frozen, finishing->arena, upload,
+                      err) < 0)
+        return err->code;
+    if (upload->state != UPLOAD_FROZEN || upload->token != frozen.token)
+        return 0;
+    upload->object = frozen.object; /* its pages are at hand */
+    return 1;
+}
+
+/* ---- The request ---- */
+
+/* The answer outlives the attempt's arena, which holds the whole list of parts. */
+static int answer(const struct version *version, struct arena *arena, struct object_info *out,
+                  struct error *err)
+{
+    SCOPED(buffer) encoded = {0};
+    struct version copy;
+
+    version_encode(version, &encoded);
+    if (version_decode(arena_copy(arena, buffer_slice(&encoded)), arena, &copy, err) < 0)
+        return err->code;
+    *out = version_info(&copy, true);
+    return 1;
+}
+
+/* 1 with the answer, or 0 to try again. */
+static int attempt(struct finishing finishing, const struct completion *completion, struct slice fingerprint,
+                   struct arena *arena, struct object_info *out, struct error *err)
+{
+    SCOPED(arena) scratch = {0};
+    struct upload *upload = &finishing.upload;
+    struct version committed = {0};
+    int froze = 0;
+
+    finishing.arena = &scratch;
+    if (upload_read(finishing.session, finishing.key, &scratch, upload, err) < 0)
+        return err->code;
+    if (upload->state == UPLOAD_OPEN)
+        froze = freeze(&finishing, completion, fingerprint, err);
+    if (froze < 0)
+        return froze;
+
+    bool same_parts = slice_equal(upload->fingerprint, fingerprint);
+    if (upload->state == UPLOAD_COMPLETED && same_parts)
+        return answer(&upload->object, arena, out, err);
+    if (upload_has_ended(upload))
+        return upload_error_missing(err);
+
+    finishing.yield_to_newer = !same_parts;
+    int result = finish(&finishing, &committed, err);
+    if (result == FINISH_COMPLETED)
+        return same_parts ? answer(&committed, arena, out, err) : upload_error_missing(err);
+    /* Another request's conditions are not this one's: it gets a freeze of its own. */
+    if (result < 0 || (result == FINISH_REFUSED && froze))
+        return err->code;
+    return 0;
+}
+
+int multipart_complete(struct objects *objects, struct session *session, const struct completion *completion,
+                       struct arena *arena, struct object_info *out, struct error *err)
+{
+    struct record_key key = {0};
+    struct finishing finishing = {.objects = objects, .session = session, .key = &key};
+    struct checksum fingerprint = completion_fingerprint(completion);
+
+    if (upload_key_parse(session->bucket->id, completion->key, completion->upload_id, arena, &key, err) < 0 ||
+        upload_owner(&key, arena, &finishing.owner, err) < 0 || completion_check_order(completion, err) < 0)
+        return err->code;
+    for (int i = 0; i < ATTEMPTS_MAX; i++) {
+        int result = attempt(finishing, completion, checksum_slice(&fingerprint), arena, out, err);
+
+        if (result != 0)
+            return MIN(result, 0);
+    }
+    return error_set(err, ERR_BUSY, "other requests keep completing this upload");
+}

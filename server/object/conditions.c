@@ -1,0 +1,57 @@
+#include "server/object/conditions.h"
+
+#include "tarn/base/clock.h"
+
+struct slice etag_unquoted(struct slice etag)
+{
+    etag = slice_trim(etag);
+    if (etag.size >= 2 && etag.data[0] == '"' && etag.data[etag.size - 1] == '"')
+        return slice_of(etag.data + 1, etag.size - 2);
+    return etag;
+}
+
+bool etag_list_matches(struct slice list, struct slice etag)
+{
+    struct slice piece;
+
+    while (slice_next_piece(&list, ',', &piece)) {
+        piece = etag_unquoted(piece);
+        if (slice_is(piece, "*") || slice_equal(piece, etag))
+            return true;
+    }
+    return false;
+}
+
+/* s3fs recognises a failed condition by these words. */
+static int refuse(enum s3_reason reason, struct error *err)
+{
+    return error_set_reason(err, ERR_PRECONDITION, (int)reason,
+                            "At least one of the pre-conditions you specified did not hold");
+}
+
+static int check_etags(const struct write_conditions *conditions, const struct version *live,
+                       struct error *err)
+{
+    if (conditions->if_match.data && !(live && etag_list_matches(conditions->if_match, live->etag)))
+        return refuse(S3_IF_MATCH_FAILED, err);
+    if (live && etag_list_matches(conditions->if_none_match, live->etag))
+        return refuse(S3_IF_NONE_MATCH_FAILED, err);
+    return 0;
+}
+
+int conditions_check_write(const struct write_conditions *conditions, const struct version *live,
+                           struct error *err)
+{
+    if (conditions->if_match.data && !live)
+        return error_set_reason(err, ERR_NOT_FOUND, S3_NO_SUCH_KEY, "The specified key does not exist.");
+    return check_etags(conditions, live, err);
+}
+
+int conditions_check_delete(const struct write_conditions *conditions, const struct version *target,
+                            struct error *err)
+{
+    if ((conditions->has_size && conditions->size != target->size) ||
+        (conditions->has_modified && conditions->modified_s != target->modified_ms / SECOND_MS))
+        return refuse(S3_IF_MATCH_FAILED, err);
+    return check_etags(conditions, target->delete_marker ? NULL : target, err);
+}

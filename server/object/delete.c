@@ -1,0 +1,56 @@
+/* delete.c - removing a version for good, or hiding a key behind a delete marker. */
+#include "server/object/change.h"
+#include "server/object/conditions.h"
+
+struct deletion {
+    const struct version_name *name; /* NULL: no version was asked for */
+    struct write_conditions conditions;
+    struct slice owner;
+};
+
+/* Reports the marker that it made, or the version that it removed. */
+static int delete_version(struct session *session, struct object_edit *edit, const void *argument,
+                          struct change_report *report, struct error *err)
+{
+    const struct deletion *deletion = argument;
+    enum versioning versioning = session->bucket->versioning;
+    int found =
+        object_record_find(&edit->record, &edit->pages, deletion->name, edit->arena, &report->version, err);
+
+    if (found < 0 || (found && conditions_check_delete(&deletion->conditions, &report->version, err) < 0))
+        return err->code;
+    if (deletion->name || versioning == VERSIONING_OFF) {
+        report->has_version = found;
+        return found ? edit_remove(edit, &report->version, err) : 0;
+    }
+
+    struct version marker = {.delete_marker = true, .attributes.owner = deletion->owner};
+    if (edit_push(edit, &marker, versioning, err) < 0)
+        return err->code;
+    report->has_version = true;
+    report->version = edit->record.current;
+    return 0;
+}
+
+int object_delete(struct objects *objects, struct session *session, struct slice key, struct slice version_id,
+                  const struct write_conditions *conditions, struct delete_result *out, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct version_name name = {0};
+    struct deletion deletion = {.name = version_id.data ? &name : NULL, .owner = session->bucket->owner};
+    struct object_change change = {.key = key, .operation = delete_version, .argument = &deletion};
+
+    if (conditions)
+        deletion.conditions = *conditions;
+    if ((deletion.name && version_name_parse(version_id, &name, err) < 0) ||
+        object_change(objects, session, &change, &arena, err) < 0)
+        return err->code;
+
+    *out = (struct delete_result){.delete_marker =
+                                      change.report.has_version && change.report.version.delete_marker};
+    if (deletion.name)
+        out->version_id = version_name_text(&name);
+    else if (out->delete_marker)
+        out->version_id = version_name_text(&change.report.version.name);
+    return 0;
+}

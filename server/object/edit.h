@@ -1,0 +1,46 @@
+/* edit.h - makes a key's next record out of its present one. It reads pages and writes nothing: the new
+ * pages, and the blobs that are let go, are collected for whoever runs the round. Everything lives in the
+ * edit's arena. */
+#ifndef TARN_OBJECT_EDIT_H
+#define TARN_OBJECT_EDIT_H
+
+#include "server/object/history.h"
+
+struct released_blob {
+    struct slice upload;
+    uint32_t part;
+    const struct blob *blob;
+};
+
+struct object_edit {
+    struct arena *arena;
+    struct object_record record;
+    /* The record's pages as they are now, the added ones too. It points into the edit, which must not move.
+     */
+    struct page_source pages;
+    struct page_source stored_pages;
+    const struct record *row;
+    uint64_t ballot_us;
+    int64_t now_ms;
+    bool changed;
+
+    VECTOR(struct page) added;
+    VECTOR(uint64_t) dropped;
+    VECTOR(struct released_blob) released;
+};
+
+int edit_begin(struct object_edit *edit, const struct record *row, struct page_source stored_pages,
+               uint64_t ballot_us, struct arena *arena, struct error *err) MUST_CHECK;
+
+/* Adds a version, whose pages are loose, as the current one, and names and dates it. Unless versioning is
+ * enabled it becomes the null version, in place of any other. */
+int edit_push(struct object_edit *edit, const struct version *version, enum versioning versioning,
+              struct error *err) MUST_CHECK;
+/* Both take a version that object_record_find gave. A replacement keeps the name, the size and the pages. */
+int edit_remove(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
+int edit_replace(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
+
+/* The pages that it needs besides the stored ones are in `added`. */
+int edit_finish(struct object_edit *edit, struct record *next, struct error *err) MUST_CHECK;
+
+#endif

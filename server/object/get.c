@@ -1,0 +1,268 @@
+/* get.c - reading one version. A view fetches every page that its span needs when it opens, because pages
+ * vanish as soon as the record changes. Blobs do not: the view's pin holds them. */
+#include <stdlib.h>
+
+#include "server/object/history.h"
+#include "server/object/objects.h"
+
+struct object_reader {
+    struct session *session;
+    struct arena arena;
+    struct read_pin *pin;
+
+    struct slice inline_bytes; /* what is left to hand out */
+    VECTOR(struct blob_range) ranges;
+    size_t next_range;
+    struct blob_reader *blobs;
+};
+
+/* One attempt at opening a view. */
+struct opening {
+    const struct object_query *query;
+    struct object_view *view;
+    struct arena *arena;
+    struct page_source pages;
+    struct version version;
+    struct part **parts_by_page; /* those that were fetched */
+};
+
+static int fetch_parts(struct opening *opening, size_t page, const struct part **out, struct error *err)
+{
+    if (!opening->parts_by_page[page] &&
+        body_read_parts(&opening->pages, &opening->version.pages.items[page], opening->arena,
+                        &opening->parts_by_page[page], err) < 0)
+        return err->code;
+    *out = opening->parts_by_page[page];
+    return 0;
+}
+
+static int locate_part(struct opening *opening, struct error *err)
+{
+    const struct version *version = &opening->version;
+    struct object_view *view = opening->view;
+    uint32_t number = opening->query->part_number;
+    const struct part *parts = NULL;
+
+    view->unsatisfiable = number < 1 || number > MAX(version->part_count, 1);
+    if (view->unsatisfiable)
+        return 0;
+    if (version->part_count == 0) {
+        view->part =
+            (struct part_info){1, version->size, version->etag, version->checksum, version->modified_ms};
+        view->size = version->size;
+        return 0;
+    }
+
+    size_t index = number - 1;
+    size_t page = 0;
+    for (; index >= version->pages.items[page].part_count; page++) {
+        index -= version->pages.items[page].part_count;
+        view->offset += version->pages.items[page].covers;
+    }
+    if (fetch_parts(opening, page, &parts, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < index; i++)
+        view->offset += parts[i].info.size;
+    view->part = parts[index].info;
+    view->size = view->part.size;
+    return 0;
+}
+
+static int locate_span(struct opening *opening, struct error *err)
+{
+    const struct object_query *query = opening->query;
+    struct object_view *view = opening->view;
+    uint64_t size = opening->version.size;
+
+    switch (query->span) {
+    case SPAN_WHOLE:
+        view->size = size;
+        break;
+    case SPAN_RANGE:
+        view->unsatisfiable = query->first >= size || query->first > query->last;
+        if (!view->unsatisfiable) {
+            view->offset = query->first;
+            view->size = MIN(query->last, size - 1) - query->first + 1;
+        }
+        break;
+    case SPAN_SUFFIX:
+        view->size = MIN(query->suffix_size, size);
+        view->offset = size - view->size;
+        view->unsatisfiable = view->size == 0;
+        break;
+    case SPAN_PART:
+        return locate_part(opening, err);
+    }
+    return 0;
+}
+
+static bool span_touches(const struct object_view *view, uint64_t start, uint64_t size)
+{
+    return size > 0 && start < view->offset + view->size && view->offset < start + size;
+}
+
+/* Plans to read what the span shares with a blob that holds the object's bytes from `start` on. */
+static int plan_blob(struct opening *opening, struct slice encoded, uint64_t start, uint64_t size,
+                     struct error *err)
+{
+    const struct object_view *view = opening->view;
+
+    if (!span_touches(view, start, size))
+        return 0;
+
+    struct blob *blob = ARENA_NEW(opening->arena, struct blob);
+    if (blob_decode(encoded, opening->arena, blob, err) < 0)
+        return err->code;
+    if (blob->layout.size != size)
+        return error_set(err, ERR_CORRUPT, "a blob's size differs from the one in its record");
+
+    uint64_t from = MAX(start, view->offset);
+    uint64_t to = MIN(start + size, view->offset + view->size);
+    *ARENA_PUSH(opening->arena, &view->reader->ranges) = (struct blob_range){blob, from - start, to - from};
+    return 0;
+}
+
+static int plan_page(struct opening *opening, size_t page, uint64_t start, struct error *err)
+{
+    const struct part *parts = NULL;
+
+    if (fetch_parts(opening, page, &parts, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < opening->version.pages.items[page].part_count; i++) {
+        if (plan_blob(opening, parts[i].blob, start, parts[i].info.size, err) < 0)
+            return err->code;
+        start += parts[i].info.size;
+    }
+    return 0;
+}
+
+static int plan_bytes(struct opening *opening, struct error *err)
+{
+    const struct version *version = &opening->version;
+    const struct object_view *view = opening->view;
+    struct slice bytes;
+    uint64_t start = 0;
+
+    if (version->body == BODY_BLOB)
+        return plan_blob(opening, version->blob, 0, version->size, err);
+    if (version->body == BODY_INLINE) {
+        if (body_read_inline(&opening->pages, version, opening->arena, &bytes, err) < 0)
+            return err->code;
+        view->reader->inline_bytes = slice_take(slice_skip(bytes, view->offset), view->size);
+        return 0;
+    }
+    for (size_t page = 0; page < version->pages.count; page++) {
+        uint64_t covers = version->pages.items[page].covers;
+
+        if (span_touches(view, start, covers) && plan_page(opening, page, start, err) < 0)
+            return err->code;
+        start += covers;
+    }
+    return 0;
+}
+
+static int list_parts(struct opening *opening, struct error *err)
+{
+    const struct version *version = &opening->version;
+    struct part_info *next = ARENA_ARRAY(opening->arena, struct part_info, version->part_count);
+
+    opening->view->parts = next;
+    for (size_t page = 0; page < version->pages.count; page++) {
+        const struct part *parts = NULL;
+
+        if (fetch_parts(opening, page, &parts, err) < 0)
+            return err->code;
+        for (size_t i = 0; i < version->pages.items[page].part_count; i++)
+            *next++ = parts[i].info;
+    }
+    return 0;
+}
+
+static int open_once(const struct object_query *query, struct object_view *view, struct error *err)
+{
+    struct session *session = view->reader->session;
+    struct record_key key = object_key(session->bucket->id, query->key);
+    bool eager = query->with_bytes || query->with_parts || query->span == SPAN_PART;
+    struct object_record record;
+    struct record row = {0};
+    struct opening opening = {.query = query,
+                              .view = view,
+                              .arena = &view->reader->arena,
+                              .pages = page_source_of_read(session, &key, &row)};
+
+    if (register_read(&session->caller, &key, eager ? READ_EAGER_PAGE : 0, opening.arena, &row, err) < 0 ||
+        object_record_decode(&row, opening.arena, &record, err) < 0)
+        return err->code;
+
+    int result = object_record_select(&record, &opening.pages, query->version_id, opening.arena,
+                                      &opening.version, err);
+    if (result == 0 || opening.version.delete_marker)
+        view->info = version_info(&opening.version, opening.version.name.order == record.current.name.order);
+    if (result < 0)
+        return result;
+
+    opening.parts_by_page = ARENA_ARRAY(opening.arena, struct part *, opening.version.pages.count);
+    if (locate_span(&opening, err) < 0 ||
+        (query->with_parts && opening.version.part_count > 0 && list_parts(&opening, err) < 0))
+        return err->code;
+    return query->with_bytes && view->size > 0 ? plan_bytes(&opening, err) : 0;
+}
+
+int object_open(struct objects *objects, struct session *session, const struct object_query *query,
+                struct object_view *view, struct error *err)
+{
+    if (key_check(query->key, err) < 0)
+        return err->code;
+    for (int i = 0; i < REREADS_MAX; i++) {
+        object_view_release(view);
+        view->reader = NEW(struct object_reader);
+        view->reader->session = session;
+        if (query->with_bytes)
+            view->reader->pin = read_pin_take(objects->releases, session->bucket->id, query->key);
+        if (open_once(query, view, err) == 0)
+            return 0;
+        if (!page_has_gone(err))
+            return err->code;
+    }
+    return page_error_unsettled(err);
+}
+
+static int next_range(void *context, struct blob_range *out, struct error *err)
+{
+    struct object_reader *reader = context;
+
+    (void)err;
+    if (reader->next_range == reader->ranges.count)
+        return 0;
+    *out = reader->ranges.items[reader->next_range++];
+    return 1;
+}
+
+int object_view_next(struct object_view *view, struct slice *out, struct error *err)
+{
+    struct object_reader *reader = view->reader;
+
+    if (reader->ranges.count == 0) {
+        *out = reader->inline_bytes;
+        reader->inline_bytes = (struct slice){0};
+        return 0;
+    }
+    if (!reader->blobs &&
+        blob_reader_new(reader->session, next_range, reader, view->size, &reader->blobs, err) < 0)
+        return err->code;
+    return blob_reader_next(reader->blobs, out, err);
+}
+
+void object_view_release(struct object_view *view)
+{
+    struct object_reader *reader = view->reader;
+
+    if (reader) {
+        if (reader->blobs)
+            blob_reader_free(reader->blobs);
+        read_pin_drop(reader->pin);
+        arena_release(&reader->arena);
+        free(reader);
+    }
+    *view = (struct object_view){0};
+}

@@ -1,0 +1,295 @@
+/* listing.c - one scan, with keys rolled up into common prefixes, serves all three listings. */
+#include "tarn/listing.h"
+
+#include "server/object/history.h"
+#include "server/object/upload.h"
+
+struct lister {
+    struct session *session;
+    const struct listing_query *query;
+    struct arena *arena;
+    struct listing *out;
+    size_t room;
+};
+
+/* One row of the scan. */
+struct row {
+    struct arena arena;
+    struct record_key name;
+    struct record record;
+    struct slice key;
+    struct object_record object;
+    struct upload upload;
+};
+
+struct listing_kind {
+    enum record_kind records;
+    /* Appends what the names of the keys with this prefix begin with. */
+    void (*add_name_prefix)(struct buffer *name, struct slice key_prefix);
+    /* Sets the row's key, and returns 1 if the row has anything to list. */
+    int (*decode)(struct row *row, struct error *err);
+    int (*add)(struct lister *lister, struct row *row, struct error *err);
+};
+
+/* ---- The page ---- */
+
+/* Call it with something to list in hand: finding no room for that is what makes a page truncated. */
+static bool take_room(struct lister *lister)
+{
+    if (lister->room == 0) {
+        lister->out->truncated = true;
+        return false;
+    }
+    lister->room--;
+    return true;
+}
+
+static struct listing_entry *add_entry(struct lister *lister, struct slice key, const char *id)
+{
+    struct listing_entry *entry = ARENA_PUSH(lister->arena, &lister->out->entries);
+
+    entry->key = arena_copy(lister->arena, key);
+    lister->out->next_key = entry->key;
+    lister->out->next_id = id ? arena_copy(lister->arena, slice_from(id)) : (struct slice){0};
+    return entry;
+}
+
+static struct object_attributes owner_alone(struct lister *lister, const struct object_attributes *attributes)
+{
+    return (struct object_attributes){.owner = arena_copy(lister->arena, attributes->owner)};
+}
+
+static void add_version(struct lister *lister, struct slice key, struct object_info info, const char *id)
+{
+    info.etag = arena_copy(lister->arena, info.etag);
+    info.attributes = owner_alone(lister, &info.attributes);
+    add_entry(lister, key, id)->object = info;
+}
+
+static void add_prefix(struct lister *lister, struct slice prefix)
+{
+    if (slice_compare(prefix, lister->query->after_key) <= 0 || !take_room(lister))
+        return;
+    lister->out->next_key = arena_copy(lister->arena, prefix);
+    lister->out->next_id = (struct slice){0};
+    *ARENA_PUSH(lister->arena, &lister->out->prefixes) = lister->out->next_key;
+}
+
+static bool find_common_prefix(const struct listing_query *query, struct slice key, struct slice *out)
+{
+    size_t at;
+
+    if (query->delimiter.size == 0 || !slice_find(slice_skip(key, query->prefix.size), query->delimiter, &at))
+        return false;
+    *out = slice_take(key, query->prefix.size + at + query->delimiter.size);
+    return true;
+}
+
+/* 1 if the scan has more rows. */
+static int list_next_row(struct lister *lister, const struct listing_kind *kind, struct register_scan *scan,
+                         struct row *row, struct error *err)
+{
+    int result = register_scan_next(scan, &row->name.name, &row->record, err);
+    struct slice prefix;
+
+    if (result <= 0)
+        return result;
+    result = kind->decode(row, err);
+    if (result <= 0)
+        return result < 0 ? result : 1;
+    if (!find_common_prefix(lister->query, row->key, &prefix))
+        return kind->add(lister, row, err) < 0 ? err->code : 1;
+
+    SCOPED(buffer) skipped = {0};
+    add_prefix(lister, prefix);
+    kind->add_name_prefix(&skipped, prefix);
+    register_scan_skip_prefix(scan, buffer_slice(&skipped));
+    return 1;
+}
+
+static int list(struct session *session, const struct listing_kind *kind, const struct listing_query *query,
+                struct slice from, struct arena *arena, struct listing *out, struct error *err)
+{
+    struct lister lister = {session, query, arena, out, MIN(query->limit, LISTING_ENTRIES_MAX)};
+    SCOPED(buffer) prefix = {0};
+    int more = 1;
+
+    *out = (struct listing){0};
+    if (lister.room == 0 || query->prefix.size > OBJECT_KEY_BYTES_MAX)
+        return session_confirm(session, err) < 0 ? err->code : 0;
+    kind->add_name_prefix(&prefix, query->prefix);
+
+    struct scan_range range = {session->bucket->id, kind->records, buffer_slice(&prefix), from,
+                               lister.room + 1};
+    struct register_scan *scan = register_scan_new(&session->caller, &range);
+    while (more > 0 && !out->truncated) {
+        struct row row = {.name = {.bucket = range.bucket, .kind = range.kind}};
+
+        more = list_next_row(&lister, kind, scan, &row, err);
+        arena_release(&row.arena);
+    }
+    register_scan_free(scan);
+    return MIN(more, 0);
+}
+
+/* No key lies between a marker that is too long to be a key, and the longest key that it begins with. */
+static struct slice marker_key(const struct listing_query *query)
+{
+    return slice_take(query->after_key, OBJECT_KEY_BYTES_MAX);
+}
+
+static bool resumes_within_key(const struct listing_query *query)
+{
+    return query->after_id.size > 0 && query->after_key.size > 0 &&
+           query->after_key.size <= OBJECT_KEY_BYTES_MAX;
+}
+
+/* ---- Objects ---- */
+
+static int decode_versions(struct row *row, struct error *err)
+{
+    row->key = row->name.name;
+    return object_record_decode(&row->record, &row->arena, &row->object, err) < 0 ? err->code : 1;
+}
+
+static int decode_object(struct row *row, struct error *err)
+{
+    return decode_versions(row, err) < 0 ? err->code : object_record_live(&row->object) != NULL;
+}
+
+static int add_object(struct lister *lister, struct row *row, struct error *err)
+{
+    (void)err;
+    if (take_room(lister))
+        add_version(lister, row->key, version_info(&row->object.current, true), NULL);
+    return 0;
+}
+
+static struct slice first_key_after(const struct listing_query *query, struct arena *arena)
+{
+    struct slice marker = arena_copy(arena, marker_key(query));
+
+    return slice_of(marker.data, marker.size + 1); /* takes in the copy's NUL */
+}
+
+int list_objects(struct session *session, const struct listing_query *query, struct arena *arena,
+                 struct listing *out, struct error *err)
+{
+    static const struct listing_kind kind = {RECORD_OBJECT, buffer_add, decode_object, add_object};
+
+    return list(session, &kind, query, first_key_after(query, arena), arena, out, err);
+}
+
+/* ---- Versions ---- */
+
+struct version_walk {
+    struct lister *lister;
+    struct slice key;
+    uint64_t below;
+};
+
+static int add_walked_version(void *context, const struct version *version, bool is_latest, struct error *err)
+{
+    struct version_walk *walk = context;
+    struct object_info info = version_info(version, is_latest);
+
+    (void)err;
+    if (!take_room(walk->lister))
+        return 0;
+    add_version(walk->lister, walk->key, info, info.version_id.text);
+    walk->below = version->name.order;
+    return 1;
+}
+
+/* An id holds its version's order, so the marker need not exist any more. */
+static int resume_below(const struct listing_query *query, const struct row *row, uint64_t *below,
+                        struct error *err)
+{
+    struct version_name marker;
+
+    *below = UINT64_MAX;
+    if (!resumes_within_key(query) || !slice_equal(row->key, query->after_key))
+        return 0;
+    if (version_name_parse(query->after_id, &marker, err) < 0)
+        return err->code;
+    if (!marker.is_null)
+        *below = marker.order;
+    else if (row->object.null_order != 0)
+        *below = row->object.null_order;
+    return 0;
+}
+
+static int add_versions(struct lister *lister, struct row *row, struct error *err)
+{
+    struct page_source pages = page_source_of_read(lister->session, &row->name, &row->record);
+    struct version_walk walk = {.lister = lister, .key = row->key};
+
+    if (resume_below(lister->query, row, &walk.below, err) < 0)
+        return err->code;
+    for (int i = 0; i < REREADS_MAX; i++) {
+        if (object_record_walk(&row->object, &pages, walk.below, add_walked_version, &walk, err) == 0)
+            return 0;
+        if (!page_has_gone(err) ||
+            register_read(&lister->session->caller, &row->name, 0, &row->arena, &row->record, err) < 0 ||
+            decode_versions(row, err) < 0)
+            return err->code;
+    }
+    return page_error_unsettled(err);
+}
+
+int list_versions(struct session *session, const struct listing_query *query, struct arena *arena,
+                  struct listing *out, struct error *err)
+{
+    static const struct listing_kind kind = {RECORD_OBJECT, buffer_add, decode_versions, add_versions};
+    struct version_name marker;
+
+    if (!resumes_within_key(query))
+        return list(session, &kind, query, first_key_after(query, arena), arena, out, err);
+    if (version_name_parse(query->after_id, &marker, err) < 0)
+        return err->code;
+    return list(session, &kind, query, query->after_key, arena, out, err);
+}
+
+/* ---- Uploads ---- */
+
+static int decode_upload(struct row *row, struct error *err)
+{
+    struct blob_owner owner;
+
+    if (upload_owner(&row->name, &row->arena, &owner, err) < 0 ||
+        upload_decode(&row->record, &row->arena, &row->upload, err) < 0)
+        return err->code;
+    row->key = owner.key;
+    return !upload_has_ended(&row->upload);
+}
+
+static int add_upload(struct lister *lister, struct row *row, struct error *err)
+{
+    struct upload_info info = upload_describe(&row->name, &row->upload);
+
+    (void)err;
+    if (take_room(lister)) {
+        info.attributes = owner_alone(lister, &info.attributes);
+        add_entry(lister, row->key, info.id.text)->upload = info;
+    }
+    return 0;
+}
+
+int list_uploads(struct session *session, const struct listing_query *query, struct arena *arena,
+                 struct listing *out, struct error *err)
+{
+    static const struct listing_kind kind = {RECORD_UPLOAD, upload_name_add_key, decode_upload, add_upload};
+    SCOPED(buffer) from = {0};
+    struct record_key marker = {0};
+
+    if (resumes_within_key(query)) {
+        if (upload_key_parse(session->bucket->id, query->after_key, query->after_id, arena, &marker, err) < 0)
+            return error_set_reason(err, ERR_INVALID, S3_INVALID_ARGUMENT,
+                                    "the upload id marker is not an upload id");
+        buffer_add(&from, marker.name);
+        buffer_add_byte(&from, 0);
+    } else {
+        upload_name_add_past_key(&from, marker_key(query));
+    }
+    return list(session, &kind, query, buffer_slice(&from), arena, out, err);
+}

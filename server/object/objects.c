@@ -1,0 +1,27 @@
+#include "server/object/objects.h"
+
+#include <stdlib.h>
+
+#include "tarn/base/worker.h"
+
+#define TIDIER_THREADS 2
+#define TIDIER_QUEUE_MAX 4096
+
+struct objects *objects_new(struct cluster *cluster, struct releases *releases)
+{
+    struct objects *objects = NEW(struct objects);
+
+    objects->cluster = cluster;
+    objects->releases = releases;
+    objects->tidiers = workers_new("tidy", TIDIER_THREADS, TIDIER_QUEUE_MAX);
+    return objects;
+}
+
+void objects_free(struct objects *objects)
+{
+    if (!objects)
+        return;
+    atomic_store(&objects->stopping, true);
+    workers_free(objects->tidiers);
+    free(objects);
+}

@@ -1,0 +1,34 @@
+/* objects.h - the inside of the object layer's handle. */
+#ifndef TARN_OBJECT_OBJECTS_H
+#define TARN_OBJECT_OBJECTS_H
+
+#include "tarn/object.h"
+
+struct objects {
+    struct cluster *cluster;
+    struct releases *releases;
+    struct workers *tidiers;
+    atomic_bool stopping;
+    /* objects_tidy looks for deleted buckets among the ids below this, a few at a time. */
+    _Atomic uint64_t tidy_cursor;
+};
+
+static inline struct record_key object_key(uint64_t bucket, struct slice key)
+{
+    return (struct record_key){bucket, RECORD_OBJECT, key};
+}
+
+/* Ids are never reused, so one that was given out and names no bucket never will again. */
+static inline bool bucket_is_gone(const struct catalog *catalog, uint64_t bucket)
+{
+    return bucket < catalog->next_id && !catalog_bucket_by_id(catalog, bucket);
+}
+
+/* Both queue work for the background. What does not fit the queue, or fails, is left to objects_tidy. */
+void tidy_ended_upload_soon(struct objects *objects, const struct record_key *upload);
+void tidy_gone_bucket_soon(struct objects *objects, uint64_t bucket);
+
+/* Returns once the deletion that has marked the selected bucket is over; NoSuchBucket if it succeeded. */
+int bucket_outlast_deletion(struct session *session, struct error *err) MUST_CHECK;
+
+#endif

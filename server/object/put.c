@@ -1,0 +1,107 @@
+/* put.c - a whole object in one request: its blob is sealed first, and then the record names it. */
+#include "server/object/change.h"
+#include "server/object/conditions.h"
+#include "server/object/writer.h"
+#include "tarn/base/pool.h"
+#include "tarn/base/text.h"
+
+struct put {
+    const struct object_writer *writer;
+    struct version version;
+};
+
+static int try_conditions(const struct object_writer *writer, struct error *err)
+{
+    struct record_key key = object_key(writer->owner.bucket, writer->owner.key);
+    SCOPED(arena) scratch = {0};
+    struct object_record record;
+    struct record row;
+
+    if (!writer->conditions.if_match.data && !writer->conditions.if_none_match.data)
+        return 0;
+    if (register_read(&writer->session->caller, &key, 0, &scratch, &row, err) < 0 ||
+        object_record_decode(&row, &scratch, &record, err) < 0)
+        return err->code;
+    return conditions_check_write(&writer->conditions, object_record_live(&record), err);
+}
+
+static int start(struct object_writer *writer, struct error *err)
+{
+    if (writer_can_inline(writer))
+        return writer_start_inline(writer, err);
+    if (try_conditions(writer, err) < 0)
+        return err->code;
+    return writer_start_blob(writer, err);
+}
+
+int object_writer_new(struct objects *objects, struct session *session, struct slice key, uint64_t size,
+                      const struct write_conditions *conditions, struct object_writer **out,
+                      struct error *err)
+{
+    if (key_check(key, err) < 0)
+        return err->code;
+    if (size > OBJECT_PUT_BYTES_MAX)
+        return error_set_reason(err, ERR_TOO_LARGE, S3_ENTITY_TOO_LARGE,
+                                "one request can store at most %s; upload larger objects in parts",
+                                text_size(OBJECT_PUT_BYTES_MAX).text);
+
+    struct blob_owner owner = {.bucket = session->bucket->id, .key = key};
+    struct object_writer *writer = writer_new(objects, session, owner, size);
+    if (conditions && conditions->if_match.data)
+        writer->conditions.if_match = arena_copy(&writer->arena, conditions->if_match);
+    if (conditions && conditions->if_none_match.data)
+        writer->conditions.if_none_match = arena_copy(&writer->arena, conditions->if_none_match);
+    if (start(writer, err) < 0) {
+        object_writer_free(writer);
+        return err->code;
+    }
+    *out = writer;
+    return 0;
+}
+
+static int put_version(struct session *session, struct object_edit *edit, const void *argument,
+                       struct change_report *report, struct error *err)
+{
+    const struct put *put = argument;
+
+    if (conditions_check_write(&put->writer->conditions, object_record_live(&edit->record), err) < 0 ||
+        writer_check_ballot(put->writer, edit->ballot_us, err) < 0 ||
+        edit_push(edit, &put->version, session->bucket->versioning, err) < 0)
+        return err->code;
+    report->version = edit->record.current;
+    return 0;
+}
+
+static void set_body(struct version *version, const struct object_writer *writer, struct arena *arena)
+{
+    if (writer->inline_bytes) {
+        body_set_inline(version, slice_of(writer->inline_bytes->data, writer->size), arena);
+    } else if (writer->size > 0) {
+        version->body = BODY_BLOB;
+        version->size = writer->size;
+        version->blob = writer->encoded_blob;
+        version->raw_bytes = writer->raw_bytes;
+    }
+}
+
+int object_writer_commit(struct object_writer *writer, const struct object_attributes *attributes,
+                         struct slice etag, const struct checksum *checksum, struct arena *arena,
+                         struct object_info *out, struct error *err)
+{
+    struct put put = {writer, {.etag = arena_copy(arena, etag), .attributes = *attributes}};
+    struct object_change change = {.key = writer->owner.key, .operation = put_version, .argument = &put};
+
+    if (attributes_check(attributes, err) < 0 || writer_seal(writer, arena, err) < 0)
+        return err->code;
+    set_body(&put.version, writer, arena);
+    if (checksum && checksum->algorithm != CHECKSUM_NONE && checksum->algorithm <= CHECKSUM_LAST_CHOICE) {
+        put.version.checksum = *checksum;
+        put.version.checksum_type = CHECKSUM_FULL_OBJECT;
+    }
+    if (object_change(writer->objects, writer->session, &change, arena, err) < 0) {
+        writer_abandon(writer, change.may_be_applied);
+        return err->code;
+    }
+    *out = version_info(&change.report.version, true);
+    return 0;
+}

@@ -1,0 +1,120 @@
+#include "server/object/writer.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/object/body.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/pool.h"
+
+#define POOL_WAIT_MS (2 * SECOND_MS)
+
+struct object_writer *writer_new(struct objects *objects, struct session *session, struct blob_owner owner,
+                                 uint64_t size)
+{
+    struct object_writer *writer = NEW(struct object_writer);
+
+    writer->objects = objects;
+    writer->session = session;
+    writer->size = size;
+    writer->owner = owner;
+    writer->owner.key = arena_copy(&writer->arena, owner.key);
+    writer->owner.upload = arena_copy(&writer->arena, owner.upload);
+    return writer;
+}
+
+static struct storage_rules rules_of(const struct session *session)
+{
+    return catalog_storage_rules(session->catalog, &session->bucket->storage);
+}
+
+bool writer_can_inline(const struct object_writer *writer)
+{
+    struct session *session = writer->session;
+    struct record_key key = object_key(writer->owner.bucket, writer->owner.key);
+
+    return writer->size <= rules_of(session).inline_max && writer->size <= INLINE_BYTES_MAX &&
+           cluster_has_inline_room(session->cluster, session->catalog, &key);
+}
+
+int writer_start_inline(struct object_writer *writer, struct error *err)
+{
+    if (writer->size == 0)
+        return 0;
+    return pool_take(cluster_pool(writer->session->cluster), writer->size, POOL_WAIT_MS,
+                     &writer->inline_bytes, err);
+}
+
+int writer_start_blob(struct object_writer *writer, struct error *err)
+{
+    struct storage_rules rules = rules_of(writer->session);
+    struct profile profile = rules.profile;
+
+    if (writer->size == 0)
+        return 0;
+    if (writer->size <= MAX(rules.inline_max, rules.copies_max))
+        profile = (struct profile){1, rules.copies - 1};
+    return blob_writer_new(writer->session, &writer->owner, profile, writer->size, &writer->blob_writer, err);
+}
+
+int object_writer_write(struct object_writer *writer, struct slice bytes, struct error *err)
+{
+    if (bytes.size == 0)
+        return 0;
+    if (bytes.size > writer->size - writer->received)
+        return error_set_reason(err, ERR_INVALID, S3_INVALID_REQUEST,
+                                "the body is longer than the %" PRIu64 " bytes that were announced",
+                                writer->size);
+    if (writer->inline_bytes)
+        memcpy(writer->inline_bytes->data + writer->received, bytes.data, bytes.size);
+    else if (blob_writer_write(writer->blob_writer, bytes, err) < 0)
+        return err->code;
+    writer->received += bytes.size;
+    return 0;
+}
+
+int writer_seal(struct object_writer *writer, struct arena *arena, struct error *err)
+{
+    SCOPED(buffer) encoded = {0};
+
+    if (writer->received != writer->size)
+        return error_set_reason(err, ERR_INVALID, S3_INCOMPLETE_BODY,
+                                "the body ended after %" PRIu64 " of %" PRIu64 " bytes", writer->received,
+                                writer->size);
+    if (!writer->blob_writer)
+        return 0;
+    if (blob_writer_seal(writer->blob_writer, &writer->arena, &writer->blob, &writer->expiry_us, err) < 0)
+        return err->code;
+    blob_encode(&writer->blob, &encoded);
+    writer->encoded_blob = arena_copy(arena, buffer_slice(&encoded));
+    writer->raw_bytes = blob_raw_bytes(&writer->blob);
+    return 0;
+}
+
+int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err)
+{
+    if (writer->encoded_blob.size > 0 && ballot_us >= writer->expiry_us)
+        return error_set(err, ERR_TIMEOUT, "the upload took too long, and its shards have expired");
+    return 0;
+}
+
+void writer_abandon(struct object_writer *writer, bool may_be_named)
+{
+    if (writer->encoded_blob.size == 0)
+        return;
+    if (may_be_named)
+        releases_add(writer->objects->releases, &writer->owner, &writer->blob, writer->expiry_us);
+    else if (blob_delete(writer->session, &writer->blob) != 0)
+        releases_add(writer->objects->releases, &writer->owner, &writer->blob, 0);
+}
+
+void object_writer_free(struct object_writer *writer)
+{
+    if (!writer)
+        return;
+    blob_writer_free(writer->blob_writer);
+    chunk_unref(writer->inline_bytes);
+    arena_release(&writer->arena);
+    free(writer);
+}
