@@ -8,7 +8,18 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 
+static const char *const names[] = {"debug", "info", "warning", "error"};
 static _Atomic enum log_level least_level = LOG_LEVEL_INFO;
+
+int log_parse_level(struct slice name, enum log_level *out, struct error *err)
+{
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (slice_is_nocase(name, names[i])) {
+            *out = (enum log_level)i;
+            return 0;
+        }
+    return error_set(err, ERR_INVALID, "'%.*s' is not debug, info, warning or error", SLICE_ARGS(name));
+}
 
 void log_set_level(enum log_level level)
 {
@@ -17,7 +28,6 @@ void log_set_level(enum log_level level)
 
 void log_write(enum log_level level, const char *format, ...)
 {
-    static const char *const names[] = {"debug", "info", "warning", "error"};
     char message[2 * KIB], stamp[32];
     va_list arguments;
     struct tm utc;

@@ -1,0 +1,17 @@
+bin_PROGRAMS += tarn
+tarn_LDADD = libtarn.a $(DEPS_LIBS) -lm
+tarn_SOURCES = server/cli/main.c
+libtarn_a_SOURCES += server/cli/bucket.c
+libtarn_a_SOURCES += server/cli/command.h
+libtarn_a_SOURCES += server/cli/config.c
+libtarn_a_SOURCES += server/cli/config.h
+libtarn_a_SOURCES += server/cli/gate.c
+libtarn_a_SOURCES += server/cli/gate.h
+libtarn_a_SOURCES += server/cli/options.c
+libtarn_a_SOURCES += server/cli/options.h
+libtarn_a_SOURCES += server/cli/output.c
+libtarn_a_SOURCES += server/cli/output.h
+libtarn_a_SOURCES += server/cli/server.c
+libtarn_a_SOURCES += server/cli/server_settings.c
+libtarn_a_SOURCES += server/cli/server_settings.h
+libtarn_a_SOURCES += server/cli/status.c

@@ -2,7 +2,8 @@
 #ifndef TARN_BASE_LOG_H
 #define TARN_BASE_LOG_H
 
-#include "tarn/base/scope.h"
+#include "tarn/base/error.h"
+#include "tarn/base/slice.h"
 
 enum log_level {
     LOG_LEVEL_DEBUG,
@@ -11,6 +12,7 @@ enum log_level {
     LOG_LEVEL_ERROR
 };
 
+int log_parse_level(struct slice name, enum log_level *out, struct error *err) MUST_CHECK;
 void log_set_level(enum log_level level);
 /* Lines are cut at 2 KiB. */
 void log_write(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);

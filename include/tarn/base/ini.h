@@ -1,0 +1,20 @@
+/* ini.h - INI files as people type them, through inih. Not thread-safe: inih's settings are global. */
+#ifndef TARN_BASE_INI_H
+#define TARN_BASE_INI_H
+
+#include "tarn/base/error.h"
+#include "tarn/base/slice.h"
+
+/* The value has lost its quotes, or else the comment that followed it. */
+struct ini_entry {
+    struct slice section, name, value;
+    bool indented;
+};
+
+/* Stops at the first error, and prefixes it with the path and line. ERR_NOT_FOUND if there is no such file.
+ */
+int ini_read_file(const char *path,
+                  int (*take)(void *context, const struct ini_entry *entry, struct error *err), void *context,
+                  struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,121 @@
+/* bucket.c - a bucket's storage settings, and what they cost and promise. */
+#include "server/admin/call.h"
+#include "tarn/s3_reason.h"
+
+static json_t *class_json(const char *name, uint64_t from_bytes, json_t *up_to,
+                          const struct class_promise *promise)
+{
+    struct profile profile = promise->stored_as;
+
+    return json_pack("{ss so so sI sI sf so}", "name", name, "from_bytes", json_count(from_bytes),
+                     "up_to_bytes", up_to, "data_shards", (json_int_t)profile.k, "parity_shards",
+                     (json_int_t)profile.m, "space_factor", (double)(profile.k + profile.m) / profile.k,
+                     "survives", admin_tolerance_json(promise->survives));
+}
+
+/* A class that no size falls into is left out. */
+static json_t *classes_json(const struct catalog *catalog, const struct storage_rules *rules)
+{
+    struct class_promise promises[SIZE_CLASSES];
+    json_t *list = json_array();
+
+    catalog_promises(catalog, rules, promises);
+    json_array_append_new(list,
+                          class_json("inline", 0, json_count(rules->inline_max), &promises[CLASS_INLINE]));
+    if (rules->copies_max > rules->inline_max)
+        json_array_append_new(list, class_json("copies", rules->inline_max + 1, json_count(rules->copies_max),
+                                               &promises[CLASS_COPIES]));
+    json_array_append_new(list, class_json("striped", MAX(rules->inline_max, rules->copies_max) + 1,
+                                           json_null(), &promises[CLASS_STRIPED]));
+    return list;
+}
+
+static void describe(json_t *reply, const struct catalog *catalog, const struct bucket_entry *bucket)
+{
+    static const char *const versioning_names[] = {"off", "enabled", "suspended"};
+    struct storage_rules rules = catalog_storage_rules(catalog, &bucket->storage);
+
+    json_object_set_new(reply, "name", json_slice(bucket->name));
+    json_object_set_new(reply, "owner", json_slice(bucket->owner));
+    json_object_set_new(reply, "versioning", json_string(versioning_names[bucket->versioning]));
+    json_object_set_new(reply, "preset", json_string(preset_name(rules.preset)));
+    json_object_set_new(reply, "inline_max", json_count(rules.inline_max));
+    json_object_set_new(reply, "copies_max", json_count(rules.copies_max));
+    json_object_set_new(reply, "profile", admin_profile_json(rules.profile));
+    json_object_set_new(reply, "classes", classes_json(catalog, &rules));
+}
+
+int admin_show_bucket(struct admin_call *call, struct error *err)
+{
+    if (session_select_bucket(call->session, query_value(call->query, "name"), err) < 0)
+        return err->code;
+    describe(call->reply, call->session->catalog, call->session->bucket);
+    return 0;
+}
+
+/* In the three below, an absent member changes nothing, and null returns to the default. */
+static int apply_size(const json_t *body, const char *name, bool *is_set, uint64_t *bytes, struct error *err)
+{
+    const json_t *value = json_object_get(body, name);
+
+    if (!value)
+        return 0;
+    if (!json_is_null(value) && (!json_is_integer(value) || json_integer_value(value) < 0))
+        return error_set(err, ERR_INVALID, "%s must be a number of bytes, or null", name);
+    *is_set = !json_is_null(value);
+    *bytes = (uint64_t)json_integer_value(value);
+    return 0;
+}
+
+static int apply_profile(const json_t *body, struct storage_settings *settings, struct error *err)
+{
+    const json_t *value = json_object_get(body, "profile");
+
+    if (json_is_null(value))
+        settings->profile = (struct profile){0};
+    else if (value)
+        return profile_parse(slice_from(json_text_of(body, "profile")), &settings->profile, err);
+    return 0;
+}
+
+/* A preset replaces both thresholds; else one that was set long ago would quietly outrank it. */
+static int apply_preset(const json_t *body, struct storage_settings *settings, struct error *err)
+{
+    const json_t *value = json_object_get(body, "preset");
+
+    if (!value)
+        return 0;
+    settings->preset = PRESET_UNSET;
+    settings->has_inline_max = settings->has_copies_max = false;
+    return json_is_null(value)
+               ? 0
+               : preset_parse(slice_from(json_text_of(body, "preset")), &settings->preset, err);
+}
+
+static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
+{
+    struct admin_call *call = argument;
+    struct bucket_entry *bucket = catalog_bucket_by_id(draft, call->session->bucket->id);
+
+    if (!bucket)
+        return error_set_reason(err, ERR_NOT_FOUND, S3_NO_SUCH_BUCKET, "the bucket has just been deleted");
+    struct storage_settings *settings = &bucket->storage;
+    if (apply_preset(call->body, settings, err) < 0 || apply_profile(call->body, settings, err) < 0 ||
+        apply_size(call->body, "inline_max", &settings->has_inline_max, &settings->inline_max, err) < 0 ||
+        apply_size(call->body, "copies_max", &settings->has_copies_max, &settings->copies_max, err) < 0 ||
+        catalog_check_storage(draft, settings, err) < 0)
+        return err->code;
+    return 1;
+}
+
+int admin_set_bucket(struct admin_call *call, struct error *err)
+{
+    static const char *const members[] = {"preset", "inline_max", "copies_max", "profile", NULL};
+
+    if (admin_check_members(call, members, err) < 0 ||
+        session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||
+        cluster_change(call->admin->cluster, edit_bucket, call, err) < 0 ||
+        session_confirm(call->session, err) < 0)
+        return err->code;
+    return admin_show_bucket(call, err);
+}

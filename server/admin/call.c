@@ -1,0 +1,31 @@
+#include "server/admin/call.h"
+
+#include <string.h>
+
+int admin_check_members(const struct admin_call *call, const char *const *names, struct error *err)
+{
+    const char *member;
+    json_t *value;
+
+    json_object_foreach((json_t *)call->body, member, value)
+    {
+        const char *const *name = names;
+
+        while (*name && strcmp(*name, member) != 0)
+            name++;
+        if (!*name)
+            return error_set(err, ERR_INVALID, "this server does not know the setting '%s'", member);
+    }
+    return 0;
+}
+
+json_t *admin_profile_json(struct profile profile)
+{
+    return json_sprintf("%u+%u", profile.k, profile.m);
+}
+
+json_t *admin_tolerance_json(struct tolerance tolerance)
+{
+    return json_pack("{si si si}", "nodes", tolerance.nodes, "drives", tolerance.drives, "stores",
+                     tolerance.stores);
+}

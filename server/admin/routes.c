@@ -1,0 +1,131 @@
+/* routes.c - which path under /-/ does what, and who may ask. */
+#include <stdlib.h>
+
+#include "server/admin/call.h"
+#include "tarn/s3_reason.h"
+
+#define API_PREFIX "admin/v1/"
+
+/* These need no signature. */
+struct public_route {
+    const char *path;
+    void (*serve)(struct admin *admin, const struct s3_side_request *request);
+};
+
+/* These need an admin key. */
+struct api_route {
+    enum http_method method;
+    const char *path;
+    admin_handler *handle;
+    bool without_quorum; /* it is most needed when the cluster is in trouble */
+};
+
+static void serve_live(struct admin *admin, const struct s3_side_request *request)
+{
+    (void)admin;
+    http_reply_text(request->http, 200, "text/plain", SLICE("live\n"));
+}
+
+/* A full cluster is still ready: taking its nodes out of a load balancer would stop reads and deletes too. */
+static void serve_ready(struct admin *admin, const struct s3_side_request *request)
+{
+    struct cluster_status status;
+
+    cluster_status(admin->cluster, request->session->catalog, &request->http->arena, &status);
+    if (status.readable)
+        http_reply_text(request->http, 200, "text/plain", SLICE("ready\n"));
+    else
+        http_reply_text(request->http, 503, "text/plain",
+                        SLICE("too many nodes, drives or stores are out of reach; see 'tarn status'\n"));
+}
+
+static const struct public_route public_routes[] = {
+    {"health/live", serve_live},
+    {"health/ready", serve_ready},
+};
+
+static const struct api_route api_routes[] = {
+    {.method = HTTP_GET, .path = "status", .handle = admin_status, .without_quorum = true},
+    {.method = HTTP_GET, .path = "bucket", .handle = admin_show_bucket},
+    {.method = HTTP_POST, .path = "bucket", .handle = admin_set_bucket},
+};
+
+static const struct public_route *find_public(struct slice path)
+{
+    for (size_t i = 0; i < COUNT_OF(public_routes); i++)
+        if (slice_is(path, public_routes[i].path))
+            return &public_routes[i];
+    return NULL;
+}
+
+static const struct api_route *find_api(enum http_method method, struct slice path)
+{
+    if (!slice_starts_with(path, SLICE(API_PREFIX)))
+        return NULL;
+    for (size_t i = 0; i < COUNT_OF(api_routes); i++)
+        if (api_routes[i].method == method &&
+            slice_is(slice_skip(path, SLICE(API_PREFIX).size), api_routes[i].path))
+            return &api_routes[i];
+    return NULL;
+}
+
+static json_t *parse_body(struct slice text, struct error *err)
+{
+    json_error_t failure;
+
+    if (text.size == 0)
+        return json_object();
+    json_t *body = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &failure);
+    if (json_is_object(body))
+        return body;
+    error_set(err, ERR_INVALID, "the body must be a JSON object: %s", body ? "it is an array" : failure.text);
+    json_decref(body);
+    return NULL;
+}
+
+static int serve_api(struct admin *admin, const struct api_route *route,
+                     const struct s3_side_request *request, struct error *err)
+{
+    json_auto_t *body = parse_body(request->body, err);
+    json_auto_t *reply = json_object();
+    struct admin_call call = {admin, request->session, &request->http->arena, &request->query, body, reply};
+
+    if (!body || (!route->without_quorum && session_confirm(request->session, err) < 0) ||
+        route->handle(&call, err) < 0)
+        return err->code;
+    char *text = json_dumps(reply, JSON_COMPACT);
+    http_reply_header(request->http, "Content-Type", SLICE("application/json"));
+    http_reply_memory(request->http, 200, slice_from(text), free, text);
+    return 0;
+}
+
+static bool is_public(void *admin, struct slice path)
+{
+    (void)admin;
+    return find_public(path) != NULL;
+}
+
+static int serve(void *admin, const struct s3_side_request *request, struct error *err)
+{
+    enum http_method method = request->http->method;
+    const struct public_route *public_route = find_public(request->path);
+
+    if (public_route && method != HTTP_GET && method != HTTP_HEAD)
+        return error_set_reason(err, ERR_INVALID, S3_METHOD_NOT_ALLOWED, "this path takes GET and HEAD only");
+    if (public_route) {
+        public_route->serve(admin, request);
+        return 0;
+    }
+    if (!request->admin)
+        return error_set_reason(err, ERR_DENIED, S3_ACCESS_DENIED, "only an admin key may use the admin API");
+    const struct api_route *route = find_api(method, request->path);
+    if (!route)
+        return error_set(err, ERR_UNSUPPORTED, "this server has no %s /-/%.*s", request->http->method_name,
+                         SLICE_ARGS(request->path));
+    return serve_api(admin, route, request, err);
+}
+
+struct s3_side admin_side(struct admin *admin)
+{
+    return (struct s3_side){.is_public = is_public, .serve = serve, .context = admin};
+}

@@ -1,0 +1,115 @@
+/* status.c - the cluster as this node sees it now. */
+#include "server/admin/call.h"
+#include "tarn/base/text.h"
+
+static const char *state_name(enum member_state state)
+{
+    return state == MEMBER_DRAINING ? "draining" : "active";
+}
+
+static json_t *device_json(const struct device_entry *entry, bool online, uint64_t total_bytes,
+                           uint64_t free_bytes)
+{
+    return json_pack("{sI so ss sb so so}", "id", (json_int_t)entry->id, "path", json_slice(entry->path),
+                     "state", state_name(entry->state), "online", online, "total_bytes",
+                     json_count(total_bytes), "free_bytes", json_count(free_bytes));
+}
+
+static json_t *drives_json(const struct catalog *catalog, const struct cluster_status *status, uint32_t node)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < catalog->drives.count; i++) {
+        const struct drive_status *drive = &status->drives[i];
+
+        if (catalog->drives.items[i].node != node)
+            continue;
+        json_t *item =
+            device_json(&catalog->drives.items[i], drive->online, drive->total_bytes, drive->free_bytes);
+        json_object_set_new(item, "slow", json_boolean(drive->slow));
+        json_object_set_new(item, "full", json_boolean(drive->full));
+        json_object_set_new(item, "offline_for_ms", json_integer(drive->offline_for_ms));
+        json_object_set_new(item, "latency_us", json_integer(drive->latency_us));
+        json_array_append_new(list, item);
+    }
+    return list;
+}
+
+static json_t *stores_json(const struct catalog *catalog, const struct cluster_status *status, uint32_t node)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < catalog->stores.count; i++) {
+        const struct store_status *store = &status->stores[i];
+
+        if (catalog->stores.items[i].node != node)
+            continue;
+        json_t *item =
+            device_json(&catalog->stores.items[i], store->online, store->total_bytes, store->free_bytes);
+        json_object_set_new(item, "nearly_full", json_boolean(store->nearly_full));
+        json_array_append_new(list, item);
+    }
+    return list;
+}
+
+static json_t *nodes_json(const struct catalog *catalog, const struct cluster_status *status)
+{
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < catalog->nodes.count; i++) {
+        const struct node_entry *entry = &catalog->nodes.items[i];
+        const struct node_status *node = &status->nodes[i];
+
+        json_array_append_new(list, json_pack("{sI so so ss sb sI sI so so}", "id", (json_int_t)entry->id,
+                                              "name", json_slice(entry->name), "peer_address",
+                                              json_slice(entry->peer_address), "state",
+                                              state_name(entry->state), "online", node->online,
+                                              "offline_for_ms", (json_int_t)node->offline_for_ms,
+                                              "clock_offset_ms", (json_int_t)node->clock_offset_ms, "drives",
+                                              drives_json(catalog, status, entry->id), "stores",
+                                              stores_json(catalog, status, entry->id)));
+    }
+    return list;
+}
+
+/* Of the drives that are online. Usable space is what is left of that after the profile's parity. */
+static json_t *capacity_json(const struct catalog *catalog, const struct cluster_status *status,
+                             struct profile profile)
+{
+    uint64_t total_bytes = 0, free_bytes = 0, shards = profile.k + profile.m;
+
+    for (size_t i = 0; i < catalog->drives.count; i++)
+        if (status->drives[i].online) {
+            total_bytes += status->drives[i].total_bytes;
+            free_bytes += status->drives[i].free_bytes;
+        }
+    return json_pack("{so so so so}", "raw_bytes", json_count(total_bytes), "raw_free_bytes",
+                     json_count(free_bytes), "usable_bytes", json_count(total_bytes / shards * profile.k),
+                     "usable_free_bytes", json_count(free_bytes / shards * profile.k));
+}
+
+int admin_status(struct admin_call *call, struct error *err)
+{
+    const struct catalog *catalog = call->session->catalog;
+    struct storage_rules rules = catalog_storage_rules(catalog, NULL);
+    struct cluster_status status;
+    SCOPED(buffer) id = {0};
+    json_t *reply = call->reply;
+
+    (void)err;
+    cluster_status(call->admin->cluster, catalog, call->arena, &status);
+    text_add_hex(&id, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));
+    json_object_set_new(reply, "version", json_string(PACKAGE_VERSION));
+    json_object_set_new(reply, "cluster_id", json_slice(buffer_slice(&id)));
+    json_object_set_new(reply, "catalog",
+                        json_pack("{ss sb so}", "kind", status.embedded ? "embedded" : "etcd", "online",
+                                  status.catalog_online, "revision", json_count(catalog->revision)));
+    json_object_set_new(reply, "profile", admin_profile_json(rules.profile));
+    json_object_set_new(reply, "readable", json_boolean(status.readable));
+    json_object_set_new(reply, "writable", json_boolean(status.writable));
+    json_object_set_new(reply, "tolerance", admin_tolerance_json(status.tolerance));
+    json_object_set_new(reply, "capacity", capacity_json(catalog, &status, rules.profile));
+    json_object_set_new(reply, "buckets", json_count(catalog->buckets.count));
+    json_object_set_new(reply, "nodes", nodes_json(catalog, &status));
+    return 0;
+}

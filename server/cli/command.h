@@ -1,0 +1,48 @@
+/* command.h - a subcommand of `tarn`. main.c lists them. */
+#ifndef TARN_CLI_COMMAND_H
+#define TARN_CLI_COMMAND_H
+
+#include "server/cli/options.h"
+#include "tarn/client.h"
+
+/* Scripts depend on these. */
+enum exit_status {
+    EXIT_OK = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_DENIED = 3,
+    EXIT_NETWORK = 4,
+    EXIT_QUOTA = 5,
+    EXIT_LOCAL_DISK = 6,
+};
+
+struct invocation {
+    struct arena arena;
+    struct option_set options;
+    void *values; /* the command's struct, filled from its table */
+    const char **arguments;
+    size_t argument_count;
+    /* For a command that is a client. */
+    struct client *client;
+    bool json;
+    /* Set it to choose the exit status; else that follows from the error. */
+    enum exit_status status;
+};
+
+struct command {
+    const char *name;      /* one or two words */
+    const char *arguments; /* as --help shows them */
+    size_t arguments_min, arguments_max;
+    const char *summary;
+    const char *details; /* may be NULL */
+    const struct option *options;
+    size_t values_size;
+    bool is_client; /* takes --endpoint-url, --json and the like */
+    int (*run)(struct invocation *invocation, struct error *err);
+};
+
+extern const struct command server_command;
+extern const struct command status_command;
+extern const struct command bucket_show_command, bucket_set_command;
+
+#endif

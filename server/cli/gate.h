@@ -1,0 +1,18 @@
+/* gate.h - holds the S3 port while the node starts, which can take as long as its peers do. Until the gate
+ * opens, the node is live but not ready, and every other request is told to come back. */
+#ifndef TARN_CLI_GATE_H
+#define TARN_CLI_GATE_H
+
+#include <stdatomic.h>
+
+#include "tarn/http.h"
+
+struct gate {
+    atomic_bool is_open;
+    struct http_handler behind;
+};
+
+struct http_handler gate_handler(struct gate *gate);
+void gate_open(struct gate *gate, struct http_handler behind);
+
+#endif

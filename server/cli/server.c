@@ -1,0 +1,168 @@
+/* server.c - `tarn server`: wires a node's parts together, and takes them apart in the reverse order. */
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include "server/cli/command.h"
+#include "server/cli/gate.h"
+#include "server/cli/server_settings.h"
+#include "tarn/admin.h"
+#include "tarn/object.h"
+
+#define STOP_GRACE_MS (10 * SECOND_MS)
+#define SIGNAL_POLL_US 50000
+
+struct node {
+    struct server_settings *settings;
+    struct gate gate;
+    struct http_server *http;
+    struct cluster *cluster;
+    struct releases *releases;
+    struct objects *objects;
+    struct upkeep *upkeep;
+    struct admin admin;
+    struct s3_service *s3;
+};
+
+static atomic_bool stop_wanted, reload_wanted;
+
+static void on_signal(int number)
+{
+    if (number == SIGHUP)
+        reload_wanted = true;
+    else
+        stop_wanted = true;
+}
+
+static void prepare_process(void)
+{
+    struct sigaction action = {.sa_handler = on_signal, .sa_flags = SA_RESTART};
+    struct rlimit files;
+
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGHUP, &action, NULL);
+    umask(077);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    /* libcurl and libmicrohttpd allocate a buffer per transfer: keep those off mmap, which faults in each
+     * page. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
+}
+
+static int listen_for_clients(struct node *node, struct error *err)
+{
+    const struct server_settings *settings = node->settings;
+    struct http_options options = {
+        .address = settings->listen,
+        .tls_cert_file = settings->tls_cert_file,
+        .tls_key_file = settings->tls_key_file,
+        .connections_max = (unsigned)settings->connections_max,
+        .handler = gate_handler(&node->gate),
+    };
+
+    if (http_server_start(&options, &node->http, err) < 0)
+        return error_wrap(err, "the S3 port (--listen)");
+    return 0;
+}
+
+static void serve_clients(struct node *node)
+{
+    const struct server_settings *settings = node->settings;
+
+    node->admin = (struct admin){.cluster = node->cluster, .objects = node->objects, .upkeep = node->upkeep};
+    node->s3 = s3_service_new(&(struct s3_options){
+        .cluster = node->cluster,
+        .objects = node->objects,
+        .root_access_key = slice_from(settings->access_key),
+        .root_secret_key = slice_from(settings->secret_key),
+        .region = settings->region,
+        .domains = settings->domains.items,
+        .domain_count = settings->domains.count,
+        .side = admin_side(&node->admin),
+    });
+    gate_open(&node->gate, s3_service_handler(node->s3));
+}
+
+/* The port comes first: if it is taken, no drive has been formatted. */
+static int node_start(struct node *node, struct error *err)
+{
+    struct server_settings *settings = node->settings;
+
+    settings->cluster.stopping = &stop_wanted;
+    if (listen_for_clients(node, err) < 0 || cluster_open(&settings->cluster, &node->cluster, err) < 0)
+        return err->code;
+    node->releases = releases_new(node->cluster);
+    node->objects = objects_new(node->cluster, node->releases);
+    if (cluster_start(node->cluster, err) < 0 ||
+        upkeep_start(node->cluster, node->releases, node->objects, &settings->upkeep, &node->upkeep, err) < 0)
+        return err->code;
+    serve_clients(node);
+    log_info(PACKAGE_STRING " serves S3 at %s://%s", settings->tls_cert_file ? "https" : "http",
+             settings->listen);
+    return 0;
+}
+
+static void node_release(struct node *node)
+{
+    http_server_stop(node->http, STOP_GRACE_MS);
+    s3_service_free(node->s3);
+    if (!node->cluster)
+        return;
+    upkeep_stop(node->upkeep);
+    objects_free(node->objects);
+    cluster_stop(node->cluster);
+    releases_free(node->releases);
+    cluster_free(node->cluster);
+}
+
+static void reload_certificates(struct node *node)
+{
+    struct error err;
+
+    if (http_server_reload_tls(node->http, &err) < 0 ||
+        peers_reload_tls(cluster_peers(node->cluster), &err) < 0)
+        log_error("the old certificate stays in use: %s", err.message);
+    else
+        log_info("reloaded the certificates");
+}
+
+static int run_server(struct invocation *invocation, struct error *err)
+{
+    SCOPED(node) node = {.settings = invocation->values};
+
+    if (server_settings_complete(node.settings, &invocation->options, err) < 0) {
+        invocation->status = EXIT_USAGE;
+        return err->code;
+    }
+    log_set_level(node.settings->log_level);
+    prepare_process();
+    if (node_start(&node, err) < 0)
+        return err->code == ERR_CANCELLED && stop_wanted ? 0 : err->code;
+
+    /* Any thread may take the signal, so this one looks for its mark. */
+    while (!stop_wanted) {
+        clock_sleep_us(SIGNAL_POLL_US);
+        if (atomic_exchange(&reload_wanted, false))
+            reload_certificates(&node);
+    }
+    log_info("stopping");
+    return 0;
+}
+
+const struct command server_command = {
+    .name = "server",
+    .arguments = "DRIVE...",
+    .arguments_max = DRIVES_MAX,
+    .summary = "Serve S3 from these drive folders, alone or as a node of a cluster.",
+    .details =
+        "Each option is also a variable (--peer-listen is TARN_PEER_LISTEN) and a line of the config file\n"
+        "(peer-listen = ...). Flags beat variables, which beat the file.",
+    .options = server_options,
+    .values_size = sizeof(struct server_settings),
+    .run = run_server,
+};
