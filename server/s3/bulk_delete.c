@@ -71,7 +71,7 @@ static void run_lane(void *argument)
     struct lane lane = {.batch = argument};
 
     while ((lane.deletion = take_deletion(lane.batch))) {
-        /* One for each key, so that a refusal cannot leave the next key a half-refreshed session. */
+        /* A fresh one starts from the newest catalog that this node has. */
         SCOPED(session) session;
 
         session_init(&session, lane.batch->cluster);
