@@ -1,0 +1,17 @@
+check_PROGRAMS += tests/unit/object/test_history
+tests_unit_object_test_history_SOURCES = tests/unit/object/test_history.c tests/unit/object/seed.h
+
+lake_sources = tests/unit/object/lake.c tests/unit/object/lake.h tests/unit/object/seed.h
+lake_ldflags = -Wl,--wrap=register_change -Wl,--wrap=releases_add
+
+check_PROGRAMS += tests/unit/object/test_listing
+tests_unit_object_test_listing_SOURCES = tests/unit/object/test_listing.c $(lake_sources)
+tests_unit_object_test_listing_LDFLAGS = $(lake_ldflags)
+
+check_PROGRAMS += tests/unit/object/test_multipart
+tests_unit_object_test_multipart_SOURCES = tests/unit/object/test_multipart.c $(lake_sources)
+tests_unit_object_test_multipart_LDFLAGS = $(lake_ldflags)
+
+check_PROGRAMS += tests/unit/object/test_objects
+tests_unit_object_test_objects_SOURCES = tests/unit/object/test_objects.c $(lake_sources)
+tests_unit_object_test_objects_LDFLAGS = $(lake_ldflags)

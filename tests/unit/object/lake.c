@@ -1,0 +1,313 @@
+#include "tests/unit/object/lake.h"
+
+#include <ftw.h>
+#include <stdio.h>
+
+#include "tarn/base/clock.h"
+#include "tarn/base/text.h"
+#include "tarn/base/thread.h"
+#include "tarn/ownership.h"
+
+#define DRIVES 3
+#define PATIENCE_MS MINUTE_MS
+
+struct lake lake;
+
+static struct {
+    struct arena arena;
+    char *folder;
+    const char *drive_paths[DRIVES];
+    const char *meta_path;
+    atomic_bool stopping;
+    struct cluster_options options;
+    struct releases *releases;
+    unsigned tests;
+} node;
+
+struct release {
+    struct blob_owner owner;
+    struct blob blob;
+};
+
+static struct {
+    struct mutex mutex;
+    struct arena arena;
+    uint64_t bucket;
+    VECTOR(struct release) list;
+} released;
+
+static int (*change_hook)(size_t number, struct error *err);
+static size_t changes;
+
+/* ---- The linker's --wrap sends these two calls here ---- */
+
+__typeof__(releases_add) __wrap_releases_add, __real_releases_add;
+__typeof__(register_change) __wrap_register_change, __real_register_change;
+
+void __wrap_releases_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
+                         uint64_t fence_us)
+{
+    SCOPED(buffer) encoded = {0};
+    LOCK_SCOPE(&released.mutex);
+
+    __real_releases_add(releases, owner, blob, fence_us);
+    if (owner->bucket != released.bucket)
+        return;
+
+    struct release *release = ARENA_PUSH(&released.arena, &released.list);
+    release->owner = *owner;
+    release->owner.key = arena_copy(&released.arena, owner->key);
+    release->owner.upload = arena_copy(&released.arena, owner->upload);
+    blob_encode(blob, &encoded);
+    assert_ok(blob_decode(arena_copy(&released.arena, buffer_slice(&encoded)), &released.arena,
+                          &release->blob, &err));
+}
+
+int __wrap_register_change(struct register_caller *caller, const struct record_key *key,
+                           const struct change *change, struct arena *arena, void **outcome,
+                           struct error *err)
+{
+    if (caller == &lake.session.caller && change_hook) {
+        int (*hook)(size_t, struct error *) = change_hook;
+
+        change_hook = NULL;
+        int result = hook(++changes, err);
+        change_hook = hook;
+        if (result < 0)
+            return result;
+    }
+    return __real_register_change(caller, key, change, arena, outcome, err);
+}
+
+void lake_on_change(int (*hook)(size_t number, struct error *err))
+{
+    change_hook = hook;
+    changes = 0;
+}
+
+/* ---- The node ---- */
+
+int lake_open(void **state)
+{
+    const char *temporary = getenv("TMPDIR");
+
+    (void)state;
+    node.folder = arena_printf(&node.arena, "%s/tarn-objects-XXXXXX", temporary ? temporary : "/tmp");
+    assert_non_null(mkdtemp(node.folder));
+    for (int i = 0; i < DRIVES; i++)
+        node.drive_paths[i] = arena_printf(&node.arena, "%s/drive%d", node.folder, i);
+    node.meta_path = arena_printf(&node.arena, "%s/meta", node.folder);
+    node.options = (struct cluster_options){
+        .drive_paths = node.drive_paths,
+        .drive_count = DRIVES,
+        .meta_paths = &node.meta_path,
+        .meta_count = 1,
+        .memory_bytes = 512 * MIB,
+        .stopping = &node.stopping,
+    };
+    assert_ok(cluster_open(&node.options, &lake.cluster, &err));
+    node.releases = releases_new(lake.cluster);
+    lake.objects = objects_new(lake.cluster, node.releases);
+    assert_ok(cluster_start(lake.cluster, &err));
+    return 0;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status;
+    (void)type;
+    (void)walk;
+    return remove(path);
+}
+
+int lake_close(void **state)
+{
+    (void)state;
+    objects_free(lake.objects);
+    cluster_stop(lake.cluster);
+    releases_free(node.releases);
+    cluster_free(lake.cluster);
+
+    int result = nftw(node.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    arena_release(&node.arena);
+    arena_release(&released.arena);
+    return result;
+}
+
+int lake_begin_test(void **state)
+{
+    (void)state;
+    lake.bucket = slice_from(arena_printf(&node.arena, "bucket-%u", ++node.tests));
+    session_init(&lake.session, lake.cluster);
+    assert_ok(bucket_create(&lake.session, lake.bucket, SLICE("owner"), NULL, &err));
+    assert_ok(session_select_bucket(&lake.session, lake.bucket, &err));
+
+    LOCK_SCOPE(&released.mutex);
+    released.bucket = lake.session.bucket->id;
+    released.list.count = 0;
+    return 0;
+}
+
+int lake_end_test(void **state)
+{
+    (void)state;
+    lake_on_change(NULL);
+    session_release(&lake.session);
+    arena_release(&lake.arena);
+    return 0;
+}
+
+/* The session is left behind on purpose: it must learn of the change inside its next round. */
+void lake_set_versioning(enum versioning versioning)
+{
+    assert_ok(bucket_set_versioning(&lake.session, versioning, &err));
+}
+
+/* ---- Objects ---- */
+
+struct slice lake_bytes(size_t size, uint64_t variant)
+{
+    uint8_t *bytes = arena_zeroed(&lake.arena, size + 1, 1);
+
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (uint8_t)seed_below(&variant, 256);
+    return slice_of(bytes, size);
+}
+
+struct slice lake_etag(struct slice bytes, struct arena *arena)
+{
+    struct checksum md5 = digest_of(CHECKSUM_MD5, bytes);
+    SCOPED(buffer) hex = {0};
+
+    text_add_hex(&hex, checksum_slice(&md5));
+    return arena_copy(arena, buffer_slice(&hex));
+}
+
+int lake_try_put(struct session *session, struct slice key, struct slice bytes,
+                 const struct write_conditions *conditions, struct arena *arena, struct object_info *out,
+                 struct error *err)
+{
+    struct object_attributes attributes = {.owner = SLICE("owner")};
+    struct object_writer *writer = NULL;
+    int result = object_writer_new(lake.objects, session, key, bytes.size, conditions, &writer, err);
+
+    if (result == 0)
+        result = object_writer_write(writer, bytes, err);
+    if (result == 0)
+        result = object_writer_commit(writer, &attributes, lake_etag(bytes, arena), NULL, arena, out, err);
+    object_writer_free(writer);
+    return result;
+}
+
+struct object_info lake_put(struct slice key, struct slice bytes)
+{
+    struct object_info info = {0};
+
+    assert_ok(lake_try_put(&lake.session, key, bytes, NULL, &lake.arena, &info, &err));
+    return info;
+}
+
+struct delete_result lake_delete(struct slice key, const char *version_id)
+{
+    struct delete_result result = {0};
+
+    assert_ok(object_delete(lake.objects, &lake.session, key, slice_from(version_id), NULL, &result, &err));
+    return result;
+}
+
+int lake_read(struct object_query query, struct slice *out)
+{
+    SCOPED(object_view) view = {0};
+    SCOPED(buffer) bytes = {0};
+    struct error failure;
+    struct slice piece;
+
+    query.with_bytes = true;
+    if (object_open(lake.objects, &lake.session, &query, &view, &failure) < 0) {
+        assert_int_not_equal(failure.reason, S3_NO_REASON);
+        return failure.reason;
+    }
+    if (view.unsatisfiable)
+        return S3_INVALID_RANGE;
+    do {
+        assert_ok(object_view_next(&view, &piece, &err));
+        buffer_add(&bytes, piece);
+    } while (piece.size > 0);
+    assert_int_equal(bytes.size, view.size);
+    *out = arena_copy(&lake.arena, buffer_slice(&bytes));
+    return 0;
+}
+
+void lake_expect(struct slice key, const char *version_id, struct slice bytes)
+{
+    struct slice found = {0};
+
+    assert_int_equal(
+        lake_read((struct object_query){.key = key, .version_id = slice_from(version_id)}, &found), 0);
+    assert_true(slice_equal(found, bytes));
+}
+
+/* ---- Space ---- */
+
+size_t lake_release_count(void)
+{
+    LOCK_SCOPE(&released.mutex);
+    return released.list.count;
+}
+
+void lake_await_releases(size_t count)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
+
+    while (lake_release_count() < count && clock_monotonic_ms() < deadline_ms)
+        clock_sleep_us(5000);
+    assert_int_equal(lake_release_count(), count);
+}
+
+bool lake_is_named(const struct blob_owner *owner, const struct blob *blob)
+{
+    struct shard_claim claims[PROFILE_SHARDS_MAX] = {0};
+    size_t count = blob->layout.k + blob->layout.m;
+    SCOPED(session) session = {0};
+
+    for (size_t i = 0; i < count; i++)
+        claims[i].location = blob->shards[i];
+    session_init(&session, lake.cluster);
+    assert_ok(ownership_prove(&session, owner, 0, claims, count, &err));
+    for (size_t i = 1; i < count; i++)
+        assert_int_equal(claims[i].named, claims[0].named);
+    return claims[0].named;
+}
+
+bool lake_release_is_named(size_t index)
+{
+    assert_true(index < lake_release_count());
+    mutex_lock(&released.mutex);
+    struct release release = released.list.items[index];
+    mutex_unlock(&released.mutex);
+    return lake_is_named(&release.owner, &release.blob);
+}
+
+static bool has_records(uint64_t bucket, enum record_kind kind)
+{
+    struct scan_range range = {.bucket = bucket, .kind = kind, .expected = 1};
+    SCOPED(session) session = {0};
+    struct error failure;
+    struct slice name;
+    struct record row;
+
+    session_init(&session, lake.cluster);
+    struct register_scan *scan = register_scan_new(&session.caller, &range);
+    int found = register_scan_next(scan, &name, &row, &failure);
+    register_scan_free(scan);
+    return found != 0;
+}
+
+void lake_await_no_records(uint64_t bucket, enum record_kind kind)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + PATIENCE_MS;
+
+    while (has_records(bucket, kind) && clock_monotonic_ms() < deadline_ms)
+        clock_sleep_us(5000);
+    assert_false(has_records(bucket, kind));
+}

@@ -1,0 +1,212 @@
+/* The three listings on a real node, against a sorted list, under random prefixes, delimiters and page sizes.
+ */
+#include "tests/unit/object/lake.h"
+
+#include "tarn/base/text.h"
+
+#define WRITES 120
+#define QUERIES 150
+
+struct item {
+    struct slice key;
+    const char *id;
+    size_t rank; /* within its key */
+};
+
+struct items {
+    struct item *items;
+    size_t count, capacity;
+};
+
+typedef int list_function(struct session *, const struct listing_query *, struct arena *, struct listing *,
+                          struct error *);
+
+static struct slice awkward(uint64_t *random, size_t least, size_t most)
+{
+    size_t size = least + seed_below(random, most - least + 1);
+    uint8_t *bytes = arena_zeroed(&lake.arena, size + 1, 1);
+
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (uint8_t) "\0/a\xff"[seed_below(random, 4)];
+    return slice_of(bytes, size);
+}
+
+static int compare_items(const void *left, const void *right)
+{
+    const struct item *a = left;
+    const struct item *b = right;
+    int order = slice_compare(a->key, b->key);
+
+    return order ? order : (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+static void add_item(struct items *items, struct slice key, const char *id, size_t rank)
+{
+    *ARENA_PUSH(&lake.arena, items) = (struct item){key, arena_string(&lake.arena, slice_from(id)), rank};
+}
+
+/* A listing as text: its entries, and apart from them its prefixes. */
+struct transcript {
+    struct buffer entries, prefixes;
+};
+
+static void transcript_release(struct transcript *transcript)
+{
+    buffer_release(&transcript->entries);
+    buffer_release(&transcript->prefixes);
+}
+
+static void add_line(struct buffer *out, struct slice key, const char *id)
+{
+    text_add_hex(out, key);
+    buffer_printf(out, " %s\n", id);
+}
+
+static void expect(const struct items *items, const struct listing_query *query, struct transcript *out)
+{
+    struct slice last_prefix = query->after_key;
+
+    for (size_t i = 0; i < items->count; i++) {
+        struct slice key = items->items[i].key;
+        size_t at;
+
+        if (!slice_starts_with(key, query->prefix) || slice_compare(key, query->after_key) <= 0)
+            continue;
+        if (query->delimiter.size == 0 ||
+            !slice_find(slice_skip(key, query->prefix.size), query->delimiter, &at)) {
+            add_line(&out->entries, key, items->items[i].id);
+            continue;
+        }
+        struct slice prefix = slice_take(key, query->prefix.size + at + query->delimiter.size);
+        if (slice_compare(prefix, last_prefix) > 0) {
+            add_line(&out->prefixes, prefix, "");
+            last_prefix = prefix;
+        }
+    }
+}
+
+static void list_all(list_function *list, struct listing_query query, struct transcript *out)
+{
+    SCOPED(arena) arena = {0};
+    struct listing page = {0};
+
+    do {
+        bool promised = page.truncated;
+
+        assert_ok(list(&lake.session, &query, &arena, &page, &err));
+        assert_in_range(page.entries.count + page.prefixes.count, page.truncated ? query.limit : promised,
+                        query.limit);
+        for (size_t i = 0; i < page.entries.count; i++) {
+            const struct listing_entry *entry = &page.entries.items[i];
+            add_line(&out->entries, entry->key,
+                     list == list_uploads ? entry->upload.id.text : entry->object.version_id.text);
+        }
+        for (size_t i = 0; i < page.prefixes.count; i++)
+            add_line(&out->prefixes, page.prefixes.items[i], "");
+        query.after_key = page.next_key;
+        query.after_id = page.next_id;
+    } while (page.truncated);
+}
+
+static void check_queries(list_function *list, struct items *items, uint64_t *random)
+{
+    assert_true(items->count > 0);
+    qsort(items->items, items->count, sizeof items->items[0], compare_items);
+    for (int i = 0; i < QUERIES; i++) {
+        struct listing_query query = {.limit = 1 + seed_below(random, i % 2 ? 3 : 50)};
+        SCOPED(transcript) expected = {0};
+        SCOPED(transcript) found = {0};
+
+        query.prefix = awkward(random, 0, 2);
+        query.delimiter = awkward(random, 0, 2);
+        query.after_key = awkward(random, 0, i % 3 ? 0 : 3);
+        expect(items, &query, &expected);
+        list_all(list, query, &found);
+        assert_string_equal(buffer_string(&found.entries), buffer_string(&expected.entries));
+        assert_string_equal(buffer_string(&found.prefixes), buffer_string(&expected.prefixes));
+    }
+}
+
+static void remove_key(struct items *items, struct slice key)
+{
+    for (size_t i = 0; i < items->count; i++)
+        if (slice_equal(items->items[i].key, key))
+            items->items[i] = items->items[--items->count];
+}
+
+static void objects_and_versions_agree_with_a_model(void **state)
+{
+    uint64_t random = seed_choose();
+    struct items versions = {0};
+    struct items live = {0};
+
+    (void)state;
+    lake_set_versioning(VERSIONING_ENABLED);
+    for (size_t i = 0; i < WRITES; i++) {
+        struct slice key = awkward(&random, 1, 4);
+        bool deleting = seed_below(&random, 3) == 0;
+        struct version_id id = deleting ? lake_delete(key, NULL).version_id : lake_put(key, key).version_id;
+
+        add_item(&versions, key, id.text, WRITES - i);
+        remove_key(&live, key);
+        if (!deleting)
+            add_item(&live, key, id.text, 0);
+    }
+    check_queries(list_objects, &live, &random);
+    check_queries(list_versions, &versions, &random);
+}
+
+static void uploads_agree_with_a_model(void **state)
+{
+    struct object_attributes attributes = {0};
+    uint64_t random = seed_choose();
+    struct items uploads = {0};
+
+    (void)state;
+    for (size_t i = 0; i < WRITES; i++) {
+        struct slice key = awkward(&random, 1, 4);
+        struct upload_info info;
+
+        assert_ok(multipart_create(lake.objects, &lake.session, key, &attributes, CHECKSUM_NONE,
+                                   CHECKSUM_TYPE_UNSET, &lake.arena, &info, &err));
+        if (seed_below(&random, 4) == 0)
+            assert_ok(multipart_abort(lake.objects, &lake.session, key, slice_from(info.id.text), &err));
+        else
+            add_item(&uploads, key, info.id.text, i);
+    }
+    check_queries(list_uploads, &uploads, &random);
+}
+
+static void versions_can_be_deleted_while_they_are_listed(void **state)
+{
+    struct listing_query query = {.limit = 1};
+    struct listing page = {0};
+    size_t listed = 0;
+
+    (void)state;
+    for (int i = 0; i < 6; i++) {
+        lake_set_versioning(i == 3 ? VERSIONING_SUSPENDED : VERSIONING_ENABLED);
+        lake_put(SLICE("key"), SLICE("a"));
+    }
+    do {
+        assert_ok(list_versions(&lake.session, &query, &lake.arena, &page, &err));
+        assert_int_equal(page.entries.count, 1);
+        lake_delete(page.next_key, page.entries.items[0].object.version_id.text);
+        query.after_key = page.next_key;
+        query.after_id = page.next_id;
+        listed++;
+    } while (page.truncated);
+    assert_int_equal(listed, 6);
+    assert_ok(bucket_delete(lake.objects, &lake.session, &err));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        LAKE_TEST(objects_and_versions_agree_with_a_model),
+        LAKE_TEST(uploads_agree_with_a_model),
+        LAKE_TEST(versions_can_be_deleted_while_they_are_listed),
+    };
+
+    return cmocka_run_group_tests(tests, lake_open, lake_close);
+}
