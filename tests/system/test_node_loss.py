@@ -1,10 +1,13 @@
 """Four nodes of three drives at 8+4, losing nodes, drives and etcd."""
 
+from xml.etree import ElementTree
+
 import pytest
 
 from harness.corpus import Corpus
 from harness.deployment import empty_folder, new_bucket_name
 from harness.objects import SIZE_CLASSES, Upload, etag_of, get, keys, outcome, payload, put, refused
+from harness.waiting import wait_until
 from harness.workloads import Checkpoint, Shard, Table
 
 
@@ -72,6 +75,30 @@ def test_a_frozen_node_stops_neither_reads_nor_writes(cluster, corpus):
     corpus.check(second.s3)
     frozen.thaw()
     corpus.check(frozen.s3)
+
+
+def test_a_complete_that_has_to_wait_keeps_its_connection_alive(cluster):
+    node, bucket = cluster.node, cluster.new_bucket()
+    upload = Upload(node.s3, bucket, "key")
+    part = f"<Part><PartNumber>1</PartNumber><ETag>{upload.send(1, b'part')['ETag']}</ETag></Part>"
+    request = f"<CompleteMultipartUpload>{part}</CompleteMultipartUpload>".encode()
+    for other in cluster.nodes[1:]:
+        other.freeze()
+    connection = node.begin_request(
+        "POST", f"/{bucket}/key?uploadId={upload.id}", {"content-length": len(request)}
+    )
+    connection.send(request)
+    response = connection.getresponse()
+    # botocore takes padding before the declaration for a failure.
+    assert (response.status, response.read(5)) == (200, b"<?xml")
+    for other in cluster.nodes[1:]:
+        other.thaw()
+    ElementTree.fromstring(b"<?xml" + response.read())
+    connection.close()
+
+    # The call may have run out of time, and then the client's retry finishes the job.
+    wait_until(lambda: outcome(upload.complete) == 200, "the upload completes")
+    assert get(node.s3, bucket, "key") == b"part"
 
 
 def test_reads_writes_and_restarts_go_on_without_etcd(cluster, corpus):

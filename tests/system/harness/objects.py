@@ -14,6 +14,16 @@ PART_MIN = 5 * MIB
 # One size in each class of the default preset.
 SIZE_CLASSES = {"inline": 1000, "copies": 100 * KIB, "striped": MIB + 12345}
 
+LATE_ERRORS = {
+    "NoSuchKey": 404,
+    "NoSuchUpload": 404,
+    "ConditionalRequestConflict": 409,
+    "PreconditionFailed": 412,
+    "InternalError": 500,
+    "ServiceUnavailable": 503,
+    "SlowDown": 503,
+}
+
 
 def payload(size, seed=0):
     """Bytes that do not repeat or compress, the same for the same arguments."""
@@ -47,7 +57,11 @@ def keys(s3, bucket, **options):
 
 
 def status_of(reply):
-    return reply["ResponseMetadata"]["HTTPStatusCode"]
+    """A slow copy or Complete sends 200 before it knows. Its error counts as the status it stands for."""
+    metadata = reply["ResponseMetadata"]
+    if "Error" in reply and metadata["HTTPHeaders"].get("transfer-encoding") == "chunked":
+        return LATE_ERRORS.get(reply["Error"]["Code"], 400)
+    return metadata["HTTPStatusCode"]
 
 
 def outcome(function, *arguments, **options):
