@@ -1,6 +1,7 @@
 /* request.c - what an operation reads from its request, and notes for its reply. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "server/s3/date.h"
 #include "server/s3/head.h"
@@ -30,22 +31,16 @@ void s3_reply_header(struct s3_request *request, const char *name, struct slice 
 
 void s3_reply_headerf(struct s3_request *request, const char *name, const char *format, ...)
 {
-    char usual[256];
+    char *text = NULL;
     va_list arguments;
 
     va_start(arguments, format);
-    int length = vsnprintf(usual, sizeof usual, format, arguments);
+    int size = vasprintf(&text, format, arguments);
     va_end(arguments);
-
-    size_t size = (size_t)MAX(length, 0);
-    char *text = usual;
-    if (size >= sizeof usual) {
-        text = ARENA_ARRAY(&request->arena, char, size + 1);
-        va_start(arguments, format);
-        (void)vsnprintf(text, size + 1, format, arguments);
-        va_end(arguments);
-    }
-    s3_reply_header(request, name, slice_of(text, size));
+    if (size < 0)
+        abort(); /* the heap is exhausted: see memory.h */
+    s3_reply_header(request, name, slice_of(text, (size_t)size));
+    free(text);
 }
 
 void s3_reply_time(struct s3_request *request, const char *name, int64_t time_ms)
