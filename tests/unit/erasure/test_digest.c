@@ -1,13 +1,10 @@
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "erasure/crc.h"
 #include "tarn/base/text.h"
 #include "tarn/digest.h"
-
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 #define SEED 20240611U
 #define SAMPLE_BYTES 5000

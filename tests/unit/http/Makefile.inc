@@ -1,1 +1,2 @@
 check_PROGRAMS += tests/unit/http/test_server
+check_PROGRAMS += tests/unit/http/test_tls

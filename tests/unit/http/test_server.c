@@ -1,7 +1,5 @@
 /* A real server on a loopback port, spoken to through plain sockets. */
 #include <arpa/inet.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,8 +9,7 @@
 #include "tarn/base/buffer.h"
 #include "tarn/base/thread.h"
 #include "tarn/http.h"
-
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 static struct http_server *server;
 static atomic_int begun, ended, released;

@@ -2,12 +2,8 @@
 #ifndef TARN_TESTS_S3_HEADS_H
 #define TARN_TESTS_S3_HEADS_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-
 #include "server/s3/head.h"
-
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 #define assert_slice(slice, text) assert_true(slice_is((slice), (text)))
 

@@ -2,14 +2,11 @@
  * whole node cannot be made to do on cue: a catalog that moves during a request, and a call that takes long.
  */
 #include <curl/curl.h>
-#include <setjmp.h>
-#include <stdarg.h>
 #include <string.h>
 
 #include "server/s3/reply.h"
 #include "tarn/base/clock.h"
-
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 /* ---- A node whose catalog is `held` until someone confirms it, and then `newest` ---- */
 
