@@ -14,7 +14,6 @@ struct peer_port {
 struct served_call {
     struct incoming incoming;
     struct slice frame[2];
-    size_t pieces_sent;
 };
 
 static void refuse(struct http_request *request)
@@ -42,16 +41,6 @@ static void on_body(void *service, struct http_request *request, struct slice by
         refuse(request);
 }
 
-static int next_piece(void *argument, struct slice *piece)
-{
-    struct served_call *call = argument;
-
-    if (call->pieces_sent == COUNT_OF(call->frame))
-        return 0;
-    *piece = call->frame[call->pieces_sent++];
-    return 1;
-}
-
 static void on_end(void *service, struct http_request *request)
 {
     struct served_call *call = request->state;
@@ -60,7 +49,7 @@ static void on_end(void *service, struct http_request *request)
     if (!incoming_answer(&call->incoming, call->frame))
         refuse(request);
     else
-        http_reply_stream(request, 200, call->frame[0].size + call->frame[1].size, next_piece, call);
+        http_reply_slices(request, 200, call->frame, call->frame[1].size > 0 ? 2 : 1);
 }
 
 static void on_release(void *service, struct http_request *request)
