@@ -5,8 +5,6 @@
 #include "server/s3/head.h"
 #include "tests/unit/unit.h"
 
-#define assert_slice(slice, text) assert_true(slice_is((slice), (text)))
-
 /* `lines` is "name:value\n..." with names in lower case. */
 static inline int parse_head(struct arena *arena, const char *method, const char *target, const char *lines,
                              struct s3_head *head, struct error *err)
