@@ -2,15 +2,9 @@
 #ifndef TARN_TESTS_BLOB_SAMPLE_H
 #define TARN_TESTS_BLOB_SAMPLE_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
 #include "tarn/blob.h"
 #include "tarn/erasure.h"
+#include "tests/unit/unit.h"
 
 #define SAMPLE_BYTES_MAX (26 * MIB)
 

@@ -1,18 +1,13 @@
 /* test_erasure.c - geometry, block checksums and the code. TARN_TEST_SEED repeats a run. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-
-#include <cmocka.h>
 
 #include "tarn/base/bytes.h"
 #include "tarn/base/memory.h"
 #include "tarn/base/random.h"
 #include "tarn/erasure.h"
+#include "tests/unit/unit.h"
 
 static unsigned seed;
 
