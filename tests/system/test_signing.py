@@ -11,7 +11,7 @@ from botocore.credentials import Credentials
 
 from harness.environment import ACCESS_KEY, DOMAIN, SECRET_KEY, child_environment
 from harness.objects import MIB, Upload, get, head, keys, payload, put, refused
-from harness.waiting import PATIENCE_S
+from harness.waiting import PATIENCE_S, wait_until
 from harness.wire import Signer
 
 VERSIONS = pytest.mark.parametrize("version", ["s3v4", "s3"])
@@ -93,12 +93,13 @@ def test_a_presigned_url_is_good_for_nothing_else(node, s3, bucket, version):
     ("version", "expires", "expected"),
     [
         ("s3", -10, (403, "AccessDenied")),
-        ("s3v4", 0, (403, "AccessDenied")),
+        ("s3v4", 1, (403, "AccessDenied")),
         ("s3v4", 604801, (400, "AuthorizationQueryParametersError")),
     ],
 )
 def test_a_presigned_url_expires(node, bucket, version, expires, expected):
     target = presign(node, version, "get_object", expires, Bucket=bucket, Key="key")
+    wait_until(lambda: node.request("GET", target, signed=False).status != 404, "the URL to expire")
     assert refusal(node.request("GET", target, signed=False)) == expected
 
 
