@@ -1,0 +1,8 @@
+CLUSTER_FIXTURE = tests/unit/cluster/fixture.c tests/unit/cluster/fixture.h
+
+check_PROGRAMS += tests/unit/cluster/test_codec
+tests_unit_cluster_test_codec_SOURCES = tests/unit/cluster/test_codec.c $(CLUSTER_FIXTURE)
+check_PROGRAMS += tests/unit/cluster/test_embedded
+tests_unit_cluster_test_embedded_SOURCES = tests/unit/cluster/test_embedded.c $(CLUSTER_FIXTURE)
+check_PROGRAMS += tests/unit/cluster/test_placement
+tests_unit_cluster_test_placement_SOURCES = tests/unit/cluster/test_placement.c $(CLUSTER_FIXTURE)
