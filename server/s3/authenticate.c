@@ -34,7 +34,7 @@ static struct slice declared_payload_hash(const struct call *call)
     return headers_get(&call->head.headers, "x-amz-content-sha256");
 }
 
-/* A presigned URL leaves the payload out. curl before 8.0 declares no hash, and signs that of no bytes unless
+/* A presigned URL leaves the payload out. curl 7 declares no hash, and signs that of no bytes unless
  * it has the body in memory. */
 static struct slice assumed_payload_hash(const struct call *call)
 {

@@ -130,7 +130,7 @@ static void add_canonical_headers(struct buffer *out, const struct header_set *h
 }
 
 /* Some clients sign the URL as they send it, where they should escape it anew: botocore does so with the
- * path, and curl before 8.3 with the query too. Such a signature covers no less. */
+ * path, and curl 7 with the query too. Such a signature covers no less. */
 enum url_form {
     URL_CANONICAL,
     URL_PATH_AS_SENT,
