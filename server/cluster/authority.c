@@ -122,7 +122,7 @@ int authority_sync(struct cluster *cluster, const struct catalog **base, struct 
         log_info("%s is back: the catalog can be changed again", etcd_name(cluster->etcd));
     else if (code != cluster->etcd_trouble)
         log_write(code == ERR_UNAVAILABLE ? LOG_LEVEL_WARNING : LOG_LEVEL_ERROR,
-                  "%s; until then, objects are served but the catalog cannot change", err->message);
+                  "%s; meanwhile objects are served but the catalog cannot change", err->message);
     cluster->etcd_trouble = code;
     cluster->etcd_online = code == 0;
     return code;

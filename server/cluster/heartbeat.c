@@ -184,6 +184,8 @@ static void take_result(struct cluster *cluster, const struct peer_result *resul
         return;
     }
     heartbeats->beats.items[result->tag].in_flight = false;
+    if (result->answered && result->error.code == ERR_BUSY)
+        return; /* alive, with no news */
     uint64_t revision = take_answer(cluster, result);
     HELD_CATALOG offered = cluster_offered(cluster);
     if (revision > offered->revision && !heartbeats->fetching) {

@@ -1,7 +1,10 @@
 """Starting: first formation, folders that are not what they were, wrong options, and trouble with etcd."""
 
+import http.client
 import shutil
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -16,6 +19,37 @@ DATA = payload(700_000)
 @pytest.fixture
 def trio(deploy):
     return deploy(nodes=3, drives=1, meta=1)
+
+
+class LossyRelay(BaseHTTPRequestHandler):
+    """Passes calls on to etcd, and loses the request or the reply of the transactions in `server.losses`."""
+
+    def do_POST(self):
+        request = self.rfile.read(int(self.headers["Content-Length"]))
+        loss = self.server.losses.pop() if self.path.endswith("/txn") and self.server.losses else None
+        if loss == "request":
+            return
+        etcd = http.client.HTTPConnection(self.server.etcd_address)
+        etcd.request("POST", self.path, request)
+        reply = etcd.getresponse()
+        body = reply.read()
+        etcd.close()
+        if loss != "reply":
+            self.send_response(reply.status)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def relay():
+    with ThreadingHTTPServer(("127.0.0.1", 0), LossyRelay) as server:
+        server.losses = []
+        threading.Thread(target=server.serve_forever).start()
+        yield server
+        server.shutdown()
 
 
 def set_flag(node, flag, value):
@@ -227,6 +261,24 @@ def test_a_frozen_etcd_fails_only_changes(trio):
     wait_until(lambda: outcome(node.s3.create_bucket, Bucket=name) == 200, "changes work again")
 
 
+def test_a_change_whose_outcome_is_unknown_is_applied_once(relay, deploy):
+    cluster = deploy(nodes=2, drives=1, start=False)
+    relay.etcd_address = cluster.etcd.url.removeprefix("http://")
+    for node in cluster.nodes:
+        set_flag(node, "--etcd", f"http://127.0.0.1:{relay.server_port}")
+    relay.losses = ["reply", "request"]
+    cluster.start()
+    for losses in [["reply"], ["request"], ["reply", "reply", "request"]]:
+        relay.losses = losses
+        revision = cluster.node.status()["catalog"]["revision"]
+        bucket = cluster.new_bucket()
+        assert not losses
+        assert cluster.node.status()["catalog"]["revision"] == revision + 1
+        relay.losses = ["reply"]
+        cluster.s3.delete_bucket(Bucket=bucket)
+    assert bucket_names(cluster.nodes[1]) == set()
+
+
 def test_an_older_empty_or_foreign_etcd_is_refused(trio, deploy):
     etcd, node = trio.etcd, trio.node
     old, latest = trio.folder / "etcd-old", trio.folder / "etcd-latest"
@@ -238,15 +290,14 @@ def test_an_older_empty_or_foreign_etcd_is_refused(trio, deploy):
     etcd.data = etcd.data.rename(latest)
 
     def expect_refused(phrase):
-        with refused(503) as caught:
+        with refused(503):
             node.s3.create_bucket(Bucket=new_bucket_name())
-        assert phrase in str(caught.value)
+        wait_for_log(node, phrase)
         assert get(node.s3, bucket, "key") == DATA
 
     etcd.data = old
     etcd.start()
     expect_refused("is older than the nodes")
-    wait_for_log(node, "is older than the nodes")
     etcd.stop()
     shutil.rmtree(old)
     etcd.start()
