@@ -1,7 +1,7 @@
 check_PROGRAMS += tests/unit/object/test_history
-tests_unit_object_test_history_SOURCES = tests/unit/object/test_history.c tests/unit/object/seed.h
+tests_unit_object_test_history_SOURCES = tests/unit/object/test_history.c tests/unit/object/support.h
 
-lake_sources = tests/unit/object/lake.c tests/unit/object/lake.h tests/unit/object/seed.h
+lake_sources = tests/unit/object/lake.c tests/unit/object/lake.h tests/unit/object/support.h
 lake_ldflags = -Wl,--wrap=register_change -Wl,--wrap=releases_add
 
 check_PROGRAMS += tests/unit/object/test_listing

@@ -163,6 +163,16 @@ void lake_set_versioning(enum versioning versioning)
     assert_ok(bucket_set_versioning(&lake.session, versioning, &err));
 }
 
+void lake_advance_ballots(struct slice key, int64_t duration_ms)
+{
+    uint64_t fence_us = registers_now_us(cluster_registers(lake.cluster)) + (uint64_t)duration_ms * 1000;
+    struct blob_owner owner = {.bucket = lake.session.bucket->id, .key = key};
+    SCOPED(session) session = {0};
+
+    session_init(&session, lake.cluster);
+    assert_ok(ownership_prove(&session, &owner, fence_us, NULL, 0, &err));
+}
+
 /* ---- Objects ---- */
 
 struct slice lake_bytes(size_t size, uint64_t variant)

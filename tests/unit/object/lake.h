@@ -2,7 +2,7 @@
 #ifndef TARN_TESTS_OBJECT_LAKE_H
 #define TARN_TESTS_OBJECT_LAKE_H
 
-#include "tests/unit/object/seed.h"
+#include "tests/unit/object/support.h"
 
 #include "tarn/bucket.h"
 #include "tarn/listing.h"
@@ -24,6 +24,8 @@ int lake_begin_test(void **state);
 int lake_end_test(void **state);
 #define LAKE_TEST(function) cmocka_unit_test_setup_teardown(function, lake_begin_test, lake_end_test)
 
+/* Moves ballot time on, as the orphan sweep of this key would. */
+void lake_advance_ballots(struct slice key, int64_t duration_ms);
 void lake_set_versioning(enum versioning versioning);
 /* The same bytes for the same arguments. */
 struct slice lake_bytes(size_t size, uint64_t variant);

@@ -1,5 +1,5 @@
 /* A key's record and its history, against a plain list of versions, over pages kept in memory. */
-#include "tests/unit/object/seed.h"
+#include "tests/unit/object/support.h"
 
 #include <string.h>
 

@@ -3,6 +3,7 @@
 
 #include "server/object/change.h"
 #include "server/object/upload.h"
+#include "tarn/base/clock.h"
 
 #define KEY SLICE("key")
 #define TEST_PARTS_MAX (2 * PARTS_PER_PAGE + 4)
@@ -348,6 +349,29 @@ static void upkeep_tidies_after_a_deleter_that_crashed(void **state)
     assert_false(lake_release_is_named(0));
 }
 
+static void upkeep_finishes_a_frozen_upload_and_later_forgets_it(void **state)
+{
+    struct object_info info;
+    struct slice found;
+
+    (void)state;
+    create_with_one_part(SLICE("uploaded"));
+    struct part part = stored_part(1);
+    complete_and_die_at(STEP_COMMIT);
+    assert_int_equal(lake_read((struct object_query){.key = KEY}, &found), S3_NO_SUCH_KEY);
+    lake_advance_ballots(KEY, 2 * MINUTE_MS);
+    assert_ok(objects_tidy(lake.objects, NULL, NULL, &err));
+    lake_expect(KEY, NULL, SLICE("uploaded"));
+
+    lake_advance_ballots(KEY, 30 * MINUTE_MS);
+    assert_ok(objects_tidy(lake.objects, NULL, NULL, &err));
+    complete();
+    lake_advance_ballots(KEY, HOUR_MS);
+    assert_ok(objects_tidy(lake.objects, NULL, NULL, &err));
+    assert_refused(try_complete(&info, &err), S3_NO_SUCH_UPLOAD);
+    assert_true(part_is_named(&part));
+}
+
 static int push_version(struct session *session, struct object_edit *edit, const void *version,
                         struct change_report *report, struct error *err)
 {
@@ -421,6 +445,7 @@ int main(void)
         LAKE_TEST(superseded_parts_stay_until_the_upload_ends),
         LAKE_TEST(open_uploads_go_with_their_bucket),
         LAKE_TEST(upkeep_tidies_after_a_deleter_that_crashed),
+        LAKE_TEST(upkeep_finishes_a_frozen_upload_and_later_forgets_it),
         LAKE_TEST(spans_cross_the_pages_of_a_long_list_of_parts),
     };
 

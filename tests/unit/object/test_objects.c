@@ -186,6 +186,27 @@ static void a_blob_whose_commit_is_in_doubt_is_left_to_reclaim(void **state)
     assert_false(lake_release_is_named(0));
 }
 
+static int sweep_first(size_t number, struct error *err)
+{
+    (void)number;
+    (void)err;
+    lake_advance_ballots(KEY, 30 * DAY_MS);
+    return 0;
+}
+
+static void a_blob_that_the_orphan_sweep_has_fenced_cannot_enter(void **state)
+{
+    struct object_info info;
+    struct error failure;
+
+    (void)state;
+    lake_on_change(sweep_first);
+    assert_int_equal(
+        lake_try_put(&lake.session, KEY, lake_bytes(BLOB_SIZE, 1), NULL, &lake.arena, &info, &failure),
+        ERR_TIMEOUT);
+    assert_int_equal(reason_of_read(NULL), S3_NO_SUCH_KEY);
+}
+
 /* ---- Buckets ---- */
 
 static int mark_bucket(struct catalog *draft, void *argument, struct error *err)
@@ -271,6 +292,7 @@ int main(void)
         LAKE_TEST(an_old_version_can_be_tagged),
         LAKE_TEST(a_copy_onto_the_same_key_keeps_its_blob_named),
         LAKE_TEST(a_blob_whose_commit_is_in_doubt_is_left_to_reclaim),
+        LAKE_TEST(a_blob_that_the_orphan_sweep_has_fenced_cannot_enter),
         LAKE_TEST(a_crashed_deleter_blocks_neither_writers_nor_the_next_deleter),
         LAKE_TEST(of_a_writer_and_a_deleter_exactly_one_succeeds),
     };

@@ -1,13 +1,9 @@
-/* seed.h - repeatable random numbers for these tests. TARN_TEST_SEED replays a run. */
-#ifndef TARN_TESTS_OBJECT_SEED_H
-#define TARN_TESTS_OBJECT_SEED_H
+/* support.h - what these tests share: two assertions, and random numbers that TARN_TEST_SEED replays. */
+#ifndef TARN_TESTS_OBJECT_SUPPORT_H
+#define TARN_TESTS_OBJECT_SUPPORT_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "tests/unit/unit.h"
 
-#include <cmocka.h>
 #include <stdlib.h>
 
 #include "tarn/base/error.h"
