@@ -2,13 +2,9 @@
 #ifndef TARN_TESTS_DRIVE_RIG_H
 #define TARN_TESTS_DRIVE_RIG_H
 
-#include <setjmp.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 #include "tarn/drive.h"
 #include "tarn/shard_calls.h"

@@ -1,10 +1,6 @@
 /* The encodings of shard headers and shard calls. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 #include "server/drive/header.h"
 #include "server/drive/messages.h"

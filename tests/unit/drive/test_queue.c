@@ -1,10 +1,6 @@
 /* A drive's queue: its bound, and what becomes of a job whose caller leaves. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 
-#include <cmocka.h>
+#include "tests/unit/unit.h"
 
 #include "server/drive/queue.h"
 #include "tarn/base/clock.h"
