@@ -1,0 +1,290 @@
+/* One store: its folder, its notes, its catalog, its rows' format, and a disk that fills or fails. */
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tarn/base/bytes.h"
+#include "tarn/base/clock.h"
+#include "tests/unit/metadata/rig.h"
+
+#define DISK_BYTES (64 * MIB)
+
+static _Atomic uint64_t disk_free_bytes = DISK_BYTES;
+static atomic_bool writes_fail;
+
+/* The linker sends the store's calls of these two here. */
+int fake_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes,
+               struct error *err) __asm__("__wrap_kv_folder_space");
+int real_commit(struct kv_batch *batch, bool sync, struct error *err) __asm__("__real_kv_batch_commit");
+int faulty_commit(struct kv_batch *batch, bool sync, struct error *err) __asm__("__wrap_kv_batch_commit");
+
+int fake_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes, struct error *err)
+{
+    (void)path, (void)err;
+    *total_bytes = DISK_BYTES;
+    *free_bytes = disk_free_bytes;
+    return 0;
+}
+
+int faulty_commit(struct kv_batch *batch, bool sync, struct error *err)
+{
+    int status = real_commit(batch, sync, err);
+
+    return writes_fail ? error_set(err, ERR_IO, "the sync failed") : status;
+}
+
+static struct store_health check(size_t store)
+{
+    struct store_health health;
+
+    store_check(rig.stores[store], &health);
+    return health;
+}
+
+static void await_online(size_t store)
+{
+    for (int64_t until_ms = clock_monotonic_ms() + MINUTE_MS; !check(store).online; clock_sleep_us(50000))
+        assert_true(clock_monotonic_ms() < until_ms);
+}
+
+static void test_only_a_folder_of_its_own_becomes_a_store(void **state)
+{
+    struct store *store;
+
+    (void)state;
+    rig_start(1, 1, 1);
+    assert_int_equal(store_format(rig_store_path(0), &rig.err), ERR_EXISTS);
+    assert_int_equal(store_open(rig_store_path(0), MIB, &store, &rig.err), ERR_CONFLICT);
+    assert_int_equal(store_format(rig.folder, &rig.err), ERR_CONFLICT);
+
+    const char *path = rig_store_path(1);
+    assert_int_equal(store_open(path, MIB, &store, &rig.err), ERR_NOT_FOUND);
+    assert_int_equal(access(path, F_OK), -1);
+    assert_ok(kv_folder_begin_format(path, SLICE("cut short"), &rig.err));
+    assert_int_equal(store_open(path, MIB, &store, &rig.err), ERR_NOT_FOUND);
+    assert_ok(store_format(path, &rig.err));
+    assert_ok(store_open(path, MIB, &store, &rig.err));
+    assert_memory_not_equal(store_identity(store), store_identity(rig.stores[0]),
+                            sizeof(struct store_identity));
+    store_close(store);
+}
+
+static bool delete_in_order(struct slice key, struct slice value, void *context)
+{
+    uint32_t *next = context;
+
+    assert_int_equal(load_be32(key.data), (*next)++);
+    assert_true(slice_equal(key, value));
+    assert_ok(store_delete_note(rig.stores[0], NOTES_REPAIR, key, &rig.err));
+    return true;
+}
+
+static void test_notes_keep_to_their_space_and_may_change_during_a_scan(void **state)
+{
+    SCOPED(buffer) value = {0};
+    uint8_t bytes[4];
+    struct slice key = slice_of(bytes, sizeof bytes);
+    uint32_t next = 100;
+
+    (void)state;
+    rig_start(1, 1, 1);
+    for (uint32_t i = 0; i < 400; i++) {
+        store_be32(bytes, i);
+        assert_ok(store_put_note(rig.stores[0], NOTES_REPAIR, key, key, false, &rig.err));
+    }
+    assert_ok(store_put_note(rig.stores[0], NOTES_UPKEEP, key, SLICE("other"), true, &rig.err));
+    rig_restart_nodes();
+    store_be32(bytes, next);
+    assert_ok(store_scan_notes(rig.stores[0], NOTES_REPAIR, key, delete_in_order, &next, &rig.err));
+    assert_int_equal(next, 400);
+    store_be32(bytes, 399);
+    assert_int_equal(store_get_note(rig.stores[0], NOTES_REPAIR, key, &value, &rig.err), ERR_NOT_FOUND);
+    assert_ok(store_get_note(rig.stores[0], NOTES_UPKEEP, key, &value, &rig.err));
+    assert_string_equal(buffer_string(&value), "other");
+}
+
+static void test_the_catalog_never_goes_back(void **state)
+{
+    SCOPED(buffer) catalog = {0};
+
+    (void)state;
+    rig_start(1, 1, 1);
+    const struct partition_map *first = rig.map;
+    rig_publish_map(rig_draft_map());
+    assert_int_equal(store_install_catalog(rig.stores[0], 2, rig_draft_map(), SLICE("x"), &rig.err),
+                     ERR_CONFLICT);
+    rig.map = first;
+    rig_restart_nodes();
+    assert_ok(store_read_catalog(rig.stores[0], &catalog, &rig.err));
+    assert_string_equal(buffer_string(&catalog), "catalog 2");
+    assert_int_equal(store_enter(rig.stores[0], 1, 0, &rig.err), ERR_BUSY);
+}
+
+static atomic_bool call_has_left, installed_too_soon;
+
+static void install_or_leave(size_t index)
+{
+    struct partition_map next = *rig.map;
+    struct error err;
+
+    if (index == 0) {
+        clock_sleep_us(200000);
+        call_has_left = true;
+        store_leave(rig.stores[0]);
+        return;
+    }
+    next.revision++;
+    installed_too_soon =
+        store_install_catalog(rig.stores[0], 1, &next, SLICE(""), &err) < 0 || !call_has_left;
+}
+
+static void test_a_new_revision_waits_for_older_calls(void **state)
+{
+    (void)state;
+    rig_start(1, 1, 1);
+    assert_ok(store_enter(rig.stores[0], 1, 0, &rig.err));
+    rig_run_threads(2, install_or_leave);
+    assert_false(installed_too_soon);
+    assert_int_equal(store_enter(rig.stores[0], 1, 0, &rig.err), ERR_STALE);
+}
+
+static void test_an_emptied_folder_is_offline_and_stays_empty(void **state)
+{
+    (void)state;
+    rig_start(1, 3, 3);
+    rig_put(0, "key", "before");
+    rig_level();
+    const char *path = rig_store_path(0), *elsewhere = rig_store_path(9);
+    assert_int_equal(rename(path, elsewhere), 0);
+    assert_int_equal(mkdir(path, 0700), 0);
+    assert_false(check(0).online);
+    rig_put(0, "key", "after");
+    assert_false(check(0).online);
+    assert_int_equal(rmdir(path), 0);
+
+    assert_int_equal(rename(elsewhere, path), 0);
+    await_online(0);
+    rig_level();
+    assert_true(slice_is(rig_row(0, "key").record.value, "after"));
+}
+
+static void test_after_a_failed_write_the_store_reopens_and_catches_up_with_the_catalog(void **state)
+{
+    (void)state;
+    rig_start(1, 1, 1);
+    rig_put(0, "kept", "value");
+    writes_fail = true;
+    assert_true(rig_try_put(0, SLICE("key"), "value", &rig.err) < 0);
+    writes_fail = false;
+    rig.map = rig_draft_map();
+    assert_int_equal(store_install_catalog(rig.stores[0], 1, rig.map, SLICE(""), &rig.err), ERR_UNAVAILABLE);
+    await_online(0);
+    assert_string_equal(rig_get(0, "kept"), "value");
+}
+
+static void test_a_full_disk_refuses_new_records_but_not_deletes(void **state)
+{
+    (void)state;
+    rig_start(1, 1, 1);
+    const char *reserve = arena_printf(&rig.arena, "%s/tarn-reserve", rig_store_path(0));
+    rig_put(0, "old", "value");
+    assert_int_equal(access(reserve, F_OK), -1);
+    disk_free_bytes = DISK_BYTES / 4;
+    assert_false(check(0).nearly_full);
+    assert_int_equal(access(reserve, F_OK), 0);
+
+    disk_free_bytes = 0;
+    assert_true(check(0).nearly_full);
+    assert_int_equal(access(reserve, F_OK), -1);
+    assert_int_equal(rig_try_put(0, SLICE("new"), "value", &rig.err), ERR_NO_SPACE);
+    assert_string_equal(rig_get(0, "old"), "value");
+    rig_put(0, "old", NULL);
+
+    disk_free_bytes = DISK_BYTES;
+    check(0);
+    rig_put(0, "new", "value");
+}
+
+static void plant_row(const char *name, struct slice encoded)
+{
+    SCOPED(buffer) key = {0};
+    struct kv_batch *batch = kv_batch_new(rig.stores[0]->kv);
+
+    row_key_add(&key, (struct record_key[]){rig_key(name)});
+    kv_batch_put(batch, KV_ROWS, buffer_slice(&key), encoded);
+    assert_ok(kv_batch_commit(batch, false, &rig.err));
+}
+
+static struct slice plant_future_field(const char *name, uint32_t number)
+{
+    SCOPED(buffer) field = {0};
+
+    rig_put(0, name, "old");
+    struct row row = rig_row(0, name);
+    field_put_bytes(&field, number, SLICE("from the future"));
+    row.unknown.raw = arena_copy(&rig.arena, buffer_slice(&field));
+    row_encode(&row, &rig.arena);
+    plant_row(name, row.encoded);
+    return row.unknown.raw;
+}
+
+static void test_unknown_fields_are_kept_and_critical_ones_forbid_changes(void **state)
+{
+    (void)state;
+    rig_start(1, 1, 1);
+    struct slice field = plant_future_field("plain", 100);
+    rig_put(0, "plain", "new");
+    assert_true(slice_equal(rig_row(0, "plain").unknown.raw, field));
+
+    plant_future_field("critical", 100 | FIELD_CRITICAL);
+    assert_int_equal(rig_try_put(0, SLICE("critical"), NULL, &rig.err), ERR_UNSUPPORTED);
+    assert_string_equal(rig_get(0, "critical"), "old");
+}
+
+static void test_a_damaged_row_is_outvoted_and_never_taken_for_absent(void **state)
+{
+    struct record_key key = rig_key("key");
+    struct record record;
+
+    (void)state;
+    rig_start(1, 3, 3);
+    rig_put(0, "key", "value");
+    rig_level();
+    struct slice encoded = rig_row(0, "key").encoded;
+    plant_row("key", slice_take(encoded, encoded.size - 1));
+    assert_string_equal(rig_get(0, "key"), "value");
+    rig.faults[1].down = true;
+    struct register_caller caller = rig_caller(0);
+    assert_int_equal(register_read(&caller, &key, 0, &rig.arena, &record, &rig.err), ERR_UNAVAILABLE);
+}
+
+static void test_a_row_admits_which_writes_it_has_forgotten(void **state)
+{
+    struct row row = {0};
+
+    (void)state;
+    SCOPED(arena) arena = {0};
+    for (uint64_t time_us = 1; time_us <= 500; time_us++)
+        row = row_after_write(&row, &(struct record){.exists = true}, (struct ballot){time_us, 9}, &arena);
+    assert_in_range(row.forgotten_us, 1, 400);
+    for (uint64_t time_us = 1; time_us <= 500; time_us++)
+        assert_int_equal(row_remembers_write(&row, (struct ballot){time_us, 9}), time_us > row.forgotten_us);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_only_a_folder_of_its_own_becomes_a_store),
+        RIG_TEST(test_notes_keep_to_their_space_and_may_change_during_a_scan),
+        RIG_TEST(test_the_catalog_never_goes_back),
+        RIG_TEST(test_a_new_revision_waits_for_older_calls),
+        RIG_TEST(test_an_emptied_folder_is_offline_and_stays_empty),
+        RIG_TEST(test_after_a_failed_write_the_store_reopens_and_catches_up_with_the_catalog),
+        RIG_TEST(test_a_full_disk_refuses_new_records_but_not_deletes),
+        RIG_TEST(test_unknown_fields_are_kept_and_critical_ones_forbid_changes),
+        RIG_TEST(test_a_damaged_row_is_outvoted_and_never_taken_for_absent),
+        cmocka_unit_test(test_a_row_admits_which_writes_it_has_forgotten),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
