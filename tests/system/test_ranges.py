@@ -70,8 +70,15 @@ def test_a_range_past_the_end_is_416(s3, bucket, size, text):
         get(s3, bucket, "key", Range=f"bytes={text}")
 
 
-@pytest.mark.parametrize("text", ["bytes=a-b", "bytes=", "lines=1-2", "bytes=0-1,4-5"])
-def test_a_range_that_s3_does_not_understand_is_ignored(s3, bucket, text):
+@pytest.mark.parametrize("text", ["5-4", "a-b", ""])
+def test_a_senseless_range_is_416_since_s3fs_would_take_the_whole_object_for_it(s3, bucket, text):
+    put(s3, bucket, "key", b"0123456789")
+    with refused(416, "InvalidRange"):
+        get(s3, bucket, "key", Range=f"bytes={text}")
+
+
+@pytest.mark.parametrize("text", ["lines=1-2", "bytes=0-1,4-5"])
+def test_other_units_and_several_ranges_are_ignored(s3, bucket, text):
     put(s3, bucket, "key", b"0123456789")
     reply = s3.get_object(Bucket=bucket, Key="key", Range=text)
     assert (status_of(reply), reply["Body"].read()) == (200, b"0123456789")
