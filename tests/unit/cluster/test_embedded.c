@@ -168,9 +168,10 @@ static void revisions_are_never_reused_whichever_stores_are_away(void **state)
 
     assert_int_equal(restart(node, 0), 0);
     for (int round = 0; round < 8; round++) {
-        unsigned away = 1U << fixture_below(STORES) | 1U << fixture_below(STORES);
+        unsigned away = 1U << fixture_below(STORES);
         int present = 0;
 
+        away |= 1U << fixture_below(STORES);
         while (away >> present & 1)
             present++;
         assert_int_equal(restart(node, away), 0);
