@@ -237,6 +237,7 @@ static int drop(struct store *store, const struct item *tombstone, struct error 
     struct kv_batch *batch = kv_batch_new(store->kv);
     batch_replace_row(batch, tombstone->key, row_key_partition(tombstone->key, store->installed.map.count),
                       &row, &(struct row){0});
+    store->dropped_rows++;
     return store_commit(store, batch, false, err);
 }
 

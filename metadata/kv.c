@@ -270,3 +270,14 @@ int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
     free(batch);
     return message ? fail(message, "write to", err) : 0;
 }
+
+int kv_flush(struct kv *kv, struct error *err)
+{
+    rocksdb_flushoptions_t *options = rocksdb_flushoptions_create();
+    char *message = NULL;
+
+    for (size_t i = 0; i < KV_FAMILIES && !message; i++)
+        rocksdb_flush_cf(kv->db, options, kv->families[i], &message);
+    rocksdb_flushoptions_destroy(options);
+    return message ? fail(message, "flush", err) : 0;
+}

@@ -41,6 +41,9 @@ void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers
  * becomes visible; concurrent callers share one sync. After a failure, close the engine and open it again. */
 int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
 
+/* Moves all writes out of memory. Only then can what they deleted be compacted away. */
+int kv_flush(struct kv *kv, struct error *err) MUST_CHECK;
+
 /* ---- The folder ---- */
 
 /* Formatting is begin, kv_open with `create`, finish. One that was cut short may begin again. */

@@ -13,6 +13,7 @@
 
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
+#define FLUSH_AFTER_DROPS 1024
 #define RESERVE_BYTES_MAX (256 * MIB)
 
 int store_format(const char *path, struct error *err)
@@ -223,6 +224,18 @@ int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct 
     if (status < 0)
         go_offline(store, err);
     return status;
+}
+
+void store_shed_deletions(struct store *store)
+{
+    struct error err;
+
+    if (store->dropped_rows < FLUSH_AFTER_DROPS || store_use(store, &err) < 0)
+        return;
+    store->dropped_rows = 0;
+    if (kv_flush(store->kv, &err) < 0)
+        go_offline(store, &err);
+    store_unuse(store);
 }
 
 bool store_is_stalled(struct store *store)

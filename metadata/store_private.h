@@ -64,6 +64,7 @@ struct store {
     uint64_t reserved_bytes;
 
     atomic_bool full;
+    atomic_size_t dropped_rows; /* since the last flush */
     atomic_uint writers;
     _Atomic int64_t write_progress_ms;
 
@@ -82,6 +83,8 @@ int store_use(struct store *store, struct error *err) MUST_CHECK;
 void store_unuse(struct store *store);
 /* Frees the batch. A failure takes the store offline. */
 int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
+/* After many drops, gets the engine to forget them: an idle store's scans would step over them for ever. */
+void store_shed_deletions(struct store *store);
 /* Its writes have stopped ending: the device may hang. */
 bool store_is_stalled(struct store *store);
 /* Online and not stalled. */

@@ -85,8 +85,10 @@ static bool tend_store(struct record_upkeep *upkeep, size_t index)
     now_ms = clock_monotonic_ms();
     if (now_ms >= tombstones->due_ms &&
         tombstones_sweep(upkeep, local, cutoff_us(upkeep->registers, RETRY_WINDOW_MS), tombstones,
-                         now_ms + SLICE_MS))
+                         now_ms + SLICE_MS)) {
+        store_shed_deletions(local->store);
         schedule(tombstones, clock_monotonic_ms() + (tombstones->left > 0 ? MINUTE_MS : TOMBSTONE_PASS_MS));
+    }
     return now_ms >= hints->due_ms || now_ms >= tombstones->due_ms;
 }
 
@@ -175,6 +177,8 @@ size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms)
         tombstones_sweep(upkeep, &registers->stores[i], cutoff_us(registers, age_ms), &pass, INT64_MAX);
         dropped += pass.done;
     }
+    for (size_t i = 0; i < registers->store_count; i++)
+        store_shed_deletions(registers->stores[i].store);
     return dropped;
 }
 

@@ -1,4 +1,5 @@
 /* Scans and totals against a model, and the upkeep that keeps stores level. */
+#include <glob.h>
 #include <stdlib.h>
 
 #include "tarn/base/clock.h"
@@ -259,6 +260,38 @@ static void test_old_tombstones_go_by_themselves(void **state)
     assert_int_equal(count_all_rows(), 30);
 }
 
+static bool engine_has_tables(void)
+{
+    glob_t tables;
+    int status = glob(arena_printf(&rig.arena, "%s/*.sst", rig_store_path(0)), 0, NULL, &tables);
+
+    globfree(&tables);
+    return status == 0;
+}
+
+static void put_and_delete(size_t index)
+{
+    for (size_t i = 0; i < 40; i++) {
+        size_t name[] = {index, i};
+        struct error err;
+
+        if (rig_try_put(0, slice_of(name, sizeof name), "value", &err) == 0)
+            rig_try_put(0, slice_of(name, sizeof name), NULL, &err);
+    }
+}
+
+static void test_a_mass_delete_does_not_linger_in_memory(void **state)
+{
+    (void)state;
+    rig_start(1, 1, 1);
+    rig_put(0, "kept", "value");
+    assert_false(engine_has_tables());
+    rig_run_threads(32, put_and_delete);
+    registers_drop_tombstones(rig.nodes[0].registers, 0);
+    assert_true(engine_has_tables());
+    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -270,6 +303,7 @@ int main(void)
         RIG_TEST(test_a_store_that_was_away_catches_up_by_itself),
         RIG_TEST(test_a_tombstone_stays_while_a_replica_has_the_old_row),
         RIG_TEST(test_old_tombstones_go_by_themselves),
+        RIG_TEST(test_a_mass_delete_does_not_linger_in_memory),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
