@@ -1,10 +1,3 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
 #include <string.h>
 
 #include "server/s3/bucket_name.h"
@@ -13,6 +6,7 @@
 #include "server/s3/date.h"
 #include "server/s3/range.h"
 #include "server/s3/tags.h"
+#include "tests/unit/unit.h"
 
 #define SOME_TIME_MS 784111777000LL
 #define AT_THAT_TIME "Sun, 06 Nov 1994 08:49:37 GMT"

@@ -1,10 +1,3 @@
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +5,7 @@
 #include "server/s3/xml_reader.h"
 #include "server/s3/xml_writer.h"
 #include "tarn/base/text.h"
+#include "tests/unit/unit.h"
 
 static const struct xml_node *parsed(struct slice document, struct arena *arena)
 {
