@@ -48,6 +48,12 @@ static const struct api_route api_routes[] = {
     {.method = HTTP_GET, .path = "status", .handle = admin_status, .without_quorum = true},
     {.method = HTTP_GET, .path = "bucket", .handle = admin_show_bucket},
     {.method = HTTP_POST, .path = "bucket", .handle = admin_set_bucket},
+    {.method = HTTP_GET, .path = "keys", .handle = admin_list_keys},
+    {.method = HTTP_POST, .path = "key/create", .handle = admin_create_key},
+    {.method = HTTP_POST, .path = "key/rotate", .handle = admin_rotate_key},
+    {.method = HTTP_POST, .path = "key/revoke", .handle = admin_revoke_key},
+    {.method = HTTP_POST, .path = "key/allow", .handle = admin_allow_key},
+    {.method = HTTP_POST, .path = "key/disallow", .handle = admin_disallow_key},
 };
 
 static const struct public_route *find_public(struct slice path)

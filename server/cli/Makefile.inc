@@ -7,6 +7,7 @@ libtarn_a_SOURCES += server/cli/config.c
 libtarn_a_SOURCES += server/cli/config.h
 libtarn_a_SOURCES += server/cli/gate.c
 libtarn_a_SOURCES += server/cli/gate.h
+libtarn_a_SOURCES += server/cli/key.c
 libtarn_a_SOURCES += server/cli/options.c
 libtarn_a_SOURCES += server/cli/options.h
 libtarn_a_SOURCES += server/cli/output.c

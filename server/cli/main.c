@@ -11,6 +11,12 @@ static const struct command *const commands[] = {
     &status_command,
     &bucket_show_command,
     &bucket_set_command,
+    &key_create_command,
+    &key_list_command,
+    &key_rotate_command,
+    &key_revoke_command,
+    &key_allow_command,
+    &key_disallow_command,
 };
 
 struct client_flags {

@@ -131,6 +131,17 @@ static int take_mark_off(struct catalog *draft, void *argument, struct error *er
     return 1;
 }
 
+/* Grants name their bucket, and must not pass to whoever takes the name next. */
+static void drop_grants(struct key_entry *key, struct slice bucket)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < key->grants.count; i++)
+        if (!slice_equal(key->grants.items[i].bucket, bucket))
+            key->grants.items[kept++] = key->grants.items[i];
+    key->grants.count = kept;
+}
+
 static int remove_marked(struct catalog *draft, void *argument, struct error *err)
 {
     const struct mark *mark = argument;
@@ -141,6 +152,8 @@ static int remove_marked(struct catalog *draft, void *argument, struct error *er
     if (!bears(bucket, mark))
         return error_set_reason(err, ERR_CONFLICT, S3_OPERATION_ABORTED,
                                 "a write to the bucket interrupted its deletion");
+    for (size_t i = 0; i < draft->keys.count; i++)
+        drop_grants(&draft->keys.items[i], bucket->name);
     catalog_remove_bucket(draft, bucket);
     return 1;
 }
