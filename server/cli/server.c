@@ -98,8 +98,8 @@ static int node_start(struct node *node, struct error *err)
         return err->code;
     node->releases = releases_new(node->cluster);
     node->objects = objects_new(node->cluster, node->releases);
-    if (cluster_start(node->cluster, err) < 0 ||
-        upkeep_start(node->cluster, node->releases, node->objects, &settings->upkeep, &node->upkeep, err) < 0)
+    node->upkeep = upkeep_new(node->cluster, node->releases, node->objects, &settings->upkeep);
+    if (cluster_start(node->cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)
         return err->code;
     serve_clients(node);
     log_info(PACKAGE_STRING " serves S3 at %s://%s", settings->tls_cert_file ? "https" : "http",
@@ -116,6 +116,7 @@ static void node_release(struct node *node)
     upkeep_stop(node->upkeep);
     objects_free(node->objects);
     cluster_stop(node->cluster);
+    upkeep_free(node->upkeep);
     releases_free(node->releases);
     cluster_free(node->cluster);
 }

@@ -13,6 +13,7 @@
 struct upkeep {
     struct cluster *cluster;
     struct objects *objects;
+    int64_t grace_ms;
     struct reclaimer *reclaimer;
     struct ticker *tidier;
 };
@@ -50,21 +51,23 @@ static int64_t tidy_tick(struct ticker *ticker, void *argument)
     return TIDY_EVERY_MS - TIDY_FIRST_AFTER_MS;
 }
 
-int upkeep_start(struct cluster *cluster, struct releases *releases, struct objects *objects,
-                 const struct upkeep_options *options, struct upkeep **out, struct error *err)
+struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, struct objects *objects,
+                          const struct upkeep_options *options)
 {
     struct upkeep *upkeep = NEW(struct upkeep);
-    int64_t grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
 
-    (void)releases; /* reclaim reaches their queue through the stores, and their pins through the peers */
+    (void)releases;
     upkeep->cluster = cluster;
     upkeep->objects = objects;
-    if (reclaimer_start(cluster, grace_ms, &upkeep->reclaimer, err) < 0 ||
-        ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0) {
-        upkeep_stop(upkeep);
+    upkeep->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
+    return upkeep;
+}
+
+int upkeep_start(struct upkeep *upkeep, struct error *err)
+{
+    if (reclaimer_start(upkeep->cluster, upkeep->grace_ms, &upkeep->reclaimer, err) < 0 ||
+        ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0)
         return error_wrap(err, "cannot start the upkeep");
-    }
-    *out = upkeep;
     return 0;
 }
 
@@ -74,5 +77,9 @@ void upkeep_stop(struct upkeep *upkeep)
         return;
     ticker_stop(upkeep->tidier);
     reclaimer_stop(upkeep->reclaimer);
+}
+
+void upkeep_free(struct upkeep *upkeep)
+{
     free(upkeep);
 }
