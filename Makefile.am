@@ -41,3 +41,4 @@ include tests/unit/s3/Makefile.inc
 include tests/unit/admin/Makefile.inc
 include tests/unit/client/Makefile.inc
 include tests/unit/cli/Makefile.inc
+include tests/faults/Makefile.inc
