@@ -9,7 +9,7 @@
 
 /* What is NULL is found as aws-cli finds it: in AWS_* variables, then in the files under ~/.aws. */
 struct client_options {
-    const char *endpoint_url;
+    const char *endpoint_url; /* or several with commas between them, which then take turns */
     const char *profile;
     const char *ca_file;
 };
@@ -19,6 +19,22 @@ struct client;
 int client_new(const struct client_options *options, struct client **out, struct error *err) MUST_CHECK;
 /* NULL is allowed. */
 void client_free(struct client *client);
+
+/* A new client tries each endpoint once, at full speed. */
+struct client_policy {
+    unsigned retries;          /* further rounds over the endpoints, after pauses that grow to 5 s */
+    uint64_t bytes_per_second; /* for all threads and both directions together; 0 for no limit */
+};
+
+/* Call it before the client is shared. */
+void client_set_policy(struct client *client, struct client_policy policy);
+/* Makes running and later calls fail with ERR_CANCELLED. Safe in a signal handler. */
+void client_cancel(struct client *client);
+bool client_is_cancelled(const struct client *client);
+/* Sleeps, but fails as soon as the client is cancelled. */
+int client_pause(const struct client *client, int64_t duration_ms, struct error *err) MUST_CHECK;
+/* How many requests were sent again. */
+uint64_t client_retry_count(const struct client *client);
 
 /* A query parameter or a header. Lists of them end with a NULL name. */
 struct client_pair {

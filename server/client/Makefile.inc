@@ -6,3 +6,6 @@ libtarn_a_SOURCES += server/client/client.c
 libtarn_a_SOURCES += server/client/request.h
 libtarn_a_SOURCES += server/client/sign.c
 libtarn_a_SOURCES += server/client/sign.h
+libtarn_a_SOURCES += include/tarn/client_s3.h
+libtarn_a_SOURCES += include/tarn/sigv4.h
+libtarn_a_SOURCES += include/tarn/xml.h

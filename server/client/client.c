@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "server/client/sign.h"
-#include "server/s3/xml_reader.h"
+#include "tarn/xml.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <time.h>
 
-#include "server/s3/signature.h"
+#include "tarn/sigv4.h"
 #include "tarn/base/text.h"
 
 static const char *hex_of(struct arena *arena, struct checksum hash)

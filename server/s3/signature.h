@@ -3,15 +3,12 @@
 #define TARN_S3_SIGNATURE_H
 
 #include "server/s3/claim.h"
-#include "tarn/digest.h"
+#include "tarn/sigv4.h"
 
-#define UNSIGNED_PAYLOAD "UNSIGNED-PAYLOAD"
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define SIGNATURE_HEX_BYTES (2 * (size_t)SHA256_BYTES)
 
 /* ---- Version 4 ---- */
-
-void sigv4_derive_key(struct slice secret, struct slice scope, struct hmac *key);
 
 /* Deriving a key costs more than checking a signature with it, and it serves for a day. Thread-safe. */
 struct key_cache;

@@ -3,7 +3,7 @@
 #ifndef TARN_S3_XML_WRITER_H
 #define TARN_S3_XML_WRITER_H
 
-#include "tarn/base/buffer.h"
+#include "tarn/xml.h"
 
 #define XML_DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 
@@ -18,7 +18,6 @@ void xml_close(struct buffer *out, const char *name);
 void xml_add_escaped(struct buffer *out, struct slice text);
 
 /* Each writes one whole element. */
-void xml_put_text(struct buffer *out, const char *name, struct slice text);
 void xml_put_string(struct buffer *out, const char *name, const char *text);
 void xml_put_number(struct buffer *out, const char *name, uint64_t number);
 void xml_put_bool(struct buffer *out, const char *name, bool value);
