@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("harness")
 from harness import environment  # noqa: E402
 from harness.certificates import Certificates  # noqa: E402
 from harness.deployment import Deployment  # noqa: E402
+from harness.volumes import Volume  # noqa: E402
 
 SHARED = {
     "node": {"nodes": 1, "drives": 6, "profile": "4+2"},
@@ -136,6 +137,19 @@ def deploy(request, tmp_path_factory, certificates):
         request.addfinalizer(made.close)
         if start:
             made.start()
+        return made
+
+    return make
+
+
+@pytest.fixture
+def volume(request, tmp_path_factory):
+    """Makes XFS file systems, or skips the test. Name it before `deploy`, so that they outlast the servers."""
+
+    def make():
+        made = Volume(tmp_path_factory.mktemp("volume") / "xfs")
+        request.addfinalizer(made.destroy)
+        made.create()
         return made
 
     return make

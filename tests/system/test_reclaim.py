@@ -1,6 +1,6 @@
 """The space of what is deleted, replaced or never finished comes back, and nothing else goes with it."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
@@ -16,10 +16,9 @@ from harness.objects import (
     put_multipart,
     refused,
 )
+from harness.space import SLACK, let_reclaim_pass, used, wait_for_space
 from harness.waiting import in_parallel, wait_until
 
-# What a file system may keep for a file that is all holes.
-SLACK = 64 * KIB
 # More than the server's read-ahead and the sockets' buffers hold.
 LONG_READ = 80 * MIB
 
@@ -31,27 +30,6 @@ def site(deploy, request):
 
 
 on_node_and_cluster = pytest.mark.parametrize("site", [1, 4], indirect=True, ids=["node", "cluster"])
-
-
-def used(drives):
-    total = 0
-    for segment in (path for drive in drives for path in drive.glob("segments/[0-9]*")):
-        with suppress(FileNotFoundError):
-            total += segment.stat().st_blocks * 512
-    return total
-
-
-def wait_for_space(drives, at_most=0):
-    wait_until(lambda: used(drives) <= at_most + SLACK, f"the drives hold at most {at_most} bytes")
-
-
-def let_reclaim_pass(site, bucket):
-    """Returns once reclaim has dealt with all that was released through site.node until now."""
-    for _ in range(2):
-        before = used(site.drives)
-        put(site.s3, bucket, "witness", payload(MIB))
-        site.s3.delete_object(Bucket=bucket, Key="witness")
-        wait_for_space(site.drives, before)
 
 
 @on_node_and_cluster
