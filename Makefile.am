@@ -42,3 +42,5 @@ include tests/unit/admin/Makefile.inc
 include tests/unit/client/Makefile.inc
 include tests/unit/cli/Makefile.inc
 include tests/faults/Makefile.inc
+include tests/sim/Makefile.inc
+include tests/fuzz/Makefile.inc

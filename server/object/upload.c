@@ -28,7 +28,7 @@ enum {
 
 /* ---- Uploads ---- */
 
-static void upload_encode(const struct upload *upload, struct buffer *out)
+void upload_encode(const struct upload *upload, struct buffer *out)
 {
     size_t sealed = field_begin_sealed(out, UPLOAD_FORMAT, FORMAT_VERSION);
 

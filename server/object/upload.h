@@ -82,6 +82,7 @@ int upload_error_missing(struct error *err);
 
 /* ---- Records (upload.c) ---- */
 
+void upload_encode(const struct upload *upload, struct buffer *out);
 int upload_decode(const struct record *row, struct arena *arena, struct upload *out,
                   struct error *err) MUST_CHECK;
 int upload_check_understood(const struct upload *upload, struct error *err) MUST_CHECK;

@@ -1,0 +1,16 @@
+# Only tests/fuzz/run builds this, in a tree of its own: it needs clang.
+EXTRA_PROGRAMS = tests/fuzz/fuzz
+tests_fuzz_fuzz_SOURCES = \
+	tests/fuzz/base.c \
+	tests/fuzz/fuzz.c \
+	tests/fuzz/fuzz.h \
+	tests/fuzz/node.c \
+	tests/fuzz/peer.c \
+	tests/fuzz/s3_body.c \
+	tests/fuzz/s3_head.c \
+	tests/fuzz/samples.c \
+	tests/fuzz/stored.c
+tests_fuzz_fuzz_LDFLAGS = -fsanitize=fuzzer \
+	-Wl,--wrap=hash_crc32c,--wrap=secrets_equal,--wrap=claim_check_time,--wrap=http_client_address \
+	-Wl,--wrap=http_reply_header,--wrap=http_reply_clear_headers,--wrap=http_reply_memory \
+	-Wl,--wrap=http_reply_text,--wrap=http_reply_stream,--wrap=http_reply_status

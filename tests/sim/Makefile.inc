@@ -1,0 +1,38 @@
+# The seam_*.c files come before libtarn.a, so the linker leaves out the files that they replace.
+check_PROGRAMS += tests/sim/simulate
+tests_sim_simulate_SOURCES = \
+	tests/sim/audit.c \
+	tests/sim/audit.h \
+	tests/sim/campaign.c \
+	tests/sim/campaign.h \
+	tests/sim/faults.c \
+	tests/sim/faults.h \
+	tests/sim/history.c \
+	tests/sim/history.h \
+	tests/sim/ledger.c \
+	tests/sim/ledger.h \
+	tests/sim/network.h \
+	tests/sim/node.c \
+	tests/sim/node.h \
+	tests/sim/request_list.c \
+	tests/sim/request_object.c \
+	tests/sim/request_upload.c \
+	tests/sim/requests.h \
+	tests/sim/scenario.c \
+	tests/sim/scenario.h \
+	tests/sim/seam_base.c \
+	tests/sim/seam_disk.c \
+	tests/sim/seam_etcd.c \
+	tests/sim/seam_kv.c \
+	tests/sim/seam_network.c \
+	tests/sim/simulate.c \
+	tests/sim/stack.c \
+	tests/sim/stack.h \
+	tests/sim/storage.h \
+	tests/sim/table.c \
+	tests/sim/table.h \
+	tests/sim/world.c \
+	tests/sim/world.h
+
+check_PROGRAMS += tests/sim/test_history
+tests_sim_test_history_SOURCES = tests/sim/test_history.c tests/sim/history.c

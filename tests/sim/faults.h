@@ -1,0 +1,13 @@
+/* faults.h - what goes wrong in a run. Each seed draws its own few kinds, so that rare mixes get their turn.
+ */
+#ifndef TESTS_SIM_FAULTS_H
+#define TESTS_SIM_FAULTS_H
+
+void faults_calm_weather(void);
+void faults_begin(void);
+/* One fault, which ends by itself. It does not wait. */
+void faults_strike(void);
+/* Mends the network and starts every node. Clocks stay wrong. */
+void faults_end(void);
+
+#endif

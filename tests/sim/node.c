@@ -1,0 +1,175 @@
+#include "tests/sim/node.h"
+
+#include "tarn/upkeep.h"
+#include "tests/sim/audit.h"
+#include "tests/sim/storage.h"
+
+/* Deleting early gives a wrong proof the most chances to do harm. */
+#define RECLAIM_GRACE_MS 1
+#define RESTART_AFTER_US (200 * MILLISECOND_US)
+
+struct errand {
+    struct node *node;
+    struct process *process;
+    errand_function *run;
+    void *argument;
+    bool ended;
+    struct waiters caller;
+};
+
+struct node nodes[MACHINES_MAX];
+
+static struct arena forever;
+static VECTOR(struct errand *) errands;
+
+struct node *node_add(unsigned drives, unsigned first_nodes, struct profile profile)
+{
+    static const char *const etcd_urls[] = {"http://etcd"};
+    struct machine *machine = world_add_machine();
+    struct node *node = &nodes[machine->index];
+
+    node->machine = machine;
+    node->store_path = arena_printf(&forever, "/%s/store", machine->name);
+    for (unsigned i = 0; i < drives; i++)
+        node->drive_paths[i] = arena_printf(&forever, "/%s/drive%u", machine->name, i);
+    node->options = (struct cluster_options){
+        .drive_paths = node->drive_paths,
+        .drive_count = drives,
+        .meta_paths = &node->store_path,
+        .meta_count = 1,
+        .defaults = {.has_inline_max = true,
+                     .has_copies_max = true,
+                     .inline_max = SIZE_CLASS_BYTES,
+                     .copies_max = 2ULL * SIZE_CLASS_BYTES,
+                     .profile = profile},
+        .secret = SLICE("the secret of a simulated cluster"),
+        .memory_bytes = 512 * MIB,
+        .etcd_urls = etcd_urls,
+        .etcd_count = COUNT_OF(etcd_urls),
+        .node_name = machine->name,
+        .peer_listen = arena_printf(&forever, "%s:1", machine->name),
+        .first_nodes = first_nodes,
+    };
+    return node;
+}
+
+static int start(struct node *node, struct error *err)
+{
+    struct upkeep_options upkeep = {.reclaim_grace_ms = RECLAIM_GRACE_MS};
+    struct cluster *cluster;
+
+    if (cluster_open(&node->options, &cluster, err) < 0)
+        return err->code;
+    const struct catalog *catalog = cluster_catalog(cluster);
+    audit_catalog(catalog);
+    catalog_drop(catalog);
+
+    struct releases *releases = releases_new(cluster);
+    struct objects *objects = objects_new(cluster, releases);
+    node->upkeep = upkeep_new(cluster, releases, objects, &upkeep);
+    if (cluster_start(cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)
+        return err->code;
+    node->cluster = cluster;
+    node->objects = objects;
+    return 0;
+}
+
+static void boot_again(void *node)
+{
+    node_boot(node);
+}
+
+/* A start can fail on an I/O error. The service manager tries again. */
+static void process_main(void *argument)
+{
+    struct node *node = argument;
+    struct error err;
+
+    if (start(node, &err) == 0)
+        return;
+    world_note("cannot start: %s", err.message);
+    node_crash(node, false);
+    world_after(RESTART_AFTER_US, boot_again, node);
+}
+
+void node_boot(struct node *node)
+{
+    if (node->machine->process)
+        return;
+    struct process *process = NEW(struct process);
+
+    world_note("%s starts", node->machine->name);
+    *process = (struct process){.machine = node->machine, .started_us = world.now_us};
+    node->machine->process = process;
+    fiber_start(process, process_main, node);
+}
+
+void node_crash(struct node *node, bool power)
+{
+    struct machine *machine = node->machine;
+
+    world_note("%s %s", machine->name, power ? "loses power" : "is killed");
+    if (machine->process)
+        machine->process->dead = true;
+    machine->process = NULL;
+    node->cluster = NULL;
+    node->objects = NULL;
+    node->upkeep = NULL;
+    if (power) {
+        stores_cut_power(machine);
+        disks_cut_power(machine);
+        audit_shards("a power cut took it");
+    }
+}
+
+struct node *node_any(void)
+{
+    return &nodes[dice_below(world.machine_count)];
+}
+
+struct node *node_any_serving(void)
+{
+    struct node *chosen = NULL;
+    uint32_t seen = 0;
+
+    for (struct node *node = nodes; node < nodes + world.machine_count; node++)
+        if (node->cluster && node->machine->process->paused_until_us <= world.now_us && dice_one_in(++seen))
+            chosen = node;
+    return chosen;
+}
+
+static void errand_main(void *argument)
+{
+    struct errand *errand = argument;
+    struct session session;
+
+    session_init(&session, errand->node->cluster);
+    errand->run(errand->node, &session, errand->argument);
+    session_release(&session);
+    errand->ended = true;
+    fiber_wake_all(&errand->caller);
+}
+
+bool node_run(struct node *node, errand_function *run, void *argument, int64_t patience_us)
+{
+    if (!node || !node->cluster)
+        return false;
+    struct errand *errand = ARENA_NEW(&forever, struct errand);
+
+    *errand =
+        (struct errand){.node = node, .process = node->machine->process, .run = run, .argument = argument};
+    *VECTOR_PUSH(&errands) = errand;
+    fiber_start(errand->process, errand_main, errand);
+    if (patience_us > 0)
+        fiber_wait(&errand->caller, world.now_us + patience_us);
+    return errand->ended;
+}
+
+size_t nodes_errands_running(void)
+{
+    size_t running = 0;
+
+    for (size_t i = 0; i < errands.count; i++)
+        running += !errands.items[i]->ended && !errands.items[i]->process->dead;
+    return running;
+}

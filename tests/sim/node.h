@@ -1,0 +1,44 @@
+/* node.h - tarn servers on the simulated machines, wired as `tarn server` wires them, but without HTTP. */
+#ifndef TESTS_SIM_NODE_H
+#define TESTS_SIM_NODE_H
+
+#include "tarn/object.h"
+#include "tests/sim/world.h"
+
+#define NODE_DRIVES_MAX 4
+
+/* Sizes up to the first are inline, up to the second copies, and above it striped. */
+#define SIZE_CLASS_BYTES 2048U
+
+struct node {
+    struct machine *machine;
+    struct cluster_options options;
+    const char *drive_paths[NODE_DRIVES_MAX], *store_path;
+
+    /* Of the present process, once it serves; else NULL. */
+    struct cluster *cluster;
+    struct objects *objects;
+    struct upkeep *upkeep;
+};
+
+extern struct node nodes[MACHINES_MAX];
+
+/* It is down at first. */
+struct node *node_add(unsigned drives, unsigned first_nodes, struct profile profile);
+/* Does nothing if it runs already. */
+void node_boot(struct node *node);
+/* Kills the process. With the power, the machine loses unsynced writes too. */
+void node_crash(struct node *node, bool power);
+struct node *node_any(void);
+/* One that serves and is not paused, or NULL. */
+struct node *node_any_serving(void);
+
+/* Work for a node, as a request brings it. It is abandoned if the node crashes. */
+typedef void errand_function(struct node *node, struct session *session, void *argument);
+
+/* Starts it, and waits for it for a while; it goes on afterwards. True if it has ended. */
+bool node_run(struct node *node, errand_function *run, void *argument, int64_t patience_us);
+/* Those that have neither ended nor been abandoned. */
+size_t nodes_errands_running(void);
+
+#endif

@@ -1,0 +1,288 @@
+/* seam_kv.c - kv.h in memory. Each change that is not synced yet keeps what it replaced. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "metadata/kv.h"
+#include "tarn/base/bytes.h"
+#include "tests/sim/audit.h"
+#include "tests/sim/storage.h"
+#include "tests/sim/table.h"
+
+#define SLOW_SYNC_MAX_US (3 * SECOND_US)
+
+struct write {
+    enum kv_family family;
+    struct slice key, value; /* an absent value deletes */
+    bool adds;
+    bool begins_batch; /* in the undo log */
+};
+
+struct kv {
+    const char *path;
+    struct kv *next;
+    struct buffer label;
+    bool formatted, failed;
+    struct process *user;
+    struct table families[KV_FAMILIES];
+    struct arena undo_arena;
+    VECTOR(struct write) undo;
+    struct kv_batch *limbo; /* its commit failed, yet it reached the log */
+};
+
+struct kv_batch {
+    struct kv *kv;
+    struct arena arena;
+    VECTOR(struct write) writes;
+};
+
+static struct kv *all;
+
+void storage_await_sync(void)
+{
+    int64_t usual_us = world.weather.sync_us;
+
+    fiber_sleep(
+        dice_duration(usual_us, dice_rate(world.weather.slow_sync_rate) ? SLOW_SYNC_MAX_US : 3 * usual_us));
+}
+
+static struct kv *find(const char *path)
+{
+    struct kv *kv = all;
+
+    while (kv && strcmp(kv->path, path) != 0)
+        kv = kv->next;
+    return kv;
+}
+
+static void make_durable(struct kv *kv)
+{
+    kv->undo.count = 0;
+    arena_release(&kv->undo_arena);
+}
+
+void stores_cut_power(const struct machine *machine)
+{
+    for (struct kv *kv = all; kv; kv = kv->next) {
+        if (!kv->path[0] || world_machine_of(kv->path) != machine)
+            continue;
+        size_t kept = dice_one_in(2) ? 0 : dice_below(kv->undo.count + 1);
+        for (bool whole = true; kv->undo.count > kept || !whole;) {
+            struct write *old = &kv->undo.items[--kv->undo.count];
+
+            table_set(&kv->families[old->family], old->key, old->value);
+            whole = old->begins_batch;
+        }
+        make_durable(kv);
+    }
+}
+
+void stores_wipe(const char *path)
+{
+    struct kv *kv = find(path);
+
+    if (kv) {
+        kv->path = "";
+        kv->failed = true;
+    }
+}
+
+bool stores_occupy(const char *path)
+{
+    return find(path) != NULL;
+}
+
+/* ---- Writing ---- */
+
+struct kv_batch *kv_batch_new(struct kv *kv)
+{
+    struct kv_batch *batch = NEW(struct kv_batch);
+
+    batch->kv = kv;
+    return batch;
+}
+
+static struct write *add_write(struct kv_batch *batch, enum kv_family family, struct slice key)
+{
+    struct write *write = ARENA_PUSH(&batch->arena, &batch->writes);
+
+    *write = (struct write){.family = family, .key = arena_copy(&batch->arena, key)};
+    return write;
+}
+
+void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice key, struct slice value)
+{
+    add_write(batch, family, key)->value = arena_copy(&batch->arena, value);
+}
+
+void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice key)
+{
+    add_write(batch, family, key);
+}
+
+void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers)
+{
+    kv_batch_put(batch, KV_COUNTERS, key, numbers);
+    batch->writes.items[batch->writes.count - 1].adds = true;
+}
+
+static struct slice sum(struct slice a, struct slice b, struct arena *arena)
+{
+    size_t size = MAX(a.size, b.size);
+    uint8_t *total = arena_zeroed(arena, size, 1);
+
+    for (size_t at = 0; at + 8 <= size; at += 8)
+        store_le64(total + at,
+                   (at < a.size ? load_le64(a.data + at) : 0) + (at < b.size ? load_le64(b.data + at) : 0));
+    return slice_of(total, size);
+}
+
+static void apply(struct kv_batch *batch)
+{
+    struct kv *kv = batch->kv;
+
+    for (size_t i = 0; i < batch->writes.count; i++) {
+        const struct write *write = &batch->writes.items[i];
+        struct table *table = &kv->families[write->family];
+        struct slice old = table_get(table, write->key);
+
+        *VECTOR_PUSH(&kv->undo) = (struct write){write->family, arena_copy(&kv->undo_arena, write->key), old,
+                                                 .begins_batch = i == 0};
+        table_set(table, write->key, write->adds ? sum(old, write->value, &batch->arena) : write->value);
+        if (write->family == KV_PAGES && write->value.data)
+            audit_page(write->key, write->value);
+        if (write->family == KV_ROWS)
+            audit_row(kv->path, write->key, old, write->value);
+    }
+    arena_release(&batch->arena);
+    free(batch);
+}
+
+int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
+{
+    struct kv *kv = batch->kv;
+
+    if (sync)
+        storage_await_sync();
+    else
+        fiber_give_way();
+    if (!kv->failed && dice_rate(world.weather.io_error_rate)) {
+        kv->failed = true;
+        kv->limbo = dice_one_in(2) ? batch : NULL;
+    }
+    if (kv->failed)
+        return error_set(err, ERR_IO, "cannot write to the store: a simulated failure");
+    apply(batch);
+    if (sync)
+        make_durable(kv);
+    fiber_give_way();
+    return 0;
+}
+
+int kv_flush(struct kv *kv, struct error *err)
+{
+    return kv_batch_commit(kv_batch_new(kv), true, err);
+}
+
+/* ---- Opening and reading ---- */
+
+int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out, struct error *err)
+{
+    struct kv *kv = find(path);
+
+    (void)memory_bytes;
+    if (!kv || (!kv->formatted && !create))
+        return error_set(err, ERR_IO, "cannot open the store: '%s' holds none", path);
+    if (kv->user && !kv->user->dead)
+        return error_set(err, ERR_CONFLICT, "cannot open the store: it is in use");
+    if (kv->limbo)
+        apply(kv->limbo);
+    make_durable(kv);
+    kv->limbo = NULL;
+    kv->failed = false;
+    kv->user = fiber_process();
+    *out = kv;
+    return 0;
+}
+
+void kv_close(struct kv *kv)
+{
+    if (kv)
+        kv->user = NULL;
+}
+
+int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out, struct error *err)
+{
+    (void)err;
+    fiber_give_way();
+    struct slice value = table_get(&kv->families[family], key);
+    if (value.data && out)
+        buffer_add(out, value);
+    fiber_give_way();
+    return value.data != NULL;
+}
+
+int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slice end, kv_visitor *visit,
+            void *context, struct error *err)
+{
+    const struct table *table = &kv->families[family];
+    SCOPED(arena) arena = {0};
+    VECTOR(struct entry) snapshot = {0};
+
+    (void)err;
+    fiber_give_way();
+    for (size_t i = table_seek(table, from), past = table_seek(table, end); i < past; i++)
+        *ARENA_PUSH(&arena, &snapshot) = table->entries.items[i];
+    fiber_give_way();
+    for (size_t i = 0; i < snapshot.count && visit(snapshot.items[i].key, snapshot.items[i].value, context);)
+        i++;
+    return 0;
+}
+
+/* ---- The folder ---- */
+
+int kv_folder_begin_format(const char *path, struct slice label, struct error *err)
+{
+    if (find(path) && find(path)->formatted)
+        return error_set(err, ERR_EXISTS, "'%s' holds a store already", path);
+    stores_wipe(path);
+    struct kv *kv = NEW(struct kv);
+    kv->path = memory_string(slice_from(path));
+    buffer_add(&kv->label, label);
+    kv->next = all;
+    all = kv;
+    storage_await_sync();
+    return 0;
+}
+
+int kv_folder_finish_format(const char *path, struct error *err)
+{
+    storage_await_sync();
+    if (!find(path))
+        return error_set(err, ERR_IO, "cannot publish the label in '%s'", path);
+    find(path)->formatted = true;
+    return 0;
+}
+
+int kv_folder_read_label(const char *path, struct buffer *out, struct error *err)
+{
+    const struct kv *kv = find(path);
+
+    if (!kv || !kv->formatted)
+        return error_set(err, ERR_NOT_FOUND, "'%s' holds no store", path);
+    buffer_add(out, buffer_slice(&kv->label));
+    return 0;
+}
+
+int kv_folder_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes, struct error *err)
+{
+    (void)path;
+    (void)err;
+    *total_bytes = *free_bytes = DEVICE_BYTES;
+    return 0;
+}
+
+void kv_folder_reserve(const char *path, uint64_t bytes)
+{
+    (void)path;
+    (void)bytes;
+}
