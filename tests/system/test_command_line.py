@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.ports import free_port
 from harness.process import run_tarn

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.objects import KIB, MIB
 from harness.ports import free_port
@@ -93,7 +94,11 @@ def test_a_faulty_file_is_refused_by_line(tmp_path, text, complaint):
         (["--config", "/nonexistent"], {}, "cannot open '/nonexistent'"),
         (["--node", "a"], {}, "add --etcd"),
         (["--etcd", "http://127.0.0.1:1", "--node", "a"], {}, "needs --peer-listen"),
-        (["--etcd", "http://127.0.0.1:1", "--node", "a", "--peer-listen", "127.0.0.1:1"], {}, "CLUSTER_SECRET"),
+        (
+            ["--etcd", "http://127.0.0.1:1", "--node", "a", "--peer-listen", "127.0.0.1:1"],
+            {},
+            "CLUSTER_SECRET",
+        ),
         (["--tls-cert", "/nonexistent"], {}, "both --tls-cert and --tls-key"),
         (["--memory", "1m"], {}, "at least 128 MiB"),
     ],

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.objects import KIB, MIB, get, payload, put
 
 

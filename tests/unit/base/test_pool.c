@@ -33,14 +33,14 @@ struct crowd {
 static void take_and_fill(void *argument)
 {
     struct crowd *crowd = argument;
-    size_t size = crowd->turn++ * 7919 % (600 * KIB);
+    size_t size = atomic_fetch_add(&crowd->turn, 1) * 7919 % (600 * KIB);
     struct chunk *chunk;
     struct error err;
 
     if (pool_take(crowd->pool, size, MINUTE_MS, &chunk, &err) < 0)
         return;
-    crowd->faults +=
-        (crowd->holding += size) > pool_bytes_max(crowd->pool) || (uintptr_t)chunk->data % 4096 != 0;
+    crowd->faults += atomic_fetch_add(&crowd->holding, size) + size > pool_bytes_max(crowd->pool) ||
+                     (uintptr_t)chunk->data % 4096 != 0;
     memset(chunk->data, 1, size);
     crowd->holding -= size;
     chunk_unref(chunk);

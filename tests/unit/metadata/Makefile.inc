@@ -1,18 +1,18 @@
 METADATA_RIG = tests/unit/metadata/rig.c tests/unit/metadata/rig.h
-METADATA_RIG_LDFLAGS = -Wl,--wrap=acceptor_serve
+METADATA_RIG_WRAPS = -Wl,--wrap=acceptor_serve
 
 check_PROGRAMS += tests/unit/metadata/test_pages
 tests_unit_metadata_test_pages_SOURCES = tests/unit/metadata/test_pages.c $(METADATA_RIG)
-tests_unit_metadata_test_pages_LDFLAGS = $(METADATA_RIG_LDFLAGS)
+tests_unit_metadata_test_pages_LDFLAGS = $(METADATA_RIG_WRAPS)
 
 check_PROGRAMS += tests/unit/metadata/test_register
 tests_unit_metadata_test_register_SOURCES = tests/unit/metadata/test_register.c $(METADATA_RIG)
-tests_unit_metadata_test_register_LDFLAGS = $(METADATA_RIG_LDFLAGS)
+tests_unit_metadata_test_register_LDFLAGS = $(METADATA_RIG_WRAPS)
 
 check_PROGRAMS += tests/unit/metadata/test_scan
 tests_unit_metadata_test_scan_SOURCES = tests/unit/metadata/test_scan.c $(METADATA_RIG)
-tests_unit_metadata_test_scan_LDFLAGS = $(METADATA_RIG_LDFLAGS)
+tests_unit_metadata_test_scan_LDFLAGS = $(METADATA_RIG_WRAPS)
 
 check_PROGRAMS += tests/unit/metadata/test_store
 tests_unit_metadata_test_store_SOURCES = tests/unit/metadata/test_store.c $(METADATA_RIG)
-tests_unit_metadata_test_store_LDFLAGS = $(METADATA_RIG_LDFLAGS) -Wl,--wrap=kv_folder_space,--wrap=kv_batch_commit
+tests_unit_metadata_test_store_LDFLAGS = $(METADATA_RIG_WRAPS) -Wl,--wrap=kv_folder_space,--wrap=kv_batch_commit
