@@ -168,6 +168,9 @@ int object_delete(struct objects *objects, struct session *session, struct slice
 struct object_amendment {
     const struct pairs *tags;
     const struct slice *acl;
+    /* Optional: sees the version as it was, atomically with the change. It may run several times. */
+    int (*check)(const struct object_info *version, void *context, struct error *err);
+    void *context;
 };
 
 /* Changes a version in place: its id, ETag and time stay. Fails on a delete marker as object_open does. */

@@ -5,6 +5,7 @@
 #include "tarn/cluster.h"
 #include "tarn/http.h"
 
+struct access_log;
 struct objects;
 struct s3_service;
 
@@ -52,6 +53,9 @@ unsigned s3_error_status(const struct error *err);
 /* The name that the root key goes by, for instance as a bucket's owner. */
 #define S3_ROOT_NAME "root"
 
+/* Whether the bucket's policy speaks of the key of this name. */
+bool s3_policy_names_key(const struct bucket_entry *bucket, struct slice name);
+
 /* What the options point to outlives the service. */
 struct s3_options {
     struct cluster *cluster;
@@ -60,7 +64,8 @@ struct s3_options {
     const char *region;         /* NULL: "us-east-1". Reported to clients; signatures may name any. */
     const char *const *domains; /* with "s3.example.com", the host "b.s3.example.com" means bucket "b" */
     size_t domain_count;
-    struct s3_side side; /* optional */
+    struct s3_side side;           /* optional */
+    struct access_log *access_log; /* optional */
 };
 
 struct s3_service *s3_service_new(const struct s3_options *options);

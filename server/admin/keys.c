@@ -166,7 +166,7 @@ static int check_no_legacy(const struct catalog *catalog, struct slice name, str
         const struct bucket_entry *bucket = &catalog->buckets.items[i];
         bool owns = slice_equal(bucket->owner, name);
 
-        if (owns)
+        if (owns || s3_policy_names_key(bucket, name))
             return error_set(
                 err, ERR_EXISTS,
                 "this name %s bucket '%.*s'; choose another, or pass --inherit to give the new key "

@@ -7,6 +7,7 @@
 #include "server/cli/command.h"
 #include "server/cli/gate.h"
 #include "server/cli/server_settings.h"
+#include "tarn/access_log.h"
 #include "tarn/admin.h"
 #include "tarn/object.h"
 
@@ -22,6 +23,7 @@ struct node {
     struct objects *objects;
     struct upkeep *upkeep;
     struct admin admin;
+    struct access_log *access_log;
     struct s3_service *s3;
 };
 
@@ -84,6 +86,7 @@ static void serve_clients(struct node *node)
         .domains = settings->domains.items,
         .domain_count = settings->domains.count,
         .side = admin_side(&node->admin),
+        .access_log = node->access_log,
     });
     gate_open(&node->gate, s3_service_handler(node->s3));
 }
@@ -94,6 +97,8 @@ static int node_start(struct node *node, struct error *err)
     struct server_settings *settings = node->settings;
 
     settings->cluster.stopping = &stop_wanted;
+    if (settings->access_log && access_log_open(settings->access_log, &node->access_log, err) < 0)
+        return err->code;
     if (listen_for_clients(node, err) < 0 || cluster_open(&settings->cluster, &node->cluster, err) < 0)
         return err->code;
     node->releases = releases_new(node->cluster);
@@ -111,6 +116,7 @@ static void node_release(struct node *node)
 {
     http_server_stop(node->http, STOP_GRACE_MS);
     s3_service_free(node->s3);
+    access_log_close(node->access_log);
     if (!node->cluster)
         return;
     upkeep_stop(node->upkeep);
@@ -121,10 +127,12 @@ static void node_release(struct node *node)
     cluster_free(node->cluster);
 }
 
-static void reload_certificates(struct node *node)
+static void reload_files(struct node *node)
 {
     struct error err;
 
+    if (node->access_log)
+        access_log_reopen(node->access_log);
     if (http_server_reload_tls(node->http, &err) < 0 ||
         peers_reload_tls(cluster_peers(node->cluster), &err) < 0)
         log_error("the old certificate stays in use: %s", err.message);
@@ -149,7 +157,7 @@ static int run_server(struct invocation *invocation, struct error *err)
     while (!stop_wanted) {
         clock_sleep_us(SIGNAL_POLL_US);
         if (atomic_exchange(&reload_wanted, false))
-            reload_certificates(&node);
+            reload_files(&node);
     }
     log_info("stopping");
     return 0;

@@ -99,6 +99,8 @@ const struct option server_options[] = {
     {"connections", "N", option_number, AT(connections_max), "most S3 connections at once; default 4096", 0},
     {"reclaim-grace", "DURATION", parse_positive_duration, AT(upkeep.reclaim_grace_ms),
      "how long deleted data stays on the drives; default 10s", 0},
+    {"access-log", "FILE", option_text, AT(access_log),
+     "append a JSON line for each request; - is standard output; SIGHUP reopens it", 0},
     {"log-level", "LEVEL", parse_log_level, AT(log_level), "debug, info (default), warning or error", 0},
     {0},
 };

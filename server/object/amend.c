@@ -7,6 +7,11 @@ struct amending {
     const struct object_amendment *amendment;
 };
 
+static struct object_info info_of(const struct version *version)
+{
+    return version_info(version, version->noncurrent_ms == 0);
+}
+
 static int amend_version(struct session *session, struct object_edit *edit, const void *argument,
                          struct change_report *report, struct error *err)
 {
@@ -17,6 +22,11 @@ static int amend_version(struct session *session, struct object_edit *edit, cons
     if (object_record_select(&edit->record, &edit->pages, amending->version_id, edit->arena, version, err) <
         0)
         return err->code;
+
+    struct object_info before = info_of(version);
+    if (amending->amendment->check &&
+        amending->amendment->check(&before, amending->amendment->context, err) < 0)
+        return err->code;
     if (amending->amendment->tags)
         version->attributes.tags = *amending->amendment->tags;
     if (amending->amendment->acl)
@@ -24,11 +34,6 @@ static int amend_version(struct session *session, struct object_edit *edit, cons
     if (attributes_check(&version->attributes, err) < 0)
         return err->code;
     return edit_replace(edit, version, err);
-}
-
-static struct object_info info_of(const struct version *version)
-{
-    return version_info(version, version->noncurrent_ms == 0);
 }
 
 int object_amend(struct objects *objects, struct session *session, struct slice key, struct slice version_id,

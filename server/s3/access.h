@@ -2,43 +2,10 @@
 #ifndef TARN_S3_ACCESS_H
 #define TARN_S3_ACCESS_H
 
-#include "tarn/catalog.h"
+#include "server/s3/action.h"
+#include "tarn/object.h"
 
-/* As policies name them: S3_ACTION_GET_OBJECT is s3:GetObject. */
-enum s3_action {
-    S3_ACTION_LIST_ALL_MY_BUCKETS,
-    S3_ACTION_CREATE_BUCKET,
-    S3_ACTION_DELETE_BUCKET,
-    S3_ACTION_LIST_BUCKET,
-    S3_ACTION_LIST_BUCKET_VERSIONS,
-    S3_ACTION_LIST_BUCKET_MULTIPART_UPLOADS,
-    S3_ACTION_GET_BUCKET_ACL,
-    S3_ACTION_PUT_BUCKET_ACL,
-    S3_ACTION_GET_BUCKET_CORS,
-    S3_ACTION_GET_BUCKET_LOCATION,
-    S3_ACTION_GET_BUCKET_OBJECT_LOCK_CONFIGURATION,
-    S3_ACTION_GET_BUCKET_OWNERSHIP_CONTROLS,
-    S3_ACTION_GET_BUCKET_POLICY,
-    S3_ACTION_GET_BUCKET_PUBLIC_ACCESS_BLOCK,
-    S3_ACTION_GET_BUCKET_REQUEST_PAYMENT,
-    S3_ACTION_GET_BUCKET_TAGGING,
-    S3_ACTION_PUT_BUCKET_TAGGING,
-    S3_ACTION_GET_BUCKET_VERSIONING,
-    S3_ACTION_PUT_BUCKET_VERSIONING,
-    S3_ACTION_GET_ENCRYPTION_CONFIGURATION,
-    S3_ACTION_GET_LIFECYCLE_CONFIGURATION,
-    S3_ACTION_GET_OBJECT,
-    S3_ACTION_PUT_OBJECT,
-    S3_ACTION_DELETE_OBJECT,
-    S3_ACTION_GET_OBJECT_ACL,
-    S3_ACTION_PUT_OBJECT_ACL,
-    S3_ACTION_GET_OBJECT_ATTRIBUTES,
-    S3_ACTION_GET_OBJECT_TAGGING,
-    S3_ACTION_PUT_OBJECT_TAGGING,
-    S3_ACTION_DELETE_OBJECT_TAGGING,
-    S3_ACTION_ABORT_MULTIPART_UPLOAD,
-    S3_ACTION_LIST_MULTIPART_UPLOAD_PARTS,
-};
+struct s3_request;
 
 struct principal {
     struct slice name; /* what bucket_entry.owner holds; absent for an anonymous request */
@@ -46,9 +13,37 @@ struct principal {
     const struct key_entry *key; /* NULL for the root key, and for an anonymous request */
 };
 
-/* The one place that decides. `bucket` is NULL for actions that need none to exist; `key` is absent for
- * actions on a bucket. */
-bool access_allows(const struct principal *principal, enum s3_action action,
-                   const struct bucket_entry *bucket, struct slice key);
+/* In this order, so that MIN is "and" and MAX is "or". */
+enum answer {
+    ANSWER_NO,
+    ANSWER_DEPENDS, /* on what is not known yet */
+    ANSWER_YES,
+};
+
+struct access_question {
+    const struct s3_request *request; /* for its principal, and what conditions may test */
+    const struct session *session;    /* its bucket is NULL for actions that need none to exist */
+    enum s3_action action;
+    struct slice key, version_id; /* of an object */
+    struct slice prefix;          /* of a listing */
+    /* Whether it is allowed on any name at all: HeadBucket, and a DeleteObjects whose keys are not read yet.
+     */
+    bool anywhere;
+
+    /* An action that FINDS is asked about twice. `complete` marks the second time, when the members below are
+     * known, and the answer cannot be ANSWER_DEPENDS. */
+    bool complete;
+    const struct object_attributes *object; /* NULL if there is none */
+    struct pairs new_tags;
+    struct slice new_acl;
+};
+
+/* The one place that decides. It reads the request and changes nothing. */
+enum answer access_decide(const struct access_question *question);
+
+/* A grant of the principal's on this bucket, with one of these rights (FOR_READERS, FOR_WRITERS), whose
+ * prefix starts with `start`; or NULL. */
+const struct key_grant *access_grant_below(const struct principal *principal, struct slice bucket,
+                                           struct slice start, unsigned rights);
 
 #endif

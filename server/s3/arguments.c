@@ -87,21 +87,3 @@ int argument_refuse_conditions(const struct s3_request *request, struct error *e
                            names[i]);
     return 0;
 }
-
-int argument_private_acl(const struct s3_request *request, struct slice owner, struct error *err)
-{
-    struct slice acl = s3_header(request, "x-amz-acl");
-    const struct bucket_entry *bucket = request->session.bucket;
-    bool for_bucket_owner = slice_is(acl, "bucket-owner-full-control") || slice_is(acl, "bucket-owner-read");
-
-    if (acl.size == 0 || slice_is(acl, "private"))
-        return 0;
-    if (for_bucket_owner && (!bucket || slice_equal(bucket->owner, owner)))
-        return 0;
-    if (for_bucket_owner || slice_is(acl, "public-read") || slice_is(acl, "public-read-write") ||
-        slice_is(acl, "authenticated-read") || slice_is(acl, "aws-exec-read") ||
-        slice_is(acl, "log-delivery-write"))
-        return s3_fail(err, S3_NOT_IMPLEMENTED, "The ACL %.*s is not implemented; only private is",
-                       SLICE_ARGS(acl));
-    return s3_fail(err, S3_INVALID_ARGUMENT, "x-amz-acl does not name a canned ACL");
-}

@@ -23,7 +23,4 @@ int argument_write_conditions(const struct s3_request *request, struct write_con
 /* For changes that cannot be conditional: NotImplemented if the request has a condition. */
 int argument_refuse_conditions(const struct s3_request *request, struct error *err) MUST_CHECK;
 
-/* Succeeds if x-amz-acl is absent, or grants nothing to anyone but `owner`. */
-int argument_private_acl(const struct s3_request *request, struct slice owner, struct error *err) MUST_CHECK;
-
 #endif

@@ -1,6 +1,8 @@
 #include "server/s3/attributes.h"
 
-#include "server/s3/arguments.h"
+#include <string.h>
+
+#include "server/s3/acl.h"
 #include "server/s3/render.h"
 #include "server/s3/tags.h"
 
@@ -62,7 +64,6 @@ int attributes_parse(struct s3_request *request, struct object_attributes *out, 
 {
     struct slice storage_class = s3_header(request, "x-amz-storage-class");
     struct object_attributes attributes = {
-        .owner = request->principal.name.data ? request->principal.name : request->session.bucket->owner,
         .headers = collect_standard_headers(request),
         .metadata = collect_metadata(request),
     };
@@ -76,9 +77,12 @@ int attributes_parse(struct s3_request *request, struct object_attributes *out, 
         return s3_fail(err, S3_REQUEST_HEADER_SECTION_TOO_LARGE,
                        "Content-Type and the other headers to store exceed %llu bytes",
                        STORED_HEADER_BYTES_MAX);
-    if (argument_private_acl(request, attributes.owner, err) < 0 ||
+    if (acl_parse(s3_header(request, "x-amz-acl"), &attributes.acl, err) < 0 ||
+        acl_check_allowed(request->session.bucket, attributes.acl, err) < 0 ||
         tags_parse_header(s3_header(request, "x-amz-tagging"), &request->arena, &attributes.tags, err) < 0)
         return err->code;
+    attributes.owner =
+        ownership_of_new_object(request->session.bucket, request->principal.name, attributes.acl);
     *out = attributes;
     return 0;
 }
@@ -90,6 +94,17 @@ static struct slice stored_value(const struct object_attributes *attributes,
         if (slice_is(attributes->headers.items[i].name, header->name))
             return attributes->headers.items[i].value;
     return slice_from(header->fallback);
+}
+
+/* By path, all buckets share one origin with /-/. A sandboxed page gets an origin of its own, so it cannot
+ * reach what the browser keeps for the admin pages. Browsers run nothing of these types, and some show no PDF
+ * in a sandbox. */
+static void confine_page(struct s3_request *request, struct slice type)
+{
+    if (!request->virtual_host && !slice_is(type, "binary/octet-stream") &&
+        !slice_is(type, "application/octet-stream") && !slice_is(type, "application/pdf"))
+        s3_reply_header(request, "Content-Security-Policy",
+                        SLICE("sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads"));
 }
 
 int attributes_render(struct s3_request *request, const struct object_attributes *attributes,
@@ -105,6 +120,8 @@ int attributes_render(struct s3_request *request, const struct object_attributes
             return s3_fail(err, S3_INVALID_REQUEST, "An anonymous request cannot use %s", header->override);
         if (value.size > 0)
             s3_reply_header(request, header->reply_name, value);
+        if (strcmp(header->name, "content-type") == 0)
+            confine_page(request, value);
     }
     for (size_t i = 0; i < attributes->metadata.count; i++) {
         const struct pair *pair = &attributes->metadata.items[i];

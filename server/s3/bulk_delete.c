@@ -44,7 +44,7 @@ static int authorize_deletion(struct session *session, void *context, struct err
     if (request->session.catalog->revision < session->catalog->revision &&
         session_confirm(&request->session, err) < 0)
         return err->code;
-    return s3_authorize(request, S3_ACTION_DELETE_OBJECT, lane->deletion->key, err);
+    return s3_authorize_deletion(request, lane->deletion->key, lane->deletion->version_id, err);
 }
 
 static int delete_one(struct lane *lane, struct session *session, struct error *err)

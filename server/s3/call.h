@@ -10,6 +10,7 @@
 struct s3_service {
     struct s3_options options;
     struct key_cache *keys;
+    struct policy_cache *policies;
     struct workers *long_calls;
     _Atomic uint64_t next_id;
     atomic_size_t buffered_bytes; /* of all the bodies that are held in memory */
@@ -35,13 +36,18 @@ struct call {
      * known. */
     bool awaits_body;
     bool authorized; /* for the route's action, which a recheck then repeats */
+    struct pairs new_tags;
 
     struct payload payload;
     struct buffer buffered;
 
     struct session source;
-    struct slice source_key; /* present once the principal may read it */
+    bool source_authorized;
     struct long_call *long_call;
+
+    int64_t began_us;
+    uint64_t bytes_in, bytes_out; /* of the bodies */
+    const char *error_code;       /* NULL unless it failed */
 };
 
 static inline struct call *call_of(struct s3_request *request)
@@ -62,10 +68,15 @@ int call_authorize(struct call *call, struct error *err) MUST_CHECK;
 int call_recheck(struct session *session, void *context, struct error *err);
 
 /* send.c. These hand the reply to the HTTP server. */
+/* Starts the headers afresh, with those that every reply has. */
+void call_begin_reply(struct call *call);
 void call_send_reply(struct call *call);
 void call_send_error(struct call *call, const struct error *err);
 /* Logs the error, and makes its document the reply's body. */
 void call_render_error(struct call *call, const struct error *err);
+
+/* access_line.c. Once the call has ended. */
+void call_log_access(const struct call *call, struct access_log *log);
 
 /* long_call.c. The first replies, unless it fails; the second waits until the worker is done with the call.
  */

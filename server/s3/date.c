@@ -2,6 +2,7 @@
 #include "server/s3/date.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 
@@ -41,6 +42,16 @@ static bool parse_any(const char *date, const char *const *formats, int64_t *tim
             return fields_to_time(fields, time_ms);
     }
     return false;
+}
+
+struct short_text date_format_precise(int64_t time_ms)
+{
+    struct short_text date = date_format_iso(time_ms);
+    char *fraction = strchr(date.text, '.');
+
+    if (fraction)
+        (void)snprintf(fraction, sizeof ".000Z", ".%03uZ", (unsigned)((uint64_t)time_ms % 1000));
+    return date;
 }
 
 bool date_parse_http(struct slice text, int64_t *time_ms)

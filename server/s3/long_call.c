@@ -49,6 +49,7 @@ static int next_piece(void *argument, struct slice *piece)
         job->told = true;
         *piece = slice_starts_with(document, declaration) ? slice_skip(document, declaration.size) : document;
     }
+    call->bytes_out += piece->size;
     return 1;
 }
 
@@ -56,6 +57,7 @@ int call_run_long(struct call *call, struct error *err)
 {
     struct long_call *job = ARENA_NEW(&call->request.arena, struct long_call);
 
+    call_begin_reply(call); /* while the request is still this thread's */
     job->running = true;
     call->long_call = job;
     if (workers_submit(call->service->long_calls, work, call, err) < 0) {
@@ -66,7 +68,6 @@ int call_run_long(struct call *call, struct error *err)
         call_send_reply(call);
         return 0;
     }
-    http_reply_header(call->http, "x-amz-request-id", slice_from(call->request.id));
     http_reply_header(call->http, "Content-Type", SLICE("application/xml"));
     http_reply_stream(call->http, 200, HTTP_SIZE_UNKNOWN, next_piece, call);
     return 0;

@@ -2,7 +2,7 @@
 
 #include "server/s3/arguments.h"
 #include "server/s3/date.h"
-#include "server/s3/reply.h"
+#include "server/s3/render.h"
 
 static void describe_delete_marker(struct s3_request *request, const struct object_info *marker, bool by_id)
 {
@@ -23,9 +23,24 @@ int lookup_version(struct s3_request *request, struct object_query query, struct
 
     int result = object_open(request->objects, &request->session, &query, view, err);
 
+    result = s3_screen(request, result, &view->info, err);
     if (result == ERR_NOT_FOUND && view->info.delete_marker)
         describe_delete_marker(request, &view->info, query.version_id.data != NULL);
     return result;
+}
+
+int lookup_and_amend(struct s3_request *request, const struct object_amendment *amendment, struct error *err)
+{
+    struct slice version_id;
+    struct object_info object = {0};
+
+    if (argument_version_id(request, &version_id, err) < 0 || argument_refuse_conditions(request, err) < 0)
+        return err->code;
+    if (object_amend(request->objects, &request->session, request->key, version_id, amendment,
+                     &request->arena, &object, err) < 0)
+        return s3_screen(request, err->code, &object, err);
+    render_read_version(request, &object);
+    return 0;
 }
 
 static struct slice prefixed_header(struct s3_request *request, const char *prefix, const char *name)

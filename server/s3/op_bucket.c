@@ -1,6 +1,7 @@
 /* op_bucket.c - listing, creating, probing and deleting buckets. */
 #include <ctype.h>
 
+#include "server/s3/acl.h"
 #include "server/s3/arguments.h"
 #include "server/s3/bucket_name.h"
 #include "server/s3/operations.h"
@@ -25,7 +26,8 @@ static bool is_listed(const struct s3_request *request, const struct bucket_entr
     return slice_compare(bucket->name, s3_query(request, "continuation-token")) > 0 &&
            slice_starts_with(bucket->name, s3_query(request, "prefix")) &&
            (region.size == 0 || slice_equal(region, region_of(request, bucket->documents))) &&
-           (request->principal.admin || slice_equal(bucket->owner, request->principal.name));
+           (request->principal.admin || slice_equal(bucket->owner, request->principal.name) ||
+            access_grant_below(&request->principal, bucket->name, SLICE(""), FOR_READERS | FOR_WRITERS));
 }
 
 /* Returns the name to go on after, or the absent slice at the end. */
@@ -113,29 +115,42 @@ static int parse_configuration(struct s3_request *request, struct slice *documen
     return 0;
 }
 
-static int check_creation_headers(const struct s3_request *request, struct error *err)
+static int parse_access(const struct s3_request *request, struct slice *documents, struct error *err)
 {
-    struct slice ownership = s3_header(request, "x-amz-object-ownership");
+    documents[BUCKET_OWNERSHIP] = s3_header(request, "x-amz-object-ownership");
+    if (acl_parse(s3_header(request, "x-amz-acl"), &documents[BUCKET_ACL], err) < 0)
+        return err->code;
+    if (!documents[BUCKET_OWNERSHIP].data)
+        return 0;
+    return ownership_check(documents[BUCKET_OWNERSHIP], documents[BUCKET_ACL], err);
+}
 
-    if (ownership.data && !slice_is(ownership, "ObjectWriter"))
-        return s3_fail(err, S3_NOT_IMPLEMENTED,
-                       "The only object ownership that is implemented is ObjectWriter");
-    return argument_private_acl(request, request->principal.name, err);
+/* To succeed, a repeat must ask for nothing that the bucket does not have already. */
+static bool is_repeat(struct s3_request *request, const struct slice *documents)
+{
+    struct error unconfirmed;
+
+    if (session_confirm(&request->session, &unconfirmed) < 0)
+        return false;
+
+    const struct bucket_entry *existing = catalog_bucket(request->session.catalog, request->bucket);
+    struct slice ownership = documents[BUCKET_OWNERSHIP];
+
+    return existing && slice_is(region_of(request, documents), FIRST_REGION) &&
+           documents[BUCKET_TAGS].size == 0 &&
+           slice_equal(documents[BUCKET_ACL], existing->documents[BUCKET_ACL]) &&
+           (!ownership.data || slice_equal(ownership, existing->documents[BUCKET_OWNERSHIP]));
 }
 
 int op_create_bucket(struct s3_request *request, struct error *err)
 {
     struct slice documents[BUCKET_DOCUMENTS] = {0};
 
-    if (bucket_name_check(request->bucket, err) < 0 || check_creation_headers(request, err) < 0 ||
+    if (bucket_name_check(request->bucket, err) < 0 || parse_access(request, documents, err) < 0 ||
         parse_configuration(request, documents, err) < 0)
         return err->code;
-
-    bool repeatable =
-        slice_is(region_of(request, documents), FIRST_REGION) && documents[BUCKET_TAGS].size == 0;
-
     if (bucket_create(&request->session, request->bucket, request->principal.name, documents, err) < 0 &&
-        !(repeatable && err->reason == S3_BUCKET_ALREADY_OWNED_BY_YOU))
+        !(err->reason == S3_BUCKET_ALREADY_OWNED_BY_YOU && is_repeat(request, documents)))
         return err->code;
     s3_reply_headerf(request, "Location", "/%.*s", SLICE_ARGS(request->bucket));
     return 0;

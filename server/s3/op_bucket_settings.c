@@ -44,16 +44,6 @@ static int fail_unset(const struct s3_request *request, enum s3_reason reason, c
     return s3_fail(err, reason, "The bucket %.*s has no %s", SLICE_ARGS(request->bucket), setting);
 }
 
-int op_get_bucket_policy(struct s3_request *request, struct error *err)
-{
-    return fail_unset(request, S3_NO_SUCH_BUCKET_POLICY, "policy", err);
-}
-
-int op_get_bucket_cors(struct s3_request *request, struct error *err)
-{
-    return fail_unset(request, S3_NO_SUCH_CORS_CONFIGURATION, "CORS configuration", err);
-}
-
 int op_get_bucket_lifecycle(struct s3_request *request, struct error *err)
 {
     return fail_unset(request, S3_NO_SUCH_LIFECYCLE_CONFIGURATION, "lifecycle configuration", err);
@@ -67,16 +57,6 @@ int op_get_bucket_encryption(struct s3_request *request, struct error *err)
 int op_get_object_lock_configuration(struct s3_request *request, struct error *err)
 {
     return fail_unset(request, S3_OBJECT_LOCK_CONFIGURATION_NOT_FOUND, "object lock configuration", err);
-}
-
-int op_get_ownership_controls(struct s3_request *request, struct error *err)
-{
-    return fail_unset(request, S3_OWNERSHIP_CONTROLS_NOT_FOUND, "ownership controls", err);
-}
-
-int op_get_public_access_block(struct s3_request *request, struct error *err)
-{
-    return fail_unset(request, S3_NO_SUCH_PUBLIC_ACCESS_BLOCK, "public access block", err);
 }
 
 int op_get_bucket_request_payment(struct s3_request *request, struct error *err)

@@ -6,7 +6,6 @@
 
 #include "server/s3/arguments.h"
 #include "server/s3/attributes.h"
-#include "server/s3/copy_source.h"
 #include "server/s3/lookup.h"
 #include "server/s3/operations.h"
 #include "server/s3/range.h"
@@ -16,7 +15,6 @@
 #define SOURCE_PREFIX "x-amz-copy-source-"
 
 struct copy {
-    struct copy_source source;
     struct read_conditions source_conditions;
     struct object_view view;
     bool source_is_versioned;
@@ -33,12 +31,18 @@ struct copy {
     struct upload_info upload;
 };
 
+/* For a copy onto the same key it runs again, on the version that is really copied. */
 static int check_source(const struct object_info *source, void *context, struct error *err)
 {
     struct s3_request *request = context;
     const struct copy *copy = request->state;
-    enum failed_condition failed = conditions_evaluate(&copy->source_conditions, source);
+    struct object_info found = *source;
 
+    if (s3_screen_source(request, 0, &found, err) < 0 ||
+        (copy->keep_tags && s3_authorize_copied_tags(request, source, err) < 0))
+        return err->code;
+
+    enum failed_condition failed = conditions_evaluate(&copy->source_conditions, source);
     return failed == FAILED_NONE ? 0 : lookup_fail_condition(request, SOURCE_PREFIX, failed, err);
 }
 
@@ -47,16 +51,17 @@ static int open_source(struct s3_request *request, struct copy *copy, struct obj
 {
     struct session *session;
 
-    if (copy_source_parse(s3_header(request, "x-amz-copy-source"), &request->arena, &copy->source, err) < 0 ||
-        s3_open_source(request, copy->source.bucket, copy->source.key, &session, err) < 0)
+    if (s3_open_source(request, &session, err) < 0)
         return err->code;
-    query.key = copy->source.key;
-    query.version_id = copy->source.version_id;
+    query.key = request->copy_source.key;
+    query.version_id = request->copy_source.version_id;
     query.with_bytes = true;
     if (object_open(request->objects, session, &query, &copy->view, err) < 0) {
+        int result = s3_screen_source(request, err->code, &copy->view.info, err);
+
         if (err->reason == S3_METHOD_NOT_ALLOWED)
             return s3_fail(err, S3_INVALID_REQUEST, "The source of a copy cannot be a delete marker");
-        return err->code;
+        return result;
     }
     copy->source_is_versioned = session->bucket->versioning != VERSIONING_OFF;
     copy->source_conditions = lookup_conditions(request, SOURCE_PREFIX);
@@ -139,7 +144,7 @@ static int parse_destination(struct s3_request *request, struct copy *copy, stru
 static int check_self_copy_changes_something(const struct s3_request *request, const struct copy *copy,
                                              struct error *err)
 {
-    if (copy->keep_metadata && !copy->source.version_id.data &&
+    if (copy->keep_metadata && !request->copy_source.version_id.data &&
         !s3_header(request, "x-amz-storage-class").data)
         return s3_fail(
             err, S3_INVALID_REQUEST,
@@ -156,8 +161,8 @@ int op_copy_object_begin(struct s3_request *request, struct error *err)
         open_source(request, copy, (struct object_query){0}, err) < 0)
         return err->code;
 
-    bool onto_self =
-        slice_equal(copy->source.bucket, request->bucket) && slice_equal(copy->source.key, request->key);
+    bool onto_self = slice_equal(request->copy_source.bucket, request->bucket) &&
+                     slice_equal(request->copy_source.key, request->key);
 
     /* A new checksum needs the bytes, even on the same key. */
     if (onto_self && copy->algorithm == CHECKSUM_NONE)
@@ -177,7 +182,7 @@ static int copy_record(struct s3_request *request, const struct copy *copy, stru
 {
     struct self_copy change = {
         .key = request->key,
-        .source_version_id = copy->source.version_id,
+        .source_version_id = request->copy_source.version_id,
         .attributes = copy->attributes,
         .keep_metadata = copy->keep_metadata,
         .keep_tags = copy->keep_tags,

@@ -107,12 +107,34 @@ static int finish_objects(struct s3_request *request, struct list_call *call, bo
     return render_finish(request, &call->xml, "ListBucketResult");
 }
 
+/* A probe may be confined to a longer prefix than it asked for. It then sees the bucket as if nothing lay
+ * outside that. */
+static int fetch_objects(struct s3_request *request, struct list_call *call, struct error *err)
+{
+    struct listing_query query = call->query;
+    struct slice between = slice_skip(request->listed_prefix, query.prefix.size);
+    size_t at;
+
+    query.prefix = request->listed_prefix;
+    if (list_objects(&request->session, &query, &request->arena, &call->page, err) < 0)
+        return err->code;
+    if (query.delimiter.size == 0 || !slice_find(between, query.delimiter, &at))
+        return 0;
+
+    struct slice folder = slice_take(query.prefix, call->query.prefix.size + at + query.delimiter.size);
+    bool exists = call->page.entries.count + call->page.prefixes.count > 0;
+
+    call->page = (struct listing){0};
+    if (exists && slice_compare(folder, query.after_key) > 0)
+        *ARENA_PUSH(&request->arena, &call->page.prefixes) = folder;
+    return 0;
+}
+
 int op_list_objects(struct s3_request *request, struct error *err)
 {
     SCOPED(list_call) call = {0};
 
-    if (parse_call(request, "max-keys", "marker", &call, err) < 0 ||
-        list_objects(&request->session, &call.query, &request->arena, &call.page, err) < 0)
+    if (parse_call(request, "max-keys", "marker", &call, err) < 0 || fetch_objects(request, &call, err) < 0)
         return err->code;
     xml_open_document(&call.xml, "ListBucketResult");
     xml_put_text(&call.xml, "Name", request->bucket);
@@ -146,8 +168,7 @@ int op_list_objects_v2(struct s3_request *request, struct error *err)
     if (!slice_is(s3_query(request, "list-type"), "2"))
         return s3_fail(err, S3_INVALID_ARGUMENT, "list-type must be 2");
     if (parse_call(request, "max-keys", "start-after", &call, err) < 0 ||
-        parse_token(request, token, &call.query.after_key, err) < 0 ||
-        list_objects(&request->session, &call.query, &request->arena, &call.page, err) < 0)
+        parse_token(request, token, &call.query.after_key, err) < 0 || fetch_objects(request, &call, err) < 0)
         return err->code;
     xml_open_document(&call.xml, "ListBucketResult");
     xml_put_text(&call.xml, "Name", request->bucket);

@@ -1,5 +1,5 @@
 /* op_tagging.c - reading, replacing and deleting the tags of buckets and objects. */
-#include "server/s3/arguments.h"
+#include "server/s3/bucket_document.h"
 #include "server/s3/lookup.h"
 #include "server/s3/operations.h"
 #include "server/s3/render.h"
@@ -25,38 +25,13 @@ int op_get_bucket_tagging(struct s3_request *request, struct error *err)
     return reply_with_tags(request, &tags);
 }
 
-struct tags_edit {
-    uint64_t bucket_id;
-    struct buffer encoded;
-};
-
-static void tags_edit_release(struct tags_edit *edit)
-{
-    buffer_release(&edit->encoded);
-}
-
-static int edit_bucket_tags(struct catalog *draft, void *argument, struct error *err)
-{
-    const struct tags_edit *edit = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, edit->bucket_id);
-
-    if (!bucket)
-        return s3_fail(err, S3_NO_SUCH_BUCKET, "The specified bucket does not exist");
-    if (slice_equal(bucket->documents[BUCKET_TAGS], buffer_slice(&edit->encoded)))
-        return 0;
-    bucket->documents[BUCKET_TAGS] = arena_copy(&draft->arena, buffer_slice(&edit->encoded));
-    return 1;
-}
-
 static int set_bucket_tags(struct s3_request *request, const struct pairs *tags, struct error *err)
 {
-    SCOPED(tags_edit) edit = {.bucket_id = request->session.bucket->id};
+    SCOPED(buffer) encoded = {0};
 
-    tags_encode(tags, &edit.encoded);
-    if (cluster_change(request->session.cluster, edit_bucket_tags, &edit, err) < 0)
-        return err->code;
+    tags_encode(tags, &encoded);
     s3_reply_empty(request, 204);
-    return 0;
+    return bucket_document_set(request, BUCKET_TAGS, buffer_slice(&encoded), err);
 }
 
 int op_put_bucket_tagging(struct s3_request *request, struct error *err)
@@ -83,19 +58,25 @@ int op_get_object_tagging(struct s3_request *request, struct error *err)
     return reply_with_tags(request, &view.info.attributes.tags);
 }
 
+struct tags_change {
+    struct s3_request *request;
+    struct object_amendment amendment;
+};
+
+static int check_object_tags(const struct object_info *object, void *context, struct error *err)
+{
+    const struct tags_change *change = context;
+
+    return s3_authorize_amendment(change->request, object, &change->amendment, err);
+}
+
 static int set_object_tags(struct s3_request *request, const struct pairs *tags, unsigned status,
                            struct error *err)
 {
-    struct slice version_id;
-    struct object_info object;
+    struct tags_change change = {request, {.tags = tags, .check = check_object_tags, .context = &change}};
 
-    if (argument_version_id(request, &version_id, err) < 0 || argument_refuse_conditions(request, err) < 0 ||
-        object_amend(request->objects, &request->session, request->key, version_id,
-                     &(struct object_amendment){.tags = tags}, &request->arena, &object, err) < 0)
-        return err->code;
-    render_read_version(request, &object);
     s3_reply_empty(request, status);
-    return 0;
+    return lookup_and_amend(request, &change.amendment, err);
 }
 
 int op_put_object_tagging(struct s3_request *request, struct error *err)

@@ -9,12 +9,20 @@ s3_step op_list_buckets, op_create_bucket, op_head_bucket, op_delete_bucket, op_
 
 /* op_bucket_settings.c */
 s3_step op_get_bucket_versioning, op_put_bucket_versioning;
-s3_step op_get_bucket_policy, op_get_bucket_cors, op_get_bucket_lifecycle, op_get_bucket_encryption;
-s3_step op_get_object_lock_configuration, op_get_ownership_controls, op_get_public_access_block;
+s3_step op_get_bucket_lifecycle, op_get_bucket_encryption;
+s3_step op_get_object_lock_configuration;
 s3_step op_get_bucket_request_payment;
 
 /* op_acl.c */
 s3_step op_get_bucket_acl, op_put_bucket_acl, op_get_object_acl, op_put_object_acl;
+s3_step op_get_ownership_controls, op_put_ownership_controls, op_delete_ownership_controls;
+
+/* op_policy.c */
+s3_step op_get_bucket_policy, op_put_bucket_policy, op_delete_bucket_policy, op_get_bucket_policy_status;
+s3_step op_get_public_access_block, op_put_public_access_block, op_delete_public_access_block;
+
+/* op_cors.c */
+s3_step op_get_bucket_cors, op_put_bucket_cors, op_delete_bucket_cors, op_preflight;
 
 /* op_tagging.c */
 s3_step op_get_bucket_tagging, op_put_bucket_tagging, op_delete_bucket_tagging;

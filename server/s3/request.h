@@ -3,6 +3,7 @@
 #ifndef TARN_S3_REQUEST_H
 #define TARN_S3_REQUEST_H
 
+#include "server/s3/copy_source.h"
 #include "server/s3/error.h"
 #include "server/s3/route.h"
 #include "tarn/digest.h"
@@ -61,7 +62,16 @@ struct s3_request {
     struct http_header *headers;
     size_t header_count;
 
+    struct copy_source copy_source; /* for the routes that take one */
+
+    const char *client_address;
+    int64_t received_ms;
+    const struct claim *claim;
     struct principal principal;
+    struct policy_cache *policies;
+    /* What a listing may cover: its `prefix`, or for a probe on the way down to a grant, the grant's. */
+    struct slice listed_prefix;
+
     struct s3_body body;
     struct s3_reply reply;
     void *state; /* the route's; starts as NULL */
@@ -71,12 +81,26 @@ struct s3_request {
 struct slice s3_header(const struct s3_request *request, const char *name);
 struct slice s3_query(const struct s3_request *request, const char *name);
 
-/* For what the route's action does not cover, such as each key of a DeleteObjects. AccessDenied if not. */
-int s3_authorize(const struct s3_request *request, enum s3_action action, struct slice key,
-                 struct error *err) MUST_CHECK;
-/* A second session, on the bucket that a copy reads from, in which the principal may read `key`. It ends with
- * the request. At most once for each request. */
-int s3_open_source(struct s3_request *request, struct slice bucket, struct slice key, struct session **out,
-                   struct error *err) MUST_CHECK;
+/* ---- Access, where the dispatcher cannot settle it alone. A refusal is AccessDenied. ---- */
+
+/* For each key of a DeleteObjects. */
+int s3_authorize_deletion(const struct s3_request *request, struct slice key, struct slice version_id,
+                          struct error *err) MUST_CHECK;
+/* An action that FINDS is allowed only once this has seen the result of the look-up, and nothing about the
+ * version may be told before. Returns that result, or a refusal. lookup.h calls it. */
+int s3_screen(struct s3_request *request, int result, struct object_info *found,
+              struct error *err) MUST_CHECK;
+/* The same, as the `check` of an amendment. */
+int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
+                           const struct object_amendment *amendment, struct error *err) MUST_CHECK;
+int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err) MUST_CHECK;
+
+/* A second session, on the bucket that a copy reads from. It ends with the request. At most once for each
+ * request; what is found through it must be screened. */
+int s3_open_source(struct s3_request *request, struct session **out, struct error *err) MUST_CHECK;
+int s3_screen_source(struct s3_request *request, int result, struct object_info *found,
+                     struct error *err) MUST_CHECK;
+int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source,
+                             struct error *err) MUST_CHECK;
 
 #endif

@@ -50,7 +50,7 @@ static const struct {
     {"x-amz-copy-source-server-side-encryption", "Server-side encryption"},
     {"x-amz-object-lock-", "Object Lock"},
     {"x-amz-bucket-object-lock-", "Object Lock"},
-    {"x-amz-grant-", "Granting access by ACL"},
+    {"x-amz-grant-", "An ACL other than the canned ones"},
     {"x-amz-website-redirect-location", "Website hosting"},
     {"x-amz-write-offset-bytes", "Appending to an object"},
     {"x-amz-rename-source", "Renaming an object"},
@@ -112,8 +112,6 @@ static int read_headers(const struct s3_request *request, uint32_t *selectors, s
 
 static int no_route(const struct s3_request *request, uint32_t selectors, struct error *err)
 {
-    if (request->method == HTTP_OPTIONS)
-        return s3_fail(err, S3_NOT_IMPLEMENTED, "CORS is not implemented.");
     if (request->method == HTTP_POST && selectors == 0 && request->bucket.data && !request->key.data)
         return s3_fail(err, S3_NOT_IMPLEMENTED, "Uploading through an HTML form is not implemented.");
     if (request->method == HTTP_OTHER || selectors == 0)
@@ -130,7 +128,9 @@ int s3_route_find(const struct s3_request *request, const struct s3_route **out,
 
     if (request->bucket.data)
         target = request->key.data ? S3_TARGET_OBJECT : S3_TARGET_BUCKET;
-    if (read_parameters(request, &selectors, err) < 0 || read_headers(request, &selectors, err) < 0)
+    /* A preflight bears the URL of the request that it asks about. */
+    if (request->method != HTTP_OPTIONS &&
+        (read_parameters(request, &selectors, err) < 0 || read_headers(request, &selectors, err) < 0))
         return err->code;
     for (size_t i = 0; i < s3_route_count; i++) {
         const struct s3_route *route = &s3_routes[i];

@@ -61,7 +61,7 @@ struct s3_route {
     uint64_t body_bytes_max;
 
     bool bucket_may_be_absent;  /* no bucket is selected: CreateBucket */
-    bool from_catalog;          /* `run` answers from the catalog alone, so it is confirmed first */
+    bool from_catalog;          /* `run` answers from the catalog, so that is confirmed first */
     bool checksum_is_of_object; /* x-amz-checksum-* is not about the body: CompleteMultipartUpload */
     /* `run` is called on another thread. If it takes over a second, the client gets 200 and the XML
      * declaration, then spaces, then run's XML or an Error; run's headers are then lost. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/s3/call.h"
+#include "server/s3/cors.h"
 #include "server/s3/reply.h"
 #include "server/s3/xml_writer.h"
 #include "tarn/base/log.h"
@@ -34,16 +35,35 @@ static int next_piece(void *argument, struct slice *piece)
     struct error err = {0};
     int status = call->request.reply.source(&call->request, piece, &err);
 
-    if (status < 0)
+    if (status > 0)
+        call->bytes_out += piece->size;
+    if (status < 0) {
+        call->error_code = s3_error_code(&err);
         log_failure(call, LOG_LEVEL_ERROR, "the reply was cut off", &err);
+    }
     return status;
+}
+
+void call_begin_reply(struct call *call)
+{
+    const struct s3_request *request = &call->request;
+    const struct bucket_entry *bucket = request->session.bucket;
+
+    http_reply_clear_headers(call->http);
+    http_reply_header(call->http, "x-amz-request-id", slice_from(request->id));
+    /* A page must be able to read why its signature was refused, too. */
+    if (!bucket && request->bucket.data)
+        bucket = catalog_bucket(request->session.catalog, request->bucket);
+    if (bucket)
+        cors_add_headers(bucket->documents[BUCKET_CORS], call->http);
 }
 
 void call_send_reply(struct call *call)
 {
     const struct s3_reply *reply = &call->request.reply;
 
-    http_reply_header(call->http, "x-amz-request-id", slice_from(call->request.id));
+    call_begin_reply(call);
+    call->bytes_out = reply->streamed || call->http->method == HTTP_HEAD ? 0 : reply->body.size;
     for (size_t i = 0; i < reply->headers.count; i++)
         http_reply_header(call->http, reply->headers.items[i].name, reply->headers.items[i].value);
     if (reply->streamed)
@@ -76,7 +96,8 @@ void call_render_error(struct call *call, const struct error *err)
     bool candid = address->side_path.data && request->principal.admin;
     SCOPED(buffer) xml = {0};
 
-    log_failure(call, level_of(err), s3_error_code(err), err);
+    call->error_code = s3_error_code(err);
+    log_failure(call, level_of(err), call->error_code, err);
     buffer_add_string(&xml, S3_XML_DECLARATION "<Error>");
     xml_put_string(&xml, "Code", s3_error_code(err));
     xml_put_string(&xml, "Message", candid ? err->message : s3_error_message(err));
@@ -100,6 +121,5 @@ void call_render_error(struct call *call, const struct error *err)
 void call_send_error(struct call *call, const struct error *err)
 {
     call_render_error(call, err);
-    http_reply_clear_headers(call->http);
     call_send_reply(call);
 }

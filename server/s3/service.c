@@ -7,7 +7,9 @@
 #include <stdlib.h>
 
 #include "server/s3/call.h"
+#include "server/s3/policy.h"
 #include "server/s3/reply.h"
+#include "tarn/base/clock.h"
 #include "tarn/base/random.h"
 #include "tarn/base/worker.h"
 
@@ -34,11 +36,16 @@ static struct call *call_new(struct s3_service *service, struct http_request *ht
 
     call->service = service;
     call->http = http;
+    call->began_us = clock_monotonic_us();
     call->head.method = http->method_name;
     request->objects = service->options.objects;
     request->region = service->options.region;
     request->method = http->method;
     request->secure = http->secure;
+    request->client_address = http_client_address(http);
+    request->received_ms = clock_wall_ms();
+    request->claim = &call->claim;
+    request->policies = service->policies;
     name_request(service, request);
     session_init(&request->session, service->options.cluster);
     request->session.recheck = call_recheck;
@@ -124,13 +131,19 @@ static int admit(struct call *call, struct error *err)
     return 0;
 }
 
+/* A browser sends its preflight to a URL that was signed for another method. */
+static bool needs_authentication(const struct call *call)
+{
+    return call->head.address.side_path.data ? !is_public(call) : call->http->method != HTTP_OPTIONS;
+}
+
 static void on_begin(void *context, struct http_request *http)
 {
     struct call *call = call_new(context, http);
     struct error err = {0};
 
     http->state = call;
-    if (parse(call, &err) < 0 || (!is_public(call) && call_authenticate(call, &err) < 0) ||
+    if (parse(call, &err) < 0 || (needs_authentication(call) && call_authenticate(call, &err) < 0) ||
         (!call->awaits_body && admit(call, &err) < 0))
         call_send_error(call, &err);
 }
@@ -175,6 +188,7 @@ static void on_body(void *context, struct http_request *http, struct slice bytes
     struct error err = {0};
 
     (void)context;
+    call->bytes_in += bytes.size;
     if ((call->awaits_body ? keep(call, bytes, &err) : receive(call, bytes, &err)) < 0)
         call_send_error(call, &err);
 }
@@ -223,7 +237,15 @@ static int serve_side(struct call *call, struct error *err)
         .key_name = request->principal.name,
         .admin = request->principal.admin,
     };
+    call_begin_reply(call);
     return side->serve(side->context, &asked, err) < 0 ? give_side_reason(err) : 0;
+}
+
+/* Such a route touches no record, so no store would tell it of a revoked key or a new policy. */
+static bool rests_on_catalog(const struct s3_route *route)
+{
+    return route->from_catalog ||
+           (route->target == S3_TARGET_BUCKET && (route->method == HTTP_PUT || route->method == HTTP_DELETE));
 }
 
 static int finish(struct call *call, struct error *err)
@@ -237,7 +259,7 @@ static int finish(struct call *call, struct error *err)
     request->body.bytes = call->buffered.size ? buffer_slice(&call->buffered) : SLICE("");
     if (!request->route)
         return serve_side(call, err);
-    if (request->route->from_catalog && session_confirm(&request->session, err) < 0)
+    if (rests_on_catalog(request->route) && session_confirm(&request->session, err) < 0)
         return err->code;
     if (request->route->long_call)
         return call_run_long(call, err);
@@ -263,6 +285,8 @@ static void on_release(void *context, struct http_request *http)
     struct s3_request *request = &call->request;
 
     call_await_long(call);
+    if (service->options.access_log && !is_public(call))
+        call_log_access(call, service->options.access_log);
     if (request->route && request->route->release)
         request->route->release(request);
     if (call->buffered.size > 0)
@@ -285,6 +309,7 @@ struct s3_service *s3_service_new(const struct s3_options *options)
     if (!options->region)
         service->options.region = DEFAULT_REGION;
     service->keys = key_cache_new();
+    service->policies = policy_cache_new();
     service->long_calls = workers_new("s3-long-call", LONG_CALL_THREADS_MAX, LONG_CALL_QUEUE_MAX);
     atomic_init(&service->next_id, random_u64());
     return service;
@@ -301,5 +326,6 @@ void s3_service_free(struct s3_service *service)
         return;
     workers_free(service->long_calls);
     key_cache_free(service->keys);
+    policy_cache_free(service->policies);
     free(service);
 }

@@ -57,7 +57,7 @@ def test_a_setting_that_was_never_made_is_not_found(s3, bucket, call, code):
         getattr(s3, call)(Bucket=bucket)
 
 
-def test_only_the_private_acl_can_be_set(s3, bucket):
+def test_only_a_canned_acl_can_be_set(s3, bucket):
     acl = s3.get_bucket_acl(Bucket=bucket)
     private = {"Owner": acl["Owner"], "Grants": acl["Grants"]}
     s3.put_bucket_acl(Bucket=bucket, AccessControlPolicy=private)
@@ -67,5 +67,5 @@ def test_only_the_private_acl_can_be_set(s3, bucket):
     with refused(501, "NotImplemented"):
         s3.put_bucket_acl(Bucket=bucket, AccessControlPolicy={**private, "Grants": [*acl["Grants"], reader]})
     with refused(501, "NotImplemented"):
-        s3.put_bucket_acl(Bucket=bucket, ACL="public-read")
+        s3.put_bucket_acl(Bucket=bucket, ACL="log-delivery-write")
     assert s3.get_bucket_acl(Bucket=bucket)["Grants"] == acl["Grants"]

@@ -1,0 +1,63 @@
+/* access_line.c - what the access log says about a request. It picks single headers and parameters, so that
+ * no signature can come along. */
+#include <stdlib.h>
+
+#include "server/s3/call.h"
+#include "server/s3/date.h"
+#include "tarn/access_log.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/json.h"
+
+static void put_text(json_t *line, const char *name, struct slice text)
+{
+    if (text.size > 0)
+        json_object_set_new_nocheck(line, name, json_slice(slice_take(text, S3_KEY_BYTES_MAX + 64)));
+}
+
+static void put_count(json_t *line, const char *name, uint64_t count)
+{
+    json_object_set_new_nocheck(line, name, json_count(count));
+}
+
+static void put_subject(json_t *line, const struct call *call)
+{
+    const struct s3_request *request = &call->request;
+    const struct s3_address *address = &call->head.address;
+
+    put_text(line, "method", slice_from(call->head.method));
+    put_text(line, "operation", slice_from(request->route ? request->route->name : NULL));
+    put_text(line, "bucket", address->bucket);
+    put_text(line, "key", address->key);
+    if (address->side_path.data) {
+        put_text(line, "path", address->path);
+        put_text(line, "name", s3_query(request, "name"));
+    }
+    put_text(line, "prefix", s3_query(request, "prefix"));
+    put_text(line, "version_id", s3_query(request, "versionId"));
+    put_text(line, "upload_id", s3_query(request, "uploadId"));
+    put_text(line, "source_bucket", request->copy_source.bucket);
+    put_text(line, "source_key", request->copy_source.key);
+    put_text(line, "range", http_header(call->http, "range"));
+}
+
+void call_log_access(const struct call *call, struct access_log *log)
+{
+    const struct s3_request *request = &call->request;
+    json_auto_t *line = json_object();
+
+    put_text(line, "time", slice_from(date_format_precise(request->received_ms).text));
+    put_text(line, "request_id", slice_from(request->id));
+    put_text(line, "client", slice_from(request->client_address));
+    put_text(line, "principal", request->principal.name);
+    put_subject(line, call);
+    put_count(line, "status", http_reply_status(call->http));
+    put_text(line, "error", slice_from(call->error_code));
+    put_count(line, "bytes_in", call->bytes_in);
+    put_count(line, "bytes_out", call->bytes_out);
+    put_count(line, "duration_us", (uint64_t)(clock_monotonic_us() - call->began_us));
+    put_text(line, "user_agent", http_header(call->http, "user-agent"));
+
+    char *text = json_dumps(line, JSON_COMPACT);
+    access_log_add(log, slice_from(text));
+    free(text);
+}
