@@ -119,7 +119,9 @@ static void run_record(struct slice input, struct arena *arena)
         fuzz_round_trip(recoders[i], input, arena);
     read_as_page(input, arena);
     if (upload_owner(&(struct record_key){1, RECORD_UPLOAD, input}, arena, &owner, &err) == 0)
-        CHECK(slice_equal(upload_key(1, owner.key, owner.upload, arena).name, input));
+        CHECK(owner.upload.size == UPLOAD_ID_BYTES);
+    struct record_key key = upload_key(1, input, SLICE("0123456789abcdef"), arena);
+    CHECK(input.size == 0 || (upload_owner(&key, arena, &owner, &err) == 0 && slice_equal(owner.key, input)));
 }
 
 static void seed_version(const struct version *version)

@@ -9,6 +9,7 @@
 #include "tests/sim/network.h"
 #include "tests/sim/node.h"
 
+#define SWEEPS 12
 #define FAULT_MAX_US (2 * SECOND_US)
 /* Longer than a shard's expiry and than upkeep's waits. */
 #define LONG_SLEEP_US (40 * MINUTE_MS * MILLISECOND_US)
@@ -111,7 +112,10 @@ static void toggle_etcd(void)
 static void drop_tombstones(struct node *node, struct session *session, void *unused)
 {
     (void)session, (void)unused;
-    registers_drop_tombstones(cluster_registers(node->cluster), 0);
+    for (int i = 0; i < SWEEPS; i++) {
+        registers_drop_tombstones(cluster_registers(node->cluster), 0);
+        fiber_sleep(world.weather.sync_us << i / 2);
+    }
 }
 
 static void drop_young_tombstones(void)
@@ -170,7 +174,7 @@ void faults_begin(void)
     } kinds[] = {
         {crash_one, 8},          {cut_all_power, 1},  {pause_one, 4},
         {suspend_everything, 1}, {step_clock, 3},     {split_network, 6},
-        {cut_one_wire, 6},       {toggle_etcd, 1},    {drop_young_tombstones, 12},
+        {cut_one_wire, 6},       {toggle_etcd, 1},    {drop_young_tombstones, 8},
         {tidy_uploads, 2},       {change_catalog, 1},
     };
     struct weather *weather = &world.weather;

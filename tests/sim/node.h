@@ -23,7 +23,7 @@ struct node {
 
 extern struct node nodes[MACHINES_MAX];
 
-/* It is down at first. */
+/* It is down at first. A node that is alone has no etcd, and keeps its stores on its drives. */
 struct node *node_add(unsigned drives, unsigned first_nodes, struct profile profile);
 /* Does nothing if it runs already. */
 void node_boot(struct node *node);

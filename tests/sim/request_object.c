@@ -1,4 +1,4 @@
-/* request_object.c - PUT, DELETE and GET. */
+/* request_object.c - PUT, DELETE, GET, and changes in place. */
 #include <inttypes.h>
 
 #include "tests/sim/requests.h"
@@ -44,11 +44,16 @@ int write_body(struct object_writer *writer, uint64_t size, struct error *err)
     return object_writer_write(writer, slice_of(bytes, size), err);
 }
 
+static bool is_absent(int code, const struct error *err)
+{
+    return code == ERR_NOT_FOUND && err->reason == S3_NO_SUCH_KEY;
+}
+
 enum outcome outcome_of(int code, const struct error *err)
 {
     if (code >= 0)
         return OUTCOME_DONE;
-    if (code == ERR_PRECONDITION || (code == ERR_NOT_FOUND && err->reason == S3_NO_SUCH_KEY))
+    if (code == ERR_PRECONDITION || is_absent(code, err))
         return OUTCOME_REFUSED;
     world_note("error %d: %s", code, err->message);
     return code == ERR_UNKNOWN_OUTCOME ? OUTCOME_UNKNOWN : OUTCOME_FAILED;
@@ -116,6 +121,31 @@ void request_delete(struct key *key)
     node_run(node_any_serving(), erase, key, CLIENT_PATIENCE_US);
 }
 
+static void touch(struct node *node, struct session *session, void *argument)
+{
+    struct key *key = argument;
+    struct call *call = ledger_begin(key, (struct call){.verb = VERB_READ});
+    struct pairs tags = {&(struct pair){SLICE("tag"), etag_of(dice_below(1000))}, 1};
+    SCOPED(arena) arena = {0};
+    struct object_info info = {0};
+    struct error err;
+    int code = select_bucket(session, &err);
+
+    if (code == 0 && (ledger.versioned || dice_one_in(2)))
+        code = object_amend(node->objects, session, key->name, (struct slice){0},
+                            &(struct object_amendment){.tags = &tags}, &arena, &info, &err);
+    else if (code == 0)
+        code = object_copy_onto_self(node->objects, session, &(struct self_copy){.key = key->name}, &arena,
+                                     NULL, &info, &err);
+    call->value = code == 0 ? value_of_size(info.size) : 0;
+    ledger_end(key, call, code == 0 || is_absent(code, &err) ? OUTCOME_DONE : OUTCOME_FAILED);
+}
+
+void request_touch(struct key *key)
+{
+    node_run(node_any_serving(), touch, key, CLIENT_PATIENCE_US);
+}
+
 void check_bytes(struct object_view *view, int *code, struct error *err)
 {
     uint64_t offset = 0;
@@ -142,7 +172,7 @@ static void get(struct node *node, struct session *session, void *argument)
 
     if (code == 0)
         code = object_open(node->objects, session, &query, &view, &err);
-    if (outcome_of(code, &err) != OUTCOME_DONE && !(code == ERR_NOT_FOUND && err.reason == S3_NO_SUCH_KEY)) {
+    if (outcome_of(code, &err) != OUTCOME_DONE && !is_absent(code, &err)) {
         ledger_end(key, call, OUTCOME_FAILED);
         return;
     }

@@ -13,6 +13,8 @@
 
 void request_put(struct key *key);
 void request_delete(struct key *key);
+/* Changes the record but not its value, by new tags or a copy onto itself. So it counts as a read. */
+void request_touch(struct key *key);
 void request_get(struct key *key);
 /* Whether the node gave all the key's bytes, or said that it is absent. */
 bool request_get_through(struct node *node, struct key *key, int64_t patience_us);

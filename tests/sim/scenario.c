@@ -53,7 +53,7 @@ static void create_bucket(struct node *node, struct session *session, void *unus
 
 static void form_cluster(unsigned node_count)
 {
-    unsigned drives = node_count > 6 ? 1 : 2;
+    unsigned drives = node_count == 1 ? 4 : node_count > 6 ? 1 : 2;
     struct profile profile =
         node_count >= 5 && dice_one_in(2) ? (struct profile){3, 2} : (struct profile){2, 1};
 
@@ -72,7 +72,7 @@ static void draw_menu(void)
         unsigned least, most;
     } dishes[] = {
         {request_put, 2, 8},  {request_get, 1, 8},    {request_delete, 0, 5},
-        {request_list, 0, 3}, {request_upload, 0, 2},
+        {request_list, 0, 3}, {request_upload, 0, 2}, {request_touch, 0, 1},
     };
 
     for (size_t i = 0; i < COUNT_OF(dishes); i++)
@@ -140,7 +140,7 @@ static void direct(void *node_count)
     draw_menu();
     faults_calm_weather();
     form_cluster(*(unsigned *)node_count ? *(unsigned *)node_count
-                                         : DICE_PICK(unsigned, 3, 3, 3, 4, 4, 5, 6));
+                                         : DICE_PICK(unsigned, 1, 3, 3, 3, 3, 4, 4, 4, 5, 6));
     faults_begin();
     for (int i = 0; i < BURSTS; i++)
         burst();

@@ -1,0 +1,208 @@
+#!/usr/bin/env python3
+"""Shows that the simulation can fail: breaks each rule of the registers in turn, and reports what catches it.
+
+Each break is a substitution in a temporary copy of one file, which is linked ahead of libtarn.a.
+"""
+
+import argparse
+import shlex
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Break:
+    name: str
+    what: str
+    file: str
+    old: str
+    new: str
+
+
+BREAKS = [
+    Break(
+        "1a",
+        "a restart forgets promises",
+        "metadata/slots.c",
+        "store->start_us = store->ceiling_us;",
+        "store->start_us = 0;",
+    ),
+    Break(
+        "1b",
+        "an accept is not synced",
+        "metadata/acceptor.c",
+        "return store_commit(store, batch, true, err);",
+        "return store_commit(store, batch, false, err);",
+    ),
+    Break(
+        "1c",
+        "an accept does not raise its slot",
+        "metadata/acceptor.c",
+        "int promised = promise(exchange, slot, change.next.ballot, err);",
+        "struct slot copy = *slot; int promised = promise(exchange, &copy, change.next.ballot, err);",
+    ),
+    Break(
+        "2",
+        "a slot is unlocked before its row is written",
+        "metadata/acceptor.c",
+        "return exchange->reply.items.count > 0 ? 0 : write_replacement(store, key, &change, err);",
+        """mutex_unlock(&slot->lock);
+        int status = exchange->reply.items.count > 0 ? 0 : write_replacement(store, key, &change, err);
+        mutex_lock(&slot->lock);
+        return status;""",
+    ),
+    Break(
+        "3",
+        "two nodes can draw the same ballot",
+        "metadata/registers.c",
+        "registers->proposer = random_u64();",
+        "registers->proposer = 1;",
+    ),
+    Break(
+        "4a",
+        "a read returns the newest row without settling it",
+        "metadata/read.c",
+        "int status = proposal_accept(op, &resend, err);",
+        "int status = 0;",
+    ),
+    Break(
+        "4b",
+        "a read trusts the first store",
+        "metadata/survey.c",
+        "hear_rest(&tally);",
+        "tally.candidates[0].holders = tally.poll.all;",
+    ),
+    Break(
+        "5a",
+        "a condition fails on a row that is not settled",
+        "metadata/change.c",
+        "return survey->chosen && !must_fence ? 0 :",
+        "return !must_fence ? 0 :",
+    ),
+    Break(
+        "5b",
+        "a write in doubt is reported as failed",
+        "metadata/change.c",
+        "if (!op->in_doubt)",
+        "if (true)",
+    ),
+    Break(
+        "6a",
+        "a retry does not look for its own write",
+        "metadata/change.c",
+        "if (row_remembers_write(&survey->row, changer->in_doubt.items[i].id)) {",
+        "if (false) {",
+    ),
+    Break(
+        "6b",
+        "a retry applies again although its trace may be gone",
+        "metadata/change.c",
+        "if (MAX(survey->row.forgotten_us, survey->floor_us) >= changer->in_doubt.items[0].id.time_us)",
+        "if (false)",
+    ),
+    Break(
+        "7a",
+        "a tombstone is dropped while a replica lacks it",
+        "metadata/tombstones.c",
+        "tombstone->must_stay = held.time_us != 0 && order != 0;",
+        "tombstone->must_stay = false;",
+    ),
+    Break(
+        "7b",
+        "a drop takes whatever row is there by then",
+        "metadata/acceptor.c",
+        """!row_is_tombstone(&row) || !ballot_equal(row.ballot, tombstone->ballot) ||
+        row.ballot.time_us > store->floor_us ||""",
+        "",
+    ),
+    Break(
+        "9a",
+        "a listing does not settle disagreements",
+        "metadata/scan.c",
+        "if (voters_have_quorum(&partition->voters, same & answered)) {",
+        "if (same & answered) {",
+    ),
+    Break(
+        "9b",
+        "a listing runs past the end of a truncated scan",
+        "metadata/scan.c",
+        "(cursor->fetched && cursor->batch.key.size == 0)",
+        "cursor->fetched",
+    ),
+    Break(
+        "9c",
+        "a listing asks less than a quorum",
+        "metadata/cover.c",
+        "if (!voters_have_quorum(&partition->voters, set))",
+        "if (set == 0)",
+    ),
+    Break(
+        "reclaim",
+        "reclaim deletes shards that the record names",
+        "server/object/ownership.c",
+        "proof->claims[i].named = true;",
+        "",
+    ),
+    Break(
+        "complete",
+        "Complete commits without looking at its upload again",
+        "server/object/complete.c",
+        "if (now.state != UPLOAD_FROZEN || now.token != frozen->token)",
+        "if (false)",
+    ),
+]
+
+
+def make_variables(tree: Path, text: str) -> list[str]:
+    command = ["make", "--silent", "--no-print-directory", f"--eval=show: ; $(info {text})", "show"]
+    return shlex.split(subprocess.run(command, cwd=tree, check=True, stdout=subprocess.PIPE, text=True).stdout)
+
+
+def build_broken(tree: Path, change: Break, folder: Path) -> Path:
+    source = (ROOT / change.file).read_text()
+    if source.count(change.old) != 1:
+        sys.exit(f"break {change.name} no longer fits {change.file}: bring it up to date")
+    copy, program = folder / "broken.c", folder / "simulate"
+    copy.write_text(source.replace(change.old, change.new))
+    compiler = make_variables(tree, "$(COMPILE) -w")
+    others = make_variables(tree, "$(tests_sim_simulate_OBJECTS) $(LDADD)")
+    subprocess.run([*compiler, "-o", program, copy, *others], cwd=tree, check=True)
+    return program
+
+
+def first_failure(program: Path, first: int, seeds: int) -> str | None:
+    command = [str(program), "--first", str(first), "--seeds", str(seeds), "--stop-after", "1"]
+    lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    return lines[0].replace(" failed", "", 1) if lines[0].startswith("seed ") else None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tree", type=Path, default=ROOT / "build", help="a configured build tree")
+    parser.add_argument("--first", type=int, default=1, help="the first seed")
+    parser.add_argument("--seeds", type=int, default=5000, help="how many to try on each break")
+    parser.add_argument("names", nargs="*", help="only these breaks")
+    options = parser.parse_args()
+    if unknown := set(options.names) - {change.name for change in BREAKS}:
+        parser.error(f"there is no break {', '.join(sorted(unknown))}")
+
+    subprocess.run(["make", "--silent", "tests/sim/simulate"], cwd=options.tree, check=True)
+    chosen = [change for change in BREAKS if change.name in options.names or not options.names]
+    missed = 0
+    for change in chosen:
+        with tempfile.TemporaryDirectory() as folder:
+            program = build_broken(options.tree, change, Path(folder))
+            failure = first_failure(program, options.first, options.seeds)
+        missed += failure is None
+        print(f"{change.name:<8} {change.what:<56} {failure or 'NOT CAUGHT'}", flush=True)
+    print(f"{len(chosen) - missed} passed, {missed} failed")
+    return int(missed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
