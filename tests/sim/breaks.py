@@ -200,7 +200,7 @@ def main() -> int:
             failure = first_failure(program, options.first, options.seeds)
         missed += failure is None
         print(f"{change.name:<8} {change.what:<56} {failure or 'NOT CAUGHT'}", flush=True)
-    print(f"{len(chosen) - missed} passed, {missed} failed")
+    print(f"{len(chosen) - missed} of {len(chosen)} breaks are caught")
     return int(missed > 0)
 
 
