@@ -35,6 +35,7 @@ libtarn_a_SOURCES += metadata/store_notes.c
 libtarn_a_SOURCES += metadata/store_private.h
 libtarn_a_SOURCES += metadata/store_rows.c
 libtarn_a_SOURCES += metadata/survey.c
+libtarn_a_SOURCES += metadata/sweep.c
 libtarn_a_SOURCES += metadata/tombstones.c
 libtarn_a_SOURCES += metadata/upkeep.c
 libtarn_a_SOURCES += metadata/upkeep.h

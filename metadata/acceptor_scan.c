@@ -12,6 +12,15 @@ struct row_scan {
     size_t bytes, visits;
 };
 
+static bool is_asked_for(const struct exchange *exchange, struct slice key)
+{
+    struct slice set = exchange->request.row;
+
+    return set.size != sizeof(struct partition_set) ||
+           partition_set_has((const struct partition_set *)set.data,
+                             row_key_partition(key, exchange->store->installed.map.count));
+}
+
 static bool collect_row(struct slice key, struct slice value, void *context)
 {
     struct row_scan *scan = context;
@@ -22,7 +31,7 @@ static bool collect_row(struct slice key, struct slice value, void *context)
         exchange->reply.key = arena_copy(exchange->arena, key);
         return false;
     }
-    if (store_votes_on(exchange->store, key)) {
+    if (store_votes_on(exchange->store, key) && is_asked_for(exchange, key)) {
         struct item row = {.key = arena_copy(exchange->arena, key),
                            .bytes = arena_copy(exchange->arena, value)};
 

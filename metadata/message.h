@@ -19,7 +19,8 @@ enum record_method {
     METHOD_STAGE,
     /* key, a page id as an item -> the page as an item, if the store has it */
     METHOD_PAGE,
-    /* key, end, limits -> rows as items, and the key to go on from unless the range has ended */
+    /* key, end, limits, optionally a set of partitions as the row -> rows as items, and the key to go on from
+     * unless the range has ended */
     METHOD_SCAN,
     /* key, of which the bucket counts -> an item per partition, with its counters */
     METHOD_USAGE,

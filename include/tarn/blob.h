@@ -61,6 +61,8 @@ int blob_reader_new(struct session *session, blob_range_source *next, void *cont
 int blob_reader_next(struct blob_reader *reader, struct slice *out, struct error *err) MUST_CHECK;
 /* Whether a shard that it tried was missing, or failed its checksum. */
 bool blob_reader_met_damage(const struct blob_reader *reader);
+/* The last blob in which a shard that its record names was bad; or NULL. */
+const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader);
 void blob_reader_free(struct blob_reader *reader);
 
 /* ---- Upkeep ---- */
@@ -83,6 +85,10 @@ struct blob_rebuild {
  * takes, ERR_BUSY as for a writer. ERR_UNSUPPORTED for a blob with an unknown critical field. */
 int blob_rebuild(struct session *session, const struct blob_owner *owner, const struct blob *blob,
                  struct blob_rebuild *rebuild, struct error *err) MUST_CHECK;
+
+/* Of these shards (bit i is shard i), the ones whose drive says that they are missing or have a bad header.
+ */
+uint32_t blob_check_headers(struct session *session, const struct blob *blob, uint32_t shards);
 
 /* Reads all of one shard's data, and no other's. ERR_CORRUPT (rotten or deleted) and ERR_NOT_FOUND (missing)
  * are verdicts, and ERR_IO is its drive's failure to read it; any other error says nothing about it. */

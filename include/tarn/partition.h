@@ -31,6 +31,22 @@ struct partition {
     bool reclaim_suspended;
 };
 
+/* Zeroed, it is empty. It travels as these bytes. */
+struct partition_set {
+    uint8_t bits[PARTITION_COUNT / 8];
+};
+
+static inline bool partition_set_has(const struct partition_set *set, uint32_t partition)
+{
+    return partition < PARTITION_COUNT && (set->bits[partition / 8] >> partition % 8 & 1);
+}
+
+static inline void partition_set_add(struct partition_set *set, uint32_t partition)
+{
+    if (partition < PARTITION_COUNT)
+        set->bits[partition / 8] |= (uint8_t)(1U << partition % 8);
+}
+
 struct partition_map {
     uint64_t revision; /* the catalog's */
     enum partition_hash hash;

@@ -10,6 +10,28 @@
 int register_mend(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
                   struct error *err) MUST_CHECK;
 
+/* A walk over every record of some partitions, in all buckets. It compares the stores that are in reach, and
+ * brings up to date those that differ, whether or not anyone has a hint for them. */
+struct record_sweep {
+    struct partition_set partitions;
+    /* Gets each record that exists, valid until it returns. Its error ends the step. */
+    int (*visit)(void *context, const struct record_key *key, const struct record *record, struct error *err);
+    void *context;
+    struct buffer position; /* empty at the start; it stays valid across restarts */
+
+    /* So far. */
+    uint64_t mended, lagging; /* rows of single stores that were brought up to date, or could not be */
+    uint64_t unreadable;      /* records that were not visited */
+    bool missed_store;        /* some store was not compared */
+    bool missed_quorum;       /* some partition was not visited */
+    struct error failure;
+};
+
+/* Takes one step, of about a thousand records. 1 if there is more, or 0 at the end. Steps may have different
+ * callers, and one that failed may be repeated. */
+int register_sweep(struct register_caller *caller, struct record_sweep *sweep, struct error *err) MUST_CHECK;
+void record_sweep_release(struct record_sweep *sweep);
+
 /* One pass over the hints that this node keeps for stores that missed an accept. Returns how many stores
  * still have some, because they are out of reach. */
 size_t registers_replay_hints(struct registers *registers);

@@ -42,6 +42,11 @@ struct shard_location {
     uint64_t offset; /* of the header block */
 };
 
+static inline bool shard_same_place(const struct shard_location *a, const struct shard_location *b)
+{
+    return a->drive == b->drive && a->segment == b->segment && a->offset == b->offset;
+}
+
 struct shard_header {
     struct blob_layout layout;
     struct blob_owner owner;

@@ -113,6 +113,8 @@ struct shard_page {
 
 /* Lists from->segment, starting at from->offset. ERR_NOT_FOUND if the segment is gone. */
 void shard_list_encode(const struct shard_location *from, struct buffer *head);
+/* The same call for a page of one block: the shard that lies there, if one does. */
+void shard_peek_encode(const struct shard_location *at, struct buffer *head);
 /* The results live in `arena` alone. */
 int shard_list_parse_reply(struct slice head, struct arena *arena, struct shard_page *out,
                            struct error *err) MUST_CHECK;

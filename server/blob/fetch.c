@@ -173,6 +173,8 @@ static void note_failure(struct fetcher *fetcher, struct fetch *fetch, const str
 {
     fetch->failure = failure->code;
     fetcher->met_damage |= fetch_met_damage(fetch);
+    if (fetch_met_damage(fetch))
+        fetcher->damaged_blob = fetch->source->blob;
     fetcher->last_failure = *failure;
     error_wrap(&fetcher->last_failure, "shard %u on drive %u", fetch->shard, drive_of(fetch));
     log_debug("cannot read %s", fetcher->last_failure.message);

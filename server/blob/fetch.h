@@ -69,6 +69,7 @@ struct fetcher {
     struct doubt doubts[16];
     size_t next_doubt;
     bool met_damage;
+    const struct blob *damaged_blob;
     struct error last_failure;
 };
 

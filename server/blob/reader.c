@@ -398,6 +398,11 @@ int blob_reader_new(struct session *session, blob_range_source *next, void *cont
     return 0;
 }
 
+const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader)
+{
+    return reader->fetcher.damaged_blob;
+}
+
 bool blob_reader_met_damage(const struct blob_reader *reader)
 {
     return reader->fetcher.met_damage;

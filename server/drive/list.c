@@ -9,6 +9,7 @@
 struct list_job {
     struct volume_job base;
     struct shard_location from;
+    size_t blocks_max;
     struct buffer page;
 };
 
@@ -65,7 +66,7 @@ static int list_segment(struct list_job *list, struct segment *segment, struct e
 {
     struct shard_location at = list->from;
 
-    for (size_t blocks = 0; blocks < PAGE_BLOCKS_MAX; blocks++) {
+    for (size_t blocks = 0; blocks < list->blocks_max; blocks++) {
         int found = disk_find_data(segment->file, at.offset, &at.offset, err);
 
         if (found <= 0)
@@ -98,12 +99,13 @@ static void release_list(struct job *job)
     volume_job_release(job);
 }
 
-static int serve_page(struct volume *volume, int (*run)(struct job *), const struct shard_location *from,
+static int serve_page(struct volume *volume, int (*run)(struct job *), const struct shard_call *call,
                       int64_t deadline_ms, struct buffer *head, struct error *err)
 {
     struct list_job *list = volume_job_new(volume, sizeof *list, run, release_list);
 
-    list->from = *from;
+    list->from = call->location;
+    list->blocks_max = call->size > 0 ? MIN(call->size, PAGE_BLOCKS_MAX) : PAGE_BLOCKS_MAX;
 
     int result = job_call(&list->base.job, LANE_CHORE, deadline_ms, err);
     if (result == 0)
@@ -115,11 +117,11 @@ static int serve_page(struct volume *volume, int (*run)(struct job *), const str
 int serve_segments(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
                    struct peer_reply *reply, struct error *err)
 {
-    return serve_page(volume, run_segments, &call->location, request->deadline_ms, &reply->head, err);
+    return serve_page(volume, run_segments, call, request->deadline_ms, &reply->head, err);
 }
 
 int serve_list(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
                struct peer_reply *reply, struct error *err)
 {
-    return serve_page(volume, run_list, &call->location, request->deadline_ms, &reply->head, err);
+    return serve_page(volume, run_list, call, request->deadline_ms, &reply->head, err);
 }

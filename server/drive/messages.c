@@ -85,6 +85,12 @@ void shard_list_encode(const struct shard_location *from, struct buffer *head)
     put_location(head, from);
 }
 
+void shard_peek_encode(const struct shard_location *at, struct buffer *head)
+{
+    put_location(head, at);
+    field_put_uint(head, SIZE, 1);
+}
+
 /* False if the present field is not part of a location. */
 static bool take_location(struct field_reader *in, struct shard_location *location)
 {

@@ -1,4 +1,5 @@
 libtarn_a_SOURCES += include/tarn/bucket.h
+libtarn_a_SOURCES += include/tarn/holdings.h
 libtarn_a_SOURCES += include/tarn/listing.h
 libtarn_a_SOURCES += include/tarn/multipart.h
 libtarn_a_SOURCES += include/tarn/object.h
@@ -20,6 +21,8 @@ libtarn_a_SOURCES += server/object/edit.h
 libtarn_a_SOURCES += server/object/get.c
 libtarn_a_SOURCES += server/object/history.c
 libtarn_a_SOURCES += server/object/history.h
+libtarn_a_SOURCES += server/object/holdings.c
+libtarn_a_SOURCES += server/object/holdings_swap.c
 libtarn_a_SOURCES += server/object/listing.c
 libtarn_a_SOURCES += server/object/multipart.c
 libtarn_a_SOURCES += server/object/objects.c

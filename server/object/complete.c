@@ -6,6 +6,7 @@
 #include "server/object/history.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
+#include "tarn/holdings.h"
 
 #define ATTEMPTS_MAX 16
 
@@ -327,8 +328,10 @@ int multipart_complete(struct objects *objects, struct session *session, const s
         upload_owner(&key, arena, &finishing.owner, err) < 0 || completion_check_order(completion, err) < 0)
         return err->code;
     for (int i = 0; i < ATTEMPTS_MAX; i++) {
+        struct read_pin *pin = read_pin_take(objects->releases, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
         int result = attempt(finishing, completion, checksum_slice(&fingerprint), arena, out, err);
 
+        read_pin_drop(pin);
         if (result != 0)
             return MIN(result, 0);
     }

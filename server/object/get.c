@@ -4,11 +4,14 @@
 
 #include "server/object/history.h"
 #include "server/object/objects.h"
+#include "tarn/suspect.h"
 
 struct object_reader {
+    struct objects *objects;
     struct session *session;
     struct arena arena;
     struct read_pin *pin;
+    struct blob_owner owner;
 
     struct slice inline_bytes; /* what is left to hand out */
     VECTOR(struct blob_range) ranges;
@@ -216,7 +219,10 @@ int object_open(struct objects *objects, struct session *session, const struct o
     for (int i = 0; i < REREADS_MAX; i++) {
         object_view_release(view);
         view->reader = NEW(struct object_reader);
+        view->reader->objects = objects;
         view->reader->session = session;
+        view->reader->owner = (struct blob_owner){.bucket = session->bucket->id,
+                                                  .key = arena_copy(&view->reader->arena, query->key)};
         if (query->with_bytes)
             view->reader->pin = read_pin_take(objects->releases, session->bucket->id, query->key);
         if (open_once(query, view, err) == 0)
@@ -242,6 +248,7 @@ int object_view_next(struct object_view *view, struct slice *out, struct error *
 {
     struct object_reader *reader = view->reader;
 
+    objects_note_activity(reader->objects);
     if (reader->ranges.count == 0) {
         *out = reader->inline_bytes;
         reader->inline_bytes = (struct slice){0};
@@ -258,6 +265,10 @@ void object_view_release(struct object_view *view)
     struct object_reader *reader = view->reader;
 
     if (reader) {
+        const struct blob *damaged = reader->blobs ? blob_reader_damaged_blob(reader->blobs) : NULL;
+
+        if (damaged)
+            suspects_add(reader->objects->cluster, &reader->owner, damaged, true);
         if (reader->blobs)
             blob_reader_free(reader->blobs);
         read_pin_drop(reader->pin);

@@ -9,9 +9,15 @@ struct objects {
     struct releases *releases;
     struct workers *tidiers;
     atomic_bool stopping;
+    _Atomic uint64_t activity;
     /* objects_tidy looks for deleted buckets among the ids below this, a few at a time. */
     _Atomic uint64_t tidy_cursor;
 };
+
+static inline void objects_note_activity(struct objects *objects)
+{
+    atomic_fetch_add_explicit(&objects->activity, 1, memory_order_relaxed);
+}
 
 static inline struct record_key object_key(uint64_t bucket, struct slice key)
 {

@@ -61,11 +61,6 @@ static int upload_lasts(const struct proof *proof, struct error *err)
     return !upload_has_ended(&upload) && !bucket_is_gone(proof->session->catalog, owner->bucket);
 }
 
-static bool same_place(const struct shard_location *a, const struct shard_location *b)
-{
-    return a->drive == b->drive && a->segment == b->segment && a->offset == b->offset;
-}
-
 static int mark_named(void *context, uint32_t part, const struct blob *blob, struct error *err)
 {
     struct proof *proof = context;
@@ -74,7 +69,7 @@ static int mark_named(void *context, uint32_t part, const struct blob *blob, str
     (void)err;
     for (size_t i = 0; i < proof->count; i++)
         for (size_t shard = 0; shard < blob->layout.k + blob->layout.m && !proof->claims[i].named; shard++)
-            if (same_place(&proof->claims[i].location, &blob->shards[shard])) {
+            if (shard_same_place(&proof->claims[i].location, &blob->shards[shard])) {
                 proof->claims[i].named = true;
                 proof->unnamed--;
             }

@@ -7,6 +7,8 @@
 #include "server/object/body.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/pool.h"
+#include "tarn/holdings.h"
+#include "tarn/suspect.h"
 
 #define POOL_WAIT_MS (2 * SECOND_MS)
 
@@ -55,6 +57,7 @@ int writer_start_blob(struct object_writer *writer, struct error *err)
         return 0;
     if (writer->size <= MAX(rules.inline_max, rules.copies_max))
         profile = (struct profile){1, rules.copies - 1};
+    writer->pin = read_pin_take(writer->objects->releases, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
     return blob_writer_new(writer->session, &writer->owner, profile, writer->size, &writer->blob_writer, err);
 }
 
@@ -71,6 +74,7 @@ int object_writer_write(struct object_writer *writer, struct slice bytes, struct
     else if (blob_writer_write(writer->blob_writer, bytes, err) < 0)
         return err->code;
     writer->received += bytes.size;
+    objects_note_activity(writer->objects);
     return 0;
 }
 
@@ -113,7 +117,10 @@ void object_writer_free(struct object_writer *writer)
 {
     if (!writer)
         return;
+    if (writer->encoded_blob.size > 0 && blob_is_degraded(&writer->blob))
+        suspects_add(writer->objects->cluster, &writer->owner, &writer->blob, false);
     blob_writer_free(writer->blob_writer);
+    read_pin_drop(writer->pin);
     chunk_unref(writer->inline_bytes);
     arena_release(&writer->arena);
     free(writer);

@@ -11,6 +11,7 @@ struct object_writer {
     struct blob_owner owner;
     struct write_conditions conditions;
     uint64_t size, received;
+    struct read_pin *pin; /* see WRITES_PIN_KEY */
 
     /* One of the two, or neither for no bytes. */
     struct chunk *inline_bytes;

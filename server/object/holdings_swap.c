@@ -1,0 +1,238 @@
+/* holdings_swap.c - puts mended blobs into a record in place of the ones that they were made from.
+ *
+ * A Complete that read a part just before its swap gives the object the old blob. That loses nothing: no
+ * shard of an upload is reclaimed while it lasts, and the next survey mends the object. */
+#include <string.h>
+
+#include "server/object/edit.h"
+#include "server/object/upload.h"
+#include "tarn/holdings.h"
+
+struct swapping {
+    struct session *session;
+    const struct blob_swap *swaps;
+    size_t count;
+
+    /* One run's. */
+    struct arena *arena;
+    bool *applied;
+    bool changed;
+    VECTOR(struct version_name) versions; /* that may hold one of the blobs */
+};
+
+static bool is_same_blob(const struct blob *a, const struct blob *b)
+{
+    if (memcmp(a->layout.id, b->layout.id, sizeof a->layout.id) != 0 || a->layout.k != b->layout.k ||
+        a->layout.m != b->layout.m)
+        return false;
+    for (uint32_t i = 0; i < a->layout.k + a->layout.m; i++)
+        if (!shard_same_place(&a->shards[i], &b->shards[i]))
+            return false;
+    return true;
+}
+
+/* 1 if it replaced the encoded blob, and corrected the count of its bytes; else 0. */
+static int swap_blob(struct swapping *swapping, struct slice *encoded, uint64_t *raw_bytes, struct error *err)
+{
+    SCOPED(arena) scratch = {0};
+    SCOPED(buffer) after = {0};
+    struct blob blob;
+
+    if (encoded->size == 0)
+        return 0;
+    if (blob_decode(*encoded, &scratch, &blob, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < swapping->count; i++) {
+        if (!is_same_blob(&blob, &swapping->swaps[i].before))
+            continue;
+        blob_encode(&swapping->swaps[i].after, &after);
+        *encoded = arena_copy(swapping->arena, buffer_slice(&after));
+        *raw_bytes = blob_raw_bytes(&swapping->swaps[i].after);
+        swapping->applied[i] = swapping->changed = true;
+        return 1;
+    }
+    return 0;
+}
+
+/* ---- A key's record ---- */
+
+static int replace_page(struct object_edit *edit, struct body_page *page, const struct part *parts,
+                        struct error *err)
+{
+    struct version rewritten = {0};
+
+    body_set_parts(&rewritten, parts, page->part_count, edit->arena);
+    if (rewritten.pages.count != 1)
+        return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote this list of parts");
+    page->page_size = rewritten.pages.items[0].page_size;
+    if (page->id == 0) {
+        page->bytes = rewritten.pages.items[0].bytes;
+        return 1;
+    }
+    *ARENA_PUSH(edit->arena, &edit->dropped) = page->id;
+    page->id = page_new_id();
+    *ARENA_PUSH(edit->arena, &edit->added) = (struct page){page->id, rewritten.pages.items[0].bytes};
+    return 1;
+}
+
+/* These two return 1 if they changed the version, else 0. */
+static int swap_in_page(struct swapping *swapping, struct object_edit *edit, struct version *version,
+                        struct body_page *page, struct error *err)
+{
+    struct part *parts = NULL;
+    int changed = 0;
+
+    if (body_read_parts(&edit->pages, page, edit->arena, &parts, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < page->part_count; i++) {
+        uint64_t raw_before = parts[i].raw_bytes;
+        int swapped = swap_blob(swapping, &parts[i].blob, &parts[i].raw_bytes, err);
+
+        if (swapped < 0 || unknown_check_understood(&parts[i].unknown, err) < 0)
+            return err->code;
+        version->raw_bytes += parts[i].raw_bytes - raw_before;
+        changed |= swapped;
+    }
+    return changed ? replace_page(edit, page, parts, err) : 0;
+}
+
+static int swap_in_body(struct swapping *swapping, struct object_edit *edit, struct version *version,
+                        struct error *err)
+{
+    int changed = 0;
+
+    if (version->body == BODY_BLOB)
+        return swap_blob(swapping, &version->blob, &version->raw_bytes, err);
+    for (size_t i = 0; i < version->pages.count && changed >= 0; i++) {
+        int swapped = swap_in_page(swapping, edit, version, &version->pages.items[i], err);
+
+        changed = swapped < 0 ? swapped : changed | swapped;
+    }
+    return changed;
+}
+
+static int swap_in_version(struct swapping *swapping, struct object_edit *edit,
+                           const struct version_name *name, struct error *err)
+{
+    struct version version;
+    int found = object_record_find(&edit->record, &edit->pages, name, edit->arena, &version, err);
+
+    if (found <= 0)
+        return found;
+
+    uint64_t raw_before = version.raw_bytes;
+    int changed = swap_in_body(swapping, edit, &version, err);
+    if (changed <= 0)
+        return changed;
+    if (version.name.order != edit->record.current.name.order)
+        edit->record.noncurrent_raw_bytes += version.raw_bytes - raw_before;
+    return edit_replace(edit, &version, err);
+}
+
+static int note_version(void *context, const struct version *version, bool is_latest, struct error *err)
+{
+    struct swapping *swapping = context;
+    SCOPED(arena) scratch = {0};
+    struct blob blob = {0};
+    bool concerned = false;
+
+    (void)is_latest;
+    if (version->body == BODY_BLOB && blob_decode(version->blob, &scratch, &blob, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < swapping->count && !concerned; i++)
+        concerned = version->body == BODY_BLOB
+                        ? is_same_blob(&blob, &swapping->swaps[i].before)
+                        : version->body == BODY_PARTS &&
+                              slice_equal(version->upload, swapping->swaps[i].owner.upload);
+    if (concerned)
+        *ARENA_PUSH(swapping->arena, &swapping->versions) = version->name;
+    return 1;
+}
+
+static int swap_in_object(struct swapping *swapping, struct round *round, struct error *err)
+{
+    struct object_edit edit;
+
+    if (edit_begin(&edit, &round->current, page_source_of_round(round), round->ballot.time_us, round->arena,
+                   err) < 0 ||
+        object_record_walk(&edit.record, &edit.pages, UINT64_MAX, note_version, swapping, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < swapping->versions.count; i++)
+        if (swap_in_version(swapping, &edit, &swapping->versions.items[i], err) < 0)
+            return err->code;
+    if (!swapping->changed)
+        return ROUND_KEEP;
+    if (edit_finish(&edit, &round->next, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < edit.added.count; i++)
+        *ARENA_PUSH(round->arena, &round->new_pages) = edit.added.items[i];
+    return ROUND_WRITE;
+}
+
+/* ---- A part's record ---- */
+
+static int refuse_frozen(struct error *err)
+{
+    return error_set(err, ERR_CONFLICT, "the upload is being completed");
+}
+
+static int swap_in_part(struct swapping *swapping, struct round *round, struct error *err)
+{
+    struct record_key upload_name = {round->key->bucket, RECORD_UPLOAD,
+                                     upload_name_of_part(round->key->name)};
+    SCOPED(buffer) value = {0};
+    struct part_record record;
+    struct upload upload;
+
+    if (upload_read(swapping->session, &upload_name, round->arena, &upload, err) < 0)
+        return err->code;
+    if (upload.state != UPLOAD_OPEN)
+        return upload_is_settling(&upload) ? refuse_frozen(err) : ROUND_KEEP;
+    if (part_record_decode(&round->current, round->arena, &record, err) < 0 ||
+        part_record_check_understood(&record, err) < 0 ||
+        swap_blob(swapping, &record.part.blob, &record.part.raw_bytes, err) < 0)
+        return err->code;
+    if (!swapping->changed)
+        return ROUND_KEEP;
+    part_record_encode(&record, &value);
+    round->next = (struct record){.exists = true,
+                                  .value = arena_copy(round->arena, buffer_slice(&value)),
+                                  .usage = round->current.usage};
+    round->next.usage.of[USAGE_RAW_BYTES] = record.part.raw_bytes;
+    return ROUND_WRITE;
+}
+
+/* ---- The change ---- */
+
+static int apply(struct round *round, void *argument, struct error *err)
+{
+    struct swapping swapping = *(const struct swapping *)argument;
+
+    for (size_t i = 0; i < swapping.count; i++)
+        if (round->ballot.time_us >= swapping.swaps[i].expiry_us)
+            return error_set(err, ERR_TIMEOUT, "the rebuild took too long, and its shards have expired");
+    swapping.arena = round->arena;
+    swapping.applied = ARENA_ARRAY(round->arena, bool, swapping.count);
+    round->outcome = swapping.applied;
+    return round->key->kind == RECORD_PART ? swap_in_part(&swapping, round, err)
+                                           : swap_in_object(&swapping, round, err);
+}
+
+int holdings_swap(struct session *session, const struct record_key *key, struct blob_swap *swaps,
+                  size_t count, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct swapping swapping = {.session = session, .swaps = swaps, .count = count};
+    struct change change = {.apply = apply, .argument = &swapping};
+    void *applied = NULL;
+
+    for (size_t i = 0; i < count; i++)
+        swaps[i].applied = false;
+    if (key->kind == RECORD_UPLOAD)
+        return refuse_frozen(err);
+    if (register_change(&session->caller, key, &change, &arena, &applied, err) < 0)
+        return page_has_gone(err) ? page_error_unsettled(err) : err->code;
+    for (size_t i = 0; i < count; i++)
+        swaps[i].applied = ((const bool *)applied)[i];
+    return 0;
+}
