@@ -160,7 +160,9 @@ BREAKS = [
 
 def make_variables(tree: Path, text: str) -> list[str]:
     command = ["make", "--silent", "--no-print-directory", f"--eval=show: ; $(info {text})", "show"]
-    return shlex.split(subprocess.run(command, cwd=tree, check=True, stdout=subprocess.PIPE, text=True).stdout)
+    return shlex.split(
+        subprocess.run(command, cwd=tree, check=True, stdout=subprocess.PIPE, text=True).stdout
+    )
 
 
 def build_broken(tree: Path, change: Break, folder: Path) -> Path:
