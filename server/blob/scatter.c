@@ -16,7 +16,7 @@
 
 #define REVIEW_INTERVAL_MS 50
 #define SUSPECT_PATIENCE_MS 200 /* for a drive or node that is already known to be in trouble */
-#define SILENT_PATIENCE_MS 500
+#define SILENT_PATIENCE_MS 350
 #define BUSY_PATIENCE_MS 3000
 #define DISCARD_WAIT_MS 300
 
