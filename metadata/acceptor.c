@@ -62,16 +62,28 @@ static int promise(struct exchange *exchange, struct slot *slot, struct ballot b
     return promised;
 }
 
-static int serve_prepare(struct exchange *exchange, struct error *err)
+/* With the slot locked. It may be repeated: a slot promises its own ballot again. */
+static int prepare(struct exchange *exchange, struct slot *slot, struct error *err)
 {
-    struct slot *slot = slot_of(exchange->store, exchange->request.key);
-    LOCK_SCOPE(&slot->lock);
     int promised = promise(exchange, slot, exchange->request.ballot, err);
 
     if (promised <= 0)
         return promised;
     exchange->reply.floor_us = exchange->store->floor_us;
     return serve_read(exchange, err);
+}
+
+static int serve_prepare(struct exchange *exchange, struct error *err)
+{
+    struct slot *slot = slot_of(exchange->store, exchange->request.key);
+
+    if (!exchange->must_not_wait)
+        mutex_lock(&slot->lock);
+    else if (exchange->request.ballot.time_us > exchange->store->ceiling_us || !mutex_try_lock(&slot->lock))
+        return error_set(err, ERR_BUSY, "the promise would have to wait for a write");
+    int status = prepare(exchange, slot, err);
+    mutex_unlock(&slot->lock);
+    return status;
 }
 
 /* A page that the new row names and the old one does not. */

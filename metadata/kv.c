@@ -9,11 +9,12 @@
 
 #define MEMORY_BYTES_MIN (4 * MIB)
 #define MEMTABLE_BYTES_MAX (64 * MIB)
+#define READ_TIER_MEMORY 1 /* kBlockCacheTier */
 
 struct kv {
     rocksdb_t *db;
     rocksdb_column_family_handle_t *families[KV_FAMILIES];
-    rocksdb_readoptions_t *read;
+    rocksdb_readoptions_t *read, *read_memory;
     rocksdb_writeoptions_t *write, *write_synced;
 };
 
@@ -21,6 +22,8 @@ struct kv_batch {
     struct kv *kv;
     rocksdb_writebatch_t *changes;
 };
+
+static _Thread_local bool memory_only;
 
 static const char *const family_names[KV_FAMILIES] = {"default", "rows", "pages", "counters"};
 
@@ -50,6 +53,8 @@ static int fail(char *message, const char *action, struct error *err)
 
     if (slice_starts_with(slice_from(message), SLICE("Corruption")))
         code = ERR_CORRUPT;
+    else if (slice_starts_with(slice_from(message), SLICE("Result incomplete")))
+        code = ERR_BUSY;
     else if (strstr(message, "While lock file") || strstr(message, "lock hold by current process"))
         code = ERR_CONFLICT;
     error_set(err, code, "cannot %s the store: %s", action, message);
@@ -168,6 +173,8 @@ int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
         return fail(message, "open", err);
     }
     kv->read = rocksdb_readoptions_create();
+    kv->read_memory = rocksdb_readoptions_create();
+    rocksdb_readoptions_set_read_tier(kv->read_memory, READ_TIER_MEMORY);
     kv->write = rocksdb_writeoptions_create();
     kv->write_synced = rocksdb_writeoptions_create();
     rocksdb_writeoptions_set_sync(kv->write_synced, 1);
@@ -183,6 +190,7 @@ void kv_close(struct kv *kv)
         rocksdb_column_family_handle_destroy(kv->families[i]);
     rocksdb_close(kv->db);
     rocksdb_readoptions_destroy(kv->read);
+    rocksdb_readoptions_destroy(kv->read_memory);
     rocksdb_writeoptions_destroy(kv->write);
     rocksdb_writeoptions_destroy(kv->write_synced);
     free(kv);
@@ -190,11 +198,17 @@ void kv_close(struct kv *kv)
 
 /* ---- Reading ---- */
 
+void kv_read_memory_only(bool only)
+{
+    memory_only = only;
+}
+
 int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out, struct error *err)
 {
     char *message = NULL;
     rocksdb_pinnableslice_t *pinned =
-        rocksdb_get_pinned_cf(kv->db, kv->read, kv->families[family], chars(key), key.size, &message);
+        rocksdb_get_pinned_cf(kv->db, memory_only ? kv->read_memory : kv->read, kv->families[family],
+                              chars(key), key.size, &message);
 
     if (message)
         return fail(message, "read", err);
@@ -205,6 +219,9 @@ int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer
     if (out)
         buffer_add(out, slice_of(value, size));
     rocksdb_pinnableslice_destroy(pinned);
+    /* For a file that it would have to open, RocksDB says "it may exist" by finding an empty value. */
+    if (memory_only && size == 0)
+        return error_set(err, ERR_BUSY, "the store would have to read a file");
     return 1;
 }
 
@@ -216,6 +233,8 @@ int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slic
     char *message = NULL;
     rocksdb_readoptions_t *options = rocksdb_readoptions_create();
     rocksdb_readoptions_set_iterate_upper_bound(options, chars(end), end.size);
+    if (memory_only)
+        rocksdb_readoptions_set_read_tier(options, READ_TIER_MEMORY);
     rocksdb_iterator_t *at = rocksdb_create_iterator_cf(kv->db, options, kv->families[family]);
 
     for (rocksdb_iter_seek(at, chars(from), from.size); rocksdb_iter_valid(at); rocksdb_iter_next(at)) {

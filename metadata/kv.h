@@ -23,6 +23,9 @@ int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
 /* NULL is allowed. */
 void kv_close(struct kv *kv);
 
+/* While this is set, the calling thread's reads fail with ERR_BUSY where they would go to a file. */
+void kv_read_memory_only(bool only);
+
 /* 1, with the value appended to `out` (which may be NULL), or 0 if the key is absent. */
 int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out,
            struct error *err) MUST_CHECK;

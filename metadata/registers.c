@@ -94,7 +94,13 @@ static int serve(void *context, const struct peer_request *request, struct peer_
         return error_set(err, ERR_UNAVAILABLE, "store %u is not open on its node", exchange.request.store);
     if (store_enter(exchange.store, request->revision, request->deadline_ms, err) < 0)
         return err->code;
+    /* A caller that is stuck on a hung disk cannot turn to other stores. An accept is inline only if there
+     * are none. */
+    exchange.must_not_wait = request->is_inline && route->method != METHOD_ACCEPT;
+    kv_read_memory_only(exchange.must_not_wait);
     int status = acceptor_serve(route->method, &exchange, err);
+    kv_read_memory_only(false);
+    reply->wants_worker = exchange.must_not_wait && status == ERR_BUSY;
     store_leave(exchange.store);
     if (status < 0)
         return status;

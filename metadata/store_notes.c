@@ -17,6 +17,8 @@ static int write_note(struct store *store, enum note_space space, struct slice k
 {
     SCOPED(buffer) full_key = {0};
 
+    if (store_is_stalled(store))
+        return error_set(err, ERR_BUSY, "writes to the store in '%s' have stalled", store->path);
     if (store_use(store, err) < 0)
         return err->code;
     add_note_key(&full_key, space, key);

@@ -143,6 +143,7 @@ struct exchange {
     struct store *store;
     struct arena *arena;
     struct message request, reply;
+    bool must_not_wait; /* for the disk, or for a lock that is held across a write: ERR_BUSY instead */
 };
 
 int acceptor_serve(enum record_method method, struct exchange *exchange, struct error *err) MUST_CHECK;

@@ -34,6 +34,7 @@ struct peer_request {
     struct slice bulk;
     struct chunk *bulk_owner; /* holds `bulk`; take a reference to keep it past the handler */
     struct pool *pool;        /* for the reply's bulk */
+    bool is_inline;           /* on the caller's thread; see run_inline */
 };
 
 /* Starts zeroed. The transport releases the head and drops the reference. */
@@ -41,6 +42,8 @@ struct peer_reply {
     struct buffer head;
     struct slice bulk;
     struct chunk *bulk_owner;
+    bool
+        wants_worker; /* with an error, to an inline request: nothing was done, so run it again on a worker */
 };
 
 /* A failure's code and message reach the caller. */
@@ -67,7 +70,8 @@ struct peer_call {
     size_t reply_room_size;
     struct chunk *reply_owner;
     /* A call to this node may run on the caller's thread, in fanout_wait, once the remote calls are on their
-     * way. That saves two hand-offs, but no deadline can end it: set it only for short work on a store. */
+     * way. That saves two hand-offs, but no deadline can end it: set it only for a handler that sets
+     * wants_worker rather than wait for a disk. */
     bool run_inline;
     size_t tag; /* the caller's */
 };

@@ -19,6 +19,11 @@ void mutex_lock(struct mutex *mutex)
     pthread_mutex_lock(&mutex->system);
 }
 
+bool mutex_try_lock(struct mutex *mutex)
+{
+    return pthread_mutex_trylock(&mutex->system) == 0;
+}
+
 void mutex_unlock(struct mutex *mutex)
 {
     pthread_mutex_unlock(&mutex->system);

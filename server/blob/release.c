@@ -8,10 +8,15 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
+#include "tarn/base/thread.h"
+#include "tarn/base/worker.h"
 #include "tarn/store.h"
 
 #define LEAD_FORMAT "TLED"
 #define LEAD_VERSION 1
+#define FILING_WAIT_MS 500
+#define FILING_THREADS_MAX 64
+#define FILING_QUEUE_MAX 16384
 
 enum {
     LEAD_OWNER = 1,
@@ -27,6 +32,8 @@ struct releases {
     struct cluster *cluster;
     struct pins *pins;
     atomic_ullong next_serial;
+    struct workers *workers;
+    struct mutex lock;
 };
 
 struct lead_key {
@@ -182,32 +189,104 @@ void lead_batch_release(struct lead_batch *batch)
     arena_release(&batch->arena);
 }
 
+/* A lead on its way to a store. A worker writes it, so that a hung disk does not hold up the request. */
+struct filing {
+    struct releases *releases;
+    struct arena arena;
+    struct lead lead;
+    struct condition finished;
+    bool done, abandoned; /* under the releases' lock; whoever sets the second of them frees the filing */
+};
+
+static void filing_free(struct filing *filing)
+{
+    arena_release(&filing->arena);
+    free(filing);
+}
+
+static void warn_of_orphans(const struct error *cause)
+{
+    log_warning("the shards of a released blob stay on the drives as orphans: %s", cause->message);
+}
+
+static void put_in_any_store(struct cluster *cluster, const struct lead *lead)
+{
+    struct store *stores[NODE_STORES_MAX];
+    size_t count = cluster_local_stores(cluster, stores);
+    int64_t queued_us = MAX(lead->released_us, (int64_t)lead->fence_us);
+    struct error err = {.message = "this node has no store online"};
+
+    for (size_t i = 0; i < count; i++)
+        if (lead_put(stores[(lead->serial + i) % count], lead, queued_us, &err) == 0)
+            return;
+    warn_of_orphans(&err);
+}
+
+static void file_on_worker(void *argument)
+{
+    struct filing *filing = argument;
+    struct releases *releases = filing->releases;
+
+    put_in_any_store(releases->cluster, &filing->lead);
+    LOCK_SCOPE(&releases->lock);
+    filing->done = true;
+    if (filing->abandoned)
+        filing_free(filing);
+    else
+        condition_signal(&filing->finished);
+}
+
+static void file_and_wait(struct releases *releases, struct filing *filing)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + FILING_WAIT_MS;
+    struct error err;
+
+    if (workers_submit(releases->workers, file_on_worker, filing, &err) < 0) {
+        warn_of_orphans(&err);
+        filing_free(filing);
+        return;
+    }
+    LOCK_SCOPE(&releases->lock);
+    while (!filing->done && condition_wait_until(&filing->finished, &releases->lock, deadline_ms))
+        continue;
+    filing->abandoned = true;
+    if (filing->done)
+        filing_free(filing);
+}
+
+/* Through its encoding, which leaves nothing that points into the original. */
+static int copy_owner(const struct blob_owner *owner, struct arena *arena, struct blob_owner *out,
+                      struct error *err)
+{
+    SCOPED(buffer) encoded = {0};
+
+    blob_owner_encode(owner, &encoded);
+    return blob_owner_decode(arena_copy(arena, buffer_slice(&encoded)), arena, out, err);
+}
+
 void releases_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
                   uint64_t fence_us)
 {
-    SCOPED(arena) arena = {0};
-    struct lead lead = {
-        .owner = *owner,
-        .fence_us = fence_us,
-        .released_us = clock_wall_us(),
-        .serial = releases->next_serial++,
-    };
+    struct error err;
 
     if (blob->unknown.critical || blob->layout.unknown.critical)
         return;
-    memcpy(lead.blob_id, blob->layout.id, sizeof lead.blob_id);
+    struct filing *filing = NEW(struct filing);
+    struct lead *lead = &filing->lead;
+
+    filing->releases = releases;
+    *lead = (struct lead){
+        .fence_us = fence_us, .released_us = clock_wall_us(), .serial = releases->next_serial++};
+    if (copy_owner(owner, &filing->arena, &lead->owner, &err) < 0) {
+        warn_of_orphans(&err);
+        filing_free(filing);
+        return;
+    }
+    memcpy(lead->blob_id, blob->layout.id, sizeof lead->blob_id);
     for (uint32_t i = 0; i < blob->layout.k + blob->layout.m; i++)
         if (blob->shards[i].drive != 0)
-            *ARENA_PUSH(&arena, &lead.shards) = blob->shards[i];
-
-    struct store *stores[NODE_STORES_MAX];
-    size_t count = cluster_local_stores(releases->cluster, stores);
-    struct error err = {.message = "this node has no store online"};
-    for (size_t i = 0; i < count; i++)
-        if (lead_put(stores[(lead.serial + i) % count], &lead, MAX(lead.released_us, (int64_t)fence_us),
-                     &err) == 0)
-            return;
-    log_warning("the shards of a released blob stay on the drives as orphans: %s", err.message);
+            *ARENA_PUSH(&filing->arena, &lead->shards) = blob->shards[i];
+    file_and_wait(releases, filing);
 }
 
 struct read_pin *read_pin_take(struct releases *releases, uint64_t bucket, struct slice key)
@@ -221,6 +300,7 @@ struct releases *releases_new(struct cluster *cluster)
 
     releases->cluster = cluster;
     releases->pins = pins_new(cluster_peers(cluster));
+    releases->workers = workers_new("lead", FILING_THREADS_MAX, FILING_QUEUE_MAX);
     atomic_init(&releases->next_serial, random_u64());
     return releases;
 }
@@ -229,6 +309,7 @@ void releases_free(struct releases *releases)
 {
     if (!releases)
         return;
+    workers_free(releases->workers);
     free(releases->pins);
     free(releases);
 }

@@ -151,6 +151,8 @@ static bool take_local(struct fanout *fanout, int64_t now_ms, int64_t *wake_ms)
 
         if (!local->bell && !local->ended)
             local_call_run(local);
+        if (!local->bell && !local->ended)
+            local_call_submit(local, bell_of(fanout));
         if (local_call_has_ended(local)) {
             local_call_conclude(local, &fanout->result);
             fanout->result.answered = local->call.node == peers_self(fanout->peers);

@@ -72,6 +72,7 @@ static void serve(struct local_call *local)
         .bulk = local->call.bulk,
         .bulk_owner = local->call.bulk_owner,
         .pool = service->bulk_pool,
+        .is_inline = !local->bell,
     };
 
     local->error.code = service_run(service, local->call.method, &request, &local->reply, &local->error);
@@ -91,7 +92,9 @@ void local_call_run(struct local_call *local)
     if (!admit(local))
         return;
     serve(local);
-    local->ended = true;
+    local->ended = !local->reply.wants_worker;
+    if (!local->ended)
+        peer_reply_release(&local->reply);
     peers_leave(local->peers);
 }
 

@@ -31,6 +31,7 @@ struct local_call {
 };
 
 struct local_call *local_call_new(struct peers *peers, const struct peer_call *call);
+/* Afterwards the call has ended, unless its handler wants a worker. */
 void local_call_run(struct local_call *local);
 /* Hands the call to a worker. If that fails, the call has ended with the error. */
 void local_call_submit(struct local_call *local, struct doorbell *bell);

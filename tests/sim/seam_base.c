@@ -69,6 +69,17 @@ void mutex_lock(struct mutex *mutex)
     lock->owner = fiber_self();
 }
 
+bool mutex_try_lock(struct mutex *mutex)
+{
+    struct lock *lock = (struct lock *)mutex;
+
+    fiber_give_way();
+    if (lock->owner)
+        return false;
+    lock->owner = fiber_self();
+    return true;
+}
+
 static void release(struct mutex *mutex)
 {
     struct lock *lock = (struct lock *)mutex;

@@ -210,6 +210,12 @@ void kv_close(struct kv *kv)
         kv->user = NULL;
 }
 
+/* Everything is in memory. */
+void kv_read_memory_only(bool only)
+{
+    (void)only;
+}
+
 int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out, struct error *err)
 {
     (void)err;

@@ -18,6 +18,7 @@ struct condition {
 };
 
 void mutex_lock(struct mutex *mutex);
+bool mutex_try_lock(struct mutex *mutex);
 void mutex_unlock(struct mutex *mutex);
 
 /* Both may wake for no reason. The second returns false once the deadline has passed. */
