@@ -144,7 +144,7 @@ def deploy(request, tmp_path_factory, certificates):
 
 @pytest.fixture
 def volume(request, tmp_path_factory):
-    """Makes XFS file systems, or skips the test. Name it before `deploy`, so that they outlast the servers."""
+    """Makes XFS file systems, or skips the test. Name it before `deploy`, to outlast the servers."""
 
     def make():
         made = Volume(tmp_path_factory.mktemp("volume") / "xfs")

@@ -36,7 +36,7 @@ def _meaning(status, needs, writes):
     if status == 404:
         return {"needs": ABSENT}
     assert status in (200, 204), status
-    return {"needs": needs, "writes": writes}
+    return {"needs": needs, "writes": writes, "or_absent": writes is ABSENT}
 
 
 class History:

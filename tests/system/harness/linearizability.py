@@ -21,10 +21,12 @@ class Operation:
     needs: object = ANY
     excludes: tuple = ()
     writes: object = ANY
+    or_absent: bool = False  # A conditional delete also succeeds on a key that is not there.
     note: str = ""
 
     def fits(self, state):
-        return self.needs in (ANY, state) and state not in self.excludes
+        allowed = self.needs in (ANY, state) or (self.or_absent and state is ABSENT)
+        return allowed and state not in self.excludes
 
     def apply(self, state):
         return state if self.writes == ANY else self.writes

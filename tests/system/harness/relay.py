@@ -18,7 +18,7 @@ class Network:
     """A cut link is silent, as a real one is, and delivers what it held when it is mended."""
 
     def __init__(self):
-        self.calls = []  # The first bytes of each connection: (receiving node, HTTP head, start of the frame).
+        self.calls = []  # How each connection began: (receiving node, HTTP head, start of the frame).
         self._ids = {}
         self._cuts = set()
         self._loop = asyncio.new_event_loop()

@@ -1,5 +1,6 @@
 """How much the drives hold."""
 
+import os
 from contextlib import suppress
 
 from .objects import KIB, MIB, payload, put
@@ -9,9 +10,13 @@ from .waiting import wait_until
 SLACK = 64 * KIB
 
 
+def _segments(drives):
+    return [path for drive in drives for path in drive.glob("segments/[0-9]*")]
+
+
 def used(drives):
     total = 0
-    for segment in (path for drive in drives for path in drive.glob("segments/[0-9]*")):
+    for segment in _segments(drives):
         with suppress(FileNotFoundError):
             total += segment.stat().st_blocks * 512
     return total
@@ -21,10 +26,23 @@ def wait_for_space(drives, at_most=0):
     wait_until(lambda: used(drives) <= at_most + SLACK, f"the drives hold at most {at_most} bytes")
 
 
+def _data_bytes(drives):
+    """Unlike used(), this leaves out what XFS sets aside past the end of an open file."""
+    total = 0
+    for segment in _segments(drives):
+        with suppress(OSError), segment.open("rb") as file:  # Seeking fails after the last data.
+            end = 0
+            while True:
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
+                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+                total += end - start
+    return total
+
+
 def let_reclaim_pass(site, bucket):
     """Returns once reclaim has dealt with all that was released through site.node until now."""
     for _ in range(2):
-        before = used(site.drives)
+        before = _data_bytes(site.drives)
         put(site.s3, bucket, "witness", payload(MIB))
         site.s3.delete_object(Bucket=bucket, Key="witness")
-        wait_for_space(site.drives, before)
+        wait_until(lambda most=before + SLACK: _data_bytes(site.drives) <= most, "the witness is reclaimed")

@@ -1,0 +1,128 @@
+"""The peer port does nothing without the cluster secret, and no secret reaches a log."""
+
+import base64
+import hmac
+import re
+import urllib.request
+from contextlib import closing
+
+import pytest
+
+from harness.endpoint import Endpoint
+from harness.environment import CLUSTER_SECRET, SECRET_KEY
+from harness.ledger import Ledger
+from harness.objects import SIZE_CLASSES, outcome
+from harness.relay import Network
+from harness.waiting import wait_until
+from harness.wire import Signer
+
+MAC_BYTES = 32
+WRONG_SECRET = "another-secret-0123456789abcdefghijklmnopq"
+
+
+@pytest.fixture
+def network():
+    with closing(Network()) as network:
+        yield network
+
+
+@pytest.fixture
+def site(network, deploy):
+    site = deploy(nodes=3, drives=1, flags=["--log-level", "debug"], start=False)
+    for node in site.nodes:
+        network.attach(node)
+    site.start()
+    site.ledger = Ledger(site.new_bucket())
+    for name, size in SIZE_CLASSES.items():
+        assert site.ledger.put(site.s3, name, size)
+    return site
+
+
+def sign_frame(frame, secret, cluster_id):
+    end = 2 + int.from_bytes(frame[:2])
+    key = hmac.digest(secret.encode(), b"tarn peer calls" + cluster_id, "sha256")
+    return frame[:end] + hmac.digest(key, frame[:end], "sha256") + frame[end + MAC_BYTES :]
+
+
+def whole_calls(network, node):
+    for receiver, head, frame in list(network.calls):
+        if receiver is node and len(frame) == int(re.search(rb"(?i)content-length: (\d+)", head)[1]):
+            yield frame
+
+
+def test_the_peer_port_does_nothing_without_the_secret(network, site, rng):
+    node = site.nodes[1]
+    port, cluster_id = Endpoint(node.peer_port), bytes.fromhex(node.status()["cluster_id"])
+    frames = list(whole_calls(network, node))
+
+    def post(body):
+        reply = port.request("POST", "/", body=body, signed=False)
+        return reply.status, reply.body
+
+    refusal = post(b"")
+    assert refusal[0] == 403
+    assert post(sign_frame(frames[0], CLUSTER_SECRET, cluster_id))[0] == 200
+    for frame in frames[:10]:
+        assert post(sign_frame(frame, WRONG_SECRET, cluster_id)) == refusal
+        assert post(sign_frame(frame, "", cluster_id)) == refusal
+        assert post(sign_frame(frame, CLUSTER_SECRET, bytes(16))) == refusal
+    frame = frames[0]
+    for at in range(2 + int.from_bytes(frame[:2]) + MAC_BYTES):
+        assert post(frame[:at]) == refusal
+        assert post(frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :]) == refusal
+    for size in (1, 100, 5000):
+        assert post(rng.randbytes(size)) == refusal
+
+    # Nor is it a second way in to S3 or the admin API, even for the root key.
+    for method in ("GET", "PUT", "POST", "DELETE"):
+        for target in ("/", f"/{site.ledger.bucket}/inline", "/-/metrics", "/-/health/ready"):
+            reply = port.request(method, target)
+            assert (reply.status, reply.body) == refusal
+    site.ledger.check(node.s3)
+
+
+def spellings(secret):
+    return [
+        secret[:16],
+        secret[-16:],
+        secret.encode().hex()[:32],
+        base64.b64encode(secret.encode()).decode()[:20],
+    ]
+
+
+def test_no_secret_reaches_a_log_or_the_wire(network, site):
+    node, stranger, bucket = site.node, site.nodes[-1], site.ledger.bucket
+    secrets = [SECRET_KEY, CLUSTER_SECRET, WRONG_SECRET]
+    printed = [node.tarn("status").stdout, node.tarn("status", "--json").stdout]
+
+    # Whoever has a signature can repeat its request, so those count too.
+    signatures = []
+    for version in ("s3", "s3v4"):
+        presigner = node.client(signature_version=version)
+        url = presigner.generate_presigned_url("get_object", {"Bucket": bucket, "Key": "inline"})
+        urllib.request.urlopen(url).close()
+        assert node.request("DELETE", url.removeprefix(node.url), signed=False).status == 403
+        signatures.append(re.search(r"Signature=([^&]+)", url)[1])
+    assert node.request("GET", f"/{bucket}", signer=Signer(secret_key=WRONG_SECRET)).status == 403
+    assert outcome(node.client(access_key=SECRET_KEY).list_buckets) == 403  # The two, swapped by mistake.
+    printed.append(node.tarn("status", env={"AWS_SECRET_ACCESS_KEY": WRONG_SECRET}, check=False).stderr)
+
+    stranger.stop()
+    stranger.env["TARN_CLUSTER_SECRET"] = WRONG_SECRET
+    stranger.start(wait=False)
+    wait_until(lambda: "secret" in stranger.log(), "the wrong secret is noticed")
+    assert stranger.wait_exit() != 0
+    site.nodes[1].kill()
+    headers = node.signed_headers("GET", f"/{bucket}/striped")
+    assert node.request("GET", f"/{bucket}/striped", headers, signed=False).status == 503
+    signatures.append(headers["authorization"][-64:])
+    site.stop_nodes()
+
+    assert "debug" in node.log().lower()
+    wire = b"".join(head + frame for _, head, frame in network.calls).decode("latin-1")
+    stored = b"".join(path.read_bytes()[: 1 << 20] for path in site.etcd.data.rglob("*.wal")).decode(
+        "latin-1"
+    )
+    for text in [*printed, wire, stored, *(process.log() for process in site.processes)]:
+        for word in [*signatures, *(spelling for secret in secrets for spelling in spellings(secret))]:
+            assert word not in text
