@@ -149,6 +149,13 @@ BREAKS = [
         "",
     ),
     Break(
+        "pin",
+        "reclaim does not wait for running reads",
+        "server/upkeep/reclaim_delete.c",
+        "pin_answers_parse(result->head, purge->pinned, purge->leads.count, &err) == 0;",
+        "true;",
+    ),
+    Break(
         "complete",
         "Complete commits without looking at its upload again",
         "server/object/complete.c",

@@ -1,6 +1,7 @@
 /* request_object.c - PUT, DELETE, GET, and changes in place. */
 #include <inttypes.h>
 
+#include "server/upkeep/reclaim.h"
 #include "tests/sim/requests.h"
 
 struct reading {
@@ -156,6 +157,9 @@ void check_bytes(struct object_view *view, int *code, struct error *err)
             if (piece.data[i] != value_byte(view->info.size, offset))
                 world_fail("a read gives wrong bytes: value %u at %" PRIu64, value_of_size(view->info.size),
                            offset);
+    /* Reclaim spares what is being read, unless the reader's node has been silent for very long. */
+    if (*code == ERR_CORRUPT && world.now_us < SILENT_NODE_WAIT_MS * MILLISECOND_US)
+        world_fail("a read loses its shards: value %u: %s", value_of_size(view->info.size), err->message);
     if (*code >= 0 && offset != view->info.size)
         world_fail("a read ends early: value %u at %" PRIu64, value_of_size(view->info.size), offset);
 }
@@ -179,6 +183,8 @@ static void get(struct node *node, struct session *session, void *argument)
     call->value = code == 0 ? value_of_size(view.info.size) : 0;
     ledger_end(key, call, OUTCOME_DONE);
     remember(key, call->value, view.info.etag);
+    if (dice_one_in(8))
+        fiber_sleep(dice_duration(SECOND_US / 10, 2 * SECOND_US)); /* a slow client */
     if (call->value != 0)
         check_bytes(&view, &code, &err);
     reading->answered = call->value == 0 || outcome_of(code, &err) == OUTCOME_DONE;
