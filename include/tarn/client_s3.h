@@ -60,7 +60,8 @@ int client_head(struct client *client, struct client_object object, unsigned par
 
 /* ---- Writing ---- */
 
-/* `size` bytes: at `memory`, or else those that `read` gives from `offset` on. They may be read repeatedly. */
+/* `size` bytes: at `memory`, or else those that `read` gives from `offset` on. They may be read repeatedly.
+ */
 struct client_source {
     uint64_t size;
     const void *memory;

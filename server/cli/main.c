@@ -24,10 +24,17 @@ struct client_flags {
     bool json;
 };
 
+static int option_endpoint(const char *text, void *field, struct arena *arena, struct error *err)
+{
+    const char *earlier = *(const char **)field;
+
+    return option_text(earlier ? arena_printf(arena, "%s,%s", earlier, text) : text, field, arena, err);
+}
+
 #define CLIENT(field) offsetof(struct client_flags, field)
 static const struct option client_options[] = {
-    {"endpoint-url", "URL", option_text, CLIENT(client.endpoint_url),
-     "the server; default AWS_ENDPOINT_URL, the AWS profile's, or " CLIENT_DEFAULT_ENDPOINT, 0},
+    {"endpoint-url", "URL[,URL]", option_endpoint, CLIENT(client.endpoint_url),
+     "the servers; default AWS_ENDPOINT_URL, the AWS profile's, or " CLIENT_DEFAULT_ENDPOINT, OPTION_REPEATS},
     {"aws-profile", "NAME", option_text, CLIENT(client.profile), "a profile in ~/.aws; default AWS_PROFILE",
      0},
     {"ca-bundle", "FILE", option_text, CLIENT(client.ca_file), "certificates to trust; default AWS_CA_BUNDLE",

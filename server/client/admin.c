@@ -11,7 +11,8 @@ int client_admin(struct client *client, const char *method, const char *path, co
     char *text = body ? json_dumps(body, JSON_COMPACT) : NULL;
 
     buffer_printf(&full_path, "/-/admin/v1/%s", path);
-    struct client_request request = {method, buffer_slice(&full_path), query, slice_from(text)};
+    struct client_request request = {
+        .method = method, .object.key = buffer_slice(&full_path), .query = query, .body = slice_from(text)};
     int code = client_send(client, &request, &answer, err);
     free(text);
     if (code < 0)

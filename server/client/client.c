@@ -1,38 +1,43 @@
-#include <curl/curl.h>
+/* client.c - a client's life, its endpoints and its bandwidth limit. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/client/sign.h"
-#include "tarn/xml.h"
+#include "server/client/session.h"
 #include "tarn/base/clock.h"
-#include "tarn/base/thread.h"
+#include "tarn/base/random.h"
 
-#define CONNECT_TIMEOUT_S 10L
-#define SILENCE_S_MAX 60L
+#define SHUN_MS (15 * SECOND_MS)
+#define PAUSE_STEP_MS 100
+/* Time that went unused can be made up for, but only this much of it. */
+#define BURST_US 50000
 
-struct client {
-    struct arena arena;
-    struct account account;
-    const char *origin; /* the endpoint, with no slash at its end */
-    const char *host;
-    struct mutex lock;
-    VECTOR(CURL *) idle;
-};
-
-static int parse_endpoint(struct client *client, struct error *err)
+static int add_endpoint(struct client *client, struct slice url, struct error *err)
 {
-    const char *url = client->account.endpoint_url;
-    struct slice origin = slice_trim(slice_from(url)), scheme, rest;
+    struct endpoint *endpoint = ARENA_PUSH(&client->arena, &client->endpoints);
+    struct slice origin = slice_trim(url), scheme, rest;
 
     while (slice_ends_with(origin, SLICE("/")))
         origin.size--;
     slice_cut(origin, ':', &scheme, &rest);
-    client->origin = arena_string(&client->arena, origin);
-    client->host = arena_string(&client->arena, slice_skip(rest, 2));
+    endpoint->origin = arena_string(&client->arena, origin);
+    endpoint->host = arena_string(&client->arena, slice_skip(rest, 2));
     if ((!slice_is_nocase(scheme, "http") && !slice_is_nocase(scheme, "https")) ||
-        !slice_starts_with(rest, SLICE("//")) || strpbrk(client->host, "/?#@ \t\r\n"))
+        !slice_starts_with(rest, SLICE("//")) || strpbrk(endpoint->host, "/?#@ \t\r\n"))
         return error_set(err, ERR_INVALID,
-                         "the endpoint '%s' must look like http://HOST:PORT or https://HOST", url);
+                         "the endpoint '%.*s' must look like http://HOST:PORT or https://HOST",
+                         SLICE_ARGS(url));
+    return 0;
+}
+
+static int add_endpoints(struct client *client, struct error *err)
+{
+    struct slice url;
+
+    for (struct slice rest = slice_from(client->account.endpoint_url); slice_next_piece(&rest, ',', &url);)
+        if (add_endpoint(client, url, err) < 0)
+            return err->code;
+    /* So that the ranks of a job do not all start at one node. */
+    client->turn = random_below(client->endpoints.count);
     return 0;
 }
 
@@ -40,7 +45,7 @@ int client_new(const struct client_options *options, struct client **out, struct
 {
     struct client *client = NEW(struct client);
 
-    if (account_find(options, &client->arena, &client->account, err) < 0 || parse_endpoint(client, err) < 0) {
+    if (account_find(options, &client->arena, &client->account, err) < 0 || add_endpoints(client, err) < 0) {
         client_free(client);
         return err->code;
     }
@@ -52,116 +57,93 @@ void client_free(struct client *client)
 {
     if (!client)
         return;
-    for (size_t i = 0; i < client->idle.count; i++)
-        curl_easy_cleanup(client->idle.items[i]);
-    free(client->idle.items);
+    for (size_t i = 0; i < client->endpoints.count; i++) {
+        struct endpoint *endpoint = &client->endpoints.items[i];
+
+        for (size_t j = 0; j < endpoint->idle.count; j++)
+            curl_easy_cleanup(endpoint->idle.items[j]);
+        free(endpoint->idle.items);
+    }
     arena_release(&client->arena);
     free(client);
 }
 
-static CURL *borrow_handle(struct client *client)
+void client_set_policy(struct client *client, struct client_policy policy)
+{
+    client->policy = policy;
+}
+
+void client_cancel(struct client *client)
+{
+    client->cancelled = true;
+}
+
+bool client_is_cancelled(const struct client *client)
+{
+    return client->cancelled;
+}
+
+uint64_t client_retry_count(const struct client *client)
+{
+    return client->retry_count;
+}
+
+int client_pause(const struct client *client, int64_t duration_ms, struct error *err)
+{
+    for (; duration_ms > 0 && !client->cancelled; duration_ms -= PAUSE_STEP_MS)
+        clock_sleep_us(MIN(duration_ms, PAUSE_STEP_MS) * 1000);
+    return client->cancelled ? error_set(err, ERR_CANCELLED, "interrupted") : 0;
+}
+
+struct endpoint *client_pick_endpoint(struct client *client)
+{
+    LOCK_SCOPE(&client->lock);
+    int64_t now_ms = clock_monotonic_ms();
+    struct endpoint *best = NULL;
+
+    for (size_t i = 0; i < client->endpoints.count; i++) {
+        struct endpoint *endpoint = &client->endpoints.items[client->turn++ % client->endpoints.count];
+
+        if (endpoint->shunned_until_ms <= now_ms)
+            return endpoint;
+        if (!best || endpoint->shunned_until_ms < best->shunned_until_ms)
+            best = endpoint;
+    }
+    return best;
+}
+
+void client_shun_endpoint(struct client *client, struct endpoint *endpoint)
 {
     LOCK_SCOPE(&client->lock);
 
-    return client->idle.count > 0 ? client->idle.items[--client->idle.count] : curl_easy_init();
+    endpoint->shunned_until_ms = clock_monotonic_ms() + SHUN_MS;
 }
 
-static void return_handle(struct client *client, CURL *easy)
+CURL *client_borrow_handle(struct client *client, struct endpoint *endpoint)
+{
+    LOCK_SCOPE(&client->lock);
+
+    return endpoint->idle.count > 0 ? endpoint->idle.items[--endpoint->idle.count] : curl_easy_init();
+}
+
+void client_return_handle(struct client *client, struct endpoint *endpoint, CURL *easy)
 {
     curl_easy_reset(easy);
     LOCK_SCOPE(&client->lock);
-    *VECTOR_PUSH(&client->idle) = easy;
+    *VECTOR_PUSH(&endpoint->idle) = easy;
 }
 
-static size_t on_body(char *bytes, size_t size, size_t count, void *argument)
+int client_throttle(struct client *client, size_t bytes, struct error *err)
 {
-    struct buffer *body = argument;
+    int64_t wait_us = 0;
 
-    if (body->size + size * count > CLIENT_REPLY_BYTES_MAX)
-        return 0;
-    buffer_add(body, slice_of(bytes, size * count));
-    return size * count;
-}
+    if (client->policy.bytes_per_second > 0) {
+        LOCK_SCOPE(&client->lock);
+        int64_t now_us = clock_monotonic_us();
 
-static int code_for_status(long status)
-{
-    switch (status) {
-    case 400:
-        return ERR_INVALID;
-    case 401:
-    case 403:
-        return ERR_DENIED;
-    case 404:
-        return ERR_NOT_FOUND;
-    case 409:
-        return ERR_CONFLICT;
-    case 501:
-        return ERR_UNSUPPORTED;
-    case 507:
-        return ERR_NO_SPACE;
-    default:
-        return status >= 500 ? ERR_UNAVAILABLE : ERR_INVALID;
+        client->paid_until_us = MAX(client->paid_until_us, now_us - BURST_US) +
+                                (int64_t)(bytes * 1000000 / client->policy.bytes_per_second);
+        wait_us = client->paid_until_us - now_us;
     }
-}
-
-static int explain_refusal(const struct client *client, long status, struct slice body, struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    const struct xml_node *root;
-
-    if (xml_parse(body, "Error", &arena, &root, err) < 0)
-        return error_set(err, code_for_status(status), "%s answered with HTTP status %ld", client->origin,
-                         status);
-    struct slice message = xml_child_text(root, "Message"), code = xml_child_text(root, "Code");
-    return error_set(err, code_for_status(status), "%.*s (%.*s)", SLICE_ARGS(message), SLICE_ARGS(code));
-}
-
-static void set_transport(const struct client *client, CURL *easy)
-{
-    curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
-    curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
-    curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
-    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, SILENCE_S_MAX);
-    if (client->account.ca_file)
-        curl_easy_setopt(easy, CURLOPT_CAINFO, client->account.ca_file);
-}
-
-int client_send(struct client *client, const struct client_request *request, struct buffer *reply_body,
-                struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    struct signed_request signed_request;
-    char detail[CURL_ERROR_SIZE] = "";
-    CURL *easy = borrow_handle(client);
-    long status = 0;
-
-    if (!easy)
-        return error_set(err, ERR_IO, "libcurl cannot make a handle");
-    sign_request(&client->account, client->host, request, clock_wall_ms(), &arena, &signed_request);
-    struct curl_slist *headers = curl_slist_append(curl_slist_append(NULL, "Expect:"), "Content-Type:");
-    for (size_t i = 0; i < signed_request.headers.count; i++)
-        headers = curl_slist_append(headers, signed_request.headers.items[i]);
-
-    set_transport(client, easy);
-    curl_easy_setopt(easy, CURLOPT_URL, arena_printf(&arena, "%s%s", client->origin, signed_request.target));
-    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
-    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, detail);
-    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(easy, CURLOPT_WRITEDATA, reply_body);
-    if (request->body.data) {
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request->body.data);
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size);
-    }
-    CURLcode result = curl_easy_perform(easy);
-    curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &status);
-    return_handle(client, easy);
-    curl_slist_free_all(headers);
-
-    if (result != CURLE_OK)
-        return error_set(err, ERR_UNAVAILABLE, "cannot reach %s: %s. Is that the right --endpoint-url?",
-                         client->origin, detail[0] ? detail : curl_easy_strerror(result));
-    return status / 100 == 2 ? 0 : explain_refusal(client, status, buffer_slice(reply_body), err);
+    return client_pause(client, wait_us / 1000, err);
 }

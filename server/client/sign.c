@@ -4,8 +4,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "tarn/sigv4.h"
 #include "tarn/base/text.h"
+#include "tarn/sigv4.h"
 
 static const char *hex_of(struct arena *arena, struct checksum hash)
 {
@@ -35,6 +35,17 @@ static void add_query(struct buffer *out, struct arena *arena, const struct clie
     }
 }
 
+static void add_path(struct buffer *out, struct client_object object)
+{
+    if (object.bucket) {
+        buffer_add_byte(out, '/');
+        text_add_percent(out, slice_from(object.bucket), false);
+        if (object.key.size > 0)
+            buffer_add_byte(out, '/');
+    }
+    text_add_percent(out, object.key, true);
+}
+
 static const char *authorization(const struct account *account, const char *date, const char *names,
                                  struct slice canonical, struct arena *arena)
 {
@@ -56,33 +67,38 @@ void sign_request(const struct account *account, const char *host, const struct 
     SCOPED(buffer) query = {0};
     SCOPED(buffer) names = {0};
     SCOPED(buffer) canonical = {0};
-    const char *body_hash = hex_of(arena, digest_of(CHECKSUM_SHA256, request->body));
+    const char *body_hash =
+        request->source ? UNSIGNED_PAYLOAD : hex_of(arena, digest_of(CHECKSUM_SHA256, request->body));
     time_t seconds = now_ms / 1000;
     struct tm utc;
     char date[20];
 
     (void)strftime(date, sizeof date, "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &utc));
-    text_add_percent(&path, request->path, true);
+    add_path(&path, request->object);
     add_query(&query, arena, request->query);
     *out = (struct signed_request){
         .target =
             arena_printf(arena, "%s%s%s", buffer_string(&path), query.size ? "?" : "", buffer_string(&query)),
     };
 
-    /* In order of name. */
-    const char *const headers[][2] = {
-        {"host", host},
-        {"x-amz-content-sha256", body_hash},
-        {"x-amz-date", date},
-        {"x-amz-security-token", account->session_token},
+    struct client_pair headers[4 + REQUEST_HEADERS_MAX] = {
+        {"host", slice_from(host)},
+        {"x-amz-content-sha256", slice_from(body_hash)},
+        {"x-amz-date", slice_from(date)},
+        {"x-amz-security-token", slice_from(account->session_token)},
     };
+    size_t count = account->session_token ? 4 : 3;
+
+    for (const struct client_pair *header = request->headers; header->name; header++)
+        headers[count++] = *header;
+    qsort(headers, count, sizeof *headers, compare_pairs);
     buffer_printf(&canonical, "%s\n%s\n%s\n", request->method, buffer_string(&path), buffer_string(&query));
-    for (size_t i = 0; i < COUNT_OF(headers) && headers[i][1]; i++) {
-        const char *line = arena_printf(arena, "%s:%s", headers[i][0], headers[i][1]);
+    for (size_t i = 0; i < count; i++) {
+        const char *line = arena_printf(arena, "%s:%.*s", headers[i].name, SLICE_ARGS(headers[i].value));
 
         *ARENA_PUSH(arena, &out->headers) = line;
         buffer_printf(&canonical, "%s\n", line);
-        buffer_printf(&names, "%s%s", i > 0 ? ";" : "", headers[i][0]);
+        buffer_printf(&names, "%s%s", i > 0 ? ";" : "", headers[i].name);
     }
     buffer_printf(&canonical, "\n%s\n%s", buffer_string(&names), body_hash);
     *ARENA_PUSH(arena, &out->headers) =

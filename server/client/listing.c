@@ -1,0 +1,168 @@
+/* listing.c - the three listings, page by page: keys, uploads and parts. */
+#include <stdio.h>
+
+#include "server/client/request.h"
+#include "tarn/base/text.h"
+
+static bool is_truncated(const struct xml_node *page)
+{
+    return slice_is(xml_child_text(page, "IsTruncated"), "true");
+}
+
+static int malformed(const char *what, struct error *err)
+{
+    return error_set(err, ERR_CORRUPT, "the store's listing has a malformed %s", what);
+}
+
+/* Stores that do not know encoding-type send their keys as they are, and do not name it. */
+static int decode_key(const struct xml_node *page, struct slice text, struct buffer *key, struct error *err)
+{
+    key->size = 0;
+    if (!slice_is(xml_child_text(page, "EncodingType"), "url"))
+        buffer_add(key, text);
+    else if (!text_decode_percent(text, true, key))
+        return malformed("key", err);
+    return 0;
+}
+
+/* A marker that stands still would make the listing endless. */
+static int advance(struct buffer *marker, struct slice next, struct error *err)
+{
+    if (next.size == 0 || slice_equal(next, buffer_slice(marker)))
+        return malformed("marker", err);
+    marker->size = 0;
+    buffer_add(marker, next);
+    return 0;
+}
+
+static int visit_keys(const struct xml_node *page, struct slice prefix, client_visitor *visit, void *context,
+                      struct error *err)
+{
+    SCOPED(buffer) key = {0};
+
+    for (const struct xml_node *node = page->child; node; node = node->next) {
+        struct client_etag etag = etag_from(xml_child_text(node, "ETag"));
+        struct client_entry entry = {.is_folder = xml_is(node, "CommonPrefixes"), .etag = etag.text};
+
+        if (!entry.is_folder && !xml_is(node, "Contents"))
+            continue;
+        if (decode_key(page, xml_child_text(node, entry.is_folder ? "Prefix" : "Key"), &key, err) < 0)
+            return err->code;
+        entry.key = buffer_slice(&key);
+        if (!slice_starts_with(entry.key, prefix) ||
+            (!entry.is_folder && !text_parse_u64(xml_child_text(node, "Size"), &entry.size)))
+            return malformed("entry", err);
+        int code = visit(context, &entry, err);
+        if (code != 0)
+            return code;
+    }
+    return 0;
+}
+
+int client_list(struct client *client, struct client_object prefix, bool by_folder, client_visitor *visit,
+                void *context, struct error *err)
+{
+    SCOPED(buffer) token = {0};
+
+    for (;;) {
+        SCOPED(arena) arena = {0};
+        struct client_pair query[6] = {
+            {"list-type", SLICE("2")}, {"encoding-type", SLICE("url")}, {"prefix", prefix.key}};
+        struct client_request request = {.method = "GET", .object.bucket = prefix.bucket, .query = query};
+        const struct xml_node *page;
+        size_t count = 3;
+
+        if (by_folder)
+            query[count++] = (struct client_pair){"delimiter", SLICE("/")};
+        if (token.size > 0)
+            query[count] = (struct client_pair){"continuation-token", buffer_slice(&token)};
+        if (client_send_for_xml(client, &request, "ListBucketResult", &arena, &page, err) < 0)
+            return err->code;
+        int code = visit_keys(page, prefix.key, visit, context, err);
+        if (code != 0 || !is_truncated(page))
+            return MIN(code, 0);
+        if (advance(&token, xml_child_text(page, "NextContinuationToken"), err) < 0)
+            return err->code;
+    }
+}
+
+int client_list_uploads(struct client *client, struct client_object prefix,
+                        int (*visit)(void *context, const struct client_upload *upload, struct error *err),
+                        void *context, struct error *err)
+{
+    SCOPED(buffer) key = {0};
+    SCOPED(buffer) id_marker = {0};
+
+    for (;;) {
+        SCOPED(arena) arena = {0};
+        const struct client_pair query[] = {
+            {"uploads", SLICE("")},
+            {"encoding-type", SLICE("url")},
+            {"prefix", prefix.key},
+            {id_marker.size > 0 ? "key-marker" : NULL, buffer_slice(&key)},
+            {"upload-id-marker", buffer_slice(&id_marker)},
+            {0},
+        };
+        struct client_request request = {.method = "GET", .object.bucket = prefix.bucket, .query = query};
+        const struct xml_node *page;
+
+        if (client_send_for_xml(client, &request, "ListMultipartUploadsResult", &arena, &page, err) < 0)
+            return err->code;
+        for (const struct xml_node *node = page->child; node; node = node->next) {
+            if (!xml_is(node, "Upload"))
+                continue;
+            if (decode_key(page, xml_child_text(node, "Key"), &key, err) < 0)
+                return err->code;
+            struct client_upload upload = {.object = {prefix.bucket, buffer_slice(&key)}};
+            (void)snprintf(upload.id, sizeof upload.id, "%.*s", SLICE_ARGS(xml_child_text(node, "UploadId")));
+            if (slice_starts_with(upload.object.key, prefix.key) && visit(context, &upload, err) < 0)
+                return err->code;
+        }
+        if (!is_truncated(page))
+            return 0;
+        if (decode_key(page, xml_child_text(page, "NextKeyMarker"), &key, err) < 0 ||
+            advance(&id_marker, xml_child_text(page, "NextUploadIdMarker"), err) < 0)
+            return err->code;
+    }
+}
+
+static void take_part(const struct xml_node *node, struct client_stored *parts, size_t count)
+{
+    struct client_stored part = {.etag = etag_from(xml_child_text(node, "ETag"))};
+    struct slice crc = xml_child_text(node, checksum_element(CHECKSUM_CRC64NVME));
+    uint64_t number;
+
+    if (!checksum_from_base64(CHECKSUM_CRC64NVME, crc, &part.crc))
+        part.crc = (struct checksum){0};
+    if (text_parse_u64(xml_child_text(node, "PartNumber"), &number) && number >= 1 && number <= count &&
+        text_parse_u64(xml_child_text(node, "Size"), &part.size))
+        parts[number - 1] = part;
+}
+
+int client_upload_parts(struct client *client, struct client_upload *upload, struct client_stored *parts,
+                        size_t count, struct error *err)
+{
+    SCOPED(buffer) marker = {0};
+
+    for (;;) {
+        SCOPED(arena) arena = {0};
+        const struct client_pair query[] = {
+            {"uploadId", slice_from(upload->id)},
+            {marker.size > 0 ? "part-number-marker" : NULL, buffer_slice(&marker)},
+            {0},
+        };
+        struct client_request request = {.method = "GET", .object = upload->object, .query = query};
+        const struct xml_node *page;
+
+        if (client_send_for_xml(client, &request, "ListPartsResult", &arena, &page, err) < 0)
+            return err->code;
+        upload->has_crc = checksum_by_name(xml_child_text(page, "ChecksumAlgorithm")) == CHECKSUM_CRC64NVME;
+        for (const struct xml_node *node = page->child; node; node = node->next)
+            if (xml_is(node, "Part"))
+                take_part(node, parts, count);
+        if (!is_truncated(page))
+            return 0;
+        if (advance(&marker, xml_child_text(page, "NextPartNumberMarker"), err) < 0)
+            return err->code;
+    }
+}
