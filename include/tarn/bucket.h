@@ -15,5 +15,8 @@ int bucket_create(struct session *session, struct slice name, struct slice owner
 int bucket_delete(struct objects *objects, struct session *session, struct error *err) MUST_CHECK;
 /* Sets the selected bucket's versioning to enabled or suspended: it can never be off again. */
 int bucket_set_versioning(struct session *session, enum versioning versioning, struct error *err) MUST_CHECK;
+/* What any bucket holds, from the stores' counters and with no scan. Parts of an upload that has just ended
+ * may still count for a moment. */
+int bucket_usage(struct session *session, uint64_t bucket, struct usage *out, struct error *err) MUST_CHECK;
 
 #endif

@@ -102,6 +102,7 @@ struct bucket_entry {
     struct storage_settings storage;
     enum versioning versioning;
     uint64_t quota_bytes, quota_objects;      /* 0: none */
+    int64_t lifecycle_day_ms;                 /* 0: a real day */
     struct slice documents[BUCKET_DOCUMENTS]; /* empty: not set */
     struct unknown_fields unknown;
 };

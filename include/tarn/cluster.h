@@ -108,6 +108,12 @@ bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_
 bool cluster_has_inline_room(struct cluster *cluster, const struct catalog *catalog,
                              const struct record_key *key);
 
+/* The time since 1970 that the clocks of a majority of all nodes have reached: for deciding that something is
+ * old enough to delete. False while too few nodes are online to tell. */
+bool cluster_agreed_time(struct cluster *cluster, int64_t *time_ms) MUST_CHECK;
+/* For dating what is written: this node's clock, unless that is well behind most others. Cheap. */
+int64_t cluster_stamp_ms(struct cluster *cluster);
+
 struct node_status {
     uint32_t id;
     bool online;

@@ -14,6 +14,10 @@ struct listing_query {
     /* A version id or an upload id: if not empty, what follows it within after_key is listed too. */
     struct slice after_id;
     size_t limit; /* on entries and prefixes together; more than LISTING_ENTRIES_MAX counts as that */
+    /* If not 0, a page ends once it has passed this many keys that have nothing to list, such as delete
+     * markers. It may then be truncated and empty. */
+    size_t skipped_max;
+    bool after_skipped; /* the previous page's next_was_skipped */
 };
 
 /* To keep a page small, attributes hold the owner alone. */
@@ -29,6 +33,8 @@ struct listing {
     bool truncated; /* more follows; never with a limit of 0 */
     /* The last entry or prefix: the next page's after_key and after_id. */
     struct slice next_key, next_id;
+    /* next_key is a key that was passed, so a common prefix that it lies under has not been listed yet. */
+    bool next_was_skipped;
 };
 
 /* Current versions that are not delete markers. */

@@ -60,6 +60,8 @@ struct completion {
  * all the same if its parts have one of a kind: full-object for a CRC, else composite. */
 int multipart_complete(struct objects *objects, struct session *session, const struct completion *completion,
                        struct arena *arena, struct object_info *out, struct error *err) MUST_CHECK;
+/* The id that the completed object has where versioning is enabled; empty for a malformed upload id. */
+struct version_id multipart_version_id(struct slice upload_id);
 int multipart_abort(struct objects *objects, struct session *session, struct slice key,
                     struct slice upload_id, struct error *err) MUST_CHECK;
 

@@ -95,15 +95,20 @@ bool etag_list_matches(struct slice list, struct slice etag);
 
 /* ---- Writing ---- */
 
+/* An id for a version that is yet to be written, for a caller that must name it before the commit. It is used
+ * only if versioning is enabled at the commit. */
+struct version_id object_new_version_id(struct objects *objects);
+
 /* Takes the bytes of one object or part. It belongs to one thread at a time, and its session outlives it. */
 struct object_writer;
 
 /* `size` is exact. `conditions` may be NULL; both it and `key` are copied. Unless the object is tiny, the
  * conditions are also tried here, so that a hopeless upload fails before its body is sent. If-Match on a
- * missing key is NoSuchKey. */
+ * missing key is NoSuchKey. The bucket's quota is asked here too. */
 int object_writer_new(struct objects *objects, struct session *session, struct slice key, uint64_t size,
                       const struct write_conditions *conditions, struct object_writer **out,
                       struct error *err) MUST_CHECK;
+void object_writer_set_version_id(struct object_writer *writer, struct version_id id);
 int object_writer_write(struct object_writer *writer, struct slice bytes, struct error *err) MUST_CHECK;
 /* Once, after the last byte. `etag` has no quotes; `checksum` may be NULL. */
 int object_writer_commit(struct object_writer *writer, const struct object_attributes *attributes,
@@ -180,6 +185,7 @@ int object_amend(struct objects *objects, struct session *session, struct slice 
 
 struct self_copy {
     struct slice key, source_version_id;
+    struct version_id version_id; /* from object_new_version_id, or empty */
     /* The new version's. Its headers and metadata, or its tags, are the source's where these say so. */
     struct object_attributes attributes;
     bool keep_metadata, keep_tags;

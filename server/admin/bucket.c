@@ -1,6 +1,11 @@
-/* bucket.c - a bucket's storage settings, and what they cost and promise. */
+/* bucket.c - a bucket's settings, what they cost and promise, and what it holds. */
+#include "tarn/bucket.h"
 #include "server/admin/call.h"
-#include "tarn/s3_reason.h"
+#include "tarn/base/text.h"
+#include "tarn/lifecycle.h"
+
+/* A page of the list ends after this long, since each bucket costs a call to every store. */
+#define LIST_PAGE_MS (2 * SECOND_MS)
 
 static json_t *class_json(const char *name, uint64_t from_bytes, json_t *up_to,
                           const struct class_promise *promise)
@@ -30,14 +35,76 @@ static json_t *classes_json(const struct catalog *catalog, const struct storage_
     return list;
 }
 
-static void describe(json_t *reply, const struct catalog *catalog, const struct bucket_entry *bucket)
+static json_t *usage_json(const struct usage *usage)
+{
+    static const char *const names[USAGE_COUNTERS] = {
+        [USAGE_LIVE_OBJECTS] = "live_objects",
+        [USAGE_LIVE_BYTES] = "live_bytes",
+        [USAGE_NONCURRENT_OBJECTS] = "noncurrent_objects",
+        [USAGE_NONCURRENT_BYTES] = "noncurrent_bytes",
+        [USAGE_UPLOADS] = "uploads",
+        [USAGE_UPLOAD_BYTES] = "upload_bytes",
+        [USAGE_RAW_BYTES] = "raw_bytes",
+    };
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < USAGE_COUNTERS; i++)
+        json_object_set_new(object, names[i], json_count(usage->of[i]));
+    return object;
+}
+
+static json_t *limit_json(uint64_t limit)
+{
+    return limit > 0 ? json_count(limit) : json_null();
+}
+
+static int summarize(json_t *reply, struct session *session, const struct bucket_entry *bucket,
+                     struct error *err)
 {
     static const char *const versioning_names[] = {"off", "enabled", "suspended"};
-    struct storage_rules rules = catalog_storage_rules(catalog, &bucket->storage);
+    struct usage usage;
 
+    if (bucket_usage(session, bucket->id, &usage, err) < 0)
+        return err->code;
     json_object_set_new(reply, "name", json_slice(bucket->name));
     json_object_set_new(reply, "owner", json_slice(bucket->owner));
     json_object_set_new(reply, "versioning", json_string(versioning_names[bucket->versioning]));
+    json_object_set_new(reply, "quota_bytes", limit_json(bucket->quota_bytes));
+    json_object_set_new(reply, "quota_objects", limit_json(bucket->quota_objects));
+    json_object_set_new(reply, "usage", usage_json(&usage));
+    return 0;
+}
+
+int admin_list_buckets(struct admin_call *call, struct error *err)
+{
+    const struct catalog *catalog = call->session->catalog;
+    int64_t deadline_ms = clock_monotonic_ms() + LIST_PAGE_MS;
+    json_t *list = json_array();
+
+    json_object_set_new(call->reply, "buckets", list);
+    for (size_t i = 0; i < catalog->buckets.count; i++) {
+        const struct bucket_entry *bucket = &catalog->buckets.items[i];
+
+        if (slice_compare(bucket->name, query_value(call->query, "after")) <= 0)
+            continue;
+        json_t *entry = json_object();
+        json_array_append_new(list, entry);
+        if (summarize(entry, call->session, bucket, err) < 0)
+            return err->code;
+        if (clock_monotonic_ms() > deadline_ms) {
+            json_object_set_new(call->reply, "next", json_slice(bucket->name));
+            break;
+        }
+    }
+    return 0;
+}
+
+static void describe(json_t *reply, const struct catalog *catalog, const struct bucket_entry *bucket)
+{
+    struct storage_rules rules = catalog_storage_rules(catalog, &bucket->storage);
+
+    json_object_set_new(reply, "has_lifecycle", json_boolean(bucket->documents[BUCKET_LIFECYCLE].size > 0));
+    json_object_set_new(reply, "lifecycle_day_ms", json_integer(lifecycle_day_ms(bucket)));
     json_object_set_new(reply, "preset", json_string(preset_name(rules.preset)));
     json_object_set_new(reply, "inline_max", json_count(rules.inline_max));
     json_object_set_new(reply, "copies_max", json_count(rules.copies_max));
@@ -47,13 +114,14 @@ static void describe(json_t *reply, const struct catalog *catalog, const struct 
 
 int admin_show_bucket(struct admin_call *call, struct error *err)
 {
-    if (session_select_bucket(call->session, query_value(call->query, "name"), err) < 0)
+    if (session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||
+        summarize(call->reply, call->session, call->session->bucket, err) < 0)
         return err->code;
     describe(call->reply, call->session->catalog, call->session->bucket);
     return 0;
 }
 
-/* In the three below, an absent member changes nothing, and null returns to the default. */
+/* In those below, an absent member changes nothing, and null returns to the default. */
 static int apply_size(const json_t *body, const char *name, bool *is_set, uint64_t *bytes, struct error *err)
 {
     const json_t *value = json_object_get(body, name);
@@ -92,6 +160,32 @@ static int apply_preset(const json_t *body, struct storage_settings *settings, s
                : preset_parse(slice_from(json_text_of(body, "preset")), &settings->preset, err);
 }
 
+static int apply_quota(const json_t *body, const char *name, uint64_t *limit, struct error *err)
+{
+    const json_t *value = json_object_get(body, name);
+
+    if (!value)
+        return 0;
+    if (!json_is_null(value) && json_integer_value(value) <= 0)
+        return error_set(err, ERR_INVALID, "%s must be a number above 0, or null for no quota", name);
+    *limit = (uint64_t)json_integer_value(value);
+    return 0;
+}
+
+static int apply_lifecycle_day(const json_t *body, struct bucket_entry *bucket, struct error *err)
+{
+    const json_t *value = json_object_get(body, "lifecycle_day_ms");
+    int64_t day_ms = json_integer_value(value);
+
+    if (!value)
+        return 0;
+    if (!json_is_null(value) && (day_ms < LIFECYCLE_DAY_MIN_MS || day_ms > DAY_MS))
+        return error_set(err, ERR_INVALID, "a lifecycle day must last from %s to 24h",
+                         text_duration(LIFECYCLE_DAY_MIN_MS).text);
+    bucket->lifecycle_day_ms = day_ms;
+    return 0;
+}
+
 static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
 {
     struct admin_call *call = argument;
@@ -103,14 +197,17 @@ static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
     if (apply_preset(call->body, settings, err) < 0 || apply_profile(call->body, settings, err) < 0 ||
         apply_size(call->body, "inline_max", &settings->has_inline_max, &settings->inline_max, err) < 0 ||
         apply_size(call->body, "copies_max", &settings->has_copies_max, &settings->copies_max, err) < 0 ||
-        catalog_check_storage(draft, settings, err) < 0)
+        apply_quota(call->body, "quota_bytes", &bucket->quota_bytes, err) < 0 ||
+        apply_quota(call->body, "quota_objects", &bucket->quota_objects, err) < 0 ||
+        apply_lifecycle_day(call->body, bucket, err) < 0 || catalog_check_storage(draft, settings, err) < 0)
         return err->code;
     return 1;
 }
 
 int admin_set_bucket(struct admin_call *call, struct error *err)
 {
-    static const char *const members[] = {"preset", "inline_max", "copies_max", "profile", NULL};
+    static const char *const members[] = {"preset",      "inline_max",    "copies_max",       "profile",
+                                          "quota_bytes", "quota_objects", "lifecycle_day_ms", NULL};
 
     if (admin_check_members(call, members, err) < 0 ||
         session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||

@@ -19,7 +19,7 @@ typedef int admin_handler(struct admin_call *call, struct error *err);
 admin_handler admin_status;
 admin_handler admin_list_keys, admin_create_key, admin_rotate_key, admin_revoke_key;
 admin_handler admin_allow_key, admin_disallow_key;
-admin_handler admin_show_bucket, admin_set_bucket;
+admin_handler admin_list_buckets, admin_show_bucket, admin_set_bucket;
 
 /* ERR_INVALID if the body has a member that is not among `names`, which ends with NULL. */
 int admin_check_members(const struct admin_call *call, const char *const *names,

@@ -46,6 +46,7 @@ static const struct public_route public_routes[] = {
 
 static const struct api_route api_routes[] = {
     {.method = HTTP_GET, .path = "status", .handle = admin_status, .without_quorum = true},
+    {.method = HTTP_GET, .path = "buckets", .handle = admin_list_buckets},
     {.method = HTTP_GET, .path = "bucket", .handle = admin_show_bucket},
     {.method = HTTP_POST, .path = "bucket", .handle = admin_set_bucket},
     {.method = HTTP_GET, .path = "keys", .handle = admin_list_keys},

@@ -1,5 +1,6 @@
 libtarn_a_SOURCES += include/tarn/catalog.h
 libtarn_a_SOURCES += include/tarn/cluster.h
+libtarn_a_SOURCES += server/cluster/agreed_time.c
 libtarn_a_SOURCES += server/cluster/authority.c
 libtarn_a_SOURCES += server/cluster/catalog.c
 libtarn_a_SOURCES += server/cluster/change.c

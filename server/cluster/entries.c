@@ -34,6 +34,7 @@ enum {
     BUCKET_FIELD_VERSIONING = 9,
     BUCKET_FIELD_QUOTA_BYTES = 10,
     BUCKET_FIELD_QUOTA_OBJECTS = 11,
+    BUCKET_FIELD_LIFECYCLE_DAY = 12,
     BUCKET_FIELD_FIRST_DOCUMENT = 64,
 };
 
@@ -199,6 +200,7 @@ bool bucket_encode(const struct bucket_entry *bucket, struct buffer *out)
     field_put_nonzero(out, BUCKET_FIELD_VERSIONING, bucket->versioning);
     field_put_nonzero(out, BUCKET_FIELD_QUOTA_BYTES, bucket->quota_bytes);
     field_put_nonzero(out, BUCKET_FIELD_QUOTA_OBJECTS, bucket->quota_objects);
+    field_put_nonzero(out, BUCKET_FIELD_LIFECYCLE_DAY, (uint64_t)bucket->lifecycle_day_ms);
     for (uint32_t i = 0; i < BUCKET_DOCUMENTS; i++)
         field_put_nonempty(out, BUCKET_FIELD_FIRST_DOCUMENT + i, bucket->documents[i]);
     return put_unknown(out, &bucket->unknown) || frozen;
@@ -252,6 +254,9 @@ int bucket_decode(struct slice message, struct catalog *catalog, struct error *e
             break;
         case BUCKET_FIELD_QUOTA_OBJECTS:
             bucket->quota_objects = field_u64(&in);
+            break;
+        case BUCKET_FIELD_LIFECYCLE_DAY:
+            bucket->lifecycle_day_ms = (int64_t)field_at_most(&in, INT32_MAX);
             break;
         default:
             take_document(&in, &catalog->arena, bucket);

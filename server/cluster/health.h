@@ -22,6 +22,7 @@ struct node_health {
     bool responsive; /* set before each placement */
     int64_t offline_since_ms;
     int64_t clock_offset_ms;
+    int64_t clock_base_ms; /* its wall clock less this node's monotonic one */
     uint64_t revision;
     VECTOR(struct device_health *) drives;
 };

@@ -137,6 +137,7 @@ static int take_report(struct cluster *cluster, struct node_health *node, const 
     }
     if (field_finish(&in, "a heartbeat", err) < 0)
         return err->code;
+    node->clock_base_ms = answered_at_ms + node->clock_offset_ms - clock_monotonic_ms();
     return health_take_report(&cluster->health, node->id, report, clock_monotonic_ms(), err);
 }
 

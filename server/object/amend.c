@@ -92,6 +92,7 @@ static int copy_version(struct session *session, struct object_edit *edit, const
         return err->code;
 
     struct version version = report->source;
+    version.name = version_name_chosen(&copy->version_id);
     version.attributes = attributes_of_copy(copy, &report->source);
     if (attributes_check(&version.attributes, err) < 0 ||
         body_loosen(&edit->pages, edit->arena, &version, err) < 0 ||

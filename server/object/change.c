@@ -14,8 +14,9 @@ enum verdict {
 };
 
 struct attempt {
+    struct objects *objects;
     struct session *session;
-    const struct object_change *change;
+    struct object_change *change;
 };
 
 struct outcome {
@@ -40,10 +41,25 @@ static int displaces_unsettled(struct session *session, struct round *round, con
     return upload_is_settling(&upload);
 }
 
-static int judge(struct session *session, struct round *round, struct outcome *outcome, struct error *err)
+static int check_quota(const struct attempt *attempt, const struct object_edit *edit, struct error *err)
 {
+    struct usage after = edit_usage(edit);
+    struct holding growth = quota_growth(&edit->row->usage, &after);
+
+    if (attempt->change->bytes_are_counted)
+        growth.bytes = 0;
+    return quota_admit(attempt->objects, attempt->session, growth, &attempt->change->admission, err);
+}
+
+static int judge(const struct attempt *attempt, struct round *round, struct outcome *outcome,
+                 struct error *err)
+{
+    struct session *session = attempt->session;
+
     if (!outcome->edit.changed)
         return VERDICT_KEPT;
+    if (check_quota(attempt, &outcome->edit, err) < 0)
+        return err->code;
 
     int unsettled = displaces_unsettled(session, round, outcome, err);
     if (unsettled != 0)
@@ -71,10 +87,11 @@ static int apply(struct round *round, void *argument, struct error *err)
         if (edit_begin(edit, &round->current, page_source_of_round(round), round->ballot.time_us,
                        round->arena, err) < 0)
             return err->code;
+        edit->now_ms = cluster_stamp_ms(session->cluster);
         outcome->previous = edit->record.current;
         if (attempt->change->operation(session, edit, attempt->change->argument, &outcome->report, err) < 0)
             return err->code;
-        verdict = judge(session, round, outcome, err);
+        verdict = judge(attempt, round, outcome, err);
         if (verdict < 0)
             return verdict;
     } while (catalog != session->catalog);
@@ -119,7 +136,7 @@ int object_change(struct objects *objects, struct session *session, struct objec
                   struct arena *arena, struct error *err)
 {
     struct record_key key = object_key(session->bucket->id, change->key);
-    struct attempt attempt = {session, change};
+    struct attempt attempt = {objects, session, change};
     struct change round = {.apply = apply, .argument = &attempt};
 
     change->may_be_applied = false;

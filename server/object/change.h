@@ -2,18 +2,21 @@
  *
  * I1. A version that an upload committed stops being current only once that upload is settled.
  * I2. A write is acknowledged only when no deletion of its bucket can have missed it.
- * I3. Every blob that a change lets go is noted for reclaim. */
+ * I3. Every blob that a change lets go is noted for reclaim.
+ * I4. A change that makes a record hold more was admitted by the quota. */
 #ifndef TARN_OBJECT_CHANGE_H
 #define TARN_OBJECT_CHANGE_H
 
 #include "server/object/edit.h"
 #include "server/object/objects.h"
+#include "tarn/lifecycle.h"
 
 /* What a change tells its caller; each operation says what it puts here. */
 struct change_report {
     bool has_version;
     struct version version;
     struct version source;
+    struct expiry_counts expired;
 };
 
 /* Changes the edit, or leaves it as it is, or refuses with an error. It may run several times. It reads the
@@ -25,6 +28,8 @@ struct object_change {
     struct slice key;
     object_operation *operation;
     const void *argument;
+    struct admission admission; /* if the quota was asked beforehand */
+    bool bytes_are_counted;     /* the new version's are, as parts of an upload */
 
     struct change_report report; /* of the run that took effect */
     bool may_be_applied;         /* false after a failure that surely changed nothing */

@@ -4,6 +4,7 @@
 #include "server/object/change.h"
 #include "server/object/conditions.h"
 #include "server/object/history.h"
+#include "tarn/base/bytes.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 #include "tarn/holdings.h"
@@ -58,13 +59,19 @@ static int commit(struct finishing *finishing, struct version *committed, struct
 {
     struct page_source pages =
         page_source_of_read(finishing->session, finishing->key, &finishing->upload.row);
-    struct object_change change = {
-        .key = finishing->owner.key, .operation = commit_version, .argument = finishing};
+    struct object_change change = {.key = finishing->owner.key,
+                                   .operation = commit_version,
+                                   .argument = finishing,
+                                   .bytes_are_counted = true};
 
     if (upload_check_understood(&finishing->upload, err) < 0)
         return err->code;
     if (body_loosen(&pages, finishing->arena, &finishing->upload.object, err) < 0)
         return page_has_gone(err) ? 0 : err->code;
+    /* The version's id is the upload's, so that it is known beforehand and whoever commits gives the same. */
+    finishing->upload.object.name =
+        (struct version_name){.id_order = load_be64(finishing->owner.upload.data),
+                              .nonce = load_be64(finishing->owner.upload.data + 8)};
     if (object_change(finishing->objects, finishing->session, &change, finishing->arena, err) < 0)
         return err->code;
     *committed = change.report.version;
@@ -315,6 +322,16 @@ static int attempt(struct finishing finishing, const struct completion *completi
     if (result < 0 || (result == FINISH_REFUSED && froze))
         return err->code;
     return 0;
+}
+
+struct version_id multipart_version_id(struct slice upload_id)
+{
+    struct version_name name;
+    struct error ignored;
+
+    if (version_name_parse(upload_id, &name, &ignored) < 0 || name.is_null)
+        return (struct version_id){0};
+    return version_name_text(&name);
 }
 
 int multipart_complete(struct objects *objects, struct session *session, const struct completion *completion,

@@ -324,9 +324,12 @@ int edit_push(struct object_edit *edit, const struct version *version, enum vers
 {
     struct version named = *version;
 
-    named.name.is_null = versioning != VERSIONING_ENABLED;
+    if (versioning != VERSIONING_ENABLED)
+        named.name = (struct version_name){.is_null = true};
+    else if (named.name.id_order == 0)
+        named.name = (struct version_name){.nonce = random_u64()};
     named.name.order = MAX(edit->ballot_us, edit->record.current.name.order + 1);
-    named.name.nonce = named.name.is_null ? 0 : random_u64();
+    named.name.order = MAX(named.name.order, named.name.id_order);
     named.modified_ms = edit->now_ms;
     if (make_way(edit, &named, err) < 0)
         return err->code;
@@ -361,8 +364,10 @@ int edit_replace(struct object_edit *edit, const struct version *version, struct
     return 0;
 }
 
-static struct usage usage_of(const struct object_record *record)
+struct usage edit_usage(const struct object_edit *edit)
 {
+    const struct object_record *record = &edit->record;
+
     return (struct usage){{
         [USAGE_LIVE_OBJECTS] = object_record_live(record) != NULL,
         [USAGE_LIVE_BYTES] = record->current.size,
@@ -404,6 +409,6 @@ int edit_finish(struct object_edit *edit, struct record *next, struct error *err
     next->value = arena_copy(edit->arena, buffer_slice(&value));
     next->page_ids = ids;
     next->eager_page = current->pages.count == 1 ? current->pages.items[0].id : 0;
-    next->usage = usage_of(&edit->record);
+    next->usage = edit_usage(edit);
     return 0;
 }

@@ -33,13 +33,15 @@ int edit_begin(struct object_edit *edit, const struct record *row, struct page_s
                uint64_t ballot_us, struct arena *arena, struct error *err) MUST_CHECK;
 
 /* Adds a version, whose pages are loose, as the current one, and names and dates it. Unless versioning is
- * enabled it becomes the null version, in place of any other. */
+ * enabled it becomes the null version, in place of any other. A name with an id_order keeps its id. */
 int edit_push(struct object_edit *edit, const struct version *version, enum versioning versioning,
               struct error *err) MUST_CHECK;
 /* Both take a version that object_record_find gave. A replacement keeps the name, the size and the pages. */
 int edit_remove(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
 int edit_replace(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
 
+/* What the record adds to its bucket's totals, as it is now. */
+struct usage edit_usage(const struct object_edit *edit);
 /* The pages that it needs besides the stored ones are in `added`. */
 int edit_finish(struct object_edit *edit, struct record *next, struct error *err) MUST_CHECK;
 

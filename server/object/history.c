@@ -198,6 +198,48 @@ static int find_by_order(const struct object_record *record, const struct page_s
     return 0;
 }
 
+static bool has_id(const struct version *version, const struct version_name *name)
+{
+    return version->name.is_null == name->is_null &&
+           (name->is_null || (version_id_order(&version->name) == version_id_order(name) &&
+                              version->name.nonce == name->nonce));
+}
+
+static int order_in_page(const struct history_page *page, const struct page_source *source,
+                         const struct version_name *name, uint64_t *order, struct error *err)
+{
+    SCOPED(arena) scratch = {0};
+    struct history_entries entries = {0};
+
+    if (history_page_read(source, page, &scratch, &entries, err) < 0)
+        return err->code;
+    for (size_t i = entries.count; i > 0 && *order == 0; i--) {
+        struct version version;
+
+        if (entries.items[i - 1].order <= name->order)
+            continue;
+        if (version_decode(entries.items[i - 1].encoded, &scratch, &version, err) < 0)
+            return err->code;
+        if (has_id(&version, name))
+            *order = version.name.order;
+    }
+    return 0;
+}
+
+/* A version whose id was chosen beforehand lies above the order in its id, past those written meanwhile. */
+static int find_above(const struct object_record *record, const struct page_source *source,
+                      const struct version_name *name, struct arena *arena, struct version *out,
+                      struct error *err)
+{
+    uint64_t order = has_id(&record->current, name) ? record->current.name.order : 0;
+    size_t pages = history_page_of(record, name->order) + 1;
+
+    for (size_t i = MIN(pages, record->history.count); i > 0 && order == 0; i--)
+        if (order_in_page(&record->history.items[i - 1], source, name, &order, err) < 0)
+            return err->code;
+    return order == 0 ? 0 : find_by_order(record, source, order, arena, out, err);
+}
+
 int object_record_find(const struct object_record *record, const struct page_source *source,
                        const struct version_name *name, struct arena *arena, struct version *out,
                        struct error *err)
@@ -212,12 +254,13 @@ int object_record_find(const struct object_record *record, const struct page_sou
     }
     int found =
         find_by_order(record, source, name->is_null ? record->null_order : name->order, arena, &version, err);
-    if (found <= 0)
+    if (found > 0 && has_id(&version, name)) {
+        *out = version;
+        return 1;
+    }
+    if (found < 0)
         return found;
-    if (version.name.is_null != name->is_null || (!name->is_null && version.name.nonce != name->nonce))
-        return 0;
-    *out = version;
-    return 1;
+    return name->is_null ? 0 : find_above(record, source, name, arena, out, err);
 }
 
 int object_record_select(const struct object_record *record, const struct page_source *source,

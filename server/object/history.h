@@ -56,7 +56,8 @@ void history_page_encode(const struct history_entry *entries, size_t count, stru
 /* The index of the only page that can hold this order, or the number of pages. */
 size_t history_page_of(const struct object_record *record, uint64_t order);
 
-/* 1 if it is there, else 0. A NULL name means the current version. It reads one page at most. */
+/* 1 if it is there, else 0. A NULL name means the current version. It reads one page, unless
+ * the id is unknown, or was chosen beforehand and many versions came before its commit. */
 int object_record_find(const struct object_record *record, const struct page_source *source,
                        const struct version_name *name, struct arena *arena, struct version *out,
                        struct error *err) MUST_CHECK;

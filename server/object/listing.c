@@ -10,6 +10,7 @@ struct lister {
     struct arena *arena;
     struct listing *out;
     size_t room;
+    size_t skipped;
 };
 
 /* One row of the scan. */
@@ -66,9 +67,14 @@ static void add_version(struct lister *lister, struct slice key, struct object_i
     add_entry(lister, key, id)->object = info;
 }
 
+static bool lies_behind(const struct listing_query *query, struct slice prefix)
+{
+    return !query->after_skipped && slice_compare(prefix, query->after_key) <= 0;
+}
+
 static void add_prefix(struct lister *lister, struct slice prefix)
 {
-    if (slice_compare(prefix, lister->query->after_key) <= 0 || !take_room(lister))
+    if (!take_room(lister))
         return;
     lister->out->next_key = arena_copy(lister->arena, prefix);
     lister->out->next_id = (struct slice){0};
@@ -85,6 +91,16 @@ static bool find_common_prefix(const struct listing_query *query, struct slice k
     return true;
 }
 
+static void pass_over(struct lister *lister, struct slice key)
+{
+    const struct listing_query *query = lister->query;
+
+    if (query->skipped_max == 0 || ++lister->skipped < query->skipped_max)
+        return;
+    lister->out->truncated = lister->out->next_was_skipped = true;
+    lister->out->next_key = arena_copy(lister->arena, key);
+}
+
 /* 1 if the scan has more rows. */
 static int list_next_row(struct lister *lister, const struct listing_kind *kind, struct register_scan *scan,
                          struct row *row, struct error *err)
@@ -95,13 +111,20 @@ static int list_next_row(struct lister *lister, const struct listing_kind *kind,
     if (result <= 0)
         return result;
     result = kind->decode(row, err);
-    if (result <= 0)
-        return result < 0 ? result : 1;
-    if (!find_common_prefix(lister->query, row->key, &prefix))
+    if (result < 0)
+        return result;
+    bool has_prefix = find_common_prefix(lister->query, row->key, &prefix);
+    bool is_behind = has_prefix && lies_behind(lister->query, prefix);
+    if (result == 0 && !is_behind) {
+        pass_over(lister, row->key);
+        return 1;
+    }
+    if (!has_prefix)
         return kind->add(lister, row, err) < 0 ? err->code : 1;
 
     SCOPED(buffer) skipped = {0};
-    add_prefix(lister, prefix);
+    if (!is_behind)
+        add_prefix(lister, prefix);
     kind->add_name_prefix(&skipped, prefix);
     register_scan_skip_prefix(scan, buffer_slice(&skipped));
     return 1;
@@ -110,7 +133,7 @@ static int list_next_row(struct lister *lister, const struct listing_kind *kind,
 static int list(struct session *session, const struct listing_kind *kind, const struct listing_query *query,
                 struct slice from, struct arena *arena, struct listing *out, struct error *err)
 {
-    struct lister lister = {session, query, arena, out, MIN(query->limit, LISTING_ENTRIES_MAX)};
+    struct lister lister = {session, query, arena, out, .room = MIN(query->limit, LISTING_ENTRIES_MAX)};
     SCOPED(buffer) prefix = {0};
     int more = 1;
 
@@ -201,33 +224,36 @@ static int add_walked_version(void *context, const struct version *version, bool
     return 1;
 }
 
-/* An id holds its version's order, so the marker need not exist any more. */
-static int resume_below(const struct listing_query *query, const struct row *row, uint64_t *below,
-                        struct error *err)
+/* An id holds its version's order, or a ballot time shortly before it, so the marker need not exist any more.
+ */
+static int resume_below(const struct listing_query *query, struct row *row, const struct page_source *pages,
+                        uint64_t *below, struct error *err)
 {
     struct version_name marker;
+    struct version version;
 
-    *below = UINT64_MAX;
-    if (!resumes_within_key(query) || !slice_equal(row->key, query->after_key))
+    if (*below != UINT64_MAX || !resumes_within_key(query) || !slice_equal(row->key, query->after_key))
         return 0;
     if (version_name_parse(query->after_id, &marker, err) < 0)
         return err->code;
-    if (!marker.is_null)
-        *below = marker.order;
-    else if (row->object.null_order != 0)
-        *below = row->object.null_order;
-    return 0;
+    if (marker.is_null) {
+        *below = row->object.null_order != 0 ? row->object.null_order : UINT64_MAX;
+        return 0;
+    }
+    int found = object_record_find(&row->object, pages, &marker, &row->arena, &version, err);
+    if (found >= 0)
+        *below = found ? version.name.order : marker.order;
+    return MIN(found, 0);
 }
 
 static int add_versions(struct lister *lister, struct row *row, struct error *err)
 {
     struct page_source pages = page_source_of_read(lister->session, &row->name, &row->record);
-    struct version_walk walk = {.lister = lister, .key = row->key};
+    struct version_walk walk = {.lister = lister, .key = row->key, .below = UINT64_MAX};
 
-    if (resume_below(lister->query, row, &walk.below, err) < 0)
-        return err->code;
     for (int i = 0; i < REREADS_MAX; i++) {
-        if (object_record_walk(&row->object, &pages, walk.below, add_walked_version, &walk, err) == 0)
+        if (resume_below(lister->query, row, &pages, &walk.below, err) == 0 &&
+            object_record_walk(&row->object, &pages, walk.below, add_walked_version, &walk, err) == 0)
             return 0;
         if (!page_has_gone(err) ||
             register_read(&lister->session->caller, &row->name, 0, &row->arena, &row->record, err) < 0 ||

@@ -47,7 +47,8 @@ int multipart_create(struct objects *objects, struct session *session, struct sl
     uint8_t id[UPLOAD_ID_BYTES];
 
     if (key_check(key, err) < 0 || attributes_check(attributes, err) < 0 ||
-        resolve_checksum_type(algorithm, &type, err) < 0)
+        resolve_checksum_type(algorithm, &type, err) < 0 ||
+        quota_admit_version(objects, session, key, 0, &(struct admission){0}, err) < 0)
         return err->code;
     store_be64(id, registers_now_us(cluster_registers(objects->cluster)));
     store_be64(id + 8, random_u64());
@@ -55,7 +56,7 @@ int multipart_create(struct objects *objects, struct session *session, struct sl
     struct record_key name = upload_key(session->bucket->id, key, slice_of(id, sizeof id), arena);
     struct upload upload = {
         .state = UPLOAD_OPEN,
-        .created_ms = clock_wall_ms(),
+        .created_ms = cluster_stamp_ms(objects->cluster),
         .checksum_algorithm = algorithm,
         .checksum_type = type,
         .object.attributes = *attributes,
@@ -102,7 +103,9 @@ int part_writer_new(struct objects *objects, struct session *session, struct sli
     owner.part = number;
 
     struct object_writer *writer = writer_new(objects, session, owner, size);
-    if (writer_start_blob(writer, err) < 0) {
+    struct record_key part = part_key(&name, number, arena);
+    if (quota_admit_part(objects, session, &part, size, &writer->admission, err) < 0 ||
+        writer_start_blob(writer, err) < 0) {
         object_writer_free(writer);
         return err->code;
     }
@@ -111,7 +114,7 @@ int part_writer_new(struct objects *objects, struct session *session, struct sli
 }
 
 struct part_put {
-    const struct object_writer *writer;
+    struct object_writer *writer;
     struct part part;
 };
 
@@ -135,6 +138,10 @@ static int put_part(struct round *round, void *argument, struct error *err)
         .value = arena_copy(round->arena, buffer_slice(&value)),
         .usage = {{[USAGE_UPLOAD_BYTES] = put->part.info.size, [USAGE_RAW_BYTES] = put->part.raw_bytes}},
     };
+    if (quota_admit(put->writer->objects, put->writer->session,
+                    quota_growth(&round->current.usage, &round->next.usage), &put->writer->admission,
+                    err) < 0)
+        return err->code;
     return ROUND_WRITE;
 }
 

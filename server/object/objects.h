@@ -2,7 +2,7 @@
 #ifndef TARN_OBJECT_OBJECTS_H
 #define TARN_OBJECT_OBJECTS_H
 
-#include "tarn/object.h"
+#include "server/object/quota.h"
 
 struct objects {
     struct cluster *cluster;
@@ -12,6 +12,7 @@ struct objects {
     _Atomic uint64_t activity;
     /* objects_tidy looks for deleted buckets among the ids below this, a few at a time. */
     _Atomic uint64_t tidy_cursor;
+    struct recent_counts recent_counts;
 };
 
 static inline void objects_note_activity(struct objects *objects)

@@ -3,6 +3,7 @@
 #include "server/object/conditions.h"
 #include "server/object/writer.h"
 #include "tarn/base/pool.h"
+#include "tarn/base/random.h"
 #include "tarn/base/text.h"
 
 struct put {
@@ -27,6 +28,9 @@ static int try_conditions(const struct object_writer *writer, struct error *err)
 
 static int start(struct object_writer *writer, struct error *err)
 {
+    if (quota_admit_version(writer->objects, writer->session, writer->owner.key, writer->size,
+                            &writer->admission, err) < 0)
+        return err->code;
     if (writer_can_inline(writer))
         return writer_start_inline(writer, err);
     if (try_conditions(writer, err) < 0)
@@ -59,6 +63,18 @@ int object_writer_new(struct objects *objects, struct session *session, struct s
     return 0;
 }
 
+struct version_id object_new_version_id(struct objects *objects)
+{
+    uint64_t now_us = registers_now_us(cluster_registers(objects->cluster));
+
+    return version_name_text(&(struct version_name){.order = now_us, .nonce = random_u64()});
+}
+
+void object_writer_set_version_id(struct object_writer *writer, struct version_id id)
+{
+    writer->version_id = id;
+}
+
 static int put_version(struct session *session, struct object_edit *edit, const void *argument,
                        struct change_report *report, struct error *err)
 {
@@ -89,11 +105,13 @@ int object_writer_commit(struct object_writer *writer, const struct object_attri
                          struct object_info *out, struct error *err)
 {
     struct put put = {writer, {.etag = arena_copy(arena, etag), .attributes = *attributes}};
-    struct object_change change = {.key = writer->owner.key, .operation = put_version, .argument = &put};
+    struct object_change change = {
+        .key = writer->owner.key, .operation = put_version, .argument = &put, .admission = writer->admission};
 
     if (attributes_check(attributes, err) < 0 || writer_seal(writer, arena, err) < 0)
         return err->code;
     set_body(&put.version, writer, arena);
+    put.version.name = version_name_chosen(&writer->version_id);
     if (checksum && checksum->algorithm != CHECKSUM_NONE && checksum->algorithm <= CHECKSUM_LAST_CHOICE) {
         put.version.checksum = *checksum;
         put.version.checksum_type = CHECKSUM_FULL_OBJECT;

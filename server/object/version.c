@@ -25,6 +25,7 @@ enum {
     VERSION_PAGE = 15,
     VERSION_PART_COUNT = 16,
     VERSION_UPLOAD = 17,
+    VERSION_ID_ORDER = 18,
 };
 enum {
     ATTRIBUTE_OWNER = 1,
@@ -229,6 +230,7 @@ void version_encode(const struct version *version, struct buffer *out)
 {
     field_put_nonzero(out, VERSION_ORDER, version->name.order);
     field_put_nonzero(out, VERSION_NONCE, version->name.nonce);
+    field_put_nonzero(out, VERSION_ID_ORDER, version->name.id_order);
     field_put_nonzero(out, VERSION_IS_NULL, version->name.is_null);
     field_put_nonzero(out, VERSION_DELETE_MARKER, version->delete_marker);
     field_put_nonzero(out, VERSION_SIZE, version->size);
@@ -285,6 +287,9 @@ int version_decode(struct slice message, struct arena *arena, struct version *ou
             break;
         case VERSION_NONCE:
             out->name.nonce = field_u64(&in);
+            break;
+        case VERSION_ID_ORDER:
+            out->name.id_order = field_u64(&in);
             break;
         case VERSION_IS_NULL:
             out->name.is_null = field_at_most(&in, 1);
@@ -388,7 +393,8 @@ struct version_id version_name_text(const struct version_name *name)
     struct version_id id = {"null"};
 
     if (!name->is_null)
-        (void)snprintf(id.text, sizeof id.text, "%016" PRIx64 "%016" PRIx64, name->order, name->nonce);
+        (void)snprintf(id.text, sizeof id.text, "%016" PRIx64 "%016" PRIx64, version_id_order(name),
+                       name->nonce);
     return id;
 }
 
@@ -405,6 +411,16 @@ int version_name_parse(struct slice text, struct version_name *out, struct error
                                 "invalid version id: it is 'null' or 32 hex digits");
     *out = (struct version_name){.order = load_be64(bytes.data), .nonce = load_be64(bytes.data + 8)};
     return 0;
+}
+
+struct version_name version_name_chosen(const struct version_id *id)
+{
+    struct version_name name;
+    struct error ignored;
+
+    if (id->text[0] == '\0' || version_name_parse(slice_from(id->text), &name, &ignored) < 0)
+        return (struct version_name){0};
+    return (struct version_name){.id_order = name.order, .nonce = name.nonce};
 }
 
 /* ---- Parts ---- */

@@ -11,7 +11,9 @@ struct object_writer {
     struct blob_owner owner;
     struct write_conditions conditions;
     uint64_t size, received;
-    struct read_pin *pin; /* see WRITES_PIN_KEY */
+    struct admission admission;
+    struct version_id version_id; /* empty unless it was chosen beforehand */
+    struct read_pin *pin;         /* see WRITES_PIN_KEY */
 
     /* One of the two, or neither for no bytes. */
     struct chunk *inline_bytes;

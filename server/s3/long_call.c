@@ -68,6 +68,8 @@ int call_run_long(struct call *call, struct error *err)
         call_send_reply(call);
         return 0;
     }
+    if (call->request.version_id.text[0])
+        http_reply_header(call->http, "x-amz-version-id", slice_from(call->request.version_id.text));
     http_reply_header(call->http, "Content-Type", SLICE("application/xml"));
     http_reply_stream(call->http, 200, HTTP_SIZE_UNKNOWN, next_piece, call);
     return 0;

@@ -44,11 +44,6 @@ static int fail_unset(const struct s3_request *request, enum s3_reason reason, c
     return s3_fail(err, reason, "The bucket %.*s has no %s", SLICE_ARGS(request->bucket), setting);
 }
 
-int op_get_bucket_lifecycle(struct s3_request *request, struct error *err)
-{
-    return fail_unset(request, S3_NO_SUCH_LIFECYCLE_CONFIGURATION, "lifecycle configuration", err);
-}
-
 int op_get_bucket_encryption(struct s3_request *request, struct error *err)
 {
     return fail_unset(request, S3_ENCRYPTION_CONFIGURATION_NOT_FOUND, "encryption configuration", err);

@@ -6,6 +6,7 @@
 
 #include "server/s3/arguments.h"
 #include "server/s3/attributes.h"
+#include "server/s3/expiry_headers.h"
 #include "server/s3/lookup.h"
 #include "server/s3/operations.h"
 #include "server/s3/range.h"
@@ -161,6 +162,9 @@ int op_copy_object_begin(struct s3_request *request, struct error *err)
         open_source(request, copy, (struct object_query){0}, err) < 0)
         return err->code;
 
+    if (request->session.bucket->versioning == VERSIONING_ENABLED)
+        request->version_id = object_new_version_id(request->objects);
+
     bool onto_self = slice_equal(request->copy_source.bucket, request->bucket) &&
                      slice_equal(request->copy_source.key, request->key);
 
@@ -183,6 +187,7 @@ static int copy_record(struct s3_request *request, const struct copy *copy, stru
     struct self_copy change = {
         .key = request->key,
         .source_version_id = request->copy_source.version_id,
+        .version_id = request->version_id,
         .attributes = copy->attributes,
         .keep_metadata = copy->keep_metadata,
         .keep_tags = copy->keep_tags,
@@ -206,6 +211,7 @@ static int copy_bytes(struct s3_request *request, struct copy *copy, struct obje
     }
     if (copy->keep_tags)
         copy->attributes.tags = source->tags;
+    object_writer_set_version_id(copy->writer, request->version_id);
     if (move_bytes(copy, err) < 0)
         return err->code;
     return object_writer_commit(copy->writer, &copy->attributes, etag_of_md5(&copy->md5, &request->arena),
@@ -225,6 +231,7 @@ int op_copy_object(struct s3_request *request, struct error *err)
         return result;
     render_source_version(request, copy, &source);
     render_written_version(request, &object);
+    render_expiration(request, &object);
     xml_open_document(&xml, "CopyObjectResult");
     xml_put_time(&xml, "LastModified", object.modified_ms);
     render_etag(&xml, object.etag);

@@ -3,6 +3,7 @@
 
 #include "server/s3/arguments.h"
 #include "server/s3/attributes.h"
+#include "server/s3/expiry_headers.h"
 #include "server/s3/lookup.h"
 #include "server/s3/operations.h"
 #include "server/s3/range.h"
@@ -109,6 +110,7 @@ static int reply_with_span(struct s3_request *request, struct download *download
 
     render_validators(request, &view->info);
     render_span_checksum(request, download);
+    render_expiration(request, &view->info);
     s3_reply_header(request, "Accept-Ranges", SLICE("bytes"));
     if (partial)
         s3_reply_headerf(request, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, view->offset,

@@ -7,6 +7,10 @@
 
 /* More than a key, since clients probe for "key/" and for what sorts just after a key. */
 #define LISTING_ARGUMENT_BYTES_MAX 2048
+/* Delete markers that one page of ListObjectsV2 passes. It is high because some clients take an empty page
+ * for an empty folder. V1 has no token in which to say where such a page ended. */
+#define SKIPPED_KEYS_MAX 100000
+#define SKIPPED_MARK "-"
 
 /* One request for a page, the page, and the reply as far as it is written. */
 struct list_call {
@@ -145,17 +149,18 @@ int op_list_objects(struct s3_request *request, struct error *err)
     return finish_objects(request, &call, true);
 }
 
-/* A token is the last key or prefix of its page, in hex. */
-static int parse_token(struct s3_request *request, struct slice token, struct slice *after_key,
+/* A token is the last key or prefix of its page, in hex, after a mark if that was passed over. */
+static int parse_token(struct s3_request *request, struct slice token, struct listing_query *query,
                        struct error *err)
 {
     SCOPED(buffer) key = {0};
 
     if (token.size == 0)
         return 0;
-    if (!text_decode_hex(token, &key) || key.size > OBJECT_KEY_BYTES_MAX)
+    query->after_skipped = slice_starts_with(token, SLICE(SKIPPED_MARK));
+    if (!text_decode_hex(slice_skip(token, query->after_skipped), &key) || key.size > OBJECT_KEY_BYTES_MAX)
         return s3_fail(err, S3_INVALID_ARGUMENT, "The continuation token provided is incorrect");
-    *after_key = arena_copy(&request->arena, buffer_slice(&key));
+    query->after_key = arena_copy(&request->arena, buffer_slice(&key));
     return 0;
 }
 
@@ -163,12 +168,12 @@ int op_list_objects_v2(struct s3_request *request, struct error *err)
 {
     struct slice token = s3_query(request, "continuation-token");
     struct slice start_after = s3_query(request, "start-after");
-    SCOPED(list_call) call = {0};
+    SCOPED(list_call) call = {.query.skipped_max = SKIPPED_KEYS_MAX};
 
     if (!slice_is(s3_query(request, "list-type"), "2"))
         return s3_fail(err, S3_INVALID_ARGUMENT, "list-type must be 2");
     if (parse_call(request, "max-keys", "start-after", &call, err) < 0 ||
-        parse_token(request, token, &call.query.after_key, err) < 0 || fetch_objects(request, &call, err) < 0)
+        parse_token(request, token, &call.query, err) < 0 || fetch_objects(request, &call, err) < 0)
         return err->code;
     xml_open_document(&call.xml, "ListBucketResult");
     xml_put_text(&call.xml, "Name", request->bucket);
@@ -179,6 +184,8 @@ int op_list_objects_v2(struct s3_request *request, struct error *err)
         xml_put_text(&call.xml, "ContinuationToken", token);
     if (call.page.truncated) {
         xml_open(&call.xml, "NextContinuationToken");
+        if (call.page.next_was_skipped)
+            buffer_add_string(&call.xml, SKIPPED_MARK);
         text_add_hex(&call.xml, call.page.next_key);
         xml_close(&call.xml, "NextContinuationToken");
     }

@@ -2,6 +2,7 @@
 #include "server/s3/arguments.h"
 #include "server/s3/attributes.h"
 #include "server/s3/completion.h"
+#include "server/s3/expiry_headers.h"
 #include "server/s3/operations.h"
 #include "server/s3/render.h"
 #include "tarn/base/text.h"
@@ -32,6 +33,7 @@ int op_create_upload(struct s3_request *request, struct error *err)
                         slice_from(checksum_name(upload.checksum_algorithm)));
         s3_reply_header(request, "x-amz-checksum-type", slice_from(checksum_type_name(upload.checksum_type)));
     }
+    render_abort_date(request, &upload);
     xml_open_document(&xml, "InitiateMultipartUploadResult");
     render_bucket_and_key(&xml, request);
     xml_put_string(&xml, "UploadId", upload.id.text);
@@ -67,6 +69,14 @@ static void render_location(struct buffer *xml, const struct s3_request *request
     xml_put_text(xml, "Location", buffer_slice(&url));
 }
 
+int op_complete_upload_begin(struct s3_request *request, struct error *err)
+{
+    (void)err;
+    if (request->session.bucket->versioning == VERSIONING_ENABLED)
+        request->version_id = multipart_version_id(s3_query(request, "uploadId"));
+    return 0;
+}
+
 int op_complete_upload(struct s3_request *request, struct error *err)
 {
     struct completion completion = {.key = request->key, .upload_id = s3_query(request, "uploadId")};
@@ -80,6 +90,7 @@ int op_complete_upload(struct s3_request *request, struct error *err)
             0)
         return err->code;
     render_written_version(request, &object);
+    render_expiration(request, &object);
     xml_open_document(&xml, "CompleteMultipartUploadResult");
     render_location(&xml, request);
     render_bucket_and_key(&xml, request);
@@ -126,6 +137,7 @@ int op_list_parts(struct s3_request *request, struct error *err)
                              after, limit, &request->arena, &page, err) < 0)
         return err->code;
 
+    render_abort_date(request, &page.upload);
     xml_open_document(&xml, "ListPartsResult");
     render_bucket_and_key(&xml, request);
     xml_put_string(&xml, "UploadId", page.upload.id.text);

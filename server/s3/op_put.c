@@ -1,6 +1,7 @@
 /* op_put.c - PutObject and UploadPart. Nothing is committed before the whole body has been verified. */
 #include "server/s3/arguments.h"
 #include "server/s3/attributes.h"
+#include "server/s3/expiry_headers.h"
 #include "server/s3/operations.h"
 #include "server/s3/render.h"
 #include "tarn/multipart.h"
@@ -35,6 +36,7 @@ int op_put_object(struct s3_request *request, struct error *err)
     render_etag_header(request, object.etag);
     render_object_checksum_headers(request, &object);
     render_written_version(request, &object);
+    render_expiration(request, &object);
     return 0;
 }
 

@@ -9,7 +9,7 @@ s3_step op_list_buckets, op_create_bucket, op_head_bucket, op_delete_bucket, op_
 
 /* op_bucket_settings.c */
 s3_step op_get_bucket_versioning, op_put_bucket_versioning;
-s3_step op_get_bucket_lifecycle, op_get_bucket_encryption;
+s3_step op_get_bucket_encryption;
 s3_step op_get_object_lock_configuration;
 s3_step op_get_bucket_request_payment;
 
@@ -27,6 +27,9 @@ s3_step op_get_bucket_cors, op_put_bucket_cors, op_delete_bucket_cors, op_prefli
 /* op_tagging.c */
 s3_step op_get_bucket_tagging, op_put_bucket_tagging, op_delete_bucket_tagging;
 s3_step op_get_object_tagging, op_put_object_tagging, op_delete_object_tagging;
+
+/* op_lifecycle.c */
+s3_step op_get_bucket_lifecycle, op_put_bucket_lifecycle, op_delete_bucket_lifecycle;
 
 /* op_list.c */
 s3_step op_list_objects, op_list_objects_v2, op_list_object_versions, op_list_uploads;
@@ -51,6 +54,6 @@ void op_copy_release(struct s3_request *request);
 s3_step op_delete_object, op_delete_objects;
 
 /* op_multipart.c */
-s3_step op_create_upload, op_complete_upload, op_abort_upload, op_list_parts;
+s3_step op_create_upload, op_complete_upload_begin, op_complete_upload, op_abort_upload, op_list_parts;
 
 #endif

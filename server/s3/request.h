@@ -6,7 +6,7 @@
 #include "server/s3/copy_source.h"
 #include "server/s3/error.h"
 #include "server/s3/route.h"
-#include "tarn/digest.h"
+#include "tarn/object.h"
 #include "tarn/s3.h"
 
 #define S3_KEY_BYTES_MAX 1024
@@ -74,6 +74,8 @@ struct s3_request {
 
     struct s3_body body;
     struct s3_reply reply;
+    /* A long call's `begin` may name the version that it will write, for headers that cannot wait for it. */
+    struct version_id version_id;
     void *state; /* the route's; starts as NULL */
 };
 

@@ -1,4 +1,5 @@
 /* routes.c - every S3 operation that is built. route.h says what the fields mean. */
+#include "server/s3/lifecycle_xml.h"
 #include "server/s3/operations.h"
 #include "server/s3/xml_reader.h"
 #include "tarn/multipart.h"
@@ -50,7 +51,8 @@ const struct s3_route s3_routes[] = {
     {ROUTE("UploadPartCopy", PUT, OBJECT, S3_Q_UPLOAD_ID | S3_Q_PART_NUMBER | S3_H_COPY_SOURCE, PUT_OBJECT),
      .long_call = true, .begin = op_copy_part_begin, .run = op_copy_part, .release = op_copy_release},
     {ROUTE("CompleteMultipartUpload", POST, OBJECT, S3_Q_UPLOAD_ID, PUT_OBJECT),
-     XML_BODY(XML_BYTES_MAX), .checksum_is_of_object = true, .long_call = true, .run = op_complete_upload},
+     XML_BODY(XML_BYTES_MAX), .checksum_is_of_object = true, .long_call = true,
+     .begin = op_complete_upload_begin, .run = op_complete_upload},
     {ROUTE("AbortMultipartUpload", DELETE, OBJECT, S3_Q_UPLOAD_ID, ABORT_MULTIPART_UPLOAD),
      .run = op_abort_upload},
     {ROUTE("ListParts", GET, OBJECT, S3_Q_UPLOAD_ID, LIST_MULTIPART_UPLOAD_PARTS),
@@ -91,6 +93,12 @@ const struct s3_route s3_routes[] = {
      .run = op_delete_bucket_tagging},
 
     /* Who may use a bucket. */
+    {ROUTE("GetBucketLifecycleConfiguration", GET, BUCKET, S3_Q_LIFECYCLE, GET_LIFECYCLE_CONFIGURATION),
+     .from_catalog = true, .run = op_get_bucket_lifecycle},
+    {ROUTE("PutBucketLifecycleConfiguration", PUT, BUCKET, S3_Q_LIFECYCLE, PUT_LIFECYCLE_CONFIGURATION),
+     XML_BODY(LIFECYCLE_XML_BYTES_MAX), .run = op_put_bucket_lifecycle},
+    {ROUTE("DeleteBucketLifecycle", DELETE, BUCKET, S3_Q_LIFECYCLE, PUT_LIFECYCLE_CONFIGURATION),
+     .run = op_delete_bucket_lifecycle},
     {ROUTE("GetBucketAcl", GET, BUCKET, S3_Q_ACL, GET_BUCKET_ACL),
      .from_catalog = true, .run = op_get_bucket_acl},
     {ROUTE("PutBucketAcl", PUT, BUCKET, S3_Q_ACL, PUT_BUCKET_ACL),
@@ -127,8 +135,6 @@ const struct s3_route s3_routes[] = {
      .from_catalog = true, .run = op_preflight},
 
     /* Settings that can only be read, and are never set. */
-    {ROUTE("GetBucketLifecycleConfiguration", GET, BUCKET, S3_Q_LIFECYCLE, GET_LIFECYCLE_CONFIGURATION),
-     .from_catalog = true, .run = op_get_bucket_lifecycle},
     {ROUTE("GetBucketEncryption", GET, BUCKET, S3_Q_ENCRYPTION, GET_ENCRYPTION_CONFIGURATION),
      .from_catalog = true, .run = op_get_bucket_encryption},
     {ROUTE("GetObjectLockConfiguration", GET, BUCKET, S3_Q_OBJECT_LOCK, GET_BUCKET_OBJECT_LOCK_CONFIGURATION),

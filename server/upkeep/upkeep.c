@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "server/upkeep/lifecycle.h"
 #include "server/upkeep/reclaim.h"
 #include "tarn/base/log.h"
 #include "tarn/multipart.h"
@@ -16,6 +17,7 @@ struct upkeep {
     int64_t grace_ms;
     struct reclaimer *reclaimer;
     struct ticker *tidier;
+    struct expirer *expirer;
 };
 
 /* Nodes that disagree about this only do some work twice. */
@@ -66,6 +68,7 @@ struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, st
 int upkeep_start(struct upkeep *upkeep, struct error *err)
 {
     if (reclaimer_start(upkeep->cluster, upkeep->grace_ms, &upkeep->reclaimer, err) < 0 ||
+        expirer_start(upkeep->cluster, upkeep->objects, &upkeep->expirer, err) < 0 ||
         ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0)
         return error_wrap(err, "cannot start the upkeep");
     return 0;
@@ -76,6 +79,7 @@ void upkeep_stop(struct upkeep *upkeep)
     if (!upkeep)
         return;
     ticker_stop(upkeep->tidier);
+    expirer_stop(upkeep->expirer);
     reclaimer_stop(upkeep->reclaimer);
 }
 

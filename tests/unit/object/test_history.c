@@ -313,7 +313,7 @@ static void a_version_survives_encoding(void **state)
     SCOPED(buffer) second = {0};
     struct version decoded;
     struct version version = {
-        .name = {false, 7, UINT64_MAX},
+        .name = {.order = 7, .nonce = UINT64_MAX},
         .etag = SLICE("etag"),
         .modified_ms = 11,
         .noncurrent_ms = 12,
