@@ -49,6 +49,7 @@ static bool v4_matches(struct call *call, struct slice secret, struct slice payl
     bool matches = payload_hash.data && sigv4_matches(&call->head, &call->claim, &key, payload_hash);
     if (!matches && (!payload_hash.data || call->claim.presigned))
         matches = sigv4_matches(&call->head, &call->claim, &key, assumed_payload_hash(call));
+    call->body_is_unsigned = !payload_hash.data && !call->claim.presigned;
     if (matches)
         chain_init(&call->chain, &call->claim, &key);
     return matches;

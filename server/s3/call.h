@@ -35,7 +35,8 @@ struct call {
     /* The signature may cover a hash of the body that no header gives. Nothing else is done until that is
      * known. */
     bool awaits_body;
-    bool authorized; /* for the route's action, which a recheck then repeats */
+    bool body_is_unsigned; /* the signature covers no bytes, and does not say that it leaves any out */
+    bool authorized;       /* for the route's action, which a recheck then repeats */
     struct pairs new_tags;
 
     struct payload payload;

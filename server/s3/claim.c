@@ -113,6 +113,7 @@ static int parse_v4_header(struct arena *arena, const struct header_set *headers
 
 static int parse_v4_query(const struct query *query, struct claim *claim, struct error *err)
 {
+    struct slice expires = query_value(query, "X-Amz-Expires");
     uint64_t expires_s;
 
     claim->version = SIGNATURE_V4;
@@ -126,7 +127,10 @@ static int parse_v4_query(const struct query *query, struct claim *claim, struct
         return malformed(claim, "it needs X-Amz-SignedHeaders and X-Amz-Signature", err);
     if (!date_parse_compact(claim->date, &claim->signed_ms))
         return malformed(claim, "X-Amz-Date must have the form 20240131T235959Z", err);
-    if (!text_parse_u64(query_value(query, "X-Amz-Expires"), &expires_s) || expires_s > V4_EXPIRES_S_MAX)
+    /* SDKs write a time that is past already as a negative number. */
+    if (slice_starts_with(expires, SLICE("-")) && text_parse_u64(slice_skip(expires, 1), &expires_s))
+        return s3_fail(err, S3_ACCESS_DENIED, "Request has expired");
+    if (!text_parse_u64(expires, &expires_s) || expires_s > V4_EXPIRES_S_MAX)
         return malformed(claim, "X-Amz-Expires must be a number of seconds, of at most a week (604800)", err);
     claim->expires_ms = claim->signed_ms + (int64_t)expires_s * SECOND_MS;
     return parse_credential(query_value(query, "X-Amz-Credential"), claim, err);

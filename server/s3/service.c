@@ -85,6 +85,11 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
         .chain = call->claim.version == SIGNATURE_V4 ? &call->chain : NULL,
     };
 
+    /* Whoever overheard such a request could send it again with another policy, or other keys to delete. */
+    if (call->body_is_unsigned && kind == S3_BODY_BUFFERED && terms.wire_size > 0)
+        return s3_fail(err, S3_ACCESS_DENIED,
+                       "The signature does not cover the body. Send x-amz-content-sha256, or with curl use "
+                       "--data-binary.");
     request->header_count = headers->count;
     if (payload_init(&call->payload, headers, &terms, err) < 0)
         return err->code;
