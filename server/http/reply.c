@@ -29,7 +29,7 @@ void reply_release(struct reply *reply)
 {
     if (reply->release)
         reply->release(reply->argument);
-    *reply = (struct reply){.headers = reply->headers};
+    *reply = (struct reply){.status = reply->status, .headers = reply->headers};
 }
 
 void http_reply_memory(struct http_request *request, unsigned status, struct slice body,

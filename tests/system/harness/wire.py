@@ -51,8 +51,8 @@ class Signer:
         text = "\n".join([algorithm, self.time, self.scope, *lines])
         return hmac.digest(self.key, text.encode(), "sha256").hex()
 
-    def authorize(self, method, target, headers):
-        """`headers` has lower-case names, host and x-amz-content-sha256 among them. All are signed."""
+    def authorize(self, method, target, headers, payload_hash=None):
+        """`headers` has lower-case names, all signed: host, and x-amz-content-sha256 unless given here."""
         headers = {**headers, "x-amz-date": self.time}
         path, _, query = target.partition("?")
         pairs = (pair.partition("=")[::2] for pair in query.split("&") if pair)
@@ -64,7 +64,7 @@ class Signer:
             "&".join(map("=".join, pairs)),
             "".join(f"{name}:{' '.join(value.split())}\n" for name, value in sorted(headers.items())),
             names,
-            headers["x-amz-content-sha256"],
+            payload_hash or headers["x-amz-content-sha256"],
         ]
         signature = self.sign("AWS4-HMAC-SHA256", hashlib.sha256("\n".join(canonical).encode()).hexdigest())
         headers["authorization"] = (
