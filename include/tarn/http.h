@@ -108,6 +108,12 @@ struct http_server;
 int http_server_start(const struct http_options *options, struct http_server **out,
                       struct error *err) MUST_CHECK;
 uint16_t http_server_port(const struct http_server *server);
+/* Requests whose head has been read. */
+size_t http_server_running(const struct http_server *server);
+/* From now on, new connections are closed at once while this many are open. 0 lifts the limit. */
+void http_server_limit_connections(struct http_server *server, size_t count);
+/* Closes the connections whose client has sent next to nothing of a large body for this long. */
+void http_server_drop_stalled_uploads(struct http_server *server, int64_t stalled_ms);
 /* Reads the certificate and key files again, for new connections. On failure the old pair stays in use. */
 int http_server_reload_tls(struct http_server *server, struct error *err) MUST_CHECK;
 /* Stops listening, gives running requests up to grace_ms, closes every connection, waits for the handlers to

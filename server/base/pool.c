@@ -31,6 +31,7 @@ struct waiter {
 
 struct pool {
     size_t bytes_max;
+    atomic_size_t limit_bytes; /* at most bytes_max */
     struct mutex lock;
     size_t used_bytes, idle_bytes;
     struct pooled *idle[SIZE_STEPS];
@@ -59,7 +60,7 @@ struct pool *pool_new(size_t bytes_max)
 {
     struct pool *pool = NEW(struct pool);
 
-    pool->bytes_max = bytes_max;
+    pool->limit_bytes = pool->bytes_max = bytes_max;
     return pool;
 }
 
@@ -97,9 +98,24 @@ void pool_free(struct pool *pool)
     free(pool);
 }
 
+/* A small request passes the queue and the limit: it is gone again before it could matter to a large one. */
+static bool is_small(const struct pool *pool, size_t bytes)
+{
+    return bytes <= pool->bytes_max / 256;
+}
+
 static bool has_room(const struct pool *pool, size_t bytes)
 {
-    return pool->bytes_max - pool->used_bytes >= bytes;
+    bool unlimited = pool->used_bytes == 0 || is_small(pool, bytes);
+
+    return pool->used_bytes + bytes <= (unlimited ? pool->bytes_max : pool->limit_bytes);
+}
+
+static void trim_to_limit(struct pool *pool)
+{
+    size_t limit_bytes = pool->limit_bytes;
+
+    trim_idle(pool, limit_bytes - MIN(pool->used_bytes, limit_bytes));
 }
 
 static bool wait_for_room(struct pool *pool, size_t bytes, int64_t wait_ms)
@@ -128,13 +144,12 @@ static bool reserve(struct pool *pool, size_t step, int64_t wait_ms, struct pool
     size_t bytes = step_bytes(step);
     LOCK_SCOPE(&pool->lock);
 
-    /* A small request may pass the queue: it is gone again before it could matter to a large one. */
-    bool may_pass = !pool->waiters || bytes <= pool->bytes_max / 256;
+    bool may_pass = !pool->waiters || is_small(pool, bytes);
     if (!(may_pass && has_room(pool, bytes)) && (wait_ms <= 0 || !wait_for_room(pool, bytes, wait_ms)))
         return false;
     pool->used_bytes += bytes;
     *reused = take_idle(pool, step);
-    trim_idle(pool, pool->bytes_max - pool->used_bytes);
+    trim_to_limit(pool);
     return true;
 }
 
@@ -165,7 +180,8 @@ int pool_take(struct pool *pool, size_t size, int64_t wait_ms, struct chunk **ou
     if (!reserve(pool, step, wait_ms, &pooled))
         return error_set(err, ERR_BUSY, "all memory for transfers is in use");
     if (!pooled) {
-        void *data = mmap(NULL, step_bytes(step), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        void *data = mmap(NULL, step_bytes(step), PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 
         if (data == MAP_FAILED) {
             give_back(pool, step, NULL);
@@ -190,9 +206,33 @@ size_t pool_bytes_used(struct pool *pool)
     return pool->used_bytes;
 }
 
+size_t pool_bytes_held(struct pool *pool)
+{
+    LOCK_SCOPE(&pool->lock);
+
+    return pool->used_bytes + pool->idle_bytes;
+}
+
+bool pool_has_waiters(struct pool *pool)
+{
+    LOCK_SCOPE(&pool->lock);
+
+    return pool->waiters != NULL;
+}
+
+void pool_set_limit(struct pool *pool, size_t bytes)
+{
+    LOCK_SCOPE(&pool->lock);
+
+    pool->limit_bytes = MIN(bytes, pool->bytes_max);
+    trim_to_limit(pool);
+    if (pool->waiters)
+        condition_signal(&pool->waiters->turn);
+}
+
 size_t pool_bytes_max(const struct pool *pool)
 {
-    return pool->bytes_max;
+    return pool->limit_bytes;
 }
 
 struct chunk *chunk_ref(struct chunk *chunk)

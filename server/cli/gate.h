@@ -9,6 +9,7 @@
 
 struct gate {
     atomic_bool is_open;
+    atomic_bool is_short_of_memory; /* S3 requests get SlowDown, and give up their connection */
     struct http_handler behind;
 };
 

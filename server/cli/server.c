@@ -6,13 +6,13 @@
 
 #include "server/cli/command.h"
 #include "server/cli/gate.h"
+#include "server/cli/memory_guard.h"
 #include "server/cli/server_settings.h"
 #include "tarn/access_log.h"
 #include "tarn/admin.h"
 #include "tarn/object.h"
 
 #define STOP_GRACE_MS (10 * SECOND_MS)
-#define SIGNAL_POLL_US 50000
 
 struct node {
     struct server_settings *settings;
@@ -153,9 +153,16 @@ static int run_server(struct invocation *invocation, struct error *err)
     if (node_start(&node, err) < 0)
         return err->code == ERR_CANCELLED && stop_wanted ? 0 : err->code;
 
+    struct memory_guard guard = {
+        .bound_bytes = node.settings->memory_bytes,
+        .bodies = cluster_pool(node.cluster),
+        .http = node.http,
+        .gate = &node.gate,
+    };
     /* Any thread may take the signal, so this one looks for its mark. */
     while (!stop_wanted) {
-        clock_sleep_us(SIGNAL_POLL_US);
+        clock_sleep_us(MEMORY_GUARD_INTERVAL_US);
+        memory_guard_check(&guard);
         if (atomic_exchange(&reload_wanted, false))
             reload_files(&node);
     }

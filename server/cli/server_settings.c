@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/cli/config.h"
+#include "server/cli/memory_guard.h"
 #include "tarn/base/text.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:9000"
@@ -95,7 +96,7 @@ const struct option server_options[] = {
     {"etcd-tls-key", "FILE", option_text, AT(cluster.etcd_key_file), "its private key", 0},
     {"etcd-tls-ca", "FILE", option_text, AT(cluster.etcd_ca_file), "who signed etcd's certificate", 0},
 
-    {"memory", "SIZE", option_size, AT(memory_bytes), "for transfers and the stores' caches; default 1 GiB", 0},
+    {"memory", "SIZE", option_size, AT(memory_bytes), "most resident memory; default 1 GiB", 0},
     {"connections", "N", option_number, AT(connections_max), "most S3 connections at once; default 4096", 0},
     {"reclaim-grace", "DURATION", parse_positive_duration, AT(upkeep.reclaim_grace_ms),
      "how long deleted data stays on the drives; default 10s", 0},
@@ -187,7 +188,7 @@ static void complete_cluster(struct server_settings *settings)
     cluster->etcd_count = settings->etcd_urls.count;
     cluster->first_nodes = (uint32_t)settings->first_nodes;
     cluster->secret = slice_from(settings->cluster_secret);
-    cluster->memory_bytes = settings->memory_bytes;
+    cluster->memory_bytes = memory_for_pools(settings->memory_bytes);
 }
 
 int server_settings_complete(struct server_settings *settings, struct option_set *options, struct error *err)

@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 
+#include "server/http/stalls.h"
 #include "tarn/http.h"
 
 struct reply_header {
@@ -32,6 +33,8 @@ struct exchange {
     bool begun;       /* the handler has seen it */
     bool body_unread; /* it was answered while the client may still be sending */
     uint64_t received;
+    bool is_watched;
+    struct stall_watch watch;
     struct reply reply;
     char target[];
 };

@@ -14,6 +14,7 @@
 #define DEFAULT_IDLE_TIMEOUT_S 60
 #define DEFAULT_CONNECTION_MEMORY_BYTES (64 * KIB)
 #define THREAD_STACK_BYTES (2 * MIB)
+#define WATCHED_BODY_BYTES_MIN (64 * KIB)
 #define STOP_POLL_US 5000
 #define TLS_PRIORITIES "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1"
 
@@ -23,7 +24,9 @@ struct http_server {
     int listener;
     uint16_t port;
     atomic_size_t running; /* requests whose head has been read */
+    atomic_size_t connections, connections_limit;
     atomic_bool stopping;
+    struct stalls stalls;
 
     char *cert_file, *key_file; /* NULL for plain HTTP */
     struct mutex certificate_lock;
@@ -45,6 +48,20 @@ static size_t leave_escaped(void *context, struct MHD_Connection *connection, ch
     return strlen(text);
 }
 
+static void wait_for_body(struct http_server *server, struct exchange *exchange)
+{
+    uint64_t size = exchange->request.body_size;
+
+    if (size < WATCHED_BODY_BYTES_MIN || exchange->received == size || exchange->reply.status)
+        return;
+    if (!exchange->is_watched)
+        stalls_watch(
+            &server->stalls, &exchange->watch,
+            MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+    exchange->is_watched = true;
+    stall_begin(&exchange->watch, exchange->received);
+}
+
 static enum MHD_Result on_access(void *context, struct MHD_Connection *connection, const char *url,
                                  const char *method, const char *version, const char *upload,
                                  size_t *upload_size, void **state)
@@ -59,7 +76,10 @@ static enum MHD_Result on_access(void *context, struct MHD_Connection *connectio
     if (!exchange->head_read)
         atomic_fetch_add(&server->running, 1);
     *upload_size = 0;
-    return exchange_advance(exchange, method, bytes, atomic_load(&server->stopping));
+    stall_end(&exchange->watch);
+    enum MHD_Result result = exchange_advance(exchange, method, bytes, atomic_load(&server->stopping));
+    wait_for_body(server, exchange);
+    return result;
 }
 
 static void on_completed(void *context, struct MHD_Connection *connection, void **state,
@@ -74,9 +94,21 @@ static void on_completed(void *context, struct MHD_Connection *connection, void 
         return;
     bool counted = exchange->head_read;
     *state = NULL;
+    if (exchange->is_watched)
+        stalls_forget(&server->stalls, &exchange->watch);
     exchange_finish(exchange);
     if (counted)
         atomic_fetch_sub(&server->running, 1);
+}
+
+static enum MHD_Result on_accept(void *context, const struct sockaddr *address, socklen_t size)
+{
+    struct http_server *server = context;
+    size_t limit = server->connections_limit;
+
+    (void)address;
+    (void)size;
+    return limit == 0 || server->connections < limit ? MHD_YES : MHD_NO;
 }
 
 /* libmicrohttpd cannot change its certificate, so each session is given ours before its handshake. */
@@ -85,6 +117,10 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 {
     struct http_server *server = context;
 
+    if (event == MHD_CONNECTION_NOTIFY_CLOSED)
+        server->connections--;
+    else
+        server->connections++;
     if (!server->cert_file)
         return;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
@@ -114,7 +150,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
         tls[2] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_PRIORITIES, 0, TLS_PRIORITIES};
     }
     /* clang-format off */
-    return MHD_start_daemon(flags, 0, NULL, NULL, on_access, server,
+    return MHD_start_daemon(flags, 0, on_accept, server, on_access, server,
                             MHD_OPTION_LISTEN_SOCKET, server->listener,
                             MHD_OPTION_URI_LOG_CALLBACK, on_target, server,
                             MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
@@ -172,6 +208,21 @@ int http_server_start(const struct http_options *options, struct http_server **o
 uint16_t http_server_port(const struct http_server *server)
 {
     return server->port;
+}
+
+size_t http_server_running(const struct http_server *server)
+{
+    return server->running;
+}
+
+void http_server_limit_connections(struct http_server *server, size_t count)
+{
+    server->connections_limit = count;
+}
+
+void http_server_drop_stalled_uploads(struct http_server *server, int64_t stalled_ms)
+{
+    stalls_drop(&server->stalls, stalled_ms);
 }
 
 int http_server_reload_tls(struct http_server *server, struct error *err)

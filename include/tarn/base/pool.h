@@ -5,6 +5,7 @@
 #ifndef TARN_BASE_POOL_H
 #define TARN_BASE_POOL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,6 +26,13 @@ void pool_free(struct pool *pool);
 int pool_take(struct pool *pool, size_t size, int64_t wait_ms, struct chunk **out,
               struct error *err) MUST_CHECK;
 size_t pool_bytes_used(struct pool *pool);
+/* What is in use, and what is kept for reuse. All of it is resident. */
+size_t pool_bytes_held(struct pool *pool);
+bool pool_has_waiters(struct pool *pool);
+/* Makes the pool smaller than bytes_max for now. Chunks that are out stay out. Small requests, and one to
+ * an empty pool, are still served. */
+void pool_set_limit(struct pool *pool, size_t bytes);
+/* The present limit. */
 size_t pool_bytes_max(const struct pool *pool);
 
 struct chunk *chunk_ref(struct chunk *chunk);

@@ -26,12 +26,18 @@ class Crowd(ExitStack):
         super().__init__()
         self.node, self.bucket, self.small_key, self.large_key = node, bucket, small_key, large_key
         self.answers = Counter()
-        self.idle = []
         files_max = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (files_max, files_max))
 
     def gather(self, count):
-        kinds = [self._stall_head, self._stall_upload, self._stall_download] + [self._ask_once] * 17
+        self._connect(
+            count, [self._stall_head, self._stall_upload, self._stall_download] + [self._ask_once] * 17
+        )
+
+    def gather_idle(self, count):
+        self._connect(count, [self._ask_once])
+
+    def _connect(self, count, kinds):
         for number in range(count):
             connection = self.enter_context(closing(self.node.connect()))
             try:
@@ -55,7 +61,6 @@ class Crowd(ExitStack):
     def _ask_once(self, connection):
         self.node.begin_request("GET", f"/{self.bucket}/{self.small_key}", {}, connection)
         self.answers[_verdict(Reply.read(connection.getresponse()))] += 1
-        self.idle.append(connection)
 
 
 def _upload(node, target, body):

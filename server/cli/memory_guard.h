@@ -1,0 +1,28 @@
+/* memory_guard.h - keeps the whole process within --memory.
+ *
+ * The pools bound bodies and caches, but connections, threads and libraries take memory too. So the guard
+ * measures what is resident and, as that nears the bound, in this order: shrinks the pool for bodies, has new
+ * requests refused, and has new connections refused. */
+#ifndef TARN_CLI_MEMORY_GUARD_H
+#define TARN_CLI_MEMORY_GUARD_H
+
+#include "server/cli/gate.h"
+#include "tarn/base/pool.h"
+
+#define MEMORY_GUARD_INTERVAL_US 20000
+
+/* Set the first four. */
+struct memory_guard {
+    size_t bound_bytes;
+    struct pool *bodies;
+    struct http_server *http;
+    struct gate *gate;
+    int64_t trimmed_ms, warned_ms;
+};
+
+/* The part of --memory that the pools and caches may fill. */
+size_t memory_for_pools(size_t bound_bytes);
+/* Call it at the interval above, from one thread. */
+void memory_guard_check(struct memory_guard *guard);
+
+#endif
