@@ -78,7 +78,6 @@ int attributes_parse(struct s3_request *request, struct object_attributes *out, 
                        "Content-Type and the other headers to store exceed %llu bytes",
                        STORED_HEADER_BYTES_MAX);
     if (acl_parse(s3_header(request, "x-amz-acl"), &attributes.acl, err) < 0 ||
-        acl_check_allowed(request->session.bucket, attributes.acl, err) < 0 ||
         tags_parse_header(s3_header(request, "x-amz-tagging"), &request->arena, &attributes.tags, err) < 0)
         return err->code;
     attributes.owner =

@@ -55,6 +55,19 @@ static int ask_also(struct access_question question, enum s3_action action, stru
     return ask(question, err);
 }
 
+/* The bucket's say in the ACL is heard here, so that it is heard again if the bucket changes. */
+static int ask_about_new_object(struct access_question question, struct error *err)
+{
+    struct slice acl;
+
+    question.complete = true;
+    if (acl_parse(question.new_acl, &acl, err) < 0 ||
+        (acl_is_public(acl) && ask_also(question, S3_ACTION_PUT_OBJECT_ACL, err) < 0) ||
+        (question.new_tags.count > 0 && ask_also(question, S3_ACTION_PUT_OBJECT_TAGGING, err) < 0))
+        return err->code;
+    return acl_check_allowed(question.session->bucket, acl, err);
+}
+
 /* As in S3, some requests need more than their own action. */
 static int ask_all(struct access_question question, struct error *err)
 {
@@ -62,12 +75,7 @@ static int ask_all(struct access_question question, struct error *err)
         return err->code;
     if (question.action == S3_ACTION_GET_OBJECT_ATTRIBUTES)
         return ask_also(question, S3_ACTION_GET_OBJECT, err);
-    if (question.action != S3_ACTION_PUT_OBJECT)
-        return 0;
-    question.complete = true;
-    if (acl_is_public(question.new_acl) && ask_also(question, S3_ACTION_PUT_OBJECT_ACL, err) < 0)
-        return err->code;
-    return question.new_tags.count > 0 ? ask_also(question, S3_ACTION_PUT_OBJECT_TAGGING, err) : 0;
+    return question.action == S3_ACTION_PUT_OBJECT ? ask_about_new_object(question, err) : 0;
 }
 
 static struct access_question route_question(const struct call *call)

@@ -6,6 +6,7 @@ tests_fuzz_fuzz_SOURCES = \
 	tests/fuzz/fuzz.h \
 	tests/fuzz/node.c \
 	tests/fuzz/peer.c \
+	tests/fuzz/s3_access.c \
 	tests/fuzz/s3_body.c \
 	tests/fuzz/s3_head.c \
 	tests/fuzz/samples.c \

@@ -9,7 +9,7 @@
 static const struct target *const targets[] = {
     &target_target, &signature_target, &chunked_target, &header_target,  &xml_target,
     &text_target,   &field_target,     &record_target,  &catalog_target, &shard_target,
-    &frame_target,  &message_target,   &request_target, &handler_target,
+    &frame_target,  &message_target,   &request_target, &handler_target, &access_target,
 };
 
 static const struct target *target;

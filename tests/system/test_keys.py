@@ -4,6 +4,7 @@ import hashlib
 import json
 
 import pytest
+
 from harness.objects import get, head, keys, outcome, put, refused
 from harness.users import User, set_policy, statement
 from harness.wire import Signer

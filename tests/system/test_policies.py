@@ -1,6 +1,10 @@
 """Bucket policies, canned ACLs, the public access block and CORS. The language itself has unit tests."""
 
+import socket
+from contextlib import closing
+
 import pytest
+
 from harness.objects import get, head, keys, outcome, put, put_multipart, refused
 from harness.users import User, anonymous, set_policy, statement
 
@@ -208,6 +212,17 @@ def test_each_switch_of_the_public_access_block(node, s3, bucket):
             outcome(head, visitor, bucket, "by-policy"),
         ], switch
         head(reader.s3, bucket, "by-policy")
+
+
+@on_node
+def test_an_upload_in_flight_meets_a_new_block(node, s3, bucket):
+    headers = {"x-amz-acl": "public-read", "content-length": 4, "expect": "100-continue"}
+    with closing(node.begin_request("PUT", f"/{bucket}/key", headers)) as connection:
+        assert connection.sock.recv(12, socket.MSG_PEEK | socket.MSG_WAITALL).startswith(b"HTTP/1.1 1")
+        block(s3, bucket, "BlockPublicAcls")
+        connection.send(b"data")
+        assert connection.getresponse().status == 403
+    assert keys(s3, bucket) == []
 
 
 @on_node

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 
 import pytest
+
 from harness.environment import ROOT
 from harness.objects import Upload, etag_of, put
 from harness.users import User, set_policy, statement
