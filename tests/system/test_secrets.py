@@ -13,6 +13,7 @@ from harness.environment import CLUSTER_SECRET, SECRET_KEY
 from harness.ledger import Ledger
 from harness.objects import SIZE_CLASSES, outcome
 from harness.relay import Network
+from harness.users import User
 from harness.waiting import wait_until
 from harness.wire import Signer
 
@@ -31,6 +32,7 @@ def site(network, deploy):
     site = deploy(nodes=3, drives=1, flags=["--log-level", "debug"], start=False)
     for node in site.nodes:
         network.attach(node)
+        node.flags += ["--access-log", node.log_path.with_name("access.log")]
     site.start()
     site.ledger = Ledger(site.new_bucket())
     for name, size in SIZE_CLASSES.items():
@@ -92,7 +94,11 @@ def spellings(secret):
 
 def test_no_secret_reaches_a_log_or_the_wire(network, site):
     node, stranger, bucket = site.node, site.nodes[-1], site.ledger.bucket
-    secrets = [SECRET_KEY, CLUSTER_SECRET, WRONG_SECRET]
+    user = User(node)
+    secrets = [SECRET_KEY, CLUSTER_SECRET, WRONG_SECRET, user.secret_key]
+    user.rotate()
+    secrets.append(user.secret_key)
+    assert outcome(user.client(stranger).list_buckets) == 200
     printed = [node.tarn("status").stdout, node.tarn("status", "--json").stdout]
 
     # Whoever has a signature can repeat its request, so those count too.
@@ -118,6 +124,8 @@ def test_no_secret_reaches_a_log_or_the_wire(network, site):
     signatures.append(headers["authorization"][-64:])
     site.stop_nodes()
 
+    printed += [each.log_path.with_name("access.log").read_text() for each in site.nodes]
+    assert bucket in printed[-len(site.nodes)]
     assert "debug" in node.log().lower()
     wire = b"".join(head + frame for _, head, frame in network.calls).decode("latin-1")
     stored = b"".join(path.read_bytes()[: 1 << 20] for path in site.etcd.data.rglob("*.wal")).decode(

@@ -1,4 +1,4 @@
-"""Drives and stores that are slow, or hang for good. A hang outlasts the test, so a request that waits fails it."""
+"""Drives and stores that are slow, or hang. A hang lasts until every request has been answered."""
 
 import pytest
 

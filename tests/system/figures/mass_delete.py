@@ -1,4 +1,4 @@
-"""A million keys in one flat prefix: the time of a listing's page as they grow, and just after they go."""
+"""Many keys in one flat prefix: the time of a listing's page as they grow, and just after they go."""
 
 import argparse
 import statistics
@@ -53,7 +53,7 @@ def grow(node, bucket, total):
 
 def main():
     parser = argparse.ArgumentParser("bench/mass-delete", description=__doc__)
-    parser.add_argument("--keys", type=int, default=1_000_000)
+    parser.add_argument("--keys", type=int, default=200_000)
     total = parser.parse_args().keys
     with temporary_deployment(1, 1) as site:
         site.start()

@@ -1,6 +1,6 @@
 """Thousands of connections, some stalled, beside 64 large uploads, all through one node of four.
 
-Exits with 1 if a node outgrows --memory, or refuses with anything but 503 SlowDown.
+Exits with 1 if a node outgrows --memory, refuses with anything but 503 SlowDown, or starves an upload.
 """
 
 import argparse
@@ -52,13 +52,13 @@ def main():
             print(f"The others' GETs: {dict(crowd.answers)}")
             start = time.monotonic()
             answers = upload_all_at_once(site.node, bucket, UPLOADS, options.size * MIB, patience_s=45)
-            print(
-                f"{UPLOADS} uploads of {options.size} MiB, retried, in {time.monotonic() - start:.0f} s: {dict(answers)}"
-            )
+            seconds = time.monotonic() - start
+            print(f"{UPLOADS} uploads of {options.size} MiB, retried, in {seconds:.0f} s: {dict(answers)}")
         peaks = [node.peak_memory_bytes() // MIB for node in site.nodes]
         print(f"Peak resident memory of each node: {peaks} MiB, with --memory {options.memory} MiB")
         delete_everything(site, bucket)
-    return max(peaks) > options.memory or not set(answers + crowd.answers) <= {"200", "503 SlowDown"}
+    polite = set(answers + crowd.answers) <= {"200", "503 SlowDown"}
+    return max(peaks) > options.memory or not polite or answers["200"] < UPLOADS
 
 
 sys.exit(main())
