@@ -1,7 +1,9 @@
 """Fixtures. Tests share long-lived deployments and get a fresh bucket; only fault tests start their own."""
 
 import random
+import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -60,6 +62,12 @@ def pytest_runtest_makereport(item):
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     return Certificates(tmp_path_factory.mktemp("tls"))
+
+
+@pytest.fixture(scope="session")
+def clients():
+    """The folder whose bin/ has the large third-party clients, for tests marked `clients`."""
+    return Path(subprocess.check_output([environment.ROOT / "tests/clients"], text=True).strip())
 
 
 @pytest.fixture(scope="session")

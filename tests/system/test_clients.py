@@ -1,8 +1,11 @@
 """aws-cli, s3fs and pyarrow at their real jobs."""
 
+import zlib
+from base64 import b64decode
+
 import pytest
 
-from harness.objects import MIB, PART_MIN, get, keys, payload, put
+from harness.objects import MIB, PART_MIN, get, head, keys, payload, put
 from harness.workloads import Checkpoint, Shard, Table
 
 over_http_and_https = pytest.mark.on("cluster", "tls_cluster")
@@ -69,6 +72,24 @@ def test_s3fs_appends(node, s3, bucket, size):
     with node.s3fs().open(f"{bucket}/log", "ab") as file:
         file.write(b"more")
     assert get(s3, bucket, "log") == payload(size) + b"more"
+
+
+def test_multipart_objects_of_s3fs_and_copies_of_aws_cli_have_a_checksum(node, s3, bucket):
+    body = payload(2 * PART_MIN + 1)
+    with node.s3fs().open(f"{bucket}/written", "wb", block_size=PART_MIN) as file:
+        file.write(body)
+    node.aws("s3", "cp", f"s3://{bucket}/written", f"s3://{bucket}/copied")
+    for key in ("written", "copied"):
+        reply = head(s3, bucket, key, ChecksumMode="ENABLED")
+        assert "-" in reply["ETag"]
+        assert b64decode(reply["ChecksumCRC32"]) == zlib.crc32(body).to_bytes(4, "big")
+
+
+def test_s3fs_creates_exclusively_in_parts_too(node, s3, bucket):
+    put(s3, bucket, "taken", b"first")
+    with pytest.raises(FileExistsError), node.s3fs().open(f"{bucket}/taken", "xb", PART_MIN) as file:
+        file.write(payload(PART_MIN + 1))
+    assert get(s3, bucket, "taken") == b"first"
 
 
 def test_s3fs_notices_an_object_replaced_under_a_reader(node, s3, bucket):

@@ -2,11 +2,10 @@
 
 import pytest
 
-from harness.objects import SIZE_CLASSES, get, keys, payload, put, put_multipart, refused
-
-
-def set_versioning(s3, bucket, status):
-    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": status})
+from harness.faults import Call, Faults
+from harness.holdings import history, rule, set_rules, set_versioning
+from harness.objects import SIZE_CLASSES, Upload, get, keys, payload, put, put_multipart, refused
+from harness.waiting import in_parallel, wait_until
 
 
 def versions(s3, bucket, field="Versions", **options):
@@ -96,3 +95,40 @@ def test_while_suspended_writes_replace_only_the_null_version(s3, versioned):
         b"second",
         b"kept",
     ]
+
+
+@pytest.mark.heavy
+def test_a_copy_or_complete_whose_headers_go_out_early_still_names_its_version(deploy):
+    site = deploy(start=False)
+    faults = Faults(site.node)
+    site.start()
+    s3, bucket = site.s3, site.new_bucket()
+    set_versioning(s3, bucket)
+    put(s3, bucket, "source", b"body")
+    upload = Upload(s3, bucket, "whole")
+    upload.send(1, b"body")
+    calls = {
+        "copy": lambda: s3.copy_object(Bucket=bucket, Key="copy", CopySource=f"{bucket}/source"),
+        "whole": upload.complete,
+    }
+
+    with faults.slow(site.folder, 1.2, Call.SYNC):
+        replies = in_parallel(lambda call: call(), calls.values())
+
+    for key, reply in zip(calls, replies, strict=True):
+        assert reply["ResponseMetadata"]["HTTPHeaders"]["transfer-encoding"] == "chunked"
+        put(s3, bucket, key, b"later")
+        assert get(s3, bucket, key, VersionId=reply["VersionId"]) == b"body"
+    assert upload.complete()["VersionId"] == replies[1]["VersionId"]
+
+
+@pytest.mark.soak
+def test_ten_thousand_versions_are_listed_read_and_expired(s3, versioned):
+    written = [put(s3, versioned, "key", b"%d" % number)["VersionId"] for number in range(10_000)]
+    assert [version for _, version in history(s3, versioned)] == written[::-1]
+    for number in range(0, 10_000, 97):
+        assert get(s3, versioned, "key", VersionId=written[number]) == b"%d" % number
+
+    set_rules(s3, versioned, rule(NoncurrentVersionExpiration={"NewerNoncurrentVersions": 4}))
+    wait_until(lambda: len(s3.list_object_versions(Bucket=versioned)["Versions"]) <= 5, "five are left")
+    assert [version for _, version in history(s3, versioned)] == written[:-6:-1]

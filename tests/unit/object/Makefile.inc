@@ -15,3 +15,7 @@ tests_unit_object_test_multipart_LDFLAGS = $(lake_ldflags)
 check_PROGRAMS += tests/unit/object/test_objects
 tests_unit_object_test_objects_SOURCES = tests/unit/object/test_objects.c $(lake_sources)
 tests_unit_object_test_objects_LDFLAGS = $(lake_ldflags)
+
+check_PROGRAMS += tests/unit/object/test_lifecycle
+tests_unit_object_test_lifecycle_SOURCES = tests/unit/object/test_lifecycle.c $(lake_sources)
+tests_unit_object_test_lifecycle_LDFLAGS = $(lake_ldflags)

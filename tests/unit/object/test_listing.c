@@ -91,11 +91,12 @@ static void list_all(list_function *list, struct listing_query query, struct tra
     struct listing page = {0};
 
     do {
-        bool promised = page.truncated;
+        bool promised = page.truncated && !page.next_was_skipped;
 
         assert_ok(list(&lake.session, &query, &arena, &page, &err));
-        assert_in_range(page.entries.count + page.prefixes.count, page.truncated ? query.limit : promised,
-                        query.limit);
+        if (!page.next_was_skipped)
+            assert_in_range(page.entries.count + page.prefixes.count, page.truncated ? query.limit : promised,
+                            query.limit);
         for (size_t i = 0; i < page.entries.count; i++) {
             const struct listing_entry *entry = &page.entries.items[i];
             add_line(&out->entries, entry->key,
@@ -105,6 +106,7 @@ static void list_all(list_function *list, struct listing_query query, struct tra
             add_line(&out->prefixes, page.prefixes.items[i], "");
         query.after_key = page.next_key;
         query.after_id = page.next_id;
+        query.after_skipped = page.next_was_skipped;
     } while (page.truncated);
 }
 
@@ -120,6 +122,7 @@ static void check_queries(list_function *list, struct items *items, uint64_t *ra
         query.prefix = awkward(random, 0, 2);
         query.delimiter = awkward(random, 0, 2);
         query.after_key = awkward(random, 0, i % 3 ? 0 : 3);
+        query.skipped_max = list == list_objects ? seed_below(random, 4) : 0;
         expect(items, &query, &expected);
         list_all(list, query, &found);
         assert_string_equal(buffer_string(&found.entries), buffer_string(&expected.entries));
@@ -200,12 +203,58 @@ static void versions_can_be_deleted_while_they_are_listed(void **state)
     assert_ok(bucket_delete(lake.objects, &lake.session, &err));
 }
 
+static void a_page_passes_a_bounded_number_of_delete_markers(void **state)
+{
+    struct listing_query query = {.delimiter = SLICE("/"), .limit = 10, .skipped_max = 2};
+    struct listing page;
+
+    (void)state;
+    lake_set_versioning(VERSIONING_ENABLED);
+    lake_delete(SLICE("t/1"), NULL);
+    lake_delete(SLICE("t/2"), NULL);
+    lake_put(SLICE("t/3"), SLICE("a"));
+    assert_ok(list_objects(&lake.session, &query, &lake.arena, &page, &err));
+    assert_true(page.truncated && page.prefixes.count == 0);
+    query.after_key = page.next_key;
+    query.after_skipped = page.next_was_skipped;
+    assert_ok(list_objects(&lake.session, &query, &lake.arena, &page, &err));
+    assert_true(!page.truncated && page.prefixes.count == 1);
+}
+
+static void a_version_keeps_an_id_that_was_chosen_before_other_writes(void **state)
+{
+    struct self_copy copy = {.key = SLICE("key"), .version_id = object_new_version_id(lake.objects)};
+    struct listing_query query = {
+        .after_key = copy.key, .after_id = slice_from(copy.version_id.text), .limit = 99};
+    struct object_info copied;
+    struct listing page;
+
+    (void)state;
+    lake_set_versioning(VERSIONING_ENABLED);
+    for (uint64_t i = 0; i < 7; i++)
+        lake_put(copy.key, lake_bytes(8, i));
+    assert_ok(object_copy_onto_self(lake.objects, &lake.session, &copy, &lake.arena, NULL, &copied, &err));
+    assert_string_equal(copied.version_id.text, copy.version_id.text);
+    for (int i = 0; i < 12; i++) {
+        lake_expect(copy.key, copy.version_id.text, lake_bytes(8, 6));
+        assert_ok(list_versions(&lake.session, &query, &lake.arena, &page, &err));
+        assert_int_equal(page.entries.count, 7);
+        lake_put(copy.key, SLICE("later"));
+    }
+    lake_delete(copy.key, copy.version_id.text);
+    assert_int_equal(
+        lake_read((struct object_query){.key = copy.key, .version_id = query.after_id}, &(struct slice){0}),
+        S3_NO_SUCH_VERSION);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         LAKE_TEST(objects_and_versions_agree_with_a_model),
         LAKE_TEST(uploads_agree_with_a_model),
         LAKE_TEST(versions_can_be_deleted_while_they_are_listed),
+        LAKE_TEST(a_page_passes_a_bounded_number_of_delete_markers),
+        LAKE_TEST(a_version_keeps_an_id_that_was_chosen_before_other_writes),
     };
 
     return cmocka_run_group_tests(tests, lake_open, lake_close);
