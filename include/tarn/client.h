@@ -24,6 +24,7 @@ void client_free(struct client *client);
 struct client_policy {
     unsigned retries;          /* further rounds over the endpoints, after pauses that grow to 5 s */
     uint64_t bytes_per_second; /* for all threads and both directions together; 0 for no limit */
+    bool unchecked;            /* bodies go out with no checksum: for load, never for data that matters */
 };
 
 /* Call it before the client is shared. */

@@ -1,6 +1,7 @@
 bin_PROGRAMS += tarn
 tarn_LDADD = libtarn.a $(DEPS_LIBS) -lm
 tarn_SOURCES = server/cli/main.c
+libtarn_a_SOURCES += server/cli/bench.c
 libtarn_a_SOURCES += server/cli/bucket.c
 libtarn_a_SOURCES += server/cli/command.h
 libtarn_a_SOURCES += server/cli/config.c

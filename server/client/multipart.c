@@ -32,7 +32,7 @@ static int start(struct client *client, const struct client_put *put, bool with_
 int client_upload_start(struct client *client, const struct client_put *put, struct client_upload *out,
                         struct error *err)
 {
-    if (!client->lacks_crc) {
+    if (!client->lacks_crc && !client->policy.unchecked) {
         if (start(client, put, true, out, err) == 0)
             return 0;
         if (!refusal_may_concern_checksum(err))
@@ -97,7 +97,8 @@ int client_upload_complete(struct client *client, const struct client_upload *up
     const struct xml_node *root;
 
     for (size_t i = 0; i < count; i++) {
-        whole.crc = checksum_combine(&whole.crc, &parts[i].crc, parts[i].size);
+        if (!client->policy.unchecked)
+            whole.crc = checksum_combine(&whole.crc, &parts[i].crc, parts[i].size);
         whole.size += parts[i].size;
     }
     add_parts(&document, parts, count, upload->has_crc);

@@ -105,12 +105,27 @@ static int fall_back_to_md5(struct client *client, const struct client_request *
     return 0;
 }
 
+static int send_unchecked(struct client *client, struct client_request request, struct client_stored *out,
+                          struct error *err)
+{
+    struct client_info info = {0};
+
+    request.info = &info;
+    if (client_send(client, &request, NULL, err) < 0)
+        return err->code;
+    if (out)
+        *out = (struct client_stored){.size = request.source->size, .etag = info.etag};
+    return 0;
+}
+
 int client_send_checked(struct client *client, const struct client_request *request, bool with_crc,
                         struct client_stored *out, struct error *err)
 {
     struct client_info info = {0};
     struct checksum crc;
 
+    if (client->policy.unchecked)
+        return send_unchecked(client, *request, out, err);
     if (sum_source(request->source, CHECKSUM_CRC64NVME, &crc, err) < 0)
         return err->code;
     bool stored = with_crc && send_under(client, *request, &crc, &info, err) == 0;

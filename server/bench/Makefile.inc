@@ -1,0 +1,11 @@
+libtarn_a_SOURCES += include/tarn/bench.h
+libtarn_a_SOURCES += server/bench/crew.c
+libtarn_a_SOURCES += server/bench/operations.c
+libtarn_a_SOURCES += server/bench/pattern.c
+libtarn_a_SOURCES += server/bench/pattern.h
+libtarn_a_SOURCES += server/bench/profile.c
+libtarn_a_SOURCES += server/bench/report.c
+libtarn_a_SOURCES += server/bench/run.c
+libtarn_a_SOURCES += server/bench/run.h
+libtarn_a_SOURCES += server/bench/tally.c
+libtarn_a_SOURCES += server/bench/tally.h
