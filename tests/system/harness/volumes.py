@@ -36,13 +36,13 @@ class Volume:
         self.image = path.with_suffix(".img")
         self.ballast = path / "ballast"
 
-    def create(self):
+    def create(self, size=VOLUME_BYTES):
         """Skips the test where this cannot be done."""
         if not shutil.which("mkfs.xfs", path=TOOLS_PATH):
             pytest.skip("mkfs.xfs is missing: install xfsprogs")
         self.path.mkdir()
         with self.image.open("wb") as image:
-            image.truncate(VOLUME_BYTES)
+            image.truncate(size)
         try:
             _own_mounts()
             _run("mkfs.xfs", "-q", self.image)

@@ -1,0 +1,141 @@
+"""What growth costs: in objects, in the parts of one object, and in nodes. Exits with 1 if a target is missed.
+
+A million objects take some minutes, and 10,000 parts need 50 GiB under TMPDIR.
+"""
+
+import argparse
+import asyncio
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+from harness.objects import KIB, MIB
+from harness.relay import Network
+
+from .load import Corpus, Result, measure
+from .output import number, print_table, say, verdict, warn_if_busy
+from .stores import Tarn, scratch_folder
+
+GROWTH_MAX = 1.25
+OBJECT_BYTES = 64
+PART_BYTES = 5 * MIB
+REPEATS = 3
+CALLS_NOISE = 1.05  # Heartbeats and hedges are counted too.
+
+Figures = dict[str, float]
+
+
+def print_growth(header: list[str], before: Figures, after: Figures, limit: float) -> bool:
+    """Only the figures that start with a capital have a target."""
+    rows, all_met = [], True
+    for name, first in before.items():
+        met = after[name] <= first * limit or not name[0].isupper()
+        change = f"{after[name] / first - 1:+.0%}" + (f", {verdict(met)}" if name[0].isupper() else "")
+        rows.append([name, number(first), number(after[name]), change])
+        all_met &= met
+    print_table([*header, "Change"], rows)
+    return all_met
+
+
+def best_ms(load: Callable[..., Result]) -> float:
+    os.sync()
+    return min(load(clients=4, duration="1s").p50_ms for _ in range(REPEATS))
+
+
+def figures_of(store: Tarn, corpus: Corpus, objects: int) -> Figures:
+    at = store.endpoints
+    stored = sum(file.stat().st_size for node in store.site.nodes for file in node.stores[0].rglob("*.sst"))
+    return {
+        "GET, p50 ms": best_ms(partial(corpus.measure, at, "small", only="get")),
+        "Listing page, p50 ms": best_ms(partial(corpus.measure, at, "list")),
+        "PUT, p50 ms": best_ms(partial(measure, at, "small", only="put", size=OBJECT_BYTES)),
+        "peak memory of a node, MiB": store.peak_memory_mib(),
+        "sorted files of all stores, bytes per object": max(stored, 1) / objects,
+    }
+
+
+def grow_objects(options: argparse.Namespace) -> bool:
+    few, many = options.objects // 10, options.objects
+    with scratch_folder() as folder:
+        store = Tarn(folder)
+        with store:
+            say(f"Writing {few:,} objects")
+            before = figures_of(store, Corpus(store.endpoints, few, OBJECT_BYTES, clients=64), few)
+            say(f"Writing {many - few:,} more")
+            after = figures_of(store, Corpus(store.endpoints, many - few, OBJECT_BYTES, clients=64), many)
+    return print_growth(["Objects", f"{few:,}", f"{many:,}"], before, after, GROWTH_MAX)
+
+
+def grow_parts(options: argparse.Namespace) -> bool:
+    """Without parity, to spare the disk. Few ranges, read twice, so that the cache holds both cases."""
+    with scratch_folder() as folder:
+        if shutil.disk_usage(folder).free < 1.2 * options.parts * PART_BYTES:
+            raise SystemExit(f"{folder} has no room for {options.parts:,} parts of 5 MiB: lower --parts")
+        store = Tarn(folder, nodes=1, drives=1)
+        with store:
+            say(f"Writing {options.parts:,} parts")
+            times = []
+            for parts in (2, options.parts):
+                corpus = Corpus(store.endpoints, 1, parts * PART_BYTES, part_size=PART_BYTES)
+                times.append({"Range, p50 ms": best_ms(partial(corpus.measure, store.endpoints, "shuffle"))})
+    return print_growth(["Parts", "2", f"{options.parts:,}"], times[0], times[1], GROWTH_MAX)
+
+
+class CountingNetwork(Network):
+    """Counts the calls that pass between nodes."""
+
+    count = 0
+
+    async def _pump(self, reader: asyncio.StreamReader, writer: Any, link: Any, data: bytes) -> None:
+        while data or (data := await reader.read(MIB)):
+            self.count += data.count(b"POST / HTTP/1.1\r\n")
+            writer.write(data)
+            data = b""
+            await writer.drain()
+        writer.close()
+
+
+def count_calls(nodes: int) -> Figures:
+    """Over the network. A node's calls to itself are not seen."""
+    with scratch_folder() as folder, closing(CountingNetwork()) as network:
+        store = Tarn(folder, nodes, flags=["--profile", "8+4"])
+        for node in store.site.nodes:
+            network.attach(node)
+
+        def calls_of(load: Callable[..., Result]) -> float:
+            before = network.count
+            result = load(clients=1, requests=200, duration="1m")
+            return (network.count - before) / result.requests
+
+        with store:
+            at = store.endpoints
+            small, large = Corpus(at, 200, 8 * KIB), Corpus(at, 8, 8 * MIB, clients=1)
+            return {
+                "GET 8 KiB": calls_of(partial(small.measure, at, "dataset")),
+                "GET 8 MiB": calls_of(partial(large.measure, at, "dataset")),
+                "PUT 8 KiB": calls_of(partial(measure, at, "checkpoint", size=8 * KIB)),
+                "PUT 8 MiB": calls_of(partial(measure, at, "checkpoint", size=8 * MIB)),
+            }
+
+
+def grow_nodes(_: argparse.Namespace) -> bool:
+    return print_growth(["Peer calls", "4 nodes", "16 nodes"], count_calls(4), count_calls(16), CALLS_NOISE)
+
+
+def main() -> int:
+    kinds = {"objects": grow_objects, "parts": grow_parts, "nodes": grow_nodes}
+    parser = argparse.ArgumentParser("bench/growth", description=__doc__)
+    parser.add_argument("kind", choices=kinds)
+    parser.add_argument("--objects", type=int, default=1_000_000, help="compared with a tenth of them")
+    parser.add_argument("--parts", type=int, default=10_000)
+    options = parser.parse_args()
+    warn_if_busy()
+    return 0 if kinds[options.kind](options) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
