@@ -222,6 +222,7 @@ static int serve_inspect(struct exchange *exchange, struct error *err)
 
     if (slots_raise_floor(exchange->store, request->floor_us, err) < 0)
         return err->code;
+    exchange->reply.floor_us = slots_latest_vote_us(exchange->store);
     for (size_t i = 0; i < request->items.count; i++) {
         struct slice key = request->items.items[i].key;
         struct item answer = {0};

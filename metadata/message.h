@@ -24,7 +24,8 @@ enum record_method {
     METHOD_SCAN,
     /* key, of which the bucket counts -> an item per partition, with its counters */
     METHOD_USAGE,
-    /* keys as items, floor_us to raise first -> an item for each, with its accepted ballot */
+    /* keys as items, floor_us to raise first -> an item for each, with its accepted ballot; as floor_us, the
+     * time of the store's latest vote */
     METHOD_INSPECT,
     /* keys and ballots of tombstones as items -> nothing */
     METHOD_DROP,

@@ -85,6 +85,13 @@ int slots_raise_floor(struct store *store, uint64_t floor_us, struct error *err)
     return save_bounds(store, 0, floor_us, err);
 }
 
+uint64_t slots_latest_vote_us(struct store *store)
+{
+    uint64_t bottom_us = MAX(store->start_us, store->floor_us), latest_us = store->latest_vote_us;
+
+    return MAX(bottom_us, latest_us);
+}
+
 uint64_t store_ceiling_us(struct store *store)
 {
     return store->ceiling_us;
@@ -119,6 +126,8 @@ int slot_promise(struct store *store, struct slot *slot, struct ballot ballot, s
     if (cover(store, ballot.time_us, 0, err) < 0)
         return err->code;
     store->voted_ms = clock_monotonic_ms();
+    for (uint64_t latest_us = store->latest_vote_us; latest_us < ballot.time_us;)
+        atomic_compare_exchange_weak(&store->latest_vote_us, &latest_us, ballot.time_us);
     slot->promise = ballot;
     return 1;
 }

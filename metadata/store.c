@@ -119,6 +119,8 @@ void store_close(struct store *store)
     installation_release(&store->installed);
     installation_release(&store->pending);
     free(store->roles);
+    free(store->left);
+    buffer_release(&store->purge_position);
     free(store->path);
     free(store);
 }
@@ -171,6 +173,7 @@ static void reopen_engine(struct store *store)
         log_debug("the store in '%s' stays offline: %s", store->path, err.message);
         return;
     }
+    store->purge_position.size = 0; /* what was not synced is back */
     LOCK_SCOPE(&store->lock);
     store->kv = kv;
     store->online = true;
@@ -183,6 +186,10 @@ void store_check(struct store *store, struct store_health *out)
     struct error err;
 
     *out = (struct store_health){0};
+    if (store->retired) {
+        close_engine(store);
+        return;
+    }
     int status = check_folder(store, out, &err);
     /* Other errors, such as a shortage of descriptors, say nothing about the store. */
     if (status == ERR_NOT_FOUND || status == ERR_CORRUPT)
@@ -191,7 +198,19 @@ void store_check(struct store *store, struct store_health *out)
         reopen_engine(store);
     if (is_online(store) && store_install_pending(store, &err) < 0)
         log_warning("the store in '%s' lags behind the catalog: %s", store->path, err.message);
+    if (is_online(store) && store_purge_left(store, &err) < 0)
+        log_debug("the store in '%s' keeps rows that it has given up: %s", store->path, err.message);
     out->online = is_online(store);
+}
+
+void store_retire(struct store *store)
+{
+    mutex_lock(&store->maintenance);
+    store->retired = true;
+    mutex_unlock(&store->maintenance);
+    LOCK_SCOPE(&store->lock);
+    store->online = false;
+    condition_broadcast(&store->changed);
 }
 
 /* ---- Using the engine ---- */

@@ -8,6 +8,7 @@
 
 #define MEMBERSHIP_FORMAT "TMEM"
 #define GATE_WAIT_MS 500
+#define PURGE_SLICE_MS 100
 #define DRAIN_WAIT_MS (10 * SECOND_MS)
 
 enum {
@@ -15,13 +16,14 @@ enum {
     MEMBERSHIP_REVISION,
     MEMBERSHIP_ROLES,
     MEMBERSHIP_CATALOG,
+    MEMBERSHIP_MOVE_ID,
 };
 
 /* As it is on disk; zero before the first installation. */
 struct membership {
     struct buffer sealed;
     uint32_t store_id;
-    uint64_t revision;
+    uint64_t revision, move_id;
     struct slice roles, catalog;
 };
 
@@ -46,21 +48,23 @@ static int load_membership(struct store *store, struct membership *out, struct e
             out->roles = field_bytes(&in);
         else if (in.number == MEMBERSHIP_CATALOG)
             out->catalog = field_bytes(&in);
+        else if (in.number == MEMBERSHIP_MOVE_ID)
+            out->move_id = field_u64(&in);
         else if (in.critical)
             return error_set(err, ERR_UNSUPPORTED, "the store needs a newer version of tarn");
     return field_finish(&in, "a store's membership", err);
 }
 
-static int save_membership(struct store *store, const struct installation *next, const uint8_t *roles,
-                           struct error *err)
+static int save_membership(struct store *store, const struct membership *next, struct error *err)
 {
     SCOPED(buffer) message = {0};
     struct kv_batch *batch = kv_batch_new(store->kv);
 
     field_put_uint(&message, MEMBERSHIP_STORE_ID, next->store_id);
-    field_put_uint(&message, MEMBERSHIP_REVISION, next->map.revision);
-    field_put_bytes(&message, MEMBERSHIP_ROLES, slice_of(roles, next->map.count));
-    field_put_bytes(&message, MEMBERSHIP_CATALOG, buffer_slice(&next->catalog));
+    field_put_uint(&message, MEMBERSHIP_REVISION, next->revision);
+    field_put_bytes(&message, MEMBERSHIP_ROLES, next->roles);
+    field_put_bytes(&message, MEMBERSHIP_CATALOG, next->catalog);
+    field_put_nonzero(&message, MEMBERSHIP_MOVE_ID, next->move_id);
     store_put_state(batch, MEMBERSHIP_FORMAT, buffer_slice(&message));
     return store_commit(store, batch, true, err);
 }
@@ -180,55 +184,89 @@ void installation_release(struct installation *installation)
     *installation = (struct installation){0};
 }
 
-static bool set_has(const struct replica_set *set, uint32_t store_id)
-{
-    for (uint32_t i = 0; i < set->count; i++)
-        if (set->members[i].store == store_id)
-            return true;
-    return false;
-}
-
 static uint8_t *find_roles(const struct installation *next)
 {
     uint8_t *roles = NEW_ARRAY(uint8_t, next->map.count);
 
     for (uint32_t i = 0; i < next->map.count; i++)
-        if (set_has(&next->map.partitions[i].current, next->store_id))
+        if (replica_set_has(&next->map.partitions[i].current, next->store_id))
             roles[i] = ROLE_MEMBER;
-        else if (set_has(&next->map.partitions[i].next, next->store_id))
+        else if (replica_set_has(&next->map.partitions[i].next, next->store_id))
             roles[i] = ROLE_JOINING;
     return roles;
 }
 
-/* Rows from an earlier membership could outlive their tombstones, and bring deleted records back. Purges the
- * partitions in which the store was `was` and which it now joins. A member that finds itself joining has
- * missed the revision in which it left. */
-static int purge_joined(struct store *store, struct slice old_roles, enum role was, const uint8_t *roles,
-                        struct error *err)
+/* Rows from an earlier membership could outlive their tombstones, and bring deleted records back. A store may
+ * have missed the revision in which it left, but no move ends before its joiners have seen it. */
+static bool must_purge(enum role was, enum role role, bool same_move)
+{
+    if (role == ROLE_JOINING)
+        return was == ROLE_JOINING ? !same_move : was != ROLE_NONE;
+    return role == ROLE_MEMBER && was == ROLE_LEFT;
+}
+
+/* Purging takes long, so the gate closes only for the partitions that the store still serves. */
+static int purge_joined(struct store *store, const struct membership *old, const uint8_t *roles,
+                        bool gate_closed, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    bool *doomed = ARENA_ARRAY(&arena, bool, old_roles.size + 1);
+    SCOPED(buffer) position = {0};
+    bool *doomed = ARENA_ARRAY(&arena, bool, old->roles.size + 1);
     bool any = false;
 
-    for (size_t i = 0; i < old_roles.size; i++) {
-        doomed[i] =
-            old_roles.data[i] == was && (was == ROLE_NONE ? roles[i] != ROLE_NONE : roles[i] == ROLE_JOINING);
+    for (size_t i = 0; i < old->roles.size; i++) {
+        enum role was = old->roles.data[i];
+
+        doomed[i] = gate_closed == (was != ROLE_LEFT) &&
+                    must_purge(was, roles[i], old->move_id == store->pending.map.move_id);
         any |= doomed[i];
     }
-    return any ? store_purge(store, doomed, (uint32_t)old_roles.size, err) : 0;
+    return any ? store_purge(store, doomed, (uint32_t)old->roles.size, &position, INT64_MAX, err) : 0;
+}
+
+/* Where reclaim is suspended, the rows that a store has left may be all there is of some records. */
+static void plan_purge(struct store *store, const struct partition_map *map, const uint8_t *saved_roles)
+{
+    bool *left = NEW_ARRAY(bool, map->count);
+    bool any = false;
+
+    for (uint32_t i = 0; i < map->count; i++) {
+        left[i] = saved_roles[i] == ROLE_LEFT && !map->partitions[i].reclaim_suspended;
+        any |= left[i];
+    }
+    if (!store->left || memcmp(left, store->left, map->count * sizeof *left) != 0)
+        store->purge_position.size = 0;
+    free(store->left);
+    store->left = any ? left : NULL;
+    if (!any)
+        free(left);
 }
 
 static int switch_over(struct store *store, const struct membership *old, struct error *err)
 {
-    uint8_t *roles = find_roles(&store->pending);
+    SCOPED(arena) arena = {0};
+    const struct installation *next = &store->pending;
+    uint8_t *roles = find_roles(next);
+    uint8_t *saved_roles = ARENA_ARRAY(&arena, uint8_t, next->map.count);
+    struct membership saved = {.store_id = next->store_id,
+                               .revision = next->map.revision,
+                               .move_id = next->map.move_id,
+                               .roles = slice_of(saved_roles, next->map.count),
+                               .catalog = buffer_slice(&next->catalog)};
 
-    if (purge_joined(store, old->roles, ROLE_NONE, roles, err) < 0 || close_gate(store, err) < 0 ||
-        purge_joined(store, old->roles, ROLE_MEMBER, roles, err) < 0 ||
-        save_membership(store, &store->pending, roles, err) < 0) {
+    for (size_t i = 0; i < next->map.count; i++) {
+        bool had_role = i < old->roles.size && old->roles.data[i] != ROLE_NONE;
+
+        saved_roles[i] = roles[i] == ROLE_NONE && had_role ? ROLE_LEFT : roles[i];
+    }
+    if (purge_joined(store, old, roles, false, err) < 0 || close_gate(store, err) < 0 ||
+        purge_joined(store, old, roles, true, err) < 0 ||
+        slots_raise_floor(store, next->map.floor_us, err) < 0 || save_membership(store, &saved, err) < 0) {
         free(roles);
         open_gate(store, NULL);
         return err->code;
     }
+    plan_purge(store, &next->map, saved_roles);
     open_gate(store, roles);
     return 0;
 }
@@ -279,4 +317,39 @@ int store_install_catalog(struct store *store, uint32_t store_id, const struct p
         buffer_add(&store->pending.catalog, catalog);
     }
     return store_install_pending(store, err);
+}
+
+/* ---- Partitions that the store has left ---- */
+
+/* The sync makes the purge durable too. */
+static int save_as_purged(struct store *store, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(membership) membership = {0};
+
+    if (load_membership(store, &membership, err) < 0)
+        return err->code;
+    uint8_t *roles = ARENA_ARRAY(&arena, uint8_t, membership.roles.size + 1);
+    for (size_t i = 0; i < membership.roles.size; i++)
+        roles[i] = store->left[i] ? ROLE_NONE : membership.roles.data[i];
+    membership.roles.data = roles;
+    if (save_membership(store, &membership, err) < 0)
+        return err->code;
+    free(store->left);
+    store->left = NULL;
+    return 0;
+}
+
+int store_purge_left(struct store *store, struct error *err)
+{
+    if (!store->left || store->pending.map.count > 0)
+        return 0;
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = store_purge(store, store->left, store->installed.map.count, &store->purge_position,
+                             clock_monotonic_ms() + PURGE_SLICE_MS, err);
+    if (status == 1)
+        status = save_as_purged(store, err);
+    store_unuse(store);
+    return status;
 }

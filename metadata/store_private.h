@@ -34,6 +34,7 @@ enum role {
     ROLE_NONE,
     ROLE_MEMBER,
     ROLE_JOINING, /* only in the partition's next set */
+    ROLE_LEFT,    /* on disk only: none, but rows from an earlier membership may remain */
 };
 
 /* What store_install_catalog was last given. */
@@ -58,8 +59,11 @@ struct store {
     struct installation installed; /* its map is empty until the first; constant while there are calls */
     uint8_t *roles;                /* enum role, by partition; likewise */
 
-    struct mutex maintenance; /* one installation or check at a time; guards the next three */
+    struct mutex maintenance; /* one installation or check at a time; guards this group */
     struct installation pending;
+    bool *left;                   /* by partition: those being purged in the background; NULL if none */
+    struct buffer purge_position; /* a row key */
+    bool retired;
     int64_t reopen_at_ms;
     uint64_t reserved_bytes;
 
@@ -73,6 +77,7 @@ struct store {
     _Atomic uint64_t floor_us;
     uint64_t start_us; /* the ceiling when the store was opened */
     _Atomic int64_t voted_ms;
+    _Atomic uint64_t latest_vote_us; /* since then */
     struct slot slots[1 << SLOT_BITS];
 };
 
@@ -102,6 +107,8 @@ void store_leave(struct store *store);
 bool store_votes_on(const struct store *store, struct slice row_key);
 /* With `maintenance` held. */
 int store_install_pending(struct store *store, struct error *err) MUST_CHECK;
+/* Likewise: purges a slice of the partitions that the store has left. */
+int store_purge_left(struct store *store, struct error *err) MUST_CHECK;
 void installation_release(struct installation *installation);
 /* Replaces `map`, whose partitions are on the heap, if the store has a later one. */
 void store_update_map(struct store *store, struct partition_map *map);
@@ -114,6 +121,8 @@ struct slot *slot_of(struct store *store, struct slice row_key);
 int slot_promise(struct store *store, struct slot *slot, struct ballot ballot, struct ballot *to_beat,
                  struct error *err) MUST_CHECK;
 int slots_raise_floor(struct store *store, uint64_t floor_us, struct error *err) MUST_CHECK;
+/* No vote that the store ever gave is later than this. */
+uint64_t slots_latest_vote_us(struct store *store);
 /* Keeps a busy store's ceiling ahead of `now_us`, so that votes need not wait for it. Uses the store. */
 void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us);
 
@@ -132,8 +141,10 @@ void batch_unmark_staged(struct kv_batch *batch, struct slice key, uint64_t page
 /* The row, its tombstone mark, its counters and the removal of pages. `next` may be the zero row. */
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
                        const struct row *next);
-/* Removes all that the store has of the partitions flagged in `doomed`. Not synced. */
-int store_purge(struct store *store, const bool *doomed, uint32_t count, struct error *err) MUST_CHECK;
+/* Removes what the store has of the partitions flagged in `doomed`, from the row key in `position` on.
+ * Returns 1 at the end, or 0 at `until_ms`, with `position` moved on. Not synced. */
+int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
+                int64_t until_ms, struct error *err) MUST_CHECK;
 /* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
 int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
 

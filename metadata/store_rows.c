@@ -144,7 +144,9 @@ struct purge {
     const bool *doomed;
     uint32_t partition_count;
     struct kv_batch *batch;
-    size_t rows;
+    size_t rows, visits;
+    int64_t until_ms;
+    struct buffer stopped_at;
     int status;
     struct error *err;
 };
@@ -156,6 +158,10 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     SCOPED(arena) arena = {0};
     struct row row;
 
+    if (++purge->visits % PURGE_BATCH_ROWS == 0 && clock_monotonic_ms() >= purge->until_ms) {
+        buffer_add(&purge->stopped_at, key);
+        return false;
+    }
     if (!purge->doomed[partition])
         return true;
     purge->status = row_decode(value, &arena, &row, purge->err);
@@ -169,19 +175,23 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     return purge->status == 0;
 }
 
-int store_purge(struct store *store, const bool *doomed, uint32_t count, struct error *err)
+int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
+                int64_t until_ms, struct error *err)
 {
     struct purge purge = {.store = store,
                           .doomed = doomed,
                           .partition_count = count,
                           .batch = kv_batch_new(store->kv),
+                          .until_ms = until_ms,
                           .err = err};
     struct slice end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
-    int scanned = kv_scan(store->kv, KV_ROWS, SLICE(""), end, purge_row, &purge, err);
+    int scanned = kv_scan(store->kv, KV_ROWS, buffer_slice(position), end, purge_row, &purge, err);
 
+    buffer_release(position);
+    *position = purge.stopped_at;
     if (store_commit(store, purge.batch, false, err) < 0 || scanned < 0 || purge.status < 0)
-        return error_wrap(err, "cannot purge the partitions that the store joins");
-    return 0;
+        return error_wrap(err, "cannot purge partitions");
+    return position->size == 0;
 }
 
 /* ---- Stray pages ---- */

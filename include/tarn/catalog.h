@@ -18,7 +18,10 @@
 
 enum member_state {
     MEMBER_ACTIVE = 0,
-    MEMBER_DRAINING = 1
+    MEMBER_DRAINING = 1,
+    /* For stores only. Both give their partitions up. */
+    MEMBER_LOST = 2,     /* offline for too long; it becomes active again if it returns */
+    MEMBER_ABANDONED = 3 /* given up by the operator; it goes once no partition names it */
 };
 
 struct node_entry {
@@ -37,6 +40,7 @@ struct device_entry {
     struct slice path;
     enum member_state state;
     uint32_t on_drive; /* for a store that lies on a drive */
+    bool added;        /* while the node served, so its command line need not name it */
     struct unknown_fields unknown;
 };
 
@@ -162,6 +166,7 @@ struct catalog {
 
 /* NULL if there is none. Look-ups in a draft hold until an entry is added. */
 struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id);
+struct node_entry *catalog_node_by_name(const struct catalog *catalog, struct slice name);
 struct device_entry *catalog_drive(const struct catalog *catalog, uint32_t id);
 struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id);
 struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name);
@@ -171,7 +176,12 @@ struct key_entry *catalog_key(const struct catalog *catalog, struct slice access
 /* For drafts. */
 uint64_t catalog_new_id(struct catalog *draft);
 void catalog_remove_bucket(struct catalog *draft, struct bucket_entry *bucket);
+/* A node, a drive or a store, with all that lies on it. No partition may name those stores. */
+void catalog_remove_member(struct catalog *draft, uint32_t id);
 void catalog_remove_key(struct catalog *draft, struct key_entry *key);
+
+/* "active", "draining", and so on. */
+const char *member_state_name(enum member_state state);
 
 /* `settings` is a bucket's, or NULL for the defaults alone. */
 struct storage_rules catalog_storage_rules(const struct catalog *catalog,

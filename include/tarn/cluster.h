@@ -27,6 +27,10 @@ struct cluster_options {
     const char *peer_listen;
     const char *peer_advertise; /* NULL: peer_listen */
     uint32_t first_nodes;
+    bool grow; /* a single node's folders may become the first node of a cluster */
+
+    /* From a backup, for a node that has lost all its stores; see cluster_export_catalog. */
+    struct slice restored_catalog, restored_secret;
 
     const char *etcd_prefix; /* NULL: "/tarn/" */
     const char *etcd_ca_file, *etcd_cert_file, *etcd_key_file;
@@ -36,7 +40,8 @@ struct cluster_options {
 };
 
 /* Opens, or on the first start formats, the drives and stores, and finds the catalog; a new cluster waits
- * here for its other nodes. The options outlive the cluster. Errors name the cause and the fix. */
+ * here for its other nodes, and a new node until it is admitted. The options outlive the cluster. Errors name
+ * the cause and the fix. */
 int cluster_open(const struct cluster_options *options, struct cluster **out, struct error *err) MUST_CHECK;
 /* Starts serving peers and watching them. Register peer methods between the two calls. */
 int cluster_start(struct cluster *cluster, struct error *err) MUST_CHECK;

@@ -27,6 +27,8 @@ int drive_open(const char *path, struct drive **out, struct error *err) MUST_CHE
 /* After drives_free, if it was attached. It waits a few seconds for I/O that hangs, and then leaves the
  * drive's memory to it. NULL is allowed. */
 void drive_close(struct drive *drive);
+/* Takes it offline for good, and lets go of its folder once the I/O in flight has ended. */
+void drive_retire(struct drive *drive);
 const struct drive_identity *drive_identity(const struct drive *drive);
 const char *drive_path(const struct drive *drive);
 /* Appends the label to `out`. */

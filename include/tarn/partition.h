@@ -52,6 +52,19 @@ struct partition_map {
     enum partition_hash hash;
     uint32_t count;
     struct partition *partitions;
+
+    uint64_t move_id; /* of the move that is under way, or was last; never reused */
+    bool move_fenced; /* floor_us is past every vote from before that move */
+    /* Every store that serves under this map refuses ballots up to this, for good. It never falls. */
+    uint64_t floor_us;
 };
+
+static inline bool replica_set_has(const struct replica_set *set, uint32_t store)
+{
+    for (uint32_t i = 0; i < set->count; i++)
+        if (set->members[i].store == store)
+            return true;
+    return false;
+}
 
 #endif

@@ -27,6 +27,8 @@ struct store_health {
 /* Also notices a folder that was emptied or unmounted, which takes the store offline. Call it every second.
  */
 void store_check(struct store *store, struct store_health *out);
+/* Takes it offline for good. The next checks let go of its folder. */
+void store_retire(struct store *store);
 
 /* Notes are a store's own, not replicated. Each space belongs to one folder. */
 enum note_space {

@@ -75,7 +75,7 @@ static int check_lineage(struct cluster *cluster, const struct catalog *theirs, 
     if (theirs->revision == 0)
         return error_set(err, ERR_CONFLICT,
                          "%s holds no catalog, but the nodes have revision %" PRIu64
-                         ": point --etcd at this cluster's etcd, or restore that with its latest data",
+                         ": point --etcd at this cluster's etcd, or run 'tarn catalog reseed'",
                          name, ours->revision);
     if (memcmp(theirs->cluster_id, ours->cluster_id, sizeof ours->cluster_id) != 0)
         return error_set(
@@ -84,12 +84,12 @@ static int check_lineage(struct cluster *cluster, const struct catalog *theirs, 
     if (theirs->revision < ours->revision)
         return error_set(err, ERR_CONFLICT,
                          "%s is older than the nodes (revision %" PRIu64 " against %" PRIu64
-                         "): restore it with its latest data",
+                         "): run 'tarn catalog reseed'",
                          name, theirs->revision, ours->revision);
     if (catalog_descends_from(theirs, ours) == DESCENT_NO)
         return error_set(err, ERR_CONFLICT,
                          "%s was rolled back and changed since, and lacks the nodes' revision %" PRIu64
-                         ": restore it with its data from before the rollback",
+                         ": run 'tarn catalog reseed'",
                          name, ours->revision);
     return 0;
 }

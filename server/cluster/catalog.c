@@ -39,6 +39,14 @@ struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id)
     return SEARCH(&id, catalog->nodes, compare_node);
 }
 
+struct node_entry *catalog_node_by_name(const struct catalog *catalog, struct slice name)
+{
+    for (size_t i = 0; i < catalog->nodes.count; i++)
+        if (slice_equal(catalog->nodes.items[i].name, name))
+            return &catalog->nodes.items[i];
+    return NULL;
+}
+
 struct device_entry *catalog_drive(const struct catalog *catalog, uint32_t id)
 {
     return SEARCH(&id, catalog->drives, compare_device);
@@ -80,9 +88,36 @@ void catalog_remove_bucket(struct catalog *draft, struct bucket_entry *bucket)
     memmove(bucket, bucket + 1, later * sizeof *bucket);
 }
 
+static size_t remove_devices(struct device_entry *devices, size_t count, uint32_t id)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < count; i++)
+        if (devices[i].id != id && devices[i].node != id && devices[i].on_drive != id)
+            devices[kept++] = devices[i];
+    return kept;
+}
+
+void catalog_remove_member(struct catalog *draft, uint32_t id)
+{
+    struct node_entry *node = catalog_node(draft, id);
+
+    if (node)
+        memmove(node, node + 1, (--draft->nodes.count - (size_t)(node - draft->nodes.items)) * sizeof *node);
+    draft->drives.count = remove_devices(draft->drives.items, draft->drives.count, id);
+    draft->stores.count = remove_devices(draft->stores.items, draft->stores.count, id);
+}
+
 void catalog_remove_key(struct catalog *draft, struct key_entry *key)
 {
     size_t later = --draft->keys.count - (size_t)(key - draft->keys.items);
 
     memmove(key, key + 1, later * sizeof *key);
+}
+
+const char *member_state_name(enum member_state state)
+{
+    static const char *const names[] = {"active", "draining", "lost", "abandoned"};
+
+    return names[state];
 }

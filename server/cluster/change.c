@@ -13,6 +13,7 @@ struct attempt {
     struct cluster *cluster;
     catalog_edit *edit;
     void *argument;
+    bool overruling;
     int64_t deadline_ms;
     /* Once the edit has had its say: the catalog that its answer rests on, held. */
     const struct catalog *outcome;
@@ -53,7 +54,7 @@ static int find_base(struct attempt *attempt, const struct catalog **base, struc
         error_wrap(err, "cannot change the catalog");
         return ERR_UNAVAILABLE;
     }
-    return cluster_await(cluster, (*base)->revision, attempt->deadline_ms, err);
+    return attempt->overruling ? 0 : cluster_await(cluster, (*base)->revision, attempt->deadline_ms, err);
 }
 
 /* 1 if it is committed, 0 if another change came first. */
@@ -76,7 +77,7 @@ static int commit(struct attempt *attempt, const struct catalog *base, struct sl
         return err->code;
     if (cluster->etcd)
         return authority_commit(cluster, base_head, &changes, next, attempt->deadline_ms, err);
-    return embedded_commit(cluster, next, attempt->deadline_ms, err) < 0 ? err->code : 1;
+    return embedded_commit(cluster, next, attempt->overruling, attempt->deadline_ms, err) < 0 ? err->code : 1;
 }
 
 /* Leaves `outcome` NULL if it failed, or must be tried again. */
@@ -96,7 +97,10 @@ static int try_change(struct attempt *attempt, struct error *err)
         attempt->outcome = edition_hold(base);
         return code;
     }
-    catalog_stamp(&draft, base->revision + 1);
+    if (attempt->overruling)
+        catalog_leap(&draft, base->revision);
+    else
+        catalog_stamp(&draft, base->revision + 1);
     if ((code = edition_from_draft(&draft, secret, &next, err)) < 0 ||
         (code = commit(attempt, base, buffer_slice(&head), next, err)) <= 0)
         return code;
@@ -162,14 +166,26 @@ int cluster_change(struct cluster *cluster, catalog_edit *edit, void *argument, 
     return error_set(err, ERR_UNAVAILABLE, "%s", failure.message);
 }
 
-int change_unconfirmed(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
+static int change_briefly(struct attempt attempt, struct error *err)
 {
-    struct attempt attempt = {.cluster = cluster, .edit = edit, .argument = argument};
     struct error ignored; /* heartbeats and etcd carry it to the rest */
     int code = decide(&attempt, err);
     HELD_CATALOG outcome = attempt.outcome;
 
     if (attempt.committed)
-        (void)spread(cluster, outcome, BRIEF_SPREAD_MS, &ignored);
+        (void)spread(attempt.cluster, outcome, BRIEF_SPREAD_MS, &ignored);
     return code;
+}
+
+int change_unconfirmed(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
+{
+    return change_briefly((struct attempt){.cluster = cluster, .edit = edit, .argument = argument}, err);
+}
+
+int change_overruling(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
+{
+    return change_briefly(
+        (struct attempt){
+            .cluster = cluster, .edit = edit, .argument = argument, .overruling = !cluster->etcd},
+        err);
 }

@@ -53,7 +53,8 @@ static int check_options(const struct cluster_options *options, struct error *er
     if (options->node_name && check_node_name(options->node_name, err) < 0)
         return err->code;
     if (options->etcd_count == 0)
-        return 0;
+        return options->grow ? error_set(err, ERR_INVALID, "--grow needs --etcd, --node and --peer-listen")
+                             : 0;
     if (!options->node_name || !options->peer_listen)
         return error_set(err, ERR_INVALID, "--etcd needs --node and --peer-listen too");
     if (options->secret.size == 0)
@@ -112,15 +113,58 @@ static int read_newest_copy(struct devices *devices, struct buffer *newest, stru
     return 0;
 }
 
+/* A store that was added while the node served may hold a later copy, which may name yet more folders. */
+static int open_all(struct cluster *cluster, struct buffer *copy, struct error *err)
+{
+    struct devices *devices = &cluster->devices;
+    size_t known = 0;
+
+    if (devices_open(devices, cluster->options, memory_share(cluster->options, CACHE_MEMORY_PERCENT), err) <
+        0)
+        return err->code;
+    while (known < devices->count) {
+        SCOPED(catalog) members = {0};
+
+        known = devices->count;
+        if (read_newest_copy(devices, copy, err) < 0)
+            return err->code;
+        struct slice newest = copy->size > 0 ? buffer_slice(copy) : cluster->options->restored_catalog;
+        if (newest.size > 0 && (catalog_peek_members(newest, &members, err) < 0 ||
+                                devices_open_added(devices, &members, devices->identity.node, err) < 0))
+            return err->code;
+    }
+    return 0;
+}
+
+static int restore_catalog(struct cluster *cluster, bool has_copy, const struct catalog **out,
+                           struct error *err)
+{
+    const struct label *identity = &cluster->devices.identity;
+    SCOPED(catalog) head = {0};
+
+    if (has_copy)
+        return error_set(
+            err, ERR_CONFLICT,
+            "one of this node's stores is here, with its catalog: start without --restore-catalog");
+    if (catalog_peek(cluster->options->restored_catalog, &head, err) < 0)
+        return err->code;
+    if (identity->node == 0 || memcmp(head.cluster_id, identity->cluster_id, sizeof head.cluster_id) != 0)
+        return error_set(err, ERR_CONFLICT, "none of these drives is of the cluster that the backup is from");
+    return cluster->etcd ? formation_open(cluster, cluster->options->restored_catalog, out, err)
+                         : embedded_restore(cluster, out, err);
+}
+
 static int find_catalog(struct cluster *cluster, const struct catalog **out, struct error *err)
 {
     const struct cluster_options *options = cluster->options;
     const struct label *identity = &cluster->devices.identity;
     SCOPED(buffer) copy = {0};
-    int code = devices_open(&cluster->devices, options, memory_share(options, CACHE_MEMORY_PERCENT), err);
+    int code = open_all(cluster, &copy, err);
 
-    if (code < 0 || (code = read_newest_copy(&cluster->devices, &copy, err)) < 0)
+    if (code < 0)
         return code;
+    if (options->restored_catalog.size > 0)
+        return restore_catalog(cluster, copy.size > 0, out, err);
     if (cluster->etcd)
         return formation_open(cluster, buffer_slice(&copy), out, err);
     if (options->node_name && identity->node != 0 && strcmp(options->node_name, identity->node_name) != 0)
@@ -152,6 +196,7 @@ static int make_services(struct cluster *cluster, const struct catalog *catalog,
         return err->code;
     cluster->drives = drives_new(cluster->peers);
     exchange_register(cluster);
+    adoption_register(cluster);
     return 0;
 }
 
@@ -160,9 +205,7 @@ static int attach_devices(struct cluster *cluster, struct error *err)
     for (size_t i = 0; i < cluster->devices.count; i++) {
         const struct device *device = &cluster->devices.all[i];
 
-        if (device->drive)
-            cluster_attach_drive(cluster, device->id, device->drive);
-        if (device->store && cluster_attach_store(cluster, device->id, device->store, err) < 0)
+        if (cluster_attach(cluster, device->id, device, err) < 0)
             return err->code;
     }
     keepers_settle(cluster, clock_monotonic_ms() + FIRST_INSTALL_WAIT_MS);
@@ -183,6 +226,7 @@ static int bring_up(struct cluster *cluster, struct error *err)
 
     if (code < 0 || (options->etcd_count > 0 && (code = etcd_new(options, &cluster->etcd, err)) < 0) ||
         (code = find_catalog(cluster, &catalog, err)) < 0 ||
+        (code = devices_open_added(&cluster->devices, catalog, cluster->self, err)) < 0 ||
         (code = make_services(cluster, catalog, err)) < 0)
         return code;
     devices_match(&cluster->devices, catalog, cluster->self);
@@ -191,8 +235,7 @@ static int bring_up(struct cluster *cluster, struct error *err)
         return err->code;
     if (is_durable(cluster))
         devices_label(&cluster->devices, catalog, cluster->self);
-    if (!cluster->etcd)
-        embedded_forget_own_secret(cluster);
+    embedded_forget_own_secret(cluster);
     heartbeats_prepare(cluster);
     return 0;
 }
@@ -219,11 +262,13 @@ int cluster_start(struct cluster *cluster, struct error *err)
     if (heartbeats_start(cluster, err) < 0 || (cluster->etcd && authority_start(cluster, err) < 0))
         return err->code;
     HELD_CATALOG catalog = cluster_catalog(cluster);
+    const struct node_entry *self = catalog_node(catalog, cluster->self);
+    if (!self)
+        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
     struct profile profile = catalog_storage_rules(catalog, NULL).profile;
-    log_info("node '%.*s' of %zu is up: profile %u+%u, catalog revision %" PRIu64,
-             SLICE_ARGS(catalog_node(catalog, cluster->self)->name), catalog->nodes.count, profile.k,
-             profile.m, catalog->revision);
-    return 0;
+    log_info("node '%.*s' of %zu is up: profile %u+%u, catalog revision %" PRIu64, SLICE_ARGS(self->name),
+             catalog->nodes.count, profile.k, profile.m, catalog->revision);
+    return mover_start(cluster, err) < 0 ? err->code : adoption_start(cluster, err);
 }
 
 void cluster_stop(struct cluster *cluster)
@@ -235,6 +280,8 @@ void cluster_stop(struct cluster *cluster)
     mutex_unlock(&cluster->mutex);
     if (stopped)
         return;
+    mover_stop(cluster);
+    ticker_stop(cluster->tender);
     authority_stop(cluster);
     heartbeats_stop(cluster);
     if (cluster->peers)
@@ -260,6 +307,7 @@ void cluster_free(struct cluster *cluster)
     catalog_drop(cluster->current);
     catalog_drop(cluster->offered);
     free(cluster->local_drives.items);
+    free(cluster->awaited.items);
     buffer_release(&cluster->secret);
     free(cluster);
 }

@@ -10,6 +10,7 @@
 #define FORMAT_VERSION 1
 #define BUNDLE_FORMAT "TCAT"
 #define HISTORY_LENGTH 32
+#define LEAP 1000000
 
 #define SORT(vector, compare)                                                          \
     do {                                                                               \
@@ -290,6 +291,22 @@ int catalog_peek(struct slice bundle, struct catalog *out, struct error *err)
     return decode_head(bundle, &pieces, out, check, err);
 }
 
+int catalog_peek_members(struct slice bundle, struct catalog *out, struct error *err)
+{
+    SCOPED(pieces) pieces = {0};
+    uint8_t check[SECRET_CHECK_BYTES];
+
+    if (decode_head(bundle, &pieces, out, check, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < pieces.list.count; i++)
+        if (kind_of(pieces.list.items[i].name) == PIECE_NODE &&
+            decode_piece(&pieces.list.items[i], NULL, out, err) < 0)
+            return err->code;
+    SORT(out->drives, compare_devices);
+    SORT(out->stores, compare_devices);
+    return 0;
+}
+
 int catalog_peek_head(struct slice sealed, struct catalog *out, struct error *err)
 {
     uint8_t check[SECRET_CHECK_BYTES];
@@ -309,6 +326,12 @@ void catalog_stamp(struct catalog *draft, uint64_t revision)
                 --draft->history.count * sizeof(struct catalog_stamp));
     draft->revision = draft->map.revision = revision;
     *ARENA_PUSH(&draft->arena, &draft->history) = (struct catalog_stamp){revision, random_u64()};
+}
+
+void catalog_leap(struct catalog *draft, uint64_t revision)
+{
+    draft->next_id += LEAP;
+    catalog_stamp(draft, revision + LEAP);
 }
 
 enum descent catalog_descends_from(const struct catalog *later, const struct catalog *earlier)

@@ -31,9 +31,14 @@ int catalog_decode(struct slice bundle, struct slice secret, struct catalog *out
 /* The head's fields alone, which need no secret: of a bundle, or of the head piece. */
 int catalog_peek(struct slice bundle, struct catalog *out, struct error *err) MUST_CHECK;
 int catalog_peek_head(struct slice sealed, struct catalog *out, struct error *err) MUST_CHECK;
+/* The head and the members, likewise. */
+int catalog_peek_members(struct slice bundle, struct catalog *out, struct error *err) MUST_CHECK;
 
 /* Makes a draft a new change, with this revision. */
 void catalog_stamp(struct catalog *draft, uint64_t revision);
+/* The same for a draft that may lack changes which only lost copies had: its revision and its new ids leap
+ * far past those of `revision`. */
+void catalog_leap(struct catalog *draft, uint64_t revision);
 
 enum descent {
     DESCENT_YES,

@@ -21,7 +21,7 @@ static bool is_open(const struct device *device)
     return device->drive || device->store;
 }
 
-static const uint8_t *uuid_of(const struct device *device)
+const uint8_t *device_uuid(const struct device *device)
 {
     return device->store ? store_identity(device->store)->uuid : drive_identity(device->drive)->uuid;
 }
@@ -34,6 +34,12 @@ void device_close(struct devices *devices, struct device *device, const char *tr
     device->store = NULL;
     device->drive = NULL;
     device->trouble = arena_string(&devices->arena, slice_from(trouble));
+}
+
+static void refuse(struct devices *devices, struct device *device, const char *trouble)
+{
+    device_close(devices, device, trouble);
+    device->refused = true;
 }
 
 void devices_release(struct devices *devices)
@@ -53,7 +59,7 @@ static bool lies_within(const char *inner, const char *outer)
     return strncmp(inner, outer, length) == 0 && inner[length] == '/';
 }
 
-static int check_apart(const char *a, const char *b, struct error *err)
+int devices_check_apart(const char *a, const char *b, struct error *err)
 {
     if (strcmp(a, b) == 0)
         return error_set(err, ERR_INVALID,
@@ -87,7 +93,7 @@ static int list_folders(struct devices *devices, const struct cluster_options *o
             return error_set(err, ERR_INVALID, "the path of a %s is empty", kind_of(device));
         device->path = folder_canonical(path, &devices->arena);
         for (size_t j = 0; j < i; j++)
-            if (check_apart(devices->all[j].path, device->path, err) < 0)
+            if (devices_check_apart(devices->all[j].path, device->path, err) < 0)
                 return err->code;
     }
     for (size_t i = 0; i < options->drive_count; i++)
@@ -211,10 +217,10 @@ static void close_foreign(struct devices *devices)
         bool same_cluster = memcmp(device->label.cluster_id, devices->identity.cluster_id, UUID_BYTES) == 0;
 
         if (is_open(device) && is_foreign(devices, device))
-            device_close(devices, device,
-                         same_cluster ? arena_printf(&devices->arena, "it belongs to node '%s'",
-                                                     device->label.node_name)
-                                      : "it belongs to another cluster");
+            refuse(devices, device,
+                   same_cluster
+                       ? arena_printf(&devices->arena, "it belongs to node '%s'", device->label.node_name)
+                       : "it belongs to another cluster");
     }
 }
 
@@ -222,7 +228,7 @@ static int check_no_clones(const struct devices *devices, struct error *err)
 {
     for (const struct device *a = devices->all; a < devices->all + devices->count; a++)
         for (const struct device *b = devices->all; b < a; b++)
-            if (is_open(a) && is_open(b) && memcmp(uuid_of(a), uuid_of(b), UUID_BYTES) == 0)
+            if (is_open(a) && is_open(b) && memcmp(device_uuid(a), device_uuid(b), UUID_BYTES) == 0)
                 return error_set(err, ERR_CONFLICT,
                                  "'%s' and '%s' are copies of one %s: leave out the one that is out of date",
                                  b->path, a->path, kind_of(a));
@@ -305,7 +311,7 @@ void devices_describe(const struct devices *devices, const char *name, const cha
             continue;
         struct device_entry entry = {
             .id = (uint32_t)i + 1, .node = node->id, .path = slice_from(device->path)};
-        memcpy(entry.uuid, uuid_of(device), sizeof entry.uuid);
+        memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
         if (device->on_drive)
             entry.on_drive = (uint32_t)(device->on_drive - devices->all) + 1;
         if (device->is_store)
@@ -323,7 +329,7 @@ struct device_entry *device_find(const struct device *device, const struct catal
     size_t count = device->is_store ? catalog->stores.count : catalog->drives.count;
 
     for (size_t i = 0; is_open(device) && i < count; i++)
-        if (memcmp(entries[i].uuid, uuid_of(device), UUID_BYTES) == 0)
+        if (memcmp(entries[i].uuid, device_uuid(device), UUID_BYTES) == 0)
             return &entries[i];
     return NULL;
 }
@@ -357,7 +363,7 @@ void devices_match(struct devices *devices, const struct catalog *catalog, uint3
         if (entry && entry->node == node)
             device->id = entry->id;
         else if (is_open(device))
-            device_close(devices, device, "the catalog does not list it for this node");
+            refuse(devices, device, "the catalog does not list it for this node");
         if (!is_open(device) && !device->on_drive)
             log_warning("%s '%s' is offline, and stays untouched: %s", kind_of(device), device->path,
                         device->trouble);
@@ -376,6 +382,8 @@ void devices_label(struct devices *devices, const struct catalog *catalog, uint3
     struct label label = {.node = node};
     struct error err;
 
+    if (!catalog_node(catalog, node))
+        return;
     memcpy(label.cluster_id, catalog->cluster_id, sizeof label.cluster_id);
     (void)snprintf(label.node_name, sizeof label.node_name, "%.*s",
                    SLICE_ARGS(catalog_node(catalog, node)->name));
@@ -383,11 +391,156 @@ void devices_label(struct devices *devices, const struct catalog *catalog, uint3
     for (size_t i = 0; i < devices->count; i++) {
         struct device *device = &devices->all[i];
 
-        if (!is_open(device) || device->label.node != 0)
+        if (!device_find(device, catalog) || device->label.node != 0)
             continue;
         if ((device->store
                  ? store_put_note(device->store, NOTES_CLUSTER, LABEL_NOTE, buffer_slice(&sealed), true, &err)
                  : drive_set_label(device->drive, buffer_slice(&sealed), &err)) < 0)
             log_warning("cannot label %s '%s': %s", kind_of(device), device->path, err.message);
+        else
+            device->label = label;
     }
+}
+
+/* ---- Folders that come later ---- */
+
+static struct device *append(struct devices *devices, struct slice path, bool is_store)
+{
+    struct device *all = ARENA_ARRAY(&devices->arena, struct device, devices->count + 2);
+
+    for (size_t i = 0; i < devices->count; i++) {
+        all[i] = devices->all[i];
+        all[i].on_drive = all[i].on_drive ? all + (all[i].on_drive - devices->all) : NULL;
+    }
+    devices->all = all;
+    struct device *device = &all[devices->count++];
+    *device = (struct device){.path = arena_string(&devices->arena, path), .is_store = is_store};
+    if (!is_store)
+        all[devices->count++] =
+            (struct device){.path = arena_printf(&devices->arena, "%s/" DRIVE_STORE_FOLDER, device->path),
+                            .is_store = true,
+                            .on_drive = device};
+    return device;
+}
+
+/* Whether one of the devices is this one, and open. */
+static bool holds(const struct devices *devices, const struct device_entry *entry,
+                  const struct device *except)
+{
+    for (const struct device *device = devices->all; device < devices->all + devices->count; device++)
+        if (device != except && is_open(device) && memcmp(device_uuid(device), entry->uuid, UUID_BYTES) == 0)
+            return true;
+    return false;
+}
+
+static void list_added(struct devices *devices, const struct device_entry *entry, bool is_store)
+{
+    for (size_t i = 0; i < devices->count; i++)
+        if (slice_is(entry->path, devices->all[i].path))
+            return;
+    if (!holds(devices, entry, NULL))
+        append(devices, entry->path, is_store);
+}
+
+void devices_list_added(struct devices *devices, const struct catalog *catalog, uint32_t node)
+{
+    for (size_t i = 0; i < catalog->drives.count; i++)
+        if (catalog->drives.items[i].node == node && catalog->drives.items[i].added)
+            list_added(devices, &catalog->drives.items[i], false);
+    for (size_t i = 0; i < catalog->stores.count; i++)
+        if (catalog->stores.items[i].node == node && catalog->stores.items[i].added)
+            list_added(devices, &catalog->stores.items[i], true);
+}
+
+int devices_open_added(struct devices *devices, const struct catalog *catalog, uint32_t node,
+                       struct error *err)
+{
+    size_t first = devices->count;
+
+    devices_list_added(devices, catalog, node);
+    for (struct device *device = devices->all + first; device < devices->all + devices->count; device++)
+        if ((!device->on_drive || device_find(device->on_drive, catalog)) &&
+            try_device(devices, device, err) < 0)
+            return err->code;
+    return check_no_clones(devices, err);
+}
+
+static bool has_served(const struct device *device, const struct catalog *catalog)
+{
+    SCOPED(buffer) copy = {0};
+    struct error err;
+
+    return device->label.node != 0 || device_find(device, catalog) ||
+           (device->store && store_read_catalog(device->store, &copy, &err) != ERR_NOT_FOUND);
+}
+
+int device_take_blank(struct devices *devices, struct device *device, const struct catalog *catalog,
+                      struct error *err)
+{
+    int code = 0;
+
+    if (!is_open(device)) {
+        code =
+            device->is_store ? store_format(device->path, err) : drive_format(device->path, SLICE(""), err);
+        if (code == 0 || code == ERR_EXISTS)
+            code = open_device(devices, device, err);
+    }
+    if (code == 0 && has_served(device, catalog))
+        code = error_set(
+            err, ERR_CONFLICT,
+            "it holds a %s that has been in use: if nothing on it is needed, empty the folder first",
+            kind_of(device));
+    if (code < 0) {
+        store_close(device->store);
+        drive_close(device->drive);
+        device->store = NULL;
+        device->drive = NULL;
+    }
+    return code;
+}
+
+struct device *devices_adopt(struct devices *devices, const struct catalog *catalog, const char *path,
+                             bool is_store, struct error *err)
+{
+    struct device blank = {.path = path, .is_store = is_store};
+
+    if (device_take_blank(devices, &blank, catalog, err) < 0)
+        return NULL;
+    for (size_t i = 0; i < devices->count; i++)
+        devices->all[i].refused |= strcmp(devices->all[i].path, path) == 0;
+    struct device *device = append(devices, slice_from(path), is_store);
+    device->drive = blank.drive;
+    device->store = blank.store;
+    return device;
+}
+
+static bool is_missed(const struct devices *devices, const struct device *device,
+                      const struct catalog *catalog, uint32_t node)
+{
+    const struct device_entry *entries = device->is_store ? catalog->stores.items : catalog->drives.items;
+    size_t count = device->is_store ? catalog->stores.count : catalog->drives.count;
+
+    for (size_t i = 0; i < count; i++)
+        if (entries[i].node == node && slice_is(entries[i].path, device->path) &&
+            !holds(devices, &entries[i], NULL))
+            return true;
+    return false;
+}
+
+bool device_reopen(struct devices *devices, struct device *device, const struct catalog *catalog,
+                   uint32_t node)
+{
+    struct error err;
+
+    if (is_open(device) || device->refused || (device->on_drive && device->on_drive->refused) ||
+        !is_missed(devices, device, catalog, node) ||
+        (open_device(devices, device, &err) < 0 && !is_open(device)))
+        return false;
+    const struct device_entry *entry = device_find(device, catalog);
+    if (!entry || entry->node != node || holds(devices, entry, device)) {
+        refuse(devices, device, "the catalog does not list it for this node");
+        return false;
+    }
+    log_info("%s '%s' is back", kind_of(device), device->path);
+    return true;
 }

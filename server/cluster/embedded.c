@@ -4,7 +4,11 @@
  * I1. A change begins only once a majority holds the revision before it.
  * I2. So no store is more than one ahead of the highest revision, held or reserved, that any majority shows.
  * I3. Each start reserves that revision plus two on a majority, and only then writes the newest catalog under
- * it. That also buries a change which had reached only stores that are now away. */
+ * it. That also buries a change which had reached only stores that are now away.
+ * I4. A change adds or drops at most one voter, so its majorities meet those before it. Only the operator can
+ *     overrule that, and the revision then leaps past any that the abandoned stores may hold. */
+#include <string.h>
+
 #include "server/cluster/member.h"
 #include "server/cluster/topology.h"
 #include "tarn/base/log.h"
@@ -49,18 +53,37 @@ static int read_note(struct store *store, const struct note_kind *kind, struct b
     return error_set(err, ERR_CORRUPT, "the note '%s' is damaged", kind->key);
 }
 
+bool embedded_is_voter(const struct device_entry *store)
+{
+    return store && store->state != MEMBER_ABANDONED;
+}
+
+size_t embedded_voters(const struct catalog *catalog)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < catalog->stores.count; i++)
+        count += embedded_is_voter(&catalog->stores.items[i]);
+    return count;
+}
+
+int embedded_share_own_secret(struct cluster *cluster, struct store *store, struct error *err)
+{
+    SCOPED(buffer) field = {0};
+
+    field_put_bytes(&field, 1, cluster_secret(cluster));
+    return cluster->options->secret.size > 0 ? 0 : write_note(store, &secret_note, buffer_slice(&field), err);
+}
+
 /* ---- The first start ---- */
 
 static int make_own_secret(struct cluster *cluster, struct error *err)
 {
-    SCOPED(buffer) field = {0};
-
     random_fill(buffer_extend(&cluster->secret, OWN_SECRET_BYTES), OWN_SECRET_BYTES);
-    field_put_bytes(&field, 1, cluster_secret(cluster));
     for (size_t i = 0; i < cluster->devices.count; i++) {
         const struct device *device = &cluster->devices.all[i];
 
-        if (device->store && write_note(device->store, &secret_note, buffer_slice(&field), err) < 0)
+        if (device->store && embedded_share_own_secret(cluster, device->store, err) < 0)
             return error_wrap(err, "cannot write to store '%s'", device->path);
     }
     return 0;
@@ -117,7 +140,7 @@ static uint64_t reserve_revision(struct cluster *cluster, const struct catalog *
 {
     SCOPED(buffer) field = {0};
     uint64_t highest = newest->revision;
-    size_t read = 0, written = 0, majority = newest->stores.count / 2 + 1;
+    size_t read = 0, written = 0, majority = embedded_voters(newest) / 2 + 1;
     struct store *members[NODE_STORES_MAX];
     struct error err;
 
@@ -126,7 +149,7 @@ static uint64_t reserve_revision(struct cluster *cluster, const struct catalog *
         SCOPED(buffer) room = {0};
         struct field_reader in = {0};
 
-        if (!device->store || !device_find(device, newest))
+        if (!device->store || !embedded_is_voter(device_find(device, newest)))
             continue;
         int code = read_note(device->store, &reserved_note, &room, &in, &err);
         if (code < 0 && code != ERR_NOT_FOUND)
@@ -161,8 +184,8 @@ static int reopen(struct cluster *cluster, struct slice copy, const struct catal
     if (revision == 0) {
         log_error(
             "no majority of this node's %zu stores can take a change, so buckets and keys stay as they are: "
-            "bring the stores back, and restart",
-            draft.stores.count);
+            "bring the stores back and restart, or see 'tarn partitions reform'",
+            embedded_voters(&draft));
         return edition_decode(copy, cluster_secret(cluster), out, err);
     }
     if ((code = settings_apply(&draft, cluster, err)) < 0)
@@ -181,9 +204,73 @@ int embedded_open(struct cluster *cluster, struct slice copy, const struct catal
     return error_set(
         err, ERR_UNAVAILABLE,
         "these drives belong to node '%s', but none of its stores is here: mount them and give the same "
-        "--meta folders as before, or for a node of a cluster, give --etcd",
+        "--meta folders as before; for a node of a cluster give --etcd; if they are lost, see "
+        "--restore-catalog",
         cluster->devices.identity.node_name);
 }
+
+/* ---- Restoring ---- */
+
+/* In the --meta folders, or else on as many drives as there were replicas. */
+static int make_new_stores(struct cluster *cluster, struct catalog *draft, struct presence *made,
+                           struct error *err)
+{
+    struct devices *devices = &cluster->devices;
+    size_t wanted = devices->meta_count > 0 ? devices->meta_count : catalog_replicas(draft);
+
+    for (size_t i = devices->drive_count; i < devices->count && made->ids.count < wanted; i++) {
+        struct device *device = &devices->all[i];
+        const struct device_entry *drive = device->on_drive ? device_find(device->on_drive, draft) : NULL;
+
+        if (!device->is_store || (devices->meta_count == 0 && !drive))
+            continue;
+        if (device_take_blank(devices, device, draft, err) < 0 ||
+            embedded_share_own_secret(cluster, device->store, err) < 0)
+            return error_wrap(err, "cannot set up store '%s'", device->path);
+        struct device_entry entry = {.id = (uint32_t)catalog_new_id(draft),
+                                     .node = cluster->self,
+                                     .path = slice_from(device->path),
+                                     .on_drive = drive ? drive->id : 0};
+        memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
+        *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
+        presence_add(made, entry.id);
+    }
+    return 0;
+}
+
+int embedded_restore(struct cluster *cluster, const struct catalog **out, struct error *err)
+{
+    const struct cluster_options *options = cluster->options;
+    struct slice secret = options->restored_secret.size > 0 ? options->restored_secret : options->secret;
+    SCOPED(catalog) draft = {0};
+    SCOPED(presence) old = {0};
+    SCOPED(presence) made = {0};
+    int code = catalog_decode(options->restored_catalog, secret, &draft, err);
+
+    if (code < 0)
+        return code;
+    if (!draft.embedded || draft.nodes.count != 1)
+        return error_set(err, ERR_CONFLICT,
+                         "the backup is of a cluster: give --etcd, --node and --peer-listen");
+    if (cluster->secret.size == 0)
+        buffer_add(&cluster->secret, secret);
+    cluster->self = draft.nodes.items[0].id;
+    cluster->revision_reserved = true;
+    catalog_leap(&draft, draft.revision);
+    for (size_t i = 0; i < draft.stores.count; i++)
+        presence_add(&old, draft.stores.items[i].id);
+    if ((code = make_new_stores(cluster, &draft, &made, err)) < 0 ||
+        (code = catalog_reform(&draft, old.ids.items, old.ids.count, &made, err)) < 0 ||
+        (code = settings_apply(&draft, cluster, err)) < 0)
+        return code;
+    for (size_t i = 0; i < old.ids.count; i++)
+        catalog_remove_member(&draft, old.ids.items[i]);
+    log_warning(
+        "the catalog is restored, with empty stores and reclaim suspended: now run 'tarn store restore'");
+    return edition_from_draft(&draft, cluster_secret(cluster), out, err);
+}
+
+/* ---- While it runs ---- */
 
 void embedded_forget_own_secret(struct cluster *cluster)
 {
@@ -201,13 +288,13 @@ void embedded_forget_own_secret(struct cluster *cluster)
     }
 }
 
-int embedded_commit(struct cluster *cluster, const struct catalog *next, int64_t deadline_ms,
+int embedded_commit(struct cluster *cluster, const struct catalog *next, bool overruling, int64_t deadline_ms,
                     struct error *err)
 {
     mutex_lock(&cluster->mutex);
     bool possible = cluster->revision_reserved && keepers_have_majority(cluster, next->revision - 1);
     mutex_unlock(&cluster->mutex);
-    if (!possible)
+    if (!possible && !overruling)
         return error_set(err, ERR_UNAVAILABLE,
                          "cannot change the catalog: too few of this node's stores are online");
     if (cluster_offer(cluster, next, err) < 0)
@@ -215,5 +302,6 @@ int embedded_commit(struct cluster *cluster, const struct catalog *next, int64_t
     if (cluster_await(cluster, next->revision, deadline_ms, err) < 0)
         return error_set(err, ERR_UNKNOWN_OUTCOME,
                          "the change has not reached a majority of this node's stores");
+    cluster->revision_reserved = true;
     return 0;
 }

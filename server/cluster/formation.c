@@ -2,7 +2,9 @@
  *
  * On a first start each node registers in etcd under a short lease. Whoever sees enough registrations founds
  * the catalog, in a swap that only one can win. Nothing is formatted before etcd has said that no cluster
- * exists, since a node whose drives are all unmounted looks just like a new one. */
+ * exists, since a node whose drives are all unmounted looks just like a new one.
+ *
+ * A node that the cluster does not know by name registers in the same way, and waits to be admitted. */
 #include <string.h>
 
 #include "server/cluster/entries.h"
@@ -67,10 +69,6 @@ static int prepare(struct formation *formation, struct error *err)
     struct sealing_keys keys = registration_keys(cluster);
     struct buffer *out = &formation->registration;
 
-    if (options->first_nodes == 0)
-        return error_set(err, ERR_INVALID,
-                         "%s holds no cluster yet: to form one, give --nodes with their number",
-                         etcd_name(cluster->etcd));
     if (devices_format(&cluster->devices, options->meta_count > 0 ? 0 : 1, err) < 0)
         return err->code;
     devices_describe(&cluster->devices, options->node_name, settings_peer_address(options), &formation->self);
@@ -85,8 +83,8 @@ static int prepare(struct formation *formation, struct error *err)
 }
 
 /* A registration under this node's name may be its own from an earlier start, with other options. */
-static int decode_registration(const struct cluster *cluster, struct slice sealed, struct catalog *member,
-                               struct error *err)
+static int decode_registration(const struct cluster *cluster, struct slice sealed, bool forming,
+                               struct catalog *member, struct error *err)
 {
     struct slice message, check = {0}, node = {0};
     struct sealing_keys keys = registration_keys(cluster);
@@ -113,7 +111,7 @@ static int decode_registration(const struct cluster *cluster, struct slice seale
                          "node '%.*s' registered with another cluster secret: give every node the same "
                          "TARN_CLUSTER_SECRET",
                          SLICE_ARGS(name));
-    if (nodes != cluster->options->first_nodes)
+    if (forming && nodes != cluster->options->first_nodes)
         return error_set(err, ERR_INVALID,
                          "node '%.*s' registered with --nodes %u, not %u: give every node the same",
                          SLICE_ARGS(name), nodes, cluster->options->first_nodes);
@@ -134,7 +132,8 @@ static bool look_like_one_node(const struct catalog *a, const struct catalog *b)
     return slice_equal(a->nodes.items[0].peer_address, b->nodes.items[0].peer_address) || share_a_drive(a, b);
 }
 
-static int read_applicants(struct formation *formation, struct applicants *out, struct error *err)
+static int read_applicants(struct formation *formation, bool forming, struct applicants *out,
+                           struct error *err)
 {
     struct cluster *cluster = formation->cluster;
 
@@ -144,7 +143,7 @@ static int read_applicants(struct formation *formation, struct applicants *out, 
     for (size_t i = 0; i < out->registrations.list.count; i++) {
         struct catalog *member = &out->members[out->count++];
 
-        if (decode_registration(cluster, out->registrations.list.items[i].value, member, err) < 0)
+        if (decode_registration(cluster, out->registrations.list.items[i].value, forming, member, err) < 0)
             return err->code;
         const struct node_entry *node = &member->nodes.items[0];
         if (slice_is(node->name, cluster->options->node_name) &&
@@ -212,8 +211,12 @@ static int take_part(struct formation *formation, struct error *err)
 {
     SCOPED(applicants) applicants = {0};
 
+    if (formation->cluster->options->first_nodes == 0)
+        return error_set(err, ERR_INVALID,
+                         "%s holds no cluster yet: to form one, give --nodes with their number",
+                         etcd_name(formation->cluster->etcd));
     if ((formation->registration.size == 0 && prepare(formation, err) < 0) ||
-        read_applicants(formation, &applicants, err) < 0)
+        read_applicants(formation, true, &applicants, err) < 0)
         return err->code;
     if (clock_monotonic_ms() >= formation->renew_ms)
         return renew(formation, err);
@@ -221,6 +224,57 @@ static int take_part(struct formation *formation, struct error *err)
         return err->code;
     return propose(formation->cluster, &applicants, err);
 }
+
+/* ---- Joining a cluster that has formed ---- */
+
+static bool is_stranger(const struct cluster *cluster, const struct catalog *catalog)
+{
+    if (catalog_node_by_name(catalog, slice_from(cluster->options->node_name)))
+        return false;
+    for (size_t i = 0; i < cluster->devices.count; i++)
+        if (device_find(&cluster->devices.all[i], catalog))
+            return false;
+    return cluster->devices.identity.node == 0;
+}
+
+/* Always fails: with ERR_UNAVAILABLE while all is well. */
+static int apply(struct formation *formation, struct error *err)
+{
+    SCOPED(applicants) applicants = {0};
+
+    if ((formation->registration.size == 0 && prepare(formation, err) < 0) ||
+        (clock_monotonic_ms() >= formation->renew_ms &&
+         (read_applicants(formation, false, &applicants, err) < 0 || renew(formation, err) < 0)))
+        return err->code;
+    return error_set(err, ERR_UNAVAILABLE,
+                     "the cluster has formed without this node: admit it with 'tarn node add %s'",
+                     formation->cluster->options->node_name);
+}
+
+int formation_read_applicant(struct cluster *cluster, const char *name, struct catalog *out,
+                             struct error *err)
+{
+    SCOPED(etcd_pairs) registrations = {0};
+    SCOPED(buffer) others = {0};
+    HELD_CATALOG catalog = cluster_catalog(cluster);
+
+    if (etcd_get(cluster->etcd, REGISTRATION_KEYS, &registrations, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < registrations.list.count; i++) {
+        struct etcd_pair pair = registrations.list.items[i];
+        struct slice waiting = slice_skip(pair.key, strlen(REGISTRATION_KEYS));
+
+        if (slice_is(waiting, name))
+            return decode_registration(cluster, arena_copy(&out->arena, pair.value), false, out, err);
+        if (!catalog_node_by_name(catalog, waiting))
+            buffer_printf(&others, "%s '%.*s'", others.size > 0 ? "," : "; these are:", SLICE_ARGS(waiting));
+    }
+    return error_set(err, ERR_NOT_FOUND,
+                     "no node '%s' is waiting: start it with this cluster's --etcd and secret first%s", name,
+                     buffer_string(&others));
+}
+
+/* ---- Waiting ---- */
 
 static void wait_because(struct formation *formation, const struct error *reason)
 {
@@ -239,15 +293,20 @@ static int await_catalog(struct cluster *cluster, const struct catalog **out, st
     const atomic_bool *stopping = cluster->options->stopping;
 
     while (!stopping || !*stopping) {
-        int code = authority_read(cluster, out, err);
+        HELD_CATALOG catalog = NULL;
+        int code = authority_read(cluster, &catalog, err);
 
-        if (code == 0)
+        if (code == 0 && !is_stranger(cluster, catalog)) {
+            *out = edition_hold(catalog);
             return 0;
+        }
+        if (code == 0)
+            code = apply(&formation, err);
         if (code == ERR_NOT_FOUND && cluster->devices.identity.node != 0)
             return error_set(
                 err, ERR_CONFLICT,
                 "%s holds no catalog, and none of this node's stores is here: point --etcd at this "
-                "cluster's etcd, or mount a store",
+                "cluster's etcd, run 'tarn catalog reseed' on another node, or mount a store",
                 etcd_name(cluster->etcd));
         if (code == ERR_NOT_FOUND)
             code = take_part(&formation, err);
@@ -280,26 +339,17 @@ static const struct node_entry *node_by_devices(const struct devices *devices, c
 static int identify_by_name(struct cluster *cluster, const struct catalog *catalog, struct error *err)
 {
     const struct cluster_options *options = cluster->options;
+    const struct node_entry *node = catalog_node_by_name(catalog, slice_from(options->node_name));
 
-    for (size_t i = 0; i < catalog->nodes.count; i++) {
-        const struct node_entry *node = &catalog->nodes.items[i];
-
-        if (!slice_is(node->name, options->node_name))
-            continue;
-        if (!slice_is(node->peer_address, settings_peer_address(options)))
-            return error_set(
-                err, ERR_CONFLICT,
-                "the cluster's node '%s' is at %.*s, and none of these folders is its: mount its "
-                "drives, or check --node",
-                options->node_name, SLICE_ARGS(node->peer_address));
-        cluster->self = node->id;
-        return 0;
-    }
-    return error_set(
-        err, ERR_CONFLICT,
-        "%s holds a cluster that formed without a node '%s': check --node, or for a new cluster give "
-        "another --etcd-prefix",
-        etcd_name(cluster->etcd), options->node_name);
+    if (!node)
+        return error_set(err, ERR_CONFLICT, "the cluster has no node '%s': check --node", options->node_name);
+    if (!slice_is(node->peer_address, settings_peer_address(options)))
+        return error_set(err, ERR_CONFLICT,
+                         "the cluster's node '%s' is at %.*s, and none of these folders is its: mount its "
+                         "drives, or check --node",
+                         options->node_name, SLICE_ARGS(node->peer_address));
+    cluster->self = node->id;
+    return 0;
 }
 
 static int identify(struct cluster *cluster, const struct catalog *catalog, struct error *err)
@@ -331,7 +381,11 @@ static int decode_copy(struct cluster *cluster, struct slice copy, const struct 
     SCOPED(catalog) head = {0};
 
     if (catalog_peek(copy, &head, err) == 0 && head.embedded) {
-        error_set(err, ERR_CONFLICT, "these folders belong to a single node: start it without --etcd");
+        if (cluster->options->grow)
+            return seeding_grow(cluster, copy, out, err);
+        error_set(err, ERR_CONFLICT,
+                  "these folders belong to a single node: start it without --etcd, or with --grow to make it "
+                  "the first node of a cluster");
         return ERR_CONFLICT;
     }
     return edition_decode(copy, cluster_secret(cluster), out, err);

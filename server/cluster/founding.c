@@ -3,7 +3,7 @@
 #include "server/cluster/topology.h"
 #include "tarn/base/random.h"
 
-static void add_member(struct catalog *draft, uint32_t node, const struct catalog *member)
+void catalog_add_devices(struct catalog *draft, uint32_t node, const struct catalog *member)
 {
     size_t first_drive = draft->drives.count;
 
@@ -43,7 +43,7 @@ int catalog_found(const struct cluster *cluster, const struct catalog *members, 
         *ARENA_PUSH(&draft.arena, &draft.nodes) = node;
     }
     for (size_t i = 0; i < count; i++)
-        add_member(&draft, draft.nodes.items[i].id, &members[i]);
+        catalog_add_devices(&draft, draft.nodes.items[i].id, &members[i]);
     int code = catalog_lay_out(&draft, err);
     if (code < 0)
         return code;
@@ -90,7 +90,7 @@ static bool replace_text(struct slice *text, const char *wanted)
 
 int settings_apply(struct catalog *draft, void *argument, struct error *err)
 {
-    const struct cluster *cluster = argument;
+    struct cluster *cluster = argument;
     struct node_entry *self = catalog_node(draft, cluster->self);
 
     if (!self)
@@ -100,6 +100,7 @@ int settings_apply(struct catalog *draft, void *argument, struct error *err)
     bool changed = merge_defaults(&draft->defaults, &cluster->options->defaults);
     if (cluster->etcd)
         changed |= replace_text(&self->peer_address, settings_peer_address(cluster->options));
+    LOCK_SCOPE(&cluster->devices_mutex);
     for (size_t i = 0; i < cluster->devices.count; i++) {
         const struct device *device = &cluster->devices.all[i];
         struct device_entry *entry = device_find(device, draft);

@@ -12,6 +12,8 @@
 #define STRAGGLER_GRACE_MS 500
 #define HUNG_AFTER_MS (10 * SECOND_MS)
 
+static void attach_awaited(struct cluster *cluster);
+
 bool keeper_is_online(const struct keeper *keeper)
 {
     return keeper->health.online && clock_monotonic_ms() - keeper->checked_ms < HUNG_AFTER_MS;
@@ -22,8 +24,9 @@ bool keepers_have_majority(const struct cluster *cluster, uint64_t revision)
     size_t holders = 0;
 
     for (size_t i = 0; i < cluster->keeper_count; i++)
-        holders += keeper_is_online(&cluster->keepers[i]) && cluster->keepers[i].installed >= revision;
-    return holders > cluster->offered->stores.count / 2;
+        holders += keeper_is_online(&cluster->keepers[i]) && cluster->keepers[i].installed >= revision &&
+                   embedded_is_voter(catalog_store(cluster->offered, cluster->keepers[i].id));
+    return holders > embedded_voters(cluster->offered) / 2;
 }
 
 static bool all_have_tried(const struct cluster *cluster)
@@ -57,6 +60,9 @@ static void make_current(struct cluster *cluster)
     mutex_lock(&cluster->health_mutex);
     health_fit(&cluster->health, cluster->current, clock_monotonic_ms());
     mutex_unlock(&cluster->health_mutex);
+    mover_wake(cluster);
+    if (cluster->tender && !cluster->stopping)
+        ticker_wake(cluster->tender);
     condition_broadcast(&cluster->moved);
 }
 
@@ -90,6 +96,7 @@ int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct
         cluster->offered_ms = clock_monotonic_ms();
     catalog_drop(cluster->offered);
     cluster->offered = edition_hold(edition);
+    attach_awaited(cluster);
     for (size_t i = 0; i < cluster->keeper_count && !cluster->stopping; i++)
         ticker_wake(cluster->keepers[i].ticker);
     promote_if_ready(cluster);
@@ -177,6 +184,8 @@ static int64_t keep(struct ticker *ticker, void *argument)
             log_warning("store %u cannot take catalog revision %" PRIu64 ": %s", keeper->id,
                         offered->revision, err.message);
     }
+    if (!catalog_store(offered, keeper->id))
+        store_retire(keeper->store);
     LOCK_SCOPE(&cluster->mutex);
     keeper->tried = offered->revision;
     if (installed)
@@ -186,9 +195,8 @@ static int64_t keep(struct ticker *ticker, void *argument)
     return cluster->offered == offered ? CHECK_INTERVAL_MS : 0;
 }
 
-int cluster_attach_store(struct cluster *cluster, uint32_t id, struct store *store, struct error *err)
+static int attach_store(struct cluster *cluster, uint32_t id, struct store *store, struct error *err)
 {
-    LOCK_SCOPE(&cluster->mutex);
     if (cluster->stopping)
         return error_set(err, ERR_CANCELLED, "the node is stopping");
     if (cluster->keeper_count == NODE_STORES_MAX)
@@ -206,11 +214,80 @@ int cluster_attach_store(struct cluster *cluster, uint32_t id, struct store *sto
     return 0;
 }
 
-void cluster_attach_drive(struct cluster *cluster, uint32_t id, struct drive *drive)
+static void attach_drive(struct cluster *cluster, uint32_t id, struct drive *drive)
 {
     drives_attach(cluster->drives, id, drive);
+    *VECTOR_PUSH(&cluster->local_drives) = (struct local_drive){.id = id, .drive = drive};
+}
+
+static int attach(struct cluster *cluster, uint32_t id, const struct device *device, struct error *err)
+{
+    if (device->drive)
+        attach_drive(cluster, id, device->drive);
+    return device->store ? attach_store(cluster, id, device->store, err) : 0;
+}
+
+int cluster_attach(struct cluster *cluster, uint32_t id, const struct device *device, struct error *err)
+{
     LOCK_SCOPE(&cluster->mutex);
-    *VECTOR_PUSH(&cluster->local_drives) = (struct local_drive){id, drive};
+    return attach(cluster, id, device, err);
+}
+
+/* A new store votes on the very catalog that adds it. */
+static void attach_awaited(struct cluster *cluster)
+{
+    for (size_t i = cluster->awaited.count; i-- > 0;) {
+        struct device *device = &cluster->awaited.items[i];
+        const struct device_entry *entry = device_find(device, cluster->offered);
+        struct error err;
+
+        if (!entry)
+            continue;
+        if (attach(cluster, entry->id, device, &err) < 0)
+            log_error("'%s' stays offline: %s", device->path, err.message);
+        *device = cluster->awaited.items[--cluster->awaited.count];
+    }
+}
+
+void cluster_await_device(struct cluster *cluster, const struct device *device)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    *VECTOR_PUSH(&cluster->awaited) = *device;
+    attach_awaited(cluster);
+}
+
+bool keepers_have_room(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return cluster->keeper_count < NODE_STORES_MAX;
+}
+
+static struct drive *take_removed_drive(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    for (size_t i = 0; cluster->current == cluster->offered && i < cluster->local_drives.count; i++) {
+        struct local_drive *local = &cluster->local_drives.items[i];
+
+        if (!local->retired && !catalog_drive(cluster->current, local->id)) {
+            local->retired = true;
+            return local->drive;
+        }
+    }
+    return NULL;
+}
+
+void keepers_retire_drives(struct cluster *cluster)
+{
+    for (struct drive *drive; (drive = take_removed_drive(cluster));) {
+        drive_retire(drive);
+        log_info("drive '%s' is removed, and may be unmounted", drive_path(drive));
+    }
+}
+
+bool cluster_is_stopping(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return cluster->stopping;
 }
 
 /* After `stopping` is set, nobody else touches the tickers. */

@@ -2,13 +2,15 @@
  *
  * A new catalog is first `offered`: each local store's keeper installs it. Then it becomes `current`, which
  * requests use and peers are told of.
- * Locks: `mutex` before `health_mutex`; neither is held across I/O. */
+ * Locks, in order: `devices_mutex`, `mutex`, `health_mutex`. Only the first is held across I/O. */
 #ifndef TARN_CLUSTER_MEMBER_H
 #define TARN_CLUSTER_MEMBER_H
 
 #include "server/cluster/devices.h"
 #include "server/cluster/edition.h"
 #include "server/cluster/health.h"
+#include "server/cluster/plan.h"
+#include "server/cluster/topology.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 #include "tarn/base/worker.h"
@@ -18,6 +20,7 @@ enum {
     CLUSTER_HEARTBEAT = PEER_METHODS_CLUSTER + 1,
     CLUSTER_FETCH = PEER_METHODS_CLUSTER + 2,
     CLUSTER_ANNOUNCE = PEER_METHODS_CLUSTER + 3,
+    CLUSTER_ADOPT = PEER_METHODS_CLUSTER + 4,
 };
 
 /* One local store, and the thread that makes the calls which may hang on it. */
@@ -35,6 +38,7 @@ struct keeper {
 struct local_drive {
     uint32_t id;
     struct drive *drive;
+    bool retired;
 };
 
 struct cluster {
@@ -42,13 +46,16 @@ struct cluster {
     const struct cluster_options *options;
     struct buffer secret;
     uint32_t self;
-    struct devices devices;
-    struct etcd *etcd;      /* NULL: the catalog is embedded */
-    bool revision_reserved; /* an embedded catalog may change */
+    struct etcd *etcd;             /* NULL: the catalog is embedded */
+    atomic_bool revision_reserved; /* an embedded catalog may change */
     struct pool *pool;
     struct peers *peers;
     struct registers *registers;
     struct drives *drives;
+
+    struct mutex devices_mutex;
+    struct devices devices;
+    int64_t store_complaint_ms; /* the tender's */
 
     struct mutex mutex;
     struct condition moved; /* any of these changed */
@@ -60,6 +67,9 @@ struct cluster {
     struct keeper keepers[NODE_STORES_MAX];
     size_t keeper_count;
     VECTOR(struct local_drive) local_drives;
+    VECTOR(struct device) awaited; /* open, and attached as soon as a catalog lists them */
+    struct mover *mover;
+    struct ticker *tender;  /* of the devices */
     struct ticker *watcher; /* of etcd */
     bool etcd_online;
     int etcd_trouble; /* the code that was last logged */
@@ -78,14 +88,19 @@ static inline struct slice cluster_secret(const struct cluster *cluster)
 
 /* ---- keeper.c ---- */
 
-/* Both also work while the node serves. The store or drive must outlive the cluster. */
-int cluster_attach_store(struct cluster *cluster, uint32_t id, struct store *store,
-                         struct error *err) MUST_CHECK;
-void cluster_attach_drive(struct cluster *cluster, uint32_t id, struct drive *drive);
+/* The device must stay open until the cluster is freed. */
+int cluster_attach(struct cluster *cluster, uint32_t id, const struct device *device,
+                   struct error *err) MUST_CHECK;
+/* Attaches it once the offered catalog lists it, which may be now. */
+void cluster_await_device(struct cluster *cluster, const struct device *device);
+bool keepers_have_room(struct cluster *cluster);
+/* Lets go of the drives that the catalog no longer has. Each keeper does so for its store. */
+void keepers_retire_drives(struct cluster *cluster);
+bool cluster_is_stopping(struct cluster *cluster);
 void keepers_stop(struct cluster *cluster);
 /* With the mutex held. */
 bool keeper_is_online(const struct keeper *keeper);
-/* Whether a majority of the catalog's stores are here, online, and at this revision. With the mutex held. */
+/* Whether a majority of the catalog's voters are here, online, and at this revision. With the mutex held. */
 bool keepers_have_majority(const struct cluster *cluster, uint64_t revision);
 /* Waits until every online store has tried the offered catalog. */
 void keepers_settle(struct cluster *cluster, int64_t deadline_ms);
@@ -119,6 +134,43 @@ int exchange_spread(struct cluster *cluster, const struct catalog *edition, int6
 int change_unconfirmed(struct cluster *cluster, catalog_edit *edit, void *argument,
                        struct error *err) MUST_CHECK;
 
+/* The same, and a single node does without a majority of the stores that it had. */
+int change_overruling(struct cluster *cluster, catalog_edit *edit, void *argument,
+                      struct error *err) MUST_CHECK;
+
+/* ---- partitions.c, mover.c, carry.c, reform.c ---- */
+
+/* Release it. */
+struct presence cluster_presence(struct cluster *cluster);
+/* Whether this is the first node that is online. Nodes that disagree only do some work twice. */
+bool cluster_leads(const struct cluster *cluster, const struct catalog *catalog,
+                   const struct presence *presence);
+int mover_start(struct cluster *cluster, struct error *err) MUST_CHECK;
+/* With the mutex held. */
+void mover_wake(struct cluster *cluster);
+/* After `stopping` is set. */
+void mover_stop(struct cluster *cluster);
+int carry_keys(struct cluster *cluster, const struct record_key *keys, size_t count,
+               struct error *err) MUST_CHECK;
+/* The edit of cluster_reform. */
+int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t count,
+                   const struct presence *presence, struct error *err) MUST_CHECK;
+
+/* ---- membership.c, adoption.c ---- */
+
+/* What the members allowed before an edit. */
+struct promise {
+    struct topology topology;
+    uint32_t replicas, places;
+};
+
+struct promise promise_of(const struct catalog *catalog);
+/* Ends an edit of the members: refuses it, or lets the default profile follow and returns 1. */
+int promise_keep(struct catalog *draft, const struct promise *before, bool shrinks,
+                 struct error *err) MUST_CHECK;
+void adoption_register(struct cluster *cluster);
+int adoption_start(struct cluster *cluster, struct error *err) MUST_CHECK;
+
 /* ---- heartbeat.c ---- */
 
 /* Registers the peer method, and takes this node's own first report. */
@@ -133,12 +185,14 @@ void heartbeats_free(struct cluster *cluster);
 /* The first catalog, from nodes as devices_describe gives them. */
 int catalog_found(const struct cluster *cluster, const struct catalog *members, size_t count,
                   const struct catalog **out, struct error *err) MUST_CHECK;
+/* Gives a node of the draft the devices of `member`, under new ids. */
+void catalog_add_devices(struct catalog *draft, uint32_t node, const struct catalog *member);
 /* A catalog_edit for a cluster: enters the defaults, the peer address and the paths that it was started with.
  */
 int settings_apply(struct catalog *draft, void *argument, struct error *err);
 const char *settings_peer_address(const struct cluster_options *options);
 
-/* ---- embedded.c, formation.c ---- */
+/* ---- embedded.c, formation.c, seeding.c ---- */
 
 /* Each finds or founds the catalog, and sets `secret` and `self`. `copy` is the stores' newest bundle, if
  * any. */
@@ -146,9 +200,22 @@ int embedded_open(struct cluster *cluster, struct slice copy, const struct catal
                   struct error *err) MUST_CHECK;
 int formation_open(struct cluster *cluster, struct slice copy, const struct catalog **out,
                    struct error *err) MUST_CHECK;
+/* Likewise, for a single node's copy. */
+int seeding_grow(struct cluster *cluster, struct slice copy, const struct catalog **out,
+                 struct error *err) MUST_CHECK;
+/* Likewise, from the options' restored catalog, with new and empty stores. */
+int embedded_restore(struct cluster *cluster, const struct catalog **out, struct error *err) MUST_CHECK;
+/* The node of that name that waits to be admitted, as a catalog of one. Release it also after a failure. */
+int formation_read_applicant(struct cluster *cluster, const char *name, struct catalog *out,
+                             struct error *err) MUST_CHECK;
+/* The stores whose majority decides an embedded catalog: all but the abandoned. */
+size_t embedded_voters(const struct catalog *catalog);
+bool embedded_is_voter(const struct device_entry *store);
+/* Gives a new store the secret, if the node keeps its own. */
+int embedded_share_own_secret(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
 /* Once the first catalog is installed. */
 void embedded_forget_own_secret(struct cluster *cluster);
-int embedded_commit(struct cluster *cluster, const struct catalog *next, int64_t deadline_ms,
+int embedded_commit(struct cluster *cluster, const struct catalog *next, bool overruling, int64_t deadline_ms,
                     struct error *err) MUST_CHECK;
 
 /* ---- authority.c: the catalog in etcd ---- */

@@ -18,6 +18,7 @@ enum {
     DEVICE_PATH = 3,
     DEVICE_STATE = 4,
     DEVICE_ON_DRIVE = 5,
+    DEVICE_ADDED = 6,
 };
 
 /* The map is stored by column, so that a new property of partitions is one more field. */
@@ -27,6 +28,9 @@ enum {
     MAP_CURRENT = 3,
     MAP_NEXT = 4,
     MAP_RECLAIM_SUSPENDED = 5,
+    MAP_MOVE_ID = 6,
+    MAP_MOVE_FENCED = 7,
+    MAP_FLOOR = 8,
 };
 
 static bool put_device(struct buffer *out, uint32_t number, const struct device_entry *device)
@@ -38,6 +42,7 @@ static bool put_device(struct buffer *out, uint32_t number, const struct device_
     field_put_nonempty(out, DEVICE_PATH, device->path);
     field_put_nonzero(out, DEVICE_STATE, device->state);
     field_put_nonzero(out, DEVICE_ON_DRIVE, device->on_drive);
+    field_put_nonzero(out, DEVICE_ADDED, device->added);
     bool frozen = put_unknown(out, &device->unknown);
     field_end_nested(out, mark);
     return frozen;
@@ -59,7 +64,10 @@ static void take_device(struct field_reader *outer, struct arena *arena, struct 
             device->path = field_bytes(&in);
             break;
         case DEVICE_STATE:
-            device->state = (enum member_state)field_at_most(&in, MEMBER_DRAINING);
+            device->state = (enum member_state)field_at_most(&in, MEMBER_ABANDONED);
+            break;
+        case DEVICE_ADDED:
+            device->added = field_at_most(&in, 1);
             break;
         case DEVICE_ON_DRIVE:
             device->on_drive = field_u32(&in);
@@ -153,6 +161,9 @@ bool map_encode(const struct catalog *catalog, struct buffer *out)
         if (map->partitions[i].reclaim_suspended)
             varint_put(out, i);
     field_end_nested(out, mark);
+    field_put_nonzero(out, MAP_MOVE_ID, map->move_id);
+    field_put_nonzero(out, MAP_MOVE_FENCED, map->move_fenced);
+    field_put_nonzero(out, MAP_FLOOR, map->floor_us);
     return put_unknown(out, &catalog->map_unknown);
 }
 
@@ -207,6 +218,15 @@ int map_decode(struct slice message, struct catalog *catalog, struct error *err)
             break;
         case MAP_COUNT:
             catalog->map.count = (uint32_t)field_at_most(&in, PARTITION_COUNT_MAX);
+            break;
+        case MAP_MOVE_ID:
+            catalog->map.move_id = field_u64(&in);
+            break;
+        case MAP_MOVE_FENCED:
+            catalog->map.move_fenced = field_at_most(&in, 1);
+            break;
+        case MAP_FLOOR:
+            catalog->map.floor_us = field_at_most(&in, INT64_MAX);
             break;
         case MAP_CURRENT:
             current = field_bytes(&in);

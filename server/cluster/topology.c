@@ -19,6 +19,15 @@ struct topology topology_of(const struct catalog *catalog)
         if (node && node->state == MEMBER_ACTIVE && drive->state == MEMBER_ACTIVE)
             topology.drives[node - catalog->nodes.items]++;
     }
+    uint32_t used = 0;
+    for (uint32_t i = 0; i < topology.node_count; i++) {
+        uint32_t drives = topology.drives[i];
+
+        topology.drives[i] = 0;
+        if (drives > 0)
+            topology.drives[used++] = drives;
+    }
+    topology.node_count = used;
     return topology;
 }
 
@@ -159,6 +168,17 @@ uint32_t topology_replicas(uint32_t failures, size_t places)
     return replicas == 4 ? 3 : replicas;
 }
 
+uint32_t catalog_failures_survived(const struct catalog *catalog)
+{
+    const uint32_t none_lost[NODES_MAX] = {0};
+    struct topology topology = topology_of(catalog);
+    struct profile profile = catalog_storage_rules(catalog, NULL).profile;
+
+    if (topology.node_count < NODES_TO_SURVIVE_ONE)
+        return profile.m;
+    return (uint32_t)topology_nodes_survived(&topology, profile, none_lost);
+}
+
 uint32_t catalog_replicas(const struct catalog *catalog)
 {
     return catalog->map.count > 0 ? catalog->map.partitions[0].current.count : 0;
@@ -214,7 +234,6 @@ int catalog_lay_out(struct catalog *draft, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct topology topology = topology_of(draft);
-    const uint32_t none_lost[NODES_MAX] = {0};
     struct place *places;
     size_t place_count = find_places(draft, &arena, &places);
 
@@ -223,10 +242,7 @@ int catalog_lay_out(struct catalog *draft, struct error *err)
     if (catalog_check_storage(draft, &draft->defaults, err) < 0)
         return err->code;
     draft->topology_profile = topology_default_profile(&topology);
-    struct profile profile = catalog_storage_rules(draft, NULL).profile;
-    uint32_t failures = profile.m;
-    if (topology.node_count >= NODES_TO_SURVIVE_ONE)
-        failures = (uint32_t)topology_nodes_survived(&topology, profile, none_lost);
-    deal_partitions(draft, places, place_count, topology_replicas(failures, place_count));
+    deal_partitions(draft, places, place_count,
+                    topology_replicas(catalog_failures_survived(draft), place_count));
     return 0;
 }

@@ -8,13 +8,12 @@
 /* From this many nodes on, none holds more than m shards of a blob. */
 #define NODES_TO_SURVIVE_ONE 3
 
-/* Index for index with the catalog's nodes. */
 struct topology {
     uint32_t node_count;
     uint32_t drives[NODES_MAX];
 };
 
-/* Counts the drives that take new shards. */
+/* Counts the drives that take new shards, and the nodes that have any. */
 struct topology topology_of(const struct catalog *catalog);
 /* The most shards of one blob that one of `node_count` nodes may hold. */
 uint32_t topology_node_limit(uint32_t node_count, uint32_t m);
@@ -31,6 +30,8 @@ int topology_nodes_survived(const struct topology *topology, struct profile prof
 
 /* R for surviving this many failures, with this many separate places for a replica. */
 uint32_t topology_replicas(uint32_t failures, size_t places);
+/* How many nodes, or on one or two nodes how many drives, the default profile survives losing. */
+uint32_t catalog_failures_survived(const struct catalog *catalog);
 /* The present R. */
 uint32_t catalog_replicas(const struct catalog *catalog);
 /* Gives a catalog that has its first members its topology profile and partition map. */

@@ -21,6 +21,7 @@ struct drive {
     struct buffer label;
     struct disk_space space;
     bool looking;
+    atomic_bool retired;
 };
 
 struct look_job {
@@ -51,9 +52,18 @@ static void replace_volume(struct drive *drive, struct volume *volume)
 {
     mutex_lock(&drive->lock);
     struct volume *old = drive->volume;
-    drive->volume = volume;
+    bool retired = drive->retired;
+    drive->volume = retired ? NULL : volume;
     mutex_unlock(&drive->lock);
     volume_unref(old);
+    if (retired)
+        volume_unref(volume);
+}
+
+void drive_retire(struct drive *drive)
+{
+    drive->retired = true;
+    replace_volume(drive, NULL);
 }
 
 static int measure(struct drive *drive, struct volume *volume, struct error *err)
@@ -167,7 +177,7 @@ static int run_look(struct job *job)
     struct error err;
 
     if (drive_volume(drive, &volume, &err) < 0) {
-        if (bring_online(drive, false, &err) == 0)
+        if (!drive->retired && bring_online(drive, false, &err) == 0)
             log_info("drive %s is back", drive->path);
     } else if (measure(drive, volume, &err) < 0) {
         log_error("drive %s is offline: %s", drive->path, err.message);

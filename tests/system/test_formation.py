@@ -195,7 +195,7 @@ def test_forming_waits_for_etcd_and_for_nodes_that_agree(deploy):
     assert get(first.s3, bucket_with_data(cluster), "key") == DATA
 
 
-def test_a_member_keeps_its_name_and_a_stranger_is_not_let_in(trio):
+def test_a_member_keeps_its_name_and_no_other_machine_may_take_it(trio):
     node = trio.nodes[2]
     node.stop()
     set_flag(node, "--node", "renamed")
@@ -204,7 +204,6 @@ def test_a_member_keeps_its_name_and_a_stranger_is_not_let_in(trio):
     fresh = trio.folder / "fresh"
     node.drives = [fresh / "drive"]
     set_flag(node, "--meta", fresh / "meta")
-    expect_refusal(node, "formed without a node 'renamed'")
     set_flag(node, "--node", "node1")
     expect_refusal(node, "none of these folders is its")
     assert not fresh.exists()

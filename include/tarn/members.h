@@ -1,0 +1,93 @@
+/* members.h - changing the cluster while it serves. Thread-safe.
+ *
+ * These calls only edit the catalog. Every node then works towards it in the background: upkeep moves shards,
+ * and the mover that cluster_start starts moves partitions. Nodes, drives and stores share one space of ids.
+ */
+#ifndef TARN_MEMBERS_H
+#define TARN_MEMBERS_H
+
+#include "tarn/cluster.h"
+
+/* ---- Growing ---- */
+
+/* Admits nodes that wait in cluster_open. If `replaces` is not 0, that node starts to drain in the same step.
+ */
+int cluster_admit_nodes(struct cluster *cluster, const char *const *names, size_t count, uint32_t replaces,
+                        struct error *err) MUST_CHECK;
+
+struct new_device {
+    uint32_t node;
+    bool is_store;
+    struct slice path; /* absolute, on that node: an empty folder */
+    /* A drive that starts to drain in the same step, or a store that is given up. An offline one at the same
+     * path is replaced without being named. */
+    uint32_t replaces;
+};
+
+struct device_added {
+    uint32_t id, replaced;
+};
+
+/* Formats the folder and takes it into service, under a new id. */
+int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
+                       struct error *err) MUST_CHECK;
+
+/* ---- Shrinking ---- */
+
+/* Starts, or cancels, the drain of a node, a drive or a store. ERR_CONFLICT, with the reason, if the rest
+ * could not keep the promised tolerance. */
+int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct error *err) MUST_CHECK;
+/* Removes a member that drains. ERR_CONFLICT while it holds partitions. The caller has made sure that no
+ * record names its drives. */
+int cluster_remove(struct cluster *cluster, uint32_t id, struct error *err) MUST_CHECK;
+/* This node is no longer in the catalog. */
+bool cluster_is_removed(struct cluster *cluster);
+
+/* Moves the partitions of these offline stores elsewhere, to a new store on another drive where tarn chose
+ * their place. Call it on every node, again and again while they are lost. An error says why that cannot be
+ * done, and what to add. */
+int cluster_replace_stores(struct cluster *cluster, const uint32_t *lost, size_t count,
+                           struct error *err) MUST_CHECK;
+
+/* ---- Partitions ---- */
+
+/* How many partitions name this store, or a store on this drive or node. */
+uint32_t catalog_partitions_on(const struct catalog *catalog, uint32_t id);
+
+struct partition_status {
+    uint32_t moving;
+    uint32_t to_move; /* once those have arrived */
+    uint32_t without_majority;
+    uint32_t reclaim_suspended;
+    bool store_wanted; /* a node is about to make one more store */
+};
+
+struct partition_status cluster_partition_status(struct cluster *cluster, const struct catalog *catalog);
+
+/* ---- Disasters ---- */
+
+struct reform_outcome {
+    uint32_t with_survivors; /* re-formed from a minority, which may lack the latest changes */
+    uint32_t emptied;        /* no replica is left */
+    uint32_t intact;         /* of those with survivors: they have every change, as with R = 2 */
+};
+
+/* What re-forming without these stores would come to. */
+struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const uint32_t *abandoned,
+                                           size_t count);
+/* Gives these offline stores up for good. Each partition that has no majority without them is re-formed from
+ * its survivors, with reclaim suspended unless it is intact. */
+int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
+                   struct reform_outcome *out, struct error *err) MUST_CHECK;
+int cluster_resume_reclaim(struct cluster *cluster, struct error *err) MUST_CHECK;
+
+/* Writes the nodes' catalog into an etcd that has lost it, and returns 1; 0 if etcd is in order. Unless
+ * `forced`, it refuses while nodes that are out of reach might have a later one. */
+int cluster_reseed(struct cluster *cluster, bool forced, struct error *err) MUST_CHECK;
+
+/* For a backup: the encoded catalog, and the secret that it is sealed under if only the stores know that. */
+void cluster_export_catalog(struct cluster *cluster, const struct catalog *catalog, struct slice *bundle,
+                            struct slice *own_secret);
+bool catalog_is_of_cluster(struct slice bundle, const struct catalog *catalog);
+
+#endif

@@ -1,0 +1,43 @@
+/* plan.h - where the partitions should be, given the members. Pure. */
+#ifndef TARN_CLUSTER_PLAN_H
+#define TARN_CLUSTER_PLAN_H
+
+#include "tarn/catalog.h"
+
+/* The ids of the nodes, drives and stores that are online, ascending. Zero-initialise it. */
+struct presence {
+    VECTOR(uint32_t) ids;
+};
+
+void presence_release(struct presence *presence);
+/* In any order. */
+void presence_add(struct presence *presence, uint32_t id);
+bool is_present(const struct presence *presence, uint32_t id);
+bool presence_has_majority(const struct presence *presence, const struct replica_set *set);
+
+/* Neither it, its drive nor its node is lost or leaving. */
+bool store_is_usable(const struct catalog *catalog, const struct device_entry *store);
+
+/* The R that the members call for. A member that is merely away does not lower it. */
+uint32_t plan_replicas(const struct catalog *catalog);
+/* How many replicas of one partition can be kept apart, counting the stores that tarn may still make. */
+uint32_t plan_places(const struct catalog *catalog, const struct presence *presence);
+/* The fewest replicas that keep the promised tolerance. */
+uint32_t plan_replicas_promised(const struct catalog *catalog);
+
+/* Whether tarn should make one more store on a drive of this node. */
+bool plan_wants_store(const struct catalog *catalog, uint32_t node);
+/* Whether that drive may take it. With no `presence`, every drive counts as online. */
+bool plan_drive_is_spare(const struct catalog *catalog, const struct presence *presence,
+                         const struct device_entry *drive);
+/* Some node that is online wants a store, and has a drive for it. */
+bool plan_awaits_store(const struct catalog *catalog, const struct presence *presence);
+
+/* Fills `wanted`, index for index with the map, starting from where the partitions are or are moving to, and
+ * returns how many differ from that. Sets lie on distinct nodes, evenly, with as few moves as that takes.
+ * Only stores that are online join; a member for which there is no substitute stays. */
+uint32_t plan_partitions(const struct catalog *catalog, const struct presence *presence,
+                         struct replica_set *wanted);
+bool replica_sets_equal(const struct replica_set *a, const struct replica_set *b);
+
+#endif

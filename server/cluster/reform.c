@@ -1,0 +1,166 @@
+/* reform.c - gives stores up for good, and re-forms the partitions that have no majority without them. */
+#include <string.h>
+
+#include "server/cluster/member.h"
+#include "tarn/base/log.h"
+#include "tarn/members.h"
+
+struct reform {
+    const uint32_t *abandoned;
+    size_t count;
+    const struct presence *presence;
+    struct reform_outcome outcome;
+};
+
+static struct replica_set survivors_of(const struct catalog *catalog, const struct reform *reform,
+                                       const struct replica_set *set)
+{
+    struct replica_set survivors = {0};
+
+    for (uint32_t i = 0; i < set->count; i++) {
+        uint32_t id = set->members[i].store;
+        bool gone = false;
+
+        for (size_t j = 0; j < reform->count; j++)
+            gone |= reform->abandoned[j] == id;
+        if (!gone && catalog_store(catalog, id))
+            survivors.members[survivors.count++] = set->members[i];
+    }
+    return survivors;
+}
+
+/* Counts the partition in, and returns it as it is to be, with no members if none is left. The survivors are
+ * at most two, so each quorum from here on hears them all. */
+static struct partition reformed(const struct catalog *catalog, struct reform *reform,
+                                 const struct partition *old)
+{
+    struct partition next = {.current = survivors_of(catalog, reform, &old->current),
+                             .reclaim_suspended = old->reclaim_suspended};
+    uint32_t left = next.current.count;
+
+    if (left > old->current.count / 2) {
+        next.current = old->current;
+        return next;
+    }
+    bool intact = 2 * left == old->current.count; /* half of a set meets each of its majorities */
+    if (left == 0)
+        next.current = survivors_of(catalog, reform, &old->next);
+    next.reclaim_suspended |= !intact;
+    reform->outcome.intact += intact;
+    reform->outcome.with_survivors += next.current.count > 0;
+    reform->outcome.emptied += next.current.count == 0;
+    return next;
+}
+
+struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const uint32_t *abandoned,
+                                           size_t count)
+{
+    struct reform reform = {.abandoned = abandoned, .count = count};
+
+    for (uint32_t i = 0; i < catalog->map.count; i++)
+        (void)reformed(catalog, &reform, &catalog->map.partitions[i]);
+    return reform.outcome;
+}
+
+/* The stores that can take a partition, in turn. NULL if there is none. */
+static const struct device_entry *next_home(const struct catalog *catalog, const struct presence *presence,
+                                            size_t *turn)
+{
+    for (size_t tried = 0; tried < catalog->stores.count; tried++) {
+        const struct device_entry *store = &catalog->stores.items[(*turn)++ % catalog->stores.count];
+
+        if (store_is_usable(catalog, store) && is_present(presence, store->id))
+            return store;
+    }
+    return NULL;
+}
+
+static int abandon(struct catalog *draft, const struct reform *reform, struct error *err)
+{
+    size_t turn = 0;
+
+    for (size_t i = 0; i < reform->count; i++) {
+        struct device_entry *store = catalog_store(draft, reform->abandoned[i]);
+
+        if (!store)
+            return error_set(err, ERR_NOT_FOUND, "the cluster has no store %u", reform->abandoned[i]);
+        if (is_present(reform->presence, store->id))
+            return error_set(err, ERR_CONFLICT, "store %u is online, and is not to be given up", store->id);
+        store->state = MEMBER_ABANDONED;
+    }
+    if (!next_home(draft, reform->presence, &turn))
+        return error_set(err, ERR_CONFLICT, "no store would be left: add one with 'tarn store add' first");
+    return 0;
+}
+
+static int reform_partitions(struct catalog *draft, void *argument, struct error *err)
+{
+    struct reform *reform = argument;
+    size_t turn = 0;
+
+    if (abandon(draft, reform, err) < 0)
+        return err->code;
+    reform->outcome = (struct reform_outcome){0};
+    for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
+        *at = reformed(draft, reform, at);
+        const struct device_entry *home =
+            at->current.count == 0 ? next_home(draft, reform->presence, &turn) : NULL;
+        if (home)
+            at->current = (struct replica_set){1, {{home->id, home->node}}};
+    }
+    return 1;
+}
+
+int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t count,
+                   const struct presence *presence, struct error *err)
+{
+    return reform_partitions(draft, &(struct reform){abandoned, count, presence, {0}}, err);
+}
+
+int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
+                   struct reform_outcome *out, struct error *err)
+{
+    SCOPED(presence) presence = cluster_presence(cluster);
+    struct reform reform = {abandoned, count, &presence, {0}};
+
+    if (change_overruling(cluster, reform_partitions, &reform, err) < 0)
+        return err->code;
+    *out = reform.outcome;
+    log_warning("%zu stores are given up: %u partitions are re-formed from survivors, and %u start empty",
+                count, out->with_survivors, out->emptied);
+    return 0;
+}
+
+static int resume_reclaim(struct catalog *draft, void *argument, struct error *err)
+{
+    bool changed = false;
+
+    (void)argument;
+    (void)err;
+    for (uint32_t i = 0; i < draft->map.count; i++) {
+        changed |= draft->map.partitions[i].reclaim_suspended;
+        draft->map.partitions[i].reclaim_suspended = false;
+    }
+    return changed;
+}
+
+int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
+{
+    return cluster_change(cluster, resume_reclaim, NULL, err);
+}
+
+void cluster_export_catalog(struct cluster *cluster, const struct catalog *catalog, struct slice *bundle,
+                            struct slice *own_secret)
+{
+    *bundle = edition_bundle(catalog);
+    *own_secret = cluster->options->secret.size == 0 ? cluster_secret(cluster) : (struct slice){0};
+}
+
+bool catalog_is_of_cluster(struct slice bundle, const struct catalog *catalog)
+{
+    SCOPED(catalog) head = {0};
+    struct error err;
+
+    return catalog_peek(bundle, &head, &err) == 0 &&
+           memcmp(head.cluster_id, catalog->cluster_id, sizeof head.cluster_id) == 0;
+}
