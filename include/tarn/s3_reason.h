@@ -16,6 +16,7 @@ enum s3_reason {
     S3_BUCKET_ALREADY_OWNED_BY_YOU,
     S3_BUCKET_NOT_EMPTY,
     S3_CONDITIONAL_REQUEST_CONFLICT,
+    S3_CONFLICT, /* under /-/; unlike OperationAborted, no reason to try again */
     S3_CONTENT_SHA256_MISMATCH,
     S3_ENCRYPTION_CONFIGURATION_NOT_FOUND,
     S3_ENTITY_TOO_LARGE,

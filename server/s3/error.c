@@ -24,6 +24,7 @@ static const struct {
     [S3_BUCKET_ALREADY_OWNED_BY_YOU] = {"BucketAlreadyOwnedByYou", 409, NULL},
     [S3_BUCKET_NOT_EMPTY] = {"BucketNotEmpty", 409, NULL},
     [S3_CONDITIONAL_REQUEST_CONFLICT] = {"ConditionalRequestConflict", 409, NULL},
+    [S3_CONFLICT] = {"Conflict", 409, NULL},
     [S3_CONTENT_SHA256_MISMATCH] = {"XAmzContentSHA256Mismatch", 400, NULL},
     [S3_ENCRYPTION_CONFIGURATION_NOT_FOUND] = {"ServerSideEncryptionConfigurationNotFoundError", 404, NULL},
     [S3_ENTITY_TOO_LARGE] = {"EntityTooLarge", 400, NULL},

@@ -219,8 +219,8 @@ static int give_side_reason(struct error *err)
         err->reason = S3_NOT_FOUND;
     else if (err->reason == S3_NO_REASON && err->code == ERR_DENIED)
         err->reason = S3_ACCESS_DENIED;
-    else if (err->reason == S3_NO_REASON && err->code == ERR_EXISTS)
-        err->reason = S3_OPERATION_ABORTED;
+    else if (err->reason == S3_NO_REASON && (err->code == ERR_EXISTS || err->code == ERR_CONFLICT))
+        err->reason = S3_CONFLICT;
     return err->code;
 }
 
