@@ -60,6 +60,8 @@ struct drive_health {
  * next. A look notices a folder that was emptied or unmounted, and its return, and drops idle reservations.
  */
 void drive_check(struct drive *drive, struct drive_health *out);
+/* The same without the look, so it may be called as often as anyone likes. */
+void drive_read_health(struct drive *drive, struct drive_health *out);
 
 /* ---- The node's set ---- */
 

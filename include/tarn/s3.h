@@ -8,6 +8,7 @@
 struct access_log;
 struct objects;
 struct s3_service;
+struct traffic;
 
 /* ---- Paths under /-/, which no bucket can have, are served by someone else on the same port ---- */
 
@@ -66,6 +67,7 @@ struct s3_options {
     size_t domain_count;
     struct s3_side side;           /* optional */
     struct access_log *access_log; /* optional */
+    struct traffic *traffic;       /* optional; paths under /-/ are not counted */
 };
 
 struct s3_service *s3_service_new(const struct s3_options *options);

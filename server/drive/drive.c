@@ -201,7 +201,7 @@ static void start_look(struct drive *drive)
     job_detach(&look->job, LANE_QUICK);
 }
 
-void drive_check(struct drive *drive, struct drive_health *out)
+void drive_read_health(struct drive *drive, struct drive_health *out)
 {
     struct queue_status queue = queue_status(drive->queue);
     struct meters *meters = &drive->meters;
@@ -227,6 +227,12 @@ void drive_check(struct drive *drive, struct drive_health *out)
                      .deletes = meters->deletes,
                      .refusals = queue.refusals},
     };
+}
+
+void drive_check(struct drive *drive, struct drive_health *out)
+{
+    drive_read_health(drive, out);
+    LOCK_SCOPE(&drive->lock);
     if (!drive->looking)
         start_look(drive);
 }

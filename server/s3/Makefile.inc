@@ -96,3 +96,5 @@ libtarn_a_SOURCES += server/s3/xml_reader.c
 libtarn_a_SOURCES += server/s3/xml_reader.h
 libtarn_a_SOURCES += server/s3/xml_writer.c
 libtarn_a_SOURCES += server/s3/xml_writer.h
+libtarn_a_SOURCES += include/tarn/traffic.h
+libtarn_a_SOURCES += server/s3/traffic.c

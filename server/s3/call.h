@@ -48,12 +48,19 @@ struct call {
 
     int64_t began_us;
     uint64_t bytes_in, bytes_out; /* of the bodies */
-    const char *error_code;       /* NULL unless it failed */
+    bool server_error;
+    const char *error_code; /* NULL unless it failed */
 };
 
 static inline struct call *call_of(struct s3_request *request)
 {
     return (struct call *)request;
+}
+
+/* Where the call is counted, or NULL. */
+static inline struct traffic *call_traffic(const struct call *call)
+{
+    return call->head.address.side_path.data ? NULL : call->service->options.traffic;
 }
 
 #define CALL_BUFFERED_FOR_SIGNATURE_MAX MIB
@@ -71,6 +78,7 @@ int call_recheck(struct session *session, void *context, struct error *err);
 /* send.c. These hand the reply to the HTTP server. */
 /* Starts the headers afresh, with those that every reply has. */
 void call_begin_reply(struct call *call);
+void call_count_sent(struct call *call, size_t bytes);
 void call_send_reply(struct call *call);
 void call_send_error(struct call *call, const struct error *err);
 /* Logs the error, and makes its document the reply's body. */

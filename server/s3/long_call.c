@@ -49,7 +49,7 @@ static int next_piece(void *argument, struct slice *piece)
         job->told = true;
         *piece = slice_starts_with(document, declaration) ? slice_skip(document, declaration.size) : document;
     }
-    call->bytes_out += piece->size;
+    call_count_sent(call, piece->size);
     return 1;
 }
 

@@ -7,6 +7,7 @@
 #include "server/s3/reply.h"
 #include "server/s3/xml_writer.h"
 #include "tarn/base/log.h"
+#include "tarn/traffic.h"
 
 /* Without the query, which may hold a signature. */
 static void log_failure(const struct call *call, enum log_level level, const char *outcome,
@@ -29,6 +30,21 @@ static enum log_level level_of(const struct error *err)
     return reason == S3_INTERNAL_ERROR ? LOG_LEVEL_ERROR : LOG_LEVEL_WARNING;
 }
 
+void call_count_sent(struct call *call, size_t bytes)
+{
+    call->bytes_out += bytes;
+    traffic_add_sent(call_traffic(call), bytes);
+}
+
+/* NotImplemented is a 501, but says nothing about the server's health. */
+static void note_failure(struct call *call, const struct error *err)
+{
+    unsigned status = s3_error_status(err);
+
+    call->error_code = s3_error_code(err);
+    call->server_error = status >= 500 && status != 501;
+}
+
 static int next_piece(void *argument, struct slice *piece)
 {
     struct call *call = argument;
@@ -36,9 +52,9 @@ static int next_piece(void *argument, struct slice *piece)
     int status = call->request.reply.source(&call->request, piece, &err);
 
     if (status > 0)
-        call->bytes_out += piece->size;
+        call_count_sent(call, piece->size);
     if (status < 0) {
-        call->error_code = s3_error_code(&err);
+        note_failure(call, &err);
         log_failure(call, LOG_LEVEL_ERROR, "the reply was cut off", &err);
     }
     return status;
@@ -63,7 +79,8 @@ void call_send_reply(struct call *call)
     const struct s3_reply *reply = &call->request.reply;
 
     call_begin_reply(call);
-    call->bytes_out = reply->streamed || call->http->method == HTTP_HEAD ? 0 : reply->body.size;
+    if (!reply->streamed && call->http->method != HTTP_HEAD)
+        call_count_sent(call, reply->body.size);
     for (size_t i = 0; i < reply->headers.count; i++)
         http_reply_header(call->http, reply->headers.items[i].name, reply->headers.items[i].value);
     if (reply->streamed)
@@ -96,7 +113,7 @@ void call_render_error(struct call *call, const struct error *err)
     bool candid = address->side_path.data && request->principal.admin;
     SCOPED(buffer) xml = {0};
 
-    call->error_code = s3_error_code(err);
+    note_failure(call, err);
     log_failure(call, level_of(err), call->error_code, err);
     buffer_add_string(&xml, S3_XML_DECLARATION "<Error>");
     xml_put_string(&xml, "Code", s3_error_code(err));

@@ -12,6 +12,7 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/random.h"
 #include "tarn/base/worker.h"
+#include "tarn/traffic.h"
 
 #define DEFAULT_REGION "us-east-1"
 #define UNUSED_BODY_BYTES_MAX (64 * KIB)
@@ -194,6 +195,7 @@ static void on_body(void *context, struct http_request *http, struct slice bytes
 
     (void)context;
     call->bytes_in += bytes.size;
+    traffic_add_received(call_traffic(call), bytes.size);
     if ((call->awaits_body ? keep(call, bytes, &err) : receive(call, bytes, &err)) < 0)
         call_send_error(call, &err);
 }
@@ -290,6 +292,8 @@ static void on_release(void *context, struct http_request *http)
     struct s3_request *request = &call->request;
 
     call_await_long(call);
+    traffic_add_request(call_traffic(call), request->route, call->error_code, call->server_error,
+                        clock_monotonic_us() - call->began_us);
     if (service->options.access_log && !is_public(call))
         call_log_access(call, service->options.access_log);
     if (request->route && request->route->release)
