@@ -25,6 +25,7 @@ include server/upkeep/Makefile.inc
 include server/s3/Makefile.inc
 include server/admin/Makefile.inc
 include server/client/Makefile.inc
+include server/transfer/Makefile.inc
 include server/bench/Makefile.inc
 include server/cli/Makefile.inc
 

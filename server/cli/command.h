@@ -43,6 +43,7 @@ struct command {
 
 extern const struct command server_command;
 extern const struct command status_command;
+extern const struct command stage_command, archive_command, restore_command, pack_command;
 extern const struct command bench_command;
 extern const struct command key_create_command, key_list_command, key_rotate_command, key_revoke_command;
 extern const struct command key_allow_command, key_disallow_command;

@@ -1,0 +1,396 @@
+/* pack.c - uploads the shards that the lake does not hold yet, and then their index.
+ *
+ * A shard's label, in its metadata, says what went into it. It lets a run resume, and tells our shards from
+ * other objects of the same name. The index is withdrawn before any shard changes. */
+#include <string.h>
+
+#include "server/transfer/jobs.h"
+#include "server/transfer/lake.h"
+#include "server/transfer/proof.h"
+#include "server/transfer/shards.h"
+#include "server/transfer/tree.h"
+#include "server/transfer/upload.h"
+
+#define PART_BYTES (8 * MIB)
+#define INDEX_PATH "index.json"
+#define INDEX_FORMAT "tarn-pack"
+#define MEMBERS_PATH "index.members.jsonl"
+
+struct pack {
+    struct transfer *transfer;
+    const struct pack_request *request;
+    struct arena arena;
+    /* The source is a folder if that is open. */
+    struct descriptor folder;
+    struct tree tree;
+    struct location source;
+    struct lake_listing objects;
+    struct shards layout;
+    struct lake_listing target;
+    const char **etags; /* for each shard, once the lake has it */
+    struct upload_plan plan;
+};
+
+static void pack_release(struct pack *pack)
+{
+    lake_listing_release(&pack->target);
+    lake_listing_release(&pack->objects);
+    tree_release(&pack->tree);
+    descriptor_release(&pack->folder);
+    arena_release(&pack->arena);
+}
+
+static int find_files(struct pack *pack, struct error *err)
+{
+    if (folder_open(pack->transfer, pack->request->source, FOLDER_READ, &pack->folder, err) < 0 ||
+        tree_read(&pack->folder, &pack->tree, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < pack->tree.files.count; i++) {
+        const struct tree_file *file = &pack->tree.files.items[i];
+
+        *ARENA_PUSH(&pack->arena, &pack->layout.members) =
+            (struct member){.path = file->path,
+                            .size = file->state.size,
+                            .version = (uint64_t)file->state.changed_ns,
+                            .owner = file};
+    }
+    return 0;
+}
+
+static int find_objects(struct pack *pack, struct error *err)
+{
+    struct location target = pack->request->target, *source = &pack->source;
+
+    if (location_parse(pack->request->source, &pack->arena, source, err) < 0)
+        return err->code;
+    bool holds_target = strcmp(source->bucket, target.bucket) == 0 &&
+                        slice_starts_with(slice_from(target.prefix), slice_from(source->prefix));
+    struct slice inner = slice_skip(slice_from(target.prefix), strlen(source->prefix));
+    if (holds_target && inner.size == 0)
+        return error_set(err, ERR_INVALID, "the shards need a prefix other than that of their source");
+    if (lake_list(pack->transfer->client, *source, &pack->objects, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < pack->objects.objects.count; i++) {
+        const struct lake_object *object = &pack->objects.objects.items[i];
+        const char *flaw = path_flaw(object->path), *path = (const char *)object->path.data;
+
+        if (holds_target && slice_starts_with(object->path, inner))
+            continue;
+        if (flaw)
+            return error_set(err, ERR_INVALID, "the key '%s%s' cannot be a file in a shard: %s",
+                             source->prefix, path, flaw);
+        *ARENA_PUSH(&pack->arena, &pack->layout.members) =
+            (struct member){.path = path,
+                            .size = object->size,
+                            .version = hash_bytes(0, slice_from(object->etag)),
+                            .owner = object};
+    }
+    return 0;
+}
+
+static int read_file(void *context, const struct member *member, uint64_t offset, void *out, size_t size,
+                     struct error *err)
+{
+    const struct pack *pack = context;
+    SCOPED(open_file) file = {0};
+    struct client_source source = open_file_source(&file, 0, member->size);
+
+    if (tree_open_file(&pack->folder, member->owner, &file, err) < 0 ||
+        source.read(source.context, offset, out, size, err) < 0)
+        return err->code;
+    return tree_check_file(&pack->folder, member->owner, err);
+}
+
+struct window {
+    uint64_t offset, size, filled;
+    uint8_t *bytes;
+};
+
+static int fill_window(void *context, uint64_t offset, struct slice bytes, struct error *err)
+{
+    struct window *window = context;
+
+    if (offset + bytes.size > window->offset + window->size)
+        return error_set(err, ERR_PRECONDITION, "the object is longer than it was listed");
+    memcpy(window->bytes + (offset - window->offset), bytes.data, bytes.size);
+    window->filled += bytes.size;
+    return 0;
+}
+
+static int fetch_window(const struct pack *pack, const struct lake_object *object, struct window *window,
+                        struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct client *client = pack->transfer->client;
+    bool is_whole = window->size == object->size;
+    struct client_get get = {lake_name(&arena, pack->source, (const char *)object->path.data),
+                             window->offset,
+                             is_whole ? 0 : window->size,
+                             object->etag,
+                             {fill_window, window}};
+    struct client_info info;
+
+    if (client_get(client, &get, &info, err) < 0)
+        return err->code;
+    if (window->filled != window->size)
+        return error_set(err, ERR_PRECONDITION, "the object is shorter than it was listed");
+    if (!is_whole)
+        return 0;
+    struct proof proof = proof_from(&info);
+    int verdict = proof_check(client, get.object, object->etag, &proof,
+                              &(struct client_source){.size = window->size, .memory = window->bytes}, err);
+    return verdict == VERDICT_DIFFERENT
+               ? error_set(err, ERR_CORRUPT, "the bytes that came do not match its checksum")
+               : MIN(verdict, 0);
+}
+
+/* An object that two parts share is fetched whole for each, so that it can be verified, unless it is large.
+ */
+static int read_object(void *context, const struct member *member, uint64_t offset, void *out, size_t size,
+                       struct error *err)
+{
+    SCOPED(buffer) whole = {0};
+    struct window window = {.offset = offset, .size = size, .bytes = out};
+
+    if (size < member->size && member->size <= PART_BYTES)
+        window = (struct window){.size = member->size, .bytes = buffer_extend(&whole, member->size)};
+    if (fetch_window(context, member->owner, &window, err) < 0)
+        return error_wrap(err, "cannot read '%s'", member->path);
+    if (whole.size > 0)
+        memcpy(out, whole.data + offset, size);
+    return 0;
+}
+
+static int open_part(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
+                     struct open_file *file, struct buffer *buffer, struct client_source *out,
+                     struct error *err)
+{
+    struct pack *pack = context;
+    uint8_t *bytes = buffer_extend(buffer, size);
+
+    (void)file;
+    *out = (struct client_source){.size = size, .memory = bytes};
+    return shard_render(parcel->owner, offset, bytes, size, pack->folder.is_open ? read_file : read_object,
+                        pack, err);
+}
+
+static int head_in_target(const struct pack *pack, const char *path, struct client_info *info,
+                          struct error *err)
+{
+    SCOPED(arena) arena = {0};
+
+    return client_head(pack->transfer->client, lake_name(&arena, pack->request->target, path), 0, info, err);
+}
+
+static int compare_with_lake(void *context, size_t index, struct error *err)
+{
+    struct pack *pack = context;
+    const struct shard *shard = &pack->layout.shards.items[index];
+    const struct lake_object *object = lake_find(&pack->target, shard->name);
+    struct client_info info;
+
+    if (!object)
+        return 0;
+    if (head_in_target(pack, shard->name, &info, err) < 0)
+        return err->code;
+    if (!info.label[0])
+        return error_set(err, ERR_CONFLICT,
+                         "'%s' is there already, and 'tarn pack' did not write it; choose another prefix",
+                         shard->name);
+    if (strcmp(info.label, shard->label) == 0 && info.size == shard->size)
+        pack->etags[index] = object->etag;
+    return 0;
+}
+
+static int plan_uploads(struct pack *pack, struct error *err)
+{
+    SCOPED(document) index = {0};
+    struct client *client = pack->transfer->client;
+    struct location target = pack->request->target;
+
+    pack->etags = ARENA_ARRAY(&pack->arena, const char *, pack->layout.shards.count);
+    pack->plan = (struct upload_plan){.target = target,
+                                      .verb = "packing",
+                                      .content_type = "application/x-tar",
+                                      .part_bytes = PART_BYTES,
+                                      .context = pack,
+                                      .open = open_part};
+    if (lake_list(client, target, &pack->target, err) < 0)
+        return err->code;
+    if (lake_find(&pack->target, INDEX_PATH) &&
+        lake_read_document(client, target, INDEX_PATH, INDEX_FORMAT, &index, err) < 0)
+        return error_wrap(err, "the index that is there would be replaced");
+    if (jobs_each(pack->transfer, pack->layout.shards.count, compare_with_lake, pack, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < pack->layout.shards.count; i++) {
+        const struct shard *shard = &pack->layout.shards.items[i];
+
+        if (!pack->etags[i])
+            *ARENA_PUSH(&pack->arena, &pack->plan.parcels) = (struct parcel){
+                .path = shard->name, .size = shard->size, .label = shard->label, .owner = shard};
+    }
+    return 0;
+}
+
+/* Shards of an earlier, longer run would be read by anyone who globs. */
+static int find_surplus(const struct pack *pack, struct doomed *surplus, struct error *err)
+{
+    SCOPED(map) names = {0};
+
+    for (size_t i = 0; i < pack->layout.shards.count; i++)
+        map_put(&names, slice_from(pack->layout.shards.items[i].name), &names);
+    for (size_t i = 0; i < pack->target.objects.count; i++) {
+        struct slice path = pack->target.objects.items[i].path;
+        struct client_info info;
+
+        if (!shard_is_name(path) || map_get(&names, path))
+            continue;
+        if (head_in_target(pack, (const char *)path.data, &info, err) < 0)
+            return err->code;
+        if (info.label[0])
+            doomed_add(surplus, (const char *)path.data);
+    }
+    return 0;
+}
+
+static int write_members(struct pack *pack, struct error *err)
+{
+    SCOPED(buffer) lines = {0};
+    struct client_put put = {.object = lake_name(&pack->arena, pack->request->target, MEMBERS_PATH),
+                             .content_type = "application/jsonl"};
+
+    for (size_t i = 0; i < pack->layout.shards.count; i++) {
+        const struct shard *shard = &pack->layout.shards.items[i];
+
+        for (const struct member *member = shard->members; member < shard->members + shard->member_count;
+             member++) {
+            SCOPED(document)
+            line = {json_pack("{s:s, s:s, s:I, s:I}", "path", member->path, "shard", shard->name, "offset",
+                              (json_int_t)member->data_offset, "size", (json_int_t)member->size)};
+
+            document_add_text(&lines, line.json, JSON_COMPACT);
+        }
+    }
+    if (client_put(pack->transfer->client, &put,
+                   &(struct client_source){.size = lines.size, .memory = lines.data}, NULL, err) < 0)
+        return error_wrap(err, "cannot write " MEMBERS_PATH);
+    return 0;
+}
+
+static void add_counts(const struct pack *pack, json_t *json)
+{
+    uint64_t samples = 0, bytes = 0;
+
+    for (size_t i = 0; i < pack->layout.shards.count; i++) {
+        samples += pack->layout.shards.items[i].sample_count;
+        bytes += pack->layout.shards.items[i].size;
+    }
+    result_set_count(json, "samples", samples);
+    result_set_count(json, "files", pack->layout.members.count);
+    result_set_count(json, "bytes", bytes);
+}
+
+static int write_index(struct pack *pack, struct error *err)
+{
+    SCOPED(document) index = {document_new(INDEX_FORMAT)};
+    json_t *shards = json_array();
+
+    add_counts(pack, index.json);
+    json_object_set_new(index.json, "seed",
+                        pack->request->shuffle ? json_count(pack->request->seed) : json_null());
+    result_set_text(index.json, "members", MEMBERS_PATH);
+    json_object_set_new(index.json, "shards", shards);
+    for (size_t i = 0; i < pack->layout.shards.count; i++) {
+        const struct shard *shard = &pack->layout.shards.items[i];
+        json_t *entry = json_object();
+
+        result_set_text(entry, "name", shard->name);
+        result_set_count(entry, "size", shard->size);
+        result_set_count(entry, "samples", shard->sample_count);
+        result_set_count(entry, "files", shard->member_count);
+        result_set_text(entry, "etag", pack->etags[i]);
+        json_array_append_new(shards, entry);
+    }
+    return lake_write_document(pack->transfer->client, pack->request->target, INDEX_PATH, index.json, err);
+}
+
+/* Another run into the same prefix may have replaced some. */
+static int check_shards(struct pack *pack, struct error *err)
+{
+    SCOPED(lake_listing) now = {0};
+
+    if (lake_list(pack->transfer->client, pack->request->target, &now, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < pack->layout.shards.count; i++) {
+        const char *name = pack->layout.shards.items[i].name;
+        const struct lake_object *object = lake_find(&now, name);
+
+        if (!object || strcmp(object->etag, pack->etags[i]) != 0)
+            return error_set(err, ERR_CONFLICT, "'%s' was replaced or deleted in the lake meanwhile", name);
+    }
+    return 0;
+}
+
+static int publish(struct pack *pack, struct doomed *surplus, struct error *err)
+{
+    struct client *client = pack->transfer->client;
+    struct location target = pack->request->target;
+    bool changes = pack->plan.parcels.count > 0 || surplus->keys.count > 0;
+
+    if ((changes && lake_find(&pack->target, INDEX_PATH) &&
+         lake_delete(client, target, INDEX_PATH, err) < 0) ||
+        upload_all(pack->transfer, &pack->plan, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < pack->plan.parcels.count; i++) {
+        const struct parcel *parcel = &pack->plan.parcels.items[i];
+
+        pack->etags[(const struct shard *)parcel->owner - pack->layout.shards.items] =
+            parcel->stored.etag.text;
+    }
+    if (doomed_delete(client, surplus, err) < 0 || upload_sweep(client, target, shard_is_name, err) < 0 ||
+        check_shards(pack, err) < 0 || write_members(pack, err) < 0)
+        return err->code;
+    return write_index(pack, err);
+}
+
+static void describe(const struct pack *pack, json_t *result)
+{
+    size_t strays = 0;
+
+    for (size_t i = 0; i < pack->layout.members.count; i++)
+        strays += !member_is_sample(&pack->layout.members.items[i]);
+    if (strays > 0)
+        transfer_note(pack->transfer,
+                      "%zu files are not named KEY.EXTENSION: they are packed, but are part of no sample",
+                      strays);
+    add_counts(pack, result);
+    result_set_count(result, "shards", pack->layout.shards.count);
+    result_set_count(result, "uploaded", pack->plan.parcels.count);
+    result_set_count(result, "unchanged", pack->layout.shards.count - pack->plan.parcels.count);
+}
+
+int transfer_pack(struct transfer *transfer, const struct pack_request *request, json_t *result,
+                  struct error *err)
+{
+    SCOPED(pack) pack = {.transfer = transfer, .request = request};
+    SCOPED(doomed) surplus = {.at = request->target};
+
+    if ((location_is_url(request->source) ? find_objects : find_files)(&pack, err) < 0)
+        return err->code;
+    if (pack.layout.members.count == 0)
+        return error_set(err, ERR_NOT_FOUND, "'%s' holds no files", request->source);
+    shards_lay_out(&pack.layout, request, &pack.arena);
+    if (plan_uploads(&pack, err) < 0 || find_surplus(&pack, &surplus, err) < 0)
+        return err->code;
+    describe(&pack, result);
+    if (transfer->options.dry_run) {
+        for (size_t i = 0; i < pack.plan.parcels.count; i++)
+            result_add_step(transfer, result, "write", pack.plan.parcels.items[i].path);
+        for (size_t i = 0; i < surplus.keys.count; i++)
+            result_add_step(transfer, result, "delete", path_leaf((const char *)surplus.keys.items[i].data));
+    } else if (publish(&pack, &surplus, err) < 0) {
+        return err->code;
+    }
+    transfer_add_totals(transfer, result);
+    return 0;
+}

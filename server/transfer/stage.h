@@ -1,0 +1,47 @@
+/* stage.h - one pass of `stage` over one listing, as stage.c and stage_room.c share it. */
+#ifndef TARN_TRANSFER_STAGE_H
+#define TARN_TRANSFER_STAGE_H
+
+#include "server/transfer/download.h"
+#include "server/transfer/ledger.h"
+
+#define PARTIAL_FOLDER STATE_FOLDER "/partial"
+
+/* What adds up over the passes. */
+struct stage_counts {
+    atomic_uint_least64_t staged;
+    uint64_t removed, evicted, evicted_bytes, unverified;
+};
+
+struct stage {
+    struct transfer *transfer;
+    const struct stage_request *request;
+    struct ledger *ledger;
+    struct stage_counts *counts;
+    json_t *result;
+    struct arena arena;
+    const char *source; /* as the ledger names it */
+    int64_t listed_ns;  /* when the listing began */
+    bool lists_one;     /* the URL named an object, so the listing says nothing of its siblings */
+    struct lake_listing listing;
+    VECTOR(const struct lake_object *) chosen;
+    uint64_t chosen_bytes;
+    struct need {
+        bool is_needed;
+        uint64_t replaced_bytes;
+    } * needs; /* for each chosen object */
+    struct download_plan plan;
+    struct mutex lock; /* for the result */
+    bool is_last_pass;
+    atomic_bool lake_moved;
+    atomic_uint_least64_t unchanged;
+};
+
+bool stage_is_current(const struct stage *stage, const struct staged *staged,
+                      const struct lake_object *object);
+/* Removes staged files whose objects are gone, or have changed and are not about to be fetched. */
+int stage_remove_stale(struct stage *stage, struct error *err) MUST_CHECK;
+/* Drops abandoned partial files, evicts for --max-size, and checks that the plan fits on the disk. */
+int stage_make_room(struct stage *stage, struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,37 @@
+/* tree.h - the files that a command reads from a local folder, as they were at one moment. */
+#ifndef TARN_TRANSFER_TREE_H
+#define TARN_TRANSFER_TREE_H
+
+#include "server/transfer/folder.h"
+
+struct tree_file {
+    const char *path;
+    struct file_state state;
+};
+
+struct tree {
+    struct arena arena;
+    VECTOR(struct tree_file) files; /* in order of path */
+    uint64_t bytes;
+    int64_t newest_ms; /* the latest modification */
+};
+
+void tree_release(struct tree *tree);
+/* Follows symbolic links, and leaves out STATE_FOLDER. What cannot become an object is an error. */
+int tree_read(const struct descriptor *folder, struct tree *tree, struct error *err) MUST_CHECK;
+/* Of the names, sizes and modification times. */
+uint64_t tree_fingerprint(const struct tree *tree);
+
+/* These give ERR_CONFLICT if the file, or anything in the tree, is no longer as it was. */
+int tree_open_file(const struct descriptor *folder, const struct tree_file *file, struct open_file *out,
+                   struct error *err) MUST_CHECK;
+int tree_check_file(const struct descriptor *folder, const struct tree_file *file,
+                    struct error *err) MUST_CHECK;
+int tree_check(const struct descriptor *folder, const struct tree *tree, struct error *err) MUST_CHECK;
+
+/* Visits the entries of one folder, `path`, which may be ".". A missing folder has none. */
+int folder_each(const struct descriptor *folder, const char *path,
+                int (*visit)(void *context, int fd, const char *name, struct error *err), void *context,
+                struct error *err) MUST_CHECK;
+
+#endif

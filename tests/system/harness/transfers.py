@@ -1,0 +1,59 @@
+"""Running stage, archive, restore and pack, and catching them midway."""
+
+import contextlib
+import json
+import subprocess
+
+from harness.environment import BINARY, child_environment
+from harness.waiting import wait_until
+
+MIB = 1 << 20
+# One request at a time, slowly enough that a test can step in.
+SLOWLY = ("--jobs", "1", "--bandwidth", "12M")
+
+
+def run(node, *arguments, status=0, env=None):
+    result = node.tarn(*arguments, "--json", env=env, check=False)
+    assert result.returncode == status, result.stderr
+    return json.loads(result.stdout)
+
+
+@contextlib.contextmanager
+def running(node, *arguments, until, **options):
+    """Yields the process once `until()` holds, and kills it afterwards."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    command = [BINARY, *map(str, arguments)]
+    with subprocess.Popen(command, env=child_environment(node.client_environment()), **options) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or until(), "the command is under way")
+            assert process.poll() is None, process.communicate()
+            yield process
+        finally:
+            process.kill()
+
+
+def write_tree(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def read_tree(folder):
+    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    return {str(path): (folder / path).read_bytes() for path in paths if path.parts[0] != ".tarn"}
+
+
+def has_partial_bytes(folder, count):
+    return any(path.stat().st_blocks * 512 > count for path in folder.glob(".tarn/*/*") if path.exists())
+
+
+def uploads(s3, bucket):
+    return s3.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
+
+
+def has_parts(s3, bucket):
+    return any(
+        s3.list_parts(Bucket=bucket, Key=upload["Key"], UploadId=upload["UploadId"]).get("Parts")
+        for upload in uploads(s3, bucket)
+    )

@@ -1,0 +1,316 @@
+"""stage, archive, restore and pack."""
+
+import io
+import json
+import os
+import pty
+import shutil
+import subprocess
+import tarfile
+
+import pytest
+
+from harness.environment import BINARY, child_environment
+from harness.objects import get, keys, payload, put, put_multipart
+from harness.ports import free_port
+from harness.transfers import (
+    MIB,
+    SLOWLY,
+    has_partial_bytes,
+    has_parts,
+    read_tree,
+    run,
+    running,
+    uploads,
+    write_tree,
+)
+from harness.waiting import PATIENCE_S, race, wait_until
+
+pytestmark = pytest.mark.on("node")
+
+BIG = payload(40 * MIB)
+
+
+def put_all(s3, bucket, prefix, files):
+    for name, content in files.items():
+        put(s3, bucket, prefix + name, content)
+
+
+def states(node, *arguments):
+    return {row["name"]: row["state"] for row in run(node, "archive", "--list", *arguments)["checkpoints"]}
+
+
+def test_stage_follows_the_lake(node, s3, bucket, tmp_path):
+    files = {"a": b"1", "d/b c+%": b"22", "d/empty": b"", "gone": b"x"}
+    put_all(s3, bucket, "set/", files | {"marker/": b""})
+    put(s3, bucket, "set2/other", b"x")
+    stage = ("stage", f"s3://{bucket}/set", tmp_path / "w")
+    assert len(run(node, *stage, "--dry-run")["plan"]) == 4 and not (tmp_path / "w").exists()
+    assert sum(result["staged"] for result in race(lambda _: run(node, *stage), 3)) == 4
+    assert read_tree(tmp_path / "w") == files
+
+    put(s3, bucket, "set/a", b"9")
+    s3.delete_object(Bucket=bucket, Key="set/gone")
+    (tmp_path / "w/d/empty").write_bytes(b"edited")
+    result = run(node, *stage)
+    assert (result["staged"], result["unchanged"], result["removed"]) == (2, 1, 1)
+    assert read_tree(tmp_path / "w") == {"a": b"9", "d/b c+%": b"22", "d/empty": b""}
+    assert list(read_tree(tmp_path / "w/.tarn/displaced").values()) == [b"edited"]
+
+
+def test_stage_writes_only_its_own_files_inside_the_folder(node, s3, bucket, tmp_path):
+    unfit = ["../x", "/x", "a//b", ".tarn/x", "n", "link/x", "mine", "y" * 300]
+    put_all(s3, bucket, "p/", dict.fromkeys([*unfit, "n/c"], b"lake"))
+    folder = write_tree(tmp_path / "w", {"mine": b"user"})
+    (folder / "link").symlink_to(tmp_path)
+    result = run(node, "stage", f"s3://{bucket}/p", folder, status=1)
+    assert sorted(problem["key"] for problem in result["problems"]) == sorted(f"p/{key}" for key in unfit)
+    assert os.listdir(tmp_path) == ["w"]
+    assert ((folder / "mine").read_bytes(), (folder / "n/c").read_bytes()) == (b"user", b"lake")
+
+
+def test_stage_splits_by_bytes_and_evicts_the_least_recently_used(node, s3, bucket, tmp_path):
+    put_all(s3, bucket, "", {"a.tar": b"a" * 300, **{f"{n}.tar": b"b" * 100 for n in "bcd"}, "e.txt": b"e"})
+    for rank, names in enumerate([["a.tar"], ["b.tar", "c.tar", "d.tar"]]):
+        run(
+            node,
+            "stage",
+            f"s3://{bucket}",
+            tmp_path / str(rank),
+            "--exclude",
+            "*.txt",
+            "--rank",
+            rank,
+            "--world",
+            2,
+        )
+        assert sorted(read_tree(tmp_path / str(rank))) == names
+    folder = write_tree(tmp_path / "1", {"mine": b"m" * 999})
+    run(node, "stage", f"s3://{bucket}", folder, "--include", "b*")
+    run(node, "stage", f"s3://{bucket}", folder, "--include", "a*", "--max-size", 400)
+    run(node, "stage", f"s3://{bucket}", folder, "--max-size", 400, status=6)
+    assert sorted(os.listdir(folder)) == [".tarn", "a.tar", "b.tar", "mine"]
+
+
+@pytest.mark.parametrize("sizes", [(9, 9), (5, 12, 1), (5, 1)])
+def test_stage_verifies_multipart_objects(node, s3, bucket, tmp_path, sizes):
+    parts = [BIG[i : i + size * MIB] for i, size in enumerate(sizes)]
+    put_multipart(s3, bucket, "m", parts)
+    assert run(node, "stage", f"s3://{bucket}", tmp_path)["unverified"] == 0
+    assert read_tree(tmp_path) == {"m": b"".join(parts)}
+
+
+def test_stage_resumes_inside_a_file(node, s3, bucket, tmp_path):
+    put(s3, bucket, "big", BIG)
+    stage = ("stage", f"s3://{bucket}", tmp_path)
+    with running(node, *stage, *SLOWLY, until=lambda: has_partial_bytes(tmp_path, 17 * MIB)):
+        pass
+    assert read_tree(tmp_path) == {}
+    assert run(node, *stage)["resumed_bytes"] >= 16 * MIB
+    assert read_tree(tmp_path) == {"big": BIG}
+
+
+def test_stage_starts_over_when_an_object_is_replaced_midway(node, s3, bucket, tmp_path):
+    put(s3, bucket, "big", BIG)
+    with running(
+        node, "stage", f"s3://{bucket}", tmp_path, *SLOWLY, until=lambda: has_partial_bytes(tmp_path, MIB)
+    ) as process:
+        put(s3, bucket, "big", b"new")
+        assert process.wait(PATIENCE_S) == 0
+    assert read_tree(tmp_path) == {"big": b"new"}
+
+
+def test_archive_and_restore_resume(node, s3, bucket, tmp_path):
+    files = {".metadata": b"m", "d/big": BIG, "empty": b""}
+    folder, lake, out = write_tree(tmp_path / "c/step-1", files), f"s3://{bucket}/run", tmp_path / "out"
+    run(node, "archive", folder, lake, "--dry-run")
+    assert states(node, folder.parent, lake) == {"step-1": "local"}
+    with running(node, "archive", folder, lake, *SLOWLY, until=lambda: has_parts(s3, bucket)):
+        assert states(node, lake) == {"step-1": "transferring"}
+    assert states(node, folder, lake) == {"step-1": "incomplete"}
+    run(node, "restore", lake, out, "--latest", status=1)
+    assert run(node, "archive", folder, lake)["resumed_bytes"] >= 16 * MIB
+    assert (states(node, lake), uploads(s3, bucket)) == ({"step-1": "confirmed"}, [])
+    assert get(s3, bucket, "run/step-1/d/big") == BIG
+    assert not run(node, "archive", folder, lake)["committed"]
+
+    write_tree(out, {".metadata": b"old", "mine": b"user"})
+    (out / "empty").symlink_to(write_tree(tmp_path, {"outside": b"o"}) / "outside")
+    with running(
+        node, "restore", lake, out, "--latest", *SLOWLY, until=lambda: has_partial_bytes(out, 17 * MIB)
+    ):
+        pass
+    assert not (out / ".metadata").exists()
+    assert run(node, "restore", lake, out, "--name", "step-1")["resumed_bytes"] >= 16 * MIB
+    assert read_tree(out) == files | {"mine": b"user"} and not (out / ".tarn").exists()
+    assert (tmp_path / "outside").read_bytes() == b"o"
+
+
+def test_archiving_other_content_withdraws_the_manifest_and_notices_changes(node, s3, bucket, tmp_path):
+    folder, lake = write_tree(tmp_path / "c", {"old": b"1"}), f"s3://{bucket}"
+    run(node, "archive", folder, lake)
+    (folder / "old").unlink()
+    write_tree(folder, {"big": BIG})
+    with running(node, "archive", folder, lake, *SLOWLY, until=lambda: uploads(s3, bucket)) as process:
+        write_tree(folder, {"big": b"new"})
+        assert process.wait(PATIENCE_S) == 1 and "'big' changed" in process.stderr.read()
+    assert (states(node, lake), uploads(s3, bucket)) == ({"c": "incomplete"}, [])
+    run(node, "archive", folder, lake)
+    assert keys(s3, bucket) == ["c/.tarn/manifest.json", "c/.tarn/rank-0.json", "c/big"]
+
+
+def test_ranks_of_different_saves_are_never_mixed(node, bucket, tmp_path):
+    def add(rank, content, *flags, world=2):
+        folder = write_tree(tmp_path / f"{rank}/c", {f"part-{rank}": content})
+        return run(node, "archive", folder, f"s3://{bucket}", "--rank", rank, "--world", world, *flags)[
+            "waiting_for"
+        ]
+
+    assert add(2, b"a", world=3) == [0, 1]
+    assert add(1, b"a", "--attempt", "earlier") == [0]
+    assert (add(0, b"b"), add(1, b"b")) == ([1], [])
+    assert add(1, b"cc") == [0]
+    assert states(node, f"s3://{bucket}") == {"c": "incomplete"}
+    assert add(0, b"cc") == []
+    run(node, "restore", f"s3://{bucket}", tmp_path / "out", "--latest")
+    assert read_tree(tmp_path / "out") == {"part-0": b"cc", "part-1": b"cc"}
+
+
+def test_keep_prunes_only_older_complete_checkpoints(node, s3, bucket, tmp_path):
+    lake = f"s3://{bucket}/run"
+    for name in ["s1", "s10", "s2", "half"]:
+        write_tree(tmp_path / name, {"f": name.encode()})
+    run(node, "archive", tmp_path / "s1", lake)
+    run(node, "archive", tmp_path / "half", lake, "--rank", 0, "--world", 2, "--keep", 1)
+    run(node, "archive", tmp_path / "s10", lake)
+    assert run(node, "archive", tmp_path / "s1", lake, "--keep", 1)["pruned"] == []
+    assert run(node, "archive", tmp_path / "s2", lake, "--keep", 2)["pruned"] == ["s1"]
+    assert states(node, lake) == {"half": "incomplete", "s10": "confirmed", "s2": "confirmed"}
+    assert run(node, "restore", lake, tmp_path / "out", "--latest")["name"] == "s2"
+    put(s3, bucket, "run/s2/f", b"xx")
+    assert run(node, "restore", lake, tmp_path / "out", "--latest")["name"] == "s10"
+
+
+@pytest.mark.parametrize("edit", [{"path": "../f"}, {"crc64nvme": "AAAAAAAAAAA="}])
+def test_restore_refuses_what_does_not_match_its_manifest(node, s3, bucket, tmp_path, edit):
+    run(node, "archive", write_tree(tmp_path / "c", {"f": b"1"}), f"s3://{bucket}")
+    manifest = json.loads(get(s3, bucket, "c/.tarn/manifest.json"))
+    manifest["files"][0] |= edit
+    put_all(s3, bucket, "c/", {".tarn/manifest.json": json.dumps(manifest), "../f": b"1"})
+    run(node, "restore", f"s3://{bucket}", tmp_path / "o/out", "--name", "c", status=1)
+    assert not (tmp_path / "o/f").exists() and not (tmp_path / "o/out/f").exists()
+
+
+def test_watch_ships_marked_checkpoints_once(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+    watch = ("archive", tmp_path, lake, "--watch", "--keep", 1, "--interval", "50ms")
+    write_tree(tmp_path, {"a/.metadata": b"a", "b/f": b"b"})
+    with running(
+        node, *watch, until=lambda: states(node, tmp_path, lake) == {"a": "confirmed", "b": "local"}
+    ) as process:
+        write_tree(tmp_path, {"b/.metadata": b"b"})
+        wait_until(lambda: states(node, lake) == {"b": "confirmed"}, "b has replaced a")
+        process.terminate()
+        assert process.wait(PATIENCE_S) == 0
+    node.tarn(*watch, "--once")
+    assert states(node, lake) == {"b": "confirmed"}
+
+
+def unpack(s3, bucket, prefix):
+    shards = json.loads(get(s3, bucket, f"{prefix}/index.json"))["shards"]
+    tars = [
+        tarfile.TarFile(fileobj=io.BytesIO(get(s3, bucket, f"{prefix}/{shard['name']}"))) for shard in shards
+    ]
+    return [{member.name: tar.extractfile(member).read() for member in tar} for tar in tars]
+
+
+def test_pack_keeps_samples_together_in_a_seeded_order(node, s3, bucket, tmp_path):
+    stems = ["a", "a-b", "d.x/é", "n" * 96, "n" * 97, "l" * 200, *map(str, range(10))]
+    files = {f"{stem}.{kind}": payload(700, stem + kind) for stem in stems for kind in ["cls", "seg.png"]}
+    put_all(s3, bucket, "src/", files)
+    run(node, "pack", write_tree(tmp_path, files), f"s3://{bucket}/x", "--shard-size", "4k")
+    for source, prefix in [(tmp_path, "x"), (f"s3://{bucket}/src", "y")]:
+        assert (
+            run(node, "pack", source, f"s3://{bucket}/{prefix}", "--shard-size", "16k", "--seed", 7)[
+                "samples"
+            ]
+            == 16
+        )
+    shards = unpack(s3, bucket, "x")
+    names = [name for shard in shards for name in shard]
+    assert shards == unpack(s3, bucket, "y") and names != sorted(names)
+    assert {name: content for shard in shards for name, content in shard.items()} == files
+    assert [name.removesuffix("cls") + "seg.png" for name in names[::2]] == names[1::2]
+    assert (
+        all(len(shard) % 2 == 0 for shard in shards) and len(keys(s3, bucket, Prefix="x/")) == len(shards) + 2
+    )
+    last = json.loads(get(s3, bucket, "x/index.members.jsonl").splitlines()[-1])
+    assert get(s3, bucket, f"x/{last['shard']}")[last["offset"] :][: last["size"]] == files[last["path"]]
+
+
+def test_pack_resumes(node, s3, bucket, tmp_path):
+    files = {"a.bin": b"a", "b.bin": BIG}
+    pack = ("pack", write_tree(tmp_path, files), f"s3://{bucket}/p", "--shard-size", "1M")
+    with running(node, *pack, *SLOWLY, until=lambda: uploads(s3, bucket)):
+        pass
+    assert keys(s3, bucket) == ["p/shard-000000.tar"]
+    assert (run(node, *pack)["unchanged"], uploads(s3, bucket)) == (1, [])
+    assert unpack(s3, bucket, "p") == [{"a.bin": b"a"}, {"b.bin": BIG}]
+
+
+def test_exit_codes_tell_failures_apart(node, s3, bucket, tmp_path):
+    put(s3, bucket, "f", b"1")
+    stage, dead = ("stage", f"s3://{bucket}", tmp_path / "w"), f"http://127.0.0.1:{free_port()}"
+    run(node, *stage, "--rank", 1, status=2)
+    run(node, *stage, env={"AWS_SECRET_ACCESS_KEY": "wrong"}, status=3)
+    run(node, *stage, "--endpoint-url", dead, "--retries", 1, status=4)
+    assert run(node, *stage, "--endpoint-url", dead, "--endpoint-url", node.url)["retries"] > 0
+    node.tarn("bucket", "set", bucket, "--quota", "1MiB")
+    run(node, "archive", write_tree(tmp_path / "c", {"big": BIG}), f"s3://{bucket}", status=5)
+    assert uploads(s3, bucket) == []
+    run(node, "stage", f"s3://{bucket}", tmp_path / "w/f/below", status=6)
+    assert (
+        "root file system"
+        in run(
+            node, "stage", f"s3://{bucket}", "/tarn-unmounted/w", "--require-mount", "--dry-run", status=6
+        )["error"]
+    )
+
+
+def test_a_terminal_gets_a_bar(node, s3, bucket, tmp_path):
+    put(s3, bucket, "f", b"1")
+    assert "\r" not in node.tarn("stage", f"s3://{bucket}", tmp_path / "plain").stderr
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
+        environment = child_environment(node.client_environment(), {"TERM": "xterm"})
+        subprocess.run(
+            [BINARY, "stage", f"s3://{bucket}", tmp_path / "w"], stderr=terminal, env=environment, check=True
+        )
+        assert b"staging [" in screen.read(4096)
+
+
+def run_python(clients, program, *arguments):
+    subprocess.run([clients / "bin/python", "-c", program, *arguments], check=True, timeout=4 * PATIENCE_S)
+
+
+@pytest.mark.clients
+def test_a_torch_checkpoint_comes_back(node, bucket, tmp_path, clients):
+    start = "import sys, torch, torch.distributed.checkpoint as dcp; w = torch.arange(5e6); "
+    run_python(clients, start + "dcp.save({'w': w}, checkpoint_id=sys.argv[1])", tmp_path / "c/step-1")
+    node.tarn("archive", tmp_path / "c", f"s3://{bucket}", "--watch", "--once")
+    shutil.rmtree(tmp_path / "c")
+    node.tarn("restore", f"s3://{bucket}", tmp_path / "c", "--latest")
+    load = "s = {'w': torch.zeros_like(w)}; dcp.load(s, checkpoint_id=sys.argv[1]); assert s['w'].equal(w)"
+    run_python(clients, start + load, tmp_path / "c")
+
+
+@pytest.mark.clients
+def test_webdataset_reads_what_pack_wrote(node, bucket, tmp_path, clients):
+    files = {f"d/{n}.{kind}": f"{kind}{n}".encode() for n in range(50) for kind in ["txt", "x.bin"]}
+    node.tarn("pack", write_tree(tmp_path / "s", files), f"s3://{bucket}", "--shard-size", "32k", "--shuffle")
+    node.tarn("stage", f"s3://{bucket}", tmp_path / "w", "--include", "*.tar")
+    program = """import sys, webdataset
+samples = webdataset.WebDataset(sys.argv[1:], shardshuffle=False)
+found = [(s['__key__'], s['txt'], s['x.bin']) for s in samples]
+assert sorted(found) == sorted((f'd/{n}', b'txt%d' % n, b'x.bin%d' % n) for n in range(50))"""
+    run_python(clients, program, *(tmp_path / "w").glob("*.tar"))
