@@ -102,6 +102,7 @@ int session_select_bucket(struct session *session, struct slice name, struct err
 struct drive_status {
     uint32_t id, node;
     bool online, slow, full;
+    bool vacated; /* offline, and all that it held is rebuilt: the tolerance does not count it */
     int64_t offline_for_ms;
     uint64_t total_bytes, free_bytes;
     int64_t latency_us; /* recent typical read */
@@ -109,6 +110,8 @@ struct drive_status {
 
 /* False for a drive that the catalog does not have. Cheap. */
 bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_status *out);
+/* It holds until the drive is online again. */
+void cluster_note_vacated(struct cluster *cluster, uint32_t drive);
 /* False while a store that holds this key is nearly full. */
 bool cluster_has_inline_room(struct cluster *cluster, const struct catalog *catalog,
                              const struct record_key *key);

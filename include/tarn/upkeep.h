@@ -108,6 +108,7 @@ struct repair_report {
     bool surveyed;
     bool working;        /* some node is still surveying, mending or moving */
     bool redundant;      /* surveyed, and every blob and record has its full redundancy */
+    size_t silent_nodes; /* that seem online, but did not answer */
     const char *problem; /* what keeps work from being done, and what to add; or NULL */
     struct repair_counts counts;
     int drives_spare, nodes_spare;     /* of the worst degraded or crowded blob; INT_MAX if there is none */

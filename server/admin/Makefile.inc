@@ -3,5 +3,7 @@ libtarn_a_SOURCES += server/admin/bucket.c
 libtarn_a_SOURCES += server/admin/call.c
 libtarn_a_SOURCES += server/admin/call.h
 libtarn_a_SOURCES += server/admin/keys.c
+libtarn_a_SOURCES += server/admin/repair.c
+libtarn_a_SOURCES += server/admin/repair.h
 libtarn_a_SOURCES += server/admin/routes.c
 libtarn_a_SOURCES += server/admin/status.c

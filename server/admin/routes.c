@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/admin/call.h"
+#include "server/admin/repair.h"
 #include "tarn/s3_reason.h"
 
 #define API_PREFIX "admin/v1/"
@@ -47,6 +48,9 @@ static const struct public_route public_routes[] = {
 static const struct api_route api_routes[] = {
     {.method = HTTP_GET, .path = "status", .handle = admin_status, .without_quorum = true},
     {.method = HTTP_GET, .path = "buckets", .handle = admin_list_buckets},
+    {.method = HTTP_POST, .path = "repair", .handle = admin_repair, .without_quorum = true},
+    {.method = HTTP_POST, .path = "survey", .handle = admin_survey, .without_quorum = true},
+    {.method = HTTP_POST, .path = "scrub", .handle = admin_scrub, .without_quorum = true},
     {.method = HTTP_GET, .path = "bucket", .handle = admin_show_bucket},
     {.method = HTTP_POST, .path = "bucket", .handle = admin_set_bucket},
     {.method = HTTP_GET, .path = "keys", .handle = admin_list_keys},

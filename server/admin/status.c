@@ -1,5 +1,6 @@
 /* status.c - the cluster as this node sees it now. */
 #include "server/admin/call.h"
+#include "server/admin/repair.h"
 #include "tarn/base/text.h"
 
 static const char *state_name(enum member_state state)
@@ -27,6 +28,7 @@ static json_t *drives_json(const struct catalog *catalog, const struct cluster_s
         json_t *item =
             device_json(&catalog->drives.items[i], drive->online, drive->total_bytes, drive->free_bytes);
         json_object_set_new(item, "slow", json_boolean(drive->slow));
+        json_object_set_new(item, "rebuilt", json_boolean(drive->vacated));
         json_object_set_new(item, "full", json_boolean(drive->full));
         json_object_set_new(item, "offline_for_ms", json_integer(drive->offline_for_ms));
         json_object_set_new(item, "latency_us", json_integer(drive->latency_us));
@@ -93,10 +95,12 @@ int admin_status(struct admin_call *call, struct error *err)
     const struct catalog *catalog = call->session->catalog;
     struct storage_rules rules = catalog_storage_rules(catalog, NULL);
     struct cluster_status status;
+    struct repair_report repair;
     SCOPED(buffer) id = {0};
     json_t *reply = call->reply;
 
     (void)err;
+    upkeep_report(call->admin->upkeep, catalog, (struct upkeep_request){0}, call->arena, &repair);
     cluster_status(call->admin->cluster, catalog, call->arena, &status);
     text_add_hex(&id, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));
     json_object_set_new(reply, "version", json_string(PACKAGE_VERSION));
@@ -107,7 +111,9 @@ int admin_status(struct admin_call *call, struct error *err)
     json_object_set_new(reply, "profile", admin_profile_json(rules.profile));
     json_object_set_new(reply, "readable", json_boolean(status.readable));
     json_object_set_new(reply, "writable", json_boolean(status.writable));
-    json_object_set_new(reply, "tolerance", admin_tolerance_json(status.tolerance));
+    json_object_set_new(reply, "tolerance",
+                        admin_tolerance_json(admin_true_tolerance(status.tolerance, &repair)));
+    json_object_set_new(reply, "repair", admin_repair_json(catalog, &repair));
     json_object_set_new(reply, "capacity", capacity_json(catalog, &status, rules.profile));
     json_object_set_new(reply, "buckets", json_count(catalog->buckets.count));
     json_object_set_new(reply, "nodes", nodes_json(catalog, &status));

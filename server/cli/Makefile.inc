@@ -25,3 +25,5 @@ libtarn_a_SOURCES += server/cli/restore.c
 libtarn_a_SOURCES += server/cli/stage.c
 libtarn_a_SOURCES += server/cli/transfer_flags.c
 libtarn_a_SOURCES += server/cli/transfer_flags.h
+libtarn_a_SOURCES += server/cli/repair.c
+libtarn_a_SOURCES += server/cli/repair.h

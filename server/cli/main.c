@@ -4,13 +4,14 @@
 #include <string.h>
 
 #include "server/cli/command.h"
+#include "server/cli/repair.h"
 #include "tarn/base/text.h"
 
 static const struct command *const commands[] = {
-    &server_command,     &status_command,     &bucket_list_command,  &bucket_show_command,
-    &bucket_set_command, &key_create_command, &key_list_command,     &key_rotate_command,
-    &key_revoke_command, &key_allow_command,  &key_disallow_command, &bench_command,
-    &stage_command,      &archive_command,    &restore_command,      &pack_command,
+    &server_command,      &status_command,     &repair_command,       &scrub_command,    &bucket_list_command,
+    &bucket_show_command, &bucket_set_command, &key_create_command,   &key_list_command, &key_rotate_command,
+    &key_revoke_command,  &key_allow_command,  &key_disallow_command, &bench_command,    &stage_command,
+    &archive_command,     &restore_command,    &pack_command,
 };
 
 struct client_flags {

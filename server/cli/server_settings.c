@@ -49,6 +49,13 @@ static int parse_positive_duration(const char *text, void *field, struct arena *
     return *(int64_t *)field > 0 ? 0 : error_set(err, ERR_INVALID, "it must be longer than 0");
 }
 
+static int parse_positive_size(const char *text, void *field, struct arena *arena, struct error *err)
+{
+    if (option_size(text, field, arena, err) < 0)
+        return err->code;
+    return *(uint64_t *)field > 0 ? 0 : error_set(err, ERR_INVALID, "it must be more than 0");
+}
+
 static int parse_log_level(const char *text, void *field, struct arena *arena, struct error *err)
 {
     (void)arena;
@@ -102,6 +109,18 @@ const struct option server_options[] = {
      "how long deleted data stays on the drives; default 10s", 0},
     {"access-log", "FILE", option_text, AT(access_log),
      "append a JSON line for each request; - is standard output; SIGHUP reopens it", 0},
+    {"rebuild-after", "DURATION", parse_positive_duration, AT(upkeep.rebuild_after_ms),
+     "rebuild a drive that is offline for this long; default 10m", 0},
+    {"rebuild-node-after", "DURATION", parse_positive_duration, AT(upkeep.rebuild_node_after_ms),
+     "the same for a whole node; default --rebuild-after if that is set, else 1h", 0},
+    {"repair-rate", "SIZE", option_size, AT(upkeep.repair_rate),
+     "most bytes a second that this node rebuilds or moves; default 0, no limit", 0},
+    {"repair-interval", "DURATION", parse_positive_duration, AT(upkeep.repair_interval_ms),
+     "between routine checks of the records; default 1h", 0},
+    {"scrub-interval", "DURATION", parse_positive_duration, AT(upkeep.scrub_interval_ms),
+     "between the starts of scrubs; default 30d", 0},
+    {"scrub-rate", "SIZE", parse_positive_size, AT(upkeep.scrub_rate),
+     "bytes a second that a scrub reads from each drive; default 32 MiB", 0},
     {"log-level", "LEVEL", parse_log_level, AT(log_level), "debug, info (default), warning or error", 0},
     {0},
 };

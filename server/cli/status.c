@@ -3,11 +3,14 @@
 
 #include "server/cli/command.h"
 #include "server/cli/output.h"
+#include "server/cli/repair.h"
 
 static const char *health_of(struct table *table, const json_t *member)
 {
     int64_t offline_for_ms = json_integer_of(member, "offline_for_ms");
 
+    if (json_flag_of(member, "rebuilt"))
+        return "OFFLINE, rebuilt elsewhere";
     if (!json_flag_of(member, "online") && offline_for_ms >= 1000)
         return arena_printf(&table->arena, "OFFLINE for %s", text_duration(offline_for_ms).text);
     if (!json_flag_of(member, "online"))
@@ -91,6 +94,7 @@ static void print_summary(struct arena *arena, const json_t *status)
     output_line("Serving:   %s", service_of(status));
     print_online(json_object_get(status, "nodes"));
     output_line("Can lose:  %s", output_tolerance(arena, json_object_get(status, "tolerance")));
+    repair_print_summary(arena, json_object_get(status, "repair"));
     output_line("Capacity:  %s free of %s at %s (raw: %s of %s)",
                 output_size_of(capacity, "usable_free_bytes").text,
                 output_size_of(capacity, "usable_bytes").text, json_text_of(status, "profile"),

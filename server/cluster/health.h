@@ -10,6 +10,7 @@ struct device_health {
     uint32_t id;
     uint32_t node_index;
     bool online, slow, draining;
+    bool vacated;
     bool full; /* for a store: nearly */
     int64_t offline_since_ms;
     uint64_t total_bytes, free_bytes;

@@ -3,6 +3,7 @@
  * Every figure is the worst case over the placements and partitions that the rules allow. A store that lies
  * on a drive fails with it. */
 #include <limits.h>
+#include <string.h>
 
 #include "server/cluster/health.h"
 #include "server/cluster/topology.h"
@@ -16,6 +17,7 @@ struct drive_status status_of_drive(const struct health *health, const struct de
         .online = drive->online,
         .slow = drive->slow,
         .full = drive->full,
+        .vacated = drive->vacated,
         .offline_for_ms = drive->online ? 0 : now_ms - drive->offline_since_ms,
         .total_bytes = drive->total_bytes,
         .free_bytes = drive->free_bytes,
@@ -175,19 +177,33 @@ void catalog_promises(const struct catalog *catalog, const struct storage_rules 
         (struct class_promise){striped, lower_of(records, blob_tolerance(&topology, striped, none_lost))};
 }
 
-void status_judge(const struct catalog *catalog, struct cluster_status *status)
+/* Draining drives count too: they still hold shards. */
+static struct topology count_drives(const struct catalog *catalog, const struct cluster_status *status,
+                                    bool with_vacated, uint32_t lost[NODES_MAX])
 {
-    struct storage_rules rules = catalog_storage_rules(catalog, NULL);
     struct topology topology = {.node_count = (uint32_t)catalog->nodes.count};
-    uint32_t lost[NODES_MAX] = {0};
 
-    /* Draining drives count too: they still hold shards. */
+    memset(lost, 0, NODES_MAX * sizeof *lost);
     for (size_t i = 0; i < catalog->drives.count; i++) {
         ptrdiff_t node = catalog_node(catalog, catalog->drives.items[i].node) - catalog->nodes.items;
 
+        if (status->drives[i].vacated && !with_vacated)
+            continue;
         topology.drives[node]++;
         lost[node] += !status->drives[i].online;
     }
+    return topology;
+}
+
+void status_judge(const struct catalog *catalog, struct cluster_status *status)
+{
+    struct storage_rules rules = catalog_storage_rules(catalog, NULL);
+    uint32_t lost[NODES_MAX];
+    struct topology topology = count_drives(catalog, status, false, lost);
+
+    /* An empty cluster vacates any drive at once, and has gained nothing by that if it cannot write. */
+    if (topology_width(&topology, rules.profile.m) <= rules.profile.m)
+        topology = count_drives(catalog, status, true, lost);
     status->tolerance = lower_of(record_tolerance(catalog, status->stores),
                                  blob_tolerance(&topology, narrowed(&topology, rules.profile), lost));
     status->readable = status->tolerance.drives >= 0;

@@ -12,6 +12,15 @@ bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_
     return known;
 }
 
+void cluster_note_vacated(struct cluster *cluster, uint32_t drive)
+{
+    LOCK_SCOPE(&cluster->health_mutex);
+    struct device_health *known = health_drive(&cluster->health, drive);
+
+    if (known)
+        known->vacated = !known->online;
+}
+
 static bool has_full_store(const struct health *health, const struct replica_set *set)
 {
     for (uint32_t i = 0; i < set->count; i++) {

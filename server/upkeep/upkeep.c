@@ -4,12 +4,20 @@
 #include <stdlib.h>
 
 #include "server/upkeep/lifecycle.h"
+#include "server/upkeep/mend.h"
 #include "server/upkeep/reclaim.h"
+#include "server/upkeep/scrub.h"
 #include "tarn/base/log.h"
 #include "tarn/multipart.h"
 
 #define TIDY_FIRST_AFTER_MS MINUTE_MS
 #define TIDY_EVERY_MS (10 * MINUTE_MS)
+
+#define REBUILD_AFTER_DEFAULT_MS (10 * MINUTE_MS)
+#define REBUILD_NODE_AFTER_DEFAULT_MS HOUR_MS
+#define REPAIR_INTERVAL_DEFAULT_MS HOUR_MS
+#define SCRUB_INTERVAL_DEFAULT_MS (30 * DAY_MS)
+#define SCRUB_RATE_DEFAULT (32 * MIB)
 
 struct upkeep {
     struct cluster *cluster;
@@ -17,6 +25,13 @@ struct upkeep {
     int64_t grace_ms;
     struct reclaimer *reclaimer;
     struct ticker *tidier;
+
+    struct board board;
+    struct watcher *watcher;
+    struct crew *crew;
+    struct repairer *repairer;
+    struct examiner *examiner;
+    struct scrubber *scrubber;
     struct expirer *expirer;
 };
 
@@ -53,12 +68,52 @@ static int64_t tidy_tick(struct ticker *ticker, void *argument)
     return TIDY_EVERY_MS - TIDY_FIRST_AFTER_MS;
 }
 
+static struct upkeep_options with_defaults(struct upkeep_options options)
+{
+    if (options.rebuild_node_after_ms == 0)
+        options.rebuild_node_after_ms =
+            options.rebuild_after_ms ? options.rebuild_after_ms : REBUILD_NODE_AFTER_DEFAULT_MS;
+    if (options.rebuild_after_ms == 0)
+        options.rebuild_after_ms = REBUILD_AFTER_DEFAULT_MS;
+    if (options.repair_interval_ms == 0)
+        options.repair_interval_ms = REPAIR_INTERVAL_DEFAULT_MS;
+    if (options.scrub_interval_ms == 0)
+        options.scrub_interval_ms = SCRUB_INTERVAL_DEFAULT_MS;
+    if (options.scrub_rate == 0)
+        options.scrub_rate = SCRUB_RATE_DEFAULT;
+    return options;
+}
+
+static int start_healing(struct upkeep *upkeep, struct error *err)
+{
+    struct board *board = &upkeep->board;
+
+    upkeep->crew = crew_new(board);
+    if (watcher_start(board, &upkeep->watcher, err) < 0 ||
+        repairer_start(board, upkeep->crew, &upkeep->repairer, err) < 0 ||
+        examiner_start(board, upkeep->crew, &upkeep->examiner, err) < 0)
+        return err->code;
+    return scrubber_start(board, &upkeep->scrubber, err);
+}
+
+static void stop_healing(struct upkeep *upkeep)
+{
+    board_stop(&upkeep->board);
+    scrubber_stop(upkeep->scrubber);
+    examiner_stop(upkeep->examiner);
+    repairer_stop(upkeep->repairer);
+    watcher_stop(upkeep->watcher);
+    crew_free(upkeep->crew);
+}
+
 struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, struct objects *objects,
                           const struct upkeep_options *options)
 {
     struct upkeep *upkeep = NEW(struct upkeep);
 
-    (void)releases;
+    upkeep->board = (struct board){
+        .cluster = cluster, .releases = releases, .objects = objects, .options = with_defaults(*options)};
+    reports_serve(&upkeep->board);
     upkeep->cluster = cluster;
     upkeep->objects = objects;
     upkeep->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
@@ -68,6 +123,7 @@ struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, st
 int upkeep_start(struct upkeep *upkeep, struct error *err)
 {
     if (reclaimer_start(upkeep->cluster, upkeep->grace_ms, &upkeep->reclaimer, err) < 0 ||
+        start_healing(upkeep, err) < 0 ||
         expirer_start(upkeep->cluster, upkeep->objects, &upkeep->expirer, err) < 0 ||
         ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0)
         return error_wrap(err, "cannot start the upkeep");
@@ -78,6 +134,7 @@ void upkeep_stop(struct upkeep *upkeep)
 {
     if (!upkeep)
         return;
+    stop_healing(upkeep);
     ticker_stop(upkeep->tidier);
     expirer_stop(upkeep->expirer);
     reclaimer_stop(upkeep->reclaimer);
@@ -85,5 +142,28 @@ void upkeep_stop(struct upkeep *upkeep)
 
 void upkeep_free(struct upkeep *upkeep)
 {
+    if (upkeep)
+        board_release(&upkeep->board);
     free(upkeep);
+}
+
+struct upkeep_request upkeep_request(struct upkeep *upkeep, enum request_kind kind)
+{
+    return reports_request(&upkeep->board, kind);
+}
+
+void upkeep_report(struct upkeep *upkeep, const struct catalog *catalog, struct upkeep_request request,
+                   struct arena *arena, struct repair_report *out)
+{
+    reports_gather(&upkeep->board, catalog, request, true, arena, out);
+}
+
+bool upkeep_is_lost(struct upkeep *upkeep, uint32_t id)
+{
+    return board_is_lost(&upkeep->board, id);
+}
+
+struct repair_counts upkeep_counts(struct upkeep *upkeep)
+{
+    return reports_own_counts(&upkeep->board);
 }

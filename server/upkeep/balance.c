@@ -1,0 +1,116 @@
+/* balance.c - Keys spread evenly over the shares, so when each node has evened out its own, the drives are
+ * even, and no node needs another's figures. Every move narrows a gap, so none is ever undone. */
+#include "server/upkeep/survey.h"
+
+/* A drive is filled up once it lacks a tenth of its portion, and four standard deviations. */
+#define SHORTFALL_MIN 0.1
+#define DEVIATIONS_MIN 4.0
+/* Then it is filled to within this much. */
+#define SHORTFALL_LEFT 0.02
+
+struct balance balance_plan(struct terrain *terrain, const struct survey *survey, bool eager)
+{
+    size_t count = terrain->catalog->drives.count;
+    struct balance balance = {terrain, ARENA_ARRAY(&terrain->arena, double, count),
+                              ARENA_ARRAY(&terrain->arena, double, count), 0};
+    double held = 0, squares = 0, size = 0, lacking = 0;
+    bool uneven = false;
+
+    for (size_t i = 0; i < count; i++)
+        if (terrain->drives[i].online && !terrain->drives[i].draining) {
+            held += (double)survey->findings.tallies[i].use.bytes;
+            squares += survey->squares[i];
+            size += (double)terrain->drives[i].total_bytes;
+        }
+    for (size_t i = 0; i < count && held > 0 && size > 0; i++) {
+        const struct terrain_drive *drive = &terrain->drives[i];
+        double part = (double)drive->total_bytes / size;
+
+        if (!drive->online || drive->draining)
+            continue;
+        balance.portion[i] = held * part;
+        balance.excess[i] = (double)survey->findings.tallies[i].use.bytes - balance.portion[i];
+
+        double shortfall = drive->welcoming ? MAX(-balance.excess[i], 0) : 0;
+        lacking += shortfall;
+        uneven |= shortfall > balance.portion[i] * SHORTFALL_MIN &&
+                  (eager || shortfall * shortfall > DEVIATIONS_MIN * DEVIATIONS_MIN * squares * part);
+    }
+    balance.bytes = uneven ? (uint64_t)lacking : 0;
+    return balance;
+}
+
+struct layout {
+    size_t drives[PROFILE_SHARDS_MAX]; /* by shard: indexes in the terrain */
+    uint32_t width;
+    uint8_t on_node[NODES_MAX];
+    double shard_bytes;
+};
+
+static double fullness(const struct balance *balance, size_t drive, double more)
+{
+    return (balance->excess[drive] + more) / balance->portion[drive];
+}
+
+static bool can_take(const struct balance *balance, const struct layout *layout, size_t to)
+{
+    if (!balance->terrain->drives[to].welcoming || balance->portion[to] <= 0 ||
+        fullness(balance, to, 0) > -SHORTFALL_LEFT)
+        return false;
+    for (uint32_t i = 0; i < layout->width; i++)
+        if (layout->drives[i] == to)
+            return false;
+    return true;
+}
+
+/* The shard on the fullest drive that may give one to `to`, or the blob's width. */
+static uint32_t find_giver(const struct balance *balance, const struct layout *layout, size_t to,
+                           const uint32_t *moves)
+{
+    const struct terrain_drive *drives = balance->terrain->drives;
+    uint32_t best = layout->width;
+
+    for (uint32_t i = 0; i < layout->width; i++) {
+        size_t from = layout->drives[i];
+        bool keeps_spread = drives[from].node == drives[to].node ||
+                            layout->on_node[drives[to].node] < layout->on_node[drives[from].node];
+
+        if (moves[i] != 0 || !keeps_spread || balance->excess[from] <= 0 || balance->portion[from] <= 0 ||
+            fullness(balance, to, layout->shard_bytes) >= fullness(balance, from, 0))
+            continue;
+        if (best == layout->width || fullness(balance, from, 0) > fullness(balance, layout->drives[best], 0))
+            best = i;
+    }
+    return best;
+}
+
+uint64_t balance_blob(struct balance *balance, const struct blob *blob, const struct diagnosis *diagnosis,
+                      uint32_t *moves)
+{
+    const struct terrain *terrain = balance->terrain;
+    struct layout layout = {.width = blob_width(blob), .shard_bytes = (double)diagnosis->shard_bytes};
+    uint64_t moved = 0;
+
+    if (balance->bytes == 0 || diagnosis->degraded || diagnosis->leaving ||
+        diagnosis->urgency != URGENCY_NONE)
+        return 0;
+    for (uint32_t i = 0; i < layout.width; i++) {
+        layout.drives[i] = (size_t)(terrain_drive(terrain, blob->shards[i].drive) - terrain->drives);
+        layout.on_node[terrain->drives[layout.drives[i]].node]++;
+    }
+    for (size_t to = 0; to < terrain->catalog->drives.count; to++) {
+        uint32_t shard =
+            can_take(balance, &layout, to) ? find_giver(balance, &layout, to, moves) : layout.width;
+
+        if (shard == layout.width)
+            continue;
+        balance->excess[layout.drives[shard]] -= layout.shard_bytes;
+        balance->excess[to] += layout.shard_bytes;
+        layout.on_node[terrain->drives[layout.drives[shard]].node]--;
+        layout.on_node[terrain->drives[to].node]++;
+        layout.drives[shard] = to;
+        moves[shard] = terrain->drives[to].id;
+        moved += diagnosis->shard_bytes;
+    }
+    return moved;
+}

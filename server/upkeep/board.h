@@ -1,0 +1,130 @@
+/* board.h - what a node's healing jobs tell each other, and the other nodes. One lock guards all that
+ * changes.
+ *
+ *   watch.c     decides which members are lost
+ *   repair.c    surveys this node's share of the records, and mends, drains and rebalances
+ *   suspects.c  mends the blobs that reads, writes and scrubs reported
+ *   scrub.c     reads this node's drives
+ *   report.c    answers for this node, and adds up the answers of all */
+#ifndef TARN_UPKEEP_BOARD_H
+#define TARN_UPKEEP_BOARD_H
+
+#include "server/upkeep/terrain.h"
+#include "tarn/base/thread.h"
+#include "tarn/base/worker.h"
+#include "tarn/upkeep.h"
+
+/* The first LOST_OBJECTS_LISTED_MAX. Zero-initialise it. */
+struct lost_list {
+    struct arena arena;
+    VECTOR(struct lost_object) objects;
+};
+
+void lost_list_add(struct lost_list *list, const struct blob_owner *owner, bool is_upload);
+void lost_list_release(struct lost_list *list);
+
+struct tally {
+    uint32_t id; /* of a drive or a node */
+    struct member_use use;
+};
+
+/* What one survey found in this node's share. */
+struct findings {
+    uint64_t ticket;      /* the latest when it began */
+    uint64_t fingerprint; /* of the terrain then */
+    struct partition_set share;
+    bool complete; /* it saw every record of the share */
+    bool sound;    /* and all of them, and their blobs, have their full redundancy */
+    struct repair_counts counts;
+    int drives_spare, nodes_spare;
+    struct tally *tallies; /* the catalog's drives, then its nodes; on the heap */
+    size_t tally_count;
+    struct lost_list lost;
+    struct error problem;
+};
+
+void findings_release(struct findings *findings);
+
+/* A member that is offline. */
+struct absence {
+    uint32_t id;
+    int64_t since_ms;
+    bool lost;
+};
+
+struct board {
+    struct cluster *cluster;
+    struct releases *releases;
+    struct objects *objects;
+    struct upkeep_options options; /* with the defaults filled in, but for the repair rate */
+
+    struct mutex lock;
+    struct condition stopped;
+    bool stopping;
+
+    VECTOR(struct absence) absences; /* by id */
+    bool absences_unsaved;
+
+    uint64_t tickets[REQUEST_KINDS]; /* the latest of each kind */
+    int64_t rebuild_asked_ms;
+    int64_t clients_seen_ms, peers_clients_seen_ms;
+
+    struct repair_counts counts; /* all but what the findings hold */
+    struct findings findings;
+    bool repairing;
+    struct error repair_failure, store_failure;
+
+    uint64_t suspects_ticket; /* the latest that all suspects were tried after */
+    struct lost_list suspects_lost;
+    struct error suspects_failure;
+
+    bool scrubbing;
+    uint64_t scrub_ticket; /* the latest that a scrub has taken on */
+    int64_t scrubbed_ms;
+    struct error scrub_failure;
+};
+
+void board_release(struct board *board);
+
+/* All of these take the lock. */
+bool board_is_lost(struct board *board, uint32_t id);
+void board_count(struct board *board, enum repair_count count, uint64_t more);
+/* Lowers a count of the last findings, so that progress shows before the next survey. */
+void board_discount(struct board *board, enum repair_count count, uint64_t less);
+/* The ticket that a survey which begins now answers. */
+uint64_t board_survey_ticket(struct board *board);
+/* Sleeps (0 only asks), and returns false if the upkeep is stopping. */
+bool board_pause(struct board *board, int64_t duration_ms);
+void board_stop(struct board *board);
+
+/* This node's state in NOTES_UPKEEP, kept in each of its stores. `take` gets each intact copy. */
+void board_save(struct board *board, const char *format, struct slice message);
+void board_load(struct board *board, const char *format, void (*take)(void *context, struct slice message),
+                void *context);
+
+/* Spaces work out to a rate. Zero-initialise it; the board's lock guards it. */
+struct pace {
+    int64_t next_us;
+};
+
+/* Waits for the turn of these bytes; a rate of 0 never waits. Returns as board_pause does. */
+bool board_pace(struct board *board, struct pace *pace, uint64_t bytes, uint64_t bytes_per_second);
+
+/* ---- watch.c ---- */
+
+struct watcher;
+
+int watcher_start(struct board *board, struct watcher **out, struct error *err) MUST_CHECK;
+/* NULL is allowed, as for the other jobs. */
+void watcher_stop(struct watcher *watcher);
+
+/* ---- report.c ---- */
+
+void reports_serve(struct board *board);
+struct upkeep_request reports_request(struct board *board, enum request_kind kind);
+/* Without `with_names`, it lists no lost objects. */
+void reports_gather(struct board *board, const struct catalog *catalog, struct upkeep_request request,
+                    bool with_names, struct arena *arena, struct repair_report *out);
+struct repair_counts reports_own_counts(struct board *board);
+
+#endif

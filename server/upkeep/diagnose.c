@@ -1,0 +1,148 @@
+/* diagnose.c - what is wrong with a blob, going by its record and the members' health. Pure. */
+#include <string.h>
+
+#include "server/upkeep/terrain.h"
+#include "tarn/erasure.h"
+
+#define NODES_TO_SURVIVE_ONE 3
+
+/* It takes a drive that returns at just the wrong moment of a rebuild. */
+static bool shares_its_drive(const struct blob *blob, uint32_t shard, uint32_t others)
+{
+    for (; others != 0; others &= others - 1)
+        if (blob->shards[mask_first(others)].drive == blob->shards[shard].drive)
+            return true;
+    return false;
+}
+
+/* Returns how many of the shards that stay lie on drives that are open to new ones. */
+static uint32_t sort_shards(const struct terrain *terrain, const struct blob *blob, uint32_t bad,
+                            struct diagnosis *out)
+{
+    uint32_t occupied = 0;
+
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
+        uint32_t id = blob->shards[i].drive;
+        const struct terrain_drive *drive = terrain_drive(terrain, id);
+
+        /* Ids rise: any other that the catalog lacks was removed. */
+        bool joined_since = id >= terrain->catalog->next_id;
+
+        if ((bad & mask_bit(i)) || shares_its_drive(blob, i, out->online & ~bad) ||
+            (drive ? drive->lost : !joined_since)) {
+            out->gone |= mask_bit(i);
+        } else if (!drive || !drive->online) {
+            out->away |= mask_bit(i);
+        } else {
+            out->online |= mask_bit(i);
+            out->leaving |= drive->draining ? mask_bit(i) : 0;
+            out->on_node[drive->node]++;
+            occupied += !drive->draining;
+        }
+    }
+    return occupied;
+}
+
+static uint32_t width_at_level(const struct terrain *terrain, uint32_t level)
+{
+    uint32_t width = 0;
+
+    for (size_t i = 0; i < terrain->catalog->nodes.count; i++)
+        width += MIN(terrain->welcoming[i], level);
+    return width;
+}
+
+static bool promises_a_node(const struct terrain *terrain, const struct blob *blob)
+{
+    return blob->layout.m > 0 && (terrain->staying_nodes >= NODES_TO_SURVIVE_ONE ||
+                                  (terrain->staying_nodes == 2 && blob->layout.k <= blob->layout.m));
+}
+
+static void judge_spread(const struct terrain *terrain, const struct blob *blob, struct diagnosis *out)
+{
+    uint8_t left[NODES_MAX];
+
+    out->level = 1;
+    while (out->level < blob_width(blob) && width_at_level(terrain, out->level) < blob_width(blob))
+        out->level++;
+    memcpy(left, out->on_node, sizeof left);
+    for (uint32_t rest = out->online; rest != 0; rest &= rest - 1) {
+        uint32_t node = terrain_drive(terrain, blob->shards[mask_first(rest)].drive)->node;
+
+        out->crowded |= out->on_node[node] > blob->layout.m && promises_a_node(terrain, blob);
+        if (left[node] > out->level && !out->leaving) {
+            out->surplus |= mask_bit(mask_first(rest));
+            left[node]--;
+        }
+    }
+}
+
+static bool fits_wanted(const struct terrain *terrain, struct profile wanted)
+{
+    bool limited = terrain->staying_nodes >= NODES_TO_SURVIVE_ONE && wanted.m > 0;
+
+    return wanted.k > 0 &&
+           width_at_level(terrain, limited ? wanted.m : PROFILE_SHARDS_MAX) >= wanted.k + wanted.m;
+}
+
+static enum urgency urgency_of(const struct diagnosis *diagnosis)
+{
+    if (diagnosis->work_bytes == 0)
+        return URGENCY_NONE;
+    if (diagnosis->degraded)
+        return diagnosis->spare == 0   ? URGENCY_LAST_COPY
+               : diagnosis->spare == 1 ? URGENCY_ONE_SPARE
+                                       : URGENCY_DEGRADED;
+    return diagnosis->leaving || diagnosis->crowded ? URGENCY_EXPOSED : URGENCY_TIDY;
+}
+
+struct diagnosis diagnose(const struct terrain *terrain, const struct blob *blob, uint32_t bad)
+{
+    struct diagnosis out = {.shard_bytes = blob->layout.stored_size / blob->layout.k + 1};
+    uint32_t room = terrain->open_drives - sort_shards(terrain, blob, bad, &out);
+    bool lacks_copies = blob->wanted.m > blob->layout.m && terrain->staying_drives > blob->wanted.m;
+
+    out.spare = (int)mask_count(out.online) - (int)blob->layout.k;
+    out.degraded = out.gone || out.away || lacks_copies;
+    out.unrecoverable = mask_count(out.gone) > blob->layout.m;
+    out.lacks_room = mask_count(out.gone | out.leaving) > room;
+    judge_spread(terrain, blob, &out);
+    if (out.gone || out.away)
+        out.surplus = 0;
+    out.widens = out.spare >= 0 && fits_wanted(terrain, blob->wanted);
+    if (out.widens)
+        out.work_bytes = (blob->layout.stored_size / blob->wanted.k + 1) * (blob->wanted.k + blob->wanted.m);
+    else if (out.spare >= 0)
+        out.work_bytes = MIN(mask_count(out.gone | out.leaving | out.surplus), room) * out.shard_bytes;
+    out.urgency = urgency_of(&out);
+    return out;
+}
+
+int diagnosis_nodes_spare(const struct terrain *terrain, const struct diagnosis *diagnosis)
+{
+    uint8_t left[NODES_MAX];
+    int spared = -1;
+
+    memcpy(left, diagnosis->on_node, sizeof left);
+    for (int spare = diagnosis->spare; spare >= 0 && spared < NODES_MAX; spared++) {
+        size_t fullest = 0;
+
+        for (size_t i = 1; i < terrain->catalog->nodes.count; i++)
+            fullest = left[i] > left[fullest] ? i : fullest;
+        spare -= left[fullest];
+        left[fullest] = 0;
+    }
+    return spared;
+}
+
+int diagnosis_explain_room(const struct terrain *terrain, const struct blob *blob, struct error *err)
+{
+    uint32_t lacking = blob_width(blob) > terrain->open_drives ? blob_width(blob) - terrain->open_drives : 1;
+
+    return error_set(
+        err, ERR_NO_SPACE,
+        "no room to rebuild: at %u+%u each of %u shards needs a drive of its own, and only %u are "
+        "online and not draining; add %u drive%s, or bring back what is offline",
+        blob->layout.k, blob->layout.m, blob_width(blob), terrain->open_drives, lacking,
+        lacking == 1 ? "" : "s");
+}

@@ -1,0 +1,71 @@
+/* mend.h - writing shards anew and swapping them into their record, and the threads that do it.
+ *
+ * M1. An old shard is let go only after its record has changed, and even then only as a lead for reclaim.
+ * M2. A swap holds only if the record still has exactly the blob that was mended, so two nodes that mend one
+ *     blob waste work, but never put two of its shards on one drive.
+ * M3. New shards that did not enter the record are deleted if that is certain, and else left to reclaim. */
+#ifndef TARN_UPKEEP_MEND_H
+#define TARN_UPKEEP_MEND_H
+
+#include "server/upkeep/board.h"
+
+#define CHORE_BLOBS_MAX 128
+
+struct patient {
+    uint8_t blob_id[16];
+    bool verify;                        /* read all its shards, to find the bad ones */
+    uint32_t moves[PROFILE_SHARDS_MAX]; /* where rebalancing wants shard i, or 0 */
+};
+
+/* Some blobs of one record. What they need is decided afresh when their turn comes. */
+struct chore {
+    struct record_key key;
+    const struct patient *patients;
+    size_t count;
+    bool counted; /* they are in the last survey's counts */
+
+    /* Results. */
+    size_t changed;
+    uint64_t written_bytes;
+    bool unrecoverable;
+    struct error failure; /* why some blob is still degraded, or could not be moved */
+};
+
+void chore_run(struct board *board, struct chore *chore);
+
+/* ---- crew.c ---- */
+
+struct crew;
+
+struct crew *crew_new(struct board *board);
+/* Once no shift is running. NULL is allowed. */
+void crew_free(struct crew *crew);
+
+/* One job's tasks. Set the crew, and zero the rest. */
+struct shift {
+    struct crew *crew;
+    size_t running;
+};
+
+/* Waits for a free thread and, by the repair rate, for the turn of `bytes`; then starts the task. A task that
+ * is not urgent rests afterwards, if there are clients. False, without running it, if the upkeep is stopping.
+ */
+bool shift_start(struct shift *shift, uint64_t bytes, bool urgent, void (*run)(void *argument),
+                 void *argument);
+/* Counts bytes against the rate that were not known in advance. */
+void shift_charge(struct shift *shift, uint64_t bytes);
+void shift_wait(struct shift *shift);
+
+/* ---- repair.c and suspects.c ---- */
+
+struct repairer;
+struct examiner;
+
+int repairer_start(struct board *board, struct crew *crew, struct repairer **out,
+                   struct error *err) MUST_CHECK;
+void repairer_stop(struct repairer *repairer);
+int examiner_start(struct board *board, struct crew *crew, struct examiner **out,
+                   struct error *err) MUST_CHECK;
+void examiner_stop(struct examiner *examiner);
+
+#endif

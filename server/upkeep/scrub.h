@@ -1,0 +1,24 @@
+/* scrub.h - finds what the records cannot show. Each node reads its own drives, segment by segment, for rot
+ * and orphans; and looks from its share of the records for shards that are not on their drives, since a lost
+ * segment looks like a deleted one. It changes nothing itself: it reports suspects to repair, and orphans to
+ * reclaim, and both check again. */
+#ifndef TARN_UPKEEP_SCRUB_H
+#define TARN_UPKEEP_SCRUB_H
+
+#include "server/upkeep/board.h"
+
+/* What a seek costs, against the scrub's rate. */
+#define SCRUB_SEEK_BYTES (128 * KIB)
+
+struct scrubber;
+
+int scrubber_start(struct board *board, struct scrubber **out, struct error *err) MUST_CHECK;
+/* NULL is allowed. */
+void scrubber_stop(struct scrubber *scrubber);
+
+/* Scrubs one page of shards from *at on, and moves that past them. 1 if the drive has more, or 0. A segment
+ * that cannot be listed is left to the look from the records. */
+int scrub_drive_step(struct board *board, struct pace *pace, struct shard_location *at,
+                     struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,172 @@
+#include "server/upkeep/survey.h"
+
+#include <inttypes.h>
+#include <limits.h>
+
+#include "tarn/erasure.h"
+
+struct counting {
+    const struct terrain *terrain;
+    struct survey *survey;
+};
+
+static void tally_shard(struct member_use *use, uint64_t bytes, int spare_without)
+{
+    use->shards++;
+    use->bytes += bytes;
+    use->spare_without = MIN(use->spare_without, spare_without);
+}
+
+static void tally_shards(struct counting *counting, const struct blob *blob,
+                         const struct diagnosis *diagnosis)
+{
+    const struct terrain *terrain = counting->terrain;
+    struct tally *drives = counting->survey->findings.tallies,
+                 *nodes = drives + terrain->catalog->drives.count;
+
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
+        const struct terrain_drive *drive = terrain_drive(terrain, blob->shards[i].drive);
+
+        if (!drive)
+            continue;
+        tally_shard(&drives[drive - terrain->drives].use, diagnosis->shard_bytes,
+                    diagnosis->spare - drive->online);
+        tally_shard(&nodes[drive->node].use, diagnosis->shard_bytes,
+                    diagnosis->spare - diagnosis->on_node[drive->node]);
+        counting->survey->squares[drive - terrain->drives] +=
+            (double)diagnosis->shard_bytes * (double)diagnosis->shard_bytes;
+    }
+}
+
+static void note_problem(struct counting *counting, const struct blob *blob,
+                         const struct diagnosis *diagnosis)
+{
+    struct error *problem = &counting->survey->findings.problem;
+
+    if (problem->code == ERR_CORRUPT)
+        return;
+    if (diagnosis->unrecoverable)
+        error_set(problem, ERR_CORRUPT,
+                  "some objects have too few shards left; only the drives that are lost "
+                  "could bring them back");
+    else if (problem->code == 0 && diagnosis->lacks_room && !diagnosis->widens)
+        diagnosis_explain_room(counting->terrain, blob, problem);
+    else if (problem->code == 0 && diagnosis->crowded && !diagnosis->away &&
+             diagnosis->urgency == URGENCY_NONE)
+        error_set(
+            problem, ERR_NO_SPACE,
+            "no room to spread: to survive the loss of a node, none may hold more than %u shards of a blob "
+            "at %u+%u; add a drive to a node that has fewer, or add a node",
+            blob->layout.m, blob->layout.k, blob->layout.m);
+}
+
+static int count_blob(void *context, struct session *session, const struct record_key *key,
+                      const struct blob_owner *owner, const struct blob *blob, struct error *err)
+{
+    struct counting *counting = context;
+    struct findings *findings = &counting->survey->findings;
+    struct diagnosis diagnosis = diagnose(counting->terrain, blob, 0);
+    uint64_t *counts = findings->counts.of;
+
+    (void)session;
+    (void)err;
+    tally_shards(counting, blob, &diagnosis);
+    counts[FOUND_BLOBS]++;
+    counts[FOUND_DEGRADED] += diagnosis.degraded;
+    counts[FOUND_UNRECOVERABLE] += diagnosis.unrecoverable;
+    counts[FOUND_CROWDED] += diagnosis.crowded;
+    counts[FOUND_MISPLACED] +=
+        !diagnosis.degraded && (diagnosis.leaving || diagnosis.urgency != URGENCY_NONE);
+    counts[LEFT_BYTES] += diagnosis.work_bytes;
+    if (diagnosis.urgency != URGENCY_NONE)
+        counting->survey->work_bytes[diagnosis.urgency] += diagnosis.work_bytes;
+    if (diagnosis.degraded || diagnosis.crowded || diagnosis.surplus) {
+        findings->drives_spare = MIN(findings->drives_spare, diagnosis.degraded ? diagnosis.spare : INT_MAX);
+        findings->nodes_spare =
+            MIN(findings->nodes_spare, diagnosis_nodes_spare(counting->terrain, &diagnosis));
+    }
+    if (diagnosis.unrecoverable)
+        lost_list_add(&findings->lost, owner, key->kind != RECORD_OBJECT);
+    note_problem(counting, blob, &diagnosis);
+    return 0;
+}
+
+static void start_findings(struct findings *findings, const struct terrain *terrain)
+{
+    const struct catalog *catalog = terrain->catalog;
+
+    *findings = (struct findings){
+        .fingerprint = terrain->fingerprint,
+        .share = terrain->share,
+        .drives_spare = INT_MAX,
+        .nodes_spare = INT_MAX,
+        .tally_count = catalog->drives.count + catalog->nodes.count,
+    };
+    findings->tallies = NEW_ARRAY(struct tally, findings->tally_count);
+    for (size_t i = 0; i < findings->tally_count; i++) {
+        findings->tallies[i].id = i < catalog->drives.count
+                                      ? catalog->drives.items[i].id
+                                      : catalog->nodes.items[i - catalog->drives.count].id;
+        findings->tallies[i].use.spare_without = INT_MAX;
+    }
+}
+
+static void mark_vacated(struct findings *findings, const struct terrain *terrain)
+{
+    const struct catalog *catalog = terrain->catalog;
+    struct tally *nodes = findings->tallies + catalog->drives.count;
+
+    for (size_t i = 0; i < catalog->nodes.count; i++)
+        nodes[i].use.vacated = true;
+    for (size_t i = 0; i < catalog->drives.count; i++) {
+        const struct terrain_drive *drive = &terrain->drives[i];
+        struct member_use *use = &findings->tallies[i].use;
+
+        use->vacated = (drive->lost || drive->draining) && use->shards == 0;
+        nodes[drive->node].use.vacated &= use->vacated;
+    }
+}
+
+static void note_records(struct findings *findings, const struct walk *walk, const struct terrain *terrain)
+{
+    const struct record_sweep *sweep = &walk->sweep;
+
+    findings->counts.of[FOUND_RECORDS] = walk->records;
+    findings->counts.of[FOUND_LAGGING] = sweep->lagging;
+    findings->complete = !sweep->missed_quorum && sweep->unreadable == 0;
+    findings->sound = findings->complete && !sweep->missed_store && sweep->lagging == 0 &&
+                      findings->counts.of[FOUND_DEGRADED] == 0 && findings->counts.of[FOUND_CROWDED] == 0;
+    if (sweep->missed_quorum)
+        error_set(&findings->problem, ERR_UNAVAILABLE,
+                  "too many stores are out of reach to read every record; bring them back");
+    else if (sweep->unreadable > 0)
+        error_set(&findings->problem, ERR_UNAVAILABLE, "%" PRIu64 " records cannot be read: %s",
+                  sweep->unreadable, sweep->failure.message);
+    else if (findings->problem.code == 0 && sweep->lagging > 0)
+        error_set(&findings->problem, ERR_UNAVAILABLE, "a store lacks %" PRIu64 " records: %s",
+                  sweep->lagging, sweep->failure.message);
+    else if (findings->problem.code == 0 && sweep->missed_store && !terrain->absent_store)
+        error_set(&findings->problem, ERR_UNAVAILABLE, "a store that is online does not list its records");
+}
+
+int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct survey *out,
+               struct error *err)
+{
+    struct counting counting = {terrain, out};
+    SCOPED(walk)
+    walk = {.board = board, .visit = count_blob, .context = &counting, .sweep.partitions = terrain->share};
+
+    *out = (struct survey){.squares = ARENA_ARRAY(&terrain->arena, double, terrain->catalog->drives.count)};
+    start_findings(&out->findings, terrain);
+    if (walk_to_end(&walk, err) < 0)
+        return err->code;
+    note_records(&out->findings, &walk, terrain);
+    if (fenced && out->findings.complete)
+        mark_vacated(&out->findings, terrain);
+    return 0;
+}
+
+void survey_release(struct survey *survey)
+{
+    findings_release(&survey->findings);
+}

@@ -1,0 +1,53 @@
+/* survey.h - walking this node's share of the records, and counting what their blobs need. */
+#ifndef TARN_UPKEEP_SURVEY_H
+#define TARN_UPKEEP_SURVEY_H
+
+#include "server/upkeep/board.h"
+#include "tarn/record_upkeep.h"
+
+/* The blobs of a share, in the order of their records. The stores are levelled on the way. */
+struct walk {
+    struct board *board;
+    int (*visit)(void *context, struct session *session, const struct record_key *key,
+                 const struct blob_owner *owner, const struct blob *blob, struct error *err);
+    void *context;
+    struct record_sweep sweep; /* the user sets its partitions, and may set its position */
+    uint64_t records;
+
+    struct session *session;
+    const struct record_key *key;
+};
+
+/* As register_sweep. A visitor ends it with ERR_CANCELLED; a record that fails in any other way is counted as
+ * unreadable. */
+int walk_step(struct walk *walk, struct error *err) MUST_CHECK;
+int walk_to_end(struct walk *walk, struct error *err) MUST_CHECK;
+void walk_release(struct walk *walk);
+
+struct survey {
+    struct findings findings;
+    uint64_t work_bytes[URGENCY_NONE];
+    double *squares; /* by drive: the sum of the squares of its shards' sizes; in the terrain's arena */
+};
+
+/* `fenced`: every write that may name a leaving drive has ended. */
+int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct survey *out,
+               struct error *err) MUST_CHECK;
+void survey_release(struct survey *survey);
+
+/* ---- balance.c: evens out how full the drives are, as far as this node's share goes. Pure ---- */
+
+struct balance {
+    const struct terrain *terrain;
+    double *excess;  /* by drive: its bytes beyond its part, by size, of the total */
+    double *portion; /* that part */
+    uint64_t bytes;  /* to be moved at most; 0 if the drives are even enough */
+};
+
+/* Unless `eager`, it ignores differences that chance explains. It lives in the terrain's arena. */
+struct balance balance_plan(struct terrain *terrain, const struct survey *survey, bool eager);
+/* Sets moves[i] where shard i should go to another drive, and returns the bytes that then move. */
+uint64_t balance_blob(struct balance *balance, const struct blob *blob, const struct diagnosis *diagnosis,
+                      uint32_t *moves);
+
+#endif

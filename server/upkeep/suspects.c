@@ -1,0 +1,233 @@
+/* suspects.c - works off the blobs that reads, writes and scrubs reported. One that cannot be mended is kept,
+ * and tried again when the members change, on request, and now and then. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/upkeep/mend.h"
+#include "tarn/base/log.h"
+#include "tarn/holdings.h"
+#include "tarn/suspect.h"
+
+#define POLL_MS 250
+#define BATCH_SUSPECTS 64
+#define RETRY_MS_MIN SECOND_MS
+#define RETRY_MS_MAX (6 * HOUR_MS)
+#define ATTEMPTS_MAX 3
+
+struct examiner {
+    struct board *board;
+    struct shift shift;
+    struct ticker *ticker;
+    uint64_t fingerprint, ticket;
+    int64_t retry_ms, retry_pause_ms;
+};
+
+struct examination {
+    struct board *board;
+    struct suspect *suspect;
+    uint64_t written_bytes;
+    struct error failure;
+};
+
+/* What is known of the suspects that are stuck. */
+struct ward {
+    uint64_t damaged, unrecoverable;
+    struct lost_list lost;
+    struct error failure;
+};
+
+static void examine_in(struct examination *examination, const struct record_key *key)
+{
+    struct patient patient = {.verify = examination->suspect->damaged};
+    struct chore chore;
+    int attempts = 0;
+
+    memcpy(patient.blob_id, examination->suspect->blob_id, sizeof patient.blob_id);
+    do {
+        chore = (struct chore){.key = *key, .patients = &patient, .count = 1};
+        chore_run(examination->board, &chore);
+        examination->written_bytes += chore.written_bytes;
+    } while (chore.failure.code == ERR_CONFLICT && ++attempts < ATTEMPTS_MAX);
+    examination->suspect->unrecoverable |= chore.unrecoverable;
+    if (chore.failure.code < 0)
+        examination->failure = chore.failure;
+}
+
+static void examine(void *argument)
+{
+    struct examination *examination = argument;
+    SCOPED(arena) arena = {0};
+    struct record_key keys[2];
+    size_t count = holdings_keys(&examination->suspect->owner, &arena, keys);
+
+    examination->suspect->unrecoverable = false;
+    for (size_t i = 0; i < count; i++)
+        examine_in(examination, &keys[i]);
+}
+
+static void admit(struct ward *ward, const struct examination *examination)
+{
+    const struct suspect *suspect = examination->suspect;
+
+    ward->damaged++;
+    ward->failure = examination->failure;
+    if (suspect->unrecoverable && suspect->damaged) {
+        ward->unrecoverable++;
+        lost_list_add(&ward->lost, &suspect->owner, false);
+    }
+}
+
+static int file_result(struct store *store, enum suspect_queue queue, const struct examination *examination,
+                       struct ward *ward, struct error *err)
+{
+    const struct suspect *suspect = examination->suspect;
+
+    if (examination->failure.code == ERR_CANCELLED) {
+        *err = examination->failure;
+        return err->code;
+    }
+    if (examination->failure.code == 0)
+        return suspect_remove(store, queue, suspect, err);
+    if (queue == SUSPECTS_NEW && suspect->unrecoverable)
+        log_error("object '%.*s' cannot be recovered: %s", SLICE_ARGS(suspect->owner.key),
+                  examination->failure.message);
+    admit(ward, examination);
+    if (suspect_put(store, SUSPECTS_STUCK, suspect, err) < 0)
+        return err->code;
+    return queue == SUSPECTS_NEW ? suspect_remove(store, queue, suspect, err) : 0;
+}
+
+static int work_off_batch(struct examiner *examiner, struct store *store, enum suspect_queue queue,
+                          struct suspect_batch *batch, struct ward *ward, struct error *err)
+{
+    struct examination *examinations = ARENA_ARRAY(&batch->arena, struct examination, batch->suspects.count);
+    uint64_t written_bytes = 0;
+
+    for (size_t i = 0; i < batch->suspects.count; i++) {
+        struct suspect *suspect = &batch->suspects.items[i];
+
+        examinations[i] = (struct examination){.board = examiner->board, .suspect = suspect};
+        /* A damaged object that is read again and again is not examined each time. */
+        if (queue == SUSPECTS_NEW && suspect_is_queued(store, SUSPECTS_STUCK, suspect))
+            continue;
+        if (!shift_start(&examiner->shift, 0, false, examine, &examinations[i]))
+            error_set(&examinations[i].failure, ERR_CANCELLED, "the node is stopping");
+    }
+    shift_wait(&examiner->shift);
+    for (size_t i = 0; i < batch->suspects.count; i++) {
+        written_bytes += examinations[i].written_bytes;
+        if (file_result(store, queue, &examinations[i], ward, err) < 0)
+            return err->code;
+    }
+    shift_charge(&examiner->shift, written_bytes);
+    return 0;
+}
+
+static void set_waiting(struct board *board, uint64_t count)
+{
+    LOCK_SCOPE(&board->lock);
+
+    board->counts.of[LEFT_SUSPECTS] = count;
+}
+
+static int work_off_queue(struct examiner *examiner, enum suspect_queue queue, struct ward *ward,
+                          struct error *err)
+{
+    struct store *stores[NODE_STORES_MAX];
+    size_t count = cluster_local_stores(examiner->board->cluster, stores);
+
+    for (size_t i = 0; i < count; i++) {
+        SCOPED(suspect_batch) batch = {0};
+
+        do {
+            if (suspects_read(stores[i], queue, BATCH_SUSPECTS, &batch, err) < 0)
+                return err->code;
+            if (queue == SUSPECTS_NEW && batch.suspects.count > 0)
+                set_waiting(examiner->board, batch.suspects.count);
+            if (work_off_batch(examiner, stores[i], queue, &batch, ward, err) < 0)
+                return err->code;
+        } while (batch.suspects.count == BATCH_SUSPECTS);
+    }
+    return 0;
+}
+
+/* `whole`: the ward holds every suspect that is stuck, not only the new ones. */
+static void publish(struct examiner *examiner, const struct ward *ward, bool whole)
+{
+    struct board *board = examiner->board;
+    LOCK_SCOPE(&board->lock);
+
+    if (whole) {
+        board->counts.of[LEFT_DAMAGED] = board->counts.of[FOUND_UNRECOVERABLE] = 0;
+        board->suspects_failure = (struct error){0};
+        lost_list_release(&board->suspects_lost);
+    }
+    board->counts.of[LEFT_SUSPECTS] = 0;
+    board->counts.of[LEFT_DAMAGED] += ward->damaged;
+    board->counts.of[FOUND_UNRECOVERABLE] += ward->unrecoverable;
+    board->suspects_ticket = examiner->ticket;
+    if (ward->failure.code < 0)
+        board->suspects_failure = ward->failure;
+    for (size_t i = 0; i < ward->lost.objects.count; i++) {
+        const struct lost_object *lost = &ward->lost.objects.items[i];
+
+        lost_list_add(&board->suspects_lost, &(struct blob_owner){.bucket = lost->bucket, .key = lost->key},
+                      false);
+    }
+}
+
+static bool is_time_to_retry(struct examiner *examiner)
+{
+    uint64_t ticket = board_survey_ticket(examiner->board);
+    SCOPED(terrain) terrain;
+
+    terrain_init(&terrain, examiner->board);
+    if (ticket > examiner->ticket || terrain.fingerprint != examiner->fingerprint)
+        examiner->retry_ms = examiner->retry_pause_ms = 0;
+    examiner->ticket = MAX(ticket, examiner->ticket);
+    examiner->fingerprint = terrain.fingerprint;
+    return clock_monotonic_ms() >= examiner->retry_ms;
+}
+
+static int64_t examine_tick(struct ticker *ticker, void *argument)
+{
+    struct examiner *examiner = argument;
+    bool retries = is_time_to_retry(examiner);
+    struct ward ward = {0};
+    struct error err;
+    int result = retries ? work_off_queue(examiner, SUSPECTS_STUCK, &ward, &err) : 0;
+    uint64_t stuck_before = ward.damaged;
+
+    (void)ticker;
+    if (result == 0)
+        result = work_off_queue(examiner, SUSPECTS_NEW, &ward, &err);
+    if (result == 0)
+        publish(examiner, &ward, retries);
+    else
+        log_debug("damaged blobs are mended later: %s", err.message);
+    lost_list_release(&ward.lost);
+
+    if (result < 0 || (ward.damaged > stuck_before && ward.failure.code != ERR_CORRUPT))
+        examiner->retry_pause_ms = 0;
+    if (retries || examiner->retry_pause_ms == 0) {
+        examiner->retry_pause_ms = MIN(MAX(2 * examiner->retry_pause_ms, RETRY_MS_MIN), RETRY_MS_MAX);
+        examiner->retry_ms = clock_monotonic_ms() + examiner->retry_pause_ms;
+    }
+    return POLL_MS;
+}
+
+int examiner_start(struct board *board, struct crew *crew, struct examiner **out, struct error *err)
+{
+    struct examiner *examiner = NEW(struct examiner);
+
+    *examiner = (struct examiner){.board = board, .shift.crew = crew};
+    *out = examiner;
+    return ticker_start("suspects", examine_tick, examiner, &examiner->ticker, err);
+}
+
+void examiner_stop(struct examiner *examiner)
+{
+    if (examiner)
+        ticker_stop(examiner->ticker);
+    free(examiner);
+}

@@ -1,0 +1,80 @@
+/* terrain.h - the members as they are at one moment, and what that means for a blob. */
+#ifndef TARN_UPKEEP_TERRAIN_H
+#define TARN_UPKEEP_TERRAIN_H
+
+#include "tarn/blob.h"
+
+struct board;
+
+struct terrain_drive {
+    uint32_t id;
+    uint32_t node; /* its index in the catalog */
+    bool online;
+    bool lost;      /* offline, and not waited for */
+    bool draining;  /* itself, or with its node */
+    bool welcoming; /* online, staying, and neither slow nor full */
+    uint64_t total_bytes;
+};
+
+struct terrain {
+    struct arena arena;
+    const struct catalog *catalog;
+    struct cluster_status status;
+    struct terrain_drive *drives;  /* index for index with the catalog's */
+    uint32_t welcoming[NODES_MAX]; /* drives of each node */
+    uint32_t open_drives;          /* online and staying */
+    uint32_t staying_drives;       /* neither lost nor draining */
+    uint32_t staying_nodes;        /* that have such a drive */
+    bool has_leaving;              /* some drive is lost or draining */
+    struct partition_set share;    /* this node's: where its store is the first online one, in turn */
+    uint32_t absent_store;         /* one that is in the partition map and offline, or 0 */
+    bool partitions_move;
+    uint64_t fingerprint; /* changes when a survey might find something else */
+};
+
+void terrain_init(struct terrain *terrain, struct board *board);
+void terrain_release(struct terrain *terrain);
+/* NULL if the catalog has no such drive. */
+const struct terrain_drive *terrain_drive(const struct terrain *terrain, uint32_t id);
+
+/* What is mended first. */
+enum urgency {
+    URGENCY_LAST_COPY, /* the next failure loses the blob */
+    URGENCY_ONE_SPARE,
+    URGENCY_DEGRADED,
+    URGENCY_EXPOSED, /* whole, but on a draining drive, or too much on one node */
+    URGENCY_TIDY,
+    URGENCY_NONE,
+};
+
+/* Sets of shards are masks: bit i is shard i. */
+struct diagnosis {
+    uint32_t online;
+    uint32_t gone;    /* to be rebuilt */
+    uint32_t away;    /* offline, and still waited for */
+    uint32_t leaving; /* to be copied off a draining drive */
+    uint32_t surplus; /* to be moved to a node that holds fewer */
+    int spare;        /* online shards beyond k */
+    bool degraded, unrecoverable, crowded;
+    bool lacks_room;            /* every drive that could take a shard has one */
+    bool widens;                /* it is to be written anew at the profile that it wanted */
+    uint8_t on_node[NODES_MAX]; /* online shards */
+    uint32_t level;             /* the most that a node holds in an even spread */
+    uint64_t shard_bytes;
+    uint64_t work_bytes;  /* to be written */
+    enum urgency urgency; /* of what can be done now */
+};
+
+/* `bad` are shards that were found to be rotten or missing. */
+struct diagnosis diagnose(const struct terrain *terrain, const struct blob *blob, uint32_t bad);
+/* How many whole nodes the blob can lose; -1 if it is unreadable already. */
+int diagnosis_nodes_spare(const struct terrain *terrain, const struct diagnosis *diagnosis);
+/* ERR_NO_SPACE, with what to add, for a blob that lacks room. */
+int diagnosis_explain_room(const struct terrain *terrain, const struct blob *blob, struct error *err);
+
+static inline uint32_t blob_width(const struct blob *blob)
+{
+    return blob->layout.k + blob->layout.m;
+}
+
+#endif

@@ -1,0 +1,290 @@
+#include "server/upkeep/treat.h"
+
+#include <string.h>
+
+#include "tarn/erasure.h"
+
+/* ---- Finding bad shards ---- */
+
+/* Sets `doubt` if some shard that is online could not be judged. */
+static uint32_t find_bad_shards(struct session *session, const struct blob *blob, uint32_t online,
+                                struct error *doubt)
+{
+    uint32_t bad = blob_check_headers(session, blob, online);
+    struct error verdict;
+
+    for (uint32_t rest = online & ~bad; rest != 0; rest &= rest - 1) {
+        int code = blob_verify_shard(session, blob, mask_first(rest), &verdict);
+
+        if (code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO)
+            bad |= mask_bit(mask_first(rest));
+        else if (code < 0)
+            *doubt = verdict;
+    }
+    return bad;
+}
+
+/* ---- Choosing drives ---- */
+
+struct plan {
+    struct session *session;
+    const struct terrain *terrain;
+    const struct blob *blob;
+    const struct diagnosis *diagnosis;
+    uint32_t places[PROFILE_SHARDS_MAX]; /* where each shard will be; 0: nowhere yet */
+    struct blob_rebuild rebuild;
+};
+
+static uint32_t shards_on_node(const struct plan *plan, uint32_t node)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
+        const struct terrain_drive *drive = terrain_drive(plan->terrain, plan->places[i]);
+
+        count += drive && drive->node == node;
+    }
+    return count;
+}
+
+static bool holds_a_shard(const struct plan *plan, uint32_t drive)
+{
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++)
+        if (plan->places[i] == drive || plan->blob->shards[i].drive == drive)
+            return true;
+    return false;
+}
+
+/* A limit of 0 lets a node take any number of shards. */
+static int draw_drive(const struct plan *plan, uint32_t shard, uint32_t node_limit, uint32_t avoid,
+                      uint32_t *out, struct error *err)
+{
+    uint32_t others[PROFILE_SHARDS_MAX];
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++)
+        if (i != shard && plan->places[i] != 0)
+            others[count++] = plan->places[i];
+    return cluster_place_one(plan->session->cluster, plan->terrain->catalog,
+                             (struct profile){plan->blob->layout.k, node_limit}, plan->diagnosis->shard_bytes,
+                             others, count, &avoid, 1, out, err);
+}
+
+static void assign(struct plan *plan, uint32_t shard, uint32_t drive)
+{
+    plan->places[shard] = plan->rebuild.drives[shard] = drive;
+}
+
+/* A shard on its old drive, or on a crowded node, is better than none. */
+static int place_gone(struct plan *plan, uint32_t shard, struct error *err)
+{
+    uint32_t m = plan->blob->layout.m, drive = 0;
+
+    if (draw_drive(plan, shard, m, plan->blob->shards[shard].drive, &drive, err) < 0 &&
+        draw_drive(plan, shard, m, 0, &drive, err) < 0 && draw_drive(plan, shard, 0, 0, &drive, err) < 0)
+        return err->code;
+    assign(plan, shard, drive);
+    return 0;
+}
+
+static int place_leaving(struct plan *plan, uint32_t shard, struct error *err)
+{
+    uint32_t limit = plan->terrain->staying_nodes > 2 ? plan->blob->layout.m : 0, drive = 0;
+
+    if (draw_drive(plan, shard, limit, 0, &drive, err) < 0)
+        return err->code;
+    assign(plan, shard, drive);
+    return 0;
+}
+
+/* A move that is not needed never makes the spread less even. */
+static void move_if_fit(struct plan *plan, uint32_t shard, uint32_t id, bool must_improve)
+{
+    const struct terrain_drive *from = terrain_drive(plan->terrain, plan->places[shard]);
+    const struct terrain_drive *to = terrain_drive(plan->terrain, id);
+
+    if (!from || !to || !to->welcoming || holds_a_shard(plan, id))
+        return;
+    if (to->node == from->node
+            ? !must_improve
+            : shards_on_node(plan, to->node) + must_improve < shards_on_node(plan, from->node))
+        assign(plan, shard, id);
+}
+
+static void place_optional(struct plan *plan, const struct patient *patient)
+{
+    const struct diagnosis *diagnosis = plan->diagnosis;
+
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
+        uint32_t drive = 0;
+        struct error none;
+
+        if ((diagnosis->surplus & mask_bit(i)) && draw_drive(plan, i, 0, plan->places[i], &drive, &none) == 0)
+            move_if_fit(plan, i, drive, true);
+        else if (patient->moves[i] != 0 && !diagnosis->degraded && !diagnosis->leaving)
+            move_if_fit(plan, i, patient->moves[i], false);
+    }
+}
+
+static int explain_placement(const struct plan *plan, struct error *err)
+{
+    const struct blob_layout *layout = &plan->blob->layout;
+
+    if (plan->diagnosis->lacks_room)
+        return diagnosis_explain_room(plan->terrain, plan->blob, err);
+    if (err->code == ERR_NO_SPACE)
+        return error_set(
+            err, ERR_NO_SPACE,
+            "no room to rebuild: the drives that hold no shard of a blob at %u+%u are full; add a "
+            "drive, or delete data",
+            layout->k, layout->m);
+    return error_set(
+        err, ERR_NO_SPACE,
+        "no room to move a shard: at %u+%u a node may hold only %u; add a drive to a node that has "
+        "fewer, or add a node",
+        layout->k, layout->m, layout->m);
+}
+
+/* It fails if some shard that needs a drive gets none. */
+static int place_shards(struct plan *plan, const struct patient *patient, struct error *err)
+{
+    const struct diagnosis *diagnosis = plan->diagnosis;
+    int result = 0;
+
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++)
+        plan->places[i] =
+            (diagnosis->gone | diagnosis->leaving) & mask_bit(i) ? 0 : plan->blob->shards[i].drive;
+    for (uint32_t rest = diagnosis->gone; rest != 0 && result == 0; rest &= rest - 1)
+        result = place_gone(plan, mask_first(rest), err);
+    for (uint32_t rest = diagnosis->leaving; rest != 0 && result == 0; rest &= rest - 1)
+        result = place_leaving(plan, mask_first(rest), err);
+    if (result < 0)
+        return explain_placement(plan, err);
+    place_optional(plan, patient);
+    return 0;
+}
+
+/* ---- Writing some shards ---- */
+
+static int write_shards(struct plan *plan, struct treatment *treatment, struct arena *arena,
+                        struct error *err)
+{
+    struct blob_swap *swap = &treatment->swap;
+    uint32_t planned = 0;
+
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++)
+        planned |= plan->rebuild.drives[i] != 0 ? mask_bit(i) : 0;
+    if (planned == 0)
+        return 0;
+    if (blob_rebuild(plan->session, &swap->owner, plan->blob, &plan->rebuild, err) < 0)
+        return err->code;
+
+    swap->expiry_us = plan->rebuild.expiry_us;
+    swap->after = swap->before;
+    swap->after.shards = ARENA_ARRAY(arena, struct shard_location, blob_width(plan->blob));
+    for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
+        bool written = plan->rebuild.shards[i].drive != 0;
+
+        swap->after.shards[i] = written ? plan->rebuild.shards[i] : swap->before.shards[i];
+        treatment->replaced |= written ? mask_bit(i) : 0;
+    }
+    treatment->written_bytes = mask_count(treatment->replaced) * plan->diagnosis->shard_bytes;
+    if (treatment->replaced != planned)
+        return error_set(err, ERR_UNAVAILABLE, "drive %u did not take a new shard",
+                         plan->rebuild.drives[mask_first(planned & ~treatment->replaced)]);
+    return 0;
+}
+
+/* ---- Writing the whole blob at its wanted profile ---- */
+
+static int whole_blob_once(void *context, struct blob_range *out, struct error *err)
+{
+    struct blob_range *range = context;
+
+    (void)err;
+    *out = *range;
+    range->size = 0;
+    return out->size > 0;
+}
+
+static int copy_bytes(struct session *session, const struct blob *blob, struct blob_writer *writer,
+                      struct error *err)
+{
+    struct blob_range range = {blob, 0, blob->layout.size};
+    struct blob_reader *reader = NULL;
+    struct slice bytes = {0};
+    int result = blob_reader_new(session, whole_blob_once, &range, range.size, &reader, err);
+
+    if (result < 0)
+        return result;
+    while (result >= 0 && (result = blob_reader_next(reader, &bytes, err)) >= 0 && bytes.size > 0)
+        result = blob_writer_write(writer, bytes, err);
+    blob_reader_free(reader);
+    return MIN(result, 0);
+}
+
+static int widen(struct session *session, struct treatment *treatment, struct arena *arena, struct error *err)
+{
+    struct blob_swap *swap = &treatment->swap;
+    const struct blob *blob = &swap->before;
+    struct blob_writer *writer = NULL;
+    struct placement placement;
+
+    if (cluster_place(session->cluster, session->catalog, blob->wanted, blob->layout.size, NULL, 0,
+                      &placement, err) < 0)
+        return err->code;
+    if (placement.profile.k != blob->wanted.k || placement.profile.m != blob->wanted.m)
+        return error_set(err, ERR_NO_SPACE, "too few drives can take a blob at %u+%u", blob->wanted.k,
+                         blob->wanted.m);
+    if (blob_writer_new(session, &swap->owner, blob->wanted, blob->layout.size, &writer, err) < 0)
+        return err->code;
+
+    bool sealed = copy_bytes(session, blob, writer, err) == 0 &&
+                  blob_writer_seal(writer, arena, &swap->after, &swap->expiry_us, err) == 0;
+    blob_writer_free(writer);
+    if (!sealed)
+        return err->code;
+    if (blob_is_degraded(&swap->after) || swap->after.wanted.k != 0) {
+        blob_delete(session, &swap->after);
+        return error_set(err, ERR_UNAVAILABLE, "a drive failed while a blob was widened");
+    }
+    treatment->replaced = mask_range(0, blob_width(blob));
+    treatment->written_bytes = treatment->diagnosis.work_bytes;
+    return 0;
+}
+
+/* ---- The treatment ---- */
+
+static int explain_shortage(const struct treatment *treatment, struct error *err)
+{
+    const struct diagnosis *diagnosis = &treatment->diagnosis;
+
+    return error_set(err, diagnosis->unrecoverable ? ERR_CORRUPT : ERR_UNAVAILABLE,
+                     "a blob needs %u shards, and only %u can be read", treatment->swap.before.layout.k,
+                     mask_count(diagnosis->online));
+}
+
+int treat(struct session *session, const struct terrain *terrain, struct treatment *treatment,
+          struct arena *arena, struct error *err)
+{
+    const struct blob *blob = &treatment->swap.before;
+    struct diagnosis *diagnosis = &treatment->diagnosis;
+    struct plan plan = {.session = session, .terrain = terrain, .blob = blob, .diagnosis = diagnosis};
+    struct error unverified = {0}, unplaced = {0}, unwidened = {0};
+
+    *diagnosis = diagnose(terrain, blob, 0);
+    if (diagnosis->spare < 0)
+        return explain_shortage(treatment, err);
+    /* Shards that are each rotten in a different place still make a whole blob, so their number is no limit.
+     */
+    if (treatment->patient->verify)
+        *diagnosis = diagnose(terrain, blob, find_bad_shards(session, blob, diagnosis->online, &unverified));
+    if (diagnosis->widens && widen(session, treatment, arena, &unwidened) == 0)
+        return 0;
+
+    int placed = place_shards(&plan, treatment->patient, &unplaced);
+    if (write_shards(&plan, treatment, arena, err) < 0)
+        return err->code;
+    *err = placed < 0 ? unplaced : unverified.code < 0 || treatment->replaced ? unverified : unwidened;
+    return err->code;
+}

@@ -1,0 +1,22 @@
+/* treat.h - writes the shards that one blob needs. Its record is not touched. */
+#ifndef TARN_UPKEEP_TREAT_H
+#define TARN_UPKEEP_TREAT_H
+
+#include "server/upkeep/mend.h"
+#include "tarn/holdings.h"
+
+struct treatment {
+    const struct patient *patient;
+    struct blob_swap swap; /* the caller sets the owner and `before` */
+
+    struct diagnosis diagnosis; /* of `before` */
+    uint32_t replaced;          /* its shards that `after` does not have; 0 if there is nothing to swap */
+    uint64_t written_bytes;
+};
+
+/* It fails if the blob will still be degraded, or on a draining drive, but may have replaced some shards all
+ * the same. ERR_CORRUPT: too few of them are left. */
+int treat(struct session *session, const struct terrain *terrain, struct treatment *treatment,
+          struct arena *arena, struct error *err) MUST_CHECK;
+
+#endif

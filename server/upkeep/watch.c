@@ -1,0 +1,224 @@
+/* watch.c - decides which members are lost, and passes the whole cluster's news on to this node's parts. Each
+ * node decides alone: if two disagree for a while, some shards are rebuilt a little early or late. */
+#include <stdlib.h>
+
+#include "server/upkeep/board.h"
+#include "tarn/base/log.h"
+#include "tarn/base/text.h"
+#include "tarn/holdings.h"
+
+#define WATCH_MS 250
+#define GATHER_MS SECOND_MS
+/* For this long after a request to rebuild, whatever is offline is lost. It outlasts a heartbeat's timeout.
+ */
+#define REBUILD_WINDOW_MS (5 * SECOND_MS)
+#define RATE_SMOOTHING 8
+
+#define LOST_FORMAT "TLOS"
+enum {
+    LOST_ID = 1
+};
+
+struct watcher {
+    struct board *board;
+    struct ticker *roll_caller, *gatherer;
+    uint64_t activity;
+
+    /* The gatherer's. */
+    uint64_t done_bytes;
+    int64_t measured_ms;
+};
+
+/* ---- Who is lost ---- */
+
+struct roll_call {
+    struct board *board;
+    int64_t now_ms;
+    bool impatient;
+    VECTOR(struct absence) absences;
+};
+
+/* With the board's lock held. */
+static void note_absent(struct roll_call *call, const char *kind, uint32_t id, int64_t patience_ms)
+{
+    struct board *board = call->board;
+    struct absence absence = {.id = id, .since_ms = call->now_ms};
+
+    for (size_t i = 0; i < board->absences.count; i++)
+        if (board->absences.items[i].id == id)
+            absence = board->absences.items[i];
+    if (!absence.lost && (call->impatient || call->now_ms - absence.since_ms >= patience_ms)) {
+        absence.lost = board->absences_unsaved = true;
+        log_warning("%s %u counts as lost, and what it held is rebuilt: it was offline %s%s", kind, id,
+                    call->impatient ? "when a repair was asked for" : "for ",
+                    call->impatient ? "" : text_duration(patience_ms).text);
+    }
+    *VECTOR_PUSH(&call->absences) = absence;
+}
+
+static int64_t patience_on(const struct board *board, const struct catalog *catalog,
+                           const struct cluster_status *status, uint32_t node)
+{
+    bool online = status->nodes[catalog_node(catalog, node) - catalog->nodes.items].online;
+
+    return online ? board->options.rebuild_after_ms : board->options.rebuild_node_after_ms;
+}
+
+static void call_roll(struct board *board, const struct catalog *catalog, const struct cluster_status *status)
+{
+    struct roll_call call = {.board = board, .now_ms = clock_monotonic_ms()};
+    LOCK_SCOPE(&board->lock);
+
+    call.impatient =
+        board->tickets[REQUEST_REBUILD] != 0 && call.now_ms < board->rebuild_asked_ms + REBUILD_WINDOW_MS;
+    for (size_t i = 0; i < catalog->nodes.count; i++)
+        if (!status->nodes[i].online)
+            note_absent(&call, "node", status->nodes[i].id, board->options.rebuild_node_after_ms);
+    for (size_t i = 0; i < catalog->drives.count; i++)
+        if (!status->drives[i].online)
+            note_absent(&call, "drive", status->drives[i].id,
+                        patience_on(board, catalog, status, status->drives[i].node));
+    for (size_t i = 0; i < catalog->stores.count; i++)
+        if (!status->stores[i].online)
+            note_absent(&call, "store", status->stores[i].id,
+                        patience_on(board, catalog, status, status->stores[i].node));
+    board->absences_unsaved |= call.absences.count < board->absences.count;
+    free(board->absences.items);
+    board->absences.items = call.absences.items;
+    board->absences.count = call.absences.count;
+    board->absences.capacity = call.absences.capacity;
+}
+
+/* False if there is nothing new to save. */
+static bool encode_lost(struct board *board, struct buffer *out)
+{
+    LOCK_SCOPE(&board->lock);
+    bool unsaved = board->absences_unsaved;
+
+    board->absences_unsaved = false;
+    for (size_t i = 0; unsaved && i < board->absences.count; i++)
+        if (board->absences.items[i].lost)
+            field_put_uint(out, LOST_ID, board->absences.items[i].id);
+    return unsaved;
+}
+
+static void restore_lost(void *context, struct slice message)
+{
+    struct board *board = context;
+    struct field_reader in = field_read(message);
+    LOCK_SCOPE(&board->lock);
+
+    while (field_next(&in))
+        if (in.number == LOST_ID)
+            *VECTOR_PUSH(&board->absences) = (struct absence){.id = field_u32(&in), .lost = true};
+}
+
+static void notice_clients(struct watcher *watcher)
+{
+    struct board *board = watcher->board;
+    uint64_t activity = objects_activity(board->objects);
+    LOCK_SCOPE(&board->lock);
+
+    if (activity != watcher->activity)
+        board->clients_seen_ms = clock_monotonic_ms();
+    watcher->activity = activity;
+}
+
+static int64_t roll_call_tick(struct ticker *ticker, void *argument)
+{
+    struct watcher *watcher = argument;
+    struct board *board = watcher->board;
+    const struct catalog *catalog = cluster_catalog(board->cluster);
+    SCOPED(arena) arena = {0};
+    struct cluster_status status;
+
+    (void)ticker;
+    cluster_status(board->cluster, catalog, &arena, &status);
+    call_roll(board, catalog, &status);
+    catalog_drop(catalog);
+    notice_clients(watcher);
+    return WATCH_MS;
+}
+
+/* ---- The cluster's news ---- */
+
+/* Returns whether this node is writing shards. */
+static bool measure_rate(struct watcher *watcher)
+{
+    struct board *board = watcher->board;
+    int64_t now_ms = clock_monotonic_ms();
+    LOCK_SCOPE(&board->lock);
+    uint64_t *rate = &board->counts.of[RECENT_BYTES_PER_SECOND];
+    uint64_t latest = (board->counts.of[DONE_BYTES] - watcher->done_bytes) * 1000 /
+                      (uint64_t)MAX(now_ms - watcher->measured_ms, 1);
+    bool has_work = board->repairing && board->findings.counts.of[LEFT_BYTES] > 0;
+
+    *rate = !has_work ? 0 : *rate == 0 ? latest : (*rate * (RATE_SMOOTHING - 1) + latest) / RATE_SMOOTHING;
+    watcher->done_bytes = board->counts.of[DONE_BYTES];
+    watcher->measured_ms = now_ms;
+    return has_work;
+}
+
+static bool has_lost_drive_in_use(const struct terrain *terrain)
+{
+    for (size_t i = 0; i < terrain->catalog->drives.count; i++)
+        if (terrain->drives[i].lost && !terrain->status.drives[i].vacated)
+            return true;
+    return false;
+}
+
+static void replace_lost_stores(struct board *board, const struct terrain *terrain)
+{
+    SCOPED(arena) arena = {0};
+    VECTOR(uint32_t) lost = {0};
+    struct error failure = {0};
+
+    for (size_t i = 0; terrain->absent_store && i < terrain->catalog->stores.count; i++)
+        if (board_is_lost(board, terrain->catalog->stores.items[i].id))
+            *ARENA_PUSH(&arena, &lost) = terrain->catalog->stores.items[i].id;
+    if (lost.count > 0)
+        error_set(&failure, ERR_UNSUPPORTED, "store %u is lost: replace it", lost.items[0]);
+
+    LOCK_SCOPE(&board->lock);
+    board->store_failure = failure;
+}
+
+/* Asking the nodes also tells repair whether any of them has clients. */
+static int64_t gather_tick(struct ticker *ticker, void *argument)
+{
+    struct watcher *watcher = argument;
+    struct board *board = watcher->board;
+    SCOPED(terrain) terrain;
+    SCOPED(buffer) lost = {0};
+    struct repair_report report;
+
+    (void)ticker;
+    if (encode_lost(board, &lost))
+        board_save(board, LOST_FORMAT, buffer_slice(&lost));
+    terrain_init(&terrain, board);
+    if (measure_rate(watcher) || has_lost_drive_in_use(&terrain))
+        reports_gather(board, terrain.catalog, (struct upkeep_request){0}, false, &terrain.arena, &report);
+    replace_lost_stores(board, &terrain);
+    return GATHER_MS;
+}
+
+int watcher_start(struct board *board, struct watcher **out, struct error *err)
+{
+    struct watcher *watcher = NEW(struct watcher);
+
+    watcher->board = board;
+    *out = watcher;
+    board_load(board, LOST_FORMAT, restore_lost, board);
+    if (ticker_start("roll-call", roll_call_tick, watcher, &watcher->roll_caller, err) < 0)
+        return err->code;
+    return ticker_start("repair-news", gather_tick, watcher, &watcher->gatherer, err);
+}
+
+void watcher_stop(struct watcher *watcher)
+{
+    if (!watcher)
+        return;
+    ticker_stop(watcher->roll_caller);
+    ticker_stop(watcher->gatherer);
+    free(watcher);
+}
