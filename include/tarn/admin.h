@@ -1,4 +1,4 @@
-/* admin.h - the paths under /-/: health, and the admin API. Thread-safe. */
+/* admin.h - the paths under /-/: health, metrics, the status page and the admin API. Thread-safe. */
 #ifndef TARN_ADMIN_H
 #define TARN_ADMIN_H
 
@@ -11,7 +11,17 @@ struct admin {
     struct cluster *cluster;
     struct objects *objects;
     struct upkeep *upkeep;
+    const char *metrics_token; /* NULL: anyone may read the metrics */
+
+    /* From admin_watch_init. */
+    struct traffic *traffic; /* for the S3 service to count in */
+    struct usage_cache *usage_cache;
 };
+
+/* Registers a peer method: call it between cluster_open and cluster_start. */
+void admin_watch_init(struct admin *admin);
+/* After cluster_stop. */
+void admin_watch_release(struct admin *admin);
 
 struct s3_side admin_side(struct admin *admin);
 

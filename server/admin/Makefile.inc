@@ -7,3 +7,20 @@ libtarn_a_SOURCES += server/admin/repair.c
 libtarn_a_SOURCES += server/admin/repair.h
 libtarn_a_SOURCES += server/admin/routes.c
 libtarn_a_SOURCES += server/admin/status.c
+libtarn_a_SOURCES += server/admin/exposition.c
+libtarn_a_SOURCES += server/admin/exposition.h
+libtarn_a_SOURCES += server/admin/metrics.c
+libtarn_a_SOURCES += server/admin/metrics.h
+libtarn_a_SOURCES += server/admin/metrics_buckets.c
+libtarn_a_SOURCES += server/admin/metrics_devices.c
+libtarn_a_SOURCES += server/admin/page.c
+libtarn_a_SOURCES += server/admin/page.h
+libtarn_a_SOURCES += server/admin/watch.c
+
+PAGE_FILES = server/admin/page/index.html \
+    server/admin/page/style.css \
+    server/admin/page/main.js \
+    server/admin/page/plot.js \
+    server/admin/page/sign.js
+EXTRA_DIST += $(PAGE_FILES)
+server/admin/page.$(OBJEXT): $(PAGE_FILES)

@@ -16,7 +16,7 @@ struct admin_call {
 
 typedef int admin_handler(struct admin_call *call, struct error *err);
 
-admin_handler admin_status;
+admin_handler admin_status, admin_traffic;
 admin_handler admin_list_keys, admin_create_key, admin_rotate_key, admin_revoke_key;
 admin_handler admin_allow_key, admin_disallow_key;
 admin_handler admin_list_buckets, admin_show_bucket, admin_set_bucket;

@@ -22,7 +22,7 @@ static json_t *lost_json(const struct catalog *catalog, const struct repair_repo
 }
 
 /* Surveys and reports may name the same blobs, so the larger count stands for both. */
-static uint64_t degraded_blobs(const struct repair_counts *counts)
+uint64_t admin_degraded_blobs(const struct repair_counts *counts)
 {
     return MAX(counts->of[FOUND_DEGRADED], counts->of[LEFT_SUSPECTS] + counts->of[LEFT_DAMAGED]);
 }
@@ -33,7 +33,7 @@ static const char *state_of(const struct repair_report *report)
 
     if (report->redundant)
         return "healthy";
-    if (report->surveyed || report->problem || degraded_blobs(&report->counts) > 0 ||
+    if (report->surveyed || report->problem || admin_degraded_blobs(&report->counts) > 0 ||
         counts[FOUND_CROWDED] > 0)
         return "degraded";
     return "checking";
@@ -75,7 +75,7 @@ json_t *admin_repair_json(const struct catalog *catalog, const struct repair_rep
     json_t *reply =
         json_pack("{ss sb sb so so so so so so}", "state", state_of(report), "surveyed", report->surveyed,
                   "working", report->working, "problem", text_or_null(report->problem), "degraded_blobs",
-                  json_count(degraded_blobs(&report->counts)), "eta_ms",
+                  json_count(admin_degraded_blobs(&report->counts)), "eta_ms",
                   rate > 0 && left > 0 ? json_count((left / rate + 1) * SECOND_MS) : json_null(),
                   "silent_nodes", json_count(report->silent_nodes), "unrecoverable",
                   lost_json(catalog, report), "scrub", scrub_json(report));

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 
 #include "server/admin/call.h"
+#include "server/admin/metrics.h"
+#include "server/admin/page.h"
 #include "server/admin/repair.h"
 #include "tarn/s3_reason.h"
 
@@ -11,6 +13,7 @@
 struct public_route {
     const char *path;
     void (*serve)(struct admin *admin, const struct s3_side_request *request);
+    bool with_children;
 };
 
 /* These need an admin key. */
@@ -41,12 +44,15 @@ static void serve_ready(struct admin *admin, const struct s3_side_request *reque
 }
 
 static const struct public_route public_routes[] = {
-    {"health/live", serve_live},
-    {"health/ready", serve_ready},
+    {.path = "health/live", .serve = serve_live},
+    {.path = "health/ready", .serve = serve_ready},
+    {.path = "metrics", .serve = metrics_serve},
+    {.path = "ui", .serve = page_serve, .with_children = true},
 };
 
 static const struct api_route api_routes[] = {
     {.method = HTTP_GET, .path = "status", .handle = admin_status, .without_quorum = true},
+    {.method = HTTP_GET, .path = "traffic", .handle = admin_traffic, .without_quorum = true},
     {.method = HTTP_GET, .path = "buckets", .handle = admin_list_buckets},
     {.method = HTTP_POST, .path = "repair", .handle = admin_repair, .without_quorum = true},
     {.method = HTTP_POST, .path = "survey", .handle = admin_survey, .without_quorum = true},
@@ -63,8 +69,11 @@ static const struct api_route api_routes[] = {
 
 static const struct public_route *find_public(struct slice path)
 {
+    struct slice parent, child;
+
+    slice_cut(path, '/', &parent, &child);
     for (size_t i = 0; i < COUNT_OF(public_routes); i++)
-        if (slice_is(path, public_routes[i].path))
+        if (slice_is(public_routes[i].with_children ? parent : path, public_routes[i].path))
             return &public_routes[i];
     return NULL;
 }

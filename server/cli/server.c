@@ -76,7 +76,6 @@ static void serve_clients(struct node *node)
 {
     const struct server_settings *settings = node->settings;
 
-    node->admin = (struct admin){.cluster = node->cluster, .objects = node->objects, .upkeep = node->upkeep};
     node->s3 = s3_service_new(&(struct s3_options){
         .cluster = node->cluster,
         .objects = node->objects,
@@ -85,6 +84,7 @@ static void serve_clients(struct node *node)
         .region = settings->region,
         .domains = settings->domains.items,
         .domain_count = settings->domains.count,
+        .traffic = node->admin.traffic,
         .side = admin_side(&node->admin),
         .access_log = node->access_log,
     });
@@ -104,6 +104,11 @@ static int node_start(struct node *node, struct error *err)
     node->releases = releases_new(node->cluster);
     node->objects = objects_new(node->cluster, node->releases);
     node->upkeep = upkeep_new(node->cluster, node->releases, node->objects, &settings->upkeep);
+    node->admin = (struct admin){.cluster = node->cluster,
+                                 .objects = node->objects,
+                                 .upkeep = node->upkeep,
+                                 .metrics_token = settings->metrics_token};
+    admin_watch_init(&node->admin);
     if (cluster_start(node->cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)
         return err->code;
     serve_clients(node);
@@ -122,6 +127,7 @@ static void node_release(struct node *node)
     upkeep_stop(node->upkeep);
     objects_free(node->objects);
     cluster_stop(node->cluster);
+    admin_watch_release(&node->admin);
     upkeep_free(node->upkeep);
     releases_free(node->releases);
     cluster_free(node->cluster);

@@ -121,6 +121,8 @@ const struct option server_options[] = {
      "between the starts of scrubs; default 30d", 0},
     {"scrub-rate", "SIZE", parse_positive_size, AT(upkeep.scrub_rate),
      "bytes a second that a scrub reads from each drive; default 32 MiB", 0},
+    {"metrics-token", "FILE", option_text, AT(metrics_token), "holds a bearer token that /-/metrics then requires",
+     OPTION_SECRET},
     {"log-level", "LEVEL", parse_log_level, AT(log_level), "debug, info (default), warning or error", 0},
     {0},
 };

@@ -12,7 +12,7 @@ struct server_settings {
     const char *listen, *tls_cert_file, *tls_key_file;
     const char *region;
     const char *access_log;
-    const char *access_key, *secret_key, *cluster_secret;
+    const char *access_key, *secret_key, *cluster_secret, *metrics_token;
     struct text_list drives, metas, etcd_urls, domains;
     uint64_t first_nodes, memory_bytes, connections_max;
     enum log_level log_level;

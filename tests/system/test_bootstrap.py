@@ -33,6 +33,7 @@ def bootstrap(tmp_path):
         stand_in("update-rc.d", record)
         if sudo:
             stand_in("sudo", f'echo sudo >>{calls}; exec "$@"')
+        stand_in("prometheus", "")
         if "etcd-server" not in missing:
             stand_in("etcd", "")
         command = [ROOT / "deploy/bootstrap", "--no-build", *options]

@@ -1,0 +1,14 @@
+# Scrape every node: each reports its own requests and drives, and its view of the cluster.
+global:
+  scrape_interval: 15s
+
+rule_files:
+  - alerts.yml
+
+scrape_configs:
+  - job_name: tarn # one job for each cluster; the alerts take any name that starts with "tarn"
+    metrics_path: /-/metrics
+    # With --metrics-token-file on the nodes:
+    # authorization: {credentials_file: /etc/prometheus/tarn-token}
+    static_configs:
+      - targets: ["node1:9000", "node2:9000", "node3:9000", "node4:9000"]
