@@ -90,13 +90,13 @@ int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, 
 struct surveying {
     struct client *client;
     struct location lake;
-    struct survey *survey;
+    struct inventory *survey;
 };
 
 static int take_folder(void *context, const struct client_entry *entry, struct error *err)
 {
     const struct surveying *surveying = context;
-    struct survey *survey = surveying->survey;
+    struct inventory *survey = surveying->survey;
     struct slice name = slice_skip(entry->key, strlen(surveying->lake.prefix));
 
     (void)err;
@@ -173,7 +173,7 @@ static int compare_newest_first(const void *a, const void *b)
     return strverscmp(second->name, first->name);
 }
 
-int survey_take(struct transfer *transfer, struct location lake, struct survey *out, struct error *err)
+int survey_take(struct transfer *transfer, struct location lake, struct inventory *out, struct error *err)
 {
     struct surveying surveying = {transfer->client, lake, out};
 
@@ -187,7 +187,7 @@ int survey_take(struct transfer *transfer, struct location lake, struct survey *
     return 0;
 }
 
-struct summary *survey_find(const struct survey *survey, const char *name)
+struct summary *survey_find(const struct inventory *survey, const char *name)
 {
     for (size_t i = 0; i < survey->checkpoints.count; i++)
         if (strcmp(survey->checkpoints.items[i].name, name) == 0)
@@ -195,7 +195,7 @@ struct summary *survey_find(const struct survey *survey, const char *name)
     return NULL;
 }
 
-void survey_release(struct survey *survey)
+void inventory_release(struct inventory *survey)
 {
     arena_release(&survey->arena);
 }

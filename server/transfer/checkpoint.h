@@ -39,15 +39,15 @@ struct summary {
     int64_t order, saved_ms, committed_ms;
 };
 
-struct survey {
+struct inventory {
     struct arena arena;
     VECTOR(struct summary) checkpoints; /* the most recently committed first, those without a manifest last */
 };
 
-void survey_release(struct survey *survey);
-int survey_take(struct transfer *transfer, struct location lake, struct survey *out,
+void inventory_release(struct inventory *survey);
+int survey_take(struct transfer *transfer, struct location lake, struct inventory *out,
                 struct error *err) MUST_CHECK;
-struct summary *survey_find(const struct survey *survey, const char *name);
+struct summary *survey_find(const struct inventory *survey, const char *name);
 
 /* Deletes the confirmed checkpoints that are older than `name` and not among the newest `keep`, and finishes
  * prunings that were cut off. It does nothing unless `name` is confirmed; a dry run takes it to be the newest

@@ -127,7 +127,7 @@ static int clear_leftovers(struct client *client, struct checkpoint *checkpoint,
 static int choose_order(struct transfer *transfer, const struct archive_request *request,
                         struct manifest *whole, struct error *err)
 {
-    SCOPED(survey) survey = {0};
+    SCOPED(inventory) survey = {0};
 
     if (survey_take(transfer, request->target, &survey, err) < 0)
         return err->code;

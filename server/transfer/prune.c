@@ -49,7 +49,7 @@ static int prune_one(struct client *client, struct location lake, const struct s
 int checkpoints_prune(struct transfer *transfer, struct location lake, const char *name, uint64_t keep,
                       json_t *result, struct error *err)
 {
-    SCOPED(survey) survey = {0};
+    SCOPED(inventory) survey = {0};
     bool dry_run = transfer->options.dry_run;
 
     if (survey_take(transfer, lake, &survey, err) < 0)

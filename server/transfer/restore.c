@@ -36,7 +36,7 @@ static void restore_release(struct restore *restore)
 /* Leaves the name NULL if there is none. */
 static int find_latest(struct restore *restore, struct location lake, struct error *err)
 {
-    SCOPED(survey) survey = {0};
+    SCOPED(inventory) survey = {0};
 
     if (survey_take(restore->transfer, lake, &survey, err) < 0)
         return err->code;

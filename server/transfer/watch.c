@@ -114,7 +114,7 @@ static int is_marked_by_rank_0(const struct watch *watch, const char *name, cons
 static int is_superseded(const struct watch *watch, const char *name, const struct tree *tree,
                          struct error *err)
 {
-    SCOPED(survey) survey = {0};
+    SCOPED(inventory) survey = {0};
     const struct archive_request *request = &watch->request->archive;
     uint64_t newer = 0;
 
@@ -247,7 +247,7 @@ static bool is_among(const struct locals *locals, const char *name)
 }
 
 /* The folder may also be one checkpoint, as it is for `archive` itself. Then `folder` becomes its parent. */
-static int find_locals(struct transfer *transfer, const char *path, const struct survey *survey,
+static int find_locals(struct transfer *transfer, const char *path, const struct inventory *survey,
                        struct descriptor *folder, struct locals *locals, struct error *err)
 {
     struct file_state marker;
@@ -271,7 +271,7 @@ static int find_locals(struct transfer *transfer, const char *path, const struct
 int transfer_list(struct transfer *transfer, const char *folder, struct location lake, const char *marker,
                   json_t *result, struct error *err)
 {
-    SCOPED(survey) survey = {0};
+    SCOPED(inventory) survey = {0};
     SCOPED(descriptor) parent = {0};
     SCOPED(locals) locals = {.marker = marker};
     json_t *rows = json_array();
