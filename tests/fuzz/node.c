@@ -5,6 +5,7 @@
 
 #include "metadata/message.h"
 #include "metadata/row.h"
+#include "server/cluster/member.h"
 #include "server/s3/claim.h"
 #include "server/s3/signature.h"
 #include "tarn/base/log.h"
@@ -294,6 +295,10 @@ static void run_handler(struct slice input, struct arena *arena)
     struct error err;
 
     (void)arena;
+    /* From CLUSTER_ADOPT on, the cluster's and the admin's calls may name a folder to write in. */
+    if ((call.method >= CLUSTER_ADOPT && call.method < PEER_METHODS_RECORD) ||
+        call.method >= PEER_METHODS_ADMIN)
+        return;
     start_node();
     const struct catalog *catalog = cluster_catalog(node.cluster);
     CHECK(catalog_drive(catalog, DRIVE_ID) && catalog_store(catalog, STORE_ID));
