@@ -16,6 +16,13 @@ static const char *format_of(const char *path)
     return is_of_rank(path) ? "tarn-checkpoint-rank" : "tarn-checkpoint";
 }
 
+bool manifest_is_path(struct slice path)
+{
+    return slice_is(path, MANIFEST_PATH) || slice_is(path, PRUNING_PATH) ||
+           slice_starts_with(path, SLICE(RANK_PATH_START)) ||
+           slice_starts_with(path, SLICE(ACTIVE_PATH_START));
+}
+
 const char *manifest_rank_path(struct arena *arena, uint64_t rank)
 {
     return arena_printf(arena, RANK_PATH_START "%" PRIu64 ".json", rank);

@@ -33,6 +33,8 @@ struct manifest {
     VECTOR(const char *) obsolete; /* paths that were written for earlier content under this name */
 };
 
+/* Whether the path is that of one of these documents, which are not part of the data. */
+bool manifest_is_path(struct slice path);
 const char *manifest_rank_path(struct arena *arena, uint64_t rank);
 /* The path tells which kind it is. One that is missing does not exist, and is no error. ERR_CORRUPT also for
  * a file whose path would leave its folder. */

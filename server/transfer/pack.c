@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "server/transfer/jobs.h"
-#include "server/transfer/lake.h"
+#include "server/transfer/manifest.h"
 #include "server/transfer/proof.h"
 #include "server/transfer/shards.h"
 #include "server/transfer/tree.h"
@@ -74,7 +74,7 @@ static int find_objects(struct pack *pack, struct error *err)
         const struct lake_object *object = &pack->objects.objects.items[i];
         const char *flaw = path_flaw(object->path), *path = (const char *)object->path.data;
 
-        if (holds_target && slice_starts_with(object->path, inner))
+        if (manifest_is_path(object->path) || (holds_target && slice_starts_with(object->path, inner)))
             continue;
         if (flaw)
             return error_set(err, ERR_INVALID, "the key '%s%s' cannot be a file in a shard: %s",

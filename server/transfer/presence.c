@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "tarn/base/clock.h"
+#include "tarn/base/file.h"
 #include "tarn/base/worker.h"
 
 #define FORMAT "tarn-activity"
@@ -72,6 +73,20 @@ void presence_stop(struct presence *presence, int outcome)
         return;
 }
 
+/* A process that was killed stays a zombie until it is reaped, which in a container may be never. */
+static bool is_running(pid_t pid)
+{
+    SCOPED(buffer) status = {0};
+    struct error unused;
+    char path[32];
+
+    (void)snprintf(path, sizeof path, "/proc/%d/status", pid);
+    if (file_read_text(path, 64 * KIB, &status, &unused) == 0 &&
+        strstr(buffer_string(&status), "\nState:\tZ"))
+        return false;
+    return kill(pid, 0) == 0 || errno != ESRCH;
+}
+
 int presence_check(struct client *client, struct location at, const char *path, struct error *err)
 {
     SCOPED(document) document = {0};
@@ -83,5 +98,5 @@ int presence_check(struct client *client, struct location at, const char *path, 
         return 0;
     if (strcmp(json_text_of(document.json, "host"), this_host().text) != 0 || pid <= 0 || pid > INT_MAX)
         return 1;
-    return kill((pid_t)pid, 0) == 0 || errno != ESRCH;
+    return is_running((pid_t)pid);
 }

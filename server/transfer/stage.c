@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "server/transfer/jobs.h"
+#include "server/transfer/manifest.h"
 #include "server/transfer/proof.h"
 #include "server/transfer/selection.h"
 #include "tarn/base/clock.h"
@@ -100,7 +101,7 @@ static void choose(struct stage *stage)
         const struct lake_object *object = &stage->listing.objects.items[i];
         const char *flaw = path_flaw(object->path);
 
-        if (!selection_matches(request, path_of(object)))
+        if (manifest_is_path(object->path) || !selection_matches(request, path_of(object)))
             continue;
         if (flaw)
             add_problem(stage, object, flaw);

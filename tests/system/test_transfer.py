@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pty
+import resource
 import shutil
 import subprocess
 import tarfile
@@ -13,6 +14,7 @@ import pytest
 from harness.environment import BINARY, child_environment
 from harness.objects import get, keys, payload, put, put_multipart
 from harness.ports import free_port
+from harness.process import run_tarn
 from harness.transfers import (
     MIB,
     SLOWLY,
@@ -125,9 +127,11 @@ def test_archive_and_restore_resume(node, s3, bucket, tmp_path):
     folder, lake, out = write_tree(tmp_path / "c/step-1", files), f"s3://{bucket}/run", tmp_path / "out"
     run(node, "archive", folder, lake, "--dry-run")
     assert states(node, folder.parent, lake) == {"step-1": "local"}
-    with running(node, "archive", folder, lake, *SLOWLY, until=lambda: has_parts(s3, bucket)):
+    with running(node, "archive", folder, lake, *SLOWLY, until=lambda: has_parts(s3, bucket)) as process:
         assert states(node, lake) == {"step-1": "transferring"}
-    assert states(node, folder, lake) == {"step-1": "incomplete"}
+        process.kill()
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        assert states(node, folder, lake) == {"step-1": "incomplete"}
     run(node, "restore", lake, out, "--latest", status=1)
     assert run(node, "archive", folder, lake)["resumed_bytes"] >= 16 * MIB
     assert (states(node, lake), uploads(s3, bucket)) == ({"step-1": "confirmed"}, [])
@@ -174,6 +178,22 @@ def test_ranks_of_different_saves_are_never_mixed(node, bucket, tmp_path):
     assert add(0, b"cc") == []
     run(node, "restore", f"s3://{bucket}", tmp_path / "out", "--latest")
     assert read_tree(tmp_path / "out") == {"part-0": b"cc", "part-1": b"cc"}
+
+
+def test_a_checkpoint_can_be_staged_and_packed(node, bucket, tmp_path):
+    run(node, "archive", write_tree(tmp_path / "c", {"f.bin": b"1"}), f"s3://{bucket}")
+    assert run(node, "stage", f"s3://{bucket}/c", tmp_path / "w")["files"] == 1
+    assert run(node, "pack", f"s3://{bucket}/c", f"s3://{bucket}/p")["files"] == 1
+
+
+def test_a_failed_write_leaves_nothing_behind(node, s3, bucket, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
+
+    put(s3, bucket, "big", BIG[: 2 * MIB])
+    options = {"env": node.client_environment(), "check": False, "preexec_fn": limit_file_size}
+    assert run_tarn("stage", f"s3://{bucket}", tmp_path, **options).returncode == 6
+    assert (read_tree(tmp_path), os.listdir(tmp_path / ".tarn/partial")) == ({}, [])
 
 
 def test_keep_prunes_only_older_complete_checkpoints(node, s3, bucket, tmp_path):
