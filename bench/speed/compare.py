@@ -26,6 +26,7 @@ WARM_UP = "500ms"
 
 @dataclass(frozen=True)
 class Case:
+    key: str
     name: str
     in_megabytes: bool
     targets: tuple[float, float]  # Over MinIO, and over SeaweedFS.
@@ -34,13 +35,16 @@ class Case:
     def title(self) -> str:
         return f"{self.name}, {'MB/s' if self.in_megabytes else 'per s'}"
 
+    def rate(self, result: Result) -> float:
+        return result.mb_per_s if self.in_megabytes else result.requests_per_s
 
-GET_SMALL = Case("GET 8 KiB", False, (15, 2))
-HEAD = Case("HEAD", False, (8, 1.2))
-RANGE = Case("Random 256 KiB range", False, (10, 1.5))
-GET_LARGE = Case("GET 32 MiB", True, (1.75, 1.25))
-PUT_SMALL = Case("PUT 8 KiB", False, (10, 1.2))
-PUT_LARGE = Case("PUT 8 MiB", True, (2, 2))
+
+GET_SMALL = Case("get", "GET 8 KiB", False, (15, 2))
+HEAD = Case("head", "HEAD", False, (8, 1.2))
+RANGE = Case("range", "Random 256 KiB range", False, (10, 1.5))
+GET_LARGE = Case("get-large", "GET 32 MiB", True, (1.75, 1.25))
+PUT_SMALL = Case("put", "PUT 8 KiB", False, (10, 1.2))
+PUT_LARGE = Case("put-large", "PUT 8 MiB", True, (2, 2))
 CASES = (GET_SMALL, HEAD, RANGE, GET_LARGE, PUT_SMALL, PUT_LARGE)
 PEERS = (Minio.name, Seaweed.name)
 
@@ -57,7 +61,27 @@ class Figures:
         self.results[case] = max(result, self.results.get(case, result), key=lambda it: it.requests_per_s)
 
     def rate(self, case: Case) -> float:
-        return self.results[case].mb_per_s if case.in_megabytes else self.results[case].requests_per_s
+        return case.rate(self.results[case])
+
+
+class Loads:
+    """Writes what the cases read."""
+
+    def __init__(self, store: Store) -> None:
+        at = store.endpoints
+        small, large = Corpus(at, 1000, 8 * KIB), Corpus(at, 16, 32 * MIB, clients=4)
+        self.large = large
+        self._loads: dict[Case, Callable[..., Result]] = {
+            GET_SMALL: partial(small.measure, at, "small", only="get"),
+            HEAD: partial(small.measure, at, "small", only="head"),
+            RANGE: partial(large.measure, at, "shuffle"),
+            GET_LARGE: partial(large.measure, at, "dataset", clients=4),
+            PUT_SMALL: partial(measure, at, "small", only="put", size=8 * KIB),
+            PUT_LARGE: partial(measure, at, "checkpoint", size=8 * MIB),
+        }
+
+    def run(self, case: Case, duration: str) -> Result:
+        return self._loads[case](duration=duration)
 
 
 def read_with_a_node_down(store: Tarn, large: Corpus, duration: str) -> float:
@@ -71,25 +95,16 @@ def read_with_a_node_down(store: Tarn, large: Corpus, duration: str) -> float:
 
 
 def run_cases(store: Store, duration: str, figures: Figures) -> None:
-    at = store.endpoints
-    small, large = Corpus(at, 1000, 8 * KIB), Corpus(at, 16, 32 * MIB, clients=4)
-    loads: dict[Case, Callable[..., Result]] = {
-        GET_SMALL: partial(small.measure, at, "small", only="get"),
-        HEAD: partial(small.measure, at, "small", only="head"),
-        RANGE: partial(large.measure, at, "shuffle"),
-        GET_LARGE: partial(large.measure, at, "dataset", clients=4),
-        PUT_SMALL: partial(measure, at, "small", only="put", size=8 * KIB),
-        PUT_LARGE: partial(measure, at, "checkpoint", size=8 * MIB),
-    }
-    for case, load in loads.items():
+    loads = Loads(store)
+    for case in CASES:
         os.sync()  # So that no case pays for the writes of the last.
         if case not in (PUT_SMALL, PUT_LARGE):
-            load(duration=WARM_UP)
-        figures.add(case, load(duration=duration))
+            loads.run(case, WARM_UP)
+        figures.add(case, loads.run(case, duration))
         say(f"  {case.title}: {number(figures.rate(case))}")
     figures.memory_mib = max(figures.memory_mib, store.peak_memory_mib())
     if isinstance(store, Tarn):
-        rate = read_with_a_node_down(store, large, duration)
+        rate = read_with_a_node_down(store, loads.large, duration)
         figures.node_down_mb_per_s = max(figures.node_down_mb_per_s, rate)
 
 
