@@ -18,3 +18,5 @@ libtarn_a_SOURCES += server/peer/roster.c
 libtarn_a_SOURCES += server/peer/roster.h
 libtarn_a_SOURCES += server/peer/service.c
 libtarn_a_SOURCES += server/peer/service.h
+libtarn_a_SOURCES += server/peer/stream.c
+libtarn_a_SOURCES += server/peer/stream.h

@@ -142,7 +142,8 @@ static bool fill(struct frame_reader *reader, uint8_t *room, size_t start, size_
     if (reader->received < end && input->size > 0) {
         size_t count = MIN(end - reader->received, input->size);
 
-        memcpy(room + (reader->received - start), input->data, count);
+        if (input->data != room + (reader->received - start))
+            memcpy(room + (reader->received - start), input->data, count);
         reader->received += count;
         *input = slice_skip(*input, count);
     }
@@ -182,6 +183,16 @@ int frame_reader_feed(struct frame_reader *reader, struct slice *input, struct e
     if (input->size > 0)
         return error_set(err, ERR_CORRUPT, "a peer message is longer than it says");
     return FRAME_NEEDS_BYTES;
+}
+
+uint8_t *frame_reader_bulk_room(const struct frame_reader *reader, size_t *size)
+{
+    const struct envelope *envelope = &reader->envelope;
+
+    if (!reader->has_envelope || reader->received < envelope->head_size)
+        return NULL;
+    *size = envelope->head_size + envelope->bulk_size - reader->received;
+    return *size > 0 ? reader->bulk + (reader->received - envelope->head_size) : NULL;
 }
 
 int frame_reader_finish(const struct frame_reader *reader, struct error *err)

@@ -53,6 +53,8 @@ enum {
 /* Takes bytes off *input. Once, it stops with FRAME_NEEDS_ROOM: the envelope is authentic, and the owner sets
  * `head` and `bulk` to rooms of its sizes before calling again. ERR_DENIED for a wrong MAC. */
 int frame_reader_feed(struct frame_reader *reader, struct slice *input, struct error *err) MUST_CHECK;
+/* Where the rest of the bulk goes, once its turn has come; else NULL. It may be fed from there. */
+uint8_t *frame_reader_bulk_room(const struct frame_reader *reader, size_t *size);
 /* Checks that the frame is whole and undamaged. */
 int frame_reader_finish(const struct frame_reader *reader, struct error *err) MUST_CHECK;
 

@@ -1,5 +1,5 @@
 /* link.h - a set of transfers with other nodes over kept-alive connections. One thread drives a link at a
- * time. A seam: link.c speaks HTTP through libcurl, and the simulator brings its own. */
+ * time. A seam: link.c speaks HTTP, and the simulator brings its own. */
 #ifndef TARN_PEER_LINK_H
 #define TARN_PEER_LINK_H
 
@@ -17,6 +17,8 @@ struct transfer {
     size_t expected_bytes;    /* about how long the reply will be; 0 for short */
     /* The reply, piece by piece. False fails the transfer. */
     bool (*receive)(struct transfer *transfer, struct slice bytes);
+    /* Where the next *size bytes of the reply belong, or NULL. Bytes received there are not copied. */
+    uint8_t *(*find_room)(struct transfer *transfer, size_t *size);
 
     bool ended;
     bool refused;

@@ -34,6 +34,13 @@ static bool receive(struct transfer *transfer, struct slice bytes)
     return true;
 }
 
+static uint8_t *find_room(struct transfer *transfer, size_t *size)
+{
+    struct remote_call *remote = (struct remote_call *)transfer;
+
+    return remote->orphaned ? NULL : frame_reader_bulk_room(&remote->reader, size);
+}
+
 struct remote_call *remote_call_new(const struct hmac *key, uint32_t self, const struct peer_call *call)
 {
     struct remote_call *remote = NEW(struct remote_call);
@@ -61,6 +68,7 @@ struct remote_call *remote_call_new(const struct hmac *key, uint32_t self, const
     remote->transfer.bulk = call->bulk;
     remote->transfer.expected_bytes = call->reply_room_size;
     remote->transfer.receive = receive;
+    remote->transfer.find_room = find_room;
     return remote;
 }
 
