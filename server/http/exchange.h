@@ -20,7 +20,8 @@ struct reply {
     struct slice bytes;       /* the body; or, of a stream, what is left of the present piece */
     struct MHD_IoVec *pieces; /* the body, if it is in several */
     unsigned piece_count;
-    http_source *source;
+    http_source *source; /* NULL once it has ended */
+    int source_status;
     void (*release)(void *);
     void *argument;
 };

@@ -81,32 +81,38 @@ unsigned http_reply_status(const struct http_request *request)
     return ((const struct exchange *)request)->reply.status;
 }
 
-/* Returns 1 once reply->bytes holds something, and else what the source said. */
+/* Returns 1 once reply->bytes holds something, and else what the source said last. */
 static int refill(struct reply *reply)
 {
-    while (reply->bytes.size == 0) {
-        int status = reply->source ? reply->source(reply->argument, &reply->bytes) : 0;
-        if (status <= 0)
-            return status;
+    while (reply->bytes.size == 0 && reply->source) {
+        reply->source_status = reply->source(reply->argument, &reply->bytes);
+        if (reply->source_status <= 0) {
+            reply->source = NULL;
+            reply->bytes.size = 0;
+        }
     }
-    return 1;
+    return reply->bytes.size > 0 ? 1 : reply->source_status;
 }
 
+/* Each return costs two system calls and wakes the client, so a sized reply fills the room first. */
 static ssize_t read_stream(void *context, uint64_t position, char *out, size_t room)
 {
     struct reply *reply = context;
-    int status = refill(reply);
+    bool sized = reply->size != HTTP_SIZE_UNKNOWN;
+    size_t filled = 0;
 
-    (void)position;
-    if (status == 0 && reply->size == HTTP_SIZE_UNKNOWN)
-        return MHD_CONTENT_READER_END_OF_STREAM;
-    if (status <= 0)
-        return MHD_CONTENT_READER_END_WITH_ERROR;
+    room = MIN(room, reply->size - position);
+    while (filled < room && (sized || filled == 0) && refill(reply) > 0) {
+        struct slice piece = slice_take(reply->bytes, room - filled);
 
-    size_t count = MIN(room, reply->bytes.size);
-    memcpy(out, reply->bytes.data, count);
-    reply->bytes = slice_skip(reply->bytes, count);
-    return (ssize_t)count;
+        memcpy(out + filled, piece.data, piece.size);
+        reply->bytes = slice_skip(reply->bytes, piece.size);
+        filled += piece.size;
+    }
+    if (filled > 0)
+        return (ssize_t)filled;
+    return !sized && reply->source_status == 0 ? MHD_CONTENT_READER_END_OF_STREAM
+                                               : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
 static struct MHD_Response *respond_from_memory(const struct reply *reply)
