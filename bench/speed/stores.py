@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from botocore.exceptions import BotoCoreError, ClientError
@@ -154,6 +155,14 @@ class Minio(Store):
             process.launch(command, settings | {"_MINIO_SERVER_LOCAL": endpoint.address})
 
 
+def _filer_ports() -> tuple[int, int]:
+    """The gateway looks for the filer's gRPC port 10,000 above its HTTP port, whatever it is told."""
+    while True:
+        grpc_port = free_port()
+        with suppress(OSError), socket.create_server(("127.0.0.1", grpc_port - 10_000)):
+            return grpc_port - 10_000, grpc_port
+
+
 class Seaweed(Store):
     """Two copies, no syncing, and one gateway."""
 
@@ -195,7 +204,7 @@ class Seaweed(Store):
             "s3.port.grpc": free_port(),
             "s3.port.iceberg": 0,
         }
-        return self._command("filer", (free_port(), free_port()), flags)
+        return self._command("filer", _filer_ports(), flags)
 
     def launch(self) -> None:
         for process, command in zip(self.processes, self._commands, strict=True):
