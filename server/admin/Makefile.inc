@@ -1,21 +1,3 @@
-libtarn_a_SOURCES += include/tarn/admin.h
-libtarn_a_SOURCES += server/admin/bucket.c
-libtarn_a_SOURCES += server/admin/call.c
-libtarn_a_SOURCES += server/admin/call.h
-libtarn_a_SOURCES += server/admin/keys.c
-libtarn_a_SOURCES += server/admin/repair.c
-libtarn_a_SOURCES += server/admin/repair.h
-libtarn_a_SOURCES += server/admin/routes.c
-libtarn_a_SOURCES += server/admin/status.c
-libtarn_a_SOURCES += server/admin/exposition.c
-libtarn_a_SOURCES += server/admin/exposition.h
-libtarn_a_SOURCES += server/admin/metrics.c
-libtarn_a_SOURCES += server/admin/metrics.h
-libtarn_a_SOURCES += server/admin/metrics_buckets.c
-libtarn_a_SOURCES += server/admin/metrics_devices.c
-libtarn_a_SOURCES += server/admin/page.c
-libtarn_a_SOURCES += server/admin/page.h
-libtarn_a_SOURCES += server/admin/watch.c
 
 PAGE_FILES = server/admin/page/index.html \
     server/admin/page/style.css \
@@ -24,3 +6,28 @@ PAGE_FILES = server/admin/page/index.html \
     server/admin/page/sign.js
 EXTRA_DIST += $(PAGE_FILES)
 server/admin/page.$(OBJEXT): $(PAGE_FILES)
+libtarn_a_SOURCES += include/tarn/admin.h
+libtarn_a_SOURCES += include/tarn/backup.h
+libtarn_a_SOURCES += server/admin/backup.c
+libtarn_a_SOURCES += server/admin/backup_file.c
+libtarn_a_SOURCES += server/admin/backup_file.h
+libtarn_a_SOURCES += server/admin/bucket.c
+libtarn_a_SOURCES += server/admin/call.c
+libtarn_a_SOURCES += server/admin/call.h
+libtarn_a_SOURCES += server/admin/exposition.c
+libtarn_a_SOURCES += server/admin/exposition.h
+libtarn_a_SOURCES += server/admin/keys.c
+libtarn_a_SOURCES += server/admin/members.c
+libtarn_a_SOURCES += server/admin/members.h
+libtarn_a_SOURCES += server/admin/metrics.c
+libtarn_a_SOURCES += server/admin/metrics.h
+libtarn_a_SOURCES += server/admin/metrics_buckets.c
+libtarn_a_SOURCES += server/admin/metrics_devices.c
+libtarn_a_SOURCES += server/admin/page.c
+libtarn_a_SOURCES += server/admin/page.h
+libtarn_a_SOURCES += server/admin/recovery.c
+libtarn_a_SOURCES += server/admin/repair.c
+libtarn_a_SOURCES += server/admin/repair.h
+libtarn_a_SOURCES += server/admin/routes.c
+libtarn_a_SOURCES += server/admin/status.c
+libtarn_a_SOURCES += server/admin/watch.c

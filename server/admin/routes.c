@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/admin/call.h"
+#include "server/admin/members.h"
 #include "server/admin/metrics.h"
 #include "server/admin/page.h"
 #include "server/admin/repair.h"
@@ -65,6 +66,17 @@ static const struct api_route api_routes[] = {
     {.method = HTTP_POST, .path = "key/revoke", .handle = admin_revoke_key},
     {.method = HTTP_POST, .path = "key/allow", .handle = admin_allow_key},
     {.method = HTTP_POST, .path = "key/disallow", .handle = admin_disallow_key},
+    {.method = HTTP_POST, .path = "node/add", .handle = admin_add_nodes, .without_quorum = true},
+    {.method = HTTP_POST, .path = "device/add", .handle = admin_add_device, .without_quorum = true},
+    {.method = HTTP_POST, .path = "member/drain", .handle = admin_drain_member},
+    {.method = HTTP_POST, .path = "member/progress", .handle = admin_member_progress, .without_quorum = true},
+    {.method = HTTP_POST, .path = "member/remove", .handle = admin_remove_member},
+    {.method = HTTP_GET, .path = "partitions", .handle = admin_partitions, .without_quorum = true},
+    {.method = HTTP_POST, .path = "partitions/reform", .handle = admin_reform, .without_quorum = true},
+    {.method = HTTP_POST, .path = "partitions/resume", .handle = admin_resume_reclaim},
+    {.method = HTTP_POST, .path = "catalog/reseed", .handle = admin_reseed, .without_quorum = true},
+    {.method = HTTP_POST, .path = "store/backup", .handle = admin_backup},
+    {.method = HTTP_POST, .path = "store/restore", .handle = admin_restore},
 };
 
 static const struct public_route *find_public(struct slice path)

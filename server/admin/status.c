@@ -3,16 +3,11 @@
 #include "server/admin/repair.h"
 #include "tarn/base/text.h"
 
-static const char *state_name(enum member_state state)
-{
-    return state == MEMBER_DRAINING ? "draining" : "active";
-}
-
 static json_t *device_json(const struct device_entry *entry, bool online, uint64_t total_bytes,
                            uint64_t free_bytes)
 {
     return json_pack("{sI so ss sb so so}", "id", (json_int_t)entry->id, "path", json_slice(entry->path),
-                     "state", state_name(entry->state), "online", online, "total_bytes",
+                     "state", member_state_name(entry->state), "online", online, "total_bytes",
                      json_count(total_bytes), "free_bytes", json_count(free_bytes));
 }
 
@@ -65,7 +60,7 @@ static json_t *nodes_json(const struct catalog *catalog, const struct cluster_st
         json_array_append_new(list, json_pack("{sI so so ss sb sI sI so so}", "id", (json_int_t)entry->id,
                                               "name", json_slice(entry->name), "peer_address",
                                               json_slice(entry->peer_address), "state",
-                                              state_name(entry->state), "online", node->online,
+                                              member_state_name(entry->state), "online", node->online,
                                               "offline_for_ms", (json_int_t)node->offline_for_ms,
                                               "clock_offset_ms", (json_int_t)node->clock_offset_ms, "drives",
                                               drives_json(catalog, status, entry->id), "stores",

@@ -4,14 +4,45 @@
 #include <string.h>
 
 #include "server/cli/command.h"
+#include "server/cli/members.h"
 #include "server/cli/repair.h"
 #include "tarn/base/text.h"
 
 static const struct command *const commands[] = {
-    &server_command,      &status_command,     &repair_command,       &scrub_command,    &bucket_list_command,
-    &bucket_show_command, &bucket_set_command, &key_create_command,   &key_list_command, &key_rotate_command,
-    &key_revoke_command,  &key_allow_command,  &key_disallow_command, &bench_command,    &stage_command,
-    &archive_command,     &restore_command,    &pack_command,
+    &server_command,
+    &status_command,
+    &repair_command,
+    &scrub_command,
+    &bucket_list_command,
+    &bucket_show_command,
+    &bucket_set_command,
+    &key_create_command,
+    &key_list_command,
+    &key_rotate_command,
+    &key_revoke_command,
+    &key_allow_command,
+    &key_disallow_command,
+    &bench_command,
+    &stage_command,
+    &archive_command,
+    &restore_command,
+    &pack_command,
+    &node_add_command,
+    &node_drain_command,
+    &node_remove_command,
+    &drive_add_command,
+    &drive_drain_command,
+    &drive_remove_command,
+    &store_add_command,
+    &store_replace_command,
+    &store_drain_command,
+    &store_remove_command,
+    &store_backup_command,
+    &store_restore_command,
+    &partitions_show_command,
+    &partitions_reform_command,
+    &partitions_resume_command,
+    &catalog_reseed_command,
 };
 
 struct client_flags {
@@ -44,7 +75,7 @@ static void print_commands(FILE *out, const char *prefix)
     (void)fputs("tarn: an S3-compatible object store\n\nUsage: tarn COMMAND [OPTIONS]\n\n", out);
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (slice_starts_with(slice_from(commands[i]->name), slice_from(prefix)))
-            (void)fprintf(out, "  %-16s %s\n", commands[i]->name, commands[i]->summary);
+            (void)fprintf(out, "  %-18s %s\n", commands[i]->name, commands[i]->summary);
     (void)fputs(
         "\n'tarn COMMAND --help' lists a command's options, and 'tarn --version' gives the version.\n", out);
 }

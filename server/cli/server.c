@@ -10,6 +10,7 @@
 #include "server/cli/server_settings.h"
 #include "tarn/access_log.h"
 #include "tarn/admin.h"
+#include "tarn/members.h"
 #include "tarn/object.h"
 
 #define STOP_GRACE_MS (10 * SECOND_MS)
@@ -166,13 +167,13 @@ static int run_server(struct invocation *invocation, struct error *err)
         .gate = &node.gate,
     };
     /* Any thread may take the signal, so this one looks for its mark. */
-    while (!stop_wanted) {
+    while (!stop_wanted && !cluster_is_removed(node.cluster)) {
         clock_sleep_us(MEMORY_GUARD_INTERVAL_US);
         memory_guard_check(&guard);
         if (atomic_exchange(&reload_wanted, false))
             reload_files(&node);
     }
-    log_info("stopping");
+    log_info("stopping%s", stop_wanted ? "" : ": this node was removed from its cluster");
     return 0;
 }
 

@@ -4,6 +4,7 @@
 
 #include "server/cli/config.h"
 #include "server/cli/memory_guard.h"
+#include "tarn/backup.h"
 #include "tarn/base/text.h"
 
 #define DEFAULT_LISTEN "127.0.0.1:9000"
@@ -68,6 +69,7 @@ const struct option server_options[] = {
     {"config", "FILE", option_text, AT(config_file), "these settings as an INI file", 0},
     {"drives", "DIR", option_list, AT(drives), NULL, OPTION_REPEATS | OPTION_NO_FLAG},
     {"meta", "DIR", option_list, AT(metas), "a store for records, best on SSD; may be repeated", OPTION_REPEATS},
+    {"restore-catalog", "FILE", option_text, AT(backup_file), "start from this backup, after the loss of all stores", 0},
     {"listen", "HOST:PORT", option_text, AT(listen), "S3 and admin; default " DEFAULT_LISTEN, 0},
     {"tls-cert", "FILE", option_text, AT(tls_cert_file), "serve HTTPS with this PEM certificate chain", 0},
     {"tls-key", "FILE", option_text, AT(tls_key_file), "its private key", 0},
@@ -90,6 +92,7 @@ const struct option server_options[] = {
      OPTION_REPEATS | OPTION_COMMAS},
     {"node", "NAME", option_text, AT(cluster.node_name), "this node's name, for good", 0},
     {"nodes", "N", option_number, AT(first_nodes), "the cluster first forms when N nodes have registered", 0},
+    {"grow", NULL, option_switch, AT(cluster.grow), "make this single node the first of a cluster, for good", 0},
     {"peer-listen", "HOST:PORT", option_text, AT(cluster.peer_listen), "for calls from the other nodes", 0},
     {"peer-advertise", "HOST:PORT", option_text, AT(cluster.peer_advertise),
      "where they reach it; default --peer-listen", 0},
@@ -159,6 +162,7 @@ static int check_membership(const struct server_settings *settings, struct error
         {"--node NAME", cluster->node_name, true},
         {"--peer-listen HOST:PORT", cluster->peer_listen, true},
         {"--nodes N", settings->first_nodes > 0, false},
+        {"--grow", cluster->grow, false},
         {"--peer-advertise", cluster->peer_advertise, false},
         {"--peer-tls-*", cluster->peer_cert_file || cluster->peer_key_file || cluster->peer_ca_file, false},
         {"--etcd-prefix", cluster->etcd_prefix, false},
@@ -233,5 +237,9 @@ int server_settings_complete(struct server_settings *settings, struct option_set
         check_membership(settings, err) < 0)
         return err->code;
     complete_cluster(settings);
+    if (settings->backup_file &&
+        backup_read_catalog(settings->backup_file, options->arena, &settings->cluster.restored_catalog,
+                            &settings->cluster.restored_secret, err) < 0)
+        return error_wrap(err, "--restore-catalog");
     return 0;
 }

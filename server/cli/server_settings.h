@@ -11,6 +11,7 @@ struct server_settings {
     const char *config_file;
     const char *listen, *tls_cert_file, *tls_key_file;
     const char *region;
+    const char *backup_file;
     const char *access_log;
     const char *access_key, *secret_key, *cluster_secret, *metrics_token;
     struct text_list drives, metas, etcd_urls, domains;

@@ -4,6 +4,7 @@
 
 #include "server/upkeep/board.h"
 #include "tarn/base/log.h"
+#include "tarn/members.h"
 #include "tarn/base/text.h"
 #include "tarn/holdings.h"
 
@@ -176,8 +177,8 @@ static void replace_lost_stores(struct board *board, const struct terrain *terra
     for (size_t i = 0; terrain->absent_store && i < terrain->catalog->stores.count; i++)
         if (board_is_lost(board, terrain->catalog->stores.items[i].id))
             *ARENA_PUSH(&arena, &lost) = terrain->catalog->stores.items[i].id;
-    if (lost.count > 0)
-        error_set(&failure, ERR_UNSUPPORTED, "store %u is lost: replace it", lost.items[0]);
+    if (lost.count > 0 && cluster_replace_stores(board->cluster, lost.items, lost.count, &failure) == 0)
+        failure = (struct error){0};
 
     LOCK_SCOPE(&board->lock);
     board->store_failure = failure;

@@ -6,3 +6,5 @@ check_PROGRAMS += tests/unit/cluster/test_embedded
 tests_unit_cluster_test_embedded_SOURCES = tests/unit/cluster/test_embedded.c $(CLUSTER_FIXTURE)
 check_PROGRAMS += tests/unit/cluster/test_placement
 tests_unit_cluster_test_placement_SOURCES = tests/unit/cluster/test_placement.c $(CLUSTER_FIXTURE)
+check_PROGRAMS += tests/unit/cluster/test_plan
+tests_unit_cluster_test_plan_SOURCES = tests/unit/cluster/test_plan.c $(CLUSTER_FIXTURE)

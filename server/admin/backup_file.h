@@ -1,0 +1,49 @@
+/* backup_file.h - the file that holds a backup; docs/formats/backups.md describes it. For one thread. */
+#ifndef TARN_ADMIN_BACKUP_FILE_H
+#define TARN_ADMIN_BACKUP_FILE_H
+
+#include <stdio.h>
+
+#include "tarn/register.h"
+
+struct saved_record {
+    struct record_key key;
+    struct record record;
+    struct page *pages; /* index for index with record.page_ids */
+};
+
+struct backup_ending {
+    struct slice catalog, own_secret;
+    uint64_t records;
+    int64_t made_ms;
+    uint64_t offset; /* where the records end; set by reading */
+};
+
+/* Zero-initialise it. */
+struct backup_file {
+    FILE *stream;
+    const char *path;
+    uint64_t offset;
+    struct arena arena;
+};
+
+void backup_file_release(struct backup_file *file);
+
+/* Writing goes to PATH.partial. At offset 0 that is made, and else it must end there. PATH must not exist. */
+int backup_file_append_at(struct backup_file *file, const char *path, uint64_t offset,
+                          struct error *err) MUST_CHECK;
+int backup_file_write(struct backup_file *file, const struct saved_record *saved,
+                      struct error *err) MUST_CHECK;
+int backup_file_flush(struct backup_file *file, struct error *err) MUST_CHECK;
+/* Makes it durable, under its own name. */
+int backup_file_finish(struct backup_file *file, const struct backup_ending *ending,
+                       struct error *err) MUST_CHECK;
+
+/* The ending lies in the file's arena. */
+int backup_file_read_at(struct backup_file *file, const char *path, uint64_t offset,
+                        struct backup_ending *ending, struct error *err) MUST_CHECK;
+/* While file->offset is below the ending's. */
+int backup_file_read(struct backup_file *file, const struct backup_ending *ending, struct arena *arena,
+                     struct saved_record *out, struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,90 @@
+/* recovery.c - the admin calls for partitions that lost their majority, and for an etcd that lost the
+ * catalog.
+ */
+#include "server/admin/members.h"
+#include "tarn/members.h"
+
+static void add_outcome(json_t *reply, struct reform_outcome outcome)
+{
+    json_object_set_new(reply, "with_survivors", json_count(outcome.with_survivors));
+    json_object_set_new(reply, "intact", json_count(outcome.intact));
+    json_object_set_new(reply, "emptied", json_count(outcome.emptied));
+}
+
+/* With what re-forming without the offline stores would come to. */
+int admin_partitions(struct admin_call *call, struct error *err)
+{
+    const struct catalog *catalog = call->session->catalog;
+    struct partition_status partitions = cluster_partition_status(call->admin->cluster, catalog);
+    uint32_t *offline = ARENA_ARRAY(call->arena, uint32_t, catalog->stores.count);
+    json_t *reply = call->reply, *stores = json_array();
+    struct cluster_status status;
+    size_t count = 0;
+
+    (void)err;
+    cluster_status(call->admin->cluster, catalog, call->arena, &status);
+    for (size_t i = 0; i < catalog->stores.count; i++) {
+        const struct device_entry *store = &catalog->stores.items[i];
+
+        if (!status.stores[i].online)
+            offline[count++] = store->id;
+        json_array_append_new(stores,
+                              json_pack("{so so so ss sb so}", "id", json_count(store->id), "node",
+                                        json_slice(catalog_node(catalog, store->node)->name), "path",
+                                        json_slice(store->path), "state", member_state_name(store->state),
+                                        "online", status.stores[i].online, "partitions",
+                                        json_count(catalog_partitions_on(catalog, store->id))));
+    }
+    json_object_set_new(reply, "stores", stores);
+    json_object_set_new(reply, "count", json_count(catalog->map.count));
+    json_object_set_new(reply, "moving", json_count(partitions.moving));
+    json_object_set_new(reply, "to_move", json_count(partitions.to_move));
+    json_object_set_new(reply, "without_majority", json_count(partitions.without_majority));
+    json_object_set_new(reply, "reclaim_suspended", json_count(partitions.reclaim_suspended));
+    add_outcome(reply, catalog_weigh_reform(catalog, offline, count));
+    return 0;
+}
+
+int admin_reform(struct admin_call *call, struct error *err)
+{
+    const json_t *list = json_object_get(call->body, "abandon");
+    size_t count = json_array_size(list);
+    uint32_t *ids = ARENA_ARRAY(call->arena, uint32_t, count + 1);
+    struct reform_outcome outcome;
+
+    if (admin_check_members(call, (const char *[]){"abandon", NULL}, err) < 0)
+        return err->code;
+    if (count == 0 || count > call->session->catalog->stores.count)
+        return error_set(err, ERR_INVALID, "'abandon' must list some of the cluster's stores");
+    for (size_t i = 0; i < count; i++) {
+        json_int_t id = json_integer_value(json_array_get(list, i));
+
+        if (id <= 0 || id > UINT32_MAX)
+            return error_set(err, ERR_INVALID, "'abandon' must list the ids of stores");
+        ids[i] = (uint32_t)id;
+    }
+    if (cluster_reform(call->admin->cluster, ids, count, &outcome, err) < 0)
+        return admin_explain(err->code, err);
+    add_outcome(call->reply, outcome);
+    return 0;
+}
+
+int admin_resume_reclaim(struct admin_call *call, struct error *err)
+{
+    struct partition_status before = cluster_partition_status(call->admin->cluster, call->session->catalog);
+
+    if (admin_check_members(call, (const char *[]){NULL}, err) < 0 ||
+        cluster_resume_reclaim(call->admin->cluster, err) < 0)
+        return err->code;
+    json_object_set_new(call->reply, "resumed", json_count(before.reclaim_suspended));
+    return 0;
+}
+
+int admin_reseed(struct admin_call *call, struct error *err)
+{
+    if (admin_check_members(call, (const char *[]){"force", NULL}, err) < 0)
+        return err->code;
+    int code = cluster_reseed(call->admin->cluster, json_flag_of(call->body, "force"), err);
+    json_object_set_new(call->reply, "reseeded", json_boolean(code == 1));
+    return admin_explain(code, err);
+}

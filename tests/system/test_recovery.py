@@ -1,0 +1,160 @@
+"""The runbooks of docs/operations.md for a lost etcd, a lost majority, and backups."""
+
+import re
+import shutil
+
+import pytest
+
+from harness.deployment import empty_folder
+from harness.members import ask, devices, refusal, stock, under_load, wait_settled
+from harness.objects import MIB, Upload, get, keys, payload, put, refused
+from harness.space import used, wait_for_space
+from harness.waiting import wait_until
+
+QUICK_RECLAIM = ["--reclaim-grace", "100ms"]
+
+
+def reform(node, lost_count):
+    """Follows the command's own advice, and returns what it said would be lost."""
+    wait_until(
+        lambda: sum(not store["online"] for store in devices(node, "stores")) == lost_count,
+        "the lost stores are offline",
+    )
+    preview = node.tarn("partitions", "reform", check=False)
+    assert preview.returncode == 1
+    node.tarn("partitions", "reform", "--abandon", re.search(r"--abandon (\S+)", preview.stderr)[1])
+    return preview.stdout
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_single_node_is_reformed_from_a_minority(deploy, restart):
+    site = deploy(drives=3, meta=3, flags=QUICK_RECLAIM)
+    node, ledger = site.node, stock(site)
+    survivor = devices(node, "stores")[0]
+    assert "is online" in refusal(node, "partitions", "reform", "--abandon", survivor["id"])
+    node.tarn("repair", "--wait")
+    for store in node.stores[1:]:
+        empty_folder(store)
+    if restart:
+        node.stop()
+        node.start(wait=False)
+        wait_until(lambda: node.tarn("status", check=False).stdout, "it answers")
+
+    assert "1024 partitions keep only a minority" in reform(node, 2)
+    for store in node.stores[1:]:
+        node.tarn("store", "add", store)
+    state = wait_settled(node)
+    assert [store["partitions"] for store in state["stores"]] == [1024] * 3
+    assert state["reclaim_suspended"] == 1024
+    empty_folder(node.stores[0])
+    node.restart()
+    ledger.check(node.s3)
+    site.new_bucket()
+
+
+def test_half_of_the_stores_lose_nothing(deploy):
+    site = deploy(drives=2)
+    node, ledger = site.node, stock(site)
+    empty_folder(node.drives[0])
+    assert "lose nothing" in reform(node, 1)
+    assert wait_settled(node)["reclaim_suspended"] == 0
+    ledger.check(node.s3)
+
+
+def test_a_backup_restores_a_node_that_lost_its_only_store(deploy, tmp_path):
+    site = deploy(drives=3, meta=1, flags=QUICK_RECLAIM)
+    node, ledger, backup = site.node, stock(site), tmp_path / "backup"
+    other = site.new_bucket()
+    upload = Upload(node.s3, other, "unfinished")
+    upload.send(1, payload(MIB))
+    assert ask(node, "store", "backup", backup)["records"] > len(keys(node.s3, ledger.bucket))
+    assert backup.stat().st_mode & 0o777 == 0o600
+    assert "exists already" in refusal(node, "store", "backup", backup)
+    assert "no partition has lost records" in refusal(node, "store", "restore", backup)
+    saved_bytes, (old_store,) = used(node.drives), devices(node, "stores")
+    put(node.s3, other, "later", payload(8 * MIB))
+
+    node.kill()
+    empty_folder(node.stores[0])
+    node.flags += ["--restore-catalog", backup]
+    node.start()
+    assert devices(node, "stores")[0]["id"] != old_store["id"]
+    assert ledger.put(node.s3, "small/1", 5)
+    whole = backup.read_bytes()
+    for name, data in {"cut": whole[:-100], "rotten": whole[:20] + b"?" + whole[21:], "empty": b""}.items():
+        (tmp_path / name).write_bytes(data)
+        assert "damaged or cut short" in refusal(node, "store", "restore", tmp_path / name)
+    assert ask(node, "store", "restore", backup)["kept"] == 1
+    upload.complete()
+    assert get(node.s3, other, "unfinished") == payload(MIB)
+
+    node.stop()
+    node.start(wait=False)
+    assert node.wait_exit() == 1 and "start without --restore-catalog" in node.log()
+    del node.flags[-2:]
+    node.start()
+    ledger.check(node.s3)
+    with refused(404):
+        get(node.s3, other, "later")
+    assert "--yes" in refusal(node, "partitions", "resume")
+    node.tarn("partitions", "resume", "--yes")
+    assert used(node.drives) > saved_bytes + 8 * MIB
+
+
+def test_reclaim_is_suspended_until_it_is_resumed(deploy):
+    site = deploy(drives=3, meta=3, flags=QUICK_RECLAIM)
+    node, bucket = site.node, site.new_bucket()
+    for store in node.stores[1:]:
+        empty_folder(store)
+    reform(node, 2)
+    put(node.s3, bucket, "key", payload(2 * MIB))
+    node.s3.delete_object(Bucket=bucket, Key="key")
+    node.tarn("scrub", "--wait", check=False)
+    assert used(node.drives) > 2 * MIB
+    node.tarn("partitions", "resume", "--yes")
+    wait_for_space(node.drives)
+
+
+@pytest.mark.heavy
+def test_a_cluster_gets_over_the_loss_of_etcd_and_then_of_all_its_stores(deploy, tmp_path):
+    site = deploy(nodes=3, drives=1, meta=1)
+    first, second, third = site.nodes
+    ledger, backup, old_etcd = stock(site), tmp_path / "backup", tmp_path / "old-etcd"
+    assert not ask(first, "catalog", "reseed")["reseeded"]
+    site.etcd.stop()
+    shutil.copytree(site.etcd.data, old_etcd)
+    site.etcd.start()
+    buckets = [ledger.bucket, *(site.new_bucket() for _ in range(110))]  # More than one transaction takes.
+    first.s3.delete_bucket(Bucket=buckets.pop())
+
+    with under_load(ledger, first, second):
+        for put_back in (lambda: None, lambda: shutil.copytree(old_etcd, site.etcd.data)):
+            site.etcd.kill()
+            shutil.rmtree(site.etcd.data)
+            put_back()
+            site.etcd.start()
+            with refused(503):
+                site.new_bucket()
+            assert ask(second, "catalog", "reseed")["reseeded"]
+            buckets.append(site.new_bucket())
+        second.tarn("store", "backup", tmp_path / "under-load")
+    second.tarn("store", "backup", backup)
+
+    site.stop_nodes()
+    for node in site.nodes:
+        empty_folder(node.stores[0])
+        node.start(wait=False)
+    for node in site.nodes:
+        wait_until(lambda node=node: all(n["online"] for n in ask_status(node)), "the nodes see each other")
+    for node in site.nodes:
+        first.tarn("store", "add", node.stores[0], "--node", node.name)
+    assert "1024 partitions keep no store" in reform(first, 3)
+    third.tarn("store", "restore", backup)
+    wait_settled(first)
+    first.kill()
+    ledger.check(third.s3)
+    assert [bucket["Name"] for bucket in third.s3.list_buckets()["Buckets"]] == buckets
+
+
+def ask_status(node):
+    return node.status()["nodes"] if node.tarn("status", check=False).stdout else [{"online": False}]
