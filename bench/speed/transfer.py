@@ -14,10 +14,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from harness.environment import BINARY, ROOT, child_environment
-from speed.output import number, print_table, verdict, warn_if_busy
-from speed.stores import Tarn, scratch_folder
 
 from .load import BUCKET
+from .output import number, print_table, verdict, warn_if_busy
+from .stores import Tarn, scratch_folder
 
 # Files, and the bytes of each.
 SHAPES = {"4 x 128 MiB": (4, 128 << 20), "2000 x 64 KiB": (2000, 64 << 10)}

@@ -13,6 +13,7 @@
 #define PIECES_MAX 100000
 /* libcurl hands over 16 KiB at a time; file systems prefer more. */
 #define WRITE_BYTES (256 * KIB)
+#define WRITE_BACK_BYTES (2 * MIB)
 
 struct downloads {
     struct transfer *transfer;
@@ -174,6 +175,11 @@ static int flush(struct piece *piece, struct error *err)
         return err->code;
     piece->pending_offset += bytes.size;
     piece->pending.size = 0;
+    /* Only a hint, so that the disk works while the network does, and the last sync is short. */
+    uint64_t boundary = piece->pending_offset / WRITE_BACK_BYTES * WRITE_BACK_BYTES;
+    if (boundary > piece->pending_offset - bytes.size)
+        (void)sync_file_range(file->descriptor.fd, (off_t)(boundary - WRITE_BACK_BYTES), WRITE_BACK_BYTES,
+                              SYNC_FILE_RANGE_WRITE);
     return 0;
 }
 
@@ -229,8 +235,6 @@ static int fetch_piece(void *context, void *item, size_t index, struct error *er
     download->sums[index] = digest_result(&piece.digest);
     if (download->piece_count == 1)
         return 0;
-    /* Only a hint, so that the disk works while the network does. */
-    (void)sync_file_range(fd, (off_t)offset, (off_t)length, SYNC_FILE_RANGE_WRITE);
     uint64_t stamp = stamp_of(download, index);
     return file_write_at(fd, size + index * sizeof stamp, slice_of(&stamp, sizeof stamp), download->file.path,
                          err);
