@@ -122,7 +122,7 @@ static void add_repair(struct exposition *out, const struct repair_report *repor
                  (double)admin_degraded_blobs(&report->counts));
     for (size_t i = 0; i < COUNT_OF(gauges); i++)
         single_gauge(out, gauges[i].name, gauges[i].help, (double)report->counts.of[gauges[i].count]);
-    single_gauge(out, "cluster_repair_blocked", "1 if repair needs an operator; tarn status says why.",
+    single_gauge(out, "cluster_repair_blocked", "1 if something holds repair up; tarn status says what.",
                  report->problem != NULL);
     single_gauge(out, "cluster_scrub_last_end_timestamp_seconds",
                  "When the last whole scrub ended; 0 if none has.", (double)report->scrubbed_ms / 1e3);
