@@ -14,6 +14,8 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/network.h \
 	tests/sim/node.c \
 	tests/sim/node.h \
+	tests/sim/operator.c \
+	tests/sim/operator.h \
 	tests/sim/request_list.c \
 	tests/sim/request_object.c \
 	tests/sim/request_upload.c \

@@ -121,6 +121,31 @@ BREAKS = [
         "",
     ),
     Break(
+        "8a",
+        "a store that lost its rows votes under its old id",
+        "metadata/store.c",
+        "store->kv = kv;\n    store->online = true;",
+        """store->kv = kv;
+        store->online = true;
+        bool all[PARTITION_COUNT];
+        memset(all, true, sizeof all);
+        (void)store_purge(store, all, PARTITION_COUNT, &store->purge_position, INT64_MAX, &err);""",
+    ),
+    Break(
+        "8b",
+        "a move ends without carrying the keys",
+        "metadata/moves.c",
+        "bool has_joiner = false;",
+        "bool has_joiner = false; return 0;",
+    ),
+    Break(
+        "8c",
+        "a joiner does not start from the old members' votes",
+        "server/cluster/mover.c",
+        "draft->map.floor_us = MAX(draft->map.floor_us, mover->floor_us);",
+        "",
+    ),
+    Break(
         "9a",
         "a listing does not settle disagreements",
         "metadata/scan.c",

@@ -8,6 +8,7 @@
 #include "tests/sim/ledger.h"
 #include "tests/sim/network.h"
 #include "tests/sim/node.h"
+#include "tests/sim/operator.h"
 
 #define SWEEPS 12
 #define FAULT_MAX_US (2 * SECOND_US)
@@ -166,22 +167,35 @@ void faults_calm_weather(void)
     };
 }
 
-void faults_begin(void)
+struct kind {
+    fault *strike;
+    unsigned weight;
+};
+
+static void draw_from(const struct kind *kinds, size_t count)
 {
-    static const struct {
-        fault *strike;
-        unsigned weight;
-    } kinds[] = {
+    for (size_t i = 0; i < count; i++)
+        for (unsigned copies = dice_one_in(2) ? kinds[i].weight : 0; copies > 0; copies--)
+            *VECTOR_PUSH(&repertoire) = kinds[i].strike;
+}
+
+void faults_begin(bool with_operator)
+{
+    static const struct kind mishaps[] = {
         {crash_one, 8},          {cut_all_power, 1},  {pause_one, 4},
         {suspend_everything, 1}, {step_clock, 3},     {split_network, 6},
         {cut_one_wire, 6},       {toggle_etcd, 1},    {drop_young_tombstones, 8},
-        {tidy_uploads, 2},       {change_catalog, 1},
+        {tidy_uploads, 2},       {change_catalog, 1}, {operator_request_upkeep, 3},
+    };
+    static const struct kind changes[] = {
+        {operator_add_node, 3},   {operator_toggle_drain, 8}, {operator_remove_drives, 2},
+        {operator_lose_store, 3}, {operator_lose_drive, 2},
     };
     struct weather *weather = &world.weather;
 
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        for (unsigned copies = dice_one_in(2) ? kinds[i].weight : 0; copies > 0; copies--)
-            *VECTOR_PUSH(&repertoire) = kinds[i].strike;
+    draw_from(mishaps, COUNT_OF(mishaps));
+    if (with_operator)
+        draw_from(changes, COUNT_OF(changes));
     weather->stall_rate = DICE_PICK(uint32_t, 0, 200, 2000);
     weather->drop_rate = DICE_PICK(uint32_t, 0, 0, 5000, 30000, 100000);
     weather->delay_rate = DICE_PICK(uint32_t, 0, 20000, 200000);

@@ -3,8 +3,11 @@
 #ifndef TESTS_SIM_FAULTS_H
 #define TESTS_SIM_FAULTS_H
 
+#include <stdbool.h>
+
 void faults_calm_weather(void);
-void faults_begin(void);
+/* With the operator, members come and go as well. */
+void faults_begin(bool with_operator);
 /* One fault, which ends by itself. It does not wait. */
 void faults_strike(void);
 /* Mends the network and starts every node. Clocks stay wrong. */

@@ -55,7 +55,8 @@ struct node *node_add(unsigned drives, unsigned first_nodes, struct profile prof
 
 static int start(struct node *node, struct error *err)
 {
-    struct upkeep_options upkeep = {.reclaim_grace_ms = RECLAIM_GRACE_MS};
+    struct upkeep_options upkeep = {.reclaim_grace_ms = RECLAIM_GRACE_MS,
+                                    .rebuild_after_ms = DICE_PICK(int64_t, 0, 0, SECOND_MS)};
     struct cluster *cluster;
 
     if (cluster_open(&node->options, &cluster, err) < 0)

@@ -7,6 +7,7 @@
 
 #include "tarn/bucket.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/operator.h"
 #include "tests/sim/requests.h"
 
 #define BURSTS 24
@@ -117,6 +118,12 @@ static void burst(void)
 
 /* ---- The reckoning ---- */
 
+static bool members_rest(void *unused)
+{
+    (void)unused;
+    return operator_is_done();
+}
+
 static bool all_is_answered(void *unused)
 {
     (void)unused;
@@ -141,11 +148,11 @@ static void direct(void *node_count)
     faults_calm_weather();
     form_cluster(*(unsigned *)node_count ? *(unsigned *)node_count
                                          : DICE_PICK(unsigned, 1, 3, 3, 3, 3, 4, 4, 4, 5, 6));
-    faults_begin();
+    faults_begin(dice_one_in(2));
     for (int i = 0; i < BURSTS; i++)
         burst();
     faults_end();
-    await(all_serve, NULL, "a node does not start");
+    await(members_rest, NULL, "a node does not start, or a partition does not arrive");
     await(all_is_answered, NULL, "a request never ends");
     for (size_t i = 0; i < ledger.key_count; i++)
         await(reads_back, &ledger.keys[i], "a key cannot be read");

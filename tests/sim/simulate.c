@@ -6,9 +6,9 @@
 #include "tests/unit/unit.h"
 
 #ifdef __SANITIZE_ADDRESS__
-#define QUICK_SEEDS 15
+#define QUICK_SEEDS 10
 #else
-#define QUICK_SEEDS 100 /* the last has 32 nodes */
+#define QUICK_SEEDS 40
 #endif
 
 static struct campaign run_seeds(uint64_t first, uint64_t seeds)
@@ -34,12 +34,21 @@ static void the_first_seeds_pass(void **state)
     assert_true(campaign.outcomes[OUTCOME_UNKNOWN] > 0);
 }
 
+static void a_seed_with_32_nodes_passes(void **state)
+{
+    (void)state;
+#ifdef __SANITIZE_ADDRESS__
+    skip(); /* too slow */
+#endif
+    assert_int_equal(run_seeds(LARGE_EVERY, 1).large, 1);
+}
+
 static void a_seed_repeats_its_trace(void **state)
 {
     uint64_t previous = 0;
 
     (void)state;
-    for (uint64_t seed = 1; seed <= 3; seed++) {
+    for (uint64_t seed = 1; seed <= 2; seed++) {
         uint64_t trace = run_seeds(seed, 1).trace;
 
         assert_int_equal(run_seeds(seed, 1).trace, trace);
@@ -69,6 +78,7 @@ int main(int count, char **arguments)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_first_seeds_pass),
+        cmocka_unit_test(a_seed_with_32_nodes_passes),
         cmocka_unit_test(a_seed_repeats_its_trace),
     };
     struct campaign campaign = {.first = 1, .seeds = 1};

@@ -1,0 +1,232 @@
+#include "tests/sim/operator.h"
+
+#include "tarn/drive.h"
+#include "tarn/members.h"
+#include "tarn/upkeep.h"
+#include "tests/sim/audit.h"
+#include "tests/sim/node.h"
+#include "tests/sim/storage.h"
+
+#define NEW_NODES_MAX 2
+#define RETRY_US (300 * MILLISECOND_US)
+#define REPORT_POLLS 10
+
+static unsigned new_nodes;
+static struct node *bereft; /* it lost its store */
+static uint32_t lost_store, drained;
+static bool drive_lost;
+
+static void tell(const char *what, uint32_t id, int code, const struct error *err)
+{
+    world_note("operator: %s %u: %s", what, id, code < 0 ? err->message : "done");
+}
+
+static void delegate(errand_function *run, void *argument)
+{
+    node_run(node_any_serving(), run, argument, 0);
+}
+
+static bool is_alone(void)
+{
+    return nodes[0].options.etcd_count == 0;
+}
+
+/* ---- Growing ---- */
+
+static void admit(struct node *node, struct session *session, void *argument)
+{
+    const struct node *newcomer = argument;
+    const char *name = newcomer->machine->name;
+    struct error err;
+
+    (void)session;
+    fiber_sleep(RETRY_US);
+    tell("admit machine", newcomer->machine->index, cluster_admit_nodes(node->cluster, &name, 1, 0, &err),
+         &err);
+}
+
+void operator_add_node(void)
+{
+    if (is_alone() || new_nodes++ >= NEW_NODES_MAX)
+        return;
+    const struct cluster_options *like = &nodes[0].options;
+    struct node *node = node_add((unsigned)like->drive_count, like->first_nodes, like->defaults.profile);
+
+    node_boot(node);
+    delegate(admit, node);
+}
+
+/* ---- Shrinking ---- */
+
+static uint32_t any_device(const struct device_entry *devices, size_t count)
+{
+    return devices[dice_below(count)].id;
+}
+
+static void toggle_drain(struct node *node, struct session *session, void *unused)
+{
+    const struct catalog *catalog = session->catalog;
+    uint32_t id = DICE_PICK(uint32_t, catalog->nodes.items[dice_below(catalog->nodes.count)].id,
+                            any_device(catalog->stores.items, catalog->stores.count),
+                            any_device(catalog->drives.items, catalog->drives.count));
+    bool draining = drained == 0 || dice_one_in(3);
+    struct error err;
+
+    (void)unused;
+    id = draining ? id : drained;
+    int code = cluster_drain(node->cluster, id, draining, &err);
+    if (code == 0)
+        drained = draining ? id : 0;
+    tell(draining ? "drain" : "stop draining", id, code, &err);
+}
+
+void operator_toggle_drain(void)
+{
+    delegate(toggle_drain, NULL);
+}
+
+static void remove_drive(struct node *node, const struct device_entry *drive, struct arena *arena)
+{
+    struct error err;
+    int code = cluster_remove(node->cluster, drive->id, &err);
+
+    tell("remove drive", drive->id, code, &err);
+    if (code == 0) {
+        disks_wipe(arena_string(arena, drive->path));
+        audit_shards("its drive was removed as vacated");
+    }
+}
+
+static void remove_drives(struct node *node, struct session *session, void *unused)
+{
+    const struct catalog *catalog = session->catalog;
+    struct upkeep_request request = upkeep_request(node->upkeep, REQUEST_SURVEY);
+    SCOPED(arena) arena = {0};
+    struct repair_report report = {0};
+
+    (void)unused;
+    for (int i = 0; i < REPORT_POLLS && (!report.surveyed || report.working); i++) {
+        fiber_sleep(RETRY_US);
+        upkeep_report(node->upkeep, catalog, request, &arena, &report);
+    }
+    for (size_t i = 0; i < catalog->drives.count; i++)
+        if (report.drives[i].vacated && catalog->drives.items[i].state == MEMBER_DRAINING)
+            remove_drive(node, &catalog->drives.items[i], &arena);
+}
+
+void operator_remove_drives(void)
+{
+    delegate(remove_drives, NULL);
+}
+
+/* ---- Losses ---- */
+
+static const struct device_entry *device_at(const struct device_entry *devices, size_t count,
+                                            const char *path)
+{
+    for (size_t i = 0; i < count; i++)
+        if (slice_is(devices[i].path, path))
+            return &devices[i];
+    return NULL;
+}
+
+static void replace_store(struct node *node, struct session *session, void *unused)
+{
+    const struct device_entry *store = catalog_store(session->catalog, lost_store);
+    struct device_added added = {0};
+    struct error err;
+
+    (void)unused;
+    fiber_sleep(dice_duration(RETRY_US, 4 * RETRY_US));
+    if (store && !stores_occupy(bereft->store_path)) {
+        struct new_device device = {.node = store->node, .is_store = true, .path = store->path};
+
+        tell("replace store", lost_store, cluster_add_device(node->cluster, &device, &added, &err), &err);
+    }
+}
+
+static void lose_store(struct node *node, struct session *session, void *unused)
+{
+    const struct catalog *catalog = session->catalog;
+    const struct device_entry *store =
+        device_at(catalog->stores.items, catalog->stores.count, node->store_path);
+
+    (void)unused;
+    if (bereft || !store)
+        return;
+    world_note("its store is lost");
+    bereft = node;
+    lost_store = store->id;
+    stores_wipe(node->store_path);
+    if (dice_one_in(2))
+        delegate(replace_store, NULL);
+}
+
+void operator_lose_store(void)
+{
+    delegate(lose_store, NULL);
+}
+
+static void lose_drive(struct node *node, struct session *session, void *unused)
+{
+    const struct catalog *catalog = session->catalog;
+    const char *path = node->drive_paths[dice_below(node->options.drive_count)];
+    const struct device_entry *drive = device_at(catalog->drives.items, catalog->drives.count, path);
+    SCOPED(arena) arena = {0};
+
+    (void)unused;
+    if (drive_lost || !drive)
+        return;
+    world_note("%s is lost", path);
+    drive_lost = true;
+    audit_excuse_drive(drive->id);
+    disks_wipe(path);
+    stores_wipe(arena_printf(&arena, "%s/" DRIVE_STORE_FOLDER, path));
+}
+
+void operator_lose_drive(void)
+{
+    delegate(lose_drive, NULL);
+}
+
+/* ---- Upkeep ---- */
+
+static void request_upkeep(struct node *node, struct session *session, void *unused)
+{
+    enum request_kind kind =
+        DICE_PICK(enum request_kind, REQUEST_SCRUB, REQUEST_SCRUB, REQUEST_SURVEY, REQUEST_REBUILD);
+
+    (void)session, (void)unused;
+    world_note("operator: request upkeep of kind %d", kind);
+    upkeep_request(node->upkeep, kind);
+}
+
+void operator_request_upkeep(void)
+{
+    delegate(request_upkeep, NULL);
+}
+
+/* ---- The end ---- */
+
+static bool partitions_rest(struct node *node)
+{
+    const struct catalog *catalog = cluster_catalog(node->cluster);
+    bool rest = true;
+
+    for (uint32_t i = 0; i < catalog->map.count; i++)
+        rest &= catalog->map.partitions[i].next.count == 0;
+    catalog_drop(catalog);
+    return rest;
+}
+
+bool operator_is_done(void)
+{
+    bool done = true;
+
+    for (struct node *node = nodes; node < nodes + world.machine_count; node++) {
+        if (!node->cluster && node->machine->index >= node->options.first_nodes)
+            node_run(node_any_serving(), admit, node, 60 * SECOND_US);
+        done &= node->cluster && partitions_rest(node);
+    }
+    return done;
+}

@@ -1,0 +1,22 @@
+/* operator.h - changes of membership and lost devices, in the midst of the other faults. A run loses one
+ * store and one drive at most, which every simulated cluster must survive. */
+#ifndef TESTS_SIM_OPERATOR_H
+#define TESTS_SIM_OPERATOR_H
+
+#include <stdbool.h>
+
+/* None of these waits. The product may refuse what they ask. */
+void operator_add_node(void);
+/* Starts or cancels the drain of a node, a drive or a store. */
+void operator_toggle_drain(void);
+/* Removes the draining drives that are reported as vacated, and destroys their contents. */
+void operator_remove_drives(void);
+void operator_lose_store(void);
+void operator_lose_drive(void);
+/* A scrub, with its orphan sweep, or a repair. */
+void operator_request_upkeep(void);
+
+/* Admits the nodes that still wait. True once all serve, and no partition moves. */
+bool operator_is_done(void);
+
+#endif
