@@ -8,6 +8,8 @@
 #include "server/cluster/health.h"
 #include "server/cluster/topology.h"
 
+#define RECENT_SETS 256
+
 struct drive_status status_of_drive(const struct health *health, const struct device_health *drive,
                                     int64_t now_ms)
 {
@@ -124,15 +126,29 @@ static struct tolerance set_tolerance(const struct catalog *catalog, const struc
     return (struct tolerance){nodes_spared(nodes, online, spare), on_drives > spare ? spare : INT_MAX, spare};
 }
 
+/* Most partitions share their set with others. `recent` remembers some of the sets that it was given. */
+static bool is_new_set(const struct replica_set *set, const struct replica_set *recent[RECENT_SETS])
+{
+    uint32_t hash = 0;
+
+    for (uint32_t i = 0; i < set->count; i++)
+        hash = hash * 31 + set->members[i].store;
+    const struct replica_set *other = recent[hash % RECENT_SETS];
+    recent[hash % RECENT_SETS] = set;
+    return !other || memcmp(other, set, sizeof *set) != 0;
+}
+
 static struct tolerance record_tolerance(const struct catalog *catalog, const struct store_status *stores)
 {
     struct tolerance lowest = {INT_MAX, (int)catalog->drives.count, INT_MAX};
+    const struct replica_set *recent[RECENT_SETS] = {0};
 
     for (uint32_t i = 0; i < catalog->map.count; i++) {
         const struct partition *partition = &catalog->map.partitions[i];
 
-        lowest = lower_of(lowest, set_tolerance(catalog, &partition->current, stores));
-        if (partition->next.count > 0)
+        if (is_new_set(&partition->current, recent))
+            lowest = lower_of(lowest, set_tolerance(catalog, &partition->current, stores));
+        if (partition->next.count > 0 && is_new_set(&partition->next, recent))
             lowest = lower_of(lowest, set_tolerance(catalog, &partition->next, stores));
     }
     return lowest;
