@@ -1,4 +1,4 @@
-"""Histories of real processes under kills, freezes and partitions are linearizable."""
+"""Histories of real processes under kills, freezes, partitions and a new node are linearizable."""
 
 import itertools
 import math
@@ -9,13 +9,16 @@ from functools import partial
 
 import pytest
 
+from harness.deployment import Node
 from harness.faults import Faults
 from harness.history import History
 from harness.linearizability import ABSENT, ANY, Operation, is_linearizable
+from harness.members import make_member
 from harness.relay import Network
 from harness.waiting import in_parallel, wait_until
 
 NEVER = math.inf
+FLAGS = ["--reclaim-grace", "500ms"]
 
 
 def write(start, end, value, needs=ANY):
@@ -113,6 +116,22 @@ class Nemesis:
     def jump_clock(self):
         self.rng.choice(self.faults).skew_clock(self.rng.uniform(-300, 300))
 
+    def add_node(self):
+        """Its partitions move during the faults that follow."""
+        node = Node(self.site.folder / "newcomer", 3, 0, None, FLAGS, {})
+        make_member(self.site, node)
+        self.network.attach(node)
+        self.site.nodes.append(node)
+        node.start(wait=False)
+
+        def admitted():
+            self.site.node.tarn("node", "add", node.name, check=False)
+            return node.health() == 200
+
+        wait_until(admitted, "the new node serves")
+        self.network.learn_ids(node)
+        self.history.nodes.append(node)
+
     def round(self):
         faults = [
             partial(self.kill, 1),
@@ -145,7 +164,7 @@ def network():
     ],
 )
 def test_a_history_under_faults_is_linearizable(network, deploy, rng, rounds):
-    site = deploy(nodes=4, flags=["--reclaim-grace", "500ms"], start=False)
+    site = deploy(nodes=4, flags=FLAGS, start=False)
     faults = [Faults(node) for node in site.nodes]
     for node in site.nodes:
         network.attach(node)
@@ -155,6 +174,7 @@ def test_a_history_under_faults_is_linearizable(network, deploy, rng, rounds):
     with History(list(site.nodes), site.new_bucket(), rng) as history:
         nemesis = Nemesis(site, network, faults, history, rng)
         steps = [step for _ in range(rounds) for step in nemesis.round()]
+        steps.insert(len(steps) // 2, nemesis.add_node)
         for step in steps:
             nemesis.let_clients_work()
             step()

@@ -12,11 +12,13 @@ class Ledger:
     def __init__(self, bucket):
         self.bucket = bucket
         self.allowed = {}  # From each key to the digests that it may have. None is absence.
+        self._pending = {}  # The digests of failed changes, which may still take effect.
         self.errors = []
         self._serial = iter(range(2**62))
 
     def _change(self, key, states, call):
         self.allowed[key] = self.allowed.get(key, {None}) | states
+        self._pending[key] = self._pending.get(key, set()) | states
         try:
             call()
         except ClientError as error:
@@ -26,7 +28,7 @@ class Ledger:
         except BotoCoreError as error:
             self.errors.append(type(error).__name__)
             return False
-        self.allowed[key] = states
+        self.allowed[key], self._pending[key] = states, set()
         return True
 
     def put(self, s3, key, size):
@@ -53,7 +55,7 @@ class Ledger:
             return None
 
     def check(self, s3):
-        """Reads and lists everything. A doubt that this settles must stay settled."""
+        """Reads and lists everything. From here on, no key may go back to an earlier state."""
         digests = in_parallel(lambda key: self._digest(s3, key), self.allowed, threads=4)
         found = dict(zip(self.allowed, digests, strict=True))
         wrong = {
@@ -62,5 +64,7 @@ class Ledger:
             if digest not in self.allowed[key]
         }
         assert not wrong, f"{len(wrong)} of {len(found)} keys are lost or wrong: {wrong}"
-        assert keys(s3, self.bucket) == sorted(key for key, digest in found.items() if digest)
-        self.allowed = {key: {digest} for key, digest in found.items()}
+        self.allowed = {key: {digest} | self._pending.get(key, set()) for key, digest in found.items()}
+        listed = set(keys(s3, self.bucket))
+        assert listed >= {key for key, states in self.allowed.items() if None not in states}
+        assert listed <= {key for key, states in self.allowed.items() if states != {None}}
