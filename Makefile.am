@@ -27,7 +27,9 @@ include server/admin/Makefile.inc
 include server/client/Makefile.inc
 include server/transfer/Makefile.inc
 include server/bench/Makefile.inc
+include server/doctor/Makefile.inc
 include server/cli/Makefile.inc
+include deploy/Makefile.inc
 
 include tests/unit/base/Makefile.inc
 include tests/unit/erasure/Makefile.inc

@@ -36,12 +36,13 @@ struct command {
     const char *summary;
     const char *details; /* may be NULL */
     const struct option *options;
+    const struct option *more_options; /* for the same struct; not for a client. May be NULL */
     size_t values_size;
     bool is_client; /* takes --endpoint-url, --json and the like */
     int (*run)(struct invocation *invocation, struct error *err);
 };
 
-extern const struct command server_command;
+extern const struct command server_command, doctor_command;
 extern const struct command status_command;
 extern const struct command stage_command, archive_command, restore_command, pack_command;
 extern const struct command bench_command;

@@ -10,6 +10,7 @@
 
 static const struct command *const commands[] = {
     &server_command,
+    &doctor_command,
     &status_command,
     &repair_command,
     &scrub_command,
@@ -141,6 +142,7 @@ static int invoke(const struct command *command, int count, char **words, struct
     options->arena = &invocation->arena;
     options->groups[0] =
         (struct option_group){command->options ? command->options : no_options, invocation->values};
+    options->groups[1] = (struct option_group){command->more_options, invocation->values};
     if (command->is_client)
         options->groups[1] = (struct option_group){client_options, flags};
     if (options_parse_flags(options, count, words, err) < 0 ||

@@ -7,6 +7,7 @@
 #include "server/cli/command.h"
 #include "server/cli/gate.h"
 #include "server/cli/memory_guard.h"
+#include "server/cli/notify.h"
 #include "server/cli/server_settings.h"
 #include "tarn/access_log.h"
 #include "tarn/admin.h"
@@ -138,13 +139,17 @@ static void reload_files(struct node *node)
 {
     struct error err;
 
+    notify_reloading();
     if (node->access_log)
         access_log_reopen(node->access_log);
-    if (http_server_reload_tls(node->http, &err) < 0 ||
-        peers_reload_tls(cluster_peers(node->cluster), &err) < 0)
+    bool s3_loaded = http_server_reload_tls(node->http, &err) == 0;
+    if (!s3_loaded)
         log_error("the old certificate stays in use: %s", err.message);
-    else
+    if (peers_reload_tls(cluster_peers(node->cluster), &err) < 0)
+        log_error("the old certificate stays in use between nodes: %s", err.message);
+    else if (s3_loaded)
         log_info("reloaded the certificates");
+    notify_ready();
 }
 
 static int run_server(struct invocation *invocation, struct error *err)
@@ -157,6 +162,7 @@ static int run_server(struct invocation *invocation, struct error *err)
     }
     log_set_level(node.settings->log_level);
     prepare_process();
+    notify_starting();
     if (node_start(&node, err) < 0)
         return err->code == ERR_CANCELLED && stop_wanted ? 0 : err->code;
 
@@ -166,6 +172,7 @@ static int run_server(struct invocation *invocation, struct error *err)
         .http = node.http,
         .gate = &node.gate,
     };
+    notify_ready();
     /* Any thread may take the signal, so this one looks for its mark. */
     while (!stop_wanted && !cluster_is_removed(node.cluster)) {
         clock_sleep_us(MEMORY_GUARD_INTERVAL_US);
@@ -173,6 +180,7 @@ static int run_server(struct invocation *invocation, struct error *err)
         if (atomic_exchange(&reload_wanted, false))
             reload_files(&node);
     }
+    notify_stopping();
     log_info("stopping%s", stop_wanted ? "" : ": this node was removed from its cluster");
     return 0;
 }

@@ -48,3 +48,5 @@ libtarn_a_SOURCES += server/cluster/storage_rules.c
 libtarn_a_SOURCES += server/cluster/topology.c
 libtarn_a_SOURCES += server/cluster/topology.h
 libtarn_a_SOURCES += server/cluster/view.c
+libtarn_a_SOURCES += server/cluster/survey.c
+libtarn_a_SOURCES += include/tarn/survey.h

@@ -1,0 +1,10 @@
+libtarn_a_SOURCES += include/tarn/doctor.h
+libtarn_a_SOURCES += server/doctor/certificates.c
+libtarn_a_SOURCES += server/doctor/checks.h
+libtarn_a_SOURCES += server/doctor/checkup.c
+libtarn_a_SOURCES += server/doctor/disks.c
+libtarn_a_SOURCES += server/doctor/disks.h
+libtarn_a_SOURCES += server/doctor/folders.c
+libtarn_a_SOURCES += server/doctor/host.c
+libtarn_a_SOURCES += server/doctor/network.c
+libtarn_a_SOURCES += server/doctor/writing.c

@@ -1,0 +1,205 @@
+/* network.c - reaching etcd and the other nodes as the server would, and comparing clocks with them. */
+#include <curl/curl.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/doctor/checks.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/text.h"
+#include "tarn/survey.h"
+
+#define KNOCK_TIMEOUT_MS 3000L
+#define SKEW_WARNING_MS (2 * SECOND_MS)
+#define SKEW_FAILURE_MS MINUTE_MS
+#define PEER_GREETING "This port is for the nodes of a tarn cluster"
+
+struct credentials {
+    const char *ca_file, *cert_file, *key_file;
+};
+
+/* What one unsigned GET tells of a server. */
+struct knock {
+    CURLcode code;
+    long cause; /* errno */
+    char detail[CURL_ERROR_SIZE];
+    char body[sizeof PEER_GREETING];
+    bool has_date;
+    int64_t skew_ms; /* the least by which its clock can be ahead of ours, or behind */
+};
+
+static size_t keep_start(char *data, size_t size, size_t count, void *argument)
+{
+    char *body = argument;
+    size_t used = strlen(body);
+
+    memcpy(body + used, data, MIN(size * count, sizeof PEER_GREETING - 1 - used));
+    return size * count;
+}
+
+/* The header is cut to whole seconds, and was written at some time during the request. */
+static void read_date(CURL *curl, int64_t sent_ms, struct knock *knock)
+{
+    struct curl_header *date;
+
+    if (curl_easy_header(curl, "Date", 0, CURLH_HEADER, -1, &date) != CURLHE_OK)
+        return;
+    int64_t theirs_ms = curl_getdate(date->value, NULL) * SECOND_MS;
+    knock->has_date = theirs_ms >= 0;
+    knock->skew_ms = MAX(theirs_ms - clock_wall_ms(), 0) + MIN(theirs_ms + SECOND_MS - sent_ms, 0);
+}
+
+static void knock_at(const char *url, struct credentials tls, struct knock *knock)
+{
+    CURL *curl = curl_easy_init();
+    int64_t sent_ms = clock_wall_ms();
+
+    *knock = (struct knock){0};
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    curl_easy_setopt(curl, CURLOPT_PROXY, "");
+    curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
+    curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, KNOCK_TIMEOUT_MS);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, knock->detail);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_start);
+    curl_easy_setopt(curl, CURLOPT_WRITEDATA, knock->body);
+    curl_easy_setopt(curl, CURLOPT_SSLCERT, tls.cert_file);
+    curl_easy_setopt(curl, CURLOPT_SSLKEY, tls.key_file);
+    if (tls.ca_file) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, tls.ca_file);
+        curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
+    }
+    knock->code = curl_easy_perform(curl);
+    if (knock->code == CURLE_OK)
+        read_date(curl, sent_ms, knock);
+    else if (!knock->detail[0])
+        (void)snprintf(knock->detail, sizeof knock->detail, "%s", curl_easy_strerror(knock->code));
+    curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &knock->cause);
+    curl_easy_cleanup(curl);
+}
+
+static const char *fix_for(const struct knock *knock)
+{
+    switch (knock->code) {
+    case CURLE_COULDNT_RESOLVE_HOST:
+        return "add the name to DNS or /etc/hosts";
+    case CURLE_COULDNT_CONNECT:
+    case CURLE_OPERATION_TIMEDOUT:
+        return "start it, and check the address, the route and the firewall";
+    case CURLE_PEER_FAILED_VERIFICATION:
+        return "give it a certificate that names this address, signed by the authority in the -tls-ca "
+               "setting";
+    default:
+        return "use TLS on both sides or on neither, with certificates that the other side's authority "
+               "signed";
+    }
+}
+
+static void check_skew(const struct knock *knock, struct topic topic)
+{
+    const char *fix = "run chrony or systemd-timesyncd on both machines, with the same time servers";
+    const char *way = knock->skew_ms > 0 ? "ahead of" : "behind";
+    int64_t apart_ms = imaxabs(knock->skew_ms);
+
+    topic.check = "clock";
+    if (apart_ms >= SKEW_FAILURE_MS)
+        report_failure(topic, fix, "its clock is %s %s this one", text_duration(apart_ms).text, way);
+    else if (apart_ms >= SKEW_WARNING_MS)
+        report_warning(topic, fix, "its clock is %s %s this one", text_duration(apart_ms).text, way);
+    else if (knock->has_date)
+        report_ok(topic, "its clock agrees with this one");
+}
+
+/* Returns the catalog, or NULL. */
+static const struct catalog *check_etcd(const struct cluster_options *options, size_t index,
+                                        struct checkup *checkup)
+{
+    const char *url = options->etcd_urls[index];
+    struct topic topic = {checkup, "etcd", url};
+    const struct catalog *catalog = NULL;
+    struct knock knock;
+    struct error err;
+    int code = survey_catalog(options, index, &catalog, &err);
+
+    if (code == ERR_INVALID) { /* The URL may hold a password. */
+        topic.subject = "--etcd";
+        report_failure(topic, "correct the setting", "%s", err.message);
+        return NULL;
+    }
+    knock_at(arena_printf(&checkup->arena, "%s/version", url),
+             (struct credentials){options->etcd_ca_file, options->etcd_cert_file, options->etcd_key_file},
+             &knock);
+    if (code == 0)
+        report_ok(topic, "holds a cluster of %zu nodes", catalog->nodes.count);
+    else if (code == ERR_NOT_FOUND)
+        report_ok(topic, "answers; %s", err.message);
+    else if (knock.code != CURLE_OK)
+        report_failure(topic, fix_for(&knock), "%s", knock.detail);
+    else if (code == ERR_UNAVAILABLE)
+        report_failure(
+            topic, "start most of etcd's members; with TLS, their certificates must serve as clients' too",
+            "%s", err.message);
+    else
+        report_failure(topic, "use this cluster's secret, --etcd-prefix and version of tarn", "%s",
+                       err.message);
+    check_skew(&knock, topic);
+    return catalog;
+}
+
+static void check_peer(const struct cluster_options *options, const char *address, bool must_run,
+                       struct topic topic)
+{
+    struct knock knock;
+
+    knock_at(
+        arena_printf(&topic.checkup->arena, "%s://%s/", options->peer_cert_file ? "https" : "http", address),
+        (struct credentials){.ca_file = options->peer_ca_file}, &knock);
+    if (knock.code == CURLE_COULDNT_CONNECT && knock.cause == ECONNREFUSED && !must_run)
+        report_ok(topic, "the machine answers, and nothing listens there yet");
+    else if (knock.code != CURLE_OK)
+        report_failure(topic, fix_for(&knock), "%s", knock.detail);
+    else if (strcmp(knock.body, PEER_GREETING) != 0)
+        report_failure(topic, "check that node's --peer-listen and --peer-advertise",
+                       "it is not a node's peer port");
+    else
+        report_ok(topic, "answers at %s", address);
+    check_skew(&knock, topic);
+}
+
+static void check_members(const struct cluster_options *options, const struct catalog *catalog,
+                          struct checkup *checkup)
+{
+    for (size_t i = 0; i < catalog->nodes.count; i++) {
+        const struct node_entry *node = &catalog->nodes.items[i];
+
+        if (!slice_is(node->name, options->node_name))
+            check_peer(options, arena_string(&checkup->arena, node->peer_address), true,
+                       (struct topic){checkup, "peer", arena_string(&checkup->arena, node->name)});
+    }
+}
+
+void check_network(const struct doctor_options *options, struct checkup *checkup)
+{
+    const struct cluster_options *cluster = options->cluster;
+    const struct catalog *catalog = NULL;
+
+    for (size_t i = 0; i < cluster->etcd_count; i++) {
+        const struct catalog *found = check_etcd(cluster, i, checkup);
+
+        if (catalog)
+            catalog_drop(found);
+        else
+            catalog = found;
+    }
+    if (catalog)
+        check_members(cluster, catalog, checkup);
+    else if (cluster->etcd_count > 0 && options->more_peer_count == 0)
+        report_warning((struct topic){checkup, "peer", "the other nodes"},
+                       "name them with --peer HOST:PORT, or run this again once the cluster has formed",
+                       "not tried, since no catalog gives their addresses");
+    catalog_drop(catalog);
+    for (size_t i = 0; i < options->more_peer_count; i++)
+        check_peer(cluster, options->more_peers[i], false,
+                   (struct topic){checkup, "peer", options->more_peers[i]});
+}
