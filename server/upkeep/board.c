@@ -6,8 +6,6 @@
 #include "tarn/store.h"
 
 #define STATE_VERSION 1
-/* A failure takes up to three heartbeats to reach every node. A rebuild is answered for only after that. */
-#define NEWS_TRAVEL_MS 1600
 #define PACE_CREDIT_US 50000
 
 void lost_list_add(struct lost_list *list, const struct blob_owner *owner, bool is_upload)
@@ -75,7 +73,7 @@ uint64_t board_survey_ticket(struct board *board)
     LOCK_SCOPE(&board->lock);
     uint64_t rebuild = board->tickets[REQUEST_REBUILD];
 
-    if (rebuild != 0 && clock_monotonic_ms() < board->rebuild_asked_ms + NEWS_TRAVEL_MS)
+    if (board->rebuild_pending)
         return board->findings.ticket;
     return MAX(board->tickets[REQUEST_SURVEY], rebuild);
 }

@@ -67,6 +67,7 @@ struct board {
 
     uint64_t tickets[REQUEST_KINDS]; /* the latest of each kind */
     int64_t rebuild_asked_ms;
+    bool rebuild_pending; /* until all that was offline when it was asked for counts as lost */
     int64_t clients_seen_ms, peers_clients_seen_ms;
 
     struct repair_counts counts; /* all but what the findings hold */

@@ -154,8 +154,10 @@ static int answer(void *context, const struct peer_request *call, struct peer_re
     LOCK_SCOPE(&board->lock);
     if (request.ticket > board->tickets[request.kind]) {
         board->tickets[request.kind] = request.ticket;
-        if (request.kind == REQUEST_REBUILD)
+        if (request.kind == REQUEST_REBUILD) {
             board->rebuild_asked_ms = clock_monotonic_ms();
+            board->rebuild_pending = true;
+        }
     }
     put_answer(&reply->head, board, request, terrain.fingerprint);
     if (with_names) {

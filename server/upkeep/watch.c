@@ -4,15 +4,16 @@
 
 #include "server/upkeep/board.h"
 #include "tarn/base/log.h"
-#include "tarn/members.h"
 #include "tarn/base/text.h"
 #include "tarn/holdings.h"
+#include "tarn/members.h"
 
 #define WATCH_MS 250
 #define GATHER_MS SECOND_MS
-/* For this long after a request to rebuild, whatever is offline is lost. It outlasts a heartbeat's timeout.
- */
-#define REBUILD_WINDOW_MS (5 * SECOND_MS)
+/* A request to rebuild covers the failures that came before it. News of one takes up to three heartbeats, and
+ * of a frozen node a heartbeat's timeout as well. */
+#define NEWS_TRAVEL_MS 1500
+#define FROZEN_NEWS_TRAVEL_MS (5 * SECOND_MS)
 #define RATE_SMOOTHING 8
 
 #define LOST_FORMAT "TLOS"
@@ -24,6 +25,7 @@ struct watcher {
     struct board *board;
     struct ticker *roll_caller, *gatherer;
     uint64_t activity;
+    bool seemed_frozen[NODES_MAX]; /* when a rebuild was last asked for; by index in the catalog */
 
     /* The gatherer's. */
     uint64_t done_bytes;
@@ -33,56 +35,67 @@ struct watcher {
 /* ---- Who is lost ---- */
 
 struct roll_call {
-    struct board *board;
+    struct watcher *watcher;
+    const struct catalog *catalog;
+    const struct cluster_status *status;
     int64_t now_ms;
-    bool impatient;
     VECTOR(struct absence) absences;
 };
 
-/* With the board's lock held. */
-static void note_absent(struct roll_call *call, const char *kind, uint32_t id, int64_t patience_ms)
+/* These two run with the board's lock held. */
+static void note_absent(struct roll_call *call, const char *kind, uint32_t id, uint32_t node)
 {
-    struct board *board = call->board;
+    struct board *board = call->watcher->board;
+    size_t index = (size_t)(catalog_node(call->catalog, node) - call->catalog->nodes.items);
+    int64_t patience_ms = call->status->nodes[index].online ? board->options.rebuild_after_ms
+                                                            : board->options.rebuild_node_after_ms;
+    bool asked = board->rebuild_pending || (call->watcher->seemed_frozen[index] &&
+                                            call->now_ms < board->rebuild_asked_ms + FROZEN_NEWS_TRAVEL_MS);
     struct absence absence = {.id = id, .since_ms = call->now_ms};
 
     for (size_t i = 0; i < board->absences.count; i++)
         if (board->absences.items[i].id == id)
             absence = board->absences.items[i];
-    if (!absence.lost && (call->impatient || call->now_ms - absence.since_ms >= patience_ms)) {
+    if (!absence.lost && (asked || call->now_ms - absence.since_ms >= patience_ms)) {
         absence.lost = board->absences_unsaved = true;
         log_warning("%s %u counts as lost, and what it held is rebuilt: it was offline %s%s", kind, id,
-                    call->impatient ? "when a repair was asked for" : "for ",
-                    call->impatient ? "" : text_duration(patience_ms).text);
+                    asked ? "when a repair was asked for" : "for ",
+                    asked ? "" : text_duration(patience_ms).text);
     }
     *VECTOR_PUSH(&call->absences) = absence;
 }
 
-static int64_t patience_on(const struct board *board, const struct catalog *catalog,
-                           const struct cluster_status *status, uint32_t node)
+static void close_request(struct roll_call *call)
 {
-    bool online = status->nodes[catalog_node(catalog, node) - catalog->nodes.items].online;
+    struct board *board = call->watcher->board;
+    struct peers *peers = cluster_peers(board->cluster);
 
-    return online ? board->options.rebuild_after_ms : board->options.rebuild_node_after_ms;
+    board->rebuild_pending = false;
+    for (size_t i = 0; i < call->catalog->nodes.count; i++) {
+        uint32_t node = call->catalog->nodes.items[i].id;
+
+        call->watcher->seemed_frozen[i] = node != peers_self(peers) && !peers_responsive(peers, node);
+    }
 }
 
-static void call_roll(struct board *board, const struct catalog *catalog, const struct cluster_status *status)
+static void call_roll(struct watcher *watcher, const struct catalog *catalog,
+                      const struct cluster_status *status)
 {
-    struct roll_call call = {.board = board, .now_ms = clock_monotonic_ms()};
+    struct board *board = watcher->board;
+    struct roll_call call = {watcher, catalog, status, .now_ms = clock_monotonic_ms()};
     LOCK_SCOPE(&board->lock);
 
-    call.impatient =
-        board->tickets[REQUEST_REBUILD] != 0 && call.now_ms < board->rebuild_asked_ms + REBUILD_WINDOW_MS;
     for (size_t i = 0; i < catalog->nodes.count; i++)
         if (!status->nodes[i].online)
-            note_absent(&call, "node", status->nodes[i].id, board->options.rebuild_node_after_ms);
+            note_absent(&call, "node", status->nodes[i].id, status->nodes[i].id);
     for (size_t i = 0; i < catalog->drives.count; i++)
         if (!status->drives[i].online)
-            note_absent(&call, "drive", status->drives[i].id,
-                        patience_on(board, catalog, status, status->drives[i].node));
+            note_absent(&call, "drive", status->drives[i].id, status->drives[i].node);
     for (size_t i = 0; i < catalog->stores.count; i++)
         if (!status->stores[i].online)
-            note_absent(&call, "store", status->stores[i].id,
-                        patience_on(board, catalog, status, status->stores[i].node));
+            note_absent(&call, "store", status->stores[i].id, status->stores[i].node);
+    if (board->rebuild_pending && call.now_ms >= board->rebuild_asked_ms + NEWS_TRAVEL_MS)
+        close_request(&call);
     board->absences_unsaved |= call.absences.count < board->absences.count;
     free(board->absences.items);
     board->absences.items = call.absences.items;
@@ -135,7 +148,7 @@ static int64_t roll_call_tick(struct ticker *ticker, void *argument)
 
     (void)ticker;
     cluster_status(board->cluster, catalog, &arena, &status);
-    call_roll(board, catalog, &status);
+    call_roll(watcher, catalog, &status);
     catalog_drop(catalog);
     notice_clients(watcher);
     return WATCH_MS;

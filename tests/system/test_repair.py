@@ -20,12 +20,15 @@ from harness.healing import (
 )
 from harness.objects import KIB, MIB, PART_MIN, Upload, get, payload, put, put_multipart
 from harness.waiting import wait_until
+from test_drive_loss import bytes_served_before_failing
 
 heavy = pytest.mark.heavy
 
 
 def one_node(deploy, drives, profile, *flags, **options):
-    return deploy(drives=drives, meta=1, flags=["--profile", profile, "--reclaim-grace", "100ms", *flags], **options)
+    return deploy(
+        drives=drives, meta=1, flags=["--profile", profile, "--reclaim-grace", "100ms", *flags], **options
+    )
 
 
 def fill(single, count, size=MIB):
@@ -93,6 +96,7 @@ def test_a_drive_is_waited_for_and_then_rebuilt_unasked(deploy):
     corpus.check(node.s3)
 
 
+@heavy
 def test_without_room_it_says_what_to_add_and_widens_when_the_drive_returns(deploy):
     single = one_node(deploy, 3, "2+1")
     node, corpus = single.node, fill(single, 2)
@@ -113,6 +117,7 @@ def test_without_room_it_says_what_to_add_and_widens_when_the_drive_returns(depl
     corpus.check(node.s3)
 
 
+@heavy
 def test_objects_beyond_repair_are_listed_by_name_and_the_rest_is_mended(deploy):
     single = one_node(deploy, 6, "2+1")
     node, corpus = single.node, fill(single, 60, 260 * KIB)
@@ -123,7 +128,7 @@ def test_objects_beyond_repair_are_listed_by_name_and_the_rest_is_mended(deploy)
     assert {entry["bucket"] for entry in report["unrecoverable"]} == {corpus.bucket}
     assert len(lost) == report["degraded_blobs"] == report["unrecoverable_blobs"]
     for key in lost:
-        assert node.request("GET", f"/{corpus.bucket}/{key}").status in (500, 503)
+        assert corpus.objects[key].startswith(bytes_served_before_failing(node.s3, corpus.bucket, key))
         corpus.remove(node.s3, key)
     run_to_end(node, "repair")
     lose(node, node.drives[2])
@@ -144,7 +149,7 @@ def test_a_write_that_lost_a_shard_is_mended_at_once(deploy):
 
 @heavy
 def test_repair_keeps_its_rate_shows_an_eta_and_resumes_after_a_kill(deploy):
-    single = one_node(deploy, 4, "2+1", "--repair-rate", "2MiB")
+    single = one_node(deploy, 4, "2+1", env={"TARN_REPAIR_RATE": "512KiB"})
     node, corpus = single.node, fill(single, 40)
     lose(node, node.drives[0])
     at_first = wait_for_state(node, "degraded", degraded_blobs=1)["degraded_blobs"]
@@ -153,10 +158,11 @@ def test_repair_keeps_its_rate_shows_an_eta_and_resumes_after_a_kill(deploy):
     node.tarn("repair")
     wait_until(lambda: re.search(r"left to rebuild.*ETA \d", node.tarn("status").stdout), "it shows an ETA")
     report = wait_for_state(node, "degraded", shards_rebuilt=4)
-    assert report["bytes_written"] <= (time.monotonic() - started) * 2 * MIB + MIB
+    assert report["bytes_written"] <= (time.monotonic() - started) * 512 * KIB + MIB
     node.kill()
 
     # Nobody asks again, and --rebuild-after is far off.
+    node.env["TARN_REPAIR_RATE"] = None
     node.start()
     report = wait_for_state(node, "healthy")
     assert report["shards_rebuilt"] <= at_first - 4
@@ -164,7 +170,7 @@ def test_repair_keeps_its_rate_shows_an_eta_and_resumes_after_a_kill(deploy):
     corpus.check(node.s3)
 
 
-@heavy
+@pytest.mark.soak
 def test_the_most_exposed_blobs_go_first(deploy):
     single = one_node(deploy, 8, "2+2", "--repair-rate", "2MiB")
     node = single.node
@@ -173,17 +179,14 @@ def test_the_most_exposed_blobs_go_first(deploy):
     at_first = wait_for_state(node, "degraded", degraded_blobs=1)
     node.tarn("repair")
 
-    # Until the blobs that lack two shards are done, each blob that is mended takes two.
-    def mended_some_single():
-        report = repair_state(node)
-        return report if report["shards_rebuilt"] > 0 and report["degraded_blobs"] == 0 else None
-
     seen = []
-    while not mended_some_single():
-        seen.append(repair_state(node))
+    wait_until(lambda: seen.append(repair_state(node)) or seen[-1]["state"] == "healthy", "all is mended")
+
+    # Until the blobs that lack two shards are done, each blob that is mended takes two.
     progress = [(at_first["degraded_blobs"] - r["degraded_blobs"], r["shards_rebuilt"]) for r in seen]
     doubles = repair_state(node)["shards_rebuilt"] - at_first["degraded_blobs"]
     assert doubles > 0
+    assert any(0 < blobs < at_first["degraded_blobs"] for blobs, _ in progress)
     assert all(shards >= min(2 * blobs, blobs + doubles) for blobs, shards in progress), progress
 
 
@@ -194,7 +197,9 @@ def test_a_lost_node_is_rebuilt_and_the_spread_returns_with_it(deploy):
     corpus.add_every_kind(node.s3, "before")
     cluster.nodes[3].kill()
 
-    wait_until(lambda: all(drive_status(node, d)["rebuilt"] for d in cluster.nodes[3].drives), "it is rebuilt")
+    wait_until(
+        lambda: all(drive_status(node, d)["rebuilt"] for d in cluster.nodes[3].drives), "it is rebuilt"
+    )
     assert repair_state(node)["degraded_blobs"] == 0
     corpus.add_every_kind(node.s3, "meanwhile")
 
@@ -222,3 +227,33 @@ def test_a_node_that_was_away_catches_up_without_hints(deploy):
     corpus.check(away.s3)
     first.start()
     assert run_to_end(second, "repair")["lagging_records"] == 0
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("failure", ["kill", "freeze"])
+def test_a_repair_right_after_a_node_fails_replaces_its_shards_and_its_store(deploy, failure):
+    cluster = deploy(nodes=4, drives=2, meta=1, flags=["--profile", "2+2"])
+    node, corpus = cluster.node, Corpus(cluster.new_bucket())
+    corpus.add_every_kind(node.s3, "before")
+    getattr(cluster.nodes[3], failure)()
+    run_to_end(node, "repair")
+    cluster.nodes[2].kill()
+    corpus.check(node.s3)
+    if failure == "freeze":
+        cluster.nodes[3].kill()
+
+
+@heavy
+def test_twelve_drives_without_meta_replace_their_lost_stores_too(deploy):
+    single = deploy(drives=12, flags=["--profile", "4+2"])
+    node, corpus = single.node, Corpus(single.new_bucket())
+    corpus.add_every_kind(node.s3, "before")
+
+    def drives_with_stores():
+        return [drive for drive in node.drives if (drive / "store").exists()]
+
+    lose(node, *drives_with_stores()[:2])
+    run_to_end(node, "repair")
+    assert node.status()["tolerance"]["drives"] == 2
+    lose(node, *drives_with_stores()[:2])
+    corpus.check(node.s3)

@@ -6,7 +6,16 @@ import pytest
 
 from harness.corpus import Corpus
 from harness.faults import Faults
-from harness.healing import bytes_used, lose, remount, repair_state, run_to_end, segments, unmount, wait_for_state
+from harness.healing import (
+    bytes_used,
+    lose,
+    remount,
+    repair_state,
+    run_to_end,
+    segments,
+    unmount,
+    wait_for_state,
+)
 from harness.objects import KIB, MIB, payload, put
 from harness.waiting import wait_until
 from test_drive_loss import flip, places_of
@@ -15,7 +24,9 @@ HEADER_BYTES = 4096
 
 
 def one_node(deploy, *flags, drives=3, **options):
-    return deploy(drives=drives, meta=1, flags=["--profile", "2+1", "--reclaim-grace", "100ms", *flags], **options)
+    return deploy(
+        drives=drives, meta=1, flags=["--profile", "2+1", "--reclaim-grace", "100ms", *flags], **options
+    )
 
 
 def rot_data(node, body):
@@ -107,6 +118,7 @@ def test_what_a_crash_left_is_reclaimed_only_after_its_expiry(deploy):
     corpus.check(node.s3)
 
 
+@pytest.mark.heavy
 def test_a_drive_that_returns_after_its_rebuild_is_cleared_and_takes_its_share_again(deploy):
     single = one_node(deploy, drives=4)
     node, corpus = single.node, Corpus(single.new_bucket())
@@ -128,7 +140,7 @@ def test_a_drive_that_returns_after_its_rebuild_is_cleared_and_takes_its_share_a
     corpus.check(node.s3)
 
 
-@pytest.mark.heavy
+@pytest.mark.soak
 def test_a_scrub_keeps_its_rate_and_resumes_after_a_restart(deploy):
     single = one_node(deploy, "--scrub-rate", "1MiB")
     node, corpus = single.node, Corpus(single.new_bucket())
