@@ -44,11 +44,26 @@ struct drive_counters {
     uint64_t refusals; /* calls that met a full or stalled queue */
 };
 
+/* The kinds of call whose times compare between drives. The values travel. */
+enum drive_gauge {
+    GAUGE_SMALL_READ,
+    GAUGE_LARGE_READ,
+    GAUGE_WRITE,
+    GAUGE_SYNC,
+    DRIVE_GAUGES,
+};
+
+struct drive_latencies {
+    int64_t us[DRIVE_GAUGES]; /* 0: not known */
+};
+
 struct drive_health {
-    bool online;  /* its identity is in place, and it is not stalled */
-    bool stalled; /* I/O is waiting, and none has ended for seconds */
-    bool full;    /* it takes no new shards; reads and deletes go on */
-    bool failing; /* its last few writes failed: give it no new shards for now */
+    bool online;                      /* its identity is in place, and it is not stalled */
+    bool stalled;                     /* I/O is waiting, and none has ended for seconds */
+    bool full;                        /* it takes no new shards; reads and deletes go on */
+    bool failing;                     /* its last few writes failed: give it no new shards for now */
+    bool slow;                        /* as drive_compare found, or a call seems to hang: likewise */
+    struct drive_latencies latencies; /* recent and typical */
     /* free_bytes is what new shards may take: it leaves out the reserve. */
     uint64_t total_bytes, free_bytes;
     int64_t latency_us; /* recent typical read; 0 if there was none */
@@ -62,6 +77,10 @@ struct drive_health {
 void drive_check(struct drive *drive, struct drive_health *out);
 /* The same without the look, so it may be called as often as anyone likes. */
 void drive_read_health(struct drive *drive, struct drive_health *out);
+
+/* Judges the calls since the last time against the other drives' typical ones. Call it twice a second;
+ * `peers` is NULL if there are no others. */
+void drive_compare(struct drive *drive, const struct drive_latencies *peers);
 
 /* ---- The node's set ---- */
 

@@ -14,6 +14,7 @@ enum {
     DEVICE_TOTAL_BYTES = 4,
     DEVICE_FREE_BYTES = 5,
     DEVICE_LATENCY = 6,
+    DEVICE_LATENCIES = 16, /* varints, by enum drive_gauge */
 };
 
 void health_release(struct health *health)
@@ -104,6 +105,47 @@ void health_fit(struct health *health, const struct catalog *catalog, int64_t no
     *health = next;
 }
 
+static int compare_latencies(const void *left, const void *right)
+{
+    int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+
+    return (a > b) - (a < b);
+}
+
+bool health_typical_latencies(const struct health *health, struct drive_latencies *out)
+{
+    SCOPED(arena) arena = {0};
+    int64_t *known = ARENA_ARRAY(&arena, int64_t, health->drive_count + 1);
+
+    for (size_t gauge = 0; gauge < DRIVE_GAUGES; gauge++) {
+        size_t count = 0;
+
+        for (size_t i = 0; i < health->drive_count; i++)
+            if (health->drives[i].online && health->drives[i].latencies.us[gauge] > 0)
+                known[count++] = health->drives[i].latencies.us[gauge];
+        qsort(known, count, sizeof *known, compare_latencies);
+        out->us[gauge] = count >= 2 ? known[(count - 1) / 2] : 0;
+    }
+    return health->drive_count >= 2;
+}
+
+static void put_latencies(struct buffer *report, const struct drive_latencies *latencies)
+{
+    size_t mark = field_begin_nested(report, DEVICE_LATENCIES);
+
+    for (size_t i = 0; i < DRIVE_GAUGES; i++)
+        varint_put(report, (uint64_t)latencies->us[i]);
+    field_end_nested(report, mark);
+}
+
+static void take_latencies(struct slice packed, struct drive_latencies *out)
+{
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < DRIVE_GAUGES && varint_take(&packed, &value); i++)
+        out->us[i] = (int64_t)MIN(value, INT32_MAX);
+}
+
 static void put_device(struct buffer *report, uint32_t number, const struct device_health *device)
 {
     size_t mark = field_begin_nested(report, number);
@@ -114,6 +156,7 @@ static void put_device(struct buffer *report, uint32_t number, const struct devi
     field_put_nonzero(report, DEVICE_TOTAL_BYTES, device->total_bytes);
     field_put_nonzero(report, DEVICE_FREE_BYTES, device->free_bytes);
     field_put_nonzero(report, DEVICE_LATENCY, (uint64_t)device->latency_us);
+    put_latencies(report, &device->latencies);
     field_end_nested(report, mark);
 }
 
@@ -148,6 +191,9 @@ static struct device_health take_device(struct field_reader *outer)
             break;
         case DEVICE_FREE_BYTES:
             device.free_bytes = field_u64(&in);
+            break;
+        case DEVICE_LATENCIES:
+            take_latencies(field_bytes(&in), &device.latencies);
             break;
         case DEVICE_LATENCY:
             device.latency_us = (int64_t)field_at_most(&in, INT64_MAX);

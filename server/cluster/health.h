@@ -4,6 +4,7 @@
 #define TARN_CLUSTER_HEALTH_H
 
 #include "tarn/cluster.h"
+#include "tarn/drive.h"
 
 /* As the owning node last reported it. */
 struct device_health {
@@ -15,6 +16,7 @@ struct device_health {
     int64_t offline_since_ms;
     uint64_t total_bytes, free_bytes;
     int64_t latency_us;
+    struct drive_latencies latencies;
 };
 
 struct node_health {
@@ -44,6 +46,10 @@ void health_fit(struct health *health, const struct catalog *catalog, int64_t no
 struct node_health *health_node(const struct health *health, uint32_t id);
 struct device_health *health_drive(const struct health *health, uint32_t id);
 struct device_health *health_store(const struct health *health, uint32_t id);
+
+/* The lower median of the drives that are online, where at least two know theirs. False if there are not two
+ * drives to compare. */
+bool health_typical_latencies(const struct health *health, struct drive_latencies *out);
 
 /* A report is one node's word on its own drives and stores. What it leaves out is offline. */
 void report_add_drive(struct buffer *report, const struct device_health *drive);

@@ -69,15 +69,21 @@ static bool local_drive_at(struct cluster *cluster, size_t index, struct local_d
 static void report_drives(struct cluster *cluster, struct buffer *report)
 {
     struct local_drive local;
+    struct drive_latencies typical;
 
+    mutex_lock(&cluster->health_mutex);
+    bool has_peers = health_typical_latencies(&cluster->health, &typical);
+    mutex_unlock(&cluster->health_mutex);
     for (size_t i = 0; local_drive_at(cluster, i, &local); i++) {
         struct drive_health health;
 
+        drive_compare(local.drive, has_peers ? &typical : NULL);
         drive_check(local.drive, &health);
         if (health.online)
             report_add_drive(report, &(struct device_health){.id = local.id,
                                                              .full = health.full,
-                                                             .slow = health.failing,
+                                                             .slow = health.failing || health.slow,
+                                                             .latencies = health.latencies,
                                                              .total_bytes = health.total_bytes,
                                                              .free_bytes = health.free_bytes,
                                                              .latency_us = health.latency_us});

@@ -20,6 +20,7 @@ struct drive {
     struct volume *volume; /* NULL while the folder is away */
     struct buffer label;
     struct disk_space space;
+    struct speed speed;
     bool looking;
     atomic_bool retired;
 };
@@ -170,6 +171,35 @@ int drive_set_label(struct drive *drive, struct slice label, struct error *err)
 
 /* ---- Health ---- */
 
+static bool is_slow(struct drive *drive)
+{
+    LOCK_SCOPE(&drive->lock);
+
+    return drive->speed.slow;
+}
+
+static void probe(struct drive *drive, struct volume *volume)
+{
+    struct drive_latencies took;
+    struct error err;
+    bool ended = speed_probe(volume->folder, &took, &err) == 0;
+    LOCK_SCOPE(&drive->lock);
+
+    speed_take_probe(&drive->speed, ended ? &took : NULL);
+    if (!drive->speed.slow)
+        log_info("drive %s is no longer slow", drive->path);
+}
+
+void drive_compare(struct drive *drive, const struct drive_latencies *peers)
+{
+    LOCK_SCOPE(&drive->lock);
+    bool was_slow = drive->speed.slow;
+
+    speed_judge(&drive->speed, drive->meters.stopwatches, peers);
+    if (drive->speed.slow && !was_slow)
+        log_warning("drive %s is over twice as slow as the others, and gets no new shards", drive->path);
+}
+
 static int run_look(struct job *job)
 {
     struct drive *drive = ((struct look_job *)job)->drive;
@@ -184,6 +214,8 @@ static int run_look(struct job *job)
         replace_volume(drive, NULL);
     } else {
         volume_request_chores(volume);
+        if (is_slow(drive))
+            probe(drive, volume);
     }
     volume_unref(volume);
 
@@ -213,6 +245,8 @@ void drive_read_health(struct drive *drive, struct drive_health *out)
         .full = drive->space.free_bytes < FULL_BELOW_BYTES,
         .failing = meters->failures_in_a_row >= FAILING_AFTER_ERRORS &&
                    clock_monotonic_ms() - meters->failed_ms < FAILING_FOR_MS,
+        .slow = drive->speed.slow || speed_is_overdue(&drive->speed, queue.silence_ms),
+        .latencies = drive->speed.typical,
         .total_bytes = drive->space.total_bytes,
         .free_bytes = drive->space.free_bytes,
         .latency_us = meters->latency_us,

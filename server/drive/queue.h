@@ -64,7 +64,8 @@ void job_note_progress(struct job *job);
 struct queue_status {
     uint32_t jobs;
     uint64_t refusals;
-    bool sluggish; /* some system call has taken long already */
+    int64_t silence_ms; /* of the slowest system call in progress */
+    bool sluggish;      /* some system call has taken long already */
     bool stalled;
 };
 

@@ -35,8 +35,10 @@ static int read_range(struct read_job *read, const struct segment *segment, stru
     }
     if (got < read->size)
         return error_set(err, ERR_CORRUPT, "the segment ends before the shard does");
-    /* Only small reads compare between drives. */
-    if (read->size + read->ahead < LARGE_BYTES)
+
+    bool small = read->size + read->ahead < LARGE_BYTES;
+    stopwatch_stop(&meters->stopwatches[small ? GAUGE_SMALL_READ : GAUGE_LARGE_READ], start_us);
+    if (small)
         note_latency(meters, clock_monotonic_us() - start_us);
     return 0;
 }

@@ -14,6 +14,7 @@
 #include "server/drive/disk.h"
 #include "server/drive/header.h"
 #include "server/drive/queue.h"
+#include "server/drive/speed.h"
 #include "tarn/base/hash.h"
 
 #define SEGMENT_BYTES GIB
@@ -28,6 +29,7 @@ struct meters {
     atomic_uint failures_in_a_row;
     atomic_llong failed_ms;
     atomic_llong latency_us;
+    struct stopwatch stopwatches[DRIVE_GAUGES];
 };
 
 /* The number and the file never change; the rest is under the volume's lock. */

@@ -62,11 +62,14 @@ static void start_sync(struct volume *volume, struct segment *segment)
 
 static int sync_segment(struct volume *volume, struct segment *segment, struct error *err)
 {
+    int64_t started_us = clock_monotonic_us();
+
     volume->meters->syncs++;
     if (disk_sync(segment->file, err) < 0) {
         fail_segment(volume, segment, err);
         return err->code;
     }
+    stopwatch_stop(&volume->meters->stopwatches[GAUGE_SYNC], started_us);
     volume->meters->failures_in_a_row = 0;
     return 0;
 }
@@ -190,9 +193,12 @@ static int run_write(struct job *job)
 
     if ((write->first ? reserve(write, &reservation, err) : join_writers(write, &reservation, err)) < 0)
         return err->code;
+
+    int64_t started_us = clock_monotonic_us();
     if (write_bytes(write, reservation, err) < 0) {
         fail_segment(volume, reservation->segment, err);
     } else {
+        stopwatch_stop(&volume->meters->stopwatches[GAUGE_WRITE], started_us);
         volume->meters->writes++;
         volume->meters->written_bytes += write->data.size;
         start_write_back(write, reservation);

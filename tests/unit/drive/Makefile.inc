@@ -2,6 +2,7 @@ check_PROGRAMS += tests/unit/drive/test_codecs
 check_PROGRAMS += tests/unit/drive/test_folder
 check_PROGRAMS += tests/unit/drive/test_queue
 check_PROGRAMS += tests/unit/drive/test_shards
+check_PROGRAMS += tests/unit/drive/test_speed
 
 drive_rig = tests/unit/drive/rig.c tests/unit/drive/rig.h
 drive_rig_wraps = -Wl,--wrap=disk_write,--wrap=disk_sync,--wrap=disk_read,--wrap=disk_read_cached \

@@ -1,0 +1,38 @@
+/* speed.h - whether a drive is slow, judged from how long its system calls take.
+ *
+ * One check closes a window. A drive is slow once, in many windows in a row, the calls of one kind took on
+ * average more than twice as long as its peers' do, and longer than a sound hard disk's. A slow drive is
+ * given little to do, so probes show when it has recovered. */
+#ifndef TARN_DRIVE_SPEED_H
+#define TARN_DRIVE_SPEED_H
+
+#include <stdatomic.h>
+
+#include "tarn/drive.h"
+
+/* Thread-safe. */
+struct stopwatch {
+    atomic_llong total_us, calls;
+};
+
+void stopwatch_stop(struct stopwatch *stopwatch, int64_t started_us);
+
+/* Its owner locks it. Zero-initialise it. */
+struct speed {
+    struct drive_latencies typical, limits;
+    unsigned windows_over[DRIVE_GAUGES];
+    unsigned good_probes;
+    bool slow;
+};
+
+/* Empties the stopwatches. `peers` is NULL for a drive that has none. */
+void speed_judge(struct speed *speed, struct stopwatch stopwatches[DRIVE_GAUGES],
+                 const struct drive_latencies *peers);
+/* Whether a call that has not ended after this long looks like a hang. */
+bool speed_is_overdue(const struct speed *speed, int64_t silence_ms);
+/* Writes, syncs and reads a small file in the folder. On a worker. */
+int speed_probe(int folder, struct drive_latencies *out, struct error *err) MUST_CHECK;
+/* `probe` is NULL if it failed. */
+void speed_take_probe(struct speed *speed, const struct drive_latencies *probe);
+
+#endif
