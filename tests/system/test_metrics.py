@@ -8,6 +8,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+
 from harness.deployment import empty_folder
 from harness.objects import MIB, get, outcome, payload, put
 from harness.ports import free_port

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from harness.browser import Browser
 from harness.deployment import empty_folder
 from harness.environment import ACCESS_KEY, SECRET_KEY
