@@ -78,7 +78,8 @@ static void add_usage(struct exposition *out, const struct usage_cache *cache, c
         [USAGE_NONCURRENT_BYTES] = {"bucket_noncurrent_bytes", "Their size."},
         [USAGE_UPLOADS] = {"bucket_uploads", "Multipart uploads that are not finished."},
         [USAGE_UPLOAD_BYTES] = {"bucket_upload_bytes", "The size of their parts."},
-        [USAGE_RAW_BYTES] = {"bucket_raw_bytes", "What all of that takes on the drives; inline objects lie in the stores."},
+        [USAGE_RAW_BYTES] = {"bucket_raw_bytes",
+                             "What all of that takes on the drives; inline objects lie in the stores."},
     };
 
     for (size_t counter = 0; counter < USAGE_COUNTERS; counter++) {

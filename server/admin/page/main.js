@@ -120,6 +120,7 @@ function showRepair(repair) {
 }
 
 function showStatus(status) {
+  status.nodes.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
   const ailing = ailingMembers(status.nodes);
   const [tone, words] = verdictOf(status, ailing);
   const drives = sum(status.nodes, (node) => node.drives.length);
