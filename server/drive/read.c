@@ -1,8 +1,6 @@
 /* read.c - reads of shard data: from the page cache at once if it has them, else through the queue. */
 #include "server/drive/calls.h"
 
-/* With a seek of 8 ms and 200 MB/s, a stream then gets over four fifths of a hard disk's rate. */
-#define READ_AHEAD_BYTES_MAX (8 * MIB)
 #define MEMORY_WAIT_MS SECOND_MS
 #define LATENCY_WEIGHT 8
 
@@ -82,6 +80,16 @@ static bool read_from_cache(struct volume *volume, const struct shard_call *call
     return hit;
 }
 
+/* To the end of the shard's present run, so that all reads within a run ask for the same bytes. A window that
+ * slid along with them would grow by one unit, and cost one seek, each time. A short last run is taken too.
+ */
+static uint64_t bytes_ahead(const struct shard_call *call)
+{
+    uint64_t rest_of_run = RUN_BYTES - 1 - (call->offset + call->size - 1) % RUN_BYTES;
+
+    return call->ahead <= rest_of_run + RUN_BYTES / 2 ? call->ahead : rest_of_run;
+}
+
 static int read_from_device(struct volume *volume, const struct shard_call *call, struct chunk *room,
                             int64_t deadline_ms, struct error *err)
 {
@@ -90,7 +98,7 @@ static int read_from_device(struct volume *volume, const struct shard_call *call
     read->segment = call->location.segment;
     read->offset = offset_in_segment(call);
     read->size = call->size;
-    read->ahead = MIN(call->ahead, READ_AHEAD_BYTES_MAX);
+    read->ahead = bytes_ahead(call);
     read->room = chunk_ref(room);
 
     enum lane lane = read->size + read->ahead < LARGE_BYTES ? LANE_QUICK : LANE_STREAM;

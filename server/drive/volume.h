@@ -16,10 +16,14 @@
 #include "server/drive/queue.h"
 #include "server/drive/speed.h"
 #include "tarn/base/hash.h"
+#include "tarn/erasure.h"
 
 #define SEGMENT_BYTES GIB
 /* From here on a shard or a read is large. */
 #define LARGE_BYTES (512 * KIB)
+/* A large shard is read and written in runs of eight units. With a seek of 8 ms and 200 MB/s, a stream then
+ * gets over four fifths of a hard disk's rate. */
+#define RUN_BYTES (8 * UNIT_BYTES_MAX / BLOCK_BYTES * FRAME_BYTES)
 
 /* The drive's: they outlast its volumes. */
 struct meters {

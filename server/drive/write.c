@@ -148,14 +148,17 @@ static int write_bytes(struct write_job *write, const struct reservation *reserv
     return disk_write(segment->file, data_at, write->data, SLICE(""), err);
 }
 
-/* Spreads a large shard's I/O over its upload. The last page is left, as the next piece may share it. */
+/* Spreads a large shard's I/O over its upload, a run at a time: other shards' writes come in between, so each
+ * start costs a seek. The last page is left, as the next piece may share it. */
 static void start_write_back(const struct write_job *write, const struct reservation *reservation)
 {
-    uint64_t data_at = reservation->offset + SHARD_HEADER_BYTES + write->data_offset;
-    uint64_t end = (data_at + write->data.size) / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
-    uint64_t start = write->data_offset == 0 ? reservation->offset : data_at;
+    uint64_t data_at = reservation->offset + SHARD_HEADER_BYTES;
+    uint64_t from = write->data_offset / RUN_BYTES * RUN_BYTES;
+    uint64_t to = (write->data_offset + write->data.size) / RUN_BYTES * RUN_BYTES;
+    uint64_t start = from == 0 ? reservation->offset : data_at + from;
+    uint64_t end = (data_at + to) / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
 
-    if (!write->seal && reservation->data_bytes >= LARGE_BYTES && end > data_at)
+    if (!write->seal && to > from)
         disk_start_write_back(reservation->segment->file, start, end - start);
 }
 

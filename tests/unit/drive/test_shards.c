@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "server/drive/volume.h"
 #include "tests/unit/drive/rig.h"
 
 #define PIECE (300 * KIB + 4)
@@ -45,7 +46,10 @@ static void only_a_hint_reads_ahead(void **state)
     assert_int_equal(faults.read.calls, 1);
     assert_int_equal(faults.read_ahead_bytes, 0);
     assert_int_equal(rig_verify(rig, &sample, 0, MIB, GIB), 0);
-    assert_int_equal(faults.read_ahead_bytes, 9 * MIB);
+    assert_int_equal(faults.read_ahead_bytes, RUN_BYTES);
+    /* The next read asks for nothing beyond the same run. */
+    assert_int_equal(rig_verify(rig, &sample, MIB, MIB, GIB), 0);
+    assert_int_equal(faults.read_ahead_bytes, 2 * RUN_BYTES - MIB);
 }
 
 static void a_seal_waits_for_the_calls_it_overtook(void **state)
