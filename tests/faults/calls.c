@@ -76,6 +76,12 @@ EXPORTED int posix_fadvise(int file, off_t offset, off_t size, int advice)
                    size);
 }
 
+EXPORTED int sync_file_range(int file, off_t offset, off_t size, unsigned flags)
+{
+    return GUARDED(NEXT(sync_file_range)(file, offset, size, flags), CALL_WRITE_BACK, file, NULL, offset,
+                   size);
+}
+
 EXPORTED int fsync(int file)
 {
     return GUARDED(NEXT(fsync)(file), CALL_SYNC, .file = file);

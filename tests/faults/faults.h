@@ -21,16 +21,17 @@ enum call_kind {
     CALL_UNLINK = 64,
     CALL_CACHED_READ = 128, /* never blocks: any rule makes it a miss */
     CALL_READ_AHEAD = 256,
+    CALL_WRITE_BACK = 512,
 };
 
 enum action {
     ACTION_COUNT,
     ACTION_FAIL, /* with errno `amount` */
     ACTION_KILL,
-    ACTION_DELAY, /* by `amount` microseconds */
-    ACTION_HANG,  /* until the rule is lifted */
-    ACTION_DROP,  /* report success and do nothing */
-    ACTION_HARD_DISK,
+    ACTION_DELAY,     /* by `amount` microseconds */
+    ACTION_HANG,      /* until the rule is lifted */
+    ACTION_DROP,      /* report success and do nothing */
+    ACTION_HARD_DISK, /* adds the microseconds that it works to `amount` */
 };
 
 struct rule {
@@ -59,7 +60,7 @@ bool rules_allow(struct call call, int *result);
 int64_t rules_clock_skew_us(void);
 
 /* Takes the time that disk number `index` needs. Returns false for a cached read that misses. */
-bool hard_disk_serve(int index, struct call call);
+bool hard_disk_serve(int index, struct call call, int64_t *busy_us);
 
 /* A failed sync loses what was written since the last one, as it may on Linux. */
 void unsynced_note(struct call write);

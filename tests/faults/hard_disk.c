@@ -1,9 +1,11 @@
 /* hard_disk.c - the timing of a disk with one head, which serves accesses in the order they come.
  *
  * A read costs a seek unless it starts where the last access ended, and then its transfer. Nothing is cached
- * but explicit read-ahead, and that only until it has been read. A write costs its transfer, in the
- * background; a sync costs a seek, and waits for everything before it. */
+ * but explicit read-ahead, and that only until it has been read. A write waits in memory until
+ * write-back or a sync takes it; then each run of adjacent bytes costs what a read does. A sync adds a seek
+ * for the journal, and waits for everything before it. */
 #include <pthread.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "tests/faults/faults.h"
@@ -12,6 +14,13 @@
 #define BYTES_PER_US 200
 #define WRITE_BACKLOG_US 500000
 #define WINDOWS 256
+#define DIRTY_RUNS 256
+#define PAGE_BYTES 4096
+
+struct dirty_run {
+    ino_t inode;
+    int64_t start, end;
+};
 
 struct window {
     ino_t inode;
@@ -20,11 +29,13 @@ struct window {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct disk {
-    int64_t idle_us;
+    int64_t idle_us, busy_us;
     ino_t head_inode;
     int64_t head_offset;
     struct window windows[WINDOWS];
     unsigned newest;
+    struct dirty_run dirty[DIRTY_RUNS]; /* by inode and offset */
+    int dirty_count;
 } disks[RULES_MAX];
 
 /* Returns when the work will be done. */
@@ -32,6 +43,7 @@ static int64_t occupy(struct disk *disk, int64_t duration_us)
 {
     int64_t now = now_us();
 
+    disk->busy_us += duration_us;
     disk->idle_us = (disk->idle_us > now ? disk->idle_us : now) + duration_us;
     return disk->idle_us;
 }
@@ -95,6 +107,48 @@ static int64_t skip_windows(struct disk *disk, ino_t inode, int64_t *start, int6
     return ready_us;
 }
 
+/* Writes, in ascending order, the file's dirty runs that touch this range. */
+static void write_back(struct disk *disk, ino_t inode, int64_t start, int64_t end)
+{
+    int kept = 0;
+
+    for (int i = 0; i < disk->dirty_count; i++) {
+        struct dirty_run run = disk->dirty[i];
+
+        if (run.inode != inode || run.end <= start || run.start >= end) {
+            disk->dirty[kept++] = run;
+            continue;
+        }
+        if (head_is_at(disk, inode, run.start + PAGE_BYTES))
+            run.start += PAGE_BYTES; /* the page that two runs share */
+        fetch(disk, inode, run.start, run.end);
+    }
+    disk->dirty_count = kept;
+}
+
+static void make_dirty(struct disk *disk, ino_t inode, int64_t start, int64_t end)
+{
+    struct dirty_run run = {inode, start / PAGE_BYTES * PAGE_BYTES,
+                            (end + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES};
+    struct dirty_run *at = disk->dirty;
+
+    if (disk->dirty_count == DIRTY_RUNS)
+        write_back(disk, at->inode, 0, INT64_MAX);
+
+    struct dirty_run *last = disk->dirty + disk->dirty_count;
+    while (at < last && (at->inode < inode || (at->inode == inode && at->end < run.start)))
+        at++;
+
+    struct dirty_run *after = at;
+    for (; after < last && after->inode == inode && after->start <= run.end; after++) {
+        run.start = after->start < run.start ? after->start : run.start;
+        run.end = after->end > run.end ? after->end : run.end;
+    }
+    memmove(at + 1, after, (size_t)(last - after) * sizeof run);
+    *at = run;
+    disk->dirty_count += 1 - (int)(after - at);
+}
+
 /* Returns when the call may return, or -1 for a cached read that misses. */
 static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
 {
@@ -115,9 +169,13 @@ static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
         read_ahead(disk, inode, start, end);
         return 0;
     case CALL_WRITE:
-        ready_us = occupy(disk, call.size / BYTES_PER_US) - WRITE_BACKLOG_US;
-        return ready_us > 0 ? ready_us : 0;
+        make_dirty(disk, inode, start, end);
+        return 0;
+    case CALL_WRITE_BACK:
+        write_back(disk, inode, start, end);
+        return disk->idle_us > WRITE_BACKLOG_US ? disk->idle_us - WRITE_BACKLOG_US : 0;
     case CALL_SYNC:
+        write_back(disk, inode, 0, INT64_MAX);
         disk->head_inode = 0;
         return occupy(disk, SEEK_US);
     default:
@@ -125,7 +183,7 @@ static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
     }
 }
 
-bool hard_disk_serve(int index, struct call call)
+bool hard_disk_serve(int index, struct call call, int64_t *busy_us)
 {
     struct stat status;
 
@@ -133,6 +191,8 @@ bool hard_disk_serve(int index, struct call call)
         return true;
     pthread_mutex_lock(&lock);
     int64_t done_us = schedule(&disks[index], status.st_ino, call);
+    *busy_us += disks[index].busy_us;
+    disks[index].busy_us = 0;
     pthread_mutex_unlock(&lock);
     sleep_us(done_us - now_us());
     return done_us >= 0;

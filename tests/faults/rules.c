@@ -76,7 +76,7 @@ static bool lies_under(const char *path, const char *folder)
 static int act(struct rule *rule, struct call call)
 {
     if (rule->action == ACTION_HARD_DISK)
-        return hard_disk_serve((int)(rule - board->rules), call) ? 0 : EAGAIN;
+        return hard_disk_serve((int)(rule - board->rules), call, &rule->amount) ? 0 : EAGAIN;
     if (call.kind == CALL_CACHED_READ)
         return EAGAIN;
     switch (rule->action) {

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+
 from harness.environment import BINARY, child_environment
 from harness.objects import KIB, MIB, get, keys, payload, put
 from harness.ports import free_port

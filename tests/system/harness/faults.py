@@ -29,6 +29,7 @@ class Call(enum.IntFlag):
     READ = 32
     UNLINK = 64
     READ_AHEAD = 256
+    WRITE_BACK = 512
     CHANGE = WRITE | SYNC | ALLOCATE | CREATE | RENAME | UNLINK
     ANY = CHANGE | READ
 
@@ -115,8 +116,12 @@ class Faults:
         return self._add(folder, Call.SYNC, Action.DROP)
 
     def hard_disk(self, folder):
-        """One head: 8 ms a seek, 200 MB/s, and no page cache but for explicit read-ahead."""
-        return self._add(folder, Call.READ | Call.READ_AHEAD | Call.WRITE | Call.SYNC, Action.HARD_DISK)
+        """One head: 8 ms a seek, 200 MB/s, and no page cache but for explicit read-ahead.
+
+        The rule's `amount` is how many microseconds the disk has worked.
+        """
+        calls = Call.READ | Call.READ_AHEAD | Call.WRITE | Call.WRITE_BACK | Call.SYNC
+        return self._add(folder, calls, Action.HARD_DISK)
 
     def skew_clock(self, seconds):
         """Moves the wall clock only."""
