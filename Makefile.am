@@ -44,6 +44,7 @@ include tests/unit/upkeep/Makefile.inc
 include tests/unit/s3/Makefile.inc
 include tests/unit/admin/Makefile.inc
 include tests/unit/client/Makefile.inc
+include tests/unit/bench/Makefile.inc
 include tests/unit/cli/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/sim/Makefile.inc

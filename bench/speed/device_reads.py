@@ -1,6 +1,6 @@
 """Counts what cold reads cost the data drives: each is XFS on a loop device, remounted before the reads.
 
-Needs root. The counts come from /sys/block, and do not depend on the load. Exits with 1 if a target is missed.
+Needs root. The counts are the kernel's, and do not depend on the load. Exits with 1 if a target is missed.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What growth costs: in objects, in the parts of one object, and in nodes. Exits with 1 if a target is missed.
+"""What growth costs: in objects, in one object's parts, and in nodes. Exits with 1 if a target is missed.
 
 A million objects take some minutes, and 10,000 parts need 50 GiB under TMPDIR.
 """
@@ -102,23 +102,24 @@ class CountingNetwork(Network):
 def count_calls(nodes: int) -> Figures:
     """Over the network. A node's calls to itself are not seen."""
     with scratch_folder() as folder, closing(CountingNetwork()) as network:
+        say(f"{nodes} nodes")
         store = Tarn(folder, nodes, flags=["--profile", "8+4"])
         for node in store.site.nodes:
             network.attach(node)
 
-        def calls_of(load: Callable[..., Result]) -> float:
+        def calls_of(load: Callable[..., Result], requests: int) -> float:
             before = network.count
-            result = load(clients=1, requests=200, duration="1m")
+            result = load(clients=1, requests=requests, duration="1m")
             return (network.count - before) / result.requests
 
         with store:
             at = store.endpoints
             small, large = Corpus(at, 200, 8 * KIB), Corpus(at, 8, 8 * MIB, clients=1)
             return {
-                "GET 8 KiB": calls_of(partial(small.measure, at, "dataset")),
-                "GET 8 MiB": calls_of(partial(large.measure, at, "dataset")),
-                "PUT 8 KiB": calls_of(partial(measure, at, "checkpoint", size=8 * KIB)),
-                "PUT 8 MiB": calls_of(partial(measure, at, "checkpoint", size=8 * MIB)),
+                "GET 8 KiB": calls_of(partial(small.measure, at, "dataset"), 400),
+                "GET 8 MiB": calls_of(partial(large.measure, at, "dataset"), 32),
+                "PUT 8 KiB": calls_of(partial(measure, at, "checkpoint", size=8 * KIB), 400),
+                "PUT 8 MiB": calls_of(partial(measure, at, "checkpoint", size=8 * MIB), 16),
             }
 
 

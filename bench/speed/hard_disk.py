@@ -1,22 +1,25 @@
 """Streams, checkpoints and small reads on MODELLED hard disks: one head, 8 ms a seek, 200 MB/s, no cache.
 
-The model is tests/faults/hard_disk.c. Exits with 1 if a target is missed.
+A small machine cannot keep twelve such drives busy. So the default is three, at 2+1, with parts cut down so
+that each drive gets the shards that 50 MiB parts make at 8+4. The model is tests/faults/hard_disk.c.
+Exits with 1 if a target is missed.
 """
 
 import argparse
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from harness.faults import Faults
+from harness.faults import Faults, Rule
 from harness.objects import KIB, MIB
 
 from .load import Corpus, Result, measure
 from .output import number, print_table, verdict, warn_if_busy
 from .stores import Tarn, scratch_folder
 
-PART_BYTES = 50 * MIB
+SHARD_BYTES = 50 * MIB // 8
+PARTS = 8
 STREAMS = 16
 READ_TARGET_MB_PER_S, WRITE_TARGET_MB_PER_S = 150, 120
 STARVED_MS = 1000
@@ -30,21 +33,16 @@ def beside(load: Callable[[], Result], probe: Callable[[], Result]) -> Result:
     return result
 
 
-def print_rates(streams: Result, writes: Result, data: int, parity: int) -> bool:
-    """A reader keeps all the drives busy, since each holds data shards of some parts."""
-    read_rate, write_rate = streams.mb_per_s / (data + parity), writes.mb_per_s / data
-    rows = [
-        (f"{STREAMS} streams over 50 MiB parts", streams, read_rate, READ_TARGET_MB_PER_S),
-        (f"{STREAMS} checkpoint writers, with parity", writes, write_rate, WRITE_TARGET_MB_PER_S),
-    ]
-    print_table(
-        ["Modelled", "MB/s to clients", "MB/s per drive", "Target"],
-        [
-            [name, number(result.mb_per_s), number(rate), f"{target}, {verdict(rate >= target)}"]
-            for name, result, rate, target in rows
-        ],
-    )
-    return all(rate >= target for _, _, rate, target in rows)
+def rate_row(
+    name: str, load: Callable[[], Result], disks: Sequence[Rule], raw_factor: float, target: int
+) -> list[str]:
+    """Only useful bytes count, and the time in which a drive works on anything."""
+    before_us = sum(disk.amount for disk in disks)
+    result = load()
+    busy_drives = (sum(disk.amount for disk in disks) - before_us) / 1e6 / result.seconds
+    rate = result.mb_per_s * raw_factor / busy_drives
+    figures = [number(result.mb_per_s), f"{busy_drives:.1f} of {len(disks)}", number(rate)]
+    return [name, *figures, str(target), verdict(rate >= target)]
 
 
 def print_probes(probes: dict[str, Result]) -> bool:
@@ -60,35 +58,39 @@ def print_probes(probes: dict[str, Result]) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser("bench/hard-disk", description=__doc__)
-    parser.add_argument("--duration", default="10s", help="of each case")
     parser.add_argument(
         "--profile",
         default="2+1",
         choices=["2+1", "4+2", "8+4"],
-        help="of one node with that many drives; few drives, so that they and not the CPU are the limit",
+        help="of one node with that many drives",
     )
     options = parser.parse_args()
     data, parity = map(int, options.profile.split("+"))
+    size, part_size = PARTS * data * SHARD_BYTES, data * SHARD_BYTES
     warn_if_busy()
     with scratch_folder() as folder:
         store = Tarn(folder, nodes=1, drives=data + parity, flags=["--profile", options.profile])
         faults, at = Faults(store.site.node), store.endpoints
         with store:
-            shards = Corpus(at, STREAMS, 2 * PART_BYTES, part_size=PART_BYTES, clients=4)
+            shards = Corpus(at, STREAMS, size, part_size=part_size, clients=4)
             small = Corpus(at, 200, 200 * KIB)
-            for drive in store.drives:
-                faults.hard_disk(drive)
-            common = {"clients": STREAMS, "duration": options.duration}
+            disks = [faults.hard_disk(drive) for drive in store.drives]
+            # Whole objects: a stream that is cut off has read ahead in vain.
+            common = {"clients": STREAMS, "requests": STREAMS, "duration": "10m"}
             stream = partial(shards.measure, at, "dataset", **common)
-            write = partial(measure, at, "checkpoint", size=2 * PART_BYTES, part_size=PART_BYTES, **common)
-            probe = partial(small.measure, at, "dataset", clients=1, duration=options.duration)
-            rates_met = print_rates(stream(), write(), data, parity)
+            write = partial(measure, at, "checkpoint", size=size, part_size=part_size, **common)
+            probe = partial(small.measure, at, "dataset", clients=1, duration="3s")
+            rows = [
+                rate_row(f"{STREAMS} streams", stream, disks, 1, READ_TARGET_MB_PER_S),
+                rate_row(f"{STREAMS} writers", write, disks, 1 + parity / data, WRITE_TARGET_MB_PER_S),
+            ]
             probes = {
                 "alone": probe(),
                 "beside the streams": beside(stream, probe),
                 "beside the writers": beside(write, probe),
             }
-    return 0 if print_probes(probes) and rates_met else 1
+    print_table(["Modelled", "MB/s of objects", "Busy drives", "Raw MB/s per busy drive", "Target", ""], rows)
+    return 0 if print_probes(probes) and all(row[-1] == verdict(True) for row in rows) else 1
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What each preset makes a small object cost: in time, for one client on MODELLED hard disks, and in space."""
+"""What a small object costs in each preset: in time, for one client on MODELLED hard disks, and in space."""
 
 import argparse
 from collections.abc import Sequence

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from botocore.exceptions import BotoCoreError, ClientError
+
 from harness import environment
 from harness.deployment import Deployment
 from harness.endpoint import Endpoint
@@ -42,6 +44,7 @@ def peer_program(name: str) -> Path:
 def scratch_folder() -> Iterator[Path]:
     """Under TMPDIR, which so chooses the disk."""
     environment.isolate()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="tarn-bench-") as folder:
         yield Path(folder)
 

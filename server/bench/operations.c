@@ -6,6 +6,7 @@
 #include "tarn/base/clock.h"
 
 #define LIST_PAGE_KEYS 1000
+#define LONG_REST_BYTES (8 * MIB)
 /* A prime above any count of objects: its multiples visit each of them once, in scattered order. */
 #define STRIDE 2654435761ULL
 
@@ -14,6 +15,7 @@ struct subject {
     char key[1024];
     struct client_object object;
     uint64_t origin, size; /* the origin is where it enters the pattern */
+    bool may_be_cut;
 };
 
 static void subject_init(struct subject *subject, struct worker *worker, const struct series *series,
@@ -21,6 +23,7 @@ static void subject_init(struct subject *subject, struct worker *worker, const s
 {
     (void)snprintf(subject->key, sizeof subject->key, "%s%010" PRIu64, series->prefix, number);
     subject->worker = worker;
+    subject->may_be_cut = false;
     subject->object = (struct client_object){worker->run->bucket, slice_from(subject->key)};
     subject->origin = pattern_scramble(series->seed + number) >> 8;
     subject->size = object_bytes_of(worker->run, series, number);
@@ -154,12 +157,17 @@ int write_in_bursts(struct worker *worker, uint64_t turn, struct error *err)
 static int check_bytes(void *context, uint64_t offset, struct slice bytes, struct error *err)
 {
     const struct subject *subject = context;
-    size_t matched = pattern_match(&subject->worker->run->pattern, subject->origin + offset, bytes);
+    const struct worker *worker = subject->worker;
+    size_t matched = pattern_match(&worker->run->pattern, subject->origin + offset, bytes);
 
     if (matched < bytes.size)
         return error_set(err, ERR_CORRUPT, "the store returned a wrong byte at offset %" PRIu64,
                          offset + matched);
-    subject->worker->tally->bytes += bytes.size;
+    worker->tally->bytes += bytes.size;
+    /* Else the last streams would run on alone, and their rate would pass for that of all. */
+    if (subject->may_be_cut && subject->size - offset > LONG_REST_BYTES && worker->tally->requests > 0 &&
+        crew_is_ending(worker->crew))
+        return error_set(err, ERR_CANCELLED, "the step has ended");
     return 0;
 }
 
@@ -181,7 +189,8 @@ int read_object(struct worker *worker, uint64_t turn, struct error *err)
     struct subject subject;
 
     pick_from_corpus(&subject, worker, turn);
-    return fetch(&subject, 0, 0, err);
+    subject.may_be_cut = true;
+    return fetch(&subject, 0, 0, err) < 0 && err->code != ERR_CANCELLED ? err->code : 0;
 }
 
 /* Ranges start at any byte, as a sample in a shard does. */
