@@ -1,7 +1,7 @@
 /* archive.c - one rank's part in archiving one checkpoint.
  *
  * 1. Compare each file with the object that may already stand for it.
- * 2. If anything is to change: write this rank's manifest as unfinished, and withdraw the checkpoint's.
+ * 2. If any object is to change: write this rank's manifest as unfinished, and withdraw the checkpoint's.
  * 3. Upload, check that the folder is as it was, and write this rank's manifest as finished.
  * 4. Commit, if all ranks of the same attempt and generation have finished; then prune.
  *
@@ -207,20 +207,34 @@ static void plan_uploads(struct archive *archive)
     }
 }
 
+/* Whether the confirmed checkpoint has each of this rank's files as it is, as after a restore. */
+static bool is_covered(const struct archive *archive)
+{
+    for (size_t i = 0; i < archive->own.files.count; i++)
+        if (!manifest_find(&archive->before.manifest, archive->own.files.items[i].path))
+            return false;
+    return archive->before.confirmed && archive->plan.parcels.count == 0;
+}
+
 /* Whether the confirmed checkpoint already has just these files of this rank. */
 static bool is_archived(const struct archive *archive)
 {
     const struct manifest *whole = &archive->before.manifest, *own = &archive->own;
     const struct manifest *share = own->world == 1 ? whole : archive->earlier;
 
-    if (!archive->before.confirmed || archive->plan.parcels.count > 0 || whole->world != own->world ||
-        !share || share->files.count != own->files.count)
+    if (!is_covered(archive) || whole->world != own->world || !share ||
+        share->files.count != own->files.count)
         return false;
     for (size_t i = 0; i < own->files.count; i++)
-        if (!manifest_find(share, own->files.items[i].path) ||
-            !manifest_find(whole, own->files.items[i].path))
+        if (!manifest_find(share, own->files.items[i].path))
             return false;
     return true;
+}
+
+/* A run that lacks --rank by mistake must not cut a checkpoint down to the files of one node. */
+static bool is_share_of_ranks(const struct archive *archive)
+{
+    return archive->own.world == 1 && archive->before.manifest.world > 1 && is_covered(archive);
 }
 
 /* Remembers the paths of a manifest that is about to be replaced, so that the commit can clear them away. */
@@ -294,10 +308,13 @@ static int ship(struct archive *archive, struct error *err)
 {
     struct presence presence;
 
-    if (is_archived(archive)) {
+    /* No object changes, so the manifest stays until a commit replaces it: the other ranks may never come. */
+    if (is_covered(archive)) {
         SCOPED(map) seen = {0};
 
         inherit(archive, archive->earlier, &seen);
+        if (!is_archived(archive))
+            inherit(archive, &archive->before.manifest, &seen);
         return finish(archive, err);
     }
     int code =
@@ -310,15 +327,13 @@ static int ship(struct archive *archive, struct error *err)
 
 static void rehearse(struct archive *archive)
 {
-    bool archived = is_archived(archive);
-
     for (size_t i = 0; i < archive->plan.parcels.count; i++)
         result_add_step(archive->transfer, archive->result, "upload", archive->plan.parcels.items[i].path);
     result_set_text(archive->result, "state",
-                    archived                                ? "confirmed"
+                    is_covered(archive)                     ? "confirmed"
                     : archive->before.listing.objects.count ? "incomplete"
                                                             : "local");
-    json_object_set_new(archive->result, "committed", json_boolean(!archived));
+    json_object_set_new(archive->result, "committed", json_boolean(!is_archived(archive)));
 }
 
 static void describe(const struct archive *archive)
@@ -350,7 +365,9 @@ int transfer_archive(struct transfer *transfer, const struct archive_request *re
         return err->code;
     plan_uploads(&archive);
     describe(&archive);
-    if (transfer->options.dry_run)
+    if (is_share_of_ranks(&archive))
+        result_set_text(result, "state", "confirmed");
+    else if (transfer->options.dry_run)
         rehearse(&archive);
     else if (ship(&archive, err) < 0)
         return err->code;

@@ -1,4 +1,4 @@
-/* prune.c - deletes old checkpoints: only the files that a manifest names, and our own state.
+/* prune.c - deletes old checkpoints: only the files that a manifest describes, and our own state.
  *
  * The manifest is first copied to PRUNING_PATH and then deleted. That copy goes last, so a pruning that is
  * cut off leaves nothing that passes for whole, and the next one knows what to finish. */
@@ -9,8 +9,15 @@ static int delete_files(struct client *client, const struct checkpoint *checkpoi
 {
     SCOPED(doomed) doomed = {.at = checkpoint->at};
 
-    for (size_t i = 0; i < manifest->files.count; i++)
-        doomed_add(&doomed, manifest->files.items[i].path);
+    /* Since a pruning was cut off, someone may have put other objects under these names. */
+    for (size_t i = 0; i < manifest->files.count; i++) {
+        int held = checkpoint_holds(client, checkpoint, &manifest->files.items[i], err);
+
+        if (held < 0)
+            return held;
+        if (held)
+            doomed_add(&doomed, manifest->files.items[i].path);
+    }
     for (size_t i = 0; i < checkpoint->listing.objects.count; i++) {
         struct slice path = checkpoint->listing.objects.items[i].path;
 

@@ -246,8 +246,11 @@ static int fetch(struct stage *stage, struct error *err)
     for (size_t i = 0; i < stage->chosen.count; i++)
         if (stage->needs[i].is_needed)
             ARENA_PUSH(&stage->arena, &plan->files)->object = stage->chosen.items[i];
-    if (stage_make_room(stage, err) < 0)
+    if (stage_make_room(stage, err) < 0) {
+        if (!stage->transfer->options.dry_run)
+            remove_outdated(stage);
         return err->code;
+    }
     if (stage->transfer->options.dry_run) {
         for (size_t i = 0; i < plan->files.count; i++)
             result_add_step(stage->transfer, stage->result, "stage", path_of(plan->files.items[i].object));

@@ -180,6 +180,43 @@ def test_ranks_of_different_saves_are_never_mixed(node, bucket, tmp_path):
     assert read_tree(tmp_path / "out") == {"part-0": b"cc", "part-1": b"cc"}
 
 
+@pytest.mark.parametrize(("again", "world"), [("next/c", 2), ("next/c", 3), ("0/c", 1)])
+def test_archiving_files_that_a_checkpoint_has_leaves_it_whole(node, bucket, tmp_path, again, world):
+    lake = f"s3://{bucket}"
+    for rank in range(2):
+        folder = write_tree(tmp_path / f"{rank}/c", {f"f{rank}": b"1"})
+        run(node, "archive", folder, lake, "--rank", rank, "--world", 2)
+    run(node, "restore", lake, tmp_path / "next/c", "--latest")
+    run(node, "archive", tmp_path / again, lake, "--rank", 0, "--world", world, "--attempt", "next")
+    assert run(node, "restore", lake, tmp_path / "out", "--latest")["files"] == 2
+
+
+def test_a_file_that_left_a_checkpoint_leaves_the_lake(node, s3, bucket, tmp_path):
+    folder = write_tree(tmp_path / "c", {"a": b"1", "b": b"2"})
+    run(node, "archive", folder, f"s3://{bucket}")
+    (folder / "b").unlink()
+    assert run(node, "archive", folder, f"s3://{bucket}")["committed"]
+    assert [key for key in keys(s3, bucket) if ".tarn" not in key] == ["c/a"]
+    assert states(node, f"s3://{bucket}") == {"c": "confirmed"}
+
+
+def test_a_resumed_pruning_spares_what_was_written_since(node, s3, bucket, tmp_path):
+    run(node, "archive", write_tree(tmp_path / "old", {"a": b"1", "b": b"2"}), f"s3://{bucket}")
+    put(s3, bucket, "old/.tarn/pruning.json", get(s3, bucket, "old/.tarn/manifest.json"))
+    s3.delete_object(Bucket=bucket, Key="old/.tarn/manifest.json")
+    put(s3, bucket, "old/b", b"3")
+    run(node, "archive", write_tree(tmp_path / "new", {"a": b"4"}), f"s3://{bucket}", "--keep", 1)
+    assert keys(s3, bucket, Prefix="old/") == ["old/b"]
+
+
+def test_an_outdated_copy_goes_when_its_successor_has_no_room(node, s3, bucket, tmp_path):
+    put_all(s3, bucket, "", {"a": b"old", "b": b"same"})
+    run(node, "stage", f"s3://{bucket}", tmp_path)
+    put(s3, bucket, "a", b"new" * 100)
+    run(node, "stage", f"s3://{bucket}", tmp_path, "--max-size", 100, status=6)
+    assert read_tree(tmp_path) == {"b": b"same"}
+
+
 def test_a_checkpoint_can_be_staged_and_packed(node, bucket, tmp_path):
     run(node, "archive", write_tree(tmp_path / "c", {"f.bin": b"1"}), f"s3://{bucket}")
     assert run(node, "stage", f"s3://{bucket}/c", tmp_path / "w")["files"] == 1
