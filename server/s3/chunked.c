@@ -64,7 +64,7 @@ static int take_trailer_checksum(struct chunk_decoder *decoder, struct slice val
     const char *name = checksum_header(decoder->trailer_algorithm);
 
     if (!checksum_from_base64(decoder->trailer_algorithm, value, &decoder->trailer))
-        return s3_fail(err, S3_BAD_DIGEST, "Value for %s trailing header is invalid.", name);
+        return s3_fail(err, S3_INVALID_REQUEST, "Value for %s trailing header is invalid.", name);
     digest_add(&decoder->hash, slice_from(name));
     digest_add(&decoder->hash, SLICE(":"));
     digest_add(&decoder->hash, value);

@@ -127,11 +127,8 @@ static int parse_v4_query(const struct query *query, struct claim *claim, struct
         return malformed(claim, "it needs X-Amz-SignedHeaders and X-Amz-Signature", err);
     if (!date_parse_compact(claim->date, &claim->signed_ms))
         return malformed(claim, "X-Amz-Date must have the form 20240131T235959Z", err);
-    /* SDKs write a time that is past already as a negative number. */
-    if (slice_starts_with(expires, SLICE("-")) && text_parse_u64(slice_skip(expires, 1), &expires_s))
-        return s3_fail(err, S3_ACCESS_DENIED, "Request has expired");
     if (!text_parse_u64(expires, &expires_s) || expires_s > V4_EXPIRES_S_MAX)
-        return malformed(claim, "X-Amz-Expires must be a number of seconds, of at most a week (604800)", err);
+        return malformed(claim, "X-Amz-Expires must be a number of seconds from 0 to 604800, a week", err);
     claim->expires_ms = claim->signed_ms + (int64_t)expires_s * SECOND_MS;
     return parse_credential(query_value(query, "X-Amz-Credential"), claim, err);
 }

@@ -124,7 +124,8 @@ static int read_checksum_headers(struct payload *payload, const struct header_se
         if (choose_checksum(payload, algorithm, err) < 0)
             return err->code;
         if (!checksum_from_base64(algorithm, header->value, &payload->promised_checksum))
-            return s3_fail(err, S3_BAD_DIGEST, "Value for %s header is invalid.", checksum_header(algorithm));
+            return s3_fail(err, S3_INVALID_REQUEST, "Value for %s header is invalid.",
+                           checksum_header(algorithm));
     }
     return 0;
 }

@@ -101,7 +101,7 @@ def test_the_framing_is_not_stored_as_an_encoding(node, s3, bucket, sent, stored
         (SIGNED_TRAILER, crc32(DATA).encode(), b"AAAAAA==", (403, "SignatureDoesNotMatch")),
         (SIGNED_TRAILER, b"x-amz-trailer-signature", b"x-amz-other", (400, "MalformedTrailerError")),
         (UNSIGNED_TRAILER, b"0123456789", b"0123456780", (400, "BadDigest")),
-        (UNSIGNED_TRAILER, crc32(DATA).encode(), b"not base64", (400, "BadDigest")),
+        (UNSIGNED_TRAILER, crc32(DATA).encode(), b"not base64", (400, "InvalidRequest")),
         (UNSIGNED_TRAILER, b"crc32:", b"crc32c:", (400, "MalformedTrailerError")),
         (
             UNSIGNED_TRAILER,
@@ -150,7 +150,7 @@ def test_chunks_must_add_up_to_the_declared_length(node, target, mode):
         ({"content-md5": ""}, (400, "InvalidDigest")),
         ({"x-amz-checksum-crc32": crc32(b"other")}, (400, "BadDigest")),
         ({"x-amz-checksum-sha256": base64.b64encode(bytes(32)).decode()}, (400, "BadDigest")),
-        ({"x-amz-checksum-sha1": crc32(DATA)}, (400, "BadDigest")),
+        ({"x-amz-checksum-sha1": crc32(DATA)}, (400, "InvalidRequest")),
         ({"x-amz-checksum-crc32": crc32(DATA), "x-amz-checksum-crc32c": "AAAAAA=="}, (400, "InvalidRequest")),
         ({"x-amz-trailer": "x-amz-checksum-crc32"}, (400, "InvalidRequest")),
     ],

@@ -89,9 +89,10 @@ def test_a_presigned_url_is_good_for_nothing_else(node, s3, bucket, version):
     assert (get(s3, bucket, "key"), get(s3, bucket, "secret")) == (b"old", b"secret")
 
 
-def test_a_negative_lifetime_has_expired(node, bucket):
+def test_a_negative_lifetime_is_malformed(node, bucket):
     target = presign(node, "s3v4", "get_object", Bucket=bucket, Key="key").replace("Expires=", "Expires=-")
-    assert node.request("GET", target, signed=False).texts("Message") == ["Request has expired"]
+    reply = node.request("GET", target, signed=False)
+    assert (reply.status, reply.code) == (400, "AuthorizationQueryParametersError")
 
 
 @pytest.mark.parametrize(
