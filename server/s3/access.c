@@ -96,6 +96,21 @@ static struct policy_answer ask_policy(const struct access_question *question)
     return answer;
 }
 
+/* Grants and ACLs give an action together with its form that names a version. So a Deny of the plain form
+ * takes both back, or ?versionId=null would get around it. */
+static enum answer ask_grants_and_acls(const struct access_question *question)
+{
+    enum answer answer = is_granted(question) ? ANSWER_YES : ask_acls(question);
+
+    if (answer == ANSWER_NO || !action_has(question->action, BY_VERSION))
+        return answer;
+
+    struct access_question plain = *question;
+    plain.action = action_without_version(question->action);
+    enum answer not_denied = ANSWER_YES - ask_policy(&plain).denies;
+    return MIN(answer, not_denied);
+}
+
 enum answer access_decide(const struct access_question *question)
 {
     const struct principal *principal = &question->request->principal;
@@ -116,7 +131,7 @@ enum answer access_decide(const struct access_question *question)
         return ANSWER_YES;
 
     struct policy_answer policy = ask_policy(question);
-    enum answer by_acl = in_charge || is_granted(question) ? ANSWER_YES : ask_acls(question);
+    enum answer by_acl = in_charge ? ANSWER_YES : ask_grants_and_acls(question);
     enum answer allowed = MAX(by_acl, policy.allows), not_denied = ANSWER_YES - policy.denies;
     return MIN(allowed, not_denied);
 }

@@ -87,6 +87,11 @@ enum s3_action action_for_version(enum s3_action action, struct slice version_id
                                                                                             : action;
 }
 
+enum s3_action action_without_version(enum s3_action action)
+{
+    return action_has(action, BY_VERSION) ? action - 1 : action;
+}
+
 uint64_t actions_with(unsigned traits)
 {
     uint64_t set = 0;

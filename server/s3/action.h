@@ -86,6 +86,7 @@ const char *action_name(enum s3_action action);
 bool action_has(enum s3_action action, unsigned traits);
 /* What a request needs that names this version, which may be absent. */
 enum s3_action action_for_version(enum s3_action action, struct slice version_id);
+enum s3_action action_without_version(enum s3_action action);
 
 /* Sets of actions, one bit for each. */
 #define ACTION_BIT(action) ((uint64_t)1 << (action))

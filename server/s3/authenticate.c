@@ -47,8 +47,10 @@ static bool v4_matches(struct call *call, struct slice secret, struct slice payl
 
     key_cache_derive(call->service->keys, secret, call->claim.scope, &key);
     bool matches = payload_hash.data && sigv4_matches(&call->head, &call->claim, &key, payload_hash);
-    if (!matches && (!payload_hash.data || call->claim.presigned))
+    if (!matches && (!payload_hash.data || call->claim.presigned)) {
+        call->request.signed_payload = (struct slice){0};
         matches = sigv4_matches(&call->head, &call->claim, &key, assumed_payload_hash(call));
+    }
     call->body_is_unsigned = !payload_hash.data && !call->claim.presigned;
     if (matches)
         chain_init(&call->chain, &call->claim, &key);
@@ -82,6 +84,7 @@ static enum verdict judge(struct call *call, struct slice payload_hash, struct p
 {
     if (!look_up(call, call->request.session.catalog, principal, &call->secret))
         return VERDICT_UNKNOWN_KEY;
+    call->request.signed_payload = payload_hash;
     if (call->claim.version == SIGNATURE_V4 ? v4_matches(call, call->secret, payload_hash)
                                             : sigv2_matches(&call->head, &call->claim, call->secret))
         return VERDICT_MATCHES;
@@ -149,7 +152,7 @@ int call_authenticate_with_body(struct call *call, struct slice body, struct err
     SCOPED(buffer) hex = {0};
 
     text_add_hex(&hex, checksum_slice(&hash));
-    return verify(call, buffer_slice(&hex), err);
+    return verify(call, arena_copy(&call->request.arena, buffer_slice(&hex)), err);
 }
 
 int call_reauthenticate(struct call *call, const struct catalog *catalog, struct error *err)

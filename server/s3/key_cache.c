@@ -39,9 +39,9 @@ void key_cache_free(struct key_cache *cache)
 void key_cache_derive(struct key_cache *cache, struct slice secret, struct slice scope, struct hmac *key)
 {
     uint8_t bytes[NAME_BYTES_MAX];
-    struct slice name = slice_of(bytes, 1 + secret.size + scope.size);
+    size_t size = 1 + secret.size + scope.size;
 
-    if (name.size > sizeof bytes || secret.size == 0 || scope.size == 0) {
+    if (size > sizeof bytes || secret.size == 0 || scope.size == 0) {
         sigv4_derive_key(secret, scope, key);
         return;
     }
@@ -49,6 +49,7 @@ void key_cache_derive(struct key_cache *cache, struct slice secret, struct slice
     memcpy(bytes + 1, secret.data, secret.size);
     memcpy(bytes + 1 + secret.size, scope.data, scope.size);
 
+    struct slice name = slice_of(bytes, size);
     struct slot *slot = &cache->slots[hash_bytes(cache->seed, name) % SLOTS];
     LOCK_SCOPE(&slot->lock);
     if (!slice_equal(slice_of(slot->name, slot->name_size), name)) {

@@ -8,6 +8,7 @@
 #include "server/s3/request.h"
 #include "server/s3/tags.h"
 #include "tarn/base/clock.h"
+#include "tarn/sigv4.h"
 
 _Static_assert(FACT_VALUES_MAX >= OBJECT_TAGS_MAX, "every tag's key is a value");
 
@@ -97,6 +98,14 @@ READER(read_signature_age)
         add_number(out, question->request->received_ms - question->request->claim->signed_ms);
 }
 
+/* Presigned URLs, V2 and curl leave the body out without a header that says so. */
+READER(read_signed_payload)
+{
+    struct slice hash = question->request->signed_payload;
+
+    add(out, hash.data ? hash : SLICE(UNSIGNED_PAYLOAD));
+}
+
 READER(read_prefix)
 {
     add(out, question->prefix);
@@ -171,7 +180,7 @@ static const struct fact facts[] = {
     {"s3:authType", FACT_TEXT, .read = read_auth_type},
     {"s3:signatureversion", FACT_TEXT, .read = read_signature_version},
     {"s3:signatureAge", FACT_NUMBER, .read = read_signature_age},
-    {"s3:x-amz-content-sha256", FACT_TEXT, .read = read_header, .argument = "x-amz-content-sha256"},
+    {"s3:x-amz-content-sha256", FACT_TEXT, .read = read_signed_payload},
     {"s3:prefix", FACT_TEXT, LISTS, .read = read_prefix},
     {"s3:delimiter", FACT_TEXT, LISTS, .read = read_parameter, .argument = "delimiter"},
     {"s3:max-keys", FACT_NUMBER | FACT_TEXT, LISTS, .read = read_parameter, .argument = "max-keys"},

@@ -67,6 +67,7 @@ struct s3_request {
     const char *client_address;
     int64_t received_ms;
     const struct claim *claim;
+    struct slice signed_payload; /* what the signature holds for the body; absent if that is nothing */
     struct principal principal;
     struct policy_cache *policies;
     /* What a listing may cover: its `prefix`, or for a probe on the way down to a grant, the grant's. */

@@ -6,6 +6,7 @@
  * commits, only for one whose body has kept every promise of its headers. */
 #include <stdlib.h>
 
+#include "server/s3/arguments.h"
 #include "server/s3/call.h"
 #include "server/s3/policy.h"
 #include "server/s3/reply.h"
@@ -117,6 +118,11 @@ static int admit_side(struct call *call, struct error *err)
     return expect_payload(call, S3_BODY_BUFFERED, S3_SIDE_BODY_BYTES_MAX, true, err);
 }
 
+static bool changes_bucket(const struct s3_route *route)
+{
+    return route->target == S3_TARGET_BUCKET && (route->method == HTTP_PUT || route->method == HTTP_DELETE);
+}
+
 /* All that follows authentication, up to the body. */
 static int admit(struct call *call, struct error *err)
 {
@@ -130,7 +136,8 @@ static int admit(struct call *call, struct error *err)
         return err->code;
 
     const struct s3_route *route = request->route;
-    if (expect_payload(call, route->body, route->body_bytes_max, !route->checksum_is_of_object, err) < 0 ||
+    if ((changes_bucket(route) && argument_refuse_conditions(request, err) < 0) ||
+        expect_payload(call, route->body, route->body_bytes_max, !route->checksum_is_of_object, err) < 0 ||
         (route->begin && route->begin(request, err) < 0))
         return err->code;
     payload_fall_back_on(&call->payload, request->body.fallback_algorithm);
@@ -251,8 +258,7 @@ static int serve_side(struct call *call, struct error *err)
 /* Such a route touches no record, so no store would tell it of a revoked key or a new policy. */
 static bool rests_on_catalog(const struct s3_route *route)
 {
-    return route->from_catalog ||
-           (route->target == S3_TARGET_BUCKET && (route->method == HTTP_PUT || route->method == HTTP_DELETE));
+    return route->from_catalog || changes_bucket(route);
 }
 
 static int finish(struct call *call, struct error *err)

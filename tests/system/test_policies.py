@@ -52,6 +52,40 @@ def test_a_deny_binds_admins_too_but_they_can_lift_it(node, s3, bucket):
 
 
 @on_node
+def test_naming_a_version_does_not_take_a_grant_past_a_deny(node, s3, bucket):
+    user = User(node).allow(bucket, "--read", "--write")
+    for key in ("kept", "free"):
+        put(s3, bucket, key, b"data", ACL="public-read")
+    set_policy(s3, bucket, statement("Deny", "*", ["s3:GetObject", "s3:DeleteObject"], f"{bucket}/kept"))
+    for call in (anonymous(node).head_object, user.s3.head_object, user.s3.delete_object):
+        with refused(403):
+            call(Bucket=bucket, Key="kept", VersionId="null")
+        call(Bucket=bucket, Key="free", VersionId="null")
+    reply = user.s3.delete_objects(Bucket=bucket, Delete={"Objects": [{"Key": "kept", "VersionId": "null"}]})
+    assert [error["Code"] for error in reply["Errors"]] == ["AccessDenied"]
+    assert keys(s3, bucket) == ["kept"]
+
+
+@on_node
+@pytest.mark.parametrize("version", ["s3", "s3v4"])
+def test_a_presigned_upload_counts_as_an_unsigned_payload(node, s3, bucket, version):
+    unsigned = {"StringEquals": {"s3:x-amz-content-sha256": "UNSIGNED-PAYLOAD"}}
+    set_policy(s3, bucket, statement("Deny", "*", "s3:PutObject", f"{bucket}/*", Condition=unsigned))
+    url = node.client(signature_version=version).generate_presigned_url(
+        "put_object", {"Bucket": bucket, "Key": "key"}
+    )
+    assert node.request("PUT", url.removeprefix(node.url), body=b"data", signed=False).code == "AccessDenied"
+    assert node.request("PUT", f"/{bucket}/key", body=b"data").status == 200
+
+
+@on_node
+def test_a_change_to_a_bucket_takes_no_condition(node, s3, bucket):
+    for target in (f"/{bucket}?policy", f"/{bucket}"):
+        assert node.request("DELETE", target, {"if-match": '"other"'}).code == "NotImplemented"
+    s3.head_bucket(Bucket=bucket)
+
+
+@on_node
 def test_a_refused_policy_leaves_the_old_one(s3, bucket):
     good = statement("Allow", "*", "s3:GetObject", f"{bucket}/*")
     set_policy(s3, bucket, good)
