@@ -1,4 +1,4 @@
-"""Stores that releases wrote, in stores/, must open whole for ever. Never rewrite one, nor loosen check_store.
+"""Stores that releases wrote must open whole for ever. Never rewrite one, nor loosen check_store.
 
 To keep a new release's, run this file with KEEP_STORE=tests/system/stores/VERSION.tar.xz in the environment.
 """
