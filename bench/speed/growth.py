@@ -4,19 +4,17 @@ A million objects take some minutes, and 10,000 parts need 50 GiB under TMPDIR.
 """
 
 import argparse
-import asyncio
 import os
 import shutil
 import sys
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 from harness.objects import KIB, MIB
 from harness.relay import Network
 
-from .load import Corpus, Result, measure
+from .load import BUCKET, Corpus, Result, measure
 from .output import number, print_table, say, verdict, warn_if_busy
 from .stores import Tarn, scratch_folder
 
@@ -24,6 +22,7 @@ GROWTH_MAX = 1.25
 OBJECT_BYTES = 64
 PART_BYTES = 5 * MIB
 REPEATS = 3
+RECORDS, REPLICAS = 2000, 3
 CALLS_NOISE = 1.05  # Heartbeats and hedges are counted too.
 
 Figures = dict[str, float]
@@ -46,15 +45,13 @@ def best_ms(load: Callable[..., Result]) -> float:
     return min(load(clients=4, duration="1s").p50_ms for _ in range(REPEATS))
 
 
-def figures_of(store: Tarn, corpus: Corpus, objects: int) -> Figures:
+def figures_of(store: Tarn, corpus: Corpus) -> Figures:
     at = store.endpoints
-    stored = sum(file.stat().st_size for node in store.site.nodes for file in node.stores[0].rglob("*.sst"))
     return {
         "GET, p50 ms": best_ms(partial(corpus.measure, at, "small", only="get")),
         "Listing page, p50 ms": best_ms(partial(corpus.measure, at, "list")),
         "PUT, p50 ms": best_ms(partial(measure, at, "small", only="put", size=OBJECT_BYTES)),
         "peak memory of a node, MiB": store.peak_memory_mib(),
-        "sorted files of all stores, bytes per object": max(stored, 1) / objects,
     }
 
 
@@ -64,9 +61,9 @@ def grow_objects(options: argparse.Namespace) -> bool:
         store = Tarn(folder)
         with store:
             say(f"Writing {few:,} objects")
-            before = figures_of(store, Corpus(store.endpoints, few, OBJECT_BYTES, clients=64), few)
+            before = figures_of(store, Corpus(store.endpoints, few, OBJECT_BYTES, clients=64))
             say(f"Writing {many - few:,} more")
-            after = figures_of(store, Corpus(store.endpoints, many - few, OBJECT_BYTES, clients=64), many)
+            after = figures_of(store, Corpus(store.endpoints, many - few, OBJECT_BYTES, clients=64))
     return print_growth(["Objects", f"{few:,}", f"{many:,}"], before, after, GROWTH_MAX)
 
 
@@ -85,32 +82,18 @@ def grow_parts(options: argparse.Namespace) -> bool:
     return print_growth(["Parts", "2", f"{options.parts:,}"], times[0], times[1], GROWTH_MAX)
 
 
-class CountingNetwork(Network):
-    """Counts the calls that pass between nodes."""
-
-    count = 0
-
-    async def _pump(self, reader: asyncio.StreamReader, writer: Any, link: Any, data: bytes) -> None:
-        while data or (data := await reader.read(MIB)):
-            self.count += data.count(b"POST / HTTP/1.1\r\n")
-            writer.write(data)
-            data = b""
-            await writer.drain()
-        writer.close()
-
-
 def count_calls(nodes: int) -> Figures:
     """Over the network. A node's calls to itself are not seen."""
-    with scratch_folder() as folder, closing(CountingNetwork()) as network:
+    with scratch_folder() as folder, closing(Network()) as network:
         say(f"{nodes} nodes")
         store = Tarn(folder, nodes, flags=["--profile", "8+4"])
         for node in store.site.nodes:
             network.attach(node)
 
         def calls_of(load: Callable[..., Result], requests: int) -> float:
-            before = network.count
+            before = network.call_count
             result = load(clients=1, requests=requests, duration="1m")
-            return (network.count - before) / result.requests
+            return (network.call_count - before) / result.requests
 
         with store:
             at = store.endpoints
@@ -127,8 +110,28 @@ def grow_nodes(_: argparse.Namespace) -> bool:
     return print_growth(["Peer calls", "4 nodes", "16 nodes"], count_calls(4), count_calls(16), CALLS_NOISE)
 
 
+def record_bytes(store: Tarn) -> int:
+    """A restart turns each store's log into sorted files."""
+    store.site.stop_nodes()
+    store.site.start_nodes()
+    return sum(file.stat().st_size for node in store.site.nodes for file in node.stores[0].rglob("*.sst"))
+
+
+def weigh_records(_: argparse.Namespace) -> bool:
+    """Records of 8+4 stripes; small objects make the same ones as large objects do."""
+    with scratch_folder() as folder:
+        store = Tarn(folder)
+        with store:
+            store.site.node.tarn("bucket", "set", BUCKET, "--inline-max", 0, "--copies-max", 0)
+            before = record_bytes(store)
+            Corpus(store.endpoints, RECORDS, 32 * KIB)
+            each = (record_bytes(store) - before) / RECORDS / REPLICAS
+    print(f"The record of a striped object takes {each:.0f} bytes in each of its {REPLICAS} stores.")
+    return True
+
+
 def main() -> int:
-    kinds = {"objects": grow_objects, "parts": grow_parts, "nodes": grow_nodes}
+    kinds = {"objects": grow_objects, "parts": grow_parts, "nodes": grow_nodes, "records": weigh_records}
     parser = argparse.ArgumentParser("bench/growth", description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("--objects", type=int, default=1_000_000, help="compared with a tenth of them")

@@ -14,7 +14,7 @@ from functools import partial
 from harness.faults import Faults, Rule
 from harness.objects import KIB, MIB
 
-from .load import Corpus, Result, measure
+from .load import BUCKET, Corpus, Result, measure
 from .output import number, print_table, verdict, warn_if_busy
 from .stores import Tarn, scratch_folder
 
@@ -78,7 +78,7 @@ def main() -> int:
             # Whole objects: a stream that is cut off has read ahead in vain.
             common = {"clients": STREAMS, "requests": STREAMS, "duration": "10m"}
             stream = partial(shards.measure, at, "dataset", **common)
-            write = partial(measure, at, "checkpoint", size=size, part_size=part_size, **common)
+            write = partial(measure, at, "checkpoint", BUCKET, size=size, part_size=part_size, **common)
             probe = partial(small.measure, at, "dataset", clients=1, duration="3s")
             rows = [
                 rate_row(f"{STREAMS} streams", stream, disks, 1, READ_TARGET_MB_PER_S),

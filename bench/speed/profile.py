@@ -19,7 +19,7 @@ PERF_START_S = 2
 
 @contextmanager
 def recording(store: Tarn, file: Path) -> Iterator[None]:
-    pids = ",".join(str(node.child.pid) for node in store.site.nodes)
+    pids = ",".join(str(node.child.pid) for node in store.site.nodes if node.child)
     command = ["perf", "record", "--quiet", "-g", "--freq=2000", "--pid", pids, "--output", str(file)]
     with subprocess.Popen(command) as perf:
         try:

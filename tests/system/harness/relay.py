@@ -19,6 +19,7 @@ class Network:
 
     def __init__(self):
         self.calls = []  # How each connection began: (receiving node, HTTP head, start of the frame).
+        self.call_count = 0
         self._ids = {}
         self._cuts = set()
         self._loop = asyncio.new_event_loop()
@@ -54,6 +55,7 @@ class Network:
             while True:
                 while link in self._cuts:
                     await asyncio.sleep(HELD_POLL_S)
+                self.call_count += data.count(b"POST / HTTP/1.1\r\n")
                 writer.write(data)
                 await writer.drain()
                 if not (data := await reader.read(1 << 20)):
