@@ -23,7 +23,7 @@ OBJECT_BYTES = 64
 PART_BYTES = 5 * MIB
 REPEATS = 3
 RECORDS, REPLICAS = 2000, 3
-CALLS_NOISE = 1.05  # Heartbeats and hedges are counted too.
+CALLS_NOISE = 1.05  # Hedges are counted too.
 
 Figures = dict[str, float]
 
@@ -91,17 +91,17 @@ def count_calls(nodes: int) -> Figures:
             network.attach(node)
 
         def calls_of(load: Callable[..., Result], requests: int) -> float:
-            before = network.call_count
+            before = network.request_calls
             result = load(clients=1, requests=requests, duration="1m")
-            return (network.call_count - before) / result.requests
+            return (network.request_calls - before) / result.requests
 
         with store:
             at = store.endpoints
             small, large = Corpus(at, 200, 8 * KIB), Corpus(at, 8, 8 * MIB, clients=1)
             return {
-                "GET 8 KiB": calls_of(partial(small.measure, at, "dataset"), 400),
-                "GET 8 MiB": calls_of(partial(large.measure, at, "dataset"), 32),
-                "PUT 8 KiB": calls_of(partial(measure, at, "checkpoint", size=8 * KIB), 400),
+                "GET 8 KiB": calls_of(partial(small.measure, at, "dataset"), 200),
+                "GET 8 MiB": calls_of(partial(large.measure, at, "dataset"), 16),
+                "PUT 8 KiB": calls_of(partial(measure, at, "checkpoint", size=8 * KIB), 200),
                 "PUT 8 MiB": calls_of(partial(measure, at, "checkpoint", size=8 * MIB), 16),
             }
 

@@ -41,7 +41,7 @@ def main() -> None:
     argparse.ArgumentParser("bench/presets", description=__doc__).parse_args()
     warn_if_busy()
     with scratch_folder() as folder:
-        store = Tarn(folder)
+        store = Tarn(folder, flags=["--reclaim-grace", "1h"])  # So that the drives only grow.
         faults = [Faults(node) for node in store.site.nodes]
         rows = []
         with store:
