@@ -82,6 +82,7 @@ def test_folders_that_cannot_be_added_stay_as_they_were(deploy):
     assert len(devices(node, "drives")) == 2
 
 
+@pytest.mark.heavy
 def test_a_lost_drive_is_replaced_at_its_path_only_by_command(deploy):
     site = deploy(drives=3)
     node, ledger = site.node, stock(site)
@@ -99,6 +100,7 @@ def test_a_lost_drive_is_replaced_at_its_path_only_by_command(deploy):
     ledger.check(node.s3)
 
 
+@pytest.mark.heavy
 def test_a_drive_that_was_away_at_the_start_comes_back(deploy):
     node = deploy(drives=3).node
     node.stop()
@@ -109,6 +111,7 @@ def test_a_drive_that_was_away_at_the_start_comes_back(deploy):
     wait_until(lambda: node.status()["tolerance"]["drives"] == 1, "the drive and its store are back")
 
 
+@pytest.mark.heavy
 def test_the_profile_and_the_stores_follow_the_drives(deploy):
     site = deploy(drives=1)
     node, ledger = site.node, stock(site)
@@ -120,6 +123,7 @@ def test_the_profile_and_the_stores_follow_the_drives(deploy):
     ledger.check(node.s3)
 
 
+@pytest.mark.heavy
 def test_the_only_store_is_replaced_while_it_serves(deploy):
     site = deploy(drives=3, meta=1)
     node, ledger = site.node, stock(site, small=200)
@@ -173,7 +177,7 @@ def test_a_node_is_added_and_another_removed_under_load(deploy):
     ledger.check(fourth.s3)
 
 
-@pytest.mark.heavy
+@pytest.mark.soak
 def test_a_lost_store_is_replaced_though_the_mover_dies(deploy):
     site = deploy(nodes=4, drives=1, meta=1)
     first, second, third, fourth = site.nodes
@@ -187,6 +191,27 @@ def test_a_lost_store_is_replaced_though_the_mover_dies(deploy):
     assert [store["partitions"] for store in wait_settled(second)["stores"]] == [768] * 4
 
     third.kill()
+    ledger.check(fourth.s3)
+
+
+@pytest.mark.soak
+def test_a_cluster_replaces_a_store_by_itself_and_a_dead_node_by_command(deploy):
+    site = deploy(nodes=3, drives=3, flags=["--profile", "2+1"])
+    first, second, third = site.nodes
+    ledger = stock(site)
+    empty_folder(second.drives[0])
+    wait_offline(first, "stores")
+    with under_load(ledger, first, second):
+        first.tarn("repair", "--wait")
+        assert wait_settled(first)["stores"][-1]["path"] == str(second.drives[1] / "store")
+    third.kill()
+    wait_offline(first, "stores")
+    assert "only 2 of 3 nodes" in refusal(first, "node", "remove", "node3")
+
+    fourth = start_newcomer(site, "node4")
+    first.tarn("node", "add", "node4", "--replaces", "node3", "--wait")
+    assert [node["name"] for node in first.status()["nodes"]] == ["node1", "node2", "node4"]
+    first.kill()
     ledger.check(fourth.s3)
 
 

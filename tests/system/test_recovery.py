@@ -26,7 +26,8 @@ def reform(node, lost_count):
     return preview.stdout
 
 
-@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.heavy
+@pytest.mark.parametrize("restart", [pytest.param(False, marks=pytest.mark.soak), True])
 def test_a_single_node_is_reformed_from_a_minority(deploy, restart):
     site = deploy(drives=3, meta=3, flags=QUICK_RECLAIM)
     node, ledger = site.node, stock(site)
@@ -96,11 +97,14 @@ def test_a_backup_restores_a_node_that_lost_its_only_store(deploy, tmp_path):
     ledger.check(node.s3)
     with refused(404):
         get(node.s3, other, "later")
+    node.tarn("scrub", "--wait", check=False)
+    assert used(node.drives) > saved_bytes + 8 * MIB
     assert "--yes" in refusal(node, "partitions", "resume")
     node.tarn("partitions", "resume", "--yes")
-    assert used(node.drives) > saved_bytes + 8 * MIB
+    assert ask(node, "partitions", "show")["reclaim_suspended"] == 0
 
 
+@pytest.mark.heavy
 def test_reclaim_is_suspended_until_it_is_resumed(deploy):
     site = deploy(drives=3, meta=3, flags=QUICK_RECLAIM)
     node, bucket = site.node, site.new_bucket()
@@ -116,7 +120,7 @@ def test_reclaim_is_suspended_until_it_is_resumed(deploy):
 
 
 @pytest.mark.heavy
-def test_a_cluster_gets_over_the_loss_of_etcd_and_then_of_all_its_stores(deploy, tmp_path):
+def test_a_cluster_gets_over_the_loss_of_etcd_and_then_of_all_its_stores_too(deploy, tmp_path):
     site = deploy(nodes=3, drives=1, meta=1)
     first, second, third = site.nodes
     ledger, backup, old_etcd = stock(site), tmp_path / "backup", tmp_path / "old-etcd"
@@ -141,11 +145,20 @@ def test_a_cluster_gets_over_the_loss_of_etcd_and_then_of_all_its_stores(deploy,
     second.tarn("store", "backup", backup)
 
     site.stop_nodes()
+    site.etcd.kill()
+    shutil.rmtree(site.etcd.data)
+    site.etcd.start()
     for node in site.nodes:
         empty_folder(node.stores[0])
+    first.flags += ["--restore-catalog", backup]
+    first.start(wait=False)
+    wait_until(lambda: first.tarn("status", check=False).stdout, "it answers")
+    assert "--force" in refusal(first, "catalog", "reseed")
+    first.tarn("catalog", "reseed", "--force")
+    for node in (second, third):
         node.start(wait=False)
-    for node in site.nodes:
-        wait_until(lambda node=node: all(n["online"] for n in ask_status(node)), "the nodes see each other")
+    wait_until(lambda: all(node["online"] for node in first.status()["nodes"]), "the others are online")
+    wait_until(lambda: third.tarn("status", check=False).stdout, "it answers")
     for node in site.nodes:
         first.tarn("store", "add", node.stores[0], "--node", node.name)
     assert "1024 partitions keep no store" in reform(first, 3)
@@ -154,7 +167,3 @@ def test_a_cluster_gets_over_the_loss_of_etcd_and_then_of_all_its_stores(deploy,
     first.kill()
     ledger.check(third.s3)
     assert [bucket["Name"] for bucket in third.s3.list_buckets()["Buckets"]] == buckets
-
-
-def ask_status(node):
-    return node.status()["nodes"] if node.tarn("status", check=False).stdout else [{"online": False}]

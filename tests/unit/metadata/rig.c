@@ -139,6 +139,7 @@ struct partition_map *rig_draft_map(void)
     struct partition_map *map = ARENA_NEW(&rig.arena, struct partition_map);
 
     *map = (struct partition_map){.revision = rig.map ? rig.map->revision + 1 : 1,
+                                  .move_id = rig.map ? rig.map->move_id : 0,
                                   .hash = PARTITION_HASH_XXH3,
                                   .count = PARTITION_COUNT,
                                   .partitions = ARENA_ARRAY(&rig.arena, struct partition, PARTITION_COUNT)};

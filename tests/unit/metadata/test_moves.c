@@ -1,0 +1,142 @@
+/* Moving partitions: what is carried over, what joiners and leavers purge, and the fence. */
+#include <string.h>
+
+#include "tarn/record_moves.h"
+#include "tests/unit/metadata/rig.h"
+
+#define NONE ((struct replica_set){0})
+
+static struct replica_set stores(size_t a, size_t b, size_t c)
+{
+    return (struct replica_set){3, {rig_address(a), rig_address(b), rig_address(c)}};
+}
+
+/* A map with next sets is a new move. */
+static struct partition_map *draft(struct replica_set current, struct replica_set next)
+{
+    struct partition_map *map = rig_draft_map();
+
+    for (size_t i = 0; i < map->count; i++)
+        map->partitions[i] = (struct partition){.current = current, .next = next};
+    map->move_id += next.count > 0;
+    return map;
+}
+
+static void fence(void)
+{
+    struct register_caller caller = rig_caller(0);
+    struct partition_map *map = rig_draft_map();
+
+    assert_ok(register_move_fence(&caller, &map->floor_us, &rig.err));
+    rig_publish_map(map);
+}
+
+/* Returns the number of batches. */
+static size_t carry_all(void)
+{
+    struct register_caller caller = rig_caller(0);
+    struct slice from = {0};
+    size_t batches = 0;
+
+    do {
+        SCOPED(moving_keys) keys = {0};
+
+        assert_ok(register_list_moving(&caller, from, &keys, &rig.err));
+        for (size_t i = 0; i < keys.list.count; i++)
+            assert_ok(register_carry(&caller, &keys.list.items[i], &rig.err));
+        from = arena_copy(&rig.arena, keys.rest);
+        batches++;
+    } while (from.size > 0);
+    return batches;
+}
+
+static void test_every_key_and_tombstone_reaches_the_joiner(void **state)
+{
+    (void)state;
+    rig_start(1, 4, 3);
+    const char *value = memset(arena_zeroed(&rig.arena, 20 * KIB + 1, 1), 'x', 20 * KIB);
+    rig_publish_map(draft(stores(0, 1, 2), NONE));
+    for (size_t i = 0; i < 60; i++)
+        rig_put(0, arena_printf(&rig.arena, "key %02zu", i), value);
+    rig_put(0, "key 07", NULL);
+
+    rig_publish_map(draft(stores(0, 1, 2), stores(1, 2, 3)));
+    rig.faults[0].down = true;
+    fence();
+    assert_true(carry_all() > 1);
+    assert_int_equal(rig_count_keys(3, KV_ROWS), 60);
+    struct row deleted = rig_row(3, "key 07");
+    assert_true(row_is_tombstone(&deleted));
+
+    struct register_caller caller = rig_caller(0);
+    assert_ok(register_confirm_joiners(&caller, &rig.err));
+    rig.faults[3].down = true;
+    assert_int_equal(register_confirm_joiners(&caller, &rig.err), ERR_UNAVAILABLE);
+}
+
+static void test_a_joiner_refuses_the_ballots_from_before_the_move(void **state)
+{
+    struct slot slot = {0};
+    struct ballot to_beat;
+
+    (void)state;
+    rig_start(1, 4, 3);
+    rig_publish_map(draft(stores(0, 1, 2), NONE));
+    rig_put(0, "key", "value");
+    rig_level();
+    struct ballot old = rig_row(0, "key").ballot;
+    rig_publish_map(draft(stores(0, 1, 2), stores(1, 2, 3)));
+    fence();
+    assert_int_equal(slot_promise(rig.stores[3], &slot, old, &to_beat, &rig.err), 0);
+}
+
+static void test_a_store_purges_for_each_move_though_it_missed_the_end_of_the_last(void **state)
+{
+    (void)state;
+    rig_start(1, 4, 3);
+    rig_publish_map(draft(stores(0, 1, 2), NONE));
+    rig_put(0, "key", "value");
+    rig_publish_map(draft(stores(0, 1, 2), stores(1, 2, 3)));
+    carry_all();
+    rig_level();
+    rig_publish_map(rig_draft_map());
+    assert_int_equal(rig_count_keys(3, KV_ROWS), 1);
+
+    rig_publish_map(draft(stores(0, 1, 2), stores(1, 2, 3)));
+    assert_int_equal(rig_count_keys(3, KV_ROWS), 0);
+}
+
+static void test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended(void **state)
+{
+    struct store_health health;
+
+    (void)state;
+    rig_start(1, 4, 3);
+    rig_publish_map(draft(stores(0, 1, 2), NONE));
+    rig_put(0, "key", "value");
+    rig_level();
+    struct partition_map *map = draft(stores(1, 2, 3), NONE);
+    for (size_t i = 0; i < map->count; i++)
+        map->partitions[i].reclaim_suspended = true;
+    rig_publish_map(map);
+    store_check(rig.stores[0], &health);
+    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+
+    rig_publish_map(draft(stores(1, 2, 3), NONE));
+    store_check(rig.stores[0], &health);
+    store_check(rig.stores[1], &health);
+    assert_int_equal(rig_count_keys(0, KV_ROWS), 0);
+    assert_int_equal(rig_count_keys(1, KV_ROWS), 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        RIG_TEST(test_every_key_and_tombstone_reaches_the_joiner),
+        RIG_TEST(test_a_joiner_refuses_the_ballots_from_before_the_move),
+        RIG_TEST(test_a_store_purges_for_each_move_though_it_missed_the_end_of_the_last),
+        RIG_TEST(test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
