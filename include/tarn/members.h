@@ -32,6 +32,9 @@ struct device_added {
 int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
                        struct error *err) MUST_CHECK;
 
+/* The default profile, once it has followed the members. */
+struct profile catalog_coming_profile(const struct catalog *catalog);
+
 /* ---- Shrinking ---- */
 
 /* Starts, or cancels, the drain of a node, a drive or a store. ERR_CONFLICT, with the reason, if the rest
@@ -59,7 +62,7 @@ struct partition_status {
     uint32_t to_move; /* once those have arrived */
     uint32_t without_majority;
     uint32_t reclaim_suspended;
-    bool store_wanted; /* a node is about to make one more store */
+    bool unsettled; /* the profile is about to change, or a node to make one more store: more may move then */
 };
 
 struct partition_status cluster_partition_status(struct cluster *cluster, const struct catalog *catalog);

@@ -98,8 +98,7 @@ static int reply_with_ticket(struct admin_call *call, uint32_t id, uint32_t leav
     json_object_set_new(call->reply, "id", json_count(id));
     json_object_set_new(call->reply, "leaving", json_count(leaving));
     json_object_set_new(call->reply, "ticket", json_count(request.ticket));
-    json_object_set_new(call->reply, "profile",
-                        admin_profile_json(catalog_storage_rules(catalog, NULL).profile));
+    json_object_set_new(call->reply, "profile", admin_profile_json(catalog_coming_profile(catalog)));
     catalog_drop(catalog);
     return 0;
 }
@@ -185,7 +184,7 @@ static const char *why_partitions_stay(struct partition_status partitions)
     if (partitions.without_majority > 0)
         return "some partitions have no majority of their stores: bring those back, or see 'tarn partitions "
                "reform'";
-    if (partitions.moving > 0 || partitions.to_move > 0 || partitions.store_wanted)
+    if (partitions.moving > 0 || partitions.to_move > 0 || partitions.unsettled)
         return NULL;
     return "no store that is online can take its partitions: bring the others back, or add one";
 }
@@ -205,7 +204,7 @@ static struct progress measure(const struct admin_call *call, uint32_t leaving)
     progress.bytes_to_move = report.counts.of[LEFT_BYTES];
     if (leaving == 0) {
         progress.partitions = partitions.moving + partitions.to_move;
-        progress.done = resting && progress.partitions == 0 && !partitions.store_wanted;
+        progress.done = resting && progress.partitions == 0 && !partitions.unsettled;
         progress.problem = partitions.without_majority > 0 ? why_partitions_stay(partitions) : NULL;
         return progress;
     }

@@ -122,7 +122,7 @@ static int finish_adding(struct invocation *invocation, const char *kind, const 
         buffer_printf(&text, "Added %s %" PRId64 "; its node finds it again at every start.", kind, id);
     else
         buffer_add_string(&text, "Admitted.");
-    buffer_printf(&text, " The default profile is %s.", json_text_of(begun, "profile"));
+    buffer_printf(&text, " The default profile for these drives is %s.", json_text_of(begun, "profile"));
     if (flags->wait && ((leaving != 0 && remove_leaving(invocation, begun, err) < 0) ||
                         wait_for(invocation, 0, json_integer_of(begun, "ticket"), err) < 0))
         return error_wrap(err, "the %s is added, but moving data to it has not ended", kind);

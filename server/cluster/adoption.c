@@ -234,14 +234,12 @@ static int serve_adopt(void *context, const struct peer_request *request, struct
     return 0;
 }
 
-int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
+static int adopt_there(struct cluster *cluster, const struct new_device *device, struct device_added *out,
                        struct error *err)
 {
     SCOPED(buffer) request = {0};
     SCOPED(buffer) reply = {0};
 
-    if (device->node == cluster->self)
-        return adopt_here(cluster, device, out, err);
     field_put_nonzero(&request, ADOPT_IS_STORE, device->is_store);
     field_put_bytes(&request, ADOPT_PATH, device->path);
     field_put_nonzero(&request, ADOPT_REPLACES, device->replaces);
@@ -261,6 +259,17 @@ int cluster_add_device(struct cluster *cluster, const struct new_device *device,
             out->replaced = field_u32(&in);
     }
     return field_finish(&in, "the answer to adding a folder", err);
+}
+
+int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
+                       struct error *err)
+{
+    if ((device->node == cluster->self ? adopt_here : adopt_there)(cluster, device, out, err) < 0)
+        return err->code;
+    if (!cluster_await_online(cluster, out->id, clock_monotonic_ms() + ARRIVAL_WAIT_MS))
+        return error_set(err, ERR_CONFLICT, "it is added, with id %u, but is offline: see its node's log",
+                         out->id);
+    return 0;
 }
 
 /* ---- By itself ---- */

@@ -142,6 +142,9 @@ int change_overruling(struct cluster *cluster, catalog_edit *edit, void *argumen
 
 /* Release it. */
 struct presence cluster_presence(struct cluster *cluster);
+/* False if the member is still offline at the deadline. */
+#define ARRIVAL_WAIT_MS (30 * SECOND_MS)
+bool cluster_await_online(struct cluster *cluster, uint32_t id, int64_t deadline_ms);
 /* Whether this is the first node that is online. Nodes that disagree only do some work twice. */
 bool cluster_leads(const struct cluster *cluster, const struct catalog *catalog,
                    const struct presence *presence);
@@ -165,8 +168,8 @@ struct promise {
 };
 
 struct promise promise_of(const struct catalog *catalog);
-/* Ends an edit of the members: refuses it, or lets the default profile follow and returns 1. */
-int promise_keep(struct catalog *draft, const struct promise *before, bool shrinks,
+/* Ends an edit of the members: refuses it, or returns 1. */
+int promise_keep(const struct catalog *draft, const struct promise *before, bool shrinks,
                  struct error *err) MUST_CHECK;
 void adoption_register(struct cluster *cluster);
 int adoption_start(struct cluster *cluster, struct error *err) MUST_CHECK;

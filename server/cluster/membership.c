@@ -60,7 +60,7 @@ static int check_shrinking(const struct catalog *draft, const struct promise *be
     return 0;
 }
 
-int promise_keep(struct catalog *draft, const struct promise *before, bool shrinks, struct error *err)
+int promise_keep(const struct catalog *draft, const struct promise *before, bool shrinks, struct error *err)
 {
     struct topology after = topology_of(draft);
 
@@ -69,7 +69,6 @@ int promise_keep(struct catalog *draft, const struct promise *before, bool shrin
         err->code = ERR_CONFLICT;
         return error_wrap(err, "refused, as the promised tolerance would not hold");
     }
-    draft->topology_profile = topology_default_profile(&after);
     return 1;
 }
 
@@ -206,5 +205,17 @@ int cluster_admit_nodes(struct cluster *cluster, const char *const *names, size_
         if (check_newcomer(catalog, &(struct node_entry){.name = slice_from(names[i])}, err) < 0 ||
             formation_read_applicant(cluster, names[i], &admission.applicants[admission.count++], err) < 0)
             return err->code;
-    return change_unconfirmed(cluster, admit, &admission, err);
+    if (change_unconfirmed(cluster, admit, &admission, err) < 0)
+        return err->code;
+    HELD_CATALOG grown = cluster_offered(cluster);
+    int64_t deadline_ms = clock_monotonic_ms() + ARRIVAL_WAIT_MS;
+    for (size_t i = 0; i < count; i++) {
+        const struct node_entry *node = catalog_node_by_name(grown, slice_from(names[i]));
+
+        if (node && !cluster_await_online(cluster, node->id, deadline_ms))
+            return error_set(err, ERR_CONFLICT,
+                             "node '%s' is admitted, but does not answer at %.*s: see its log", names[i],
+                             SLICE_ARGS(node->peer_address));
+    }
+    return 0;
 }

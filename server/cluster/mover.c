@@ -14,6 +14,8 @@
 #include "tarn/record_moves.h"
 
 #define TICK_MS SECOND_MS
+/* By then the other nodes have heard of the new drives too. */
+#define PROFILE_DELAY_MS SECOND_MS
 #define STORE_WAIT_MS (5 * SECOND_MS)
 /* A write that is retried from below the floor cannot tell whether it took effect: let those end first. */
 #define FENCE_DELAY_MS SECOND_MS
@@ -27,7 +29,7 @@ struct mover {
 
     struct presence presence;
     uint64_t settled_revision; /* with this presence, nothing was to do */
-    int64_t store_awaited_ms, hindered_ms, complain_ms;
+    int64_t profile_due_ms, store_awaited_ms, hindered_ms, complain_ms;
 
     uint64_t move_id;
     uint64_t floor_us;
@@ -242,6 +244,18 @@ static int continue_move(struct mover *mover, struct ticker *ticker, struct sess
 
 /* ---- The job ---- */
 
+static int follow_topology(struct catalog *draft, void *argument, struct error *err)
+{
+    const struct mover *mover = argument;
+    struct topology topology = topology_of(draft);
+
+    (void)err;
+    if (!plan_profile_is_due(draft, &mover->presence))
+        return 0;
+    draft->topology_profile = topology_default_profile(&topology);
+    return 1;
+}
+
 /* 1 if there may be more to do at once. */
 static int step(struct mover *mover, struct ticker *ticker, struct session *session, struct error *err)
 {
@@ -250,8 +264,15 @@ static int step(struct mover *mover, struct ticker *ticker, struct session *sess
 
     if (find_untidy_store(mover, catalog))
         return change_unconfirmed(mover->cluster, tidy_store, mover, err) < 0 ? err->code : 0;
+    int64_t due_ms = held_for_ms(plan_profile_is_due(catalog, &mover->presence), &mover->profile_due_ms);
+    if (due_ms >= PROFILE_DELAY_MS) {
+        mover->profile_due_ms = 0;
+        return change_unconfirmed(mover->cluster, follow_topology, mover, err) < 0 ? err->code : 0;
+    }
     if (is_moving(&catalog->map))
         return continue_move(mover, ticker, session, err) < 0 ? err->code : 1;
+    if (due_ms >= 0)
+        return 0; /* R follows the profile */
     /* A store that is about to be made would only have the partitions moved twice. */
     int64_t awaited_ms = held_for_ms(plan_awaits_store(catalog, &mover->presence), &mover->store_awaited_ms);
     if (awaited_ms >= 0 && awaited_ms < STORE_WAIT_MS)

@@ -3,6 +3,8 @@
 #include "tarn/base/log.h"
 #include "tarn/members.h"
 
+#define ARRIVAL_POLL_US 50000
+
 struct presence cluster_presence(struct cluster *cluster)
 {
     const struct health *health = &cluster->health;
@@ -19,6 +21,19 @@ struct presence cluster_presence(struct cluster *cluster)
         if (health->stores[i].online)
             presence_add(&presence, health->stores[i].id);
     return presence;
+}
+
+bool cluster_await_online(struct cluster *cluster, uint32_t id, int64_t deadline_ms)
+{
+    for (;;) {
+        SCOPED(presence) presence = cluster_presence(cluster);
+
+        if (is_present(&presence, id))
+            return true;
+        if (clock_monotonic_ms() >= deadline_ms || cluster_is_stopping(cluster))
+            return false;
+        clock_sleep_us(ARRIVAL_POLL_US);
+    }
 }
 
 bool cluster_leads(const struct cluster *cluster, const struct catalog *catalog,
@@ -56,7 +71,7 @@ struct partition_status cluster_partition_status(struct cluster *cluster, const 
     struct partition_status status = {
         .to_move =
             plan_partitions(catalog, &presence, ARENA_ARRAY(&arena, struct replica_set, catalog->map.count)),
-        .store_wanted = plan_awaits_store(catalog, &presence),
+        .unsettled = plan_awaits_store(catalog, &presence) || plan_profile_is_due(catalog, &presence),
     };
 
     for (uint32_t i = 0; i < catalog->map.count; i++) {
@@ -136,4 +151,11 @@ int cluster_replace_stores(struct cluster *cluster, const uint32_t *lost, size_t
                     SLICE_ARGS(unmarked->path));
     }
     return check_replaceable(catalog, &presence, err);
+}
+
+struct profile catalog_coming_profile(const struct catalog *catalog)
+{
+    struct topology topology = topology_of(catalog);
+
+    return catalog->defaults.profile.k > 0 ? catalog->defaults.profile : topology_default_profile(&topology);
 }

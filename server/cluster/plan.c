@@ -71,6 +71,19 @@ bool store_is_usable(const struct catalog *catalog, const struct device_entry *s
            (!drive || drive->state == MEMBER_ACTIVE);
 }
 
+bool plan_profile_is_due(const struct catalog *catalog, const struct presence *presence)
+{
+    struct topology topology = topology_of(catalog);
+    struct profile wanted = topology_default_profile(&topology);
+
+    for (const struct device_entry *drive = catalog->drives.items;
+         drive < catalog->drives.items + catalog->drives.count; drive++)
+        if (drive->state == MEMBER_ACTIVE && node_is_active(catalog, drive->node) &&
+            !is_present(presence, drive->id))
+            return false;
+    return wanted.k != catalog->topology_profile.k || wanted.m != catalog->topology_profile.m;
+}
+
 static uint32_t count_active_nodes(const struct catalog *catalog)
 {
     uint32_t count = 0;

@@ -18,6 +18,10 @@ bool presence_has_majority(const struct presence *presence, const struct replica
 /* Neither it, its drive nor its node is lost or leaving. */
 bool store_is_usable(const struct catalog *catalog, const struct device_entry *store);
 
+/* Whether the default profile should now follow the topology: not before the drives that it needs take
+ * writes. */
+bool plan_profile_is_due(const struct catalog *catalog, const struct presence *presence);
+
 /* The R that the members call for. A member that is merely away does not lower it. */
 uint32_t plan_replicas(const struct catalog *catalog);
 /* How many replicas of one partition can be kept apart, counting the stores that tarn may still make. */
