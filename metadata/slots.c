@@ -4,7 +4,6 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/log.h"
-#include "tarn/record_upkeep.h"
 
 #define BOUNDS_FORMAT "TBND"
 #define CEILING_LEAD_US 3000000
@@ -90,20 +89,6 @@ uint64_t slots_latest_vote_us(struct store *store)
     uint64_t bottom_us = MAX(store->start_us, store->floor_us), latest_us = store->latest_vote_us;
 
     return MAX(bottom_us, latest_us);
-}
-
-uint64_t store_ceiling_us(struct store *store)
-{
-    return store->ceiling_us;
-}
-
-int store_raise_floor(struct store *store, uint64_t floor_us, struct error *err)
-{
-    if (store_use(store, err) < 0)
-        return err->code;
-    int status = slots_raise_floor(store, floor_us, err);
-    store_unuse(store);
-    return status;
 }
 
 /* The partition comes from the hash's low half. */

@@ -44,9 +44,4 @@ size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms);
  * came. Returns their number. */
 size_t registers_drop_stray_pages(struct registers *registers, int64_t age_ms);
 
-/* For moving partitions. No vote of a store is later than its ceiling; a joiner's floor is raised to the old
- * members' highest ceiling, and it then refuses, for good, every ballot up to that. */
-uint64_t store_ceiling_us(struct store *store);
-int store_raise_floor(struct store *store, uint64_t floor_us, struct error *err) MUST_CHECK;
-
 #endif
