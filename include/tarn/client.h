@@ -31,7 +31,6 @@ struct client_policy {
 void client_set_policy(struct client *client, struct client_policy policy);
 /* Makes running and later calls fail with ERR_CANCELLED. Safe in a signal handler. */
 void client_cancel(struct client *client);
-bool client_is_cancelled(const struct client *client);
 /* Sleeps, but fails as soon as the client is cancelled. */
 int client_pause(const struct client *client, int64_t duration_ms, struct error *err) MUST_CHECK;
 /* How many requests were sent again. */

@@ -184,7 +184,7 @@ int admin_backup(struct admin_call *call, struct error *err)
 
 /* ---- Restoring ---- */
 
-struct restore {
+struct store_restore {
     struct cluster *cluster;
     struct mutex lock;
     uint64_t restored, kept;
@@ -192,7 +192,7 @@ struct restore {
 };
 
 struct restore_task {
-    struct restore *restore;
+    struct store_restore *restore;
     struct saved_record saved;
 };
 
@@ -214,7 +214,7 @@ static int put_back(struct round *round, void *argument, struct error *err)
 static void restore_one(void *argument)
 {
     struct restore_task *task = argument;
-    struct restore *restore = task->restore;
+    struct store_restore *restore = task->restore;
     struct change change = {.apply = put_back, .argument = &task->saved};
     SCOPED(arena) arena = {0};
     SCOPED(session) session;
@@ -238,8 +238,8 @@ static bool is_wanted(const struct catalog *catalog, const struct record_key *ke
            catalog_bucket_by_id(catalog, key->bucket);
 }
 
-static int restore_batch(struct restore *restore, const struct catalog *catalog, struct backup_file *file,
-                         const struct backup_ending *ending, struct error *err)
+static int restore_batch(struct store_restore *restore, const struct catalog *catalog,
+                         struct backup_file *file, const struct backup_ending *ending, struct error *err)
 {
     struct workers *workers = workers_new("restore", RESTORE_THREADS, RESTORE_BATCH_RECORDS);
     SCOPED(arena) arena = {0};
@@ -276,9 +276,9 @@ static int check_restorable(const struct admin_call *call, const struct backup_e
 
 int admin_restore(struct admin_call *call, struct error *err)
 {
-    struct restore restore = {.cluster = call->admin->cluster,
-                              .restored = count_of(call, "restored"),
-                              .kept = count_of(call, "kept")};
+    struct store_restore restore = {.cluster = call->admin->cluster,
+                                    .restored = count_of(call, "restored"),
+                                    .kept = count_of(call, "kept")};
     int64_t until_ms = clock_monotonic_ms() + STEP_MS;
     SCOPED(backup_file) file = {0};
     struct backup_ending ending = {0};

@@ -8,17 +8,17 @@
 
 #define FRACTION_DIGITS_MAX 6
 
-struct unit {
+struct quantity_unit {
     const char *spellings; /* separated by commas */
     uint64_t factor;
 };
 
-static const struct unit size_units[] = {
+static const struct quantity_unit size_units[] = {
     {",b,byte,bytes", 1}, {"k,kb,ki,kib", KIB}, {"m,mb,mi,mib", MIB},
     {"g,gb,gi,gib", GIB}, {"t,tb,ti,tib", TIB}, {"p,pb,pi,pib", 1024 * TIB},
 };
 
-static const struct unit duration_units[] = {
+static const struct quantity_unit duration_units[] = {
     {"ms,msec,millisecond,milliseconds", 1},
     {",s,sec,secs,second,seconds", SECOND_MS},
     {"m,min,mins,minute,minutes", MINUTE_MS},
@@ -60,7 +60,7 @@ static void skip_spaces(struct slice *rest)
         *rest = slice_skip(*rest, 2);
 }
 
-static bool find_unit(struct slice word, const struct unit *units, size_t count, uint64_t *factor)
+static bool find_unit(struct slice word, const struct quantity_unit *units, size_t count, uint64_t *factor)
 {
     char typed[16] = {0};
 
@@ -81,7 +81,7 @@ static bool find_unit(struct slice word, const struct unit *units, size_t count,
 }
 
 /* Takes one number with its unit off *rest. */
-static bool take_quantity(struct slice *rest, const struct unit *units, size_t count, uint64_t *out)
+static bool take_quantity(struct slice *rest, const struct quantity_unit *units, size_t count, uint64_t *out)
 {
     uint64_t whole, fraction = 0, scale = 1, factor;
 

@@ -84,8 +84,8 @@ void ticker_stop(struct ticker *ticker)
     free(ticker);
 }
 
-struct task {
-    struct task *next;
+struct worker_task {
+    struct worker_task *next;
     void (*run)(void *);
     void *argument;
 };
@@ -95,7 +95,7 @@ struct workers {
     size_t threads_max, queue_max;
     struct mutex lock;
     struct condition changed;
-    struct task *first, **end;
+    struct worker_task *first, **end;
     size_t queued;
     size_t running; /* tasks that a thread has taken */
     VECTOR(struct thread *) threads;
@@ -119,7 +119,7 @@ static void worker_main(void *argument)
     LOCK_SCOPE(&workers->lock);
 
     while (workers->first || !workers->stopping) {
-        struct task *task = workers->first;
+        struct worker_task *task = workers->first;
 
         if (!task) {
             condition_wait(&workers->changed, &workers->lock);
@@ -154,7 +154,7 @@ int workers_submit(struct workers *workers, void (*run)(void *), void *argument,
         else if (workers->threads.count == 0)
             return err->code;
     }
-    struct task *task = NEW(struct task);
+    struct worker_task *task = NEW(struct worker_task);
     task->run = run;
     task->argument = argument;
     *workers->end = task;

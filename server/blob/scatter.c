@@ -323,7 +323,7 @@ int scatter_pump(struct scatter *scatter, struct error *err)
 
 /* ---- Laggards ---- */
 
-enum verdict {
+enum laggard_verdict {
     KEEP_WAITING,
     DRIVE_TOO_SLOW,
     NODE_SILENT,
@@ -348,7 +348,8 @@ static void probe_node(struct scatter *scatter, uint32_t index)
 }
 
 /* `since_ms` is when the last of the others came. */
-static enum verdict judge(const struct scatter *scatter, const struct outgoing *shard, int64_t since_ms)
+static enum laggard_verdict judge(const struct scatter *scatter, const struct outgoing *shard,
+                                  int64_t since_ms)
 {
     int64_t now_ms = clock_monotonic_ms();
     struct drive_status drive;
@@ -381,7 +382,7 @@ static void review_laggards(struct scatter *scatter, uint64_t stripes, int64_t s
         return;
     for (uint32_t late = shards_past(scatter, 0) & ~done; late != 0; late &= late - 1) {
         uint32_t index = mask_first(late);
-        enum verdict verdict = judge(scatter, &scatter->shards[index], since_ms);
+        enum laggard_verdict verdict = judge(scatter, &scatter->shards[index], since_ms);
 
         if (verdict == NODE_SILENT)
             mark_node(scatter, scatter->shards[index].node, true);

@@ -59,12 +59,12 @@ int option_duration(const char *text, void *field, struct arena *arena, struct e
 }
 
 /* One option of a set, in a walk over all its groups. Start from zeroes. */
-struct cursor {
+struct option_cursor {
     const struct option *option;
     size_t group, index;
 };
 
-static bool next_option(const struct option_set *set, struct cursor *at)
+static bool next_option(const struct option_set *set, struct option_cursor *at)
 {
     if (at->option) {
         at->option++;
@@ -84,9 +84,9 @@ static bool names_secret_file(const struct option *option, struct slice name)
            slice_is(slice_take(name, name.size - SLICE(FILE_SUFFIX).size), option->name);
 }
 
-static bool find_option(const struct option_set *set, struct slice name, struct cursor *at)
+static bool find_option(const struct option_set *set, struct slice name, struct option_cursor *at)
 {
-    for (*at = (struct cursor){0}; next_option(set, at);)
+    for (*at = (struct option_cursor){0}; next_option(set, at);)
         if (slice_is(name, at->option->name) || names_secret_file(at->option, name))
             return true;
     return false;
@@ -120,7 +120,7 @@ static int parse_items(const struct option *option, const char *text, void *fiel
 int options_assign(struct option_set *set, enum option_source source, struct slice name, const char *text,
                    struct error *err)
 {
-    struct cursor at;
+    struct option_cursor at;
 
     if (!find_option(set, name, &at))
         return err->code = ERR_NOT_FOUND;
@@ -143,7 +143,7 @@ int options_assign(struct option_set *set, enum option_source source, struct sli
 
 bool options_given(const struct option_set *set, const char *name)
 {
-    struct cursor at;
+    struct option_cursor at;
 
     return find_option(set, slice_from(name), &at) && set->sources[at.index] != SOURCE_NONE;
 }
@@ -153,7 +153,7 @@ const char *options_nearest(const struct option_set *set, struct slice name, siz
     const char *nearest = "help";
 
     *distance = SIZE_MAX;
-    for (struct cursor at = {0}; next_option(set, &at);) {
+    for (struct option_cursor at = {0}; next_option(set, &at);) {
         bool as_file = (at.option->traits & OPTION_SECRET) && name.size > strlen(at.option->name) + 2;
         const char *known =
             as_file ? arena_printf(set->arena, "%s" FILE_SUFFIX, at.option->name) : at.option->name;
@@ -171,7 +171,7 @@ const char *options_nearest(const struct option_set *set, struct slice name, siz
 static int parse_flag(struct option_set *set, const char *word, const char *following, struct error *err)
 {
     struct slice name, value;
-    struct cursor at;
+    struct option_cursor at;
     size_t distance;
 
     slice_cut(slice_from(word + (word[1] == '-' ? 2 : 1)), '=', &name, &value);
@@ -219,7 +219,7 @@ int options_parse_flags(struct option_set *set, int count, char **words, struct 
 
 void options_print_help(const struct option_set *set, FILE *out)
 {
-    for (struct cursor at = {0}; next_option(set, &at);) {
+    for (struct option_cursor at = {0}; next_option(set, &at);) {
         const struct option *option = at.option;
 
         if (option->traits & OPTION_NO_FLAG)

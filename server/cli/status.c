@@ -53,11 +53,11 @@ static void print_members(const json_t *nodes)
     table_print(&table);
 }
 
-struct tally {
+struct status_tally {
     size_t online, all;
 };
 
-static void count_members(const json_t *members, struct tally *tally)
+static void count_members(const json_t *members, struct status_tally *tally)
 {
     for (size_t i = 0; i < json_array_size(members); i++) {
         tally->online += json_flag_of(json_array_get(members, i), "online");
@@ -67,7 +67,7 @@ static void count_members(const json_t *members, struct tally *tally)
 
 static void print_online(const json_t *node_list)
 {
-    struct tally nodes = {0}, drives = {0}, stores = {0};
+    struct status_tally nodes = {0}, drives = {0}, stores = {0};
 
     count_members(node_list, &nodes);
     for (size_t i = 0; i < nodes.all; i++) {

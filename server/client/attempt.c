@@ -17,7 +17,7 @@
  * for a round trip: so large bodies ask, and small ones only when they are sent again. */
 #define ASK_FIRST_BYTES MIB
 
-struct attempt {
+struct client_attempt {
     struct attempts *all;
     struct client_info info;
     bool has_range, accepted;
@@ -37,7 +37,7 @@ struct client_etag etag_from(struct slice text)
 }
 
 /* "bytes 0-9/100". */
-static void take_range(struct attempt *attempt, struct slice value)
+static void take_range(struct client_attempt *attempt, struct slice value)
 {
     struct slice span, total, first, last;
 
@@ -47,7 +47,7 @@ static void take_range(struct attempt *attempt, struct slice value)
                          text_parse_u64(total, &attempt->info.size);
 }
 
-static void take_header(struct attempt *attempt, struct slice name, struct slice value)
+static void take_header(struct client_attempt *attempt, struct slice name, struct slice value)
 {
     struct client_info *info = &attempt->info;
     enum checksum_algorithm algorithm = checksum_by_header(name);
@@ -74,7 +74,7 @@ static void take_header(struct attempt *attempt, struct slice name, struct slice
 }
 
 /* Some stores ignore a range or a condition, and their bytes must not reach the sink. */
-static int check_get_reply(struct attempt *attempt, struct error *err)
+static int check_get_reply(struct client_attempt *attempt, struct error *err)
 {
     struct attempts *all = attempt->all;
     const struct client_get *get = all->request->get;
@@ -89,7 +89,7 @@ static int check_get_reply(struct attempt *attempt, struct error *err)
     return 0;
 }
 
-static int accept_reply(struct attempt *attempt, struct error *err)
+static int accept_reply(struct client_attempt *attempt, struct error *err)
 {
     const struct client_request *request = attempt->all->request;
 
@@ -105,13 +105,13 @@ static int accept_reply(struct attempt *attempt, struct error *err)
 
 static size_t on_header(char *bytes, size_t size, size_t count, void *argument)
 {
-    struct attempt *attempt = argument;
+    struct client_attempt *attempt = argument;
     struct slice line = slice_trim(slice_of(bytes, size * count)), name, value;
     uint64_t status;
 
     if (slice_starts_with(line, SLICE("HTTP/")) && slice_cut(line, ' ', &name, &value)) {
         attempt->all->status = text_parse_u64(slice_take(value, 3), &status) ? (long)status : 0;
-        *attempt = (struct attempt){.all = attempt->all, .sent = attempt->sent};
+        *attempt = (struct client_attempt){.all = attempt->all, .sent = attempt->sent};
     } else if (slice_cut(line, ':', &name, &value)) {
         take_header(attempt, name, slice_trim(value));
     } else if (line.size == 0 && attempt->all->status / 100 == 2 && !attempt->accepted) {
@@ -120,7 +120,7 @@ static size_t on_header(char *bytes, size_t size, size_t count, void *argument)
     return size * count;
 }
 
-static int take_body(struct attempt *attempt, struct slice bytes, struct error *err)
+static int take_body(struct client_attempt *attempt, struct slice bytes, struct error *err)
 {
     struct attempts *all = attempt->all;
     const struct client_get *get = all->request->get;
@@ -140,14 +140,14 @@ static int take_body(struct attempt *attempt, struct slice bytes, struct error *
 
 static size_t on_body(char *bytes, size_t size, size_t count, void *argument)
 {
-    struct attempt *attempt = argument;
+    struct client_attempt *attempt = argument;
 
     return take_body(attempt, slice_of(bytes, size * count), &attempt->failure) < 0 ? 0 : size * count;
 }
 
 static size_t on_read(char *out, size_t size, size_t count, void *argument)
 {
-    struct attempt *attempt = argument;
+    struct client_attempt *attempt = argument;
     const struct client_source *source = attempt->all->request->source;
     size_t step = MIN(size * count, source->size - attempt->sent);
 
@@ -166,7 +166,7 @@ static size_t on_read(char *out, size_t size, size_t count, void *argument)
 /* libcurl starts over by itself when a kept connection turns out to be closed. */
 static int on_seek(void *argument, curl_off_t offset, int origin)
 {
-    struct attempt *attempt = argument;
+    struct client_attempt *attempt = argument;
 
     attempt->sent = (uint64_t)offset;
     return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_CANTSEEK;
@@ -174,13 +174,13 @@ static int on_seek(void *argument, curl_off_t offset, int origin)
 
 static int on_tick(void *argument, curl_off_t to_get, curl_off_t got, curl_off_t to_send, curl_off_t sent)
 {
-    struct attempt *attempt = argument;
+    struct client_attempt *attempt = argument;
 
     (void)to_get, (void)got, (void)to_send, (void)sent;
     return client_pause(attempt->all->client, 0, &attempt->failure) < 0;
 }
 
-static void set_transport(struct attempt *attempt, CURL *easy)
+static void set_transport(struct client_attempt *attempt, CURL *easy)
 {
     const struct client *client = attempt->all->client;
     long buffer_bytes = client->policy.bytes_per_second ? THROTTLED_BUFFER_BYTES : SOCKET_BUFFER_BYTES;
@@ -205,7 +205,7 @@ static void set_transport(struct attempt *attempt, CURL *easy)
         curl_easy_setopt(easy, CURLOPT_CAINFO, client->account.ca_file);
 }
 
-static void set_method(struct attempt *attempt, CURL *easy)
+static void set_method(struct client_attempt *attempt, CURL *easy)
 {
     const struct client_request *request = attempt->all->request;
 
@@ -265,7 +265,7 @@ static struct curl_slist *set_head(const struct attempts *all, const struct endp
 
 int attempt_run(struct attempts *attempts, struct endpoint *endpoint, struct error *err)
 {
-    struct attempt attempt = {.all = attempts};
+    struct client_attempt attempt = {.all = attempts};
     char detail[CURL_ERROR_SIZE] = "";
     CURL *easy = client_borrow_handle(attempts->client, endpoint);
 

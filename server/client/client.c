@@ -78,11 +78,6 @@ void client_cancel(struct client *client)
     client->cancelled = true;
 }
 
-bool client_is_cancelled(const struct client *client)
-{
-    return client->cancelled;
-}
-
 uint64_t client_retry_count(const struct client *client)
 {
     return client->retry_count;

@@ -15,12 +15,12 @@ typedef int volume_handler(struct volume *volume, const struct shard_call *call,
 volume_handler serve_write, serve_abandon, serve_read, serve_list, serve_segments;
 
 /* One drive's share of a delete call, so that the drives work at the same time. */
-struct deletion;
+struct shard_deletion;
 
 /* Takes the shards that lie on `drive_id`. NULL if the queue refuses. */
-struct deletion *deletion_start(struct volume *volume, uint32_t drive_id, const struct shard_ref *shards,
-                                size_t count, int64_t deadline_ms);
+struct shard_deletion *deletion_start(struct volume *volume, uint32_t drive_id,
+                                      const struct shard_ref *shards, size_t count, int64_t deadline_ms);
 /* Sets the fates of its own shards, where it knows them, and frees the deletion. */
-void deletion_finish(struct deletion *deletion, enum shard_fate *fates);
+void deletion_finish(struct shard_deletion *deletion, enum shard_fate *fates);
 
 #endif

@@ -13,7 +13,7 @@ struct doomed_shard {
     enum shard_fate fate;
 };
 
-struct deletion {
+struct shard_deletion {
     struct volume_job base;
     int64_t deadline_ms;
     int64_t stop_ms; /* early enough to report how far it got */
@@ -92,7 +92,7 @@ static int compare_places(const void *left, const void *right)
 
 static int run_deletion(struct job *job)
 {
-    struct deletion *deletion = (struct deletion *)job;
+    struct shard_deletion *deletion = (struct shard_deletion *)job;
     struct doomed_shard *doomed = deletion->doomed.items;
     size_t count = deletion->doomed.count;
 
@@ -109,14 +109,15 @@ static int run_deletion(struct job *job)
 
 static void release_deletion(struct job *job)
 {
-    free(((struct deletion *)job)->doomed.items);
+    free(((struct shard_deletion *)job)->doomed.items);
     volume_job_release(job);
 }
 
-struct deletion *deletion_start(struct volume *volume, uint32_t drive_id, const struct shard_ref *shards,
-                                size_t count, int64_t deadline_ms)
+struct shard_deletion *deletion_start(struct volume *volume, uint32_t drive_id,
+                                      const struct shard_ref *shards, size_t count, int64_t deadline_ms)
 {
-    struct deletion *deletion = volume_job_new(volume, sizeof *deletion, run_deletion, release_deletion);
+    struct shard_deletion *deletion =
+        volume_job_new(volume, sizeof *deletion, run_deletion, release_deletion);
     struct error refusal;
 
     deletion->deadline_ms = deadline_ms;
@@ -130,7 +131,7 @@ struct deletion *deletion_start(struct volume *volume, uint32_t drive_id, const 
     return NULL;
 }
 
-void deletion_finish(struct deletion *deletion, enum shard_fate *fates)
+void deletion_finish(struct shard_deletion *deletion, enum shard_fate *fates)
 {
     /* One drive that hangs must not cost the answers of the others. */
     int64_t until_ms = deletion->stop_ms + (deletion->deadline_ms - deletion->stop_ms) / 2;
@@ -151,7 +152,7 @@ int serve_abandon(struct volume *volume, const struct shard_call *call, const st
     (void)reply;
     memcpy(shard.blob_id, call->blob_id, sizeof shard.blob_id);
     if (!drop_if_reserved(volume, &shard, &fate)) {
-        struct deletion *deletion =
+        struct shard_deletion *deletion =
             deletion_start(volume, shard.location.drive, &shard, 1, request->deadline_ms);
 
         if (deletion)

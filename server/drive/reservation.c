@@ -9,18 +9,18 @@
 
 #define RESERVATIONS_MAX 16384
 
-struct place {
+struct reserved_place {
     uint64_t segment, offset;
 };
 
-static struct slice key_of(const struct place *place)
+static struct slice key_of(const struct reserved_place *place)
 {
     return slice_of(place, sizeof *place);
 }
 
-static struct place place_of(const struct reservation *reservation)
+static struct reserved_place place_of(const struct reservation *reservation)
 {
-    return (struct place){reservation->segment->number, reservation->offset};
+    return (struct reserved_place){reservation->segment->number, reservation->offset};
 }
 
 /* ---- Handing out ranges ---- */
@@ -67,7 +67,7 @@ static bool place_at_tail(struct volume *volume, struct tail *tail, struct reser
     segment->reservations++;
     segment->users++;
 
-    struct place place = place_of(reservation);
+    struct reserved_place place = place_of(reservation);
     map_put(&volume->reservations, key_of(&place), reservation);
     return true;
 }
@@ -130,7 +130,8 @@ int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t 
 
 struct reservation *reservation_find(struct volume *volume, const struct shard_location *location)
 {
-    return map_get(&volume->reservations, key_of(&(struct place){location->segment, location->offset}));
+    return map_get(&volume->reservations,
+                   key_of(&(struct reserved_place){location->segment, location->offset}));
 }
 
 static int report_gone(const struct segment *segment, struct error *err)
@@ -201,7 +202,7 @@ void reservation_drop(struct reservation *reservation)
 
 void reservation_forget(struct volume *volume, struct reservation *reservation)
 {
-    struct place place = place_of(reservation);
+    struct reserved_place place = place_of(reservation);
 
     map_remove(&volume->reservations, key_of(&place));
     reservation->segment->reservations--;

@@ -3,7 +3,7 @@
 
 #include "server/drive/calls.h"
 
-struct route {
+struct drive_route {
     struct drives *drives;
     volume_handler *serve;
 };
@@ -19,7 +19,7 @@ static const struct {
 struct drives {
     struct mutex lock;
     struct map by_id;
-    struct route routes[COUNT_OF(single_drive_calls)];
+    struct drive_route routes[COUNT_OF(single_drive_calls)];
 };
 
 void drives_attach(struct drives *drives, uint32_t drive_id, struct drive *drive)
@@ -48,7 +48,7 @@ static int find_volume(struct drives *drives, uint32_t drive_id, struct volume *
 static int handle_single_drive(void *context, const struct peer_request *request, struct peer_reply *reply,
                                struct error *err)
 {
-    const struct route *route = context;
+    const struct drive_route *route = context;
     SCOPED(arena) arena = {0};
     struct volume *volume = NULL;
     struct shard_call call;
@@ -83,7 +83,7 @@ static int handle_delete(void *context, const struct peer_request *request, stru
     const struct shard_ref *shards = call.shards.items;
     size_t count = call.shards.count;
     enum shard_fate *fates = ARENA_ARRAY(&arena, enum shard_fate, count);
-    struct deletion **deletions = ARENA_ARRAY(&arena, struct deletion *, count);
+    struct shard_deletion **deletions = ARENA_ARRAY(&arena, struct shard_deletion *, count);
 
     for (size_t i = 0; i < count; i++) {
         uint32_t drive_id = shards[i].location.drive;
@@ -107,7 +107,7 @@ struct drives *drives_new(struct peers *peers)
     struct drives *drives = NEW(struct drives);
 
     for (size_t i = 0; i < COUNT_OF(single_drive_calls); i++) {
-        drives->routes[i] = (struct route){drives, single_drive_calls[i].serve};
+        drives->routes[i] = (struct drive_route){drives, single_drive_calls[i].serve};
         peers_handle(peers, (uint8_t)single_drive_calls[i].method, handle_single_drive, &drives->routes[i]);
     }
     peers_handle(peers, SHARD_DELETE, handle_delete, drives);

@@ -47,8 +47,8 @@ int page_error_unsettled(struct error *err)
     return error_set(err, ERR_UNAVAILABLE, "a page of the record cannot be found, or it changes too fast");
 }
 
-int body_page_read(const struct page_source *source, const struct body_page *page, struct arena *arena,
-                   struct slice *out, struct error *err)
+static int body_page_read(const struct page_source *source, const struct body_page *page, struct arena *arena,
+                          struct slice *out, struct error *err)
 {
     if (page->id != 0)
         return source->read(source, page->id, arena, out, err);

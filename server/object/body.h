@@ -28,8 +28,6 @@ bool page_has_gone(const struct error *err);
 /* The failure to report when that keeps happening. */
 int page_error_unsettled(struct error *err);
 
-int body_page_read(const struct page_source *source, const struct body_page *page, struct arena *arena,
-                   struct slice *out, struct error *err) MUST_CHECK;
 /* Gives the version loose copies of its pages, so that it can enter a record as a new version. */
 int body_loosen(const struct page_source *source, struct arena *arena, struct version *version,
                 struct error *err) MUST_CHECK;

@@ -6,28 +6,28 @@
  */
 #define ATTEMPTS_MAX 32
 
-enum verdict {
+enum change_verdict {
     VERDICT_KEPT,
     VERDICT_WRITTEN,
     VERDICT_SETTLE_FIRST,
     VERDICT_BUCKET_MARKED,
 };
 
-struct attempt {
+struct change_attempt {
     struct objects *objects;
     struct session *session;
     struct object_change *change;
 };
 
-struct outcome {
-    enum verdict verdict;
+struct change_outcome {
+    enum change_verdict verdict;
     struct object_edit edit;
     struct version previous; /* what was current before the edit */
     struct change_report report;
 };
 
-static int displaces_unsettled(struct session *session, struct round *round, const struct outcome *outcome,
-                               struct error *err)
+static int displaces_unsettled(struct session *session, struct round *round,
+                               const struct change_outcome *outcome, struct error *err)
 {
     const struct version *previous = &outcome->previous;
     struct upload upload;
@@ -41,7 +41,8 @@ static int displaces_unsettled(struct session *session, struct round *round, con
     return upload_is_settling(&upload);
 }
 
-static int check_quota(const struct attempt *attempt, const struct object_edit *edit, struct error *err)
+static int check_quota(const struct change_attempt *attempt, const struct object_edit *edit,
+                       struct error *err)
 {
     struct usage after = edit_usage(edit);
     struct holding growth = quota_growth(&edit->row->usage, &after);
@@ -51,7 +52,7 @@ static int check_quota(const struct attempt *attempt, const struct object_edit *
     return quota_admit(attempt->objects, attempt->session, growth, &attempt->change->admission, err);
 }
 
-static int judge(const struct attempt *attempt, struct round *round, struct outcome *outcome,
+static int judge(const struct change_attempt *attempt, struct round *round, struct change_outcome *outcome,
                  struct error *err)
 {
     struct session *session = attempt->session;
@@ -71,10 +72,10 @@ static int judge(const struct attempt *attempt, struct round *round, struct outc
 
 static int apply(struct round *round, void *argument, struct error *err)
 {
-    const struct attempt *attempt = argument;
+    const struct change_attempt *attempt = argument;
     struct session *session = attempt->session;
     const struct catalog *catalog;
-    struct outcome *outcome = ARENA_NEW(round->arena, struct outcome);
+    struct change_outcome *outcome = ARENA_NEW(round->arena, struct change_outcome);
     struct object_edit *edit = &outcome->edit;
     int verdict;
 
@@ -96,7 +97,7 @@ static int apply(struct round *round, void *argument, struct error *err)
             return verdict;
     } while (catalog != session->catalog);
 
-    outcome->verdict = (enum verdict)verdict;
+    outcome->verdict = (enum change_verdict)verdict;
     if (outcome->verdict != VERDICT_WRITTEN)
         return ROUND_KEEP;
     if (edit_finish(edit, &round->next, err) < 0)
@@ -123,7 +124,7 @@ static int finish_write(struct objects *objects, struct session *session, const 
 }
 
 static int clear_obstacle(struct objects *objects, struct session *session, const struct record_key *key,
-                          const struct outcome *outcome, struct arena *arena, struct error *err)
+                          const struct change_outcome *outcome, struct arena *arena, struct error *err)
 {
     if (outcome->verdict == VERDICT_BUCKET_MARKED)
         return bucket_outlast_deletion(session, err);
@@ -136,7 +137,7 @@ int object_change(struct objects *objects, struct session *session, struct objec
                   struct arena *arena, struct error *err)
 {
     struct record_key key = object_key(session->bucket->id, change->key);
-    struct attempt attempt = {objects, session, change};
+    struct change_attempt attempt = {objects, session, change};
     struct change round = {.apply = apply, .argument = &attempt};
 
     change->may_be_applied = false;
@@ -149,7 +150,7 @@ int object_change(struct objects *objects, struct session *session, struct objec
             change->may_be_applied = err->code == ERR_UNKNOWN_OUTCOME;
             return page_has_gone(err) ? page_error_unsettled(err) : err->code;
         }
-        const struct outcome *outcome = result;
+        const struct change_outcome *outcome = result;
         change->report = outcome->report;
         if (outcome->verdict == VERDICT_KEPT)
             return 0;

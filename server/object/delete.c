@@ -2,7 +2,7 @@
 #include "server/object/change.h"
 #include "server/object/conditions.h"
 
-struct deletion {
+struct version_deletion {
     const struct version_name *name; /* NULL: no version was asked for */
     struct write_conditions conditions;
     struct slice owner;
@@ -12,7 +12,7 @@ struct deletion {
 static int delete_version(struct session *session, struct object_edit *edit, const void *argument,
                           struct change_report *report, struct error *err)
 {
-    const struct deletion *deletion = argument;
+    const struct version_deletion *deletion = argument;
     enum versioning versioning = session->bucket->versioning;
     int found =
         object_record_find(&edit->record, &edit->pages, deletion->name, edit->arena, &report->version, err);
@@ -37,7 +37,8 @@ int object_delete(struct objects *objects, struct session *session, struct slice
 {
     SCOPED(arena) arena = {0};
     struct version_name name = {0};
-    struct deletion deletion = {.name = version_id.data ? &name : NULL, .owner = session->bucket->owner};
+    struct version_deletion deletion = {.name = version_id.data ? &name : NULL,
+                                        .owner = session->bucket->owner};
     struct object_change change = {.key = key, .operation = delete_version, .argument = &deletion};
 
     if (conditions)

@@ -5,7 +5,7 @@
 #include "server/object/upload.h"
 #include "tarn/base/hash.h"
 
-struct walk {
+struct holdings_walk {
     struct session *session;
     const struct record_key *key;
     holding_visitor *visit;
@@ -18,7 +18,7 @@ struct walk {
 
 static int pass_on(void *context, uint32_t part, const struct blob *blob, struct error *err)
 {
-    struct walk *walk = context;
+    struct holdings_walk *walk = context;
 
     if (walk->seen && map_put(walk->seen, slice_of(blob->layout.id, sizeof blob->layout.id), walk))
         return 0;
@@ -28,7 +28,7 @@ static int pass_on(void *context, uint32_t part, const struct blob *blob, struct
 
 static int walk_version(void *context, const struct version *version, bool is_latest, struct error *err)
 {
-    struct walk *walk = context;
+    struct holdings_walk *walk = context;
     SCOPED(arena) scratch = {0};
 
     (void)is_latest;
@@ -36,7 +36,8 @@ static int walk_version(void *context, const struct version *version, bool is_la
     return body_visit_blobs(&walk->pages, version, &scratch, pass_on, walk, err) < 0 ? err->code : 1;
 }
 
-static int walk_object(struct walk walk, const struct record *row, struct arena *arena, struct error *err)
+static int walk_object(struct holdings_walk walk, const struct record *row, struct arena *arena,
+                       struct error *err)
 {
     SCOPED(map) seen = {0};
     struct object_record record;
@@ -49,7 +50,8 @@ static int walk_object(struct walk walk, const struct record *row, struct arena 
     return object_record_walk(&record, &walk.pages, UINT64_MAX, walk_version, &walk, err);
 }
 
-static int walk_upload(struct walk walk, const struct record *row, struct arena *arena, struct error *err)
+static int walk_upload(struct holdings_walk walk, const struct record *row, struct arena *arena,
+                       struct error *err)
 {
     struct upload upload;
 
@@ -60,7 +62,8 @@ static int walk_upload(struct walk walk, const struct record *row, struct arena 
     return body_visit_blobs(&walk.pages, &upload.object, arena, pass_on, &walk, err);
 }
 
-static int walk_part(struct walk walk, const struct record *row, struct arena *arena, struct error *err)
+static int walk_part(struct holdings_walk walk, const struct record *row, struct arena *arena,
+                     struct error *err)
 {
     struct record_key upload_name = {walk.key->bucket, RECORD_UPLOAD, upload_name_of_part(walk.key->name)};
     struct part_record record;
@@ -79,7 +82,7 @@ static int walk_part(struct walk walk, const struct record *row, struct arena *a
     return upload_has_ended(&upload) ? 0 : pass_on(&walk, record.part.info.number, &blob, err);
 }
 
-static int walk_record(struct walk walk, const struct record *row, struct error *err)
+static int walk_record(struct holdings_walk walk, const struct record *row, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct record fresh;
@@ -102,7 +105,7 @@ static int walk_record(struct walk walk, const struct record *row, struct error 
 int holdings_visit(struct session *session, const struct record_key *key, const struct record *row,
                    holding_visitor *visit, void *context, struct error *err)
 {
-    struct walk walk = {.session = session, .key = key, .visit = visit, .context = context};
+    struct holdings_walk walk = {.session = session, .key = key, .visit = visit, .context = context};
 
     if (bucket_is_gone(session->catalog, key->bucket))
         return 0;

@@ -14,7 +14,7 @@ struct lister {
 };
 
 /* One row of the scan. */
-struct row {
+struct listed_row {
     struct arena arena;
     struct record_key name;
     struct record record;
@@ -28,8 +28,8 @@ struct listing_kind {
     /* Appends what the names of the keys with this prefix begin with. */
     void (*add_name_prefix)(struct buffer *name, struct slice key_prefix);
     /* Sets the row's key, and returns 1 if the row has anything to list. */
-    int (*decode)(struct row *row, struct error *err);
-    int (*add)(struct lister *lister, struct row *row, struct error *err);
+    int (*decode)(struct listed_row *row, struct error *err);
+    int (*add)(struct lister *lister, struct listed_row *row, struct error *err);
 };
 
 /* ---- The page ---- */
@@ -103,7 +103,7 @@ static void pass_over(struct lister *lister, struct slice key)
 
 /* 1 if the scan has more rows. */
 static int list_next_row(struct lister *lister, const struct listing_kind *kind, struct register_scan *scan,
-                         struct row *row, struct error *err)
+                         struct listed_row *row, struct error *err)
 {
     int result = register_scan_next(scan, &row->name.name, &row->record, err);
     struct slice prefix;
@@ -146,7 +146,7 @@ static int list(struct session *session, const struct listing_kind *kind, const 
                                lister.room + 1};
     struct register_scan *scan = register_scan_new(&session->caller, &range);
     while (more > 0 && !out->truncated) {
-        struct row row = {.name = {.bucket = range.bucket, .kind = range.kind}};
+        struct listed_row row = {.name = {.bucket = range.bucket, .kind = range.kind}};
 
         more = list_next_row(&lister, kind, scan, &row, err);
         arena_release(&row.arena);
@@ -169,18 +169,18 @@ static bool resumes_within_key(const struct listing_query *query)
 
 /* ---- Objects ---- */
 
-static int decode_versions(struct row *row, struct error *err)
+static int decode_versions(struct listed_row *row, struct error *err)
 {
     row->key = row->name.name;
     return object_record_decode(&row->record, &row->arena, &row->object, err) < 0 ? err->code : 1;
 }
 
-static int decode_object(struct row *row, struct error *err)
+static int decode_object(struct listed_row *row, struct error *err)
 {
     return decode_versions(row, err) < 0 ? err->code : object_record_live(&row->object) != NULL;
 }
 
-static int add_object(struct lister *lister, struct row *row, struct error *err)
+static int add_object(struct lister *lister, struct listed_row *row, struct error *err)
 {
     (void)err;
     if (take_room(lister))
@@ -226,8 +226,8 @@ static int add_walked_version(void *context, const struct version *version, bool
 
 /* An id holds its version's order, or a ballot time shortly before it, so the marker need not exist any more.
  */
-static int resume_below(const struct listing_query *query, struct row *row, const struct page_source *pages,
-                        uint64_t *below, struct error *err)
+static int resume_below(const struct listing_query *query, struct listed_row *row,
+                        const struct page_source *pages, uint64_t *below, struct error *err)
 {
     struct version_name marker;
     struct version version;
@@ -246,7 +246,7 @@ static int resume_below(const struct listing_query *query, struct row *row, cons
     return MIN(found, 0);
 }
 
-static int add_versions(struct lister *lister, struct row *row, struct error *err)
+static int add_versions(struct lister *lister, struct listed_row *row, struct error *err)
 {
     struct page_source pages = page_source_of_read(lister->session, &row->name, &row->record);
     struct version_walk walk = {.lister = lister, .key = row->key, .below = UINT64_MAX};
@@ -278,7 +278,7 @@ int list_versions(struct session *session, const struct listing_query *query, st
 
 /* ---- Uploads ---- */
 
-static int decode_upload(struct row *row, struct error *err)
+static int decode_upload(struct listed_row *row, struct error *err)
 {
     struct blob_owner owner;
 
@@ -289,7 +289,7 @@ static int decode_upload(struct row *row, struct error *err)
     return !upload_has_ended(&row->upload);
 }
 
-static int add_upload(struct lister *lister, struct row *row, struct error *err)
+static int add_upload(struct lister *lister, struct listed_row *row, struct error *err)
 {
     struct upload_info info = upload_describe(&row->name, &row->upload);
 

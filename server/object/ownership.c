@@ -5,7 +5,7 @@
 #include "server/object/history.h"
 #include "server/object/upload.h"
 
-struct proof {
+struct ownership_proof {
     struct session *session;
     const struct blob_owner *owner;
     uint64_t fence_us;
@@ -29,7 +29,7 @@ static int keep_row(struct round *round, void *argument, struct error *err)
 }
 
 /* The row after a full round, which no earlier proposal can overturn. */
-static int fence(const struct proof *proof, const struct record_key *key, struct arena *arena,
+static int fence(const struct ownership_proof *proof, const struct record_key *key, struct arena *arena,
                  struct record *out, struct error *err)
 {
     struct register_caller *caller = &proof->session->caller;
@@ -47,7 +47,7 @@ static int fence(const struct proof *proof, const struct record_key *key, struct
 }
 
 /* 1 while the upload may yet hand its blobs to the object. */
-static int upload_lasts(const struct proof *proof, struct error *err)
+static int upload_lasts(const struct ownership_proof *proof, struct error *err)
 {
     const struct blob_owner *owner = proof->owner;
     SCOPED(arena) arena = {0};
@@ -63,7 +63,7 @@ static int upload_lasts(const struct proof *proof, struct error *err)
 
 static int mark_named(void *context, uint32_t part, const struct blob *blob, struct error *err)
 {
-    struct proof *proof = context;
+    struct ownership_proof *proof = context;
 
     (void)part;
     (void)err;
@@ -78,7 +78,7 @@ static int mark_named(void *context, uint32_t part, const struct blob *blob, str
 
 static int search_version(void *context, const struct version *version, bool is_latest, struct error *err)
 {
-    struct proof *proof = context;
+    struct ownership_proof *proof = context;
     SCOPED(arena) scratch = {0};
 
     (void)is_latest;
@@ -91,7 +91,7 @@ static int search_version(void *context, const struct version *version, bool is_
 }
 
 /* Pages never change, so reading them after the round still shows the record that the round saw. */
-static int search_object(struct proof proof, struct error *err)
+static int search_object(struct ownership_proof proof, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct record_key key = object_key(proof.owner->bucket, proof.owner->key);
@@ -109,7 +109,7 @@ static int search_object(struct proof proof, struct error *err)
 }
 
 /* 1 if every claim must count as named. */
-static int prove(const struct proof *proof, struct error *err)
+static int prove(const struct ownership_proof *proof, struct error *err)
 {
     if (unknown_check_understood(&proof->owner->unknown, err) < 0)
         return err->code;
@@ -129,7 +129,7 @@ static int prove(const struct proof *proof, struct error *err)
 int ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t fence_us,
                     struct shard_claim *claims, size_t count, struct error *err)
 {
-    struct proof proof = {
+    struct ownership_proof proof = {
         .session = session, .owner = owner, .fence_us = fence_us, .claims = claims, .count = count};
     int result = prove(&proof, err);
 

@@ -225,13 +225,13 @@ int objects_tidy(struct objects *objects, bool (*keep_going)(void *context), voi
 
 /* ---- Right after a request ---- */
 
-struct task {
+struct tidy_task {
     struct objects *objects;
     struct arena arena;
     struct record_key upload; /* an empty name stands for the whole bucket */
 };
 
-static void task_free(struct task *task)
+static void task_free(struct tidy_task *task)
 {
     arena_release(&task->arena);
     free(task);
@@ -239,7 +239,7 @@ static void task_free(struct task *task)
 
 static void run_task(void *argument)
 {
-    struct task *task = argument;
+    struct tidy_task *task = argument;
     struct tidying tidying = {.objects = task->objects};
     struct error err;
 
@@ -255,7 +255,7 @@ static void run_task(void *argument)
 
 static void submit(struct objects *objects, uint64_t bucket, struct slice upload_name)
 {
-    struct task *task = NEW(struct task);
+    struct tidy_task *task = NEW(struct tidy_task);
     struct error err;
 
     task->objects = objects;

@@ -11,7 +11,7 @@
 static void put_text(json_t *line, const char *name, struct slice text)
 {
     if (text.size > 0)
-        json_object_set_new_nocheck(line, name, json_slice(slice_take(text, S3_KEY_BYTES_MAX + 64)));
+        json_object_set_new_nocheck(line, name, json_slice(slice_take(text, OBJECT_KEY_BYTES_MAX + 64)));
 }
 
 static void put_count(json_t *line, const char *name, uint64_t count)

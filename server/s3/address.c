@@ -99,9 +99,9 @@ static struct slice without_origin(struct slice path)
 
 static int set_key(struct s3_address *address, struct slice key, struct error *err)
 {
-    if (key.size > S3_KEY_BYTES_MAX)
+    if (key.size > OBJECT_KEY_BYTES_MAX)
         return s3_fail(err, S3_KEY_TOO_LONG, "Your key is too long: it has %zu bytes, and the limit is %d.",
-                       key.size, S3_KEY_BYTES_MAX);
+                       key.size, OBJECT_KEY_BYTES_MAX);
     if (!text_is_utf8(key) || contains(key, '\0'))
         return s3_fail(err, S3_INVALID_URI, "A key must be UTF-8, without NUL.");
     if (key.size > 0)

@@ -74,13 +74,13 @@ static int mismatch(struct call *call, struct slice payload_hash, struct error *
                    "Check your key and signing method.");
 }
 
-enum verdict {
+enum signature_verdict {
     VERDICT_MATCHES,
     VERDICT_UNKNOWN_KEY,
     VERDICT_MISMATCH,
 };
 
-static enum verdict judge(struct call *call, struct slice payload_hash, struct principal *principal)
+static enum signature_verdict judge(struct call *call, struct slice payload_hash, struct principal *principal)
 {
     if (!look_up(call, call->request.session.catalog, principal, &call->secret))
         return VERDICT_UNKNOWN_KEY;
@@ -102,7 +102,7 @@ static bool may_sign_its_body(const struct call *call)
 static int verify(struct call *call, struct slice payload_hash, struct error *err)
 {
     struct principal principal = {0};
-    enum verdict verdict = judge(call, payload_hash, &principal);
+    enum signature_verdict verdict = judge(call, payload_hash, &principal);
 
     /* The key may be newer than this node's catalog. The root key is in no catalog. */
     if (verdict == VERDICT_UNKNOWN_KEY || (verdict == VERDICT_MISMATCH && principal.key)) {

@@ -12,7 +12,7 @@
 /* Bounds a batch whose every key would wait for a timeout. */
 #define BATCH_TIME_MAX_MS (5 * MINUTE_MS)
 
-struct batch {
+struct delete_batch {
     struct cluster *cluster;
     uint64_t bucket_id;
     int64_t deadline_ms;
@@ -24,12 +24,12 @@ struct batch {
     size_t next;
 };
 
-struct lane {
-    struct batch *batch;
+struct delete_lane {
+    struct delete_batch *batch;
     struct deletion *deletion;
 };
 
-static struct deletion *take_deletion(struct batch *batch)
+static struct deletion *take_deletion(struct delete_batch *batch)
 {
     LOCK_SCOPE(&batch->lock);
     return batch->next < batch->count ? &batch->deletions[batch->next++] : NULL;
@@ -37,7 +37,7 @@ static struct deletion *take_deletion(struct batch *batch)
 
 static int authorize_deletion(struct session *session, void *context, struct error *err)
 {
-    const struct lane *lane = context;
+    const struct delete_lane *lane = context;
     struct s3_request *request = lane->batch->request;
 
     LOCK_SCOPE(&lane->batch->lock);
@@ -47,9 +47,9 @@ static int authorize_deletion(struct session *session, void *context, struct err
     return s3_authorize_deletion(request, lane->deletion->key, lane->deletion->version_id, err);
 }
 
-static int delete_one(struct lane *lane, struct session *session, struct error *err)
+static int delete_one(struct delete_lane *lane, struct session *session, struct error *err)
 {
-    const struct batch *batch = lane->batch;
+    const struct delete_batch *batch = lane->batch;
     struct deletion *deletion = lane->deletion;
 
     if (deletion->key.size > OBJECT_KEY_BYTES_MAX)
@@ -68,7 +68,7 @@ static int delete_one(struct lane *lane, struct session *session, struct error *
 
 static void run_lane(void *argument)
 {
-    struct lane lane = {.batch = argument};
+    struct delete_lane lane = {.batch = argument};
 
     while ((lane.deletion = take_deletion(lane.batch))) {
         /* A fresh one starts from the newest catalog that this node has. */
@@ -83,7 +83,7 @@ static void run_lane(void *argument)
 
 void bulk_delete(struct s3_request *request, struct deletion *deletions, size_t count)
 {
-    struct batch batch = {
+    struct delete_batch batch = {
         .cluster = request->session.cluster,
         .bucket_id = request->session.bucket->id,
         .deadline_ms = clock_monotonic_ms() + BATCH_TIME_MAX_MS,

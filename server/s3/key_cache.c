@@ -11,7 +11,7 @@
 #define SLOTS 256
 #define NAME_BYTES_MAX 256
 
-struct slot {
+struct key_slot {
     struct mutex lock;
     size_t name_size;
     uint8_t name[NAME_BYTES_MAX];
@@ -20,7 +20,7 @@ struct slot {
 
 struct key_cache {
     uint64_t seed;
-    struct slot slots[SLOTS];
+    struct key_slot slots[SLOTS];
 };
 
 struct key_cache *key_cache_new(void)
@@ -50,7 +50,7 @@ void key_cache_derive(struct key_cache *cache, struct slice secret, struct slice
     memcpy(bytes + 1 + secret.size, scope.data, scope.size);
 
     struct slice name = slice_of(bytes, size);
-    struct slot *slot = &cache->slots[hash_bytes(cache->seed, name) % SLOTS];
+    struct key_slot *slot = &cache->slots[hash_bytes(cache->seed, name) % SLOTS];
     LOCK_SCOPE(&slot->lock);
     if (!slice_equal(slice_of(slot->name, slot->name_size), name)) {
         sigv4_derive_key(secret, scope, &slot->key);

@@ -9,7 +9,7 @@
 #include "server/s3/range.h"
 #include "server/s3/render.h"
 
-struct download {
+struct get_call {
     struct object_query query;
     struct object_view view;
     struct slice first_piece; /* read before the reply, and not sent yet */
@@ -34,7 +34,7 @@ static bool is_byte_range(const struct object_query *query)
     return query->span == SPAN_RANGE || query->span == SPAN_SUFFIX;
 }
 
-static int open_download(struct s3_request *request, struct download *download, struct error *err)
+static int open_download(struct s3_request *request, struct get_call *download, struct error *err)
 {
     download->query.with_bytes = request->method == HTTP_GET;
     if (parse_span(request, &download->query, err) < 0 ||
@@ -50,7 +50,7 @@ static int open_download(struct s3_request *request, struct download *download, 
     return lookup_version(request, download->query, &download->view, err);
 }
 
-static int fail_unsatisfiable(struct s3_request *request, const struct download *download, struct error *err)
+static int fail_unsatisfiable(struct s3_request *request, const struct get_call *download, struct error *err)
 {
     const struct object_info *object = &download->view.info;
     struct arena *arena = &request->arena;
@@ -74,7 +74,7 @@ static void render_validators(struct s3_request *request, const struct object_in
 }
 
 /* Clients check a checksum against the bytes that they receive, so a range gets none. */
-static void render_span_checksum(struct s3_request *request, const struct download *download)
+static void render_span_checksum(struct s3_request *request, const struct get_call *download)
 {
     const struct object_view *view = &download->view;
 
@@ -92,7 +92,7 @@ static void render_span_checksum(struct s3_request *request, const struct downlo
 
 static int next_piece(struct s3_request *request, struct slice *piece, struct error *err)
 {
-    struct download *download = request->state;
+    struct get_call *download = request->state;
 
     *piece = download->first_piece;
     download->first_piece.size = 0;
@@ -101,7 +101,7 @@ static int next_piece(struct s3_request *request, struct slice *piece, struct er
     return piece->size > 0;
 }
 
-static int reply_with_span(struct s3_request *request, struct download *download, struct error *err)
+static int reply_with_span(struct s3_request *request, struct get_call *download, struct error *err)
 {
     struct object_view *view = &download->view;
     /* Content-Range cannot spell an empty span. */
@@ -136,7 +136,7 @@ static int reply_with_span(struct s3_request *request, struct download *download
 
 int op_get_object(struct s3_request *request, struct error *err)
 {
-    struct download *download = request->state = ARENA_NEW(&request->arena, struct download);
+    struct get_call *download = request->state = ARENA_NEW(&request->arena, struct get_call);
     struct read_conditions conditions = lookup_conditions(request, "");
     const struct object_info *object = &download->view.info;
 
@@ -160,7 +160,7 @@ int op_get_object(struct s3_request *request, struct error *err)
 
 void op_get_release(struct s3_request *request)
 {
-    struct download *download = request->state;
+    struct get_call *download = request->state;
 
     if (download)
         object_view_release(&download->view);

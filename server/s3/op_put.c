@@ -6,7 +6,7 @@
 #include "server/s3/render.h"
 #include "tarn/multipart.h"
 
-struct put {
+struct put_call {
     struct object_writer *writer;
     struct object_attributes attributes; /* for an object */
     struct upload_info upload;           /* for a part */
@@ -14,7 +14,7 @@ struct put {
 
 int op_put_object_begin(struct s3_request *request, struct error *err)
 {
-    struct put *put = request->state = ARENA_NEW(&request->arena, struct put);
+    struct put_call *put = request->state = ARENA_NEW(&request->arena, struct put_call);
     struct write_conditions conditions;
 
     if (attributes_parse(request, &put->attributes, err) < 0 ||
@@ -27,7 +27,7 @@ int op_put_object_begin(struct s3_request *request, struct error *err)
 
 int op_put_object(struct s3_request *request, struct error *err)
 {
-    struct put *put = request->state;
+    struct put_call *put = request->state;
     struct object_info object;
 
     if (object_writer_commit(put->writer, &put->attributes, etag_of_md5(&request->body.md5, &request->arena),
@@ -42,7 +42,7 @@ int op_put_object(struct s3_request *request, struct error *err)
 
 int op_upload_part_begin(struct s3_request *request, struct error *err)
 {
-    struct put *put = request->state = ARENA_NEW(&request->arena, struct put);
+    struct put_call *put = request->state = ARENA_NEW(&request->arena, struct put_call);
     uint32_t number;
 
     if (argument_part_number(request, &number, err) < 0 || argument_refuse_conditions(request, err) < 0 ||
@@ -63,7 +63,7 @@ int op_upload_part_begin(struct s3_request *request, struct error *err)
 
 int op_upload_part(struct s3_request *request, struct error *err)
 {
-    struct put *put = request->state;
+    struct put_call *put = request->state;
     struct part_info part;
 
     if (part_writer_commit(put->writer, etag_of_md5(&request->body.md5, &request->arena),
@@ -78,14 +78,14 @@ int op_upload_part(struct s3_request *request, struct error *err)
 
 int op_put_write(struct s3_request *request, struct slice bytes, struct error *err)
 {
-    struct put *put = request->state;
+    struct put_call *put = request->state;
 
     return object_writer_write(put->writer, bytes, err);
 }
 
 void op_put_release(struct s3_request *request)
 {
-    struct put *put = request->state;
+    struct put_call *put = request->state;
 
     if (put)
         object_writer_free(put->writer);

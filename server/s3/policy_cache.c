@@ -9,14 +9,14 @@
 /* Ids are given out in order, so buckets rarely share a slot. Two that do take turns in it. */
 #define SLOTS 4096
 
-struct slot {
+struct policy_slot {
     struct mutex lock;
     uint64_t bucket, revision;
     const struct policy *policy; /* NULL if it could not be read */
 };
 
 struct policy_cache {
-    struct slot slots[SLOTS];
+    struct policy_slot slots[SLOTS];
 };
 
 struct policy_cache *policy_cache_new(void)
@@ -31,7 +31,7 @@ void policy_cache_free(struct policy_cache *cache)
     free(cache);
 }
 
-static void refill(struct slot *slot, const struct bucket_entry *bucket)
+static void refill(struct policy_slot *slot, const struct bucket_entry *bucket)
 {
     struct slice text = bucket->documents[BUCKET_POLICY];
     struct error err;
@@ -47,7 +47,7 @@ static void refill(struct slot *slot, const struct bucket_entry *bucket)
 
 const struct policy *policy_cache_get(struct policy_cache *cache, const struct session *session)
 {
-    struct slot *slot = &cache->slots[session->bucket->id % SLOTS];
+    struct policy_slot *slot = &cache->slots[session->bucket->id % SLOTS];
 
     LOCK_SCOPE(&slot->lock);
     if (slot->bucket != session->bucket->id || slot->revision != session->catalog->revision) {

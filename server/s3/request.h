@@ -9,8 +9,6 @@
 #include "tarn/object.h"
 #include "tarn/s3.h"
 
-#define S3_KEY_BYTES_MAX 1024
-
 struct s3_body {
     uint64_t size;      /* decoded; a stream's is known from `begin` on */
     struct slice bytes; /* S3_BODY_BUFFERED */
@@ -55,7 +53,7 @@ struct s3_request {
     bool secure;
     bool virtual_host;
     struct slice bucket; /* absent for the service */
-    struct slice key;    /* absent for a bucket; else UTF-8, of 1 to S3_KEY_BYTES_MAX bytes */
+    struct slice key;    /* absent for a bucket; else UTF-8, of 1 to OBJECT_KEY_BYTES_MAX bytes */
     struct query query;
     /* Sorted by name, and repeats are joined by commas. A presigned URL's x-amz-* parameters are among them,
      * and Content-Encoding is without "aws-chunked". */

@@ -7,15 +7,10 @@
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 
-void xml_open_root(struct buffer *out, const char *name)
-{
-    buffer_printf(out, "<%s xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">", name);
-}
-
 void xml_open_document(struct buffer *out, const char *name)
 {
     buffer_add_string(out, XML_DECLARATION);
-    xml_open_root(out, name);
+    buffer_printf(out, "<%s xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">", name);
 }
 
 void xml_open(struct buffer *out, const char *name)

@@ -7,8 +7,7 @@
 
 #define XML_DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
 
-/* A start tag with S3's namespace; the second writes the declaration before it. */
-void xml_open_root(struct buffer *out, const char *name);
+/* The declaration, and a start tag with S3's namespace. */
 void xml_open_document(struct buffer *out, const char *name);
 void xml_open(struct buffer *out, const char *name);
 void xml_close(struct buffer *out, const char *name);

@@ -306,7 +306,7 @@ static int finish(struct archive *archive, struct error *err)
 
 static int ship(struct archive *archive, struct error *err)
 {
-    struct presence presence;
+    struct lake_presence presence;
 
     /* No object changes, so the manifest stays until a commit replaces it: the other ranks may never come. */
     if (is_covered(archive)) {

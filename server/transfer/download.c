@@ -320,8 +320,8 @@ static int sync_names(const struct download_plan *plan, struct error *err)
 int download_all(struct transfer *transfer, struct download_plan *plan, struct error *err)
 {
     struct downloads all = {transfer, plan};
-    struct job job = {plan->files.count, &all,        sizeof(struct download),
-                      open_download,     fetch_piece, close_download};
+    struct transfer_job job = {plan->files.count, &all,        sizeof(struct download),
+                               open_download,     fetch_piece, close_download};
     uint64_t bytes = 0;
 
     for (size_t i = 0; i < plan->files.count; i++)

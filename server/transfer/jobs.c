@@ -10,9 +10,9 @@ struct open_item {
 };
 
 /* The lock is held but while the job's functions run. */
-struct crew {
+struct job_crew {
     struct client *client;
-    const struct job *job;
+    const struct transfer_job *job;
     struct mutex lock;
     struct condition changed;
     size_t next_index, opening;
@@ -20,9 +20,9 @@ struct crew {
     struct error failure;
 };
 
-static void close_item(struct crew *crew, struct open_item *item)
+static void close_item(struct job_crew *crew, struct open_item *item)
 {
-    const struct job *job = crew->job;
+    const struct transfer_job *job = crew->job;
 
     mutex_unlock(&crew->lock);
     int code = job->close ? job->close(job->context, item->state, &item->outcome) : item->outcome.code;
@@ -33,9 +33,9 @@ static void close_item(struct crew *crew, struct open_item *item)
     free(item);
 }
 
-static void open_next(struct crew *crew)
+static void open_next(struct job_crew *crew)
 {
-    const struct job *job = crew->job;
+    const struct transfer_job *job = crew->job;
     struct open_item *item = NEW(struct open_item), **last = &crew->waiting;
     size_t index = crew->next_index++;
     struct error err = {0};
@@ -61,7 +61,7 @@ static void open_next(struct crew *crew)
 }
 
 /* After an error the pieces that are left are only counted off. */
-static void run_piece(struct crew *crew)
+static void run_piece(struct job_crew *crew)
 {
     struct open_item *item = crew->waiting;
     size_t piece = item->started++;
@@ -86,7 +86,7 @@ static void run_piece(struct crew *crew)
 
 static void work(void *argument)
 {
-    struct crew *crew = argument;
+    struct job_crew *crew = argument;
     LOCK_SCOPE(&crew->lock);
 
     for (;;) {
@@ -102,9 +102,9 @@ static void work(void *argument)
     }
 }
 
-int jobs_run(struct transfer *transfer, const struct job *job, struct error *err)
+int jobs_run(struct transfer *transfer, const struct transfer_job *job, struct error *err)
 {
-    struct crew crew = {.client = transfer->client, .job = job};
+    struct job_crew crew = {.client = transfer->client, .job = job};
     struct thread *threads[TRANSFER_JOBS_MAX] = {0};
     size_t wanted =
         job->piece && job->count > 0 ? transfer->options.jobs : MIN(transfer->options.jobs, job->count);
@@ -139,5 +139,6 @@ int jobs_each(struct transfer *transfer, size_t count, job_visitor *visit, void 
 {
     struct each each = {visit, context};
 
-    return jobs_run(transfer, &(struct job){.count = count, .context = &each, .open = visit_one}, err);
+    return jobs_run(transfer, &(struct transfer_job){.count = count, .context = &each, .open = visit_one},
+                    err);
 }

@@ -5,7 +5,7 @@
 
 #include "server/transfer/run.h"
 
-struct job {
+struct transfer_job {
     size_t count;
     void *context;
     size_t item_size; /* each open item gets this much zeroed state */
@@ -17,7 +17,7 @@ struct job {
     int (*close)(void *context, void *item, struct error *outcome);
 };
 
-int jobs_run(struct transfer *transfer, const struct job *job, struct error *err) MUST_CHECK;
+int jobs_run(struct transfer *transfer, const struct transfer_job *job, struct error *err) MUST_CHECK;
 
 typedef int job_visitor(void *context, size_t index, struct error *err);
 

@@ -35,14 +35,14 @@ struct location lake_folder(struct arena *arena, struct location at, const char 
     return (struct location){at.bucket, arena_printf(arena, "%s%s/", at.prefix, name)};
 }
 
-struct gathering {
+struct lake_gathering {
     struct lake_listing *listing;
     size_t prefix_size;
 };
 
 static int take_object(void *context, const struct client_entry *entry, struct error *err)
 {
-    const struct gathering *gathering = context;
+    const struct lake_gathering *gathering = context;
     struct arena *arena = &gathering->listing->arena;
 
     (void)err;
@@ -62,7 +62,7 @@ static int compare_objects(const void *a, const void *b)
 
 int lake_list(struct client *client, struct location at, struct lake_listing *listing, struct error *err)
 {
-    struct gathering gathering = {listing, strlen(at.prefix)};
+    struct lake_gathering gathering = {listing, strlen(at.prefix)};
 
     if (client_list(client, (struct client_object){at.bucket, slice_from(at.prefix)}, false, take_object,
                     &gathering, err) < 0)

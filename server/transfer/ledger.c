@@ -91,18 +91,18 @@ static void add_line(struct buffer *out, const char *path, const struct staged *
 }
 
 /* Between this and its release, no other thread or run changes the ledger or a staged file. */
-struct turn {
+struct ledger_turn {
     struct ledger *ledger;
 };
 
-static void turn_release(struct turn *turn)
+static void ledger_turn_release(struct ledger_turn *turn)
 {
     if (turn->ledger->file.is_open)
         (void)flock(turn->ledger->file.fd, LOCK_UN);
     mutex_unlock(&turn->ledger->lock);
 }
 
-static int turn_begin(struct turn *turn, struct error *err)
+static int turn_begin(struct ledger_turn *turn, struct error *err)
 {
     struct ledger *ledger = turn->ledger;
 
@@ -144,7 +144,7 @@ static bool is_unaltered(const struct staged *staged, const struct file_state *s
            staged->modified_ns == state->modified_ns;
 }
 
-static void judge(const struct ledger *ledger, const char *path, struct finding *out)
+static void judge(const struct ledger *ledger, const char *path, struct ledger_finding *out)
 {
     const struct ledger_entry *entry = map_get(&ledger->by_path, slice_from(path));
 
@@ -158,7 +158,7 @@ static void judge(const struct ledger *ledger, const char *path, struct finding 
         out->standing = is_unaltered(out->staged, &out->state) ? STANDING_STAGED : STANDING_ALTERED;
 }
 
-static int find(const struct ledger *ledger, const char *path, struct finding *out, struct error *err)
+static int find(const struct ledger *ledger, const char *path, struct ledger_finding *out, struct error *err)
 {
     if (folder_examine(ledger->folder, path, &out->state, err) < 0)
         return err->code;
@@ -179,7 +179,7 @@ static int compact(struct ledger *ledger, struct error *err)
         return 0;
     for (size_t i = 0; i < ledger->entries.count; i++) {
         const struct ledger_entry *entry = ledger->entries.items[i];
-        struct finding finding = {0};
+        struct ledger_finding finding = {0};
 
         if (entry->latest && find(ledger, entry->path, &finding, err) < 0 && err->code != ERR_CONFLICT)
             return err->code;
@@ -208,7 +208,7 @@ static int load(struct ledger *ledger, struct error *err)
         if (open_state_file(ledger, LEDGER_PATH, 0, &ledger->file, err) < 0)
             return err->code;
     }
-    SCOPED(turn) turn = {ledger};
+    SCOPED(ledger_turn) turn = {ledger};
     return turn_begin(&turn, err);
 }
 
@@ -252,9 +252,9 @@ int ledger_sync(struct ledger *ledger, struct error *err)
     return folder_sync_names(ledger->folder, LEDGER_PATH, &synced, err);
 }
 
-int ledger_examine(struct ledger *ledger, const char *path, struct finding *out, struct error *err)
+int ledger_examine(struct ledger *ledger, const char *path, struct ledger_finding *out, struct error *err)
 {
-    *out = (struct finding){0};
+    *out = (struct ledger_finding){0};
     if (folder_examine(ledger->folder, path, &out->state, err) < 0)
         return err->code;
     mutex_lock(&ledger->lock);
@@ -263,7 +263,7 @@ int ledger_examine(struct ledger *ledger, const char *path, struct finding *out,
     if (out->standing == STANDING_ABSENT || out->standing == STANDING_STAGED)
         return 0;
     /* It may be the work of another run, which we have not read of yet. */
-    SCOPED(turn) turn = {ledger};
+    SCOPED(ledger_turn) turn = {ledger};
     return turn_begin(&turn, err) < 0 ? err->code : find(ledger, path, out, err);
 }
 
@@ -282,9 +282,9 @@ static int displace(struct ledger *ledger, const char *path, struct error *err)
 int ledger_publish(struct ledger *ledger, const char *partial_path, const char *path,
                    const struct staged *staged, struct error *err)
 {
-    SCOPED(turn) turn = {ledger};
+    SCOPED(ledger_turn) turn = {ledger};
     SCOPED(buffer) lines = {0};
-    struct finding finding;
+    struct ledger_finding finding;
 
     if (turn_begin(&turn, err) < 0 || find(ledger, path, &finding, err) < 0)
         return err->code;
@@ -303,9 +303,9 @@ int ledger_publish(struct ledger *ledger, const char *partial_path, const char *
 
 int ledger_remove(struct ledger *ledger, const char *path, const struct staged *staged, struct error *err)
 {
-    SCOPED(turn) turn = {ledger};
+    SCOPED(ledger_turn) turn = {ledger};
     SCOPED(buffer) line = {0};
-    struct finding finding;
+    struct ledger_finding finding;
 
     if (turn_begin(&turn, err) < 0 || find(ledger, path, &finding, err) < 0)
         return err->code;

@@ -48,14 +48,14 @@ enum standing {
     STANDING_FOREIGN,
 };
 
-struct finding {
+struct ledger_finding {
     enum standing standing;
     struct file_state state;
     const struct staged *staged; /* for the middle two; it lasts as long as the ledger */
 };
 
 /* What has the name now. ERR_CONFLICT if a file or a link is where the path needs a folder. */
-int ledger_examine(struct ledger *ledger, const char *path, struct finding *out,
+int ledger_examine(struct ledger *ledger, const char *path, struct ledger_finding *out,
                    struct error *err) MUST_CHECK;
 /* Enters a finished file and renames it to `path`. An altered file there is moved to DISPLACED_FOLDER; a
  * foreign one is ERR_CONFLICT. */

@@ -2,34 +2,15 @@
  *
  * A shard's label, in its metadata, says what went into it. It lets a run resume, and tells our shards from
  * other objects of the same name. The index is withdrawn before any shard changes. */
+#include "server/transfer/pack.h"
+
 #include <string.h>
 
 #include "server/transfer/jobs.h"
-#include "server/transfer/manifest.h"
-#include "server/transfer/proof.h"
-#include "server/transfer/shards.h"
-#include "server/transfer/tree.h"
-#include "server/transfer/upload.h"
 
-#define PART_BYTES (8 * MIB)
 #define INDEX_PATH "index.json"
 #define INDEX_FORMAT "tarn-pack"
 #define MEMBERS_PATH "index.members.jsonl"
-
-struct pack {
-    struct transfer *transfer;
-    const struct pack_request *request;
-    struct arena arena;
-    /* The source is a folder if that is open. */
-    struct descriptor folder;
-    struct tree tree;
-    struct location source;
-    struct lake_listing objects;
-    struct shards layout;
-    struct lake_listing target;
-    const char **etags; /* for each shard, once the lake has it */
-    struct upload_plan plan;
-};
 
 static void pack_release(struct pack *pack)
 {
@@ -40,138 +21,15 @@ static void pack_release(struct pack *pack)
     arena_release(&pack->arena);
 }
 
-static int find_files(struct pack *pack, struct error *err)
-{
-    if (folder_open(pack->transfer, pack->request->source, FOLDER_READ, &pack->folder, err) < 0 ||
-        tree_read(&pack->folder, &pack->tree, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < pack->tree.files.count; i++) {
-        const struct tree_file *file = &pack->tree.files.items[i];
-
-        *ARENA_PUSH(&pack->arena, &pack->layout.members) =
-            (struct member){.path = file->path,
-                            .size = file->state.size,
-                            .version = (uint64_t)file->state.changed_ns,
-                            .owner = file};
-    }
-    return 0;
-}
-
-static int find_objects(struct pack *pack, struct error *err)
-{
-    struct location target = pack->request->target, *source = &pack->source;
-
-    if (location_parse(pack->request->source, &pack->arena, source, err) < 0)
-        return err->code;
-    bool holds_target = strcmp(source->bucket, target.bucket) == 0 &&
-                        slice_starts_with(slice_from(target.prefix), slice_from(source->prefix));
-    struct slice inner = slice_skip(slice_from(target.prefix), strlen(source->prefix));
-    if (holds_target && inner.size == 0)
-        return error_set(err, ERR_INVALID, "the shards need a prefix other than that of their source");
-    if (lake_list(pack->transfer->client, *source, &pack->objects, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < pack->objects.objects.count; i++) {
-        const struct lake_object *object = &pack->objects.objects.items[i];
-        const char *flaw = path_flaw(object->path), *path = (const char *)object->path.data;
-
-        if (manifest_is_path(object->path) || (holds_target && slice_starts_with(object->path, inner)))
-            continue;
-        if (flaw)
-            return error_set(err, ERR_INVALID, "the key '%s%s' cannot be a file in a shard: %s",
-                             source->prefix, path, flaw);
-        *ARENA_PUSH(&pack->arena, &pack->layout.members) =
-            (struct member){.path = path,
-                            .size = object->size,
-                            .version = hash_bytes(0, slice_from(object->etag)),
-                            .owner = object};
-    }
-    return 0;
-}
-
-static int read_file(void *context, const struct member *member, uint64_t offset, void *out, size_t size,
-                     struct error *err)
-{
-    const struct pack *pack = context;
-    SCOPED(open_file) file = {0};
-    struct client_source source = open_file_source(&file, 0, member->size);
-
-    if (tree_open_file(&pack->folder, member->owner, &file, err) < 0 ||
-        source.read(source.context, offset, out, size, err) < 0)
-        return err->code;
-    return tree_check_file(&pack->folder, member->owner, err);
-}
-
-struct window {
-    uint64_t offset, size, filled;
-    uint8_t *bytes;
-};
-
-static int fill_window(void *context, uint64_t offset, struct slice bytes, struct error *err)
-{
-    struct window *window = context;
-
-    if (offset + bytes.size > window->offset + window->size)
-        return error_set(err, ERR_PRECONDITION, "the object is longer than it was listed");
-    memcpy(window->bytes + (offset - window->offset), bytes.data, bytes.size);
-    window->filled += bytes.size;
-    return 0;
-}
-
-static int fetch_window(const struct pack *pack, const struct lake_object *object, struct window *window,
-                        struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    struct client *client = pack->transfer->client;
-    bool is_whole = window->size == object->size;
-    struct client_get get = {lake_name(&arena, pack->source, (const char *)object->path.data),
-                             window->offset,
-                             is_whole ? 0 : window->size,
-                             object->etag,
-                             {fill_window, window}};
-    struct client_info info;
-
-    if (client_get(client, &get, &info, err) < 0)
-        return err->code;
-    if (window->filled != window->size)
-        return error_set(err, ERR_PRECONDITION, "the object is shorter than it was listed");
-    if (!is_whole)
-        return 0;
-    struct proof proof = proof_from(&info);
-    int verdict = proof_check(client, get.object, object->etag, &proof,
-                              &(struct client_source){.size = window->size, .memory = window->bytes}, err);
-    return verdict == VERDICT_DIFFERENT
-               ? error_set(err, ERR_CORRUPT, "the bytes that came do not match its checksum")
-               : MIN(verdict, 0);
-}
-
-/* An object that two parts share is fetched whole for each, so that it can be verified, unless it is large.
- */
-static int read_object(void *context, const struct member *member, uint64_t offset, void *out, size_t size,
-                       struct error *err)
-{
-    SCOPED(buffer) whole = {0};
-    struct window window = {.offset = offset, .size = size, .bytes = out};
-
-    if (size < member->size && member->size <= PART_BYTES)
-        window = (struct window){.size = member->size, .bytes = buffer_extend(&whole, member->size)};
-    if (fetch_window(context, member->owner, &window, err) < 0)
-        return error_wrap(err, "cannot read '%s'", member->path);
-    if (whole.size > 0)
-        memcpy(out, whole.data + offset, size);
-    return 0;
-}
-
 static int open_part(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
                      struct open_file *file, struct buffer *buffer, struct client_source *out,
                      struct error *err)
 {
-    struct pack *pack = context;
     uint8_t *bytes = buffer_extend(buffer, size);
 
     (void)file;
     *out = (struct client_source){.size = size, .memory = bytes};
-    return shard_render(parcel->owner, offset, bytes, size, pack->folder.is_open ? read_file : read_object,
-                        pack, err);
+    return pack_render(context, parcel->owner, offset, bytes, size, err);
 }
 
 static int head_in_target(const struct pack *pack, const char *path, struct client_info *info,
@@ -212,7 +70,7 @@ static int plan_uploads(struct pack *pack, struct error *err)
     pack->plan = (struct upload_plan){.target = target,
                                       .verb = "packing",
                                       .content_type = "application/x-tar",
-                                      .part_bytes = PART_BYTES,
+                                      .part_bytes = PACK_PART_BYTES,
                                       .context = pack,
                                       .open = open_part};
     if (lake_list(client, target, &pack->target, err) < 0)
@@ -375,7 +233,7 @@ int transfer_pack(struct transfer *transfer, const struct pack_request *request,
     SCOPED(pack) pack = {.transfer = transfer, .request = request};
     SCOPED(doomed) surplus = {.at = request->target};
 
-    if ((location_is_url(request->source) ? find_objects : find_files)(&pack, err) < 0)
+    if (pack_find_members(&pack, err) < 0)
         return err->code;
     if (pack.layout.members.count == 0)
         return error_set(err, ERR_NOT_FOUND, "'%s' holds no files", request->source);

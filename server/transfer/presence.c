@@ -28,7 +28,7 @@ static struct host_name this_host(void)
     return name;
 }
 
-static int announce(struct presence *presence, struct error *err)
+static int announce(struct lake_presence *presence, struct error *err)
 {
     SCOPED(document) document = {document_new(FORMAT)};
 
@@ -41,7 +41,7 @@ static int announce(struct presence *presence, struct error *err)
 
 static int64_t tick(struct ticker *ticker, void *argument)
 {
-    struct presence *presence = argument;
+    struct lake_presence *presence = argument;
     struct error unused;
 
     (void)ticker;
@@ -50,16 +50,16 @@ static int64_t tick(struct ticker *ticker, void *argument)
     return REFRESH_MS;
 }
 
-int presence_start(struct presence *presence, struct client *client, struct location at, uint64_t rank,
+int presence_start(struct lake_presence *presence, struct client *client, struct location at, uint64_t rank,
                    struct error *err)
 {
-    *presence = (struct presence){.client = client, .at = at};
+    *presence = (struct lake_presence){.client = client, .at = at};
     (void)snprintf(presence->path, sizeof presence->path, ACTIVE_PATH_START "%" PRIu64 ".json", rank);
     return announce(presence, err) < 0 ? err->code
                                        : ticker_start("presence", tick, presence, &presence->ticker, err);
 }
 
-void presence_stop(struct presence *presence, int outcome)
+void presence_stop(struct lake_presence *presence, int outcome)
 {
     struct error unused;
 

@@ -5,7 +5,7 @@
 
 #include "server/transfer/manifest.h"
 
-struct presence {
+struct lake_presence {
     struct client *client;
     struct location at;
     char path[48];
@@ -14,10 +14,10 @@ struct presence {
 };
 
 /* Writes it now, and from time to time. */
-int presence_start(struct presence *presence, struct client *client, struct location at, uint64_t rank,
+int presence_start(struct lake_presence *presence, struct client *client, struct location at, uint64_t rank,
                    struct error *err) MUST_CHECK;
 /* Removes it, unless `outcome` shows that the store cannot be asked. */
-void presence_stop(struct presence *presence, int outcome);
+void presence_stop(struct lake_presence *presence, int outcome);
 /* Returns 1 if the run that wrote it seems to be alive. */
 int presence_check(struct client *client, struct location at, const char *path, struct error *err) MUST_CHECK;
 

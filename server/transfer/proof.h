@@ -18,7 +18,7 @@ struct proof proof_from_etag(const char *etag);
 bool proof_follows_from(const struct proof *proof, const struct checksum *sums, size_t count,
                         uint64_t piece_bytes, uint64_t size);
 
-enum verdict {
+enum proof_verdict {
     VERDICT_DIFFERENT,
     VERDICT_SAME,
     VERDICT_UNKNOWN

@@ -176,7 +176,7 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
 {
     struct stage *stage = context;
     const struct lake_object *object = stage->chosen.items[index];
-    struct finding finding;
+    struct ledger_finding finding;
     int same = ledger_examine(stage->ledger, path_of(object), &finding, err);
 
     if (same == 0 && finding.standing == STANDING_STAGED)
@@ -200,7 +200,7 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
 static int is_done(void *context, const struct lake_object *object, struct error *err)
 {
     struct stage *stage = context;
-    struct finding finding;
+    struct ledger_finding finding;
 
     if (ledger_examine(stage->ledger, path_of(object), &finding, err) < 0)
         return err->code;
@@ -227,7 +227,7 @@ static void remove_outdated(struct stage *stage)
 {
     for (size_t i = 0; i < stage->plan.files.count; i++) {
         const struct lake_object *object = stage->plan.files.items[i].object;
-        struct finding finding;
+        struct ledger_finding finding;
         struct error err;
 
         if (ledger_examine(stage->ledger, path_of(object), &finding, &err) == 0 &&

@@ -29,7 +29,7 @@ static int remove_staged(struct stage *stage, const char *action, const char *pa
 }
 
 /* Returns 1 if the path holds an unaltered staged file. */
-static int find_staged(struct stage *stage, const struct ledger_entry *entry, struct finding *finding,
+static int find_staged(struct stage *stage, const struct ledger_entry *entry, struct ledger_finding *finding,
                        struct error *err)
 {
     if (!entry->latest)
@@ -55,7 +55,7 @@ int stage_remove_stale(struct stage *stage, struct error *err)
     map_chosen(stage, &chosen);
     for (size_t i = 0; i < stage->ledger->entries.count; i++) {
         const struct ledger_entry *entry = stage->ledger->entries.items[i];
-        struct finding finding;
+        struct ledger_finding finding;
 
         if (map_get(&chosen, slice_from(entry->path)) ||
             (!is_stale(stage, entry->path, entry->latest) && !is_stale(stage, entry->path, entry->earlier)))
@@ -97,7 +97,7 @@ static int evict(struct stage *stage, uint64_t *freed, struct error *err)
     map_chosen(stage, &chosen);
     for (size_t i = 0; i < stage->ledger->entries.count; i++) {
         const struct ledger_entry *entry = stage->ledger->entries.items[i];
-        struct finding finding;
+        struct ledger_finding finding;
         int code = map_get(&chosen, slice_from(entry->path)) ? 0 : find_staged(stage, entry, &finding, err);
 
         if (code < 0)

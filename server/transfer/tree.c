@@ -41,7 +41,7 @@ int folder_each(const struct descriptor *folder, const char *path,
     return code;
 }
 
-struct walk {
+struct tree_walk {
     const struct descriptor *folder;
     struct tree *tree;
     const char *above; /* empty, or ends with '/' */
@@ -49,7 +49,7 @@ struct walk {
 
 static int take_entry(void *context, int fd, const char *name, struct error *err)
 {
-    const struct walk *walk = context;
+    const struct tree_walk *walk = context;
     struct tree *tree = walk->tree;
     struct tree_file file = {.path = arena_printf(&tree->arena, "%s%s", walk->above, name)};
     const char *flaw =
@@ -62,7 +62,7 @@ static int take_entry(void *context, int fd, const char *name, struct error *err
     if (file_state_at(fd, name, true, &file.state, err) < 0)
         return err->code;
     if (file.state.kind == FILE_FOLDER) {
-        struct walk below = {walk->folder, tree, arena_printf(&tree->arena, "%s/", file.path)};
+        struct tree_walk below = {walk->folder, tree, arena_printf(&tree->arena, "%s/", file.path)};
 
         return folder_each(walk->folder, file.path, take_entry, &below, err);
     }
@@ -84,7 +84,7 @@ static int compare_files(const void *a, const void *b)
 
 int tree_read(const struct descriptor *folder, struct tree *tree, struct error *err)
 {
-    if (folder_each(folder, ".", take_entry, &(struct walk){folder, tree, ""}, err) < 0)
+    if (folder_each(folder, ".", take_entry, &(struct tree_walk){folder, tree, ""}, err) < 0)
         return err->code;
     if (tree->files.count > 1)
         qsort(tree->files.items, tree->files.count, sizeof *tree->files.items, compare_files);

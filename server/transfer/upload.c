@@ -11,7 +11,7 @@ struct uploads {
     struct upload_plan *plan;
 };
 
-struct upload {
+struct sending {
     struct arena arena;
     struct client *client;
     struct parcel *parcel;
@@ -31,7 +31,7 @@ static int unless_unlisted(const struct error *err)
 
 static int adopt_or_abort(void *context, const struct client_upload *found, struct error *err)
 {
-    struct upload *upload = context;
+    struct sending *upload = context;
 
     if (!slice_equal(found->object.key, upload->put.object.key))
         return 0;
@@ -42,7 +42,7 @@ static int adopt_or_abort(void *context, const struct client_upload *found, stru
     return 0;
 }
 
-static bool has_parts_of_ours(const struct upload *upload)
+static bool has_parts_of_ours(const struct sending *upload)
 {
     for (size_t i = 0; i < upload->part_count; i++)
         if (upload->parts[i].size == upload->part_bytes)
@@ -50,7 +50,7 @@ static bool has_parts_of_ours(const struct upload *upload)
     return false;
 }
 
-static int begin_multipart(struct upload *upload, struct error *err)
+static int begin_multipart(struct sending *upload, struct error *err)
 {
     struct client *client = upload->client;
     struct client_upload *multipart = &upload->multipart;
@@ -76,7 +76,7 @@ static int begin_multipart(struct upload *upload, struct error *err)
 static int open_upload(void *context, size_t index, void *item, struct error *err)
 {
     const struct uploads *all = context;
-    struct upload *upload = item;
+    struct sending *upload = item;
     struct parcel *parcel = &all->plan->parcels.items[index];
 
     upload->client = all->transfer->client;
@@ -121,7 +121,7 @@ static int send_part(void *context, void *item, size_t index, struct error *err)
 {
     const struct uploads *all = context;
     struct progress *progress = &all->transfer->progress;
-    struct upload *upload = item;
+    struct sending *upload = item;
     uint64_t offset = index * upload->part_bytes,
              size = MIN(upload->part_bytes, upload->parcel->size - offset);
     SCOPED(open_file) file = {0};
@@ -145,7 +145,7 @@ static int close_upload(void *context, void *item, struct error *outcome)
 {
     const struct uploads *all = context;
     const struct upload_plan *plan = all->plan;
-    struct upload *upload = item;
+    struct sending *upload = item;
     struct error scratch = {0};
 
     /* A change also explains a checksum that the store refused. */
@@ -170,7 +170,8 @@ static int close_upload(void *context, void *item, struct error *outcome)
 int upload_all(struct transfer *transfer, struct upload_plan *plan, struct error *err)
 {
     struct uploads all = {transfer, plan};
-    struct job job = {plan->parcels.count, &all, sizeof(struct upload), open_upload, send_part, close_upload};
+    struct transfer_job job = {plan->parcels.count, &all,      sizeof(struct sending),
+                               open_upload,         send_part, close_upload};
     uint64_t bytes = 0;
 
     for (size_t i = 0; i < plan->parcels.count; i++)
@@ -181,7 +182,7 @@ int upload_all(struct transfer *transfer, struct upload_plan *plan, struct error
     return code;
 }
 
-struct sweep {
+struct upload_sweep {
     struct client *client;
     size_t prefix_size;
     bool (*accepts)(struct slice path);
@@ -189,7 +190,7 @@ struct sweep {
 
 static int abort_found(void *context, const struct client_upload *found, struct error *err)
 {
-    const struct sweep *sweep = context;
+    const struct upload_sweep *sweep = context;
 
     if (sweep->accepts && !sweep->accepts(slice_skip(found->object.key, sweep->prefix_size)))
         return 0;
@@ -199,7 +200,7 @@ static int abort_found(void *context, const struct client_upload *found, struct 
 int upload_sweep(struct client *client, struct location at, bool (*accepts)(struct slice path),
                  struct error *err)
 {
-    struct sweep sweep = {client, strlen(at.prefix), accepts};
+    struct upload_sweep sweep = {client, strlen(at.prefix), accepts};
     struct client_object prefix = {at.bucket, slice_from(at.prefix)};
 
     if (client_list_uploads(client, prefix, abort_found, &sweep, err) < 0 && unless_unlisted(err) < 0)

@@ -2,7 +2,7 @@
 
 import random
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -12,6 +12,7 @@ pytest.register_assert_rewrite("harness")
 from harness import environment  # noqa: E402
 from harness.certificates import Certificates  # noqa: E402
 from harness.deployment import Deployment  # noqa: E402
+from harness.relay import Network  # noqa: E402
 from harness.volumes import Volume  # noqa: E402
 
 SHARED = {
@@ -148,6 +149,12 @@ def deploy(request, tmp_path_factory, certificates):
         return made
 
     return make
+
+
+@pytest.fixture
+def network():
+    with closing(Network()) as network:
+        yield network
 
 
 @pytest.fixture

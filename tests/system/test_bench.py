@@ -10,6 +10,7 @@ import pytest
 from harness.environment import BINARY, child_environment
 from harness.objects import KIB, MIB, get, keys, payload, put
 from harness.ports import free_port
+from harness.transfers import uploads
 from harness.waiting import PATIENCE_S, wait_until
 
 pytestmark = pytest.mark.on("node")
@@ -19,10 +20,6 @@ QUICK = ["--duration", "100ms", "--clients", 3]
 
 def report_of(node, *arguments):
     return json.loads(node.tarn("bench", *arguments, "--json").stdout)
-
-
-def uploads(s3, bucket):
-    return s3.list_multipart_uploads(Bucket=bucket).get("Uploads", [])
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ import pytest
 from harness.environment import ROOT, child_environment
 from harness.objects import MIB, get, head, keys, payload, put
 from harness.waiting import PATIENCE_S, race
+from harness.workloads import read_tree
 
 pytestmark = [pytest.mark.clients, pytest.mark.heavy]
 
@@ -69,10 +70,6 @@ class User:
 @pytest.fixture
 def user(clients, tmp_path, node, bucket):
     return User(clients, tmp_path, node, bucket)
-
-
-def read_tree(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def round_trip(user, deployment, heading):

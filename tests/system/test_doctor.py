@@ -5,13 +5,11 @@ import resource
 import subprocess
 from functools import partial
 
-import pytest
 from harness.certificates import Certificates
 from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.faults import Call, Faults
 from harness.ports import free_port
 from harness.process import run_tarn
-from harness.volumes import Volume
 
 KEYS = {"TARN_ACCESS_KEY": ACCESS_KEY, "TARN_SECRET_KEY": SECRET_KEY}
 
@@ -30,20 +28,6 @@ def doctor(*arguments, env=None, **options):
 
 def examine(node, *arguments, env=None):
     return doctor(*node.flags, *arguments, *node.drives, env=node.env | (env or {}))
-
-
-@pytest.fixture
-def volume(tmp_path):
-    made = []
-
-    def make():
-        made.append(Volume(tmp_path / f"disk{len(made)}"))
-        made[-1].create()
-        return made[-1]
-
-    yield make
-    for each in made:
-        each.destroy()
 
 
 def test_disks_of_their_own_pass_and_stay_empty(volume):
@@ -134,7 +118,9 @@ def test_a_cluster_before_and_after_it_forms(deploy):
     site.start()
     found = examine(node, "--peer", late.address)
     assert found[etcd] == "ok: holds a cluster of 3 nodes"
-    assert all(found[check, peer.name].startswith("ok") for check in ("peer", "clock") for peer in (late, down))
+    assert all(
+        found[check, peer.name].startswith("ok") for check in ("peer", "clock") for peer in (late, down)
+    )
     assert found["peer", late.address] == "failure: it is not a node's peer port"
     assert examine(node, env={"TARN_CLUSTER_SECRET": "another secret"})[etcd].startswith("failure")
 

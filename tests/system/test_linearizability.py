@@ -3,7 +3,6 @@
 import itertools
 import math
 import time
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +13,6 @@ from harness.faults import Faults
 from harness.history import History
 from harness.linearizability import ABSENT, ANY, Operation, is_linearizable
 from harness.members import make_member
-from harness.relay import Network
 from harness.waiting import in_parallel, wait_until
 
 NEVER = math.inf
@@ -148,12 +146,6 @@ class Nemesis:
             self.jump_clock,
         ]
         return self.rng.sample(faults, len(faults))
-
-
-@pytest.fixture
-def network():
-    with closing(Network()) as network:
-        yield network
 
 
 @pytest.mark.parametrize(

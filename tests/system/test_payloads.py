@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from harness.objects import KIB, MIB, etag_of, get, head, payload, put
-from harness.wire import Reply, Signer
+from harness.wire import Reply, Signer, refusal
 
 SIGNED = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
 SIGNED_TRAILER = f"{SIGNED}-TRAILER"
@@ -63,10 +63,6 @@ def target(s3, bucket):
     put(s3, bucket, "key", b"old")
     yield f"/{bucket}/key"
     assert get(s3, bucket, "key") == b"old"
-
-
-def refusal(reply):
-    return reply.status, reply.code
 
 
 @pytest.mark.on("node", "tls_node")

@@ -4,7 +4,6 @@ import base64
 import hmac
 import re
 import urllib.request
-from contextlib import closing
 
 import pytest
 
@@ -12,19 +11,12 @@ from harness.endpoint import Endpoint
 from harness.environment import CLUSTER_SECRET, SECRET_KEY
 from harness.ledger import Ledger
 from harness.objects import SIZE_CLASSES, outcome
-from harness.relay import Network
 from harness.users import User
 from harness.waiting import wait_until
 from harness.wire import Signer
 
 MAC_BYTES = 32
 WRONG_SECRET = "another-secret-0123456789abcdefghijklmnopq"
-
-
-@pytest.fixture
-def network():
-    with closing(Network()) as network:
-        yield network
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from botocore.credentials import Credentials
 from harness.environment import ACCESS_KEY, DOMAIN, SECRET_KEY, child_environment
 from harness.objects import MIB, Upload, get, head, keys, payload, put, refused
 from harness.waiting import PATIENCE_S, wait_until
-from harness.wire import Signer
+from harness.wire import Signer, refusal
 
 VERSIONS = pytest.mark.parametrize("version", ["s3v4", "s3"])
 AWKWARD_KEYS = ["a b+c", "100%25", "ключ/é", "a//b/../c", "q?x=1&y#z", "~!*'();:@$,[]"]
@@ -21,10 +21,6 @@ AWKWARD_KEYS = ["a b+c", "100%25", "ключ/é", "a//b/../c", "q?x=1&y#z", "~!*
 def presign(node, version, operation, expires=600, **parameters):
     url = node.client(signature_version=version).generate_presigned_url(operation, parameters, expires)
     return url.removeprefix(node.url)
-
-
-def refusal(reply):
-    return reply.status, reply.code
 
 
 @VERSIONS

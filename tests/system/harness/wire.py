@@ -33,6 +33,10 @@ class Reply:
         return self.texts("Code")[0]
 
 
+def refusal(reply):
+    return reply.status, reply.code
+
+
 def target_of(bucket, key=None, query=""):
     path = f"/{bucket}" if key is None else f"/{bucket}/{quote(key)}"
     return f"{path}?{query}" if query else path

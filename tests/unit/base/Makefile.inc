@@ -1,3 +1,4 @@
+EXTRA_DIST += tests/unit/folders.h
 EXTRA_DIST += tests/unit/unit.h
 
 check_PROGRAMS += tests/unit/base/test_text

@@ -1,6 +1,5 @@
 /* test_blob_cluster.c - blobs on a real single node, with six drives in a temporary folder. */
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +7,7 @@
 
 #include "tarn/shard_calls.h"
 #include "tests/unit/blob/sample.h"
+#include "tests/unit/folders.h"
 
 #define DRIVES 6
 #define STRIPED ((struct profile){4, 2})
@@ -48,17 +48,6 @@ static const char *make_folder(const char *name, int number)
     return path;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int type, struct FTW *walk)
-{
-    (void)info, (void)type;
-    return walk->level > 0 ? remove(path) : 0;
-}
-
-static void empty_folder(const char *path)
-{
-    assert_int_equal(nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS), 0);
-}
-
 static int setup(void **state)
 {
     const char *temporary = getenv("TMPDIR");
@@ -85,7 +74,7 @@ static int teardown(void **state)
 {
     (void)state;
     stop_node();
-    empty_folder(node.root);
+    assert_int_equal(empty_folder(node.root), 0);
     assert_int_equal(rmdir(node.root), 0);
     arena_release(&node.arena);
     return 0;
@@ -140,8 +129,8 @@ static void blobs_survive_a_restart_with_two_drives_lost(void **state)
         assert_int_equal(read_all(&blobs[i]), 0);
     }
     stop_node();
-    empty_folder(node.drive_paths[1]);
-    empty_folder(node.drive_paths[4]);
+    assert_int_equal(empty_folder(node.drive_paths[1]), 0);
+    assert_int_equal(empty_folder(node.drive_paths[4]), 0);
     start_node();
     for (size_t i = 0; i < COUNT_OF(blobs); i++)
         assert_ok(read_all(&blobs[i]));

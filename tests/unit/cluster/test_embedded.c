@@ -1,5 +1,4 @@
 /* test_embedded.c - a single node's catalog on real stores, some of them away. */
-#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,6 +9,7 @@
 #include "tarn/s3_reason.h"
 #include "tarn/store.h"
 #include "tests/unit/cluster/fixture.h"
+#include "tests/unit/folders.h"
 
 #define DRIVES 6
 #define STORES 5
@@ -41,14 +41,6 @@ static int set_up(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
 static void stop(struct node *node)
 {
     cluster_free(node->cluster);
@@ -60,7 +52,7 @@ static int tear_down(void **state)
     struct node *node = *state;
 
     stop(node);
-    int code = nftw(node->root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    int code = remove_all(node->root);
     arena_release(&node->arena);
     free(node);
     return code;

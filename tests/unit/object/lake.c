@@ -1,12 +1,12 @@
 #include "tests/unit/object/lake.h"
 
-#include <ftw.h>
 #include <stdio.h>
 
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 #include "tarn/base/thread.h"
 #include "tarn/ownership.h"
+#include "tests/unit/folders.h"
 
 #define DRIVES 3
 #define PATIENCE_MS MINUTE_MS
@@ -112,14 +112,6 @@ int lake_open(void **state)
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
-{
-    (void)status;
-    (void)type;
-    (void)walk;
-    return remove(path);
-}
-
 int lake_close(void **state)
 {
     (void)state;
@@ -128,7 +120,7 @@ int lake_close(void **state)
     releases_free(node.releases);
     cluster_free(lake.cluster);
 
-    int result = nftw(node.folder, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    int result = remove_all(node.folder);
     arena_release(&node.arena);
     arena_release(&released.arena);
     return result;
