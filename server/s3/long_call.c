@@ -2,6 +2,7 @@
  * The padding follows the XML declaration, since botocore takes whitespace before it for a failure. */
 #include "server/s3/call.h"
 #include "server/s3/reply.h"
+#include "server/s3/xml_writer.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/worker.h"
 
@@ -33,7 +34,7 @@ static bool finishes_soon(struct long_call *job)
 
 static int next_piece(void *argument, struct slice *piece)
 {
-    const struct slice declaration = SLICE(S3_XML_DECLARATION);
+    const struct slice declaration = SLICE(XML_DECLARATION);
     struct call *call = argument;
     struct long_call *job = call->long_call;
 

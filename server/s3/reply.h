@@ -5,8 +5,6 @@
 
 #include "server/s3/request.h"
 
-#define S3_XML_DECLARATION "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
-
 /* The value is copied; the name must last as long as the request. Content-Length is never set by hand. */
 void s3_reply_header(struct s3_request *request, const char *name, struct slice value);
 void s3_reply_headerf(struct s3_request *request, const char *name, const char *format, ...)
@@ -15,7 +13,7 @@ void s3_reply_headerf(struct s3_request *request, const char *name, const char *
 void s3_reply_time(struct s3_request *request, const char *name, int64_t time_ms);
 
 void s3_reply_empty(struct s3_request *request, unsigned status);
-/* 200. Takes the buffer, and leaves it zeroed. The document starts with S3_XML_DECLARATION. */
+/* 200. Takes the buffer, and leaves it zeroed. The document starts with XML_DECLARATION. */
 void s3_reply_xml(struct s3_request *request, struct buffer *document);
 /* No copy: `body` lasts until the route's release. */
 void s3_reply_bytes(struct s3_request *request, unsigned status, struct slice body);

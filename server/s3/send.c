@@ -115,7 +115,7 @@ void call_render_error(struct call *call, const struct error *err)
 
     note_failure(call, err);
     log_failure(call, level_of(err), call->error_code, err);
-    buffer_add_string(&xml, S3_XML_DECLARATION "<Error>");
+    buffer_add_string(&xml, XML_DECLARATION "<Error>");
     xml_put_string(&xml, "Code", s3_error_code(err));
     xml_put_string(&xml, "Message", candid ? err->message : s3_error_message(err));
     put_details(&xml, &request->reply, err);

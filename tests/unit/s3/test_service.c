@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "server/s3/reply.h"
+#include "server/s3/xml_writer.h"
 #include "tarn/base/clock.h"
 #include "tests/unit/unit.h"
 
@@ -84,11 +85,11 @@ static int dawdle(struct s3_request *request, struct error *err)
     int64_t deadline_ms = clock_monotonic_ms() + MINUTE_MS;
     SCOPED(buffer) xml = {0};
 
-    while (heard_bytes <= strlen(S3_XML_DECLARATION) && clock_monotonic_ms() < deadline_ms)
+    while (heard_bytes <= strlen(XML_DECLARATION) && clock_monotonic_ms() < deadline_ms)
         clock_sleep_us(10000);
     if (slice_is(request->key, "fails"))
         return s3_fail(err, S3_INVALID_PART, "late");
-    buffer_add_string(&xml, S3_XML_DECLARATION "<Done/>");
+    buffer_add_string(&xml, XML_DECLARATION "<Done/>");
     s3_reply_xml(request, &xml);
     return 0;
 }
@@ -208,11 +209,11 @@ static void a_long_call_pads_after_the_declaration(void **state)
     (void)state;
     held = newest = &owner;
     assert_int_equal(ask("ROOT:root", "POST", "/b/works", ""), 200);
-    assert_true(slice_starts_with(buffer_slice(&heard), SLICE(S3_XML_DECLARATION " ")));
+    assert_true(slice_starts_with(buffer_slice(&heard), SLICE(XML_DECLARATION " ")));
     assert_true(slice_ends_with(buffer_slice(&heard), SLICE(" <Done/>")));
 
     assert_int_equal(ask("ROOT:root", "POST", "/b/fails", ""), 200);
-    assert_true(slice_starts_with(buffer_slice(&heard), SLICE(S3_XML_DECLARATION " ")));
+    assert_true(slice_starts_with(buffer_slice(&heard), SLICE(XML_DECLARATION " ")));
     assert_heard(" <Error><Code>InvalidPart</Code>");
 }
 
