@@ -158,6 +158,7 @@ struct catalog {
     /* Kept by server/cluster; an edit leaves these alone. */
     bool embedded;                        /* a single node's: its stores are the authority, not etcd */
     struct profile topology_profile;      /* applies where no setting names a profile */
+    uint32_t drains_cancelled;            /* tells one drain of a member from the next */
     VECTOR(struct catalog_stamp) history; /* the last few changes, oldest first */
     VECTOR(struct catalog_piece) unknown_pieces;
     struct unknown_fields map_unknown;

@@ -234,7 +234,7 @@ static int read_leaving(const struct admin_call *call, uint32_t *id, struct erro
 {
     int64_t given = json_integer_of(call->body, "leaving");
 
-    if (admin_check_members(call, (const char *[]){"leaving", "ticket", NULL}, err) < 0)
+    if (admin_check_members(call, (const char *[]){"leaving", "ticket", "confirming", NULL}, err) < 0)
         return err->code;
     if (given < 0 || given > UINT32_MAX)
         return error_set(err, ERR_INVALID, "'leaving' must be a member's id");
@@ -244,7 +244,18 @@ static int read_leaving(const struct admin_call *call, uint32_t *id, struct erro
     return 0;
 }
 
-/* Of the member that is leaving or, with none, of the rebalancing. */
+/* A blob passes from a part's record to its object's, and one round of surveys can miss it in both. It does
+ * so only once, so a round that begins after a clean one has ended is conclusive. */
+static bool needs_confirming(const struct admin_call *call, uint32_t leaving)
+{
+    const struct catalog *catalog = call->session->catalog;
+
+    return (catalog_node(catalog, leaving) || catalog_drive(catalog, leaving)) &&
+           !json_flag_of(call->body, "confirming");
+}
+
+/* Of the member that is leaving or, with none, of the rebalancing. "next" is the body to ask with from now
+ * on. */
 int admin_member_progress(struct admin_call *call, struct error *err)
 {
     uint32_t id = 0;
@@ -252,7 +263,14 @@ int admin_member_progress(struct admin_call *call, struct error *err)
     if (read_leaving(call, &id, err) < 0)
         return err->code;
     struct progress progress = measure(call, id);
-    json_object_set_new(call->reply, "done", json_boolean(progress.done));
+    if (progress.done && needs_confirming(call, id)) {
+        uint64_t ticket = upkeep_request(call->admin->upkeep, REQUEST_SURVEY).ticket;
+
+        json_object_set_new(call->reply, "next",
+                            json_pack("{so so sb}", "leaving", json_count(id), "ticket", json_count(ticket),
+                                      "confirming", true));
+    }
+    json_object_set_new(call->reply, "done", json_boolean(progress.done && !needs_confirming(call, id)));
     json_object_set_new(call->reply, "partitions", json_count(progress.partitions));
     json_object_set_new(call->reply, "bytes",
                         json_count(id != 0 ? progress.use.bytes : progress.bytes_to_move));
@@ -287,7 +305,7 @@ int admin_remove_member(struct admin_call *call, struct error *err)
                          "it may hold data whose records were lost: restore those, and run "
                          "'tarn partitions resume' first");
     struct progress progress = measure(call, id);
-    if (!progress.done)
+    if (!progress.done || needs_confirming(call, id))
         return error_set(
             err, ERR_CONFLICT,
             "it drains now, but is not empty yet (%s and %u partitions are left): repeat this with "

@@ -40,8 +40,9 @@ static json_t *watch_of(int64_t leaving, int64_t ticket)
     return json_pack("{sI sI}", "leaving", (json_int_t)leaving, "ticket", (json_int_t)ticket);
 }
 
-/* 1 when it is done. ERR_BUSY stands for a problem that the server reports. */
-static int poll_progress(struct invocation *invocation, const json_t *watch, bool show, struct error *err)
+/* 1 when it is done. ERR_BUSY stands for a problem that the server reports. The server may change the watch.
+ */
+static int poll_progress(struct invocation *invocation, json_t *watch, bool show, struct error *err)
 {
     json_auto_t *progress = NULL;
 
@@ -49,6 +50,8 @@ static int poll_progress(struct invocation *invocation, const json_t *watch, boo
         return err->code;
     if (json_flag_of(progress, "done"))
         return 1;
+    if (json_object_get(progress, "next"))
+        json_object_update(watch, json_object_get(progress, "next"));
     if (show && !invocation->json) {
         output_line("Left to move: %s, and %" PRId64 " partitions", output_size_of(progress, "bytes").text,
                     json_integer_of(progress, "partitions"));
@@ -59,9 +62,8 @@ static int poll_progress(struct invocation *invocation, const json_t *watch, boo
     return 0;
 }
 
-static int wait_for(struct invocation *invocation, int64_t leaving, int64_t ticket, struct error *err)
+static int follow(struct invocation *invocation, json_t *watch, struct error *err)
 {
-    json_auto_t *watch = watch_of(leaving, ticket);
     int64_t well_ms = clock_monotonic_ms(), shown_ms = well_ms;
 
     for (;;) {
@@ -76,6 +78,13 @@ static int wait_for(struct invocation *invocation, int64_t leaving, int64_t tick
         shown_ms = show ? now_ms : shown_ms;
         clock_sleep_us(POLL_US);
     }
+}
+
+static int wait_for(struct invocation *invocation, int64_t leaving, int64_t ticket, struct error *err)
+{
+    json_auto_t *watch = watch_of(leaving, ticket);
+
+    return follow(invocation, watch, err);
 }
 
 /* ---- Steps. `begun` is the answer to an add or a drain. ---- */
@@ -98,17 +107,20 @@ static int conclude(const struct invocation *invocation, const json_t *begun, co
     return 0;
 }
 
-/* Without --wait, the latest survey must show that it is empty. */
+/* Without --wait, the latest survey must show that it is empty: only the one that confirms it is waited for.
+ */
 static int remove_leaving(struct invocation *invocation, const json_t *begun, struct error *err)
 {
     const struct member_flags *flags = invocation->values;
-    int64_t leaving = json_integer_of(begun, "leaving"),
-            ticket = flags->wait ? json_integer_of(begun, "ticket") : 0;
+    json_auto_t *watch =
+        watch_of(json_integer_of(begun, "leaving"), flags->wait ? json_integer_of(begun, "ticket") : 0);
     json_auto_t *removed = NULL;
 
-    if (flags->wait && wait_for(invocation, leaving, ticket, err) < 0)
+    if (!flags->wait && poll_progress(invocation, watch, false, err) < 0 && err->code != ERR_BUSY)
         return err->code;
-    return ask(invocation, "member/remove", watch_of(leaving, ticket), &removed, err);
+    if ((flags->wait || json_flag_of(watch, "confirming")) && follow(invocation, watch, err) < 0)
+        return err->code;
+    return ask(invocation, "member/remove", json_incref(watch), &removed, err);
 }
 
 static int finish_adding(struct invocation *invocation, const char *kind, const json_t *begun,

@@ -20,6 +20,7 @@ enum {
     HEAD_TOPOLOGY_K = 8,
     HEAD_TOPOLOGY_M = 9,
     HEAD_HISTORY = 10,
+    HEAD_DRAINS_CANCELLED = 11,
 };
 
 enum {
@@ -117,6 +118,7 @@ bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys,
     bool frozen = put_storage(out, HEAD_DEFAULTS, &catalog->defaults);
     field_put_nonzero(out, HEAD_TOPOLOGY_K, catalog->topology_profile.k);
     field_put_nonzero(out, HEAD_TOPOLOGY_M, catalog->topology_profile.m);
+    field_put_nonzero(out, HEAD_DRAINS_CANCELLED, catalog->drains_cancelled);
     size_t mark = field_begin_nested(out, HEAD_HISTORY);
     for (size_t i = 0; i < catalog->history.count; i++) {
         varint_put(out, catalog->history.items[i].revision);
@@ -170,6 +172,9 @@ int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_ch
             break;
         case HEAD_TOPOLOGY_M:
             catalog->topology_profile.m = take_shard_count(&in);
+            break;
+        case HEAD_DRAINS_CANCELLED:
+            catalog->drains_cancelled = field_u32(&in);
             break;
         case HEAD_HISTORY:
             take_history(&in, catalog);

@@ -62,6 +62,9 @@ static int check_shrinking(const struct catalog *draft, const struct promise *be
 
 int promise_keep(const struct catalog *draft, const struct promise *before, bool shrinks, struct error *err)
 {
+    if (draft->nodes.count > NODES_MAX)
+        return error_set(err, ERR_TOO_LARGE, "a cluster may have at most %d nodes", NODES_MAX);
+
     struct topology after = topology_of(draft);
 
     if ((shrinks && check_shrinking(draft, before, &after, err) < 0) ||
@@ -105,6 +108,7 @@ static int set_draining(struct catalog *draft, void *argument, struct error *err
     if (*state == MEMBER_ABANDONED || (*state == MEMBER_DRAINING) == drain->draining)
         return 0;
     *state = drain->draining ? MEMBER_DRAINING : MEMBER_ACTIVE;
+    draft->drains_cancelled += !drain->draining;
     return promise_keep(draft, &before, drain->draining, err);
 }
 

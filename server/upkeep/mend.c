@@ -172,6 +172,7 @@ void chore_run(struct board *board, struct chore *chore)
     /* Without it, a blob that is deleted meanwhile would pass for an unrecoverable one. No shard of an upload
      * is reclaimed while it lasts. */
     struct read_pin *pin = read_pin_take(board->releases, chore->key.bucket, chore->key.name);
+    struct read_pin *writing = read_pin_take(board->releases, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
     struct error err;
 
     session_init(&mending.session, board->cluster);
@@ -181,5 +182,6 @@ void chore_run(struct board *board, struct chore *chore)
         terrain_init(&mending.terrain, board);
         treat_all(&mending);
     }
+    read_pin_drop(writing);
     read_pin_drop(pin);
 }

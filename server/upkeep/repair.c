@@ -334,6 +334,8 @@ static int64_t repair_tick(struct ticker *ticker, void *argument)
 
     (void)ticker;
     terrain_init(&terrain, repairer->board);
+    if (ticket > repairer->ticket)
+        raise_fence(repairer);
     if (ticket > repairer->ticket ||
         (terrain.fingerprint != repairer->fingerprint && clock_monotonic_ms() >= repairer->rested_ms)) {
         repairer->due_ms = 0;

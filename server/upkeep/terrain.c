@@ -80,6 +80,8 @@ void terrain_init(struct terrain *terrain, struct board *board)
         terrain->partitions_move |= terrain->catalog->map.partitions[i].next.count > 0;
     }
     mix(terrain, 0, terrain->partitions_move);
+    /* A drive that drains again may have taken shards since it was last found empty. */
+    mix(terrain, 0, terrain->catalog->drains_cancelled);
 }
 
 void terrain_release(struct terrain *terrain)

@@ -1,4 +1,5 @@
 /* The planner: sets on distinct nodes, spread evenly, with few moves. */
+#include "server/cluster/member.h"
 #include "server/cluster/plan.h"
 #include "server/cluster/topology.h"
 #include "tarn/members.h"
@@ -167,6 +168,19 @@ static void a_single_node_keeps_its_replicas_until_there_are_three_nodes(void **
     expect_even(&catalog, 3);
 }
 
+static void a_node_beyond_the_limit_is_refused(void **state)
+{
+    SCOPED(catalog) catalog = {0};
+    struct error err;
+
+    (void)state;
+    fixture_catalog((struct shape){.nodes = NODES_MAX, .drives = {1}}, &catalog);
+    struct promise before = promise_of(&catalog);
+    *ARENA_PUSH(&catalog.arena, &catalog.nodes) =
+        (struct node_entry){.id = (uint32_t)catalog_new_id(&catalog)};
+    assert_int_equal(promise_keep(&catalog, &before, false, &err), ERR_TOO_LARGE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -176,6 +190,7 @@ int main(void)
         cmocka_unit_test(a_lost_store_stays_until_there_is_a_substitute),
         cmocka_unit_test(a_partition_without_its_majority_does_not_move),
         cmocka_unit_test(a_single_node_keeps_its_replicas_until_there_are_three_nodes),
+        cmocka_unit_test(a_node_beyond_the_limit_is_refused),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
