@@ -1,8 +1,10 @@
 /* server.c - `tarn server`: wires a node's parts together, and takes them apart in the reverse order. */
+#include <errno.h>
 #include <malloc.h>
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "server/cli/command.h"
 #include "server/cli/gate.h"
@@ -58,6 +60,18 @@ static void prepare_process(void)
     mallopt(M_TRIM_THRESHOLD, 4 * MIB);
 }
 
+/* These are first read with a connection, where a wrong path would pass for a machine that is down. */
+static int check_tls_files(const struct cluster_options *options, struct error *err)
+{
+    const char *const paths[] = {options->peer_cert_file, options->peer_key_file, options->peer_ca_file,
+                                 options->etcd_cert_file, options->etcd_key_file, options->etcd_ca_file};
+
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        if (paths[i] && access(paths[i], R_OK) < 0)
+            return error_set_errno(err, errno, "cannot read the TLS file '%s'", paths[i]);
+    return 0;
+}
+
 static int listen_for_clients(struct node *node, struct error *err)
 {
     const struct server_settings *settings = node->settings;
@@ -99,6 +113,8 @@ static int node_start(struct node *node, struct error *err)
     struct server_settings *settings = node->settings;
 
     settings->cluster.stopping = &stop_wanted;
+    if (check_tls_files(&settings->cluster, err) < 0)
+        return err->code;
     if (settings->access_log && access_log_open(settings->access_log, &node->access_log, err) < 0)
         return err->code;
     if (listen_for_clients(node, err) < 0 || cluster_open(&settings->cluster, &node->cluster, err) < 0)

@@ -186,6 +186,21 @@ static int check_membership(const struct server_settings *settings, struct error
     return 0;
 }
 
+static int check_etcd_tls(const struct server_settings *settings, struct error *err)
+{
+    const struct cluster_options *cluster = &settings->cluster;
+
+    if (!cluster->etcd_cert_file != !cluster->etcd_key_file)
+        return error_set(err, ERR_INVALID,
+                         "a client certificate needs both --etcd-tls-cert and --etcd-tls-key");
+    for (size_t i = 0; (cluster->etcd_cert_file || cluster->etcd_ca_file) && i < settings->etcd_urls.count;
+         i++)
+        if (slice_starts_with(slice_trim(slice_from(settings->etcd_urls.items[i])), SLICE("http://")))
+            return error_set(err, ERR_INVALID,
+                             "with --etcd-tls-*, every --etcd URL must start with https://");
+    return 0;
+}
+
 static int check_limits(const struct server_settings *settings, struct error *err)
 {
     if (settings->drives.count == 0)
@@ -234,7 +249,7 @@ int server_settings_complete(struct server_settings *settings, struct option_set
     if (!options_given(options, "log-level"))
         settings->log_level = LOG_LEVEL_INFO;
     if (check_limits(settings, err) < 0 || check_credentials(settings, err) < 0 ||
-        check_membership(settings, err) < 0)
+        check_membership(settings, err) < 0 || check_etcd_tls(settings, err) < 0)
         return err->code;
     complete_cluster(settings);
     if (settings->backup_file &&

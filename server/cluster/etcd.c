@@ -146,6 +146,7 @@ static int post(struct etcd *etcd, const char *url, const struct call *call, con
     SCOPED(buffer) target = {0};
     CURL *curl = swap_idle(etcd, NULL);
     long sent_bytes = 0;
+    char detail[CURL_ERROR_SIZE] = "";
 
     if (!curl && !(curl = curl_easy_init()))
         return error_set(err, ERR_UNAVAILABLE, "cannot set up libcurl");
@@ -155,14 +156,18 @@ static int post(struct etcd *etcd, const char *url, const struct call *call, con
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, call->timeout_ms);
     curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, body);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
     CURLcode code = curl_easy_perform(curl);
+    curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, NULL);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, status);
     curl_easy_getinfo(curl, CURLINFO_REQUEST_SIZE, &sent_bytes);
     curl_easy_cleanup(swap_idle(etcd, curl));
     if (code == CURLE_OK)
         return 0;
+    /* Only the detail tells what TLS refused. Others hold timings, and would make every try look new. */
+    bool is_tls = strstr(detail, "SSL") || strstr(detail, "certificate") || strstr(detail, "private key");
     return error_set(err, sent_bytes > 0 ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
-                     "cannot reach etcd at %s: %s", url, curl_easy_strerror(code));
+                     "cannot reach etcd at %s: %s", url, is_tls ? detail : curl_easy_strerror(code));
 }
 
 static int take_reply(const char *url, long status, struct buffer *body, struct call *call, struct error *err)

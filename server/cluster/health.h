@@ -22,7 +22,8 @@ struct device_health {
 struct node_health {
     uint32_t id;
     bool online;
-    bool responsive; /* set before each placement */
+    bool responsive;     /* set before each placement */
+    bool trouble_logged; /* why it does not answer, though something may listen there */
     int64_t offline_since_ms;
     int64_t clock_offset_ms;
     int64_t clock_base_ms; /* its wall clock less this node's monotonic one */

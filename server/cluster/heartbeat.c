@@ -165,6 +165,9 @@ static uint64_t take_answer(struct cluster *cluster, const struct peer_result *r
         log_info("node '%.*s' is online", SLICE_ARGS(entry->name));
     if (!node->online && was_online)
         log_warning("node '%.*s' is offline: %s", SLICE_ARGS(entry->name), err.message);
+    else if (!node->online && !result->refused && !node->trouble_logged)
+        log_warning("cannot reach node '%.*s': %s", SLICE_ARGS(entry->name), err.message);
+    node->trouble_logged = !node->online && !result->refused;
     condition_broadcast(&cluster->heartbeats->answered);
     return node->online ? node->revision : 0;
 }

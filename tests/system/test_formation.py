@@ -335,7 +335,7 @@ def test_etcd_is_found_over_tls_past_a_dead_url_and_a_proxy_setting(deploy, cert
     cluster.etcd.start()
     node = cluster.node
     for each in cluster.nodes:
-        set_flag(each, "--etcd", f"{dead},{secure}")
+        set_flag(each, "--etcd", f"{dead.replace('http', 'https')},{secure}")
         each.env |= {
             "http_proxy": dead,
             "https_proxy": dead,
