@@ -5,6 +5,7 @@ import signal
 import socket
 
 import pytest
+
 from harness.waiting import PATIENCE_S, wait_until
 
 

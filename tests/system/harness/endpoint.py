@@ -23,10 +23,10 @@ def _session():
 
 
 class Endpoint:
-    def __init__(self, port, ca=None):
+    def __init__(self, port, ca=None, host="127.0.0.1"):
         self.port = port
         self.ca = str(ca) if ca else None
-        self.address = f"127.0.0.1:{port}"
+        self.address = f"{host}:{port}"
         self.url = f"{'https' if ca else 'http'}://{self.address}"
 
     def client(self, access_key=ACCESS_KEY, secret_key=SECRET_KEY, url=None, **config):
@@ -84,10 +84,10 @@ class Endpoint:
             "AWS_CA_BUNDLE": self.ca,
         }
 
-    def aws(self, *arguments, check=True):
+    def aws(self, *arguments, env=None, check=True):
         result = subprocess.run(
             [sys.executable, "-m", "awscli", "--endpoint-url", self.url, *map(str, arguments)],
-            env=child_environment(self.client_environment()),
+            env=child_environment(self.client_environment(), env),
             capture_output=True,
             text=True,
             timeout=2 * PATIENCE_S,
