@@ -111,7 +111,7 @@ struct repair_report {
     size_t silent_nodes; /* that seem online, but did not answer */
     const char *problem; /* what keeps work from being done, and what to add; or NULL */
     struct repair_counts counts;
-    int drives_spare, nodes_spare;     /* of the worst degraded or crowded blob; INT_MAX if there is none */
+    int drives_spare, nodes_spare;     /* of the weakest blob; INT_MAX if there is none */
     struct member_use *drives, *nodes; /* index for index with the catalog's */
     VECTOR(struct lost_object) lost;
 

@@ -66,6 +66,7 @@ static int count_blob(void *context, struct session *session, const struct recor
     struct counting *counting = context;
     struct findings *findings = &counting->survey->findings;
     struct diagnosis diagnosis = diagnose(counting->terrain, blob, 0);
+    int nodes_spare = diagnosis_nodes_spare(counting->terrain, &diagnosis);
     uint64_t *counts = findings->counts.of;
 
     (void)session;
@@ -80,11 +81,8 @@ static int count_blob(void *context, struct session *session, const struct recor
     counts[LEFT_BYTES] += diagnosis.work_bytes;
     if (diagnosis.urgency != URGENCY_NONE)
         counting->survey->work_bytes[diagnosis.urgency] += diagnosis.work_bytes;
-    if (diagnosis.degraded || diagnosis.crowded || diagnosis.surplus) {
-        findings->drives_spare = MIN(findings->drives_spare, diagnosis.degraded ? diagnosis.spare : INT_MAX);
-        findings->nodes_spare =
-            MIN(findings->nodes_spare, diagnosis_nodes_spare(counting->terrain, &diagnosis));
-    }
+    findings->drives_spare = MIN(findings->drives_spare, diagnosis.spare);
+    findings->nodes_spare = MIN(findings->nodes_spare, nodes_spare);
     if (diagnosis.unrecoverable)
         lost_list_add(&findings->lost, owner, key->kind != RECORD_OBJECT);
     note_problem(counting, blob, &diagnosis);

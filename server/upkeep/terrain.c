@@ -82,6 +82,8 @@ void terrain_init(struct terrain *terrain, struct board *board)
     mix(terrain, 0, terrain->partitions_move);
     /* A drive that drains again may have taken shards since it was last found empty. */
     mix(terrain, 0, terrain->catalog->drains_cancelled);
+    /* A wider default promises more than the blobs that were written before it survive. */
+    mix(terrain, 0, catalog_storage_rules(terrain->catalog, NULL).profile.m);
 }
 
 void terrain_release(struct terrain *terrain)

@@ -80,6 +80,20 @@ def test_twelve_drives_lose_two_at_a_time_and_keep_everything(deploy):
     assert not any(any(drive.iterdir()) for drive in node.drives[:8])
 
 
+def test_the_tolerance_is_that_of_the_weakest_blob_even_if_it_is_whole(deploy):
+    single = deploy(drives=6, meta=1, env={"TARN_PROFILE": "2+1"})
+    node, corpus = single.node, fill(single, 1)
+    node.env["TARN_PROFILE"] = "4+2"
+    node.restart()
+    wait_until(lambda: node.status()["profile"] == "4+2", "the default is wider")
+    wait_for_state(node, "healthy")
+    assert node.status()["tolerance"]["drives"] == 1
+
+    corpus.add(node.s3, "key000", MIB)
+    run_to_end(node, "repair")
+    assert node.status()["tolerance"]["drives"] == 2
+
+
 def test_a_drive_is_waited_for_and_then_rebuilt_unasked(deploy):
     single = one_node(deploy, 4, "2+1")
     node, corpus = single.node, fill(single, 12, 300 * KIB)
