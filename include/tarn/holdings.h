@@ -39,5 +39,8 @@ int holdings_swap(struct session *session, const struct record_key *key, struct 
 
 /* Grows while this node moves bytes for clients. */
 uint64_t objects_activity(struct objects *objects);
+/* Grows when this node completes an upload that has shards on an offline drive. A survey that was running may
+ * have missed its blobs, in the object's record before and in the parts' records after. */
+uint64_t objects_exposed_completions(struct objects *objects);
 
 #endif

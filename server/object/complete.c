@@ -54,6 +54,26 @@ static int commit_version(struct session *session, struct object_edit *edit, con
     return 0;
 }
 
+static int check_online(void *cluster, uint32_t part, const struct blob *blob, struct error *err)
+{
+    struct drive_status drive;
+
+    for (uint32_t i = 0; i < blob->layout.k + blob->layout.m; i++)
+        if (!cluster_drive_status(cluster, blob->shards[i].drive, &drive) || !drive.online)
+            return error_set(err, ERR_UNAVAILABLE, "shard %u of part %u is out of reach", i, part);
+    return 0;
+}
+
+static void note_if_exposed(struct objects *objects, const struct page_source *pages,
+                            const struct version *version)
+{
+    SCOPED(arena) scratch = {0};
+    struct error exposure;
+
+    if (body_visit_blobs(pages, version, &scratch, check_online, objects->cluster, &exposure) < 0)
+        atomic_fetch_add(&objects->exposed_completions, 1);
+}
+
 /* 1 with the committed version, or 0 if another node has moved the upload on. */
 static int commit(struct finishing *finishing, struct version *committed, struct error *err)
 {
@@ -74,6 +94,7 @@ static int commit(struct finishing *finishing, struct version *committed, struct
                               .nonce = load_be64(finishing->owner.upload.data + 8)};
     if (object_change(finishing->objects, finishing->session, &change, finishing->arena, err) < 0)
         return err->code;
+    note_if_exposed(finishing->objects, &pages, &finishing->upload.object);
     *committed = change.report.version;
     return change.report.has_version;
 }

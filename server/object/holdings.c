@@ -135,3 +135,8 @@ uint64_t objects_activity(struct objects *objects)
 {
     return atomic_load_explicit(&objects->activity, memory_order_relaxed);
 }
+
+uint64_t objects_exposed_completions(struct objects *objects)
+{
+    return atomic_load(&objects->exposed_completions);
+}

@@ -10,6 +10,7 @@ struct objects {
     struct workers *tidiers;
     atomic_bool stopping;
     _Atomic uint64_t activity;
+    _Atomic uint64_t exposed_completions;
     /* objects_tidy looks for deleted buckets among the ids below this, a few at a time. */
     _Atomic uint64_t tidy_cursor;
     struct recent_counts recent_counts;

@@ -28,7 +28,7 @@ struct watcher {
     bool seemed_frozen[NODES_MAX]; /* when a rebuild was last asked for; by index in the catalog */
 
     /* The gatherer's. */
-    uint64_t done_bytes;
+    uint64_t done_bytes, exposed_completions;
     int64_t measured_ms;
 };
 
@@ -197,6 +197,17 @@ static void replace_lost_stores(struct board *board, const struct terrain *terra
     board->store_failure = failure;
 }
 
+/* The object's record is mostly in another node's share, which would not be surveyed again for long. */
+static void survey_after_completions(struct watcher *watcher, const struct terrain *terrain)
+{
+    uint64_t completions = objects_exposed_completions(watcher->board->objects);
+
+    if (!terrain->has_leaving || completions == watcher->exposed_completions)
+        return;
+    watcher->exposed_completions = completions;
+    reports_request(watcher->board, REQUEST_SURVEY);
+}
+
 /* Asking the nodes also tells repair whether any of them has clients. */
 static int64_t gather_tick(struct ticker *ticker, void *argument)
 {
@@ -213,6 +224,7 @@ static int64_t gather_tick(struct ticker *ticker, void *argument)
     if (measure_rate(watcher) || has_lost_drive_in_use(&terrain))
         reports_gather(board, terrain.catalog, (struct upkeep_request){0}, false, &terrain.arena, &report);
     replace_lost_stores(board, &terrain);
+    survey_after_completions(watcher, &terrain);
     return GATHER_MS;
 }
 

@@ -6,7 +6,7 @@ import pytest
 
 from harness.corpus import Corpus
 from harness.faults import Call, Faults
-from harness.healing import bytes_used, repair_state, run_to_end, segments
+from harness.healing import bytes_used, lose, repair_state, run_to_end, segments, wait_for_state
 from harness.members import ask, refusal
 from harness.objects import KIB, Upload, get, payload
 from harness.waiting import wait_until
@@ -40,24 +40,36 @@ def test_what_a_cancelled_drain_found_does_not_count_for_the_next(deploy):
 
 
 @pytest.mark.heavy
-def test_a_part_that_becomes_an_object_during_a_drain_is_moved(deploy):
+@pytest.mark.parametrize("cause", ["removed", "lost"])
+def test_a_part_that_becomes_an_object_while_its_shard_moves_is_not_missed(deploy, cause):
     """The part's record and the object's mostly fall to different nodes, which survey at different times."""
-    cluster = deploy(nodes=3, drives=2, meta=1, flags=["--profile", "2+1"], start=False)
+    flags = [
+        "--profile",
+        "2+1",
+        *(["--rebuild-after", "1ms", "--rebuild-node-after", "1h"] if cause == "lost" else []),
+    ]
+    cluster = deploy(nodes=3, drives=2, meta=1, flags=flags, start=False)
     faults = [Faults(node) for node in cluster.nodes]
     cluster.start()
     node, bucket = cluster.node, cluster.new_bucket()
     upload = Upload(node.s3, bucket, "key")
     upload.send(1, payload(SIZE))
     leaving, spare = sorted(node.drives, key=bytes_used, reverse=True)
+    removal = ["drive", "remove", drive_id(node, leaving), "--wait"]
 
     with ThreadPoolExecutor(1) as pool, faults[0].hang(spare / "segments", Call.SYNC) as moving:
-        removal = pool.submit(node.tarn, "drive", "remove", drive_id(node, leaving), "--wait")
+        running = pool.submit(node.tarn, *removal) if cause == "removed" else pool.submit(lose, node, leaving)
         wait_until(lambda: moving.seen, "the part's shard is on its way")
+        if cause == "lost":
+            wait_until(lambda: repair_state(node)["surveyed"], "every node has surveyed")
         upload.complete()
         moving.lift()
-        removal.result()
+        running.result()
 
-    assert run_to_end(node, "repair")["shards_rebuilt"] == 0
+    if cause == "removed":
+        assert run_to_end(node, "repair")["shards_rebuilt"] == 0
+    else:
+        wait_for_state(node, "healthy", shards_rebuilt=1)
     assert get(node.s3, bucket, "key") == payload(SIZE)
 
 
