@@ -126,9 +126,6 @@ struct upkeep_request upkeep_request(struct upkeep *upkeep, enum request_kind ki
 void upkeep_report(struct upkeep *upkeep, const struct catalog *catalog, struct upkeep_request request,
                    struct arena *arena, struct repair_report *out);
 
-/* Whether this drive, store or node has been offline for longer than --rebuild-after, or was offline when a
- * rebuild was requested. It stops being lost when it returns. Cheap. */
-bool upkeep_is_lost(struct upkeep *upkeep, uint32_t id);
 /* This node's own share, for metrics. Cheap. */
 struct repair_counts upkeep_counts(struct upkeep *upkeep);
 

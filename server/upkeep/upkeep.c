@@ -158,11 +158,6 @@ void upkeep_report(struct upkeep *upkeep, const struct catalog *catalog, struct 
     reports_gather(&upkeep->board, catalog, request, true, arena, out);
 }
 
-bool upkeep_is_lost(struct upkeep *upkeep, uint32_t id)
-{
-    return board_is_lost(&upkeep->board, id);
-}
-
 struct repair_counts upkeep_counts(struct upkeep *upkeep)
 {
     return reports_own_counts(&upkeep->board);
