@@ -35,8 +35,8 @@ class Case:
 
 CASES = (
     Case("256 KiB range", "shuffle", 32, 32 * MIB, 200, 1.5, 330),
-    Case("200 KiB object", "dataset", 1000, 200 * KIB, 200, 1.5),
-    Case("8 KiB object", "dataset", 1000, 8 * KIB, 200, 0),
+    Case("200 KiB object", "dataset", 400, 200 * KIB, 200, 1.5),
+    Case("8 KiB object", "dataset", 400, 8 * KIB, 200, 0),
 )
 
 Cost = tuple[float, float]  # Reads and KiB.

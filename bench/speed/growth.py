@@ -90,20 +90,16 @@ def count_calls(nodes: int) -> Figures:
         for node in store.site.nodes:
             network.attach(node)
 
-        def calls_of(load: Callable[..., Result], requests: int) -> float:
-            before = network.request_calls
-            result = load(clients=1, requests=requests, duration="1m")
-            return (network.request_calls - before) / result.requests
-
+        calls = {}
         with store:
-            at = store.endpoints
-            small, large = Corpus(at, 200, 8 * KIB), Corpus(at, 8, 8 * MIB, clients=1)
-            return {
-                "GET 8 KiB": calls_of(partial(small.measure, at, "dataset"), 200),
-                "GET 8 MiB": calls_of(partial(large.measure, at, "dataset"), 16),
-                "PUT 8 KiB": calls_of(partial(measure, at, "checkpoint", size=8 * KIB), 200),
-                "PUT 8 MiB": calls_of(partial(measure, at, "checkpoint", size=8 * MIB), 16),
-            }
+            for name, size, count in (("8 KiB", 8 * KIB, 200), ("8 MiB", 8 * MIB, 16)):
+                at_start = network.request_calls
+                corpus = Corpus(store.endpoints, count, size, clients=1)
+                after_writes = network.request_calls
+                corpus.measure(store.endpoints, "dataset", clients=1, requests=count, duration="10m")
+                calls[f"PUT {name}"] = (after_writes - at_start) / count
+                calls[f"GET {name}"] = (network.request_calls - after_writes) / count
+        return calls
 
 
 def grow_nodes(_: argparse.Namespace) -> bool:

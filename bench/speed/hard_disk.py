@@ -84,12 +84,13 @@ def main() -> int:
                 rate_row(f"{STREAMS} streams", stream, disks, 1, READ_TARGET_MB_PER_S),
                 rate_row(f"{STREAMS} writers", write, disks, 1 + parity / data, WRITE_TARGET_MB_PER_S),
             ]
+            header = ["Modelled", "MB/s of objects", "Busy drives", "Raw MB/s per busy drive", "Target", ""]
+            print_table(header, rows)
             probes = {
                 "alone": probe(),
                 "beside the streams": beside(stream, probe),
                 "beside the writers": beside(write, probe),
             }
-    print_table(["Modelled", "MB/s of objects", "Busy drives", "Raw MB/s per busy drive", "Target", ""], rows)
     return 0 if print_probes(probes) and all(row[-1] == verdict(True) for row in rows) else 1
 
 
