@@ -130,6 +130,7 @@ def renew_certificates(hosts):
         lambda: all(host.serves(port, name) for host in hosts for name, port in ports.items()),
         "every port has its new certificate",
     )
+    assert first.serves(ETCD_PORT, "../etcd/etcd")
 
 
 @pytest.mark.heavy
