@@ -12,6 +12,7 @@
 #define HEDGE_STRIPE_MS 100
 #define HEDGE_BYTES_PER_MS (8 * KIB)
 #define HEDGE_GUESS_MS_MAX 400
+#define HEDGE_STREAM_MS_MAX 1500
 
 void fetcher_init(struct fetcher *fetcher, struct session *session)
 {
@@ -145,7 +146,12 @@ static int64_t hedge_delay_ms(const struct fetcher *fetcher, const struct fetch 
     guess_ms = MAX(guess_ms, node_ms) + (int64_t)(frames_bytes(fetch) / HEDGE_BYTES_PER_MS);
     if (cluster_drive_status(fetcher->session->cluster, drive_of(fetch), &drive) && !drive.slow)
         guess_ms = MAX(guess_ms, 4 * drive.latency_us / 1000);
-    return MAX(MIN(guess_ms, HEDGE_GUESS_MS_MAX), 3 * fetcher->typical_us / 1000);
+    /* A stream's pieces come at once from what was read ahead, or else queue behind other streams' runs. So
+     * their mean says nothing of a wait, and a hedge would only lengthen the other drives' queues. */
+    int64_t queued_ms = fetch->ahead > 0 ? 2 * fetcher->longest_us / 1000 : 0;
+
+    guess_ms = MAX(MIN(guess_ms, HEDGE_GUESS_MS_MAX), MIN(queued_ms, HEDGE_STREAM_MS_MAX));
+    return MAX(guess_ms, 3 * fetcher->typical_us / 1000);
 }
 
 int64_t fetch_check_late(struct fetcher *fetcher, struct fetch *fetch)
@@ -267,6 +273,7 @@ static void take_result(struct fetcher *fetcher, const struct peer_result *resul
         note_failure(fetcher, fetch, &failure);
     } else {
         fetcher->typical_us = fetcher->typical_us ? (3 * fetcher->typical_us + took_us) / 4 : took_us;
+        fetcher->longest_us = MAX(fetcher->longest_us, took_us);
         trust_drive(fetcher, drive_of(fetch));
         verify_blocks(fetcher, fetch);
     }

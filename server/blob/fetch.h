@@ -64,7 +64,7 @@ struct fetcher {
     /* Its clock runs only while it waits: a call does not move, and so is not late, while a client dawdles.
      */
     int64_t waited_us;
-    int64_t typical_us;
+    int64_t typical_us, longest_us;
 
     struct doubt doubts[16];
     size_t next_doubt;
