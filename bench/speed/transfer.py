@@ -51,6 +51,11 @@ def measure(source: Path, rounds: int, environment: dict[str, str]) -> dict[str,
             "s5cmd down": [*s5cmd, "cp", f"{shipped}/*.bin", f"{copy}/"],
         }
         for name, command in commands.items():
+            # Memory that was just freed is far cheaper to fill on a virtual machine. Without a first, untimed
+            # download, whichever came second would gain from the other's.
+            if name.endswith("down"):
+                seconds(command, environment)
+                shutil.rmtree(copy)
             seconds(settle, environment)
             times[name].append(seconds(command, environment))
             times[f"{name}, synced"].append(times[name][-1] + seconds(settle, environment))
