@@ -1,7 +1,9 @@
 """What a training cluster does with its lake, through the real clients. Each can be written, then checked."""
 
 import io
+import os
 import tarfile
+import time
 
 from .objects import KIB, MIB, head, payload
 
@@ -29,6 +31,8 @@ class Checkpoint:
         for path, data in self.files.items():
             (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / path).write_bytes(data)
+            # S3's times are whole seconds, so a file uploaded in the second of its writing looks newer.
+            os.utime(self.folder / path, (time.time() - 60,) * 2)
         node.aws("s3", "sync", self.folder, self.url)
         assert head(node.s3, self.bucket, f"{self.name}/model/weights.bin")["ETag"].endswith('-2"')
 
