@@ -4,8 +4,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "server/client/sign.h"
-#include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 
 #define CONNECT_TIMEOUT_S 10L
@@ -32,7 +30,8 @@ struct client_etag etag_from(struct slice text)
     text = slice_trim(text);
     if (text.size >= 2 && text.data[0] == '"' && text.data[text.size - 1] == '"')
         text = slice_of(text.data + 1, text.size - 2);
-    (void)snprintf(etag.text, sizeof etag.text, "%.*s", SLICE_ARGS(text));
+    if (text.size > 0)
+        memcpy(etag.text, text.data, MIN(text.size, sizeof etag.text - 1));
     return etag;
 }
 
@@ -247,18 +246,21 @@ static void add_get_headers(const struct attempts *all, struct client_request *r
 static struct curl_slist *set_head(const struct attempts *all, const struct endpoint *endpoint, CURL *easy)
 {
     SCOPED(arena) arena = {0};
+    SCOPED(signed_request) head = {0};
+    SCOPED(buffer) url = {0};
     struct client_request request = *all->request;
-    struct signed_request head;
     bool asks_first = request.source && request.source->size > (all->count > 0 ? 0 : ASK_FIRST_BYTES);
     struct curl_slist *headers = curl_slist_append(NULL, asks_first ? "Expect: 100-continue" : "Expect:");
 
     if (request.get)
         add_get_headers(all, &request, &arena);
-    sign_request(&all->client->account, endpoint->host, &request, clock_wall_ms(), &arena, &head);
+    sign_request(&all->client->signer, &all->client->account, endpoint->host, &request, &head);
     headers = curl_slist_append(headers, "Content-Type:");
-    for (size_t i = 0; i < head.headers.count; i++)
-        headers = curl_slist_append(headers, head.headers.items[i]);
-    curl_easy_setopt(easy, CURLOPT_URL, arena_printf(&arena, "%s%s", endpoint->origin, head.target));
+    for (size_t at = 0; at < head.headers.size; at += strlen((const char *)head.headers.data + at) + 1)
+        headers = curl_slist_append(headers, (const char *)head.headers.data + at);
+    buffer_add_string(&url, endpoint->origin);
+    buffer_add(&url, buffer_slice(&head.target));
+    curl_easy_setopt(easy, CURLOPT_URL, buffer_string(&url));
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     return headers;
 }

@@ -5,7 +5,7 @@
 #include <curl/curl.h>
 #include <stdatomic.h>
 
-#include "server/client/account.h"
+#include "server/client/sign.h"
 #include "tarn/base/thread.h"
 
 struct endpoint {
@@ -19,6 +19,7 @@ struct endpoint {
 struct client {
     struct arena arena;
     struct account account;
+    struct signer signer;
     struct client_policy policy;
     VECTOR(struct endpoint) endpoints;
     atomic_bool cancelled;

@@ -1,18 +1,53 @@
+/* sign.c - avoids printf, which took a tenth of the client's time for a small request. */
 #include "server/client/sign.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 #include "tarn/sigv4.h"
 
-static const char *hex_of(struct arena *arena, struct checksum hash)
-{
-    SCOPED(buffer) text = {0};
+#define DAY_CHARACTERS 8
+#define OWN_HEADERS_MAX 4
+#define USUAL_TEXT_BYTES 768
 
-    text_add_hex(&text, checksum_slice(&hash));
-    return arena_string(arena, buffer_slice(&text));
+#define ADD_STRINGS(out, ...) add_strings((out), (const char *const[]){__VA_ARGS__, NULL})
+
+static void add_strings(struct buffer *out, const char *const *strings)
+{
+    for (; *strings; strings++)
+        buffer_add_string(out, *strings);
+}
+
+static void add_hex(struct buffer *out, struct checksum hash)
+{
+    text_add_hex(out, checksum_slice(&hash));
+}
+
+static void add_scope(struct buffer *out, const struct account *account, const char *date)
+{
+    buffer_add(out, slice_of(date, DAY_CHARACTERS));
+    ADD_STRINGS(out, "/", account->region, "/s3/aws4_request");
+}
+
+static struct signing_second this_second(struct signer *signer, const struct account *account)
+{
+    time_t now_s = clock_wall_ms() / 1000;
+    struct signing_second *latest = &signer->latest;
+    LOCK_SCOPE(&signer->lock);
+
+    if (latest->unix_s != now_s || !latest->date[0]) {
+        SCOPED(buffer) scope = {0};
+        struct tm utc;
+
+        latest->unix_s = now_s;
+        (void)strftime(latest->date, sizeof latest->date, "%Y%m%dT%H%M%SZ", gmtime_r(&now_s, &utc));
+        add_scope(&scope, account, latest->date);
+        sigv4_derive_key(slice_from(account->secret_key), buffer_slice(&scope), &latest->key);
+    }
+    return *latest;
 }
 
 static int compare_pairs(const void *a, const void *b)
@@ -21,16 +56,17 @@ static int compare_pairs(const void *a, const void *b)
 }
 
 /* Sent in canonical form, so that one text serves the URL and the signature. Names need no escaping. */
-static void add_query(struct buffer *out, struct arena *arena, const struct client_pair *query)
+static void add_query(struct buffer *out, const struct client_pair *query)
 {
+    SCOPED(arena) arena = {0};
     VECTOR(struct client_pair) sorted = {0};
 
     for (; query && query->name; query++)
-        *ARENA_PUSH(arena, &sorted) = *query;
+        *ARENA_PUSH(&arena, &sorted) = *query;
     if (sorted.count > 1)
         qsort(sorted.items, sorted.count, sizeof *sorted.items, compare_pairs);
     for (size_t i = 0; i < sorted.count; i++) {
-        buffer_printf(out, "%s%s=", i > 0 ? "&" : "", sorted.items[i].name);
+        ADD_STRINGS(out, i > 0 ? "&" : "?", sorted.items[i].name, "=");
         text_add_percent(out, sorted.items[i].value, false);
     }
 }
@@ -46,61 +82,93 @@ static void add_path(struct buffer *out, struct client_object object)
     text_add_percent(out, object.key, true);
 }
 
-static const char *authorization(const struct account *account, const char *date, const char *names,
-                                 struct slice canonical, struct arena *arena)
+static void add_headers(struct buffer *out, const struct client_pair *headers, size_t count, uint8_t end)
 {
-    const char *scope = arena_printf(arena, "%.8s/%s/s3/aws4_request", date, account->region);
-    const char *hash = hex_of(arena, digest_of(CHECKSUM_SHA256, canonical));
-    struct hmac hmac;
-
-    sigv4_derive_key(slice_from(account->secret_key), slice_from(scope), &hmac);
-    hmac_add(&hmac, slice_from(arena_printf(arena, "AWS4-HMAC-SHA256\n%s\n%s\n%s", date, scope, hash)));
-    return arena_printf(arena,
-                        "authorization:AWS4-HMAC-SHA256 Credential=%s/%s, SignedHeaders=%s, Signature=%s",
-                        account->access_key, scope, names, hex_of(arena, hmac_result(&hmac)));
+    for (size_t i = 0; i < count; i++) {
+        ADD_STRINGS(out, headers[i].name, ":");
+        buffer_add(out, headers[i].value);
+        buffer_add_byte(out, end);
+    }
 }
 
-void sign_request(const struct account *account, const char *host, const struct client_request *request,
-                  int64_t now_ms, struct arena *arena, struct signed_request *out)
+static void add_names(struct buffer *out, const struct client_pair *headers, size_t count)
 {
-    SCOPED(buffer) path = {0};
-    SCOPED(buffer) query = {0};
-    SCOPED(buffer) names = {0};
+    for (size_t i = 0; i < count; i++)
+        ADD_STRINGS(out, i > 0 ? ";" : "", headers[i].name);
+}
+
+/* Replaces the canonical request in `text` with the string to sign, and signs that. */
+static struct checksum sign_text(struct buffer *text, const struct account *account,
+                                 const struct signing_second *now)
+{
+    struct checksum hash = digest_of(CHECKSUM_SHA256, buffer_slice(text));
+    struct hmac hmac = now->key;
+
+    text->size = 0;
+    ADD_STRINGS(text, "AWS4-HMAC-SHA256\n", now->date, "\n");
+    add_scope(text, account, now->date);
+    buffer_add_byte(text, '\n');
+    add_hex(text, hash);
+    hmac_add(&hmac, buffer_slice(text));
+    return hmac_result(&hmac);
+}
+
+static void add_method_and_target(struct buffer *canonical, const char *method, struct slice target)
+{
+    struct slice path, query;
+
+    slice_cut(target, '?', &path, &query);
+    ADD_STRINGS(canonical, method, "\n");
+    buffer_add(canonical, path);
+    buffer_add_byte(canonical, '\n');
+    buffer_add(canonical, query);
+    buffer_add_byte(canonical, '\n');
+}
+
+void sign_request(struct signer *signer, const struct account *account, const char *host,
+                  const struct client_request *request, struct signed_request *out)
+{
+    SCOPED(buffer) body_hash = {0};
     SCOPED(buffer) canonical = {0};
-    const char *body_hash =
-        request->source ? UNSIGNED_PAYLOAD : hex_of(arena, digest_of(CHECKSUM_SHA256, request->body));
-    time_t seconds = now_ms / 1000;
-    struct tm utc;
-    char date[20];
+    struct signing_second now = this_second(signer, account);
 
-    (void)strftime(date, sizeof date, "%Y%m%dT%H%M%SZ", gmtime_r(&seconds, &utc));
-    add_path(&path, request->object);
-    add_query(&query, arena, request->query);
-    *out = (struct signed_request){
-        .target =
-            arena_printf(arena, "%s%s%s", buffer_string(&path), query.size ? "?" : "", buffer_string(&query)),
-    };
-
-    struct client_pair headers[4 + REQUEST_HEADERS_MAX] = {
+    if (request->source)
+        buffer_add_string(&body_hash, UNSIGNED_PAYLOAD);
+    else
+        add_hex(&body_hash, digest_of(CHECKSUM_SHA256, request->body));
+    struct client_pair headers[OWN_HEADERS_MAX + REQUEST_HEADERS_MAX] = {
         {"host", slice_from(host)},
-        {"x-amz-content-sha256", slice_from(body_hash)},
-        {"x-amz-date", slice_from(date)},
+        {"x-amz-content-sha256", buffer_slice(&body_hash)},
+        {"x-amz-date", slice_from(now.date)},
         {"x-amz-security-token", slice_from(account->session_token)},
     };
-    size_t count = account->session_token ? 4 : 3;
-
+    size_t count = account->session_token ? OWN_HEADERS_MAX : OWN_HEADERS_MAX - 1;
     for (const struct client_pair *header = request->headers; header->name; header++)
         headers[count++] = *header;
     qsort(headers, count, sizeof *headers, compare_pairs);
-    buffer_printf(&canonical, "%s\n%s\n%s\n", request->method, buffer_string(&path), buffer_string(&query));
-    for (size_t i = 0; i < count; i++) {
-        const char *line = arena_printf(arena, "%s:%.*s", headers[i].name, SLICE_ARGS(headers[i].value));
 
-        *ARENA_PUSH(arena, &out->headers) = line;
-        buffer_printf(&canonical, "%s\n", line);
-        buffer_printf(&names, "%s%s", i > 0 ? ";" : "", headers[i].name);
-    }
-    buffer_printf(&canonical, "\n%s\n%s", buffer_string(&names), body_hash);
-    *ARENA_PUSH(arena, &out->headers) =
-        authorization(account, date, buffer_string(&names), buffer_slice(&canonical), arena);
+    add_path(&out->target, request->object);
+    add_query(&out->target, request->query);
+    buffer_reserve(&canonical, USUAL_TEXT_BYTES);
+    add_method_and_target(&canonical, request->method, buffer_slice(&out->target));
+    add_headers(&canonical, headers, count, '\n');
+    buffer_add_byte(&canonical, '\n');
+    add_names(&canonical, headers, count);
+    ADD_STRINGS(&canonical, "\n", buffer_string(&body_hash));
+
+    buffer_reserve(&out->headers, USUAL_TEXT_BYTES);
+    add_headers(&out->headers, headers, count, '\0');
+    ADD_STRINGS(&out->headers, "authorization:AWS4-HMAC-SHA256 Credential=", account->access_key, "/");
+    add_scope(&out->headers, account, now.date);
+    buffer_add_string(&out->headers, ", SignedHeaders=");
+    add_names(&out->headers, headers, count);
+    buffer_add_string(&out->headers, ", Signature=");
+    add_hex(&out->headers, sign_text(&canonical, account, &now));
+    buffer_add_byte(&out->headers, '\0');
+}
+
+void signed_request_release(struct signed_request *request)
+{
+    buffer_release(&request->target);
+    buffer_release(&request->headers);
 }
