@@ -70,6 +70,8 @@ static int prepare(struct exchange *exchange, struct slot *slot, struct error *e
     if (promised <= 0)
         return promised;
     exchange->reply.floor_us = exchange->store->floor_us;
+    if (exchange->store->nearly_full)
+        exchange->reply.flags |= MESSAGE_NEARLY_FULL;
     return serve_read(exchange, err);
 }
 

@@ -166,7 +166,8 @@ static int attempt(struct changer *changer, struct error *err)
                             .key = round->key,
                             .arena = round->arena,
                             .ballot = ballot,
-                            .current = survey->row.record};
+                            .current = survey->row.record,
+                            .nearly_full = survey->nearly_full};
     changer->page_failure.code = 0;
     bool writes = decide(changer);
     if (changer->page_failure.code < 0) {

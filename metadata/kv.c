@@ -282,6 +282,14 @@ void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers
                                 chars(numbers), numbers.size);
 }
 
+size_t kv_batch_bytes(struct kv_batch *batch)
+{
+    size_t size;
+
+    rocksdb_writebatch_data(batch->changes, &size);
+    return size;
+}
+
 int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
 {
     struct kv *kv = batch->kv;

@@ -40,6 +40,8 @@ void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice ke
 void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice key);
 /* Adds little-endian 64-bit numbers, modulo 2^64, to those under `key` in KV_COUNTERS, without a read. */
 void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers);
+/* About what it adds to the log. */
+size_t kv_batch_bytes(struct kv_batch *batch);
 /* Applies the batch atomically, and frees it. With `sync`, it and all earlier batches are durable before it
  * becomes visible; concurrent callers share one sync. After a failure, close the engine and open it again. */
 int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;

@@ -11,7 +11,7 @@
 enum record_method {
     /* key, known, EAGER -> ballot, row unless its ballot is `known`, the eager page as an item */
     METHOD_READ = PEER_METHODS_RECORD,
-    /* key, ballot, known -> as for a read, and floor_us; or REFUSED and the ballot to beat */
+    /* key, ballot, known -> as for a read, floor_us and NEARLY_FULL; or REFUSED and the ballot to beat */
     METHOD_PREPARE,
     /* key, row, pages as items -> nothing; or REFUSED and the ballot to beat; or missing page ids as items */
     METHOD_ACCEPT,
@@ -35,6 +35,7 @@ enum record_method {
 enum {
     MESSAGE_EAGER = 1,
     MESSAGE_REFUSED = 2,
+    MESSAGE_NEARLY_FULL = 4,
 };
 
 struct item {

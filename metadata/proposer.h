@@ -14,6 +14,7 @@ struct survey {
     unsigned holders;
     struct slice eager_page; /* absent unless it was asked for, and came */
     uint64_t floor_us;       /* the highest among the stores that promised */
+    bool nearly_full;        /* one of those is */
 };
 
 int survey_read(struct operation *op, bool eager, struct arena *arena, struct survey *out,

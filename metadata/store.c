@@ -1,4 +1,4 @@
-/* store.c - a store's life: formatting, opening, going offline and coming back, and its free space. */
+/* store.c - a store's life: formatting, opening, going offline and coming back. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +14,6 @@
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
 #define FLUSH_AFTER_DROPS 1024
-#define RESERVE_BYTES_MAX (256 * MIB)
 
 int store_format(const char *path, struct error *err)
 {
@@ -52,26 +51,6 @@ static int read_identity(const char *path, struct store_identity *out, struct er
     return field_finish(&in, "a store's label", err);
 }
 
-/* ---- Space ---- */
-
-/* Drives may share the file system and fill it. So once it runs low, some space is set aside; when it is full
- * that space comes back, for the deletes that will free more. Until then the reserve costs nothing. */
-static void manage_space(struct store *store, struct store_health *health)
-{
-    uint64_t reserve = MIN(health->total_bytes / 64, RESERVE_BYTES_MAX);
-    uint64_t wanted = store->reserved_bytes;
-
-    if (health->free_bytes < reserve / 2)
-        wanted = 0;
-    else if (health->free_bytes > 3 * reserve && health->free_bytes < 32 * reserve)
-        wanted = reserve;
-    if (wanted != store->reserved_bytes)
-        kv_folder_reserve(store->path, wanted);
-    store->reserved_bytes = wanted;
-    store->full = health->free_bytes < reserve + reserve / 2;
-    health->nearly_full = health->free_bytes < MAX(4 * reserve, MIN(health->total_bytes / 20, 16 * GIB));
-}
-
 /* Fails if the folder no longer holds this store. */
 static int check_folder(struct store *store, struct store_health *health, struct error *err)
 {
@@ -81,10 +60,7 @@ static int check_folder(struct store *store, struct store_health *health, struct
         return err->code;
     if (memcmp(found.uuid, store->identity.uuid, sizeof found.uuid) != 0)
         return error_set(err, ERR_NOT_FOUND, "the folder now holds another store");
-    if (kv_folder_space(store->path, &health->total_bytes, &health->free_bytes, err) < 0)
-        return err->code;
-    manage_space(store, health);
-    return 0;
+    return store_manage_space(store, health, err);
 }
 
 /* ---- Opening and closing ---- */
@@ -237,11 +213,14 @@ int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct 
     if (store->writers == 0)
         store->write_progress_ms = clock_monotonic_ms();
     store->writers++;
+    size_t bytes = kv_batch_bytes(batch);
     int status = kv_batch_commit(batch, sync, err);
     store->write_progress_ms = clock_monotonic_ms();
     store->writers--;
     if (status < 0)
         go_offline(store, err);
+    else
+        store_count_written(store, bytes);
     return status;
 }
 

@@ -67,7 +67,8 @@ struct store {
     int64_t reopen_at_ms;
     uint64_t reserved_bytes;
 
-    atomic_bool full;
+    atomic_bool full, nearly_full;
+    _Atomic int64_t bytes_until_measurement;
     atomic_size_t dropped_rows; /* since the last flush */
     atomic_uint writers;
     _Atomic int64_t write_progress_ms;
@@ -98,6 +99,13 @@ bool store_is_prompt(struct store *store);
 int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
                      struct error *err) MUST_CHECK;
 void store_put_state(struct kv_batch *batch, const char *format, struct slice message);
+
+/* ---- store_space.c ---- */
+
+/* Fills in the space of `health`, and takes or gives back the reserve. With `maintenance` held. */
+int store_manage_space(struct store *store, struct store_health *health, struct error *err) MUST_CHECK;
+/* Measures the space by what is written too, so that no rate of writes outruns the periodic check. */
+void store_count_written(struct store *store, size_t bytes);
 
 /* ---- store_catalog.c ---- */
 

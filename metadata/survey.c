@@ -16,6 +16,7 @@ struct tally {
     size_t count;
     unsigned answered;
     uint64_t floor_us;
+    bool nearly_full;
 };
 
 static void tally_release(struct tally *tally)
@@ -59,6 +60,7 @@ static void count_reply(struct tally *tally, struct poll_answer *answer)
     candidate->holders |= VOTER(answer->voter);
     tally->answered |= VOTER(answer->voter);
     tally->floor_us = MAX(tally->floor_us, answer->reply.floor_us);
+    tally->nearly_full |= (answer->reply.flags & MESSAGE_NEARLY_FULL) != 0;
 }
 
 static const struct candidate *find_chosen(const struct tally *tally)
@@ -139,7 +141,8 @@ static struct survey conclude(const struct tally *tally)
                            .chosen = chosen != NULL,
                            .holders = found->holders,
                            .eager_page = found->eager_page,
-                           .floor_us = tally->floor_us};
+                           .floor_us = tally->floor_us,
+                           .nearly_full = tally->nearly_full};
 }
 
 int survey_read(struct operation *op, bool eager, struct arena *arena, struct survey *out, struct error *err)

@@ -103,6 +103,7 @@ struct round {
     struct arena *arena; /* register_change's */
     struct ballot ballot;
     struct record current;
+    bool nearly_full; /* one of the stores that promised is: bytes that can go elsewhere should */
 
     /* For ROUND_WRITE: the new record (exists == false deletes it), and the pages that `current` lacks. */
     struct record next;

@@ -59,6 +59,8 @@ static int judge(const struct change_attempt *attempt, struct round *round, stru
 
     if (!outcome->edit.changed)
         return VERDICT_KEPT;
+    if (attempt->change->brings_inline_bytes && round->nearly_full)
+        return error_set(err, ERR_NO_SPACE, "a store is too full for inline objects");
     if (check_quota(attempt, &outcome->edit, err) < 0)
         return err->code;
 

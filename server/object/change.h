@@ -30,6 +30,7 @@ struct object_change {
     const void *argument;
     struct admission admission; /* if the quota was asked beforehand */
     bool bytes_are_counted;     /* the new version's are, as parts of an upload */
+    bool brings_inline_bytes;   /* ERR_NO_SPACE if a store is nearly full */
 
     struct change_report report; /* of the run that took effect */
     bool may_be_applied;         /* false after a failure that surely changed nothing */

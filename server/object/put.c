@@ -6,6 +6,9 @@
 #include "tarn/base/random.h"
 #include "tarn/base/text.h"
 
+/* A store has filled since the last heartbeat, and has no room for inline bytes. */
+#define COMMIT_NEEDS_BLOB 1
+
 struct put {
     const struct object_writer *writer;
     struct version version;
@@ -100,26 +103,48 @@ static void set_body(struct version *version, const struct object_writer *writer
     }
 }
 
-int object_writer_commit(struct object_writer *writer, const struct object_attributes *attributes,
-                         struct slice etag, const struct checksum *checksum, struct arena *arena,
-                         struct object_info *out, struct error *err)
+/* `version` has no body yet. */
+static int seal_and_commit(struct object_writer *writer, const struct version *version, struct arena *arena,
+                           struct object_info *out, struct error *err)
 {
-    struct put put = {writer, {.etag = arena_copy(arena, etag), .attributes = *attributes}};
-    struct object_change change = {
-        .key = writer->owner.key, .operation = put_version, .argument = &put, .admission = writer->admission};
+    struct put put = {writer, *version};
+    struct object_change change = {.key = writer->owner.key,
+                                   .operation = put_version,
+                                   .argument = &put,
+                                   .admission = writer->admission,
+                                   .brings_inline_bytes = writer->inline_bytes != NULL};
 
-    if (attributes_check(attributes, err) < 0 || writer_seal(writer, arena, err) < 0)
+    if (writer_seal(writer, arena, err) < 0)
         return err->code;
     set_body(&put.version, writer, arena);
-    put.version.name = version_name_chosen(&writer->version_id);
-    if (checksum && checksum->algorithm != CHECKSUM_NONE && checksum->algorithm <= CHECKSUM_LAST_CHOICE) {
-        put.version.checksum = *checksum;
-        put.version.checksum_type = CHECKSUM_FULL_OBJECT;
-    }
     if (object_change(writer->objects, writer->session, &change, arena, err) < 0) {
         writer_abandon(writer, change.may_be_applied);
+        if (change.brings_inline_bytes && err->code == ERR_NO_SPACE && !change.may_be_applied)
+            return COMMIT_NEEDS_BLOB;
         return err->code;
     }
     *out = version_info(&change.report.version, true);
     return 0;
+}
+
+int object_writer_commit(struct object_writer *writer, const struct object_attributes *attributes,
+                         struct slice etag, const struct checksum *checksum, struct arena *arena,
+                         struct object_info *out, struct error *err)
+{
+    struct version version = {.name = version_name_chosen(&writer->version_id),
+                              .etag = arena_copy(arena, etag),
+                              .attributes = *attributes};
+
+    if (attributes_check(attributes, err) < 0)
+        return err->code;
+    if (checksum && checksum->algorithm != CHECKSUM_NONE && checksum->algorithm <= CHECKSUM_LAST_CHOICE) {
+        version.checksum = *checksum;
+        version.checksum_type = CHECKSUM_FULL_OBJECT;
+    }
+    int result = seal_and_commit(writer, &version, arena, out, err);
+    if (result != COMMIT_NEEDS_BLOB)
+        return result;
+    if (writer_move_to_blob(writer, err) < 0)
+        return err->code;
+    return seal_and_commit(writer, &version, arena, out, err);
 }

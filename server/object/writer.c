@@ -78,6 +78,16 @@ int object_writer_write(struct object_writer *writer, struct slice bytes, struct
     return 0;
 }
 
+int writer_move_to_blob(struct object_writer *writer, struct error *err)
+{
+    if (writer_start_blob(writer, err) < 0 ||
+        blob_writer_write(writer->blob_writer, slice_of(writer->inline_bytes->data, writer->size), err) < 0)
+        return err->code;
+    chunk_unref(writer->inline_bytes);
+    writer->inline_bytes = NULL;
+    return 0;
+}
+
 int writer_seal(struct object_writer *writer, struct arena *arena, struct error *err)
 {
     SCOPED(buffer) encoded = {0};

@@ -32,6 +32,8 @@ struct object_writer *writer_new(struct objects *objects, struct session *sessio
 bool writer_can_inline(const struct object_writer *writer);
 int writer_start_inline(struct object_writer *writer, struct error *err) MUST_CHECK;
 int writer_start_blob(struct object_writer *writer, struct error *err) MUST_CHECK;
+/* Turns inline bytes, all received, into a blob that is yet to be sealed. */
+int writer_move_to_blob(struct object_writer *writer, struct error *err) MUST_CHECK;
 int writer_seal(struct object_writer *writer, struct arena *arena, struct error *err) MUST_CHECK;
 /* Refuses a ballot under which the orphan sweep may already have taken the sealed blob. */
 int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err) MUST_CHECK;

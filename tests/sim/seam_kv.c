@@ -125,6 +125,15 @@ void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers
     batch->writes.items[batch->writes.count - 1].adds = true;
 }
 
+size_t kv_batch_bytes(struct kv_batch *batch)
+{
+    size_t size = 0;
+
+    for (size_t i = 0; i < batch->writes.count; i++)
+        size += batch->writes.items[i].key.size + batch->writes.items[i].value.size;
+    return size;
+}
+
 static struct slice sum(struct slice a, struct slice b, struct arena *arena)
 {
     size_t size = MAX(a.size, b.size);

@@ -14,7 +14,7 @@ tests_unit_object_test_multipart_LDFLAGS = $(lake_ldflags)
 
 check_PROGRAMS += tests/unit/object/test_objects
 tests_unit_object_test_objects_SOURCES = tests/unit/object/test_objects.c $(lake_sources)
-tests_unit_object_test_objects_LDFLAGS = $(lake_ldflags)
+tests_unit_object_test_objects_LDFLAGS = $(lake_ldflags) -Wl,--wrap=kv_folder_space,--wrap=cluster_has_inline_room
 
 check_PROGRAMS += tests/unit/object/test_lifecycle
 tests_unit_object_test_lifecycle_SOURCES = tests/unit/object/test_lifecycle.c $(lake_sources)

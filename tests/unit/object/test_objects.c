@@ -1,11 +1,35 @@
 /* Objects, versions and buckets on a real node. */
 #include "tests/unit/object/lake.h"
 
+#include "metadata/kv.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 
 #define KEY SLICE("key")
 #define BLOB_SIZE (100 * KIB)
+
+#define STORE_BYTES (64 * MIB)
+
+static _Atomic uint64_t store_free_bytes = STORE_BYTES;
+
+__typeof__(kv_folder_space) __wrap_kv_folder_space;
+__typeof__(cluster_has_inline_room) __wrap_cluster_has_inline_room;
+
+int __wrap_kv_folder_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes, struct error *err)
+{
+    (void)path, (void)err;
+    *total_bytes = STORE_BYTES;
+    *free_bytes = store_free_bytes;
+    return 0;
+}
+
+/* As if every write came before the next heartbeat. */
+bool __wrap_cluster_has_inline_room(struct cluster *cluster, const struct catalog *catalog,
+                                    const struct record_key *key)
+{
+    (void)cluster, (void)catalog, (void)key;
+    return true;
+}
 
 static int reason_of_read(const char *version_id)
 {
@@ -52,6 +76,21 @@ static void each_size_class_reads_back_and_is_released_when_replaced(void **stat
     assert_int_equal(lake_release_count(), 4);
     for (size_t i = 0; i < 4; i++)
         assert_false(lake_release_is_named(i));
+}
+
+static void inline_objects_go_to_the_drives_as_soon_as_the_store_is_nearly_full(void **state)
+{
+    struct slice bytes = lake_bytes(16 * KIB, 0);
+
+    (void)state;
+    store_free_bytes = 3 * MIB;
+    for (int i = 0; i < 10; i++) /* more than the store writes between two measurements */
+        lake_put(KEY, bytes);
+    lake_expect(KEY, NULL, bytes);
+    size_t released = lake_release_count();
+    lake_put(KEY, bytes);
+    assert_int_equal(lake_release_count(), released + 1);
+    store_free_bytes = STORE_BYTES;
 }
 
 static void a_body_of_the_wrong_length_stores_nothing(void **state)
@@ -295,6 +334,7 @@ int main(void)
         LAKE_TEST(a_blob_that_the_orphan_sweep_has_fenced_cannot_enter),
         LAKE_TEST(a_crashed_deleter_blocks_neither_writers_nor_the_next_deleter),
         LAKE_TEST(of_a_writer_and_a_deleter_exactly_one_succeeds),
+        LAKE_TEST(inline_objects_go_to_the_drives_as_soon_as_the_store_is_nearly_full),
     };
 
     return cmocka_run_group_tests(tests, lake_open, lake_close);
