@@ -76,6 +76,15 @@ typedef int http_source(void *argument, struct slice *piece);
 void http_reply_stream(struct http_request *request, unsigned status, uint64_t size, http_source *source,
                        void *argument);
 
+/* Has the socket until it returns, and does not close it. The socket blocks, up to the idle timeout. Its
+ * input ends when the server begins to stop. */
+typedef void http_conversation(void *argument, int socket);
+
+/* Answers 101, and leaves the connection to `converse`, before the handler's release. Only from `end`, and
+ * not over TLS. A client that sends more before it has the answer is cut off instead. */
+void http_reply_upgrade(struct http_request *request, const char *protocol, http_conversation *converse,
+                        void *argument);
+
 /* 0 until there is a reply. */
 unsigned http_reply_status(const struct http_request *request);
 

@@ -35,15 +35,27 @@ struct peer_request {
     struct chunk *bulk_owner; /* holds `bulk`; take a reference to keep it past the handler */
     struct pool *pool;        /* for the reply's bulk */
     bool is_inline;           /* on the caller's thread; see run_inline */
+    /* Two ways to spare the reply's bulk a copy. An inline call may bring the room that it belongs in. */
+    uint8_t *reply_room;
+    size_t reply_room_size;
+    bool takes_file; /* the reply may have a bulk_file */
 };
 
-/* Starts zeroed. The transport releases the head and drops the reference. */
+/* Bytes that the page cache holds. The descriptor is open if the size is not 0. */
+struct peer_file {
+    int descriptor;
+    uint64_t offset;
+    size_t size;
+};
+
+/* Starts zeroed. The transport releases the head, drops the reference and closes the file. */
 struct peer_reply {
     struct buffer head;
     struct slice bulk;
     struct chunk *bulk_owner;
-    bool
-        wants_worker; /* with an error, to an inline request: nothing was done, so run it again on a worker */
+    struct peer_file bulk_file; /* instead of `bulk`, and never with an error */
+    /* With an error, to an inline request: nothing was done, so run it again on a worker. */
+    bool wants_worker;
 };
 
 /* A failure's code and message reach the caller. */

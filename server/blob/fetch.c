@@ -211,6 +211,7 @@ void fetch_start(struct fetcher *fetcher, struct fetch *fetch)
     call.reply_room = fetch->room;
     call.reply_room_size = read.size;
     call.reply_owner = fetch->chunk ? fetch->chunk : fetcher->reserve;
+    call.run_inline = true;
     call.tag = fetch->tag = fetcher->next_tag++;
     fetch->node = call.node;
     fetch->pending = true;

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
@@ -21,6 +22,7 @@
 #define FILE_MODE 0600
 /* The kernel cuts each piece of advice down to the device's read-ahead window, which may be this small. */
 #define ADVICE_BYTES (128 * KIB)
+#define PROBED_PAGES_MAX 1024
 
 void disk_close(int handle)
 {
@@ -303,6 +305,32 @@ bool disk_read_cached(int file, uint64_t offset, uint8_t *out, size_t size)
     struct iovec room = {out, size};
 
     return preadv2(file, &room, 1, (off_t)offset, RWF_NOWAIT) == (ssize_t)size;
+}
+
+bool disk_is_cached(int file, uint64_t offset, size_t size)
+{
+    size_t page_bytes = (size_t)getpagesize(), lead = offset % page_bytes;
+    size_t pages = (lead + size + page_bytes - 1) / page_bytes;
+    uint8_t resident[PROBED_PAGES_MAX];
+
+    if (pages > PROBED_PAGES_MAX)
+        return false;
+
+    /* Never touched, so it costs no faults. */
+    void *view = mmap(NULL, lead + size, PROT_NONE, MAP_SHARED, file, (off_t)(offset - lead));
+    if (view == MAP_FAILED)
+        return false;
+
+    bool is_cached = mincore(view, lead + size, resident) == 0;
+    (void)munmap(view, lead + size);
+    for (size_t i = 0; is_cached && i < pages; i++)
+        is_cached = resident[i] & 1;
+    return is_cached;
+}
+
+int disk_share(int file)
+{
+    return fcntl(file, F_DUPFD_CLOEXEC, 0);
 }
 
 void disk_read_ahead(int file, uint64_t offset, uint64_t size)

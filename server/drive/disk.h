@@ -57,6 +57,10 @@ int disk_read(int file, uint64_t offset, uint8_t *out, size_t size, size_t *got,
               struct error *err) MUST_CHECK;
 /* True if the page cache had all of it. It does not wait for the device. */
 bool disk_read_cached(int file, uint64_t offset, uint8_t *out, size_t size);
+/* Whether the page cache has all of it now. It starts no I/O. */
+bool disk_is_cached(int file, uint64_t offset, size_t size);
+/* A second descriptor of the system's, which the caller closes; or DISK_CLOSED. */
+int disk_share(int file);
 void disk_read_ahead(int file, uint64_t offset, uint64_t size);
 /* Writes the two runs back to back; either may be empty. */
 int disk_write(int file, uint64_t offset, struct slice first, struct slice second,

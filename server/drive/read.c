@@ -3,6 +3,8 @@
 
 #define MEMORY_WAIT_MS SECOND_MS
 #define LATENCY_WEIGHT 8
+/* Below this, a copy is cheaper than finding out what the page cache has. */
+#define SENT_FROM_FILE_BYTES_MIN (64 * KIB)
 
 struct read_job {
     struct volume_job base;
@@ -65,13 +67,17 @@ static uint64_t offset_in_segment(const struct shard_call *call)
     return call->location.offset + SHARD_HEADER_BYTES + call->offset;
 }
 
+/* NULL unless it is open already, on a drive that keeps up. A miss in the page cache starts I/O, and even
+ * starting it can block on a device that hangs. */
+static struct segment *get_quick_segment(struct volume *volume, const struct shard_call *call)
+{
+    return queue_status(volume->queue).sluggish ? NULL : segment_get_cached(volume, call->location.segment);
+}
+
 static bool read_from_cache(struct volume *volume, const struct shard_call *call, struct chunk *room)
 {
-    /* A miss starts I/O, and even starting it can block on a device that hangs. */
-    if (queue_status(volume->queue).sluggish)
-        return false;
+    struct segment *segment = get_quick_segment(volume, call);
 
-    struct segment *segment = segment_get_cached(volume, call->location.segment);
     if (!segment)
         return false;
 
@@ -107,13 +113,11 @@ static int read_from_device(struct volume *volume, const struct shard_call *call
     return result;
 }
 
-int serve_read(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
-               struct peer_reply *reply, struct error *err)
+static int read_into_chunk(struct volume *volume, const struct shard_call *call,
+                           const struct peer_request *request, struct peer_reply *reply, struct error *err)
 {
     struct chunk *room = NULL;
 
-    if (call->size == 0)
-        return error_set(err, ERR_INVALID, "a read of no bytes");
     if (pool_take(request->pool, call->size, MEMORY_WAIT_MS, &room, err) < 0)
         return err->code;
     if (!read_from_cache(volume, call, room) &&
@@ -121,9 +125,49 @@ int serve_read(struct volume *volume, const struct shard_call *call, const struc
         chunk_unref(room);
         return err->code;
     }
-    volume->meters->reads++;
-    volume->meters->read_bytes += call->size;
     reply->bulk = slice_of(room->data, call->size);
     reply->bulk_owner = room;
+    return 0;
+}
+
+/* The bytes go from the page cache straight to the caller's room, or to its socket. */
+static bool pass_from_cache(struct volume *volume, const struct shard_call *call,
+                            const struct peer_request *request, struct peer_reply *reply)
+{
+    bool has_room = request->reply_room && call->size <= request->reply_room_size;
+    uint64_t offset = offset_in_segment(call);
+
+    if (!has_room && !(request->takes_file && call->size >= SENT_FROM_FILE_BYTES_MIN))
+        return false;
+
+    struct segment *segment = get_quick_segment(volume, call);
+    if (!segment)
+        return false;
+    if (disk_is_cached(segment->file, offset, call->size)) {
+        int shared = has_room ? DISK_CLOSED : disk_share(segment->file);
+
+        if (shared != DISK_CLOSED)
+            reply->bulk_file = (struct peer_file){shared, offset, call->size};
+        else if (has_room && disk_read_cached(segment->file, offset, request->reply_room, call->size))
+            reply->bulk = slice_of(request->reply_room, call->size);
+    }
+    segment_put(volume, segment);
+    return reply->bulk.size + reply->bulk_file.size > 0;
+}
+
+int serve_read(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
+               struct peer_reply *reply, struct error *err)
+{
+    if (call->size == 0)
+        return error_set(err, ERR_INVALID, "a read of no bytes");
+    if (!pass_from_cache(volume, call, request, reply)) {
+        reply->wants_worker = request->is_inline;
+        if (reply->wants_worker)
+            return error_set(err, ERR_BUSY, "the read must wait for the device");
+        if (read_into_chunk(volume, call, request, reply, err) < 0)
+            return err->code;
+    }
+    volume->meters->reads++;
+    volume->meters->read_bytes += call->size;
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <microhttpd.h>
 
 #include "server/http/stalls.h"
+#include "server/http/upgrade.h"
 #include "tarn/http.h"
 
 struct reply_header {
@@ -37,6 +38,7 @@ struct exchange {
     bool is_watched;
     struct stall_watch watch;
     struct reply reply;
+    struct upgrade upgrade;
     char target[];
 };
 

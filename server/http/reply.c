@@ -76,6 +76,17 @@ void http_reply_stream(struct http_request *request, unsigned status, uint64_t s
     reply->argument = argument;
 }
 
+void http_reply_upgrade(struct http_request *request, const char *protocol, http_conversation *converse,
+                        void *argument)
+{
+    struct upgrade *upgrade = &exchange_of(request)->upgrade;
+
+    http_reply_header(request, MHD_HTTP_HEADER_UPGRADE, slice_from(protocol));
+    http_reply_memory(request, MHD_HTTP_SWITCHING_PROTOCOLS, SLICE(""), NULL, NULL);
+    upgrade->converse = converse;
+    upgrade->argument = argument;
+}
+
 unsigned http_reply_status(const struct http_request *request)
 {
     return ((const struct exchange *)request)->reply.status;
@@ -140,18 +151,26 @@ static struct MHD_Response *respond_from_stream(struct reply *reply, bool bodile
                                              reply, NULL);
 }
 
-enum MHD_Result reply_queue(struct exchange *exchange, bool last)
+static struct MHD_Response *respond(struct exchange *exchange)
 {
     struct reply *reply = &exchange->reply;
     bool bodiless = exchange->request.method == HTTP_HEAD || reply->status == MHD_HTTP_NOT_MODIFIED;
-    struct MHD_Response *response =
-        reply->streamed ? respond_from_stream(reply, bodiless) : respond_from_memory(reply);
+
+    if (reply->status == MHD_HTTP_SWITCHING_PROTOCOLS)
+        return upgrade_response(&exchange->upgrade);
+    return reply->streamed ? respond_from_stream(reply, bodiless) : respond_from_memory(reply);
+}
+
+enum MHD_Result reply_queue(struct exchange *exchange, bool last)
+{
+    struct reply *reply = &exchange->reply;
+    struct MHD_Response *response = respond(exchange);
 
     if (!response)
         return MHD_NO;
     for (size_t i = 0; i < reply->headers.count; i++)
         MHD_add_response_header(response, reply->headers.items[i].name, reply->headers.items[i].value);
-    if (last)
+    if (last && reply->status != MHD_HTTP_SWITCHING_PROTOCOLS)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
 
     enum MHD_Result result = MHD_queue_response(exchange->connection, reply->status, response);

@@ -27,6 +27,7 @@ struct http_server {
     atomic_size_t connections, connections_limit;
     atomic_bool stopping;
     struct stalls stalls;
+    struct upgrades upgrades;
 
     char *cert_file, *key_file; /* NULL for plain HTTP */
     struct mutex certificate_lock;
@@ -37,8 +38,11 @@ struct http_server {
 static void *on_target(void *context, const char *target, struct MHD_Connection *connection)
 {
     struct http_server *server = context;
+    struct exchange *exchange =
+        exchange_new(connection, target ? target : "", &server->handler, server->cert_file != NULL);
 
-    return exchange_new(connection, target ? target : "", &server->handler, server->cert_file != NULL);
+    exchange->upgrade.all = &server->upgrades;
+    return exchange;
 }
 
 static size_t leave_escaped(void *context, struct MHD_Connection *connection, char *text)
@@ -136,13 +140,15 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 
 static struct MHD_Daemon *start_daemon(struct http_server *server, const struct http_options *options)
 {
-    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
+    unsigned flags =
+        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE;
     unsigned connections = options->connections_max ? options->connections_max : DEFAULT_CONNECTIONS_MAX;
     unsigned timeout_s = options->idle_timeout_s ? options->idle_timeout_s : DEFAULT_IDLE_TIMEOUT_S;
     size_t memory_bytes =
         options->connection_memory_bytes ? options->connection_memory_bytes : DEFAULT_CONNECTION_MEMORY_BYTES;
     struct MHD_OptionItem tls[4] = {{MHD_OPTION_END, 0, NULL}};
 
+    server->upgrades.idle_timeout_s = timeout_s;
     if (server->certificate) {
         flags |= MHD_USE_TLS;
         tls[0] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_MEM_CERT, 0, server->certificate->chain_pem.data};
@@ -251,8 +257,10 @@ void http_server_stop(struct http_server *server, int64_t grace_ms)
     MHD_socket listener = MHD_quiesce_daemon(server->daemon);
     if (listener != MHD_INVALID_SOCKET)
         shutdown(listener, SHUT_RDWR);
+    upgrades_end_input(&server->upgrades);
     while (atomic_load(&server->running) > 0 && clock_monotonic_ms() < deadline_ms)
         clock_sleep_us(STOP_POLL_US);
+    upgrades_break(&server->upgrades);
     MHD_stop_daemon(server->daemon);
     if (listener != MHD_INVALID_SOCKET)
         close(listener);

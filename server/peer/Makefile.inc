@@ -20,3 +20,5 @@ libtarn_a_SOURCES += server/peer/service.c
 libtarn_a_SOURCES += server/peer/service.h
 libtarn_a_SOURCES += server/peer/stream.c
 libtarn_a_SOURCES += server/peer/stream.h
+libtarn_a_SOURCES += server/peer/stream_service.c
+libtarn_a_SOURCES += server/peer/stream_service.h

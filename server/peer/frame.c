@@ -71,7 +71,7 @@ void frame_encode(const struct hmac *key, const struct envelope *envelope, struc
     field_put_nonempty(out, ERROR_MESSAGE, slice_take(envelope->message, ERROR_MESSAGE_BYTES));
     field_put_nonzero(out, HEAD_SIZE, head.size);
     field_put_bytes(out, HEAD_HASH, checksum_slice(&head_hash));
-    field_put_nonzero(out, BULK_SIZE, bulk.size);
+    field_put_nonzero(out, BULK_SIZE, bulk.size > 0 ? bulk.size : envelope->bulk_size);
     field_put_nonzero(out, BULK_CRC, crc_of_bulk(envelope, bulk));
     field_end_sealed(out, mark);
     store_be16(out->data + start, (uint16_t)(out->size - mark));

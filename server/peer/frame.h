@@ -31,7 +31,8 @@ struct envelope {
 /* A key that serves this cluster alone, even if another has the same secret. */
 void frame_key_init(struct hmac *key, struct slice secret, const uint8_t cluster_id[16]);
 
-/* Appends all of the frame but its bulk. It works out the sizes, hash and CRC itself. */
+/* Appends all of the frame but its bulk. It works out the sizes, hash and CRC itself. Bulk that needs
+ * no CRC may be given by the envelope's bulk_size alone. */
 void frame_encode(const struct hmac *key, const struct envelope *envelope, struct slice head,
                   struct slice bulk, struct buffer *out);
 

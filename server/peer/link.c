@@ -308,7 +308,7 @@ static void settle_stream(struct link *link, struct handle *handle, enum stream_
     if (state == STREAM_GOING)
         return;
     take_out(&link->streams, handle);
-    if (state == STREAM_FAILED && handle->idle_since_ms != 0 && stream->reply_size == 0) {
+    if (state == STREAM_FAILED && handle->idle_since_ms != 0 && !stream->is_answered) {
         /* A kept connection may have been closed just as it was reused. */
         handle->transfer->error.code = 0;
         start_in_multi(link, handle->address, handle->transfer, stream->sent > 0);

@@ -75,6 +75,10 @@ static void serve(struct local_call *local)
         .is_inline = !local->bell,
     };
 
+    if (request.is_inline) {
+        request.reply_room = local->call.reply_room;
+        request.reply_room_size = local->call.reply_room_size;
+    }
     local->error.code = service_run(service, local->call.method, &request, &local->reply, &local->error);
 }
 
@@ -164,7 +168,7 @@ void local_call_conclude(struct local_call *local, struct peer_result *result)
     } else if (bulk.size > call->reply_room_size) {
         error_set(&result->error, ERR_TOO_LARGE, "the reply is larger than was asked for");
     } else {
-        if (bulk.size > 0)
+        if (bulk.size > 0 && bulk.data != call->reply_room)
             memcpy(call->reply_room, bulk.data, bulk.size);
         result->bulk = slice_of(call->reply_room, bulk.size);
         chunk_unref(local->reply.bulk_owner);

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/peer/stream.h"
+#include "server/peer/stream_service.h"
 #include "tarn/base/clock.h"
 #include "tarn/http.h"
 
@@ -41,12 +43,24 @@ static void on_body(void *service, struct http_request *request, struct slice by
         refuse(request);
 }
 
+static void converse(void *incoming, int socket)
+{
+    stream_serve(incoming, socket);
+}
+
+static bool asks_for_stream(const struct http_request *request)
+{
+    return !request->secure && slice_is(http_header(request, "upgrade"), STREAM_PROTOCOL);
+}
+
 static void on_end(void *service, struct http_request *request)
 {
     struct served_call *call = request->state;
 
     (void)service;
-    if (!incoming_answer(&call->incoming, call->frame))
+    if (asks_for_stream(request) && incoming_is_authentic(&call->incoming))
+        http_reply_upgrade(request, STREAM_PROTOCOL, converse, &call->incoming);
+    else if (!incoming_answer(&call->incoming, call->frame))
         refuse(request);
     else
         http_reply_slices(request, 200, call->frame, call->frame[1].size > 0 ? 2 : 1);

@@ -1,5 +1,7 @@
 #include "server/peer/service.h"
 
+#include <unistd.h>
+
 #include "tarn/base/clock.h"
 
 #define MEMORY_WAIT_MS (5 * SECOND_MS)
@@ -48,7 +50,8 @@ int service_run(struct service *service, uint8_t method, const struct peer_reque
     int code = service->handlers[method].run(service->handlers[method].context, request, reply, err);
     if (code < 0)
         return err->code = code;
-    if (reply->head.size > PEER_HEAD_BYTES_MAX || reply->bulk.size > PEER_BULK_BYTES_MAX) {
+    if (reply->head.size > PEER_HEAD_BYTES_MAX ||
+        reply->bulk.size + reply->bulk_file.size > PEER_BULK_BYTES_MAX) {
         peer_reply_release(reply);
         return error_set(err, ERR_TOO_LARGE, "the reply to peer method %u is too large to send", method);
     }
@@ -59,6 +62,8 @@ void peer_reply_release(struct peer_reply *reply)
 {
     buffer_release(&reply->head);
     chunk_unref(reply->bulk_owner);
+    if (reply->bulk_file.size > 0)
+        (void)close(reply->bulk_file.descriptor);
     *reply = (struct peer_reply){0};
 }
 
@@ -95,7 +100,17 @@ bool incoming_feed(struct incoming *incoming, struct slice bytes)
     while (incoming->failure.code == 0 && bytes.size > 0)
         if (frame_reader_feed(&incoming->reader, &bytes, &incoming->failure) == FRAME_NEEDS_ROOM)
             make_room(incoming, &incoming->failure);
-    return incoming->failure.code == 0 || incoming->reader.has_envelope;
+    return incoming->failure.code == 0 || incoming_is_authentic(incoming);
+}
+
+uint8_t *incoming_bulk_room(const struct incoming *incoming, size_t *size)
+{
+    return incoming->failure.code == 0 ? frame_reader_bulk_room(&incoming->reader, size) : NULL;
+}
+
+bool incoming_is_authentic(const struct incoming *incoming)
+{
+    return incoming->reader.has_envelope;
 }
 
 static int run_call(struct incoming *incoming, struct error *err)
@@ -112,6 +127,7 @@ static int run_call(struct incoming *incoming, struct error *err)
         .bulk = slice_of(incoming->reader.bulk, envelope->bulk_size),
         .bulk_owner = incoming->bulk,
         .pool = incoming->service->bulk_pool,
+        .takes_file = incoming->can_send_file && envelope->caller_verifies_bulk,
     };
     return service_run(incoming->service, envelope->method, &request, &incoming->reply, err);
 }
@@ -127,7 +143,7 @@ bool incoming_answer(struct incoming *incoming, struct slice frame[2])
 {
     const struct envelope *call = &incoming->reader.envelope;
 
-    if (!incoming->reader.has_envelope)
+    if (!incoming_is_authentic(incoming))
         return false;
     int code = incoming->failure.code < 0 ? incoming->failure.code : run_call(incoming, &incoming->failure);
     struct envelope envelope = {
@@ -139,6 +155,7 @@ bool incoming_answer(struct incoming *incoming, struct slice frame[2])
         .caller_verifies_bulk = call->caller_verifies_bulk,
         .code = code,
         .message = slice_from(code < 0 ? incoming->failure.message : NULL),
+        .bulk_size = incoming->reply.bulk_file.size,
     };
     release_request(incoming);
     frame[1] = code < 0 ? (struct slice){0} : incoming->reply.bulk;

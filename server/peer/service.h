@@ -25,6 +25,7 @@ void peer_reply_release(struct peer_reply *reply);
 /* A call from another node, as its bytes arrive. Zero it and call incoming_init. */
 struct incoming {
     struct service *service;
+    bool can_send_file; /* the transport sends reply.bulk_file behind the frame's two slices */
     struct frame_reader reader;
     int64_t deadline_ms;
     struct chunk *head, *bulk;
@@ -36,6 +37,10 @@ struct incoming {
 void incoming_init(struct incoming *incoming, struct service *service);
 /* False if the sender has not shown the cluster secret: it gets no reply frame. */
 bool incoming_feed(struct incoming *incoming, struct slice bytes) MUST_CHECK;
+/* Where the next *size bytes belong, or NULL. Bytes that are fed from there are not copied. */
+uint8_t *incoming_bulk_room(const struct incoming *incoming, size_t *size);
+/* Whether the sender has shown the cluster secret. */
+bool incoming_is_authentic(const struct incoming *incoming);
 /* Runs the call. The reply frame is the two slices, one after the other. False as above. */
 bool incoming_answer(struct incoming *incoming, struct slice frame[2]) MUST_CHECK;
 void incoming_release(struct incoming *incoming);

@@ -5,21 +5,27 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "tarn/base/bytes.h"
 #include "tarn/base/text.h"
 
-/* Holds a record with its inline bytes. Longer replies have room of their own. */
-#define SCRATCH_BYTES (20 * KIB)
+#define PIECES_MAX 3
 
 void stream_begin(struct stream *stream, const char *address, struct transfer *transfer)
 {
-    int size = snprintf(stream->request, sizeof stream->request,
-                        "POST / HTTP/1.1\r\nHost: %.400s\r\nContent-Length: %zu\r\n\r\n", address,
-                        transfer->front.size + transfer->bulk.size);
+    size_t frame_size = transfer->front.size + transfer->bulk.size;
 
+    if (stream->is_upgraded) {
+        store_be32(stream->request, (uint32_t)frame_size);
+        stream->request_size = STREAM_LENGTH_BYTES;
+    } else {
+        stream->request_size = (size_t)snprintf((char *)stream->request, sizeof stream->request,
+                                                "POST / HTTP/1.1\r\nHost: %.400s\r\nConnection: Upgrade\r\n"
+                                                "Upgrade: " STREAM_PROTOCOL "\r\nContent-Length: %zu\r\n\r\n",
+                                                address, frame_size);
+    }
     stream->transfer = transfer;
-    stream->request_size = (size_t)size;
     stream->sent = stream->reply_size = 0;
-    stream->status = 0;
+    stream->is_answered = false;
 }
 
 static bool is_all_sent(const struct stream *stream)
@@ -48,70 +54,77 @@ static enum stream_state judge_errno(struct stream *stream)
     return STREAM_FAILED;
 }
 
+ssize_t stream_send_rest(int socket, const struct slice *pieces, size_t count, size_t sent, int flags)
+{
+    struct iovec runs[PIECES_MAX];
+    struct msghdr message = {.msg_iov = runs};
+
+    for (size_t i = 0; i < MIN(count, PIECES_MAX); i++) {
+        if (sent < pieces[i].size)
+            runs[message.msg_iovlen++] =
+                (struct iovec){(void *)(pieces[i].data + sent), pieces[i].size - sent};
+        sent -= MIN(sent, pieces[i].size);
+    }
+    return sendmsg(socket, &message, flags | MSG_NOSIGNAL);
+}
+
 enum stream_state stream_send(struct stream *stream)
 {
     const struct slice pieces[] = {slice_of(stream->request, stream->request_size), stream->transfer->front,
                                    stream->transfer->bulk};
-    struct iovec runs[COUNT_OF(pieces)];
-    struct msghdr message = {.msg_iov = runs};
-    size_t behind = stream->sent;
+    ssize_t count = stream_send_rest(stream->socket, pieces, COUNT_OF(pieces), stream->sent, 0);
 
-    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
-        if (behind < pieces[i].size)
-            runs[message.msg_iovlen++] =
-                (struct iovec){(void *)(pieces[i].data + behind), pieces[i].size - behind};
-        behind -= MIN(behind, pieces[i].size);
-    }
-    ssize_t count = sendmsg(stream->socket, &message, MSG_NOSIGNAL);
     if (count < 0)
         return judge_errno(stream);
     stream->sent += (size_t)count;
     return STREAM_GOING;
 }
 
-/* True for a 200 with a length. */
-static bool read_head(struct stream *stream, struct slice head)
+/* Returns how many of the bytes fitted into the reply's first `size`. */
+static size_t collect(struct stream *stream, struct slice bytes, size_t size)
 {
-    struct slice line, name, value;
-    uint64_t status;
-    bool has_length = false;
+    size_t count = MIN(bytes.size, size - stream->reply_size);
 
-    if (!slice_starts_with(head, SLICE("HTTP/1.1 ")) ||
-        !text_parse_u64(slice_take(slice_skip(head, SLICE("HTTP/1.1 ").size), 3), &status))
-        return false;
-    stream->status = (unsigned)status;
-    while (slice_next_piece(&head, '\n', &line)) {
-        slice_cut(line, ':', &name, &value);
-        if (slice_is_nocase(name, "content-length"))
-            has_length = text_parse_u64(slice_trim(value), &stream->body_left);
-        else if (slice_is_nocase(name, "connection"))
-            stream->is_last = slice_is_nocase(slice_trim(value), "close");
-    }
-    return status == 200 && has_length;
+    memcpy(stream->reply + stream->reply_size, bytes.data, count);
+    stream->reply_size += count;
+    return count;
 }
 
-/* Consumes from *bytes. */
-static bool take_head(struct stream *stream, struct slice *bytes)
+/* Consumes from *bytes. False if the head is anything but a 101. */
+static bool take_http_head(struct stream *stream, struct slice *bytes)
 {
-    const struct slice blank_line = SLICE("\r\n\r\n");
-    size_t before = stream->reply_size, end;
-    size_t count = MIN(bytes->size, sizeof stream->reply - before);
+    const struct slice version = SLICE("HTTP/1.1 "), blank_line = SLICE("\r\n\r\n");
+    size_t before = stream->reply_size, count = collect(stream, *bytes, sizeof stream->reply), end;
+    struct slice head = slice_of(stream->reply, stream->reply_size);
+    uint64_t status;
 
-    memcpy(stream->reply + before, bytes->data, count);
-    stream->reply_size += count;
-    bool is_whole = slice_find(slice_of(stream->reply, stream->reply_size), blank_line, &end);
-
-    *bytes = slice_skip(*bytes, is_whole ? end + blank_line.size - before : count);
-    return is_whole ? read_head(stream, slice_of(stream->reply, end))
-                    : stream->reply_size < sizeof stream->reply;
+    if (!slice_find(head, blank_line, &end)) {
+        *bytes = slice_skip(*bytes, count);
+        return stream->reply_size < sizeof stream->reply;
+    }
+    if (!slice_starts_with(head, version) ||
+        !text_parse_u64(slice_take(slice_skip(head, version.size), 3), &status))
+        return false;
+    *bytes = slice_skip(*bytes, end + blank_line.size - before);
+    stream->reply_size = 0;
+    stream->status = (unsigned)status;
+    stream->is_upgraded = status == 101;
+    return stream->is_upgraded;
 }
 
 static enum stream_state take(struct stream *stream, struct slice bytes)
 {
-    if (stream->status == 0 && !take_head(stream, &bytes))
+    stream->is_answered = true;
+    if (!stream->is_upgraded && !take_http_head(stream, &bytes))
         return fail(stream, "its answer is not that of a tarn node's peer port");
-    if (stream->status == 0)
+    if (!stream->is_upgraded)
         return STREAM_GOING;
+    if (stream->reply_size < STREAM_LENGTH_BYTES) {
+        bytes = slice_skip(bytes, collect(stream, bytes, STREAM_LENGTH_BYTES));
+        if (stream->reply_size < STREAM_LENGTH_BYTES)
+            return STREAM_GOING;
+        stream->body_left = load_be32(stream->reply);
+    }
     if (bytes.size > stream->body_left ||
         (bytes.size > 0 && !stream->transfer->receive(stream->transfer, bytes)))
         return fail(stream, "its answer is longer than it says");
@@ -124,7 +137,7 @@ static enum stream_state take(struct stream *stream, struct slice bytes)
 
 enum stream_state stream_receive(struct stream *stream)
 {
-    uint8_t scratch[SCRATCH_BYTES];
+    uint8_t scratch[STREAM_SCRATCH_BYTES];
 
     for (;;) {
         size_t size = 0;

@@ -1,9 +1,11 @@
 /* calls.c - stands in for the libc functions through which tarn and RocksDB reach their files. */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <time.h>
@@ -66,6 +68,15 @@ EXPORTED ssize_t preadv2(int file, const struct iovec *runs, int count, off_t of
     return GUARDED(NEXT(preadv2)(file, runs, count, offset, flags),
                    (flags & RWF_NOWAIT) ? CALL_CACHED_READ : CALL_READ, file, NULL, offset,
                    total_size(runs, count));
+}
+
+/* An address names no file, so no rule could apply. Without an answer, the server reads, and rules do. */
+EXPORTED int mincore(void *start, size_t size,
+                     unsigned char *resident) /* NOLINT(readability-non-const-parameter) */
+{
+    (void)start, (void)size, (void)resident;
+    errno = ENOSYS;
+    return -1;
 }
 
 EXPORTED int posix_fadvise(int file, off_t offset, off_t size, int advice)

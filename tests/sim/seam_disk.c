@@ -376,6 +376,18 @@ bool disk_read_cached(int file, uint64_t offset, uint8_t *out, size_t size)
     return dice_one_in(2) && read_inode(inode_of(file), offset, out, size) == size;
 }
 
+bool disk_is_cached(int file, uint64_t offset, size_t size)
+{
+    (void)file, (void)offset, (void)size;
+    return dice_one_in(2);
+}
+
+int disk_share(int file)
+{
+    (void)file;
+    return DISK_CLOSED;
+}
+
 void disk_read_ahead(int file, uint64_t offset, uint64_t size)
 {
     (void)file, (void)offset, (void)size;

@@ -303,7 +303,7 @@ void fanout_start(struct fanout *fanout, const struct peer_call *call)
     struct flight *flight = VECTOR_PUSH(&fanout->flights);
     size_t pool_used = pool_bytes_used(world.pool);
 
-    assert_false(call->run_inline);
+    assert_true(!call->run_inline || call->method == SHARD_READ);
     flight->call = *call;
     memcpy(&flight->message, call->head.data, sizeof flight->message);
     chunk_ref(call->bulk_owner);

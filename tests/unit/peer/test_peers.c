@@ -2,10 +2,14 @@
 #include <arpa/inet.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "server/peer/frame.h"
+#include "server/peer/stream.h"
+#include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 #include "tarn/peer.h"
@@ -15,6 +19,7 @@ enum {
     ECHO = PEER_METHODS_RECORD,
     REFUSE,
     BLOCK,
+    FROM_FILE,
     UNKNOWN
 };
 
@@ -57,6 +62,23 @@ static int block(void *context, const struct peer_request *request, struct peer_
     return echo(context, request, reply, err);
 }
 
+/* Sends the call's bulk back from a file, which is a byte short if the head says so. */
+static int from_file(void *context, const struct peer_request *request, struct peer_reply *reply,
+                     struct error *err)
+{
+    const off_t offset = 4099;
+    size_t size = request->bulk.size - slice_is(request->head, "short");
+
+    (void)context;
+    if (!request->takes_file)
+        return error_set(err, ERR_UNSUPPORTED, "no file");
+    reply->bulk_file = (struct peer_file){memfd_create("bulk", 0), offset, request->bulk.size};
+    if (pwrite(reply->bulk_file.descriptor, request->bulk.data, size, offset) != (ssize_t)size)
+        abort();
+    buffer_add(&reply->head, request->head);
+    return 0;
+}
+
 static uint64_t revision_of(void *context)
 {
     return ((struct side *)context)->revision;
@@ -97,6 +119,7 @@ static void start_side(struct side *side, uint32_t node, const char *secret)
     peers_handle(side->peers, ECHO, echo, side);
     peers_handle(side->peers, REFUSE, refuse, side);
     peers_handle(side->peers, BLOCK, block, side);
+    peers_handle(side->peers, FROM_FILE, from_file, side);
     pick_address(side->address, sizeof side->address);
     assert_int_equal(peers_listen(side->peers, side->address, &err), 0);
 }
@@ -130,9 +153,9 @@ static struct peer_call call_to(uint32_t node, uint8_t method)
                               .head = SLICE("hello")};
 }
 
-static void check_echo(uint32_t node, size_t size, bool with_room)
+/* Returns the call's code. */
+static int try_echo(struct peer_call call, size_t size, bool with_room)
 {
-    struct peer_call call = call_to(node, ECHO);
     struct fanout *fanout = fanout_new(sides[0].peers);
     struct chunk *chunk;
     struct error err;
@@ -150,13 +173,16 @@ static void check_echo(uint32_t node, size_t size, bool with_room)
     }
     fanout_start(fanout, &call);
     const struct peer_result *result = fanout_wait(fanout, INT64_MAX);
-    assert_int_equal(result->error.code, 0);
-    assert_slice(result->head, "hello");
-    assert_true(slice_equal(result->bulk, call.bulk));
-    assert_true(!with_room || result->bulk.data == call.reply_room);
+    int code = result->error.code;
+    if (code == 0) {
+        assert_true(slice_equal(result->head, call.head));
+        assert_true(slice_equal(result->bulk, call.bulk));
+        assert_true(!with_room || result->bulk.data == call.reply_room);
+    }
     assert_null(fanout_wait(fanout, INT64_MAX));
     fanout_free(fanout, STRAGGLERS_CANCEL);
     chunk_unref(chunk);
+    return code;
 }
 
 static void bulk_of_any_size_goes_there_and_back(void **state)
@@ -166,7 +192,20 @@ static void bulk_of_any_size_goes_there_and_back(void **state)
     (void)state;
     for (uint32_t node = 1; node <= 2; node++)
         for (size_t i = 0; i < 2 * COUNT_OF(sizes); i++)
-            check_echo(node, sizes[i / 2], i % 2);
+            assert_int_equal(try_echo(call_to(node, ECHO), sizes[i / 2], i % 2), 0);
+}
+
+static void bulk_leaves_from_a_file_only_whole_and_to_a_caller_that_verifies_it(void **state)
+{
+    struct peer_call call = call_to(2, FROM_FILE), cut = call;
+
+    (void)state;
+    cut.head = SLICE("short");
+    assert_int_equal(try_echo(call, MIB + 1, true), 0);
+    assert_int_equal(try_echo(call, PEER_BULK_BYTES_MAX, true), 0);
+    assert_int_equal(try_echo(call, MIB, false), ERR_UNSUPPORTED);
+    assert_int_equal(try_echo(cut, MIB, true), ERR_UNAVAILABLE);
+    assert_int_equal(try_echo(call, 1, true), 0);
 }
 
 static void a_handlers_error_reaches_the_caller(void **state)
@@ -264,6 +303,88 @@ static void the_wrong_secret_or_node_runs_nothing(void **state)
     assert_int_equal(handled, 0);
 }
 
+static struct buffer echo_frame(const char *secret)
+{
+    struct envelope envelope = {.from_node = 1, .to_node = 2, .method = ECHO, .timeout_ms = MINUTE_MS};
+    struct buffer frame = {0};
+    struct hmac key;
+
+    frame_key_init(&key, slice_from(secret), (uint8_t[16]){0});
+    frame_encode(&key, &envelope, SLICE("hello"), SLICE(""), &frame);
+    return frame;
+}
+
+/* Reads up to the end of an echo. False if the connection ends first. */
+static bool await_echo(int fd)
+{
+    SCOPED(buffer) got = {0};
+    size_t at;
+
+    while (!slice_find(buffer_slice(&got), SLICE("hello"), &at))
+        if (recv(fd, buffer_extend(&got, 1), 1, 0) != 1)
+            return false;
+    return true;
+}
+
+static int open_stream(const struct buffer *frame)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    SCOPED(buffer) request = {0};
+
+    address.sin_port = htons((uint16_t)strtoul(strchr(sides[1].address, ':') + 1, NULL, 10));
+    assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
+    buffer_printf(&request, "POST / HTTP/1.1\r\nHost: x\r\nUpgrade: %s\r\nContent-Length: %zu\r\n\r\n",
+                  STREAM_PROTOCOL, frame->size);
+    buffer_add(&request, buffer_slice(frame));
+    assert_int_equal(send(fd, request.data, request.size, 0), request.size);
+    assert_true(await_echo(fd));
+    return fd;
+}
+
+/* A byte at a time, so that the length and the envelope arrive in pieces. */
+static bool is_echoed(int fd, const struct buffer *frame, size_t claimed_size)
+{
+    SCOPED(buffer) bytes = {0};
+
+    store_be32(buffer_extend(&bytes, STREAM_LENGTH_BYTES), (uint32_t)claimed_size);
+    buffer_add(&bytes, buffer_slice(frame));
+    for (size_t i = 0; i < bytes.size; i++)
+        (void)send(fd, bytes.data + i, 1, MSG_NOSIGNAL);
+    return await_echo(fd);
+}
+
+static void each_call_on_a_stream_must_be_authentic_and_whole(void **state)
+{
+    SCOPED(buffer) good = echo_frame("the secret");
+    SCOPED(buffer) forged = echo_frame("another secret");
+    const struct {
+        const struct buffer *frame;
+        size_t claimed_size;
+    } bad_calls[] = {{&forged, forged.size}, {&good, 0}, {&good, 9}};
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(bad_calls); i++) {
+        int fd = open_stream(&good);
+
+        assert_true(is_echoed(fd, &good, good.size));
+        assert_false(is_echoed(fd, bad_calls[i].frame, bad_calls[i].claimed_size));
+        assert_int_equal(handled, 2 * (i + 1));
+        close(fd);
+    }
+}
+
+static void a_stopping_node_closes_its_idle_streams(void **state)
+{
+    SCOPED(buffer) frame = echo_frame("the secret");
+    int fd = open_stream(&frame);
+
+    (void)state;
+    peers_stop(sides[1].peers);
+    assert_false(is_echoed(fd, &frame, frame.size));
+    close(fd);
+}
+
 static void a_dead_node_is_suspect_until_it_answers(void **state)
 {
     struct fanout *fanout = fanout_new(sides[0].peers);
@@ -326,11 +447,14 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_TWO_NODES(bulk_of_any_size_goes_there_and_back),
+        WITH_TWO_NODES(bulk_leaves_from_a_file_only_whole_and_to_a_caller_that_verifies_it),
         WITH_TWO_NODES(a_handlers_error_reaches_the_caller),
         WITH_TWO_NODES(a_stuck_call_ends_at_its_deadline_and_holds_up_no_other),
         WITH_TWO_NODES(stragglers_run_with_nobody_waiting),
         WITH_TWO_NODES(whoever_is_behind_catches_up),
         WITH_TWO_NODES(the_wrong_secret_or_node_runs_nothing),
+        WITH_TWO_NODES(each_call_on_a_stream_must_be_authentic_and_whole),
+        WITH_TWO_NODES(a_stopping_node_closes_its_idle_streams),
         WITH_TWO_NODES(a_dead_node_is_suspect_until_it_answers),
         cmocka_unit_test(no_changed_or_cut_frame_is_accepted),
     };
