@@ -1,8 +1,11 @@
 /* kv.c - kv.h on RocksDB. No other file calls it. */
 #include "metadata/kv.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <rocksdb/c.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "tarn/base/bytes.h"
 #include "tarn/base/memory.h"
@@ -43,7 +46,7 @@ static const char fixed_options[] = "wal_recovery_mode=kTolerateCorruptedTailRec
                                     "max_manifest_file_size=16777216;"
                                     "bytes_per_sync=1048576;"
                                     "arena_block_size=131072;"
-                                    "info_log_level=WARN_LEVEL;"
+                                    "info_log_level=HEADER_LEVEL;"
                                     "max_log_file_size=1048576;"
                                     "keep_log_file_num=2;"
                                     "stats_dump_period_sec=0;"
@@ -156,8 +159,24 @@ static rocksdb_options_t *make_options(bool create, size_t memory_bytes, char **
     return options;
 }
 
+/* RocksDB 7.8 aborts at the next line after a write to its own LOG has failed. So it logs only while it opens
+ * (HEADER_LEVEL), and opens only in a folder that has just taken a write. */
+static int check_writable(const char *path, struct error *err)
+{
+    int probe = open(path, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+    if (probe < 0)
+        return 0; /* RocksDB reports it, unless it is only O_TMPFILE that is missing */
+    int cause = write(probe, "", 1) < 0 ? errno : 0;
+    close(probe);
+    return cause ? error_set(err, ERR_IO, "cannot open the store: cannot write there: %s", strerror(cause))
+                 : 0;
+}
+
 int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out, struct error *err)
 {
+    if (check_writable(path, err) < 0)
+        return err->code;
     char *message = NULL;
     rocksdb_options_t *options = make_options(create, memory_bytes, &message);
     rocksdb_options_t *page_options = rocksdb_options_create_copy(options);
