@@ -30,6 +30,7 @@ struct watcher {
     /* The gatherer's. */
     uint64_t done_bytes, exposed_completions;
     int64_t measured_ms;
+    struct upkeep_request unheard; /* a survey that some node may not know of; ticket 0: none */
 };
 
 /* ---- Who is lost ---- */
@@ -197,15 +198,30 @@ static void replace_lost_stores(struct board *board, const struct terrain *terra
     board->store_failure = failure;
 }
 
+static bool all_nodes_online(const struct terrain *terrain)
+{
+    for (size_t i = 0; i < terrain->catalog->nodes.count; i++)
+        if (!terrain->status.nodes[i].online)
+            return false;
+    return true;
+}
+
 /* The object's record is mostly in another node's share, which would not be surveyed again for long. */
-static void survey_after_completions(struct watcher *watcher, const struct terrain *terrain)
+static void survey_after_completions(struct watcher *watcher, struct terrain *terrain)
 {
     uint64_t completions = objects_exposed_completions(watcher->board->objects);
+    struct repair_report report;
 
-    if (!terrain->has_leaving || completions == watcher->exposed_completions)
+    if (!terrain->has_leaving)
         return;
+    if (completions != watcher->exposed_completions)
+        watcher->unheard = reports_request(watcher->board, REQUEST_SURVEY);
     watcher->exposed_completions = completions;
-    reports_request(watcher->board, REQUEST_SURVEY);
+    if (watcher->unheard.ticket == 0)
+        return;
+    reports_gather(watcher->board, terrain->catalog, watcher->unheard, false, &terrain->arena, &report);
+    if (report.silent_nodes == 0 && all_nodes_online(terrain))
+        watcher->unheard.ticket = 0;
 }
 
 /* Asking the nodes also tells repair whether any of them has clients. */
@@ -233,6 +249,8 @@ int watcher_start(struct board *board, struct watcher **out, struct error *err)
     struct watcher *watcher = NEW(struct watcher);
 
     watcher->board = board;
+    /* The last run may have died owing a survey, and too briefly for the others to notice. */
+    watcher->exposed_completions = UINT64_MAX;
     *out = watcher;
     board_load(board, LOST_FORMAT, restore_lost, board);
     if (ticker_start("roll-call", roll_call_tick, watcher, &watcher->roll_caller, err) < 0)
