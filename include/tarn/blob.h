@@ -16,6 +16,11 @@ struct blob {
     struct unknown_fields unknown;
 };
 
+static inline uint32_t blob_width(const struct blob *blob)
+{
+    return blob->layout.k + blob->layout.m;
+}
+
 /* Appends the fields of a nested message. The decoder's results live in `arena` and in `message`. */
 void blob_encode(const struct blob *blob, struct buffer *out);
 int blob_decode(struct slice message, struct arena *arena, struct blob *out, struct error *err) MUST_CHECK;

@@ -41,6 +41,7 @@ struct device_entry {
     enum member_state state;
     uint32_t on_drive; /* for a store that lies on a drive */
     bool added;        /* while the node served, so its command line need not name it */
+    bool closed;       /* a drive that drains, and whose shards may enter no record any more */
     struct unknown_fields unknown;
 };
 
@@ -173,6 +174,8 @@ struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id);
 struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name);
 struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id);
 struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key);
+/* Or removed. False for drive 0, and for one that is newer than the catalog. */
+bool catalog_drive_is_closed(const struct catalog *catalog, uint32_t id);
 
 /* For drafts. */
 uint64_t catalog_new_id(struct catalog *draft);

@@ -40,8 +40,14 @@ struct profile catalog_coming_profile(const struct catalog *catalog);
 /* Starts, or cancels, the drain of a node, a drive or a store. ERR_CONFLICT, with the reason, if the rest
  * could not keep the promised tolerance. */
 int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct error *err) MUST_CHECK;
-/* Removes a member that drains. ERR_CONFLICT while it holds partitions. The caller has made sure that no
- * record names its drives. */
+/* Closes the drives of a member that drains: once it returns, none of their shards enters a record, not even
+ * through a node that was frozen meanwhile. Writes that are under way fail, so call it once those have ended.
+ * Cancelling the drain opens them again. */
+int cluster_close(struct cluster *cluster, uint32_t id, struct error *err) MUST_CHECK;
+/* Whether the member is, or has, a drive that is not closed. */
+bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id);
+/* Removes a member that drains. ERR_CONFLICT while it holds partitions or is not closed. The caller has seen,
+ * in a survey that began after the closing, that no record names its drives. */
 int cluster_remove(struct cluster *cluster, uint32_t id, struct error *err) MUST_CHECK;
 /* This node is no longer in the catalog. */
 bool cluster_is_removed(struct cluster *cluster);

@@ -244,14 +244,14 @@ static int read_leaving(const struct admin_call *call, uint32_t *id, struct erro
     return 0;
 }
 
-/* A blob passes from a part's record to its object's, and one round of surveys can miss it in both. It does
- * so only once, so a round that begins after a clean one has ended is conclusive. */
+/* While a drive is open, a survey can miss a blob that passes from a part's record to its object's, or that a
+ * node which is out of reach commits later. So a clean one closes it, and only the next is conclusive. */
 static bool needs_confirming(const struct admin_call *call, uint32_t leaving)
 {
     const struct catalog *catalog = call->session->catalog;
 
     return (catalog_node(catalog, leaving) || catalog_drive(catalog, leaving)) &&
-           !json_flag_of(call->body, "confirming");
+           (!json_flag_of(call->body, "confirming") || catalog_has_open_drive(catalog, leaving));
 }
 
 /* Of the member that is leaving or, with none, of the rebalancing. "next" is the body to ask with from now
@@ -264,8 +264,10 @@ int admin_member_progress(struct admin_call *call, struct error *err)
         return err->code;
     struct progress progress = measure(call, id);
     if (progress.done && needs_confirming(call, id)) {
-        uint64_t ticket = upkeep_request(call->admin->upkeep, REQUEST_SURVEY).ticket;
+        if (cluster_close(call->admin->cluster, id, err) < 0)
+            return admin_explain(err->code, err);
 
+        uint64_t ticket = upkeep_request(call->admin->upkeep, REQUEST_SURVEY).ticket;
         json_object_set_new(call->reply, "next",
                             json_pack("{so so sb}", "leaving", json_count(id), "ticket", json_count(ticket),
                                       "confirming", true));
@@ -305,6 +307,9 @@ int admin_remove_member(struct admin_call *call, struct error *err)
                          "it may hold data whose records were lost: restore those, and run "
                          "'tarn partitions resume' first");
     struct progress progress = measure(call, id);
+    if (!progress.done && progress.problem)
+        return error_set(err, ERR_CONFLICT, "it drains now, but that has come to a stop: %s",
+                         progress.problem);
     if (!progress.done || needs_confirming(call, id))
         return error_set(
             err, ERR_CONFLICT,

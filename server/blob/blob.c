@@ -12,11 +12,6 @@ enum {
     BLOB_WANTED_M = 4,
 };
 
-static uint32_t shard_count(const struct blob *blob)
-{
-    return blob->layout.k + blob->layout.m;
-}
-
 void blob_encode(const struct blob *blob, struct buffer *out)
 {
     size_t mark = field_begin_nested(out, BLOB_LAYOUT);
@@ -25,7 +20,7 @@ void blob_encode(const struct blob *blob, struct buffer *out)
     field_end_nested(out, mark);
 
     mark = field_begin_nested(out, BLOB_SHARDS);
-    for (uint32_t i = 0; i < shard_count(blob); i++) {
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
         varint_put(out, blob->shards[i].drive);
         varint_put(out, blob->shards[i].segment);
         varint_put(out, blob->shards[i].offset);
@@ -78,9 +73,9 @@ int blob_decode(struct slice message, struct arena *arena, struct blob *out, str
     if (field_finish(&in, "a blob", err) < 0 || blob_layout_decode(layout, arena, &blob.layout, err) < 0)
         return err->code;
 
-    blob.shards = ARENA_ARRAY(arena, struct shard_location, shard_count(&blob));
-    if (!unpack_locations(locations, blob.shards, shard_count(&blob)))
-        return error_set(err, ERR_CORRUPT, "a blob does not list its %u shards", shard_count(&blob));
+    blob.shards = ARENA_ARRAY(arena, struct shard_location, blob_width(&blob));
+    if (!unpack_locations(locations, blob.shards, blob_width(&blob)))
+        return error_set(err, ERR_CORRUPT, "a blob does not list its %u shards", blob_width(&blob));
     *out = blob;
     return 0;
 }
@@ -89,7 +84,7 @@ static uint32_t present_shards(const struct blob *blob)
 {
     uint32_t present = 0;
 
-    for (uint32_t i = 0; i < shard_count(blob); i++)
+    for (uint32_t i = 0; i < blob_width(blob); i++)
         if (blob->shards[i].drive != 0)
             present |= mask_bit(i);
     return present;
@@ -97,7 +92,7 @@ static uint32_t present_shards(const struct blob *blob)
 
 bool blob_is_degraded(const struct blob *blob)
 {
-    return mask_count(present_shards(blob)) < shard_count(blob);
+    return mask_count(present_shards(blob)) < blob_width(blob);
 }
 
 uint64_t blob_raw_bytes(const struct blob *blob)
@@ -143,7 +138,7 @@ uint32_t blob_delete(struct session *session, const struct blob *blob)
     int64_t deadline_ms = clock_monotonic_ms() + DELETE_WAIT_MS;
     const struct peer_result *result;
 
-    for (uint32_t i = 0; i < shard_count(blob); i++)
+    for (uint32_t i = 0; i < blob_width(blob); i++)
         if ((remaining & mask_bit(i)) && !start_delete(session, fanout, blob, i, deadline_ms))
             remaining &= ~mask_bit(i);
     while ((result = fanout_wait(fanout, deadline_ms))) {

@@ -283,7 +283,7 @@ void releases_add(struct releases *releases, const struct blob_owner *owner, con
         return;
     }
     memcpy(lead->blob_id, blob->layout.id, sizeof lead->blob_id);
-    for (uint32_t i = 0; i < blob->layout.k + blob->layout.m; i++)
+    for (uint32_t i = 0; i < blob_width(blob); i++)
         if (blob->shards[i].drive != 0)
             *ARENA_PUSH(&filing->arena, &lead->shards) = blob->shards[i];
     file_and_wait(releases, filing);

@@ -75,6 +75,13 @@ struct key_entry *catalog_key(const struct catalog *catalog, struct slice access
     return SEARCH(&access_key, catalog->keys, compare_key);
 }
 
+bool catalog_drive_is_closed(const struct catalog *catalog, uint32_t id)
+{
+    const struct device_entry *drive = catalog_drive(catalog, id);
+
+    return drive ? drive->closed : id != 0 && id < catalog->next_id;
+}
+
 uint64_t catalog_new_id(struct catalog *draft)
 {
     draft->next_id = MAX(draft->next_id, 1);

@@ -19,6 +19,7 @@ enum {
     DEVICE_STATE = 4,
     DEVICE_ON_DRIVE = 5,
     DEVICE_ADDED = 6,
+    DEVICE_CLOSED = 7,
 };
 
 /* The map is stored by column, so that a new property of partitions is one more field. */
@@ -43,6 +44,7 @@ static bool put_device(struct buffer *out, uint32_t number, const struct device_
     field_put_nonzero(out, DEVICE_STATE, device->state);
     field_put_nonzero(out, DEVICE_ON_DRIVE, device->on_drive);
     field_put_nonzero(out, DEVICE_ADDED, device->added);
+    field_put_nonzero(out, DEVICE_CLOSED, device->closed);
     bool frozen = put_unknown(out, &device->unknown);
     field_end_nested(out, mark);
     return frozen;
@@ -68,6 +70,9 @@ static void take_device(struct field_reader *outer, struct arena *arena, struct 
             break;
         case DEVICE_ADDED:
             device->added = field_at_most(&in, 1);
+            break;
+        case DEVICE_CLOSED:
+            device->closed = field_at_most(&in, 1);
             break;
         case DEVICE_ON_DRIVE:
             device->on_drive = field_u32(&in);

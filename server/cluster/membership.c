@@ -90,6 +90,26 @@ static enum member_state *state_of(const struct catalog *catalog, uint32_t id, s
     return NULL;
 }
 
+static bool is_part_of(const struct device_entry *drive, uint32_t member)
+{
+    return drive->id == member || drive->node == member;
+}
+
+static void set_closed(struct catalog *draft, uint32_t member, bool closed)
+{
+    for (size_t i = 0; i < draft->drives.count; i++)
+        if (is_part_of(&draft->drives.items[i], member))
+            draft->drives.items[i].closed = closed;
+}
+
+bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id)
+{
+    for (size_t i = 0; i < catalog->drives.count; i++)
+        if (is_part_of(&catalog->drives.items[i], id) && !catalog->drives.items[i].closed)
+            return true;
+    return false;
+}
+
 struct drain {
     uint32_t id;
     bool draining;
@@ -108,7 +128,10 @@ static int set_draining(struct catalog *draft, void *argument, struct error *err
     if (*state == MEMBER_ABANDONED || (*state == MEMBER_DRAINING) == drain->draining)
         return 0;
     *state = drain->draining ? MEMBER_DRAINING : MEMBER_ACTIVE;
-    draft->drains_cancelled += !drain->draining;
+    if (!drain->draining) {
+        draft->drains_cancelled++;
+        set_closed(draft, drain->id, false);
+    }
     return promise_keep(draft, &before, drain->draining, err);
 }
 
@@ -117,15 +140,41 @@ int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct er
     return cluster_change(cluster, set_draining, &(struct drain){id, draining}, err);
 }
 
-static int remove_member(struct catalog *draft, void *argument, struct error *err)
+static int check_leaving(const struct catalog *catalog, uint32_t id, struct error *err)
 {
-    uint32_t id = *(const uint32_t *)argument;
-    const enum member_state *state = state_of(draft, id, err);
+    const enum member_state *state = state_of(catalog, id, err);
 
     if (!state)
         return err->code;
     if (*state != MEMBER_DRAINING && *state != MEMBER_ABANDONED)
         return error_set(err, ERR_CONFLICT, "it does not drain: drain it first");
+    return 0;
+}
+
+static int close_member(struct catalog *draft, void *argument, struct error *err)
+{
+    uint32_t id = *(const uint32_t *)argument;
+    bool was_open = catalog_has_open_drive(draft, id);
+
+    if (check_leaving(draft, id, err) < 0)
+        return err->code;
+    set_closed(draft, id, true);
+    return was_open;
+}
+
+int cluster_close(struct cluster *cluster, uint32_t id, struct error *err)
+{
+    return cluster_change(cluster, close_member, &id, err);
+}
+
+static int remove_member(struct catalog *draft, void *argument, struct error *err)
+{
+    uint32_t id = *(const uint32_t *)argument;
+
+    if (check_leaving(draft, id, err) < 0)
+        return err->code;
+    if (catalog_has_open_drive(draft, id))
+        return error_set(err, ERR_CONFLICT, "writes may still name it: repeat this with --wait");
     uint32_t partitions = catalog_partitions_on(draft, id);
     if (partitions > 0)
         return error_set(err, ERR_CONFLICT, "it still holds %u partitions", partitions);

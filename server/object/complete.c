@@ -30,6 +30,12 @@ static bool is_committed(const struct object_record *record, const struct blob_o
 
 /* ---- Committing ---- */
 
+static int check_open(void *session, uint32_t part, const struct blob *blob, struct error *err)
+{
+    (void)part;
+    return holdings_check_open(session, blob, NULL, err);
+}
+
 /* Reports the committed version, or none if the upload is no longer frozen as it was. */
 static int commit_version(struct session *session, struct object_edit *edit, const void *argument,
                           struct change_report *report, struct error *err)
@@ -45,7 +51,9 @@ static int commit_version(struct session *session, struct object_edit *edit, con
     if (!is_committed(&edit->record, &finishing->owner)) {
         if (finishing->yield_to_newer && edit->record.current.name.order > frozen->changed_us)
             return error_set(err, ERR_CONFLICT, "the key was written after the upload was frozen");
+        SCOPED(arena) scratch = {0};
         if (conditions_check_write(&frozen->conditions, object_record_live(&edit->record), err) < 0 ||
+            body_visit_blobs(&edit->pages, &frozen->object, &scratch, check_open, session, err) < 0 ||
             edit_push(edit, &frozen->object, session->bucket->versioning, err) < 0)
             return err->code;
     }
@@ -58,7 +66,7 @@ static int check_online(void *cluster, uint32_t part, const struct blob *blob, s
 {
     struct drive_status drive;
 
-    for (uint32_t i = 0; i < blob->layout.k + blob->layout.m; i++)
+    for (uint32_t i = 0; i < blob_width(blob); i++)
         if (!cluster_drive_status(cluster, blob->shards[i].drive, &drive) || !drive.online)
             return error_set(err, ERR_UNAVAILABLE, "shard %u of part %u is out of reach", i, part);
     return 0;
@@ -92,9 +100,12 @@ static int commit(struct finishing *finishing, struct version *committed, struct
     finishing->upload.object.name =
         (struct version_name){.id_order = load_be64(finishing->owner.upload.data),
                               .nonce = load_be64(finishing->owner.upload.data + 8)};
-    if (object_change(finishing->objects, finishing->session, &change, finishing->arena, err) < 0)
-        return err->code;
-    note_if_exposed(finishing->objects, &pages, &finishing->upload.object);
+
+    int result = object_change(finishing->objects, finishing->session, &change, finishing->arena, err);
+    if (result == 0 || change.may_be_applied)
+        note_if_exposed(finishing->objects, &pages, &finishing->upload.object);
+    if (result < 0)
+        return result;
     *committed = change.report.version;
     return change.report.has_version;
 }
@@ -339,8 +350,9 @@ static int attempt(struct finishing finishing, const struct completion *completi
     int result = finish(&finishing, &committed, err);
     if (result == FINISH_COMPLETED)
         return same_parts ? answer(&committed, arena, out, err) : upload_error_missing(err);
-    /* Another request's conditions are not this one's: it gets a freeze of its own. */
-    if (result < 0 || (result == FINISH_REFUSED && froze))
+    /* Another request's conditions are not this one's: it gets a freeze of its own. So do parts that
+     * have left a closed drive since they were read. */
+    if (result < 0 || (result == FINISH_REFUSED && froze && err->code != ERR_STALE))
         return err->code;
     return 0;
 }

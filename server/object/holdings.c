@@ -131,6 +131,20 @@ size_t holdings_keys(const struct blob_owner *owner, struct arena *arena, struct
     return count;
 }
 
+int holdings_check_open(const struct session *session, const struct blob *blob, const struct blob *replaced,
+                        struct error *err)
+{
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
+        bool kept =
+            replaced && i < blob_width(replaced) && shard_same_place(&blob->shards[i], &replaced->shards[i]);
+
+        if (!kept && catalog_drive_is_closed(session->catalog, blob->shards[i].drive))
+            return error_set(err, ERR_STALE, "drive %u was taken out of service during the write",
+                             blob->shards[i].drive);
+    }
+    return 0;
+}
+
 uint64_t objects_activity(struct objects *objects)
 {
     return atomic_load_explicit(&objects->activity, memory_order_relaxed);

@@ -25,7 +25,7 @@ static bool is_same_blob(const struct blob *a, const struct blob *b)
     if (memcmp(a->layout.id, b->layout.id, sizeof a->layout.id) != 0 || a->layout.k != b->layout.k ||
         a->layout.m != b->layout.m)
         return false;
-    for (uint32_t i = 0; i < a->layout.k + a->layout.m; i++)
+    for (uint32_t i = 0; i < blob_width(a); i++)
         if (!shard_same_place(&a->shards[i], &b->shards[i]))
             return false;
     return true;
@@ -214,8 +214,14 @@ static int apply(struct round *round, void *argument, struct error *err)
     swapping.arena = round->arena;
     swapping.applied = ARENA_ARRAY(round->arena, bool, swapping.count);
     round->outcome = swapping.applied;
-    return round->key->kind == RECORD_PART ? swap_in_part(&swapping, round, err)
-                                           : swap_in_object(&swapping, round, err);
+
+    int verdict = round->key->kind == RECORD_PART ? swap_in_part(&swapping, round, err)
+                                                  : swap_in_object(&swapping, round, err);
+    for (size_t i = 0; i < swapping.count && verdict == ROUND_WRITE; i++)
+        if (holdings_check_open(swapping.session, &swapping.swaps[i].after, &swapping.swaps[i].before, err) <
+            0)
+            return err->code;
+    return verdict;
 }
 
 int holdings_swap(struct session *session, const struct record_key *key, struct blob_swap *swaps,

@@ -125,8 +125,7 @@ static int put_part(struct round *round, void *argument, struct error *err)
     SCOPED(buffer) value = {0};
     struct part_record record;
 
-    if (writer_check_ballot(put->writer, round->ballot.time_us, err) < 0 ||
-        part_record_decode(&round->current, round->arena, &record, err) < 0 ||
+    if (part_record_decode(&round->current, round->arena, &record, err) < 0 ||
         part_record_check_understood(&record, err) < 0)
         return err->code;
     if (record.part.blob.size > 0 && record.superseded.count < SUPERSEDED_MAX)
@@ -140,7 +139,8 @@ static int put_part(struct round *round, void *argument, struct error *err)
     };
     if (quota_admit(put->writer->objects, put->writer->session,
                     quota_growth(&round->current.usage, &round->next.usage), &put->writer->admission,
-                    err) < 0)
+                    err) < 0 ||
+        writer_check_ballot(put->writer, round->ballot.time_us, err) < 0)
         return err->code;
     return ROUND_WRITE;
 }

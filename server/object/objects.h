@@ -32,6 +32,12 @@ static inline bool bucket_is_gone(const struct catalog *catalog, uint64_t bucket
     return bucket < catalog->next_id && !catalog_bucket_by_id(catalog, bucket);
 }
 
+/* For the round that puts `blob` into a record, in place of `replaced` unless that is NULL: ERR_STALE if a
+ * shard that the record gains lies on a closed drive. Stores accept the round only under the catalog that the
+ * session has at its end, so nothing that reads a record may come after this check. */
+int holdings_check_open(const struct session *session, const struct blob *blob, const struct blob *replaced,
+                        struct error *err) MUST_CHECK;
+
 /* Both queue work for the background. What does not fit the queue, or fails, is left to objects_tidy. */
 void tidy_ended_upload_soon(struct objects *objects, const struct record_key *upload);
 void tidy_gone_bucket_soon(struct objects *objects, uint64_t bucket);

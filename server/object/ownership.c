@@ -68,7 +68,7 @@ static int mark_named(void *context, uint32_t part, const struct blob *blob, str
     (void)part;
     (void)err;
     for (size_t i = 0; i < proof->count; i++)
-        for (size_t shard = 0; shard < blob->layout.k + blob->layout.m && !proof->claims[i].named; shard++)
+        for (size_t shard = 0; shard < blob_width(blob) && !proof->claims[i].named; shard++)
             if (shard_same_place(&proof->claims[i].location, &blob->shards[shard])) {
                 proof->claims[i].named = true;
                 proof->unnamed--;

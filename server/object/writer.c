@@ -108,9 +108,11 @@ int writer_seal(struct object_writer *writer, struct arena *arena, struct error 
 
 int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err)
 {
-    if (writer->encoded_blob.size > 0 && ballot_us >= writer->expiry_us)
+    if (writer->encoded_blob.size == 0)
+        return 0;
+    if (ballot_us >= writer->expiry_us)
         return error_set(err, ERR_TIMEOUT, "the upload took too long, and its shards have expired");
-    return 0;
+    return holdings_check_open(writer->session, &writer->blob, NULL, err);
 }
 
 void writer_abandon(struct object_writer *writer, bool may_be_named)

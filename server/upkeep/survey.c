@@ -109,8 +109,12 @@ static void start_findings(struct findings *findings, const struct terrain *terr
     }
 }
 
-static void mark_vacated(struct findings *findings, const struct terrain *terrain)
+/* A store that was not compared may hold a write that no other has, and that takes effect when it returns. A
+ * drive that is offline is not worth waiting for that. */
+static void mark_vacated(struct findings *findings, const struct terrain *terrain,
+                         const struct record_sweep *sweep)
 {
+    bool all_compared = !sweep->missed_store && sweep->lagging == 0;
     const struct catalog *catalog = terrain->catalog;
     struct tally *nodes = findings->tallies + catalog->drives.count;
 
@@ -120,7 +124,7 @@ static void mark_vacated(struct findings *findings, const struct terrain *terrai
         const struct terrain_drive *drive = &terrain->drives[i];
         struct member_use *use = &findings->tallies[i].use;
 
-        use->vacated = (drive->lost || drive->draining) && use->shards == 0;
+        use->vacated = (drive->lost || (drive->draining && all_compared)) && use->shards == 0;
         nodes[drive->node].use.vacated &= use->vacated;
     }
 }
@@ -160,7 +164,7 @@ int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct
         return err->code;
     note_records(&out->findings, &walk, terrain);
     if (fenced && out->findings.complete)
-        mark_vacated(&out->findings, terrain);
+        mark_vacated(&out->findings, terrain, &walk.sweep);
     return 0;
 }
 

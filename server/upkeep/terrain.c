@@ -42,7 +42,7 @@ static void describe_drives(struct terrain *terrain, struct board *board)
         }
         mix(terrain, drive.id,
             (uint32_t)(drive.online | drive.lost << 1 | drive.draining << 2 |
-                       (drive.online && status->slow) << 3));
+                       (drive.online && status->slow) << 3 | entry->closed << 4));
     }
 }
 

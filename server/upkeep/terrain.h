@@ -72,9 +72,4 @@ int diagnosis_nodes_spare(const struct terrain *terrain, const struct diagnosis 
 /* ERR_NO_SPACE, with what to add, for a blob that lacks room. */
 int diagnosis_explain_room(const struct terrain *terrain, const struct blob *blob, struct error *err);
 
-static inline uint32_t blob_width(const struct blob *blob)
-{
-    return blob->layout.k + blob->layout.m;
-}
-
 #endif

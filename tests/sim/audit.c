@@ -72,8 +72,7 @@ static int note_blob(void *context, uint32_t part, const struct blob *blob, stru
 
     (void)part;
     (void)err;
-    for (const struct shard_location *at = blob->shards; at < blob->shards + blob->layout.k + blob->layout.m;
-         at++)
+    for (const struct shard_location *at = blob->shards; at < blob->shards + blob_width(blob); at++)
         if (at->drive != 0 && drive_paths[at->drive])
             *VECTOR_PUSH(&latest->shards) =
                 (struct named_shard){at->drive,

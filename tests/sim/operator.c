@@ -88,8 +88,16 @@ void operator_toggle_drain(void)
 static void remove_drive(struct node *node, const struct device_entry *drive, struct arena *arena)
 {
     struct error err;
-    int code = cluster_remove(node->cluster, drive->id, &err);
 
+    if (!drive->closed) {
+        int closed = cluster_close(node->cluster, drive->id, &err);
+
+        tell("close drive", drive->id, closed, &err);
+        if (closed == 0)
+            operator_remove_drives();
+        return;
+    }
+    int code = cluster_remove(node->cluster, drive->id, &err);
     tell("remove drive", drive->id, code, &err);
     if (code == 0) {
         disks_wipe(arena_string(arena, drive->path));

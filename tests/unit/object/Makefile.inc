@@ -19,3 +19,7 @@ tests_unit_object_test_objects_LDFLAGS = $(lake_ldflags) -Wl,--wrap=kv_folder_sp
 check_PROGRAMS += tests/unit/object/test_lifecycle
 tests_unit_object_test_lifecycle_SOURCES = tests/unit/object/test_lifecycle.c $(lake_sources)
 tests_unit_object_test_lifecycle_LDFLAGS = $(lake_ldflags)
+
+check_PROGRAMS += tests/unit/object/test_closed_drives
+tests_unit_object_test_closed_drives_SOURCES = tests/unit/object/test_closed_drives.c $(lake_sources)
+tests_unit_object_test_closed_drives_LDFLAGS = $(lake_ldflags)

@@ -1,6 +1,7 @@
 #include "tests/unit/object/lake.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
@@ -123,6 +124,7 @@ int lake_close(void **state)
     int result = remove_all(node.folder);
     arena_release(&node.arena);
     arena_release(&released.arena);
+    memset(&released.list, 0, sizeof released.list);
     return result;
 }
 
