@@ -1,6 +1,8 @@
 libtarn_a_SOURCES += include/tarn/peer.h
 libtarn_a_SOURCES += server/peer/channel.c
 libtarn_a_SOURCES += server/peer/channel.h
+libtarn_a_SOURCES += server/peer/dialer.c
+libtarn_a_SOURCES += server/peer/dialer.h
 libtarn_a_SOURCES += server/peer/fanout.c
 libtarn_a_SOURCES += server/peer/frame.c
 libtarn_a_SOURCES += server/peer/frame.h

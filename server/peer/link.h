@@ -1,5 +1,5 @@
 /* link.h - a set of transfers with other nodes over kept-alive connections. One thread drives a link at a
- * time. A seam: link.c speaks HTTP, and the simulator brings its own. */
+ * time. A seam: link.c uses the network, and the simulator brings its own. */
 #ifndef TARN_PEER_LINK_H
 #define TARN_PEER_LINK_H
 
