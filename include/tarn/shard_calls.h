@@ -31,8 +31,9 @@ enum shard_method {
  * call, and a large one can be reserved by an empty call while its first stripe is still being received.
  *
  * A call with `seal` succeeds once every byte of the shard is written and synced; it waits, until its
- * deadline, for calls that it overtook. A failure that the drive itself answers drops the shard and frees its
- * space. ERR_NO_SPACE: the drive is full. ERR_NOT_FOUND: the reservation is gone. */
+ * deadline, for calls that it overtook. A call that the queue refuses has done nothing, and may be repeated.
+ * Any other failure drops the shard and frees its space. ERR_NO_SPACE: the drive is full. ERR_NOT_FOUND: the
+ * reservation is gone. */
 
 /* A reservation that gets no call for this long is dropped. An empty call keeps it. */
 #define SHARD_IDLE_MS (15 * MINUTE_MS)

@@ -6,7 +6,6 @@
 #include "tarn/base/memory.h"
 
 #define THREADS_MAX 4
-#define LANE_JOBS_MAX 256
 #define SLUGGISH_MS SECOND_MS
 #define STALL_MS (10 * SECOND_MS)
 #define STOP_WAIT_MS (5 * SECOND_MS)

@@ -9,6 +9,9 @@
 
 #include "tarn/base/thread.h"
 
+/* How many jobs may wait in one lane. */
+#define LANE_JOBS_MAX 256
+
 /* Jobs start oldest first, but each lane has a limit on its threads, and one thread is kept for LANE_QUICK.
  */
 enum lane {

@@ -270,14 +270,15 @@ static void give_up(struct write_job *write)
     volume_request_chores(volume);
 }
 
-static int carry_out(struct write_job *write, const struct shard_call *call, int64_t deadline_ms,
-                     struct error *err)
+/* A refusal by the queue has done nothing, and leaves the reservation for the next try. */
+static int carry_out(struct write_job *write, int64_t deadline_ms, struct error *err)
 {
-    if (call->header.size > 0 && prepare_first_call(write, call->header, err) < 0)
+    if (job_submit(&write->base.job, LANE_WRITE, err) < 0)
         return err->code;
-    if (job_call(&write->base.job, LANE_WRITE, deadline_ms, err) < 0)
-        return err->code;
-    return write->seal ? acknowledge(write, err) : 0;
+    if (job_wait(&write->base.job, deadline_ms, err) == 0 && (!write->seal || acknowledge(write, err) == 0))
+        return 0;
+    give_up(write);
+    return err->code;
 }
 
 int serve_write(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
@@ -291,10 +292,10 @@ int serve_write(struct volume *volume, const struct shard_call *call, const stru
     write->data_offset = call->offset;
     write->seal = call->seal;
 
-    int result = carry_out(write, call, request->deadline_ms, err);
-    if (result < 0)
-        give_up(write);
-    else
+    int result = call->header.size > 0 ? prepare_first_call(write, call->header, err) : 0;
+    if (result == 0)
+        result = carry_out(write, request->deadline_ms, err);
+    if (result == 0)
         shard_reply_location(&write->location, &reply->head);
     job_unref(&write->base.job);
     return result;

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "server/drive/volume.h"
+#include "server/drive/calls.h"
 #include "tests/unit/drive/rig.h"
 
 #define PIECE (300 * KIB + 4)
@@ -166,6 +166,39 @@ static void a_failed_sync_also_fails_those_waiting_for_the_next(void **state)
     assert_true(await_result(fanout)->error.code < 0);
     assert_int_equal(faults.sync.calls, 1);
     fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
+static int write_nothing(struct job *job)
+{
+    return disk_write(DISK_CLOSED, 0, SLICE(""), SLICE(""), &job->error);
+}
+
+/* Calls from this node alone are too few for that. */
+static void fill_write_lane(struct rig *rig)
+{
+    struct volume *volume = NULL;
+    struct error err;
+
+    assert_int_equal(drive_volume(rig->drive, &volume, &err), 0);
+    faults.write.held = true;
+    for (size_t i = 0; i < 2 + LANE_JOBS_MAX; i++)
+        job_detach(volume_job_new(volume, sizeof(struct volume_job), write_nothing, volume_job_release),
+                   LANE_WRITE);
+    volume_unref(volume);
+}
+
+static void a_call_that_meets_a_full_queue_can_be_repeated(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = reserve(rig, 1, 2 * PIECE);
+
+    assert_int_equal(rig_write(rig, &sample, 0, PIECE, false), 0);
+    fill_write_lane(rig);
+    assert_int_equal(rig_write(rig, &sample, PIECE, PIECE, true), ERR_BUSY);
+    faults.write.held = false;
+    assert_eventually(faults.write.calls > LANE_JOBS_MAX);
+    assert_int_equal(rig_write(rig, &sample, PIECE, PIECE, true), 0);
+    assert_int_equal(rig_verify(rig, &sample, 0, 2 * PIECE, 0), 0);
 }
 
 static void a_restart_ends_reservations(void **state)
@@ -400,6 +433,7 @@ int main(void)
         RIG_TEST(writers_share_a_sync_that_began_after_their_writes),
         RIG_TEST(an_error_fails_every_unacknowledged_shard_of_the_segment),
         RIG_TEST(a_failed_sync_also_fails_those_waiting_for_the_next),
+        RIG_TEST(a_call_that_meets_a_full_queue_can_be_repeated),
         RIG_TEST(a_restart_ends_reservations),
         RIG_TEST(a_write_that_outlasts_the_abandon_leaves_nothing),
         RIG_TEST(an_idle_reservation_gives_its_space_back),
