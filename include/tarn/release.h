@@ -18,7 +18,7 @@ void releases_add(struct releases *releases, const struct blob_owner *owner, con
                   uint64_t fence_us);
 
 /* Taken before a key's record is read, and held while its bytes are. Reclaim spares what the key let go
- * since. */
+ * since, for up to a day. */
 struct read_pin;
 
 struct read_pin *read_pin_take(struct releases *releases, uint64_t bucket, struct slice key);
@@ -31,6 +31,7 @@ void read_pin_drop(struct read_pin *pin);
 struct lead {
     struct blob_owner owner;
     uint8_t blob_id[16];
+    struct slice layout; /* see struct shard_ref */
     VECTOR(struct shard_location) shards;
     uint64_t fence_us;
     int64_t released_us; /* wall time */

@@ -3,6 +3,7 @@
 #define TARN_SHARD_H
 
 #include "tarn/base/field.h"
+#include "tarn/erasure.h"
 
 enum blob_codec {
     CODEC_CAUCHY_RS = 1
@@ -55,6 +56,9 @@ struct shard_header {
     uint64_t expiry_us;  /* ballot time */
     struct unknown_fields unknown;
 };
+
+/* ERR_UNSUPPORTED for a layout that this version cannot read. */
+int layout_geometry(const struct blob_layout *layout, struct geometry *out, struct error *err) MUST_CHECK;
 
 /* Encoders append the fields of a nested message. Decoders' results live in `arena` and in `message`; they
  * check that the geometry is sound. */

@@ -1,9 +1,9 @@
 /* shard_calls.h - the peer calls that drives serve: their heads and replies. Pure.
  *
- * Each encoder appends to the head of a call to the drive's node. Never set run_inline: they wait for a
- * device. A shard's "data" is what follows its header block, block checksums included; drives do not look
- * into it. Any call may fail with ERR_UNAVAILABLE (the drive is offline or stalled), ERR_BUSY (its queue is
- * full), ERR_TIMEOUT or ERR_IO. */
+ * Each encoder appends to the head of a call to the drive's node. They wait for a device, so set run_inline
+ * only for SHARD_READ and SHARD_PROBE. A shard's "data" is what follows its header block, block checksums
+ * included; drives do not look into it. Any call may fail with ERR_UNAVAILABLE (the drive is offline or
+ * stalled), ERR_BUSY (its queue is full), ERR_TIMEOUT or ERR_IO. */
 #ifndef TARN_SHARD_CALLS_H
 #define TARN_SHARD_CALLS_H
 
@@ -18,6 +18,7 @@ enum shard_method {
     SHARD_DELETE,
     SHARD_LIST,
     SHARD_SEGMENTS,
+    SHARD_PROBE,
 };
 
 /* A shard takes this, and its data rounded up to a multiple of it. */
@@ -43,6 +44,7 @@ struct shard_write {
     const struct shard_header *header; /* in the first call only */
     uint64_t offset;
     bool seal;
+    uint64_t attempt; /* in the first call only: random, and new each time that it is sent */
 };
 
 void shard_write_encode(const struct shard_write *write, struct buffer *head);
@@ -53,9 +55,16 @@ int shard_write_parse_reply(struct slice head, struct shard_location *out, struc
 struct shard_ref {
     struct shard_location location;
     uint8_t blob_id[16];
+    struct slice layout; /* encoded; with it, a shard whose header is lost can be told by its data */
 };
 
-void shard_abandon_encode(const struct shard_ref *shard, struct buffer *head);
+/* A writer whose first call got no answer knows only the drive, and names that call's `attempt`; else 0. */
+void shard_abandon_encode(const struct shard_ref *shard, uint64_t attempt, struct buffer *head);
+
+/* ---- SHARD_PROBE: answers at once. ERR_UNAVAILABLE if the drive is offline or seems to hang. No reply ----
+ */
+
+void shard_probe_encode(uint32_t drive, struct buffer *head);
 
 /* ---- SHARD_READ: the reply's bulk is exactly `size` bytes of data ----
  *
@@ -81,7 +90,7 @@ void shard_read_encode(const struct shard_read *read, struct buffer *head);
 enum shard_fate {
     SHARD_GONE = 0,    /* deleted now, or before */
     SHARD_REMAINS = 1, /* its drive is away or failed: try again later */
-    SHARD_FOREIGN = 2, /* the header there is damaged, or another blob's: nothing was touched */
+    SHARD_FOREIGN = 2, /* what lies there is not that blob's, or past telling: nothing was touched */
 };
 
 void shard_delete_encode(const struct shard_ref *shards, size_t count, struct buffer *head);

@@ -2,34 +2,6 @@
 
 _Static_assert(PROFILE_SHARDS_MAX == ERASURE_SHARDS_MAX, "a set of shards is one mask");
 
-int layout_geometry(const struct blob_layout *layout, struct geometry *out, struct error *err)
-{
-    struct geometry geometry = {
-        .k = layout->k,
-        .m = layout->m,
-        .unit_bytes = layout->unit_bytes,
-        .size = layout->stored_size,
-        .salt = layout->salt,
-    };
-    const char *unknown = NULL;
-
-    if (layout->codec != CODEC_CAUCHY_RS)
-        unknown = "codec";
-    else if (layout->checksum != CHECKSUM_CRC32C_32K)
-        unknown = "checksum";
-    else if (layout->transform != TRANSFORM_NONE || layout->size != layout->stored_size)
-        unknown = "transform";
-    else if (layout->unknown.critical)
-        unknown = "critical field";
-    else if (!geometry_is_sound(&geometry))
-        unknown = "geometry";
-    *out = geometry;
-    if (unknown)
-        return error_set(err, ERR_UNSUPPORTED, "the blob has a %s that this version of tarn does not know",
-                         unknown);
-    return 0;
-}
-
 int call_to_drive(const struct session *session, uint32_t drive, enum shard_method method,
                   struct peer_call *out, struct error *err)
 {

@@ -15,9 +15,6 @@
 /* Moving the calls along costs system calls, so a stream does it no more often than this. */
 #define PUMP_INTERVAL_US 200
 
-/* ERR_UNSUPPORTED for a layout that this version cannot read. */
-int layout_geometry(const struct blob_layout *layout, struct geometry *out, struct error *err) MUST_CHECK;
-
 /* A call to the node of `drive`, still without a head. ERR_NOT_FOUND if the catalog has no such drive. */
 int call_to_drive(const struct session *session, uint32_t drive, enum shard_method method,
                   struct peer_call *out, struct error *err) MUST_CHECK;

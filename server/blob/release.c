@@ -26,6 +26,7 @@ enum {
     LEAD_RELEASED,
     LEAD_PROVEN_RUN,
     LEAD_PROVEN_AT,
+    LEAD_LAYOUT,
 };
 
 struct releases {
@@ -68,6 +69,7 @@ static void lead_encode(const struct lead *lead, struct buffer *out)
     field_put_nonzero(out, LEAD_RELEASED, (uint64_t)lead->released_us);
     field_put_nonzero(out, LEAD_PROVEN_RUN, lead->proven_run);
     field_put_nonzero(out, LEAD_PROVEN_AT, (uint64_t)lead->proven_ms);
+    field_put_nonempty(out, LEAD_LAYOUT, lead->layout);
     buffer_add(out, lead->unknown.raw);
     field_end_sealed(out, sealed);
 }
@@ -99,6 +101,9 @@ static int lead_decode(struct slice sealed, struct arena *arena, struct lead *le
             break;
         case LEAD_BLOB_ID:
             field_fixed(&in, lead->blob_id, sizeof lead->blob_id);
+            break;
+        case LEAD_LAYOUT:
+            lead->layout = field_bytes(&in);
             break;
         case LEAD_SHARD:
             take_location(&in, ARENA_PUSH(arena, &lead->shards));
@@ -264,6 +269,14 @@ static int copy_owner(const struct blob_owner *owner, struct arena *arena, struc
     return blob_owner_decode(arena_copy(arena, buffer_slice(&encoded)), arena, out, err);
 }
 
+static struct slice encode_layout(const struct blob_layout *layout, struct arena *arena)
+{
+    SCOPED(buffer) encoded = {0};
+
+    blob_layout_encode(layout, &encoded);
+    return arena_copy(arena, buffer_slice(&encoded));
+}
+
 void releases_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
                   uint64_t fence_us)
 {
@@ -283,6 +296,7 @@ void releases_add(struct releases *releases, const struct blob_owner *owner, con
         return;
     }
     memcpy(lead->blob_id, blob->layout.id, sizeof lead->blob_id);
+    lead->layout = encode_layout(&blob->layout, &filing->arena);
     for (uint32_t i = 0; i < blob_width(blob); i++)
         if (blob->shards[i].drive != 0)
             *ARENA_PUSH(&filing->arena, &lead->shards) = blob->shards[i];

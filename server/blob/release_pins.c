@@ -10,8 +10,11 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/thread.h"
+#include "tarn/holdings.h"
 
 #define PIN_SLOTS 256
+/* A client that trickles would else hold every version that its key lets go, without end. */
+#define READ_PIN_MS_MAX DAY_MS
 
 enum {
     CALL_QUESTIONS = 1, /* repeated: varints of the key's hash and the age */
@@ -21,7 +24,7 @@ enum {
 struct read_pin {
     struct pin_slot *slot;
     uint64_t key_hash;
-    int64_t taken_ms;
+    int64_t taken_ms, lapses_ms;
     LIST_ENTRY(read_pin) link;
 };
 
@@ -40,6 +43,7 @@ struct read_pin *pins_take(struct pins *pins, uint64_t bucket, struct slice key)
 
     pin->key_hash = hash_bytes(bucket, key);
     pin->taken_ms = clock_monotonic_ms();
+    pin->lapses_ms = bucket == WRITES_PIN_BUCKET ? INT64_MAX : pin->taken_ms + READ_PIN_MS_MAX;
     pin->slot = &pins->slots[pin->key_hash % PIN_SLOTS];
 
     LOCK_SCOPE(&pin->slot->lock);
@@ -65,7 +69,8 @@ static bool is_pinned(struct pins *pins, uint64_t key_hash, uint64_t age_ms)
 
     /* Both ages were rounded, each by up to a millisecond. */
     for (const struct read_pin *pin = LIST_FIRST(&slot->pins); pin; pin = LIST_NEXT(pin, link))
-        if (pin->key_hash == key_hash && (uint64_t)(now_ms - pin->taken_ms) + 2 >= age_ms)
+        if (pin->key_hash == key_hash && now_ms < pin->lapses_ms &&
+            (uint64_t)(now_ms - pin->taken_ms) + 2 >= age_ms)
             return true;
     return false;
 }

@@ -1,15 +1,16 @@
 /* scatter.c - see scatter.h.
  *
  * Giving up a shard costs redundancy, and waiting for it stalls the client, so patience depends on the cause.
- * While a shard lags, its node is probed with a call that touches no drive. A node that leaves the probe
- * unanswered is frozen or cut off, and gets little time; one that answers is merely busy, and gets much more.
- * Both grow with the time that the other shards took, so that load on the whole cluster degrades nothing. */
+ * While a shard lags, its node is asked about the drive. A node that leaves this probe unanswered is frozen
+ * or cut off, and gets little time, as does a drive that hangs; one that is merely busy gets much more. Both
+ * grow with the time that the other shards took, so that load on the whole cluster degrades nothing. */
 #include "server/blob/scatter.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "tarn/base/log.h"
+#include "tarn/base/random.h"
 
 #define EXPIRY_BASE_US (15 * MINUTE_MS * 1000)
 #define EXPIRY_BYTES_PER_SECOND (64 * KIB)
@@ -18,7 +19,7 @@
 #define SUSPECT_PATIENCE_MS 200 /* for a drive or node that is already known to be in trouble */
 #define SILENT_PATIENCE_MS 350
 #define BUSY_PATIENCE_MS 3000
-#define DISCARD_WAIT_MS 300
+#define ABANDON_CALL_MS (5 * SECOND_MS)
 
 /* A request that is not served for this long may have caused its own calls to fail. */
 #define ABSENCE_MS SECOND_MS
@@ -42,11 +43,13 @@ struct outgoing {
     uint64_t offered, written; /* in stripes; the location is complete once one is written */
     struct unit units[2];      /* by the parity of the stripe's number */
     bool in_flight;
+    uint64_t attempt; /* of a first call that has not been answered */
     int64_t sent_ms;
     int64_t resend_ms; /* a full queue is left alone until then */
     uint32_t busy_retries;
     bool probing;
     int64_t probed_ms;
+    bool drive_hangs;    /* as the last probe found */
     bool node_is_silent; /* as another shard found out, so that a node is waited for only once */
 };
 
@@ -97,15 +100,30 @@ struct scatter *scatter_new(struct session *session, const struct scatter_plan *
 
 /* ---- Letting go of a shard ---- */
 
-/* Frees what the shard has on its drive. If this call is lost, or the drive never told the location, the
- * drive's idle limit or the orphan sweep does it. */
-static void abandon(struct scatter *scatter, uint32_t index)
+/* Frees what the shard has on its drive. If this call is lost, the drive's idle limit or the orphan sweep
+ * does it. */
+static void free_on_drive(struct scatter *scatter, struct outgoing *shard)
 {
-    struct outgoing *shard = &scatter->shards[index];
     struct shard_ref ref = {.location = shard->location};
     SCOPED(buffer) head = {0};
     struct peer_call call;
     struct error ignored;
+
+    if ((shard->written == 0 && shard->attempt == 0) ||
+        call_to_drive(scatter->session, ref.location.drive, SHARD_ABANDON, &call, &ignored) < 0)
+        return;
+    memcpy(ref.blob_id, scatter->header.layout.id, sizeof ref.blob_id);
+    shard_abandon_encode(&ref, shard->attempt, &head);
+    shard->attempt = 0;
+    call.head = buffer_slice(&head);
+    call.deadline_ms = clock_monotonic_ms() + ABANDON_CALL_MS;
+    call.tag = TAG_IGNORED;
+    fanout_start(scatter->fanout, &call);
+}
+
+static void abandon(struct scatter *scatter, uint32_t index)
+{
+    struct outgoing *shard = &scatter->shards[index];
 
     if (shard->in_flight) {
         fanout_cancel(scatter->fanout, index);
@@ -113,18 +131,9 @@ static void abandon(struct scatter *scatter, uint32_t index)
     }
     if (shard->probing)
         fanout_cancel(scatter->fanout, TAG_PROBE + index);
-    shard->in_flight = shard->probing = shard->node_is_silent = false;
+    shard->in_flight = shard->probing = shard->drive_hangs = shard->node_is_silent = false;
+    free_on_drive(scatter, shard);
     shard->location = (struct shard_location){0};
-    if (shard->written == 0 ||
-        call_to_drive(scatter->session, ref.location.drive, SHARD_ABANDON, &call, &ignored) < 0)
-        return;
-
-    memcpy(ref.blob_id, scatter->header.layout.id, sizeof ref.blob_id);
-    shard_abandon_encode(&ref, &head);
-    call.head = buffer_slice(&head);
-    call.deadline_ms = clock_monotonic_ms() + 5 * SECOND_MS;
-    call.tag = TAG_IGNORED;
-    fanout_start(scatter->fanout, &call);
 }
 
 static void give_up(struct scatter *scatter, uint32_t index, const struct error *cause)
@@ -197,6 +206,10 @@ static void send_next_unit(struct scatter *scatter, uint32_t index)
         give_up(scatter, index, &failure);
         return;
     }
+    if (shard->written == 0) {
+        free_on_drive(scatter, shard);
+        write.attempt = shard->attempt = random_u64() | 1;
+    }
     scatter->header.index = index;
     shard_write_encode(&write, &head);
     call.head = buffer_slice(&head);
@@ -247,7 +260,10 @@ static void handle_result(struct scatter *scatter, const struct peer_result *res
     if (result->tag == TAG_IGNORED)
         return;
     if (result->tag >= TAG_PROBE) {
-        scatter->shards[result->tag - TAG_PROBE].probing = false;
+        struct outgoing *probed = &scatter->shards[result->tag - TAG_PROBE];
+
+        probed->probing = false;
+        probed->drive_hangs = probed->in_flight && result->answered && result->error.code == ERR_UNAVAILABLE;
         return;
     }
 
@@ -255,7 +271,9 @@ static void handle_result(struct scatter *scatter, const struct peer_result *res
     struct outgoing *shard = &scatter->shards[index];
     struct error failure;
 
-    shard->in_flight = false;
+    shard->in_flight = shard->drive_hangs = false;
+    if (result->answered || result->refused)
+        shard->attempt = 0;
     if (result->error.code < 0) {
         handle_failure(scatter, index, &result->error, result->answered);
     } else if (shard->written == 0 && shard_write_parse_reply(result->head, &shard->location, &failure) < 0) {
@@ -329,18 +347,19 @@ enum laggard_verdict {
     NODE_SILENT,
 };
 
-static void probe_node(struct scatter *scatter, uint32_t index)
+static void probe_drive(struct scatter *scatter, uint32_t index)
 {
     struct outgoing *shard = &scatter->shards[index];
     SCOPED(buffer) head = {0};
     struct peer_call call;
     struct error ignored;
 
-    if (shard->probing || shard->node == peers_self(scatter->peers) ||
-        call_to_drive(scatter->session, shard->location.drive, SHARD_DELETE, &call, &ignored) < 0)
+    if (shard->probing ||
+        call_to_drive(scatter->session, shard->location.drive, SHARD_PROBE, &call, &ignored) < 0)
         return;
-    shard_delete_encode(NULL, 0, &head);
+    shard_probe_encode(shard->location.drive, &head);
     call.head = buffer_slice(&head);
+    call.run_inline = true;
     call.tag = TAG_PROBE + index;
     shard->probing = true;
     shard->probed_ms = clock_monotonic_ms();
@@ -356,7 +375,7 @@ static enum laggard_verdict judge(const struct scatter *scatter, const struct ou
 
     if (shard->node_is_silent)
         return NODE_SILENT;
-    if (shard->probing) {
+    if (shard->probing && shard->node != peers_self(scatter->peers)) {
         int64_t least_ms =
             peers_responsive(scatter->peers, shard->node) ? SILENT_PATIENCE_MS : SUSPECT_PATIENCE_MS;
         int64_t silent_ms = now_ms - MAX(shard->probed_ms, scatter->returned_ms);
@@ -365,7 +384,8 @@ static enum laggard_verdict judge(const struct scatter *scatter, const struct ou
             return NODE_SILENT;
     }
 
-    bool sound = cluster_drive_status(scatter->session->cluster, shard->location.drive, &drive) &&
+    bool sound = !shard->drive_hangs &&
+                 cluster_drive_status(scatter->session->cluster, shard->location.drive, &drive) &&
                  drive.online && !drive.slow;
     int64_t patience_ms = sound ? MAX(BUSY_PATIENCE_MS, 8 * scatter->others_ms)
                                 : MAX(SUSPECT_PATIENCE_MS, 2 * scatter->others_ms);
@@ -387,7 +407,7 @@ static void review_laggards(struct scatter *scatter, uint64_t stripes, int64_t s
         if (verdict == NODE_SILENT)
             mark_node(scatter, scatter->shards[index].node, true);
         if (verdict == KEEP_WAITING) {
-            probe_node(scatter, index);
+            probe_drive(scatter, index);
         } else if (!try_to_move(scatter, index, verdict == NODE_SILENT) &&
                    mask_count(done) >= scatter->needed) {
             error_set(&cause, ERR_TIMEOUT, "%s",
@@ -457,33 +477,12 @@ int scatter_finish(struct scatter *scatter, struct shard_location *out, uint64_t
     return 0;
 }
 
-static bool first_call_is_out(const struct scatter *scatter)
-{
-    for (uint32_t i = 0; i < scatter->count; i++)
-        if (scatter->shards[i].in_flight && scatter->shards[i].written == 0)
-            return true;
-    return false;
-}
-
-static void discard(struct scatter *scatter)
-{
-    int64_t until_ms = clock_monotonic_ms() + DISCARD_WAIT_MS;
-    const struct peer_result *result;
-
-    /* Only its first reply tells where a shard is. */
-    scatter->may_move = false;
-    while (first_call_is_out(scatter) && (result = fanout_wait(scatter->fanout, until_ms)))
-        handle_result(scatter, result);
-    for (uint32_t left = shards_past(scatter, 0); left != 0; left &= left - 1)
-        abandon(scatter, mask_first(left));
-}
-
 void scatter_free(struct scatter *scatter)
 {
     if (!scatter)
         return;
-    if (!scatter->finished)
-        discard(scatter);
+    for (uint32_t left = scatter->finished ? 0 : shards_past(scatter, 0); left != 0; left &= left - 1)
+        abandon(scatter, mask_first(left));
     for (uint32_t i = 0; i < scatter->count; i++)
         if (scatter->shards[i].probing)
             fanout_cancel(scatter->fanout, TAG_PROBE + i);

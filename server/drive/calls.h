@@ -8,6 +8,8 @@
 
 /* A reference to the drive's volume. ERR_UNAVAILABLE while it has none. */
 int drive_volume(struct drive *drive, struct volume **out, struct error *err) MUST_CHECK;
+/* ERR_UNAVAILABLE if it is offline, or seems to hang. It does not wait. */
+int drive_check_moving(struct drive *drive, struct error *err) MUST_CHECK;
 
 typedef int volume_handler(struct volume *volume, const struct shard_call *call,
                            const struct peer_request *request, struct peer_reply *reply, struct error *err);

@@ -18,6 +18,7 @@ struct shard_deletion {
     int64_t deadline_ms;
     int64_t stop_ms; /* early enough to report how far it got */
     VECTOR(struct doomed_shard) doomed;
+    struct arena layouts;
 };
 
 /* False if the shard is not being written. Otherwise the chores erase it, once its writers have left. */
@@ -38,8 +39,9 @@ static bool drop_if_reserved(struct volume *volume, const struct shard_ref *shar
     return reserved;
 }
 
-static int erase_if_same(struct volume *volume, struct segment *segment, const struct shard_ref *shard,
-                         struct error *err)
+/* Sets *data_bytes if the shard that lies there is the one named, and may be erased. */
+static int identify(struct volume *volume, struct segment *segment, const struct shard_ref *shard,
+                    uint64_t *data_bytes, struct error *err)
 {
     SCOPED(arena) arena = {0};
     uint64_t offset = shard->location.offset;
@@ -47,13 +49,25 @@ static int erase_if_same(struct volume *volume, struct segment *segment, const s
     struct shard_header header;
 
     if (segment_read_header(volume, segment, offset, &block, err) < 0 ||
-        header_block_open(&block, volume->key, segment->number, offset, &arena, &header, err) < 0)
-        return err->code;
+        header_block_open(&block, volume->key, segment->number, offset, &arena, &header, err) < 0) {
+        *data_bytes = err->code == ERR_UNSUPPORTED ? 0 : segment_recognize(segment, shard);
+        return *data_bytes > 0 ? 0 : err->code;
+    }
     if (memcmp(header.layout.id, shard->blob_id, sizeof shard->blob_id) != 0)
         return error_set(err, ERR_CONFLICT, "the shard there is another blob's");
     if (header.unknown.critical || header.layout.unknown.critical || header.owner.unknown.critical)
         return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote the shard there");
-    if (segment_erase(volume, segment, offset, header.data_bytes, err) < 0)
+    *data_bytes = header.data_bytes;
+    return 0;
+}
+
+static int erase_if_same(struct volume *volume, struct segment *segment, const struct shard_ref *shard,
+                         struct error *err)
+{
+    uint64_t data_bytes = 0;
+
+    if (identify(volume, segment, shard, &data_bytes, err) < 0 ||
+        segment_erase(volume, segment, shard->location.offset, data_bytes, err) < 0)
         return err->code;
     volume->meters->deletes++;
     return 0;
@@ -110,6 +124,7 @@ static int run_deletion(struct job *job)
 static void release_deletion(struct job *job)
 {
     free(((struct shard_deletion *)job)->doomed.items);
+    arena_release(&((struct shard_deletion *)job)->layouts);
     volume_job_release(job);
 }
 
@@ -122,9 +137,14 @@ struct shard_deletion *deletion_start(struct volume *volume, uint32_t drive_id,
 
     deletion->deadline_ms = deadline_ms;
     deletion->stop_ms = deadline_ms - (deadline_ms - clock_monotonic_ms()) / 4;
-    for (size_t i = 0; i < count; i++)
-        if (shards[i].location.drive == drive_id)
-            *VECTOR_PUSH(&deletion->doomed) = (struct doomed_shard){shards[i], i, SHARD_REMAINS};
+    for (size_t i = 0; i < count; i++) {
+        struct doomed_shard doomed = {shards[i], i, SHARD_REMAINS};
+
+        if (shards[i].location.drive != drive_id)
+            continue;
+        doomed.shard.layout = arena_copy(&deletion->layouts, shards[i].layout);
+        *VECTOR_PUSH(&deletion->doomed) = doomed;
+    }
     if (deletion->doomed.count > 0 && job_submit(&deletion->base.job, LANE_CHORE, &refusal) == 0)
         return deletion;
     job_unref(&deletion->base.job);
@@ -143,6 +163,14 @@ void deletion_finish(struct shard_deletion *deletion, enum shard_fate *fates)
     job_unref(&deletion->base.job);
 }
 
+/* False if the attempt has no range yet, and then it will keep none. */
+static bool find_attempt(struct volume *volume, uint64_t attempt, struct shard_location *location)
+{
+    LOCK_SCOPE(&volume->lock);
+
+    return attempts_abandon(&volume->attempts, attempt, location);
+}
+
 int serve_abandon(struct volume *volume, const struct shard_call *call, const struct peer_request *request,
                   struct peer_reply *reply, struct error *err)
 {
@@ -151,6 +179,8 @@ int serve_abandon(struct volume *volume, const struct shard_call *call, const st
 
     (void)reply;
     memcpy(shard.blob_id, call->blob_id, sizeof shard.blob_id);
+    if (call->attempt && !find_attempt(volume, call->attempt, &shard.location))
+        return 0;
     if (!drop_if_reserved(volume, &shard, &fate)) {
         struct shard_deletion *deletion =
             deletion_start(volume, shard.location.drive, &shard, 1, request->deadline_ms);

@@ -340,6 +340,11 @@ void disk_read_ahead(int file, uint64_t offset, uint64_t size)
                             POSIX_FADV_WILLNEED);
 }
 
+void disk_evict(int file, uint64_t offset, uint64_t size)
+{
+    (void)posix_fadvise(file, (off_t)offset, (off_t)size, POSIX_FADV_DONTNEED);
+}
+
 int disk_write(int file, uint64_t offset, struct slice first, struct slice second, struct error *err)
 {
     while (first.size + second.size > 0) {

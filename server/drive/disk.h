@@ -62,6 +62,8 @@ bool disk_is_cached(int file, uint64_t offset, size_t size);
 /* A second descriptor of the system's, which the caller closes; or DISK_CLOSED. */
 int disk_share(int file);
 void disk_read_ahead(int file, uint64_t offset, uint64_t size);
+/* Drops the range from the page cache, so that the next read reaches the device. */
+void disk_evict(int file, uint64_t offset, uint64_t size);
 /* Writes the two runs back to back; either may be empty. */
 int disk_write(int file, uint64_t offset, struct slice first, struct slice second,
                struct error *err) MUST_CHECK;

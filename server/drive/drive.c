@@ -178,11 +178,11 @@ static bool is_slow(struct drive *drive)
     return drive->speed.slow;
 }
 
-static void probe(struct drive *drive, struct volume *volume)
+static void probe_speed(struct drive *drive, struct volume *volume)
 {
     struct drive_latencies took;
     struct error err;
-    bool ended = speed_probe(volume->folder, &took, &err) == 0;
+    bool ended = volume_probe(volume, &took, &err) == 0;
     LOCK_SCOPE(&drive->lock);
 
     speed_take_probe(&drive->speed, ended ? &took : NULL);
@@ -215,7 +215,7 @@ static int run_look(struct job *job)
     } else {
         volume_request_chores(volume);
         if (is_slow(drive))
-            probe(drive, volume);
+            probe_speed(drive, volume);
     }
     volume_unref(volume);
 
@@ -261,6 +261,16 @@ void drive_read_health(struct drive *drive, struct drive_health *out)
                      .deletes = meters->deletes,
                      .refusals = queue.refusals},
     };
+}
+
+int drive_check_moving(struct drive *drive, struct error *err)
+{
+    int64_t silence_ms = queue_status(drive->queue).silence_ms;
+    LOCK_SCOPE(&drive->lock);
+
+    if (!drive->volume || speed_suggests_hang(&drive->speed, silence_ms, &drive->meters.backlog))
+        return error_set(err, ERR_UNAVAILABLE, "it is offline, or seems to hang");
+    return 0;
 }
 
 void drive_check(struct drive *drive, struct drive_health *out)

@@ -18,6 +18,8 @@ enum {
     FATES,
     WRITING,
     NEXT,
+    ATTEMPT,
+    LAYOUT,
 };
 
 /* ---- Calls ---- */
@@ -41,6 +43,7 @@ static void put_shard_ref(struct buffer *head, const struct shard_ref *shard)
 {
     put_location(head, &shard->location);
     field_put_bytes(head, BLOB_ID, slice_of(shard->blob_id, sizeof shard->blob_id));
+    field_put_nonempty(head, LAYOUT, shard->layout);
 }
 
 void shard_write_encode(const struct shard_write *write, struct buffer *head)
@@ -50,11 +53,18 @@ void shard_write_encode(const struct shard_write *write, struct buffer *head)
         put_header(head, write->header);
     field_put_nonzero(head, DATA_OFFSET, write->offset);
     field_put_nonzero(head, SEAL, write->seal);
+    field_put_nonzero(head, ATTEMPT, write->attempt);
 }
 
-void shard_abandon_encode(const struct shard_ref *shard, struct buffer *head)
+void shard_abandon_encode(const struct shard_ref *shard, uint64_t attempt, struct buffer *head)
 {
     put_shard_ref(head, shard);
+    field_put_nonzero(head, ATTEMPT, attempt);
+}
+
+void shard_probe_encode(uint32_t drive, struct buffer *head)
+{
+    put_location(head, &(struct shard_location){.drive = drive});
 }
 
 void shard_read_encode(const struct shard_read *read, struct buffer *head)
@@ -116,6 +126,8 @@ static void take_shard_ref(struct field_reader *outer, struct shard_ref *shard)
     while (field_next(&in))
         if (in.number == BLOB_ID)
             field_fixed(&in, shard->blob_id, sizeof shard->blob_id);
+        else if (in.number == LAYOUT)
+            shard->layout = field_bytes(&in);
         else if (!take_location(&in, &shard->location) && in.critical)
             in.damaged = true;
     outer->damaged |= in.damaged;
@@ -142,6 +154,9 @@ int shard_call_decode(struct slice head, struct arena *arena, struct shard_call 
             break;
         case AHEAD:
             call.ahead = field_u64(&in);
+            break;
+        case ATTEMPT:
+            call.attempt = field_u64(&in);
             break;
         case SEAL:
             call.seal = field_at_most(&in, 1);

@@ -36,6 +36,9 @@ static int read_range(struct read_job *read, const struct segment *segment, stru
     if (got < read->size)
         return error_set(err, ERR_CORRUPT, "the segment ends before the shard does");
 
+    meters->last_read_segment = read->segment;
+    meters->last_read_offset = read->offset;
+
     bool small = read->size + read->ahead < LARGE_BYTES;
     stopwatch_stop(&meters->stopwatches[small ? GAUGE_SMALL_READ : GAUGE_LARGE_READ], start_us);
     if (small)

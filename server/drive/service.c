@@ -36,13 +36,31 @@ struct drive *drives_find(struct drives *drives, uint32_t drive_id)
     return map_get(&drives->by_id, slice_of(&drive_id, sizeof drive_id));
 }
 
+static int find_drive(struct drives *drives, uint32_t drive_id, struct drive **out, struct error *err)
+{
+    *out = drives_find(drives, drive_id);
+    return *out ? 0 : error_set(err, ERR_UNAVAILABLE, "it is offline: this node has not found it");
+}
+
 static int find_volume(struct drives *drives, uint32_t drive_id, struct volume **out, struct error *err)
 {
-    struct drive *drive = drives_find(drives, drive_id);
+    struct drive *drive = NULL;
 
-    if (!drive)
-        return error_set(err, ERR_UNAVAILABLE, "it is offline: this node has not found it");
-    return drive_volume(drive, out, err);
+    return find_drive(drives, drive_id, &drive, err) < 0 ? err->code : drive_volume(drive, out, err);
+}
+
+static int handle_probe(void *context, const struct peer_request *request, struct peer_reply *reply,
+                        struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct drive *drive = NULL;
+    struct shard_call call;
+
+    (void)reply;
+    if (shard_call_decode(request->head, &arena, &call, err) < 0 ||
+        find_drive(context, call.location.drive, &drive, err) < 0)
+        return err->code;
+    return drive_check_moving(drive, err);
 }
 
 static int handle_single_drive(void *context, const struct peer_request *request, struct peer_reply *reply,
@@ -111,6 +129,7 @@ struct drives *drives_new(struct peers *peers)
         peers_handle(peers, (uint8_t)single_drive_calls[i].method, handle_single_drive, &drives->routes[i]);
     }
     peers_handle(peers, SHARD_DELETE, handle_delete, drives);
+    peers_handle(peers, SHARD_PROBE, handle_probe, drives);
     return drives;
 }
 

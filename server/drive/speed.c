@@ -1,14 +1,17 @@
 #include "server/drive/speed.h"
 
-#include "server/drive/disk.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/memory.h"
 
 #define SLOW_FACTOR 2
 #define WINDOWS_TO_FLAG 8
-#define PROBES_TO_RECOVER 4
+#define PROBES_TO_RECOVER 4U
+#define BAD_PROBE_WEIGHT 4U
+#define RELAPSES_MAX 7U
+#define TRIAL_WINDOWS 1200
 #define OVERDUE_MS (2 * SECOND_MS)
-#define PROBE_FILE "probe"
-#define PROBE_BYTES 4096
+#define UNEXPLAINED_MS 1200
+#define BACKLOG_BYTES_PER_US 100
 
 static const int64_t floors_us[DRIVE_GAUGES] = {
     [GAUGE_SMALL_READ] = 25000,
@@ -21,6 +24,24 @@ void stopwatch_stop(struct stopwatch *stopwatch, int64_t started_us)
 {
     stopwatch->total_us += clock_monotonic_us() - started_us;
     stopwatch->calls++;
+}
+
+/* Two workers may lose each other's bytes, which an estimate can bear. */
+void backlog_add(struct backlog *backlog, size_t bytes)
+{
+    int64_t now_us = clock_monotonic_us();
+    int64_t before_us = backlog->done_us;
+    int64_t done_us = MAX(before_us, now_us) + (int64_t)bytes / BACKLOG_BYTES_PER_US;
+
+    backlog->done_us = MIN(done_us, now_us + OVERDUE_MS * 1000);
+}
+
+static void flag(struct speed *speed)
+{
+    if (!speed->slow)
+        speed->relapses = speed->windows_on_trial > 0 ? MIN(speed->relapses + 1, RELAPSES_MAX) : 0;
+    speed->slow = true;
+    speed->good_probes = 0;
 }
 
 void speed_judge(struct speed *speed, struct stopwatch stopwatches[DRIVE_GAUGES],
@@ -36,50 +57,28 @@ void speed_judge(struct speed *speed, struct stopwatch stopwatches[DRIVE_GAUGES]
         int64_t mean_us = atomic_exchange(&stopwatches[i].total_us, 0) / calls + 1;
         speed->typical.us[i] = speed->typical.us[i] ? (speed->typical.us[i] + mean_us) / 2 : mean_us;
         speed->windows_over[i] = mean_us > speed->limits.us[i] ? speed->windows_over[i] + 1 : 0;
-        if (speed->windows_over[i] >= WINDOWS_TO_FLAG) {
-            speed->slow = true;
-            speed->good_probes = 0;
-        }
+        if (speed->windows_over[i] >= WINDOWS_TO_FLAG)
+            flag(speed);
     }
+    speed->windows_on_trial -= speed->windows_on_trial > 0;
+}
+
+static bool outlasts_peers(const struct speed *speed, int64_t silence_ms)
+{
+    return silence_ms / SLOW_FACTOR > speed->limits.us[GAUGE_SYNC] / 1000;
 }
 
 bool speed_is_overdue(const struct speed *speed, int64_t silence_ms)
 {
-    return silence_ms >= OVERDUE_MS && silence_ms / SLOW_FACTOR > speed->limits.us[GAUGE_SYNC] / 1000;
+    return silence_ms >= OVERDUE_MS && outlasts_peers(speed, silence_ms);
 }
 
-static int time_calls(int file, struct drive_latencies *out, struct error *err)
+bool speed_suggests_hang(const struct speed *speed, int64_t silence_ms, const struct backlog *backlog)
 {
-    uint8_t block[PROBE_BYTES] = {0};
-    int64_t started_us = clock_monotonic_us();
-    size_t got = 0;
+    int64_t unexplained_ms = MIN(silence_ms, clock_monotonic_ms() - backlog->done_us / 1000);
 
-    if (disk_write(file, 0, slice_of(block, sizeof block), SLICE(""), err) < 0)
-        return err->code;
-
-    int64_t written_us = clock_monotonic_us();
-    if (disk_sync(file, err) < 0)
-        return err->code;
-
-    int64_t synced_us = clock_monotonic_us();
-    if (disk_read(file, 0, block, sizeof block, &got, err) < 0)
-        return err->code;
-    out->us[GAUGE_WRITE] = written_us - started_us;
-    out->us[GAUGE_SYNC] = synced_us - written_us;
-    out->us[GAUGE_SMALL_READ] = out->us[GAUGE_LARGE_READ] = clock_monotonic_us() - synced_us;
-    return 0;
-}
-
-int speed_probe(int folder, struct drive_latencies *out, struct error *err)
-{
-    int file = DISK_CLOSED;
-
-    if (disk_open(folder, PROBE_FILE, &file, err) < 0 && disk_create(folder, PROBE_FILE, &file, err) < 0)
-        return err->code;
-
-    int result = time_calls(file, out, err);
-    disk_close(file);
-    return result;
+    return (silence_ms >= OVERDUE_MS || unexplained_ms >= UNEXPLAINED_MS) &&
+           outlasts_peers(speed, silence_ms);
 }
 
 void speed_take_probe(struct speed *speed, const struct drive_latencies *probe)
@@ -88,7 +87,9 @@ void speed_take_probe(struct speed *speed, const struct drive_latencies *probe)
 
     for (size_t i = 0; good && i < DRIVE_GAUGES; i++)
         good = probe->us[i] <= speed->limits.us[i];
-    speed->good_probes = good ? speed->good_probes + 1 : 0;
-    if (speed->good_probes >= PROBES_TO_RECOVER)
-        *speed = (struct speed){.limits = speed->limits};
+    speed->good_probes =
+        good ? speed->good_probes + 1 : speed->good_probes - MIN(speed->good_probes, BAD_PROBE_WEIGHT);
+    if (speed->good_probes >= PROBES_TO_RECOVER << speed->relapses)
+        *speed = (struct speed){
+            .limits = speed->limits, .relapses = speed->relapses, .windows_on_trial = TRIAL_WINDOWS};
 }

@@ -17,11 +17,20 @@ struct stopwatch {
 
 void stopwatch_stop(struct stopwatch *stopwatch, int64_t started_us);
 
+/* When even a slow hard disk would have stored all that was written. Thread-safe. */
+struct backlog {
+    atomic_llong done_us;
+};
+
+void backlog_add(struct backlog *backlog, size_t bytes);
+
 /* Its owner locks it. Zero-initialise it. */
 struct speed {
     struct drive_latencies typical, limits;
     unsigned windows_over[DRIVE_GAUGES];
     unsigned good_probes;
+    unsigned relapses;         /* each doubles the good probes that it takes to recover */
+    unsigned windows_on_trial; /* left, in which being flagged is a relapse */
     bool slow;
 };
 
@@ -30,8 +39,8 @@ void speed_judge(struct speed *speed, struct stopwatch stopwatches[DRIVE_GAUGES]
                  const struct drive_latencies *peers);
 /* Whether a call that has not ended after this long looks like a hang. */
 bool speed_is_overdue(const struct speed *speed, int64_t silence_ms);
-/* Writes, syncs and reads a small file in the folder. On a worker. */
-int speed_probe(int folder, struct drive_latencies *out, struct error *err) MUST_CHECK;
+/* The same, sooner, for a write that waits for it: time that the backlog cannot explain counts more. */
+bool speed_suggests_hang(const struct speed *speed, int64_t silence_ms, const struct backlog *backlog);
 /* `probe` is NULL if it failed. */
 void speed_take_probe(struct speed *speed, const struct drive_latencies *probe);
 

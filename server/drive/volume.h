@@ -11,6 +11,7 @@
 #ifndef TARN_DRIVE_VOLUME_H
 #define TARN_DRIVE_VOLUME_H
 
+#include "server/drive/attempts.h"
 #include "server/drive/disk.h"
 #include "server/drive/header.h"
 #include "server/drive/queue.h"
@@ -33,6 +34,8 @@ struct meters {
     atomic_uint failures_in_a_row;
     atomic_llong failed_ms;
     atomic_llong latency_us;
+    atomic_ullong last_read_segment, last_read_offset; /* of those that reached the device */
+    struct backlog backlog;
     struct stopwatch stopwatches[DRIVE_GAUGES];
 };
 
@@ -75,6 +78,7 @@ struct volume {
     struct mutex lock;
     struct map segments;     /* those with a descriptor, by number */
     struct map reservations; /* by segment and offset */
+    struct attempts attempts;
     bool chores_queued;
 };
 
@@ -133,5 +137,15 @@ int segment_erase(struct volume *volume, struct segment *segment, uint64_t offse
 /* Unlinks closed segments that have become empty, and closes descriptors that are not needed. */
 void segments_tidy(struct volume *volume);
 void segments_release(struct volume *volume);
+
+/* ---- probe.c: on a worker ---- */
+
+/* Times one call of each kind on the device. A drive that nobody has read yet gets 0 for reads. */
+int volume_probe(struct volume *volume, struct drive_latencies *out, struct error *err) MUST_CHECK;
+
+/* ---- recognize.c: on a worker ---- */
+
+/* The length of the shard's data, if some of that is found intact in its place. Otherwise 0. */
+uint64_t segment_recognize(const struct segment *segment, const struct shard_ref *shard);
 
 #endif

@@ -23,6 +23,7 @@ struct write_job {
 
     /* A first call's. */
     bool first;
+    uint64_t attempt;
     uint8_t blob_id[16];
     uint64_t data_bytes;
     struct header_block header;
@@ -113,7 +114,7 @@ static int reserve(struct write_job *write, struct reservation **out, struct err
     LOCK_SCOPE(&volume->lock);
     write->location.segment = (*out)->segment->number;
     write->location.offset = (*out)->offset;
-    if (write->deserted)
+    if (write->deserted || !attempts_note_place(&volume->attempts, write->attempt, &write->location))
         reservation_drop(*out);
     return 0;
 }
@@ -204,6 +205,7 @@ static int run_write(struct job *job)
         stopwatch_stop(&volume->meters->stopwatches[GAUGE_WRITE], started_us);
         volume->meters->writes++;
         volume->meters->written_bytes += write->data.size;
+        backlog_add(&volume->meters->backlog, write->data.size);
         start_write_back(write, reservation);
     }
     chunk_unref(write->data_owner);
@@ -291,6 +293,7 @@ int serve_write(struct volume *volume, const struct shard_call *call, const stru
     write->data_owner = request->bulk.size > 0 ? chunk_ref(request->bulk_owner) : NULL;
     write->data_offset = call->offset;
     write->seal = call->seal;
+    write->attempt = call->attempt;
 
     int result = call->header.size > 0 ? prepare_first_call(write, call->header, err) : 0;
     if (result == 0)

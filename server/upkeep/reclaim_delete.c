@@ -122,6 +122,7 @@ static void plan_shard(struct purge *purge, const struct lead *lead, struct shar
     struct delete_call *call = call_with_room(purge, node->id);
     struct shard_ref *ref = ARENA_PUSH(purge->arena, &call->shards);
     ref->location = *shard;
+    ref->layout = lead->layout;
     memcpy(ref->blob_id, lead->blob_id, sizeof ref->blob_id);
     *ARENA_PUSH(purge->arena, &call->entries) = shard;
 }

@@ -325,7 +325,7 @@ static struct buffer *begin_call(struct buffer *input, unsigned method, uint64_t
 static void seed_handler(struct arena *arena)
 {
     struct shard_header header = sample_shard_header();
-    struct shard_ref shard = {{DRIVE_ID, 1, 0}, {1}};
+    struct shard_ref shard = {{DRIVE_ID, 1, 0}, {1}, SLICE("layout")};
     struct message message = {
         .store = STORE_ID, .ballot = {1ULL << 51, 1}, .row = sample_row(arena), .rows_max = 9};
     SCOPED(buffer) key = {0};
@@ -337,12 +337,13 @@ static void seed_handler(struct arena *arena)
     message_add(&message, arena, (struct item){message.key, message.ballot, 5, SLICE("page")});
     for (unsigned method = METHOD_READ; method < METHOD_END; method++)
         message_encode(&message, begin_call(&input, method, 0));
-    shard_write_encode(&(struct shard_write){{DRIVE_ID, 0, 0}, &header, 0, true},
+    shard_write_encode(&(struct shard_write){{DRIVE_ID, 0, 0}, &header, 0, true, 7},
                        begin_call(&input, SHARD_WRITE, header.data_bytes));
     shard_read_encode(&(struct shard_read){shard.location, 0, 10, 10}, begin_call(&input, SHARD_READ, 0));
     shard_list_encode(&shard.location, begin_call(&input, SHARD_LIST, 0));
     shard_segments_encode(DRIVE_ID, 0, begin_call(&input, SHARD_SEGMENTS, 0));
-    shard_abandon_encode(&shard, begin_call(&input, SHARD_ABANDON, 0));
+    shard_abandon_encode(&shard, 7, begin_call(&input, SHARD_ABANDON, 0));
+    shard_probe_encode(DRIVE_ID, begin_call(&input, SHARD_PROBE, 0));
     shard_delete_encode(&shard, 1, begin_call(&input, SHARD_DELETE, 0));
     for (unsigned i = 0; i < 4; i++) {
         pin_question_encode(&header.owner, 5, begin_call(&input, PEER_METHODS_UPKEEP + i, 0));

@@ -393,6 +393,11 @@ void disk_read_ahead(int file, uint64_t offset, uint64_t size)
     (void)file, (void)offset, (void)size;
 }
 
+void disk_evict(int file, uint64_t offset, uint64_t size)
+{
+    disk_read_ahead(file, offset, size);
+}
+
 int disk_write(int file, uint64_t offset, struct slice first, struct slice second, struct error *err)
 {
     fiber_give_way();

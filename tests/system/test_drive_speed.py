@@ -40,3 +40,25 @@ def test_a_drive_in_trouble_gets_no_writes_until_it_recovers(deploy, trouble):
     with faults.count(drive / "segments", Call.WRITE) as writes:
         wait_until(lambda: write() or writes.seen > 0, "it is written to again")
     run_to_end(node, "repair")
+
+
+@pytest.mark.heavy
+def test_a_drive_that_is_slow_only_at_reading_stays_flagged(deploy):
+    single = deploy(drives=3, meta=1, flags=["--profile", "2+1"], start=False)
+    node, faults = single.node, Faults(single.node)
+    single.start()
+    corpus, drive = Corpus(single.new_bucket()), node.drives[0]
+    for number in range(24):
+        corpus.add(node.s3, f"key{number}", 260 * KIB)
+
+    def is_flagged():
+        return drive_status(node, drive)["slow"]
+
+    with faults.slow(drive / "segments", 0.06, Call.READ):
+        wait_until(lambda: corpus.check(node.s3) or is_flagged(), "the drive is flagged")
+        with faults.count(drive / "probe", Call.SYNC) as probes:
+            wait_until(
+                lambda: probes.seen > 5 or not is_flagged(), "it has been probed often enough to recover"
+            )
+        assert is_flagged()
+    wait_until(lambda: not is_flagged(), "it has recovered")

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from harness.faults import Call, Faults
 from harness.objects import (
     KIB,
     MIB,
@@ -104,6 +105,20 @@ def test_a_cut_off_upload_frees_what_it_wrote(site):
     wait_for_space(site.drives)
 
 
+@pytest.mark.parametrize("size", [MIB, 6 * MIB], ids=["one call", "several calls"])
+def test_a_shard_that_was_given_up_before_its_drive_answered_is_freed(deploy, size):
+    site = deploy(drives=4, meta=1, flags=["--profile", "2+1", "--reclaim-grace", "200ms"], start=False)
+    faults = Faults(site.node)
+    site.start()
+    bucket = site.new_bucket()
+    with faults.hang(site.drives[0] / "segments", Call.WRITE) as hang:
+        wait_until(lambda: put(site.s3, bucket, "key", payload(size)) and hang.fired, "a shard hangs")
+    with faults.count(site.drives[0] / "segments", Call.SYNC) as syncs:
+        wait_until(lambda: put(site.s3, bucket, "key", payload(size)) and syncs.fired, "the drive is used")
+    site.s3.delete_object(Bucket=bucket, Key="key")
+    wait_for_space(site.drives)
+
+
 def test_a_refused_upload_frees_what_it_wrote(site):
     bucket = site.new_bucket()
     put(site.s3, bucket, "key", b"small")
@@ -125,6 +140,17 @@ def test_a_slow_get_survives_an_overwrite(site):
         let_reclaim_pass(site, bucket)
         assert used(site.drives) > LONG_READ
         assert start + body.read() == old
+    wait_for_space(site.drives)
+
+
+def test_a_stalled_get_holds_the_space_only_while_it_is_connected(site):
+    bucket = site.new_bucket()
+    put(site.s3, bucket, "key", payload(LONG_READ))
+    with closing(site.node.begin_request("GET", f"/{bucket}/key", {})) as download:
+        assert download.sock.recv(KIB)
+        site.s3.delete_object(Bucket=bucket, Key="key")
+        let_reclaim_pass(site, bucket)
+        assert used(site.drives) > LONG_READ
     wait_for_space(site.drives)
 
 

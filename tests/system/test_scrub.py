@@ -16,7 +16,8 @@ from harness.healing import (
     unmount,
     wait_for_state,
 )
-from harness.objects import KIB, MIB, payload, put
+from harness.objects import KIB, MIB, get, payload, put
+from harness.space import wait_for_space
 from harness.waiting import wait_until
 from test_drive_loss import flip, places_of
 
@@ -59,6 +60,20 @@ def test_rot_in_data_and_headers_and_a_lost_segment_are_mended(deploy):
     assert report["shards_rebuilt"] == report["scrub"]["missing"] > 0
     lose(node, node.drives[1])
     corpus.check(node.s3)
+
+
+def test_a_shard_with_a_rotten_header_gives_its_space_back(deploy):
+    single = one_node(deploy)
+    node, bucket = single.node, single.new_bucket()
+    mended, deleted = payload(MIB, 1), payload(MIB, 2)
+    put(node.s3, bucket, "mended", mended)
+    put(node.s3, bucket, "deleted", deleted)
+    rot_header(node, mended)
+    assert run_to_end(node, "scrub")["shards_rebuilt"] == 1
+    rot_header(node, deleted)
+    node.s3.delete_object(Bucket=bucket, Key="deleted")
+    wait_for_space(node.drives, at_most=3 * (MIB // 2 + 2 * HEADER_BYTES))
+    assert get(node.s3, bucket, "mended") == mended
 
 
 def test_a_read_that_meets_rot_has_it_mended(deploy):

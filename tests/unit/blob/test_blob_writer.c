@@ -183,6 +183,22 @@ static void a_hung_drive_is_left_behind(void **state)
     assert_in_range(clock_monotonic_ms() - started_ms, 0, 300);
 }
 
+static void a_drive_is_left_as_soon_as_its_node_reports_a_hang(void **state)
+{
+    (void)state;
+    for (uint32_t drive = 5; drive <= 6; drive++) { /* on this node, and on another */
+        int64_t started_ms = clock_monotonic_ms();
+
+        world_heal();
+        world.drives[drive] = (struct world_drive){.latency_ms = HOUR_MS, .hangs_at_ms = started_ms + 1200};
+
+        struct blob blob = write_blob(WIDE, 25 * MIB);
+
+        assert_in_range(clock_monotonic_ms() - started_ms, 1200, 1400);
+        assert_int_equal(missing_shards(&blob), mask_bit(drive - 1));
+    }
+}
+
 static void a_client_that_pauses_loses_no_shard(void **state)
 {
     struct blob_writer *writer = begin(WIDE, 17 * MIB, 8 * MIB);
@@ -288,6 +304,7 @@ int main(void)
         TEST(shards_move_off_a_frozen_node_or_a_full_drive),
         TEST(load_degrades_nothing),
         TEST(a_hung_drive_is_left_behind),
+        TEST(a_drive_is_left_as_soon_as_its_node_reports_a_hang),
         TEST(a_client_that_pauses_loses_no_shard),
         TEST(one_stripe_of_memory_is_enough),
         TEST(rebuilt_shards_equal_the_old_ones),

@@ -186,9 +186,9 @@ int64_t peers_hedge_delay_ms(struct peers *peers, uint32_t node)
 /* ---- Shard calls: a head is this struct ---- */
 
 struct message {
-    struct shard_location location; /* drive 0: a probe */
+    struct shard_location location;
     uint64_t offset, size;
-    uint64_t reserve_bytes, expiry_us;
+    uint64_t reserve_bytes, expiry_us, attempt;
     bool seal;
 };
 
@@ -203,6 +203,7 @@ void shard_write_encode(const struct shard_write *write, struct buffer *head)
                                        .offset = write->offset,
                                        .reserve_bytes = write->header ? write->header->data_bytes : 0,
                                        .expiry_us = write->header ? write->header->expiry_us : 0,
+                                       .attempt = write->attempt,
                                        .seal = write->seal});
 }
 
@@ -213,9 +214,14 @@ int shard_write_parse_reply(struct slice head, struct shard_location *out, struc
     return 0;
 }
 
-void shard_abandon_encode(const struct shard_ref *shard, struct buffer *head)
+void shard_abandon_encode(const struct shard_ref *shard, uint64_t attempt, struct buffer *head)
 {
-    put_message(head, (struct message){.location = shard->location});
+    put_message(head, (struct message){.location = shard->location, .attempt = attempt});
+}
+
+void shard_probe_encode(uint32_t drive, struct buffer *head)
+{
+    put_message(head, (struct message){.location.drive = drive});
 }
 
 void shard_read_encode(const struct shard_read *read, struct buffer *head)
@@ -226,7 +232,8 @@ void shard_read_encode(const struct shard_read *read, struct buffer *head)
 
 void shard_delete_encode(const struct shard_ref *shards, size_t count, struct buffer *head)
 {
-    put_message(head, count ? (struct message){.location = shards->location} : (struct message){0});
+    assert_int_equal(count, 1);
+    put_message(head, (struct message){.location = shards->location});
 }
 
 int shard_delete_parse_reply(struct slice head, enum shard_fate *fates, size_t count, struct error *err)
@@ -250,11 +257,24 @@ struct fanout {
     struct shard_location replied;
 };
 
+/* False if the attempt has left no shard. */
+static bool find_attempt(struct message *message)
+{
+    for (size_t i = 0; i < world.shards.count; i++)
+        if (world.shards.items[i].attempt == message->attempt) {
+            message->location.segment = i;
+            return true;
+        }
+    return false;
+}
+
 static int serve(const struct peer_call *call, struct message *message, struct slice *bulk)
 {
     struct world_drive *drive = &world.drives[message->location.drive];
 
-    if (message->location.drive == 0 || drive->failure)
+    if (call->method == SHARD_PROBE)
+        return drive->hangs_at_ms && world.now_us >= drive->hangs_at_ms * 1000 ? ERR_UNAVAILABLE : 0;
+    if (drive->failure || (call->method == SHARD_ABANDON && message->attempt && !find_attempt(message)))
         return drive->failure;
     if (drive->busy_for > 0) {
         drive->busy_for--;
@@ -267,6 +287,7 @@ static int serve(const struct peer_call *call, struct message *message, struct s
             .data = NEW_ARRAY(uint8_t, message->reserve_bytes),
             .size = message->reserve_bytes,
             .expiry_us = message->expiry_us,
+            .attempt = message->attempt,
         };
     }
 
@@ -303,14 +324,15 @@ void fanout_start(struct fanout *fanout, const struct peer_call *call)
     struct flight *flight = VECTOR_PUSH(&fanout->flights);
     size_t pool_used = pool_bytes_used(world.pool);
 
-    assert_true(!call->run_inline || call->method == SHARD_READ);
+    assert_true(!call->run_inline || call->method == SHARD_READ || call->method == SHARD_PROBE);
     flight->call = *call;
     memcpy(&flight->message, call->head.data, sizeof flight->message);
     chunk_ref(call->bulk_owner);
     chunk_ref(call->reply_owner);
 
     uint32_t drive = flight->message.location.drive;
-    int64_t latency_ms = world.nodes[call->node].latency_ms + world.drives[drive].latency_ms;
+    int64_t latency_ms = world.nodes[call->node].latency_ms +
+                         (call->method == SHARD_PROBE ? 0 : world.drives[drive].latency_ms);
 
     flight->due_us = world.now_us + latency_ms * 1000 + 100 + (int64_t)sample_below(900);
     world.pool_peak = MAX(world.pool_peak, pool_used);

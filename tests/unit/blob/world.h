@@ -13,6 +13,7 @@ struct world_drive {
     int failure;       /* what it answers, if not 0 */
     uint32_t busy_for; /* it answers this many calls with ERR_BUSY */
     int64_t latency_ms;
+    int64_t hangs_at_ms; /* if not 0, from when on its node tells so */
     bool known_offline;
 };
 
@@ -25,7 +26,7 @@ struct world_shard {
     uint32_t drive;
     uint8_t *data; /* NULL once it is deleted */
     uint64_t size, written;
-    uint64_t expiry_us;
+    uint64_t expiry_us, attempt;
     bool sealed;
 };
 

@@ -256,8 +256,9 @@ void rig_start_write(struct rig *rig, struct fanout *fanout, const struct sample
     SCOPED(buffer) head = {0};
     struct error err;
 
-    shard_write_encode(
-        &(struct shard_write){*location, location->segment ? NULL : &sample->header, offset, seal}, &head);
+    shard_write_encode(&(struct shard_write){*location, location->segment ? NULL : &sample->header, offset,
+                                             seal, sample->attempt},
+                       &head);
 
     struct peer_call call = call_of(SHARD_WRITE, &head);
     call.tag = tag;
@@ -306,7 +307,7 @@ int rig_abandon(struct rig *rig, const struct sample *sample)
 {
     SCOPED(buffer) head = {0};
 
-    shard_abandon_encode(&sample->ref, &head);
+    shard_abandon_encode(&sample->ref, sample->ref.location.segment ? 0 : sample->attempt, &head);
     return rig_call(rig, SHARD_ABANDON, &head, NULL);
 }
 

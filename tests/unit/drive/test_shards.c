@@ -1,6 +1,7 @@
 /* Writing, reading, deleting and listing shards, on a sound device and on one that fails or hangs. */
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "server/drive/calls.h"
@@ -230,6 +231,28 @@ static void a_write_that_outlasts_the_abandon_leaves_nothing(void **state)
     fanout_free(fanout, STRAGGLERS_CANCEL);
 }
 
+static void a_first_call_can_be_abandoned_before_or_after_it_runs(void **state)
+{
+    struct rig *rig = *state;
+    struct sample kept = sample_of(1, 4096);
+    struct sample overtaken = kept;
+
+    kept.attempt = 100;
+    assert_int_equal(rig_write(rig, &kept, 0, 4096, true), 0);
+    for (uint64_t attempt = 1; attempt <= 2; attempt++) {
+        struct sample unanswered = sample_of(1, 4096);
+
+        unanswered.attempt = attempt;
+        assert_int_equal(rig_write(rig, (struct sample[]){unanswered}, 0, 4096, attempt == 1), 0);
+        assert_int_equal(rig_abandon(rig, &unanswered), 0);
+    }
+    overtaken.attempt = 3;
+    assert_int_equal(rig_abandon(rig, &overtaken), 0);
+    assert_int_equal(rig_write(rig, &overtaken, 0, 4096, true), ERR_NOT_FOUND);
+    assert_eventually(rig_data_bytes(rig, kept.ref.location.segment) == 2 * 4096);
+    assert_int_equal(rig_verify(rig, &kept, 0, 4096, 0), 0);
+}
+
 static void an_idle_reservation_gives_its_space_back(void **state)
 {
     struct rig *rig = *state;
@@ -279,7 +302,7 @@ static void a_delete_touches_only_the_shard_it_names(void **state)
     struct sample left = rig_store(rig, 1, 4096);
     struct sample doomed = rig_store(rig, 2, 9000);
     struct sample right = rig_store(rig, 3, 4096);
-    struct shard_ref wrong = {doomed.ref.location, {9}};
+    struct shard_ref wrong = {.location = doomed.ref.location, .blob_id = {9}};
 
     assert_int_equal(rig_delete(rig, &wrong), SHARD_FOREIGN);
     assert_int_equal(rig_verify(rig, &doomed, 0, 9000, 0), 0);
@@ -297,6 +320,59 @@ static void a_delete_touches_only_the_shard_it_names(void **state)
     assert_int_equal(rig_data_bytes(rig, doomed.ref.location.segment), 4 * 4096);
     assert_int_equal(rig_verify(rig, &left, 0, 4096, 0), 0);
     assert_int_equal(rig_verify(rig, &right, 0, 4096, 0), 0);
+}
+
+/* Stores a real shard of three blocks, and spoils its header and the first of them. */
+static struct sample store_rotten(struct rig *rig, uint64_t salt, uint8_t rot)
+{
+    static uint8_t bytes[SHARD_HEADER_BYTES + 3 * FRAME_BYTES];
+    struct sample sample = rig_store(rig, 1, 3 * FRAME_BYTES);
+    struct blob_layout *layout = &sample.header.layout;
+    SCOPED(buffer) encoded = {0};
+    struct geometry geometry;
+    struct error err;
+
+    layout->size = layout->stored_size = 3 * BLOCK_BYTES * layout->k;
+    layout->salt = salt;
+    blob_layout_encode(layout, &encoded);
+    sample.ref.layout = arena_copy(&rig->arena, buffer_slice(&encoded));
+    assert_int_equal(layout_geometry(layout, &geometry, &err), 0);
+
+    struct stripe stripe = geometry_stripe(&geometry, 0);
+    int file = open(rig_segment_file(rig, sample.ref.location.segment), O_RDWR);
+
+    memset(bytes, rot, sizeof bytes);
+    for (uint32_t block = 1; block < 3; block++)
+        frame_seal(&geometry, &stripe, 5, block, bytes + SHARD_HEADER_BYTES + block * FRAME_BYTES);
+    assert_int_equal(pwrite(file, bytes, sizeof bytes, (off_t)sample.ref.location.offset), sizeof bytes);
+    close(file);
+    return sample;
+}
+
+static void a_shard_whose_header_is_lost_is_deleted_only_if_its_data_tells_it(void **state)
+{
+    struct rig *rig = *state;
+    struct sample garbled = store_rotten(rig, 1, 0xff);
+    struct sample zeroed = store_rotten(rig, 2, 0);
+    struct sample unreadable = store_rotten(rig, 3, 0xff);
+    struct sample neighbour = rig_store(rig, 2, 4096);
+    uint64_t segment = neighbour.ref.location.segment;
+    uint64_t before = rig_data_bytes(rig, segment);
+    struct shard_ref wrong = garbled.ref;
+
+    wrong.layout = zeroed.ref.layout;
+    assert_int_equal(rig_delete(rig, &wrong), SHARD_FOREIGN);
+    wrong = garbled.ref;
+    wrong.location.offset += SHARD_HEADER_BYTES;
+    assert_int_equal(rig_delete(rig, &wrong), SHARD_FOREIGN);
+    assert_int_equal(rig_data_bytes(rig, segment), before);
+
+    assert_int_equal(rig_delete(rig, &garbled.ref), SHARD_GONE);
+    assert_int_equal(rig_delete(rig, &zeroed.ref), SHARD_GONE);
+    fault_fail_in(&faults.read, 1, EIO);
+    assert_int_equal(rig_delete(rig, &unreadable.ref), SHARD_GONE);
+    assert_int_equal(rig_data_bytes(rig, segment), 2 * 4096);
+    assert_int_equal(rig_verify(rig, &neighbour, 0, 4096, 0), 0);
 }
 
 static void an_unknown_critical_field_forbids_deleting(void **state)
@@ -422,6 +498,32 @@ static void small_reads_pass_stuck_writes_and_a_stall_fails_at_once(void **state
     fanout_free(fanout, STRAGGLERS_CANCEL);
 }
 
+static int probe(struct rig *rig)
+{
+    SCOPED(buffer) head = {0};
+
+    shard_probe_encode(RIG_DRIVE, &head);
+    return rig_call(rig, SHARD_PROBE, &head, NULL);
+}
+
+static void a_probe_tells_of_a_call_that_hangs(void **state)
+{
+    struct rig *rig = *state;
+    struct fanout *fanout = fanout_new(rig->peers);
+    struct sample sample = sample_of(1, 1000);
+
+    drive_compare(rig->drive, &(struct drive_latencies){0});
+    assert_int_equal(probe(rig), 0);
+    faults.sync.held = true;
+    rig_start_write(rig, fanout, &sample, 0, 1000, true, 0);
+    assert_eventually(faults.sync.waiting == 1);
+    faults.clock_ahead_ms = 1300;
+    assert_int_equal(probe(rig), ERR_UNAVAILABLE);
+    faults.sync.held = false;
+    assert_eventually(probe(rig) == 0);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -436,14 +538,17 @@ int main(void)
         RIG_TEST(a_call_that_meets_a_full_queue_can_be_repeated),
         RIG_TEST(a_restart_ends_reservations),
         RIG_TEST(a_write_that_outlasts_the_abandon_leaves_nothing),
+        RIG_TEST(a_first_call_can_be_abandoned_before_or_after_it_runs),
         RIG_TEST(an_idle_reservation_gives_its_space_back),
         RIG_TEST(a_full_segment_is_closed_and_a_huge_shard_gets_its_own),
         RIG_TEST(a_delete_touches_only_the_shard_it_names),
+        RIG_TEST(a_shard_whose_header_is_lost_is_deleted_only_if_its_data_tells_it),
         RIG_TEST(an_unknown_critical_field_forbids_deleting),
         RIG_TEST(a_batch_of_deletes_answers_for_each_shard_in_order),
         RIG_TEST(a_listing_passes_holes_and_damage_and_pages),
         RIG_TEST(segments_are_listed_in_order),
         RIG_TEST(small_reads_pass_stuck_writes_and_a_stall_fails_at_once),
+        RIG_TEST(a_probe_tells_of_a_call_that_hangs),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
