@@ -170,5 +170,9 @@ int proposal_accept(struct operation *op, struct proposal *proposal, struct erro
         if (!(proposal->holders & VOTER(i)))
             hints_doubt(op->registers->upkeep, poll->voters.addresses[i], poll->request.key,
                         proposal->row->ballot);
+    if (row_is_tombstone(proposal->row))
+        shelving_note(op->registers->upkeep, op->map->revision, &poll->voters,
+                      proposal->holders | poll->pending,
+                      (struct item){.key = poll->request.key, .ballot = proposal->row->ballot});
     return 0;
 }

@@ -32,7 +32,7 @@ static int serve_read(struct exchange *exchange, struct error *err)
     const struct message *request = &exchange->request;
     struct row row;
 
-    if (store_load_row(exchange->store, request->key, exchange->arena, &row, err) < 0)
+    if (store_peek_row(exchange->store, request->key, exchange->arena, &row, err) < 0)
         return err->code;
     exchange->reply.ballot = row.ballot;
     if (ballot_equal(row.ballot, request->known))
@@ -174,6 +174,7 @@ static int serve_accept(struct exchange *exchange, struct error *err)
     int promised = promise(exchange, slot, change.next.ballot, err);
     if (promised <= 0)
         return promised;
+    change.next.shelved = row_is_tombstone(&change.next) && ballot_equal(slot->chosen, change.next.ballot);
     if (store->full && takes_space(&change))
         return error_set(err, ERR_NO_SPACE, "the disk of store %u is full", store->installed.store_id);
     if (find_additions(exchange, &change, err) < 0)
@@ -237,36 +238,6 @@ static int serve_inspect(struct exchange *exchange, struct error *err)
     return 0;
 }
 
-/* Not synced: a tombstone that comes back is dropped again. */
-static int drop(struct store *store, const struct item *tombstone, struct error *err)
-{
-    LOCK_SCOPE(&slot_of(store, tombstone->key)->lock);
-    SCOPED(arena) arena = {0};
-    struct row row;
-
-    if (store_load_row(store, tombstone->key, &arena, &row, err) < 0)
-        return err->code;
-    if (!row_is_tombstone(&row) || !ballot_equal(row.ballot, tombstone->ballot) ||
-        row.ballot.time_us > store->floor_us || row.unknown.critical)
-        return 0;
-    struct kv_batch *batch = kv_batch_new(store->kv);
-    batch_replace_row(batch, tombstone->key, row_key_partition(tombstone->key, store->installed.map.count),
-                      &row, &(struct row){0});
-    store->dropped_rows++;
-    return store_commit(store, batch, false, err);
-}
-
-static int serve_drop(struct exchange *exchange, struct error *err)
-{
-    for (size_t i = 0; i < exchange->request.items.count; i++) {
-        const struct item *tombstone = &exchange->request.items.items[i];
-
-        if (check_key(exchange->store, tombstone->key, err) < 0 || drop(exchange->store, tombstone, err) < 0)
-            return err->code;
-    }
-    return 0;
-}
-
 int acceptor_serve(enum record_method method, struct exchange *exchange, struct error *err)
 {
     static const struct {
@@ -281,7 +252,8 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
         [METHOD_SCAN] = {.serve = acceptor_scan},
         [METHOD_USAGE] = {.serve = acceptor_usage},
         [METHOD_INSPECT] = {serve_inspect, .locks = true},
-        [METHOD_DROP] = {serve_drop, .locks = true},
+        [METHOD_DROP] = {acceptor_drop, .locks = true},
+        [METHOD_SHELVE] = {acceptor_shelve, .locks = true},
     };
 
     /* Failing at once keeps a hung device from taking the node's threads. */

@@ -50,7 +50,8 @@ int acceptor_scan(struct exchange *exchange, struct error *err)
 
     if (scan.rows_max == 0 || scan.bytes_max == 0)
         return error_set(err, ERR_INVALID, "a scan has no room for a row");
-    return kv_scan(exchange->store->kv, KV_ROWS, request->key, request->end, collect_row, &scan, err);
+    return kv_scan(exchange->store->kv, request->flags & MESSAGE_SKIP_SHELF ? KV_ROWS : KV_ROWS_AND_SHELF,
+                   request->key, request->end, collect_row, &scan, err);
 }
 
 static bool collect_counters(struct slice key, struct slice value, void *context)

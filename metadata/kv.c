@@ -28,7 +28,7 @@ struct kv_batch {
 
 static _Thread_local bool memory_only;
 
-static const char *const family_names[KV_FAMILIES] = {"default", "rows", "pages", "counters"};
+static const char *const family_names[KV_FAMILIES] = {"default", "rows", "pages", "counters", "shelf"};
 
 /* RocksDB's default recovery stops silently at a damaged log record, which would forget votes. Only a record
  * that a crash cut short may be dropped. */
@@ -150,7 +150,10 @@ static rocksdb_options_t *make_options(bool create, size_t memory_bytes, char **
     rocksdb_options_destroy(defaults);
     rocksdb_options_set_create_if_missing(options, create);
     rocksdb_options_set_create_missing_column_families(options, create);
-    rocksdb_options_set_compression(options, rocksdb_lz4_compression);
+    /* A file that changes its compression is rewritten, and sheds its deletions. Any other may just be moved
+     * to the last level, and keep them for ever. */
+    rocksdb_options_set_compression_per_level(options,
+                                              (int[]){rocksdb_no_compression, rocksdb_lz4_compression}, 2);
     /* A file with a run of deletions is compacted at once, so that scans need not step over them. */
     rocksdb_options_add_compact_on_deletion_collector_factory(options, 1024, 512);
     rocksdb_options_set_merge_operator(
@@ -180,11 +183,14 @@ int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
     char *message = NULL;
     rocksdb_options_t *options = make_options(create, memory_bytes, &message);
     rocksdb_options_t *page_options = rocksdb_options_create_copy(options);
-    const rocksdb_options_t *family_options[KV_FAMILIES] = {
-        [KV_NOTES] = options, [KV_ROWS] = options, [KV_PAGES] = page_options, [KV_COUNTERS] = options};
+    const rocksdb_options_t *family_options[KV_FAMILIES] = {[KV_NOTES] = options,
+                                                            [KV_ROWS] = options,
+                                                            [KV_PAGES] = page_options,
+                                                            [KV_COUNTERS] = options,
+                                                            [KV_SHELF] = options};
     struct kv *kv = NEW(struct kv);
 
-    rocksdb_options_set_compression(page_options, rocksdb_no_compression);
+    rocksdb_options_set_compression_per_level(page_options, (int[]){rocksdb_no_compression}, 1);
     if (!message)
         kv->db = rocksdb_open_column_families(options, path, KV_FAMILIES, family_names, family_options,
                                               kv->families, &message);
@@ -225,12 +231,12 @@ void kv_read_memory_only(bool only)
     memory_only = only;
 }
 
-int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out, struct error *err)
+static int get(struct kv *kv, const rocksdb_readoptions_t *options, enum kv_family family, struct slice key,
+               struct buffer *out, struct error *err)
 {
     char *message = NULL;
     rocksdb_pinnableslice_t *pinned =
-        rocksdb_get_pinned_cf(kv->db, memory_only ? kv->read_memory : kv->read, kv->families[family],
-                              chars(key), key.size, &message);
+        rocksdb_get_pinned_cf(kv->db, options, kv->families[family], chars(key), key.size, &message);
 
     if (message)
         return fail(message, "read", err);
@@ -247,29 +253,104 @@ int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer
     return 1;
 }
 
+static int get_from_either(struct kv *kv, const rocksdb_readoptions_t *options, struct slice key,
+                           struct buffer *out, struct error *err)
+{
+    int found = get(kv, options, KV_ROWS, key, out, err);
+
+    return found != 0 ? found : get(kv, options, KV_SHELF, key, out, err);
+}
+
+static rocksdb_readoptions_t *new_read_options(void)
+{
+    rocksdb_readoptions_t *options = rocksdb_readoptions_create();
+
+    if (memory_only)
+        rocksdb_readoptions_set_read_tier(options, READ_TIER_MEMORY);
+    return options;
+}
+
+static int get_from_snapshot(struct kv *kv, struct slice key, struct buffer *out, struct error *err)
+{
+    const rocksdb_snapshot_t *snapshot = rocksdb_create_snapshot(kv->db);
+    rocksdb_readoptions_t *options = new_read_options();
+
+    rocksdb_readoptions_set_snapshot(options, snapshot);
+    int found = get_from_either(kv, options, key, out, err);
+    rocksdb_readoptions_destroy(options);
+    rocksdb_release_snapshot(kv->db, snapshot);
+    return found;
+}
+
+int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer *out, struct error *err)
+{
+    const rocksdb_readoptions_t *options = memory_only ? kv->read_memory : kv->read;
+
+    if (family != KV_ROWS_AND_SHELF)
+        return get(kv, options, family, key, out, err);
+    uint64_t sequence = rocksdb_get_latest_sequence_number(kv->db);
+    int found = get_from_either(kv, options, key, out, err);
+    /* A snapshot takes a lock. It is needed only if a write may have moved the key between the two looks. */
+    if (found == 0 && rocksdb_get_latest_sequence_number(kv->db) != sequence)
+        return get_from_snapshot(kv, key, out, err);
+    return found;
+}
+
+/* The one at the lowest key, which it gives. NULL at the end, and with a message if any has failed. */
+static rocksdb_iterator_t *lowest_of(rocksdb_iterator_t **iterators, size_t count, struct slice *key,
+                                     char **message)
+{
+    rocksdb_iterator_t *lowest = NULL;
+
+    for (size_t i = 0; i < count && !*message; i++) {
+        size_t size;
+
+        if (!rocksdb_iter_valid(iterators[i])) {
+            rocksdb_iter_get_error(iterators[i], message);
+            continue;
+        }
+        const char *bytes = rocksdb_iter_key(iterators[i], &size);
+        if (!lowest || slice_compare(slice_of(bytes, size), *key) < 0) {
+            lowest = iterators[i];
+            *key = slice_of(bytes, size);
+        }
+    }
+    return *message ? NULL : lowest;
+}
+
 int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slice end, kv_visitor *visit,
             void *context, struct error *err)
 {
     if (slice_compare(from, end) >= 0)
         return 0;
+    size_t count = family == KV_ROWS_AND_SHELF ? 2 : 1;
+    rocksdb_column_family_handle_t *families[] = {kv->families[count == 2 ? KV_ROWS : family],
+                                                  kv->families[KV_SHELF]};
+    const rocksdb_snapshot_t *snapshot = count == 2 ? rocksdb_create_snapshot(kv->db) : NULL;
+    rocksdb_readoptions_t *options = new_read_options();
+    rocksdb_iterator_t *iterators[COUNT_OF(families)], *at;
     char *message = NULL;
-    rocksdb_readoptions_t *options = rocksdb_readoptions_create();
+    struct slice key = {0};
+
+    rocksdb_readoptions_set_snapshot(options, snapshot);
     rocksdb_readoptions_set_iterate_upper_bound(options, chars(end), end.size);
-    if (memory_only)
-        rocksdb_readoptions_set_read_tier(options, READ_TIER_MEMORY);
-    rocksdb_iterator_t *at = rocksdb_create_iterator_cf(kv->db, options, kv->families[family]);
-
-    for (rocksdb_iter_seek(at, chars(from), from.size); rocksdb_iter_valid(at); rocksdb_iter_next(at)) {
-        size_t key_size, value_size;
-        const char *key = rocksdb_iter_key(at, &key_size);
-        const char *value = rocksdb_iter_value(at, &value_size);
-
-        if (!visit(slice_of(key, key_size), slice_of(value, value_size), context))
-            break;
+    for (size_t i = 0; i < count; i++) {
+        iterators[i] = rocksdb_create_iterator_cf(kv->db, options, families[i]);
+        rocksdb_iter_seek(iterators[i], chars(from), from.size);
     }
-    rocksdb_iter_get_error(at, &message);
-    rocksdb_iter_destroy(at);
+    while ((at = lowest_of(iterators, count, &key, &message))) {
+        size_t size;
+        const char *value = rocksdb_iter_value(at, &size);
+
+        if (!visit(key, slice_of(value, size), context))
+            break;
+        rocksdb_iter_next(at);
+    }
+    for (size_t i = 0; i < count; i++)
+        rocksdb_iter_destroy(iterators[i]);
     rocksdb_readoptions_destroy(options);
+    if (snapshot)
+        rocksdb_release_snapshot(kv->db, snapshot);
     return message ? fail(message, "scan", err) : 0;
 }
 
@@ -320,13 +401,12 @@ int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
     return message ? fail(message, "write to", err) : 0;
 }
 
-int kv_flush(struct kv *kv, struct error *err)
+int kv_flush(struct kv *kv, enum kv_family family, struct error *err)
 {
     rocksdb_flushoptions_t *options = rocksdb_flushoptions_create();
     char *message = NULL;
 
-    for (size_t i = 0; i < KV_FAMILIES && !message; i++)
-        rocksdb_flush_cf(kv->db, options, kv->families[i], &message);
+    rocksdb_flush_cf(kv->db, options, kv->families[family], &message);
     rocksdb_flushoptions_destroy(options);
     return message ? fail(message, "flush", err) : 0;
 }

@@ -11,7 +11,10 @@ enum kv_family {
     KV_ROWS,
     KV_PAGES,
     KV_COUNTERS,
-    KV_FAMILIES
+    KV_SHELF,
+    KV_FAMILIES,
+    /* For reading only: these two as one, at one instant. No key is in both. */
+    KV_ROWS_AND_SHELF,
 };
 
 struct kv;
@@ -46,8 +49,8 @@ size_t kv_batch_bytes(struct kv_batch *batch);
  * becomes visible; concurrent callers share one sync. After a failure, close the engine and open it again. */
 int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
 
-/* Moves all writes out of memory. Only then can what they deleted be compacted away. */
-int kv_flush(struct kv *kv, struct error *err) MUST_CHECK;
+/* Moves its writes out of memory. Only then can what they deleted be compacted away. */
+int kv_flush(struct kv *kv, enum kv_family family, struct error *err) MUST_CHECK;
 
 /* ---- The folder ---- */
 

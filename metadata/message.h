@@ -19,8 +19,8 @@ enum record_method {
     METHOD_STAGE,
     /* key, a page id as an item -> the page as an item, if the store has it */
     METHOD_PAGE,
-    /* key, end, limits, optionally a set of partitions as the row -> rows as items, and the key to go on from
-     * unless the range has ended */
+    /* key, end, limits, SKIP_SHELF, optionally a set of partitions as the row -> rows as items, and the key
+     * to go on from unless the range has ended */
     METHOD_SCAN,
     /* key, of which the bucket counts -> an item per partition, with its counters */
     METHOD_USAGE,
@@ -29,6 +29,8 @@ enum record_method {
     METHOD_INSPECT,
     /* keys and ballots of tombstones as items -> nothing */
     METHOD_DROP,
+    /* keys and ballots of chosen tombstones as items -> nothing */
+    METHOD_SHELVE,
     METHOD_END,
 };
 
@@ -36,6 +38,7 @@ enum {
     MESSAGE_EAGER = 1,
     MESSAGE_REFUSED = 2,
     MESSAGE_NEARLY_FULL = 4,
+    MESSAGE_SKIP_SHELF = 8,
 };
 
 struct item {

@@ -48,6 +48,11 @@ int page_fetch(struct operation *op, unsigned sources, uint64_t page_id, struct 
 int page_fetch_current(struct operation *op, unsigned sources, uint64_t page_id, struct arena *arena,
                        struct slice *out, struct error *err) MUST_CHECK;
 
+/* ---- read.c ---- */
+
+/* Retries as register_read does. The row is chosen, under its own ballot or a later one. */
+int read_chosen_row(struct operation *op, struct arena *arena, struct row *out, struct error *err) MUST_CHECK;
+
 /* ---- change.c ---- */
 
 /* Has the row that a prepare found accepted again, under that prepare's ballot. */

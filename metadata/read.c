@@ -63,12 +63,14 @@ static int try_read(struct operation *op, bool eager, struct arena *arena, struc
     return 0;
 }
 
-static int read_with_retries(struct operation *op, bool eager, struct arena *arena, struct record *out,
-                             struct error *err)
+int read_chosen_row(struct operation *op, struct arena *arena, struct row *out, struct error *err)
 {
-    while (try_read(op, eager, arena, out, err) < 0)
+    struct survey survey;
+
+    while (find_chosen_row(op, false, arena, &survey, err) < 0)
         if (operation_retry(op, err) < 0)
             return err->code;
+    *out = survey.row;
     return 0;
 }
 
@@ -79,7 +81,10 @@ int register_read(struct register_caller *caller, const struct record_key *key, 
 
     if (operation_init(&op, caller, key, err) < 0)
         return err->code;
-    return read_with_retries(&op, flags & READ_EAGER_PAGE, arena, out, err);
+    while (try_read(&op, flags & READ_EAGER_PAGE, arena, out, err) < 0)
+        if (operation_retry(&op, err) < 0)
+            return err->code;
+    return 0;
 }
 
 /* A read whose quorums must include the store. */
@@ -88,12 +93,12 @@ int register_mend(struct register_caller *caller, const struct record_key *key, 
 {
     SCOPED(operation) op;
     SCOPED(arena) arena = {0};
-    struct record record;
+    struct row row;
 
     if (operation_init(&op, caller, key, err) < 0)
         return err->code;
     op.required_store = store_id;
-    return read_with_retries(&op, false, &arena, &record, err);
+    return read_chosen_row(&op, &arena, &row, err);
 }
 
 /* Every quorum has a store that knows the newest catalog, so any partition can tell: each attempt reads a key

@@ -20,6 +20,7 @@ struct row {
     uint64_t forgotten_us; /* no write that has left that list is later than this */
     struct unknown_fields unknown;
     struct slice encoded;
+    bool shelved; /* in a store only: a tombstone that is known to be chosen */
 };
 
 int ballot_compare(struct ballot a, struct ballot b);

@@ -1,8 +1,11 @@
 /* scan.c - merges the stores' sorted rows. A key is looked at only while each store that is relied on has
- * either a row at or after it, or none left: so the merge never runs past the end of a truncated batch. */
+ * either a row at or after it, or none left: so the merge never runs past the end of a truncated batch.
+ * The stores leave out their shelved tombstones; docs/consistency.md says why that is safe. */
 #include <stdlib.h>
 
 #include "metadata/cover.h"
+#include "metadata/proposer.h"
+#include "metadata/upkeep.h"
 
 #define BATCH_ROWS_MIN 8U
 #define BATCH_ROWS_MAX 1280U
@@ -128,6 +131,7 @@ static void compose_fetch(void *context, size_t store, struct message *request)
 
     cursor->rows_max = next_batch_rows(cursor);
     request->key = slice_compare(cursor->batch.key, position) > 0 ? cursor->batch.key : position;
+    request->flags = MESSAGE_SKIP_SHELF;
     request->end = buffer_slice(&scan->end);
     request->rows_max = cursor->rows_max;
     request->bytes_max = (uint32_t)MAX(SCAN_BYTES_MAX / scan->cover.stores.count, BATCH_BYTES_MIN);
@@ -227,18 +231,39 @@ static bool find_agreement(struct register_scan *scan, struct slice key, struct 
     return false;
 }
 
+/* Some store has missed the notice, or the tombstone itself. */
+static void have_shelved(const struct register_caller *caller, struct slice key, struct ballot ballot)
+{
+    struct voters voters;
+    unsigned in_reach = 0;
+
+    voters_init(&voters, &caller->map->partitions[row_key_partition(key, caller->map->count)]);
+    for (size_t i = 0; i < voters.count; i++)
+        in_reach |= registers_reach(caller->registers, voters.addresses[i]) != REACH_SUSPECT ? VOTER(i) : 0;
+    shelving_note(caller->registers->upkeep, caller->map->revision, &voters, in_reach,
+                  (struct item){.key = key, .ballot = ballot});
+}
+
+static int read_disputed(struct register_scan *scan, struct slice key, struct row *out, struct error *err)
+{
+    struct record_key disputed = row_key_parse(key);
+    SCOPED(operation) op;
+
+    if (operation_init(&op, scan->caller, &disputed, err) < 0)
+        return err->code;
+    return read_chosen_row(&op, &scan->row_arena, out, err);
+}
+
 static int resolve(struct register_scan *scan, struct slice key, struct record *out, struct error *err)
 {
     struct slice encoded;
     struct row row;
 
-    if (!find_agreement(scan, key, &encoded)) {
-        struct record_key disputed = row_key_parse(key);
-
-        return register_read(scan->caller, &disputed, 0, &scan->row_arena, out, err);
-    }
-    if (row_decode(encoded, &scan->row_arena, &row, err) < 0)
+    if ((find_agreement(scan, key, &encoded) ? row_decode(encoded, &scan->row_arena, &row, err)
+                                             : read_disputed(scan, key, &row, err)) < 0)
         return err->code;
+    if (row_is_tombstone(&row))
+        have_shelved(scan->caller, key, row.ballot);
     *out = row.record;
     return 0;
 }

@@ -13,7 +13,6 @@
 
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
-#define FLUSH_AFTER_DROPS 1024
 
 int store_format(const char *path, struct error *err)
 {
@@ -224,16 +223,32 @@ int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct 
     return status;
 }
 
-void store_shed_deletions(struct store *store)
+static void flush(struct store *store, enum kv_family family)
 {
     struct error err;
 
-    if (store->dropped_rows < FLUSH_AFTER_DROPS || store_use(store, &err) < 0)
+    if (store_use(store, &err) < 0)
         return;
-    store->dropped_rows = 0;
-    if (kv_flush(store->kv, &err) < 0)
+    if (kv_flush(store->kv, family, &err) < 0)
         go_offline(store, &err);
     store_unuse(store);
+}
+
+void store_shed_shelved(struct store *store)
+{
+    if (store->shelved_rows < FLUSH_AFTER_DELETIONS)
+        return;
+    store->shelved_rows = 0;
+    flush(store, KV_ROWS);
+}
+
+void store_shed_dropped(struct store *store)
+{
+    if (store->dropped_rows < FLUSH_AFTER_DELETIONS)
+        return;
+    store->dropped_rows = 0;
+    for (enum kv_family family = 0; family < KV_FAMILIES; family++)
+        flush(store, family);
 }
 
 bool store_is_stalled(struct store *store)

@@ -5,7 +5,8 @@
  * S3. The store holds the pages that its rows name. Any other page has a staging mark.
  * S4. Each tombstone has a mark, and is dropped only once the durable floor has reached its ballot.
  * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
- * Locks, in order: `maintenance`, a slot, `bounds`, `lock`. */
+ * S6. A row is in KV_ROWS, or, only if it is a chosen tombstone, in KV_SHELF.
+ * Locks, in order: `maintenance`, slots by their index, `bounds`, `lock`. */
 #ifndef METADATA_STORE_PRIVATE_H
 #define METADATA_STORE_PRIVATE_H
 
@@ -17,6 +18,7 @@
 #include "tarn/store.h"
 
 #define SLOT_BITS 14
+#define FLUSH_AFTER_DELETIONS 1024
 
 /* Spaces in KV_NOTES that follow the public ones. */
 enum {
@@ -28,6 +30,7 @@ enum {
 struct slot {
     struct mutex lock;
     struct ballot promise;
+    struct ballot chosen; /* of a tombstone whose notice came before its accept */
 };
 
 enum role {
@@ -69,7 +72,7 @@ struct store {
 
     atomic_bool full, nearly_full;
     _Atomic int64_t bytes_until_measurement;
-    atomic_size_t dropped_rows; /* since the last flush */
+    atomic_size_t shelved_rows, dropped_rows; /* since the last flush */
     atomic_uint writers;
     _Atomic int64_t write_progress_ms;
 
@@ -89,8 +92,10 @@ int store_use(struct store *store, struct error *err) MUST_CHECK;
 void store_unuse(struct store *store);
 /* Frees the batch. A failure takes the store offline. */
 int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
-/* After many drops, gets the engine to forget them: an idle store's scans would step over them for ever. */
-void store_shed_deletions(struct store *store);
+/* After many of either, these get the engine to forget what it has deleted, which scans step over until then.
+ */
+void store_shed_shelved(struct store *store);
+void store_shed_dropped(struct store *store);
 /* Its writes have stopped ending: the device may hang. */
 bool store_is_stalled(struct store *store);
 /* Online and not stalled. */
@@ -136,6 +141,10 @@ void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us);
 
 /* ---- store_rows.c: likewise ---- */
 
+/* Needs no lock, and leaves `shelved` unset. */
+int store_peek_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
+                   struct error *err) MUST_CHECK;
+/* With the slot locked. */
 int store_load_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
                    struct error *err) MUST_CHECK;
 /* 1 if the store has the page, named or staged; else 0. */
@@ -156,7 +165,7 @@ int store_purge(struct store *store, const bool *doomed, uint32_t count, struct 
 /* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
 int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
 
-/* ---- acceptor.c, acceptor_scan.c ---- */
+/* ---- acceptor.c, acceptor_scan.c, acceptor_tombstones.c ---- */
 
 struct exchange {
     struct store *store;
@@ -168,5 +177,7 @@ struct exchange {
 int acceptor_serve(enum record_method method, struct exchange *exchange, struct error *err) MUST_CHECK;
 int acceptor_scan(struct exchange *exchange, struct error *err) MUST_CHECK;
 int acceptor_usage(struct exchange *exchange, struct error *err) MUST_CHECK;
+int acceptor_shelve(struct exchange *exchange, struct error *err) MUST_CHECK;
+int acceptor_drop(struct exchange *exchange, struct error *err) MUST_CHECK;
 
 #endif

@@ -31,13 +31,26 @@ static int load(struct store *store, enum kv_family family, struct slice key, st
     return found;
 }
 
+int store_peek_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
+                   struct error *err)
+{
+    struct slice encoded;
+    int found = load(store, KV_ROWS_AND_SHELF, key, arena, &encoded, err);
+
+    return found < 0 ? found : row_decode(encoded, arena, out, err);
+}
+
 int store_load_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
                    struct error *err)
 {
     struct slice encoded;
-    int found = load(store, KV_ROWS, key, arena, &encoded, err);
+    int listed = load(store, KV_ROWS, key, arena, &encoded, err);
+    int shelved = listed == 0 ? load(store, KV_SHELF, key, arena, &encoded, err) : 0;
 
-    return found < 0 ? found : row_decode(encoded, arena, out, err);
+    if (listed < 0 || shelved < 0 || row_decode(encoded, arena, out, err) < 0)
+        return err->code;
+    out->shelved = shelved;
+    return 0;
 }
 
 int store_load_page(struct store *store, struct slice key, uint64_t page_id, struct arena *arena,
@@ -120,13 +133,20 @@ static void count_usage(struct kv_batch *batch, struct slice key, uint32_t parti
     kv_batch_add(batch, slice_of(counter_key, sizeof counter_key), slice_of(differences, sizeof differences));
 }
 
+static enum kv_family family_of(const struct row *row)
+{
+    return row->shelved ? KV_SHELF : KV_ROWS;
+}
+
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
                        const struct row *next)
 {
-    if (row_is_absent(next))
-        kv_batch_delete(batch, KV_ROWS, key);
-    else
-        kv_batch_put(batch, KV_ROWS, key, next->encoded);
+    if (!row_is_absent(next))
+        kv_batch_put(batch, family_of(next), key, next->encoded);
+    if (!row_is_absent(old) && (row_is_absent(next) || old->shelved != next->shelved))
+        kv_batch_delete(batch, family_of(old), key);
+    if (ballot_equal(old->ballot, next->ballot))
+        return;
     if (row_is_tombstone(old))
         mark_tombstone(batch, key, old->ballot, false);
     if (row_is_tombstone(next))
@@ -168,6 +188,8 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     if (purge->status < 0)
         return false;
     batch_replace_row(purge->batch, key, partition, &row, &(struct row){0});
+    if (!row.record.exists)
+        kv_batch_delete(purge->batch, KV_SHELF, key);
     if (++purge->rows % PURGE_BATCH_ROWS == 0) {
         purge->status = store_commit(purge->store, purge->batch, false, purge->err);
         purge->batch = kv_batch_new(purge->store->kv);
@@ -185,7 +207,7 @@ int store_purge(struct store *store, const bool *doomed, uint32_t count, struct 
                           .until_ms = until_ms,
                           .err = err};
     struct slice end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
-    int scanned = kv_scan(store->kv, KV_ROWS, buffer_slice(position), end, purge_row, &purge, err);
+    int scanned = kv_scan(store->kv, KV_ROWS_AND_SHELF, buffer_slice(position), end, purge_row, &purge, err);
 
     buffer_release(position);
     *position = purge.stopped_at;

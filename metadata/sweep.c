@@ -68,7 +68,8 @@ static int fetch(struct step *step, struct source *source, struct error *err)
                               .method = METHOD_SCAN,
                               .revision = step->map->revision,
                               .deadline_ms = clock_monotonic_ms() + CALL_TIMEOUT_MS};
-    struct message request = {.key = buffer_slice(&step->sweep->position),
+    struct message request = {.flags = MESSAGE_SKIP_SHELF,
+                              .key = buffer_slice(&step->sweep->position),
                               .end = step->end,
                               .row = slice_of(wanted->bits, sizeof wanted->bits),
                               .rows_max = BATCH_ROWS,

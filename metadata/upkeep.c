@@ -79,6 +79,7 @@ static bool tend_store(struct record_upkeep *upkeep, size_t index)
 
     if (!store_is_prompt(local->store))
         return false;
+    store_shed_shelved(local->store);
     /* With none left, the next hint brings the next pass forward. */
     if (now_ms >= hints->due_ms && hints_replay(upkeep, local->store, hints, now_ms + SLICE_MS))
         schedule(hints, clock_monotonic_ms() + (hints->left > 0 ? HINT_RETRY_MS : MINUTE_MS));
@@ -86,7 +87,7 @@ static bool tend_store(struct record_upkeep *upkeep, size_t index)
     if (now_ms >= tombstones->due_ms &&
         tombstones_sweep(upkeep, local, cutoff_us(upkeep->registers, RETRY_WINDOW_MS), tombstones,
                          now_ms + SLICE_MS)) {
-        store_shed_deletions(local->store);
+        store_shed_dropped(local->store);
         schedule(tombstones, clock_monotonic_ms() + (tombstones->left > 0 ? MINUTE_MS : TOMBSTONE_PASS_MS));
     }
     return now_ms >= hints->due_ms || now_ms >= tombstones->due_ms;
@@ -99,6 +100,7 @@ static int64_t tick(struct ticker *ticker, void *argument)
     bool busy = false;
     bool has_map = update_map(upkeep);
 
+    shelving_send(upkeep);
     hints_resolve_doubts(upkeep);
     if (!has_map)
         return TICK_MS;
@@ -139,6 +141,7 @@ void record_upkeep_stop(struct record_upkeep *upkeep)
         pass_release(&upkeep->hint_passes[i]);
         pass_release(&upkeep->tombstone_passes[i]);
     }
+    notices_release(&upkeep->notices);
     free(upkeep->map.partitions);
     free(upkeep);
 }
@@ -178,7 +181,7 @@ size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms)
         dropped += pass.done;
     }
     for (size_t i = 0; i < registers->store_count; i++)
-        store_shed_deletions(registers->stores[i].store);
+        store_shed_dropped(registers->stores[i].store);
     return dropped;
 }
 

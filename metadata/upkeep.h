@@ -21,6 +21,19 @@ struct doubts {
     size_t lost; /* for lack of room */
 };
 
+/* Chosen tombstones that their stores have yet to be told of. */
+struct notice_call {
+    struct store_address address;
+    struct message request;
+};
+
+struct notices {
+    struct arena arena;
+    VECTOR(struct notice_call) calls;
+    size_t count;
+    uint64_t revision;
+};
+
 /* A walk over one local store's hints or tombstones, which may take several ticks. */
 struct pass {
     struct buffer position; /* empty at the start */
@@ -34,6 +47,9 @@ struct record_upkeep {
 
     struct mutex doubts_lock;
     struct doubts fresh;
+
+    struct mutex notices_lock;
+    struct notices notices;
 
     struct mutex working; /* guards the rest */
     struct partition_map map;
@@ -63,6 +79,14 @@ void hints_doubt(struct record_upkeep *upkeep, struct store_address address, str
 void hints_resolve_doubts(struct record_upkeep *upkeep);
 /* True once the pass has ended; false if it stopped at `until_ms`. */
 bool hints_replay(struct record_upkeep *upkeep, struct store *store, struct pass *pass, int64_t until_ms);
+
+/* ---- shelving.c: thread-safe, and it waits for no answer ---- */
+
+/* The tombstone, a key and a ballot, must be chosen. The voters in `set` will be told. */
+void shelving_note(struct record_upkeep *upkeep, uint64_t revision, const struct voters *voters, unsigned set,
+                   struct item tombstone);
+void shelving_send(struct record_upkeep *upkeep);
+void notices_release(struct notices *notices);
 
 /* ---- tombstones.c ---- */
 

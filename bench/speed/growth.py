@@ -1,6 +1,7 @@
 """What growth costs: in objects, in one object's parts, and in nodes. Exits with 1 if a target is missed.
 
-A million objects take some minutes, and 10,000 parts need 50 GiB under TMPDIR.
+A million objects take some minutes, and are then deleted as bench/mass-delete does it.
+10,000 parts need 50 GiB under TMPDIR.
 """
 
 import argparse
@@ -15,8 +16,9 @@ from harness.objects import KIB, MIB
 from harness.relay import Network
 
 from .load import BUCKET, Corpus, Result, measure
+from .mass_delete import measure_mass_delete
 from .output import number, print_table, say, verdict, warn_if_busy
-from .stores import Tarn, scratch_folder
+from .stores import NODES, Tarn, scratch_folder
 
 GROWTH_MAX = 1.25
 OBJECT_BYTES = 64
@@ -58,13 +60,15 @@ def figures_of(store: Tarn, corpus: Corpus) -> Figures:
 def grow_objects(options: argparse.Namespace) -> bool:
     few, many = options.objects // 10, options.objects
     with scratch_folder() as folder:
-        store = Tarn(folder)
+        store = Tarn(folder, options.nodes)
         with store:
             say(f"Writing {few:,} objects")
             before = figures_of(store, Corpus(store.endpoints, few, OBJECT_BYTES, clients=64))
             say(f"Writing {many - few:,} more")
             after = figures_of(store, Corpus(store.endpoints, many - few, OBJECT_BYTES, clients=64))
-    return print_growth(["Objects", f"{few:,}", f"{many:,}"], before, after, GROWTH_MAX)
+            met = print_growth(["Objects", f"{few:,}", f"{many:,}"], before, after, GROWTH_MAX)
+            measure_mass_delete(store, many)
+    return met
 
 
 def grow_parts(options: argparse.Namespace) -> bool:
@@ -131,6 +135,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("bench/growth", description=__doc__)
     parser.add_argument("kind", choices=kinds)
     parser.add_argument("--objects", type=int, default=1_000_000, help="compared with a tenth of them")
+    parser.add_argument("--nodes", type=int, choices=(1, NODES), default=NODES, help="for objects")
     parser.add_argument("--parts", type=int, default=10_000)
     options = parser.parse_args()
     warn_if_busy()

@@ -115,9 +115,8 @@ BREAKS = [
     Break(
         "7b",
         "a drop takes whatever row is there by then",
-        "metadata/acceptor.c",
-        """!row_is_tombstone(&row) || !ballot_equal(row.ballot, tombstone->ballot) ||
-        row.ballot.time_us > store->floor_us ||""",
+        "metadata/acceptor_tombstones.c",
+        "!holds(row, tombstone) || row->ballot.time_us > store->floor_us ||",
         "",
     ),
     Break(
@@ -165,6 +164,13 @@ BREAKS = [
         "metadata/cover.c",
         "if (!voters_have_quorum(&partition->voters, set))",
         "if (set == 0)",
+    ),
+    Break(
+        "9d",
+        "a tombstone is shelved before it is chosen",
+        "metadata/acceptor.c",
+        "row_is_tombstone(&change.next) && ballot_equal(slot->chosen, change.next.ballot);",
+        "row_is_tombstone(&change.next);",
     ),
     Break(
         "reclaim",

@@ -145,6 +145,15 @@ static struct slice sum(struct slice a, struct slice b, struct arena *arena)
     return slice_of(total, size);
 }
 
+static struct slice look_up(const struct kv *kv, enum kv_family family, struct slice key)
+{
+    if (family != KV_ROWS_AND_SHELF)
+        return table_get(&kv->families[family], key);
+    struct slice row = table_get(&kv->families[KV_ROWS], key);
+
+    return row.data ? row : table_get(&kv->families[KV_SHELF], key);
+}
+
 static void apply(struct kv_batch *batch)
 {
     struct kv *kv = batch->kv;
@@ -153,14 +162,16 @@ static void apply(struct kv_batch *batch)
         const struct write *write = &batch->writes.items[i];
         struct table *table = &kv->families[write->family];
         struct slice old = table_get(table, write->key);
+        struct slice old_row = look_up(kv, KV_ROWS_AND_SHELF, write->key);
 
         *VECTOR_PUSH(&kv->undo) = (struct write){write->family, arena_copy(&kv->undo_arena, write->key), old,
                                                  .begins_batch = i == 0};
         table_set(table, write->key, write->adds ? sum(old, write->value, &batch->arena) : write->value);
         if (write->family == KV_PAGES && write->value.data)
             audit_page(write->key, write->value);
-        if (write->family == KV_ROWS)
-            audit_row(kv->path, write->key, old, write->value);
+        if (write->family == KV_ROWS || write->family == KV_SHELF)
+            audit_row(kv->path, write->key, old_row,
+                      write->value.data ? write->value : look_up(kv, KV_ROWS_AND_SHELF, write->key));
     }
     arena_release(&batch->arena);
     free(batch);
@@ -187,8 +198,9 @@ int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
     return 0;
 }
 
-int kv_flush(struct kv *kv, struct error *err)
+int kv_flush(struct kv *kv, enum kv_family family, struct error *err)
 {
+    (void)family;
     return kv_batch_commit(kv_batch_new(kv), true, err);
 }
 
@@ -229,24 +241,35 @@ int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer
 {
     (void)err;
     fiber_give_way();
-    struct slice value = table_get(&kv->families[family], key);
+    struct slice value = look_up(kv, family, key);
     if (value.data && out)
         buffer_add(out, value);
     fiber_give_way();
     return value.data != NULL;
 }
 
+static int compare_entries(const void *a, const void *b)
+{
+    return slice_compare(((const struct entry *)a)->key, ((const struct entry *)b)->key);
+}
+
 int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slice end, kv_visitor *visit,
             void *context, struct error *err)
 {
-    const struct table *table = &kv->families[family];
     SCOPED(arena) arena = {0};
     VECTOR(struct entry) snapshot = {0};
 
     (void)err;
     fiber_give_way();
-    for (size_t i = table_seek(table, from), past = table_seek(table, end); i < past; i++)
-        *ARENA_PUSH(&arena, &snapshot) = table->entries.items[i];
+    for (enum kv_family each = 0; each < KV_FAMILIES; each++) {
+        const struct table *table = &kv->families[each];
+
+        if (family == KV_ROWS_AND_SHELF ? each == KV_ROWS || each == KV_SHELF : each == family)
+            for (size_t i = table_seek(table, from), past = table_seek(table, end); i < past; i++)
+                *ARENA_PUSH(&arena, &snapshot) = table->entries.items[i];
+    }
+    if (snapshot.count > 1)
+        qsort(snapshot.items, snapshot.count, sizeof snapshot.items[0], compare_entries);
     fiber_give_way();
     for (size_t i = 0; i < snapshot.count && visit(snapshot.items[i].key, snapshot.items[i].value, context);)
         i++;

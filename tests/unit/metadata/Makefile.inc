@@ -17,6 +17,10 @@ check_PROGRAMS += tests/unit/metadata/test_scan
 tests_unit_metadata_test_scan_SOURCES = tests/unit/metadata/test_scan.c $(METADATA_RIG)
 tests_unit_metadata_test_scan_LDFLAGS = $(METADATA_RIG_WRAPS)
 
+check_PROGRAMS += tests/unit/metadata/test_shelf
+tests_unit_metadata_test_shelf_SOURCES = tests/unit/metadata/test_shelf.c $(METADATA_RIG)
+tests_unit_metadata_test_shelf_LDFLAGS = $(METADATA_RIG_WRAPS)
+
 check_PROGRAMS += tests/unit/metadata/test_store
 tests_unit_metadata_test_store_SOURCES = tests/unit/metadata/test_store.c $(METADATA_RIG)
 tests_unit_metadata_test_store_LDFLAGS = $(METADATA_RIG_WRAPS) -Wl,--wrap=kv_folder_space,--wrap=kv_batch_commit

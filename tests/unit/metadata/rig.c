@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <ftw.h>
 #include <inttypes.h>
+#include <rocksdb/c.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -37,18 +38,32 @@ static bool is_lost(struct rig_faults *faults)
     return rig_random(&state, 100) < faults->loss_percent;
 }
 
+static int serve_counted_scan(struct exchange *exchange, struct error *err)
+{
+    rocksdb_perfcontext_t *counts = rocksdb_perfcontext_create();
+
+    rocksdb_set_perf_level(rocksdb_enable_count);
+    rocksdb_perfcontext_reset(counts);
+    int status = real_serve(METHOD_SCAN, exchange, err);
+    rig.deletions_scanned += rocksdb_perfcontext_metric(counts, rocksdb_internal_delete_skipped_count);
+    rig.rows_sent += (unsigned)exchange->reply.items.count;
+    rocksdb_perfcontext_destroy(counts);
+    return status;
+}
+
 int faulty_serve(enum record_method method, struct exchange *exchange, struct error *err)
 {
     struct rig_faults *faults = &rig.faults[exchange->request.store - 1];
 
     while (faults->frozen)
         clock_sleep_us(5000);
-    if (faults->down || (faults->deaf && method == METHOD_ACCEPT) || is_lost(faults))
+    if (faults->down || (faults->deaf && method == METHOD_ACCEPT) ||
+        (faults->deaf_to_notices && method == METHOD_SHELVE) || is_lost(faults))
         return error_set(err, ERR_UNAVAILABLE, "the request was lost");
-    int status = real_serve(method, exchange, err);
+    int status =
+        method == METHOD_SCAN ? serve_counted_scan(exchange, err) : real_serve(method, exchange, err);
     rig.served[method]++;
     rig.rows_sent += exchange->reply.row.size > 0;
-    rig.rows_sent += method == METHOD_SCAN ? (unsigned)exchange->reply.items.count : 0;
     if ((method == METHOD_ACCEPT && faults->mute_accepts-- > 0) || is_lost(faults))
         return error_set(err, rig.lost_reply_code, "the reply was lost");
     return status;
@@ -286,6 +301,15 @@ struct row rig_row(size_t store, const char *name)
     row_key_add(&row_key, &key);
     assert_ok(store_load_row(rig.stores[store], buffer_slice(&row_key), &rig.arena, &row, &rig.err));
     return row;
+}
+
+void rig_await_shelved(size_t store, const char *name)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + MINUTE_MS;
+
+    for (struct row row; row = rig_row(store, name), !row.shelved && !row_is_absent(&row);
+         clock_sleep_us(20000))
+        assert_true(clock_monotonic_ms() < deadline_ms);
 }
 
 static bool count_key(struct slice key, struct slice value, void *context)

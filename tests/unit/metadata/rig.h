@@ -25,11 +25,12 @@ struct rig_node {
 };
 
 struct rig_faults {
-    atomic_bool down;         /* calls fail unserved */
-    atomic_bool frozen;       /* calls hang until it is cleared */
-    atomic_bool deaf;         /* accepts fail unserved */
-    atomic_int mute_accepts;  /* this many accepts take effect, but their replies are lost */
-    atomic_uint loss_percent; /* of requests, and again of replies */
+    atomic_bool down;            /* calls fail unserved */
+    atomic_bool frozen;          /* calls hang until it is cleared */
+    atomic_bool deaf;            /* accepts fail unserved */
+    atomic_bool deaf_to_notices; /* of chosen tombstones */
+    atomic_int mute_accepts;     /* this many accepts take effect, but their replies are lost */
+    atomic_uint loss_percent;    /* of requests, and again of replies */
 };
 
 /* Store ids are 1 + the index in `stores`, and node ids likewise. */
@@ -40,6 +41,7 @@ struct rig {
     struct store *stores[RIG_STORES_MAX];
     struct rig_faults faults[RIG_STORES_MAX];
     atomic_uint served[METHOD_END], rows_sent;
+    atomic_size_t deletions_scanned; /* RocksDB's own markers, which scans have stepped over */
     const struct partition_map *_Atomic map;
     atomic_int lost_reply_code;
     uint64_t seed;
@@ -72,6 +74,8 @@ void rig_put(size_t node, const char *name, const char *value);
 const char *rig_get(size_t node, const char *name);
 /* What one store holds, with no protocol in between. */
 struct row rig_row(size_t store, const char *name);
+/* Until the store holds no row of that name where listings look. */
+void rig_await_shelved(size_t store, const char *name);
 size_t rig_count_keys(size_t store, enum kv_family family);
 /* A node that was slow once stays suspect until it answers; in a cluster the heartbeat sees to that. */
 void rig_greet_stores(size_t node);

@@ -59,12 +59,15 @@ static void test_every_key_and_tombstone_reaches_the_joiner(void **state)
     for (size_t i = 0; i < 60; i++)
         rig_put(0, arena_printf(&rig.arena, "key %02zu", i), value);
     rig_put(0, "key 07", NULL);
+    rig_level();
+    for (size_t store = 0; store < 3; store++)
+        rig_await_shelved(store, "key 07");
 
     rig_publish_map(draft(stores(0, 1, 2), stores(1, 2, 3)));
     rig.faults[0].down = true;
     fence();
     assert_true(carry_all() > 1);
-    assert_int_equal(rig_count_keys(3, KV_ROWS), 60);
+    assert_int_equal(rig_count_keys(3, KV_ROWS_AND_SHELF), 60);
     struct row deleted = rig_row(3, "key 07");
     assert_true(row_is_tombstone(&deleted));
 
@@ -100,10 +103,10 @@ static void test_a_store_purges_for_each_move_though_it_missed_the_end_of_the_la
     carry_all();
     rig_level();
     rig_publish_map(rig_draft_map());
-    assert_int_equal(rig_count_keys(3, KV_ROWS), 1);
+    assert_int_equal(rig_count_keys(3, KV_ROWS_AND_SHELF), 1);
 
     rig_publish_map(draft(stores(0, 1, 2), stores(1, 2, 3)));
-    assert_int_equal(rig_count_keys(3, KV_ROWS), 0);
+    assert_int_equal(rig_count_keys(3, KV_ROWS_AND_SHELF), 0);
 }
 
 static void test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended(void **state)
@@ -120,13 +123,13 @@ static void test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended(v
         map->partitions[i].reclaim_suspended = true;
     rig_publish_map(map);
     store_check(rig.stores[0], &health);
-    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+    assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 1);
 
     rig_publish_map(draft(stores(1, 2, 3), NONE));
     store_check(rig.stores[0], &health);
     store_check(rig.stores[1], &health);
-    assert_int_equal(rig_count_keys(0, KV_ROWS), 0);
-    assert_int_equal(rig_count_keys(1, KV_ROWS), 1);
+    assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 0);
+    assert_int_equal(rig_count_keys(1, KV_ROWS_AND_SHELF), 1);
 }
 
 int main(void)

@@ -437,9 +437,9 @@ static void test_a_moving_partition_needs_both_majorities_and_joiners_start_empt
     place_all(second, (struct replica_set){0});
     assert_string_equal(rig_get(0, "key"), "moved");
 
-    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+    assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 1);
     place_all(second, first);
-    assert_int_equal(rig_count_keys(0, KV_ROWS), 0);
+    assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 0);
     assert_string_equal(rig_get(0, "key"), "moved");
 }
 

@@ -208,9 +208,10 @@ static void test_a_store_that_was_away_catches_up_by_itself(void **state)
     put_numbered(300, "value");
     assert_int_equal(registers_replay_hints(rig.nodes[0].registers), 1);
     rig_restart_nodes();
-    assert_int_equal(rig_count_keys(2, KV_ROWS), 0);
+    assert_int_equal(rig_count_keys(2, KV_ROWS_AND_SHELF), 0);
     rig.faults[2].down = false;
-    for (int64_t until_ms = clock_monotonic_ms() + 2 * MINUTE_MS; rig_count_keys(2, KV_ROWS) < 300;) {
+    for (int64_t until_ms = clock_monotonic_ms() + 2 * MINUTE_MS;
+         rig_count_keys(2, KV_ROWS_AND_SHELF) < 300;) {
         assert_true(clock_monotonic_ms() < until_ms);
         rig_greet_stores(0);
         clock_sleep_us(100000);
@@ -220,7 +221,8 @@ static void test_a_store_that_was_away_catches_up_by_itself(void **state)
 
 static size_t count_all_rows(void)
 {
-    return rig_count_keys(0, KV_ROWS) + rig_count_keys(1, KV_ROWS) + rig_count_keys(2, KV_ROWS);
+    return rig_count_keys(0, KV_ROWS_AND_SHELF) + rig_count_keys(1, KV_ROWS_AND_SHELF) +
+           rig_count_keys(2, KV_ROWS_AND_SHELF);
 }
 
 static void test_a_tombstone_stays_while_a_replica_has_the_old_row(void **state)
@@ -289,7 +291,7 @@ static void test_a_mass_delete_does_not_linger_in_memory(void **state)
     rig_run_threads(32, put_and_delete);
     registers_drop_tombstones(rig.nodes[0].registers, 0);
     assert_true(engine_has_tables());
-    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+    assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 1);
 }
 
 int main(void)

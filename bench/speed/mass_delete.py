@@ -1,0 +1,107 @@
+"""Deletes all but the last page of many keys, and times the listing's first page before, meanwhile and after.
+
+`bench/growth objects` ends with the same measurement.
+"""
+
+import argparse
+import base64
+import hashlib
+import re
+import statistics
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from harness.endpoint import Endpoint
+
+from .load import BUCKET, Corpus
+from .output import number, print_table, say, warn_if_busy
+from .stores import NODES, Tarn, scratch_folder
+
+PAGE_KEYS = 1000
+LOOP_PAGES_MAX = 50
+DELETERS = 4
+REPEATS = 5
+DELAYS_S = (1, 5, 20)
+
+
+def list_page(node: Endpoint, after: bytes = b"") -> tuple[list[bytes], float]:
+    """The keys, and the milliseconds that they took."""
+    start = time.monotonic()
+    reply = node.request("GET", f"/{BUCKET}?list-type=2&start-after={after.decode().replace('/', '%2F')}")
+    elapsed_ms = (time.monotonic() - start) * 1000
+    keys = re.findall(rb"<Key>(.*?)</Key>", reply.body)
+    if len(keys) != PAGE_KEYS:
+        raise RuntimeError(f"a page has {len(keys)} keys: {reply.body[:500]!r}")
+    return keys, elapsed_ms
+
+
+def first_page_ms(node: Endpoint) -> float:
+    return statistics.median(list_page(node)[1] for _ in range(REPEATS))
+
+
+def delete(node: Endpoint, keys: list[bytes]) -> None:
+    objects = b"".join(b"<Object><Key>%s</Key></Object>" % key for key in keys)
+    body = b"<Delete><Quiet>true</Quiet>%s</Delete>" % objects
+    digest = base64.b64encode(hashlib.md5(body).digest()).decode()
+    reply = node.request("POST", f"/{BUCKET}?delete", {"content-md5": digest}, body)
+    if reply.status != 200 or b"<Error>" in reply.body:
+        raise RuntimeError(f"a delete failed: {reply.body[:500]!r}")
+
+
+def delete_first_page(node: Endpoint) -> float:
+    keys, elapsed_ms = list_page(node)
+    delete(node, keys)
+    return elapsed_ms
+
+
+def delete_at_full_speed(store: Tarn, pages: int) -> None:
+    running: deque[Future[None]] = deque()
+    keys = [b""]
+    with ThreadPoolExecutor(DELETERS) as pool:
+        for page in range(pages):
+            node = store.endpoints[page % len(store.endpoints)]
+            keys, _ = list_page(node, keys[-1])
+            running.append(pool.submit(delete, node, keys))
+            if len(running) > DELETERS:
+                running.popleft().result()
+        for future in running:
+            future.result()
+
+
+def measure_mass_delete(store: Tarn, keys: int) -> None:
+    """The bucket has that many keys."""
+    node, pages = store.endpoints[0], keys // PAGE_KEYS - 1
+    times = {"before": first_page_ms(node)}
+    say(f"Deleting {pages * PAGE_KEYS:,} objects")
+    loop = [delete_first_page(node) for _ in range(min(pages // 2, LOOP_PAGES_MAX))]
+    times[f"in a loop that lists and deletes it, median of {len(loop)}"] = statistics.median(loop)
+    start = time.monotonic()
+    delete_at_full_speed(store, pages - len(loop))
+    end = time.monotonic()
+    times["once, as the last delete returns"] = list_page(node)[1]
+    for delay_s in DELAYS_S:
+        time.sleep(max(end + delay_s - time.monotonic(), 0))
+        times[f"{delay_s} s later"] = first_page_ms(node)
+    say(f"{(pages - len(loop)) * PAGE_KEYS / (end - start):,.0f} deletes a second")
+    print_table([f"First page of {keys:,} keys", "ms"], [[when, number(ms)] for when, ms in times.items()])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("bench/mass-delete", description=__doc__)
+    parser.add_argument("--keys", type=int, default=200_000)
+    parser.add_argument("--nodes", type=int, choices=(1, NODES), default=1)
+    options = parser.parse_args()
+    if options.keys < 3 * PAGE_KEYS:
+        parser.error(f"--keys must be at least {3 * PAGE_KEYS}")
+    warn_if_busy()
+    with scratch_folder() as folder:
+        store = Tarn(folder, options.nodes)
+        with store:
+            say(f"Writing {options.keys:,} objects")
+            Corpus(store.endpoints, options.keys, size=1, clients=64)
+            measure_mass_delete(store, options.keys)
+
+
+if __name__ == "__main__":
+    main()
