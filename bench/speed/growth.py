@@ -6,14 +6,14 @@ A million objects take some minutes, and are then deleted as bench/mass-delete d
 
 import argparse
 import os
+import re
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 
 from harness.objects import KIB, MIB
-from harness.relay import Network
 
 from .load import BUCKET, Corpus, Result, measure
 from .mass_delete import measure_mass_delete
@@ -26,6 +26,7 @@ PART_BYTES = 5 * MIB
 REPEATS = 3
 RECORDS, REPLICAS = 2000, 3
 CALLS_NOISE = 1.05  # Hedges are counted too.
+CALLS_SAMPLE = re.compile(r'tarn_peer_calls_total{kind="(?:record|shard)",to="(\w+)"} (\d+)')
 
 Figures = dict[str, float]
 
@@ -86,28 +87,49 @@ def grow_parts(options: argparse.Namespace) -> bool:
     return print_growth(["Parts", "2", f"{options.parts:,}"], times[0], times[1], GROWTH_MAX)
 
 
-def count_calls(nodes: int) -> Figures:
-    """Over the network. A node's calls to itself are not seen."""
-    with scratch_folder() as folder, closing(Network()) as network:
-        say(f"{nodes} nodes")
-        store = Tarn(folder, nodes, flags=["--profile", "8+4"])
-        for node in store.site.nodes:
-            network.attach(node)
+def calls_so_far(store: Tarn) -> Counter[str]:
+    """To stores and drives, so without heartbeats; by whether they go to the caller itself or to another."""
+    calls: Counter[str] = Counter()
+    for node in store.site.nodes:
+        page = node.request("GET", "/-/metrics", signed=False).body.decode()
+        for to, count in CALLS_SAMPLE.findall(page):
+            calls[to] += int(count)
+    return calls
 
-        calls = {}
+
+def count_calls(nodes: int, profile: str) -> Figures:
+    figures = {}
+
+    def note(name: str, calls: Counter[str], requests: int) -> None:
+        figures[name] = calls.total() / requests
+        figures[f"over the network, {name}"] = calls["other"] / requests
+
+    with scratch_folder() as folder:
+        say(f"{nodes} nodes at {profile}")
+        store = Tarn(folder, nodes, flags=["--profile", profile])
         with store:
-            for name, size, count in (("8 KiB", 8 * KIB, 200), ("8 MiB", 8 * MIB, 16)):
-                at_start = network.request_calls
+            for name, size, count in (("8 KiB", 8 * KIB, 4000), ("8 MiB", 8 * MIB, 48)):
+                at_start = calls_so_far(store)
                 corpus = Corpus(store.endpoints, count, size, clients=1)
-                after_writes = network.request_calls
+                after_writes = calls_so_far(store)
                 corpus.measure(store.endpoints, "dataset", clients=1, requests=count, duration="10m")
-                calls[f"PUT {name}"] = (after_writes - at_start) / count
-                calls[f"GET {name}"] = (network.request_calls - after_writes) / count
-        return calls
+                note(f"PUT {name}", after_writes - at_start, count)
+                note(f"GET {name}", calls_so_far(store) - after_writes, count)
+    return figures
 
 
 def grow_nodes(_: argparse.Namespace) -> bool:
-    return print_growth(["Peer calls", "4 nodes", "16 nodes"], count_calls(4), count_calls(16), CALLS_NOISE)
+    """3+1 keeps three replicas of a record on any number of nodes. 8+4 gets five on sixteen."""
+    verdicts = [
+        print_growth(
+            [f"Peer calls at {profile}", "4 nodes", "16 nodes"],
+            count_calls(4, profile),
+            count_calls(16, profile),
+            CALLS_NOISE,
+        )
+        for profile in ("3+1", "8+4")
+    ]
+    return all(verdicts)
 
 
 def record_bytes(store: Tarn) -> int:

@@ -22,6 +22,9 @@ enum {
     PEER_METHODS_END = 0xa0,
 };
 
+#define PEER_RANGE_METHODS 0x20
+#define PEER_RANGES (PEER_METHODS_END / PEER_RANGE_METHODS)
+
 struct peers;
 
 /* ---- Serving ---- */
@@ -131,6 +134,9 @@ int peers_call(struct peers *peers, const struct peer_call *call, struct buffer 
 bool peers_responsive(struct peers *peers, uint32_t node);
 /* How long to wait for this node's answer to a record call before asking another as well. */
 int64_t peers_hedge_delay_ms(struct peers *peers, uint32_t node);
+
+/* The calls that this node has started, of the methods in one range, to itself or to the others. */
+uint64_t peers_calls_started(struct peers *peers, size_t range, bool to_self);
 
 /* ---- Setting up ---- */
 

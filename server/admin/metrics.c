@@ -76,6 +76,19 @@ static void add_traffic(struct exposition *out, struct traffic *traffic)
     single_counter(out, "s3_sent_bytes_total", "Bytes of reply bodies.", totals.sent_bytes);
 }
 
+static void add_peer_calls(struct exposition *out, struct peers *peers)
+{
+    static const char *const kinds[PEER_RANGES] = {"cluster", "record", "shard", "upkeep", "admin"};
+
+    expose_counter(out, "peer_calls_total", "Calls that this node has made, to itself or to another.");
+    for (size_t range = 0; range < PEER_RANGES; range++)
+        for (int to_self = 0; to_self <= 1; to_self++)
+            expose_sample(
+                out,
+                arena_printf(out->arena, "kind=\"%s\",to=\"%s\"", kinds[range], to_self ? "self" : "other"),
+                (double)peers_calls_started(peers, range, to_self));
+}
+
 static void add_nodes(struct exposition *out, const struct catalog *catalog,
                       const struct cluster_status *status)
 {
@@ -151,6 +164,7 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     expose_gauge(out, "build_info", "Always 1.");
     expose_sample(out, expose_label(out, "", "version", SLICE(PACKAGE_VERSION)), 1);
     add_traffic(out, admin->traffic);
+    add_peer_calls(out, cluster_peers(admin->cluster));
     single_gauge(out, "transfer_memory_used_bytes", "Held by bodies in flight.",
                  (double)pool_bytes_used(pool));
     single_gauge(out, "transfer_memory_limit_bytes", "Beyond this, requests get SlowDown.",

@@ -92,9 +92,12 @@ void fanout_start(struct fanout *fanout, const struct peer_call *call)
     struct peers *peers = fanout->peers;
     char address[ADDRESS_BYTES_MAX];
     struct error err;
+    bool to_self = call->node == peers_self(peers);
 
     fanout->pending++;
-    if (call->node == peers_self(peers)) {
+    if (call->method < PEER_METHODS_END)
+        peers->calls_started[call->method / PEER_RANGE_METHODS][to_self]++;
+    if (to_self) {
         start_local(fanout, call);
         return;
     }

@@ -51,6 +51,11 @@ void peers_set_address(struct peers *peers, uint32_t node, const char *address)
     roster_set_address(&peers->roster, node, address);
 }
 
+uint64_t peers_calls_started(struct peers *peers, size_t range, bool to_self)
+{
+    return peers->calls_started[range][to_self];
+}
+
 uint32_t peers_self(const struct peers *peers)
 {
     return peers->service.options.self;

@@ -22,6 +22,7 @@ struct peers {
     struct condition quiet;
     size_t local_calls;
     atomic_bool stopped;
+    _Atomic uint64_t calls_started[PEER_RANGES][2]; /* to the others, and to itself */
 };
 
 /* Brackets a call to this node, so that peers_stop can wait for it. False once the node has stopped. */

@@ -57,6 +57,8 @@ def test_requests_are_counted_under_bounded_labels(deploy):
     assert MIB <= seen["tarn_s3_sent_bytes_total"] < 1.1 * MIB
     assert MIB <= seen["tarn_s3_received_bytes_total"] < 1.1 * MIB
     assert sum(value for name, value in seen.items() if "drive_written_bytes" in name) >= 1.5 * MIB
+    assert seen['tarn_peer_calls_total{kind="shard",to="self"}'] >= 5  # Three writes, and two reads.
+    assert seen['tarn_peer_calls_total{kind="shard",to="other"}'] == 0
     assert not [name for name in seen if "users-text" in name or "PURGE" in name]
     promtool("check", "metrics", text=scrape(node).body)
 

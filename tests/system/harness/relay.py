@@ -1,15 +1,12 @@
 """A network between nodes that can be cut: each node advertises a relay in front of its peer port."""
 
 import asyncio
-import re
 import threading
 from contextlib import suppress
 
 from .ports import free_port
 
 HELD_POLL_S = 0.02
-CALL = re.compile(rb"POST / HTTP/1.1\r\n.*?\r\n\r\n(.{64})", re.DOTALL)
-REQUEST_METHODS = range(0x20, 0x60)
 
 
 def _sender_of(frame):
@@ -17,18 +14,11 @@ def _sender_of(frame):
     return frame[8] if frame[7] == 2 << 2 else None
 
 
-def _method_of(frame):
-    """Field 6 of the envelope. Those before it are numbers too."""
-    fields = re.findall(rb"([\x00-\x7f])([\x80-\xff]*[\x00-\x7f])", frame[7:])
-    return next((value[0] for tag, value in fields[:5] if tag[0] == 6 << 2), None)
-
-
 class Network:
     """A cut link is silent, as a real one is, and delivers what it held when it is mended."""
 
     def __init__(self):
         self.calls = []  # How each connection began: (receiving node, HTTP head, start of the frame).
-        self.request_calls = 0  # To stores and drives, so without heartbeats.
         self._ids = {}
         self._cuts = set()
         self._loop = asyncio.new_event_loop()
@@ -64,9 +54,6 @@ class Network:
             while True:
                 while link in self._cuts:
                     await asyncio.sleep(HELD_POLL_S)
-                self.request_calls += sum(
-                    _method_of(call[1]) in REQUEST_METHODS for call in CALL.finditer(data)
-                )
                 writer.write(data)
                 await writer.drain()
                 if not (data := await reader.read(1 << 20)):
