@@ -2,6 +2,8 @@
 #ifndef TARN_ADMIN_H
 #define TARN_ADMIN_H
 
+#include <stdatomic.h>
+
 #include "tarn/s3.h"
 
 struct upkeep;
@@ -12,6 +14,7 @@ struct admin {
     struct objects *objects;
     struct upkeep *upkeep;
     const char *metrics_token; /* NULL: anyone may read the metrics */
+    atomic_bool has_been_ready;
 
     /* From admin_watch_init. */
     struct traffic *traffic; /* for the S3 service to count in */

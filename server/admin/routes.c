@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/admin/call.h"
+#include "server/admin/health.h"
 #include "server/admin/members.h"
 #include "server/admin/metrics.h"
 #include "server/admin/page.h"
@@ -25,28 +26,9 @@ struct api_route {
     bool without_quorum; /* it is most needed when the cluster is in trouble */
 };
 
-static void serve_live(struct admin *admin, const struct s3_side_request *request)
-{
-    (void)admin;
-    http_reply_text(request->http, 200, "text/plain", SLICE("live\n"));
-}
-
-/* A full cluster is still ready: taking its nodes out of a load balancer would stop reads and deletes too. */
-static void serve_ready(struct admin *admin, const struct s3_side_request *request)
-{
-    struct cluster_status status;
-
-    cluster_status(admin->cluster, request->session->catalog, &request->http->arena, &status);
-    if (status.readable)
-        http_reply_text(request->http, 200, "text/plain", SLICE("ready\n"));
-    else
-        http_reply_text(request->http, 503, "text/plain",
-                        SLICE("too many nodes, drives or stores are out of reach; see 'tarn status'\n"));
-}
-
 static const struct public_route public_routes[] = {
-    {.path = "health/live", .serve = serve_live},
-    {.path = "health/ready", .serve = serve_ready},
+    {.path = "health/live", .serve = health_serve_live},
+    {.path = "health/ready", .serve = health_serve_ready},
     {.path = "metrics", .serve = metrics_serve},
     {.path = "ui", .serve = page_serve, .with_children = true},
 };

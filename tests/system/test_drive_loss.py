@@ -10,6 +10,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from harness.corpus import Corpus
 from harness.deployment import empty_folder
 from harness.objects import KIB, MIB, SIZE_CLASSES, get, outcome, payload, put
+from harness.waiting import wait_until
 
 heavy = pytest.mark.heavy
 
@@ -163,3 +164,20 @@ def test_a_flipped_byte_in_a_whole_copy_is_never_served(deploy):
             assert get(s3, bucket, key) == body
         else:
             assert body.startswith(bytes_served_before_failing(s3, bucket, key))
+
+
+def test_a_node_stays_ready_while_most_drives_are_in_reach(deploy):
+    node = deploy(drives=12, meta=1, flags=["--profile", "2+1"]).node
+
+    def offline():
+        return sum(not drive["online"] for drive in node.status()["nodes"][0]["drives"])
+
+    def lose(count):
+        for drive in node.drives[:count]:
+            empty_folder(drive)
+        wait_until(lambda: offline() == count, "they are offline")
+
+    lose(3)
+    assert (node.status()["readable"], node.health()) == (False, 200)
+    lose(4)
+    assert node.health() == 503
