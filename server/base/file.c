@@ -7,6 +7,8 @@
 
 #include "tarn/base/text.h"
 
+#define NO_BREAK_SPACE "\xc2\xa0"
+
 static int read_bytes(const char *path, size_t bytes_max, struct buffer *out, struct error *err)
 {
     FILE *file = fopen(path, "re");
@@ -55,9 +57,13 @@ int file_read_text(const char *path, size_t bytes_max, struct buffer *out, struc
     if (slice_starts_with(text, SLICE("\xef\xbb\xbf")))
         text = slice_skip(text, 3);
     for (size_t i = 0; i < text.size; i++)
-        if (text.data[i] != '\r')
+        if (slice_starts_with(slice_skip(text, i), SLICE(NO_BREAK_SPACE))) {
+            buffer_add_byte(out, ' ');
+            i += SLICE(NO_BREAK_SPACE).size - 1;
+        } else if (text.data[i] != '\r') {
             buffer_add_byte(out, text.data[i]);
-        else if (i + 1 == text.size || text.data[i + 1] != '\n')
+        } else if (i + 1 == text.size || text.data[i + 1] != '\n') {
             buffer_add_byte(out, '\n');
+        }
     return 0;
 }

@@ -20,7 +20,7 @@ def defaults_of(deployment):
 def test_a_file_as_typed_on_windows(deploy, tmp_path, encoding):
     deployment = deploy(drives=3, start=False)
     node = deployment.node
-    (tmp_path / "secret").write_bytes(f"{SECRET_KEY}\r\n".encode(encoding))
+    (tmp_path / "secret").write_bytes(f"{SECRET_KEY}\u00a0\r\n".encode(encoding))
     lines = [
         "; the lake",
         "[Server]",
@@ -29,7 +29,7 @@ def test_a_file_as_typed_on_windows(deploy, tmp_path, encoding):
         'PROFILE = "2+1"',
         f"TARN_SECRET_KEY_FILE={tmp_path / 'secret'}",
         f"drives = {node.drives[0]}, {node.drives[1]},",
-        f"drives = {node.drives[2]}",
+        f"drives\u00a0=\u00a0{node.drives[2]}\u00a0# pasted from a web page",
     ]
     (tmp_path / "tarn.ini").write_bytes("\r\n".join(lines).encode(encoding))
     node.drives = []
