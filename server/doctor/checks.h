@@ -4,6 +4,8 @@
 
 #include "tarn/doctor.h"
 
+#define FIX_FORMAT "use a local disk with XFS (mkfs.xfs) or ext4"
+
 /* One check of one thing. */
 struct topic {
     struct checkup *checkup;

@@ -10,7 +10,6 @@
 #include "tarn/base/text.h"
 
 #define FIX_MOUNT "mount the disk there, and add it to /etc/fstab"
-#define FIX_FORMAT "use a local disk with XFS (mkfs.xfs) or ext4"
 #define FREE_PERCENT_MIN 5
 
 struct folder {
@@ -90,6 +89,23 @@ static void check_own_device(const struct folder *folders, size_t index, struct 
     report_ok(topic, "shares no disk with the folders before it");
 }
 
+/* In a cluster, the other nodes hold the replicas. Without --meta, the drives do. */
+static void check_store_count(const struct cluster_options *options, struct checkup *checkup)
+{
+    struct topic topic = {checkup, "store-count", "this node"};
+    const char *fix =
+        "give it three stores on different SSDs: with --meta, or 'tarn store add' once it has run";
+
+    if (options->etcd_count > 0 || options->meta_count == 0)
+        return;
+    if (options->meta_count == 1)
+        report_warning(topic, fix, "every record is in one store: losing its disk loses every object");
+    else if (options->meta_count == 2)
+        report_warning(topic, fix, "losing either of the two stores stops all service");
+    else
+        report_ok(topic, "%zu stores", options->meta_count);
+}
+
 void check_folders(const struct cluster_options *options, struct checkup *checkup)
 {
     size_t count = options->drive_count + options->meta_count;
@@ -111,4 +127,5 @@ void check_folders(const struct cluster_options *options, struct checkup *checku
         check_own_device(folders, i, checkup);
         check_writing(folder->path, folder->is_store, checkup);
     }
+    check_store_count(options, checkup);
 }

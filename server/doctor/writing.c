@@ -76,15 +76,15 @@ static bool check_sync(int file, bool is_store, struct topic topic)
 
 static void check_punching(int file, struct topic topic)
 {
-    const char *fix = "use a local disk with XFS (mkfs.xfs) or ext4";
     struct stat before, after;
 
     if (fstat(file, &before) < 0 ||
         fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, before.st_size) < 0 ||
         fsync(file) < 0 || fstat(file, &after) < 0)
-        report_failure(topic, fix, "cannot punch a hole, so deletes would free nothing: %s", strerror(errno));
+        report_failure(topic, FIX_FORMAT, "cannot punch a hole, so deletes would free nothing: %s",
+                       strerror(errno));
     else if (after.st_blocks >= before.st_blocks)
-        report_warning(topic, fix, "punching a hole freed no space");
+        report_warning(topic, FIX_FORMAT, "punching a hole freed no space");
     else
         report_ok(topic, "punching a hole frees space");
 }

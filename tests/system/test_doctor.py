@@ -64,6 +64,12 @@ def test_missing_and_shared_folders_and_the_root_disk(tmp_path):
     assert doctor("/")["root-disk", "/"].startswith("failure: on the root file system")
 
 
+def test_a_single_node_with_too_few_stores(deploy):
+    for count, verdict in ((1, "warning"), (2, "warning"), (3, "ok")):
+        node = deploy(drives=1, meta=count, start=False).node
+        assert examine(node)["store-count", "this node"].startswith(verdict)
+
+
 def test_slow_and_failing_syncs(deploy):
     node = deploy(drives=2, start=False).node
     faults = Faults(node)
