@@ -14,7 +14,6 @@ libtarn_a_SOURCES += server/cli/gate.c
 libtarn_a_SOURCES += server/cli/gate.h
 libtarn_a_SOURCES += server/cli/key.c
 libtarn_a_SOURCES += server/cli/members.c
-libtarn_a_SOURCES += server/cli/members.h
 libtarn_a_SOURCES += server/cli/memory_guard.c
 libtarn_a_SOURCES += server/cli/memory_guard.h
 libtarn_a_SOURCES += server/cli/options.c

@@ -43,11 +43,18 @@ struct command {
 };
 
 extern const struct command server_command, doctor_command;
-extern const struct command status_command;
+extern const struct command status_command, repair_command, scrub_command;
 extern const struct command stage_command, archive_command, restore_command, pack_command;
 extern const struct command bench_command;
 extern const struct command key_create_command, key_list_command, key_rotate_command, key_revoke_command;
 extern const struct command key_allow_command, key_disallow_command;
 extern const struct command bucket_list_command, bucket_show_command, bucket_set_command;
+extern const struct command node_add_command, node_drain_command, node_remove_command;
+extern const struct command drive_add_command, drive_drain_command, drive_remove_command;
+extern const struct command store_add_command, store_replace_command, store_drain_command,
+    store_remove_command;
+extern const struct command store_backup_command, store_restore_command;
+extern const struct command partitions_show_command, partitions_reform_command, partitions_resume_command;
+extern const struct command catalog_reseed_command;
 
 #endif

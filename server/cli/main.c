@@ -4,8 +4,6 @@
 #include <string.h>
 
 #include "server/cli/command.h"
-#include "server/cli/members.h"
-#include "server/cli/repair.h"
 #include "tarn/base/text.h"
 
 static const struct command *const commands[] = {
@@ -176,6 +174,7 @@ static void complain(const char *message)
     SCOPED(buffer) line = {0};
 
     text_add_printable(&line, slice_from(message));
+    (void)fflush(stdout); /* in a pipe or a file too, the complaint follows what led to it */
     (void)fprintf(stderr, "tarn: %s\n", buffer_string(&line));
 }
 

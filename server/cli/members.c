@@ -1,9 +1,8 @@
 /* members.c - `tarn node`, `tarn drive` and `tarn store`: add, drain and remove. */
-#include "server/cli/members.h"
-
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/cli/command.h"
 #include "server/cli/output.h"
 #include "tarn/base/clock.h"
 #include "tarn/catalog.h"
@@ -139,7 +138,9 @@ static int finish_adding(struct invocation *invocation, const char *kind, const 
                         wait_for(invocation, 0, json_integer_of(begun, "ticket"), err) < 0))
         return error_wrap(err, "the %s is added, but moving data to it has not ended", kind);
     if (leaving != 0)
-        buffer_printf(&text, " The old %s, %" PRId64 ", %s.", kind, leaving,
+        buffer_printf(&text, " The old %s, %s, %s.", kind,
+                      flags->replaces ? flags->replaces
+                                      : arena_printf(&invocation->arena, "%" PRId64, leaving),
                       flags->wait ? "is removed" : "drains");
     buffer_add_string(&text, flags->wait ? " All data has moved." : " Data moves in the background.");
     return conclude(invocation, begun, buffer_string(&text));
@@ -196,8 +197,8 @@ static int remove_member(struct invocation *invocation, const char *kind, struct
         return error_wrap(err, "%s '%s'", kind, invocation->arguments[0]);
     return conclude(invocation, begun,
                     strcmp(kind, "node") == 0
-                        ? "It is removed, and its server stops."
-                        : "It is removed. Unmount it, and take it off the node's command line.");
+                        ? "It is removed, and its server stops. Keep it from starting again."
+                        : "It is removed. Unmount it, and take it out of the node's settings.");
 }
 
 /* ---- Commands ---- */

@@ -47,6 +47,8 @@ const char *output_tolerance(struct arena *arena, const json_t *tolerance)
             buffer_printf(&text, "%s%" PRId64 " %s", text.size > 0 ? ", or " : "", count,
                           kinds[i][count == 1]);
     }
+    if (text.size > 0 && json_integer_of(tolerance, "stores") <= 0)
+        buffer_add_string(&text, ", but no store");
     return text.size > 0 ? arena_string(arena, buffer_slice(&text)) : "nothing";
 }
 

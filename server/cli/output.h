@@ -12,7 +12,7 @@ void output_line(const char *format, ...) PRINTF_LIKE(1, 2);
 
 /* A size that is a member of a JSON object. */
 struct short_text output_size_of(const json_t *object, const char *name);
-/* "1 node, or 4 drives, or 1 store". */
+/* "1 node, or 4 drives, or 1 store", or "2 drives, but no store". */
 const char *output_tolerance(struct arena *arena, const json_t *tolerance);
 
 #define TABLE_COLUMNS_MAX 12

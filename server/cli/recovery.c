@@ -1,7 +1,7 @@
 /* recovery.c - `tarn partitions`, `tarn catalog reseed`, and `tarn store backup` and `restore`. */
 #include <inttypes.h>
 
-#include "server/cli/members.h"
+#include "server/cli/command.h"
 #include "server/cli/output.h"
 #include "tarn/base/clock.h"
 

@@ -1,7 +1,9 @@
+/* repair.c - `tarn repair` and `tarn scrub`. */
 #include "server/cli/repair.h"
 
 #include <inttypes.h>
 
+#include "server/cli/command.h"
 #include "server/cli/output.h"
 #include "tarn/base/clock.h"
 

@@ -1,9 +1,23 @@
 /* status.c - `tarn status`. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "server/cli/command.h"
 #include "server/cli/output.h"
 #include "server/cli/repair.h"
+
+/* With more drives, a full list would push the summary and the ailing ones off the screen. */
+#define LISTED_DRIVES_MAX 64
+
+struct status_flags {
+    bool all;
+};
+
+static const struct option status_options[] = {
+    {"all", NULL, option_switch, offsetof(struct status_flags, all),
+     "list every drive and store, also in a large cluster", 0},
+    {0},
+};
 
 static const char *health_of(struct table *table, const json_t *member)
 {
@@ -24,20 +38,33 @@ static const char *health_of(struct table *table, const json_t *member)
     return json_flag_of(member, "nearly_full") ? "NEARLY FULL" : "online";
 }
 
-static void add_devices(struct table *table, const char *kind, const json_t *devices)
+static void add_devices(struct table *table, const char *kind, const json_t *devices, bool all)
 {
     for (size_t i = 0; i < json_array_size(devices); i++) {
         const json_t *device = json_array_get(devices, i);
         bool online = json_flag_of(device, "online");
+        const char *health = health_of(table, device);
 
-        table_add(table, "  %s %" PRId64 "\t%s\t%s\t%s\t%s", kind, json_integer_of(device, "id"),
-                  health_of(table, device), online ? output_size_of(device, "free_bytes").text : "-",
+        if (!all && strcmp(health, "online") == 0)
+            continue;
+        table_add(table, "  %s %" PRId64 "\t%s\t%s\t%s\t%s", kind, json_integer_of(device, "id"), health,
+                  online ? output_size_of(device, "free_bytes").text : "-",
                   online ? output_size_of(device, "total_bytes").text : "-",
                   table_text(table, json_text_of(device, "path")));
     }
 }
 
-static void print_members(const json_t *nodes)
+static size_t count_drives(const json_t *nodes)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        count += json_array_size(json_object_get(json_array_get(nodes, i), "drives"));
+    return count;
+}
+
+/* Unless `all`, only ailing devices are listed, and an offline node stands for its own. */
+static void print_members(const json_t *nodes, bool all)
 {
     SCOPED(table) table = {0};
 
@@ -47,10 +74,14 @@ static void print_members(const json_t *nodes)
 
         table_add(&table, "%s\t%s\t\t\t%s", table_text(&table, json_text_of(node, "name")),
                   health_of(&table, node), table_text(&table, json_text_of(node, "peer_address")));
-        add_devices(&table, "drive", json_object_get(node, "drives"));
-        add_devices(&table, "store", json_object_get(node, "stores"));
+        if (!all && !json_flag_of(node, "online"))
+            continue;
+        add_devices(&table, "drive", json_object_get(node, "drives"), all);
+        add_devices(&table, "store", json_object_get(node, "stores"), all);
     }
     table_print(&table);
+    if (!all)
+        output_line("'tarn status --all' lists every drive and store.");
 }
 
 struct status_tally {
@@ -105,6 +136,7 @@ static void print_summary(struct arena *arena, const json_t *status)
 
 static int run_status(struct invocation *invocation, struct error *err)
 {
+    const struct status_flags *flags = invocation->values;
     json_auto_t *status = NULL;
 
     if (client_admin(invocation->client, "GET", "status", NULL, NULL, &status, err) < 0)
@@ -115,7 +147,8 @@ static int run_status(struct invocation *invocation, struct error *err)
     }
     print_summary(&invocation->arena, status);
     putchar('\n');
-    print_members(json_object_get(status, "nodes"));
+    const json_t *nodes = json_object_get(status, "nodes");
+    print_members(nodes, flags->all || count_drives(nodes) <= LISTED_DRIVES_MAX);
     return 0;
 }
 
@@ -123,6 +156,8 @@ const struct command status_command = {
     .name = "status",
     .arguments = "",
     .summary = "Show nodes, drives, capacity, and the failures that the cluster can take now.",
+    .options = status_options,
+    .values_size = sizeof(struct status_flags),
     .is_client = true,
     .run = run_status,
 };

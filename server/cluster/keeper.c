@@ -280,7 +280,7 @@ void keepers_retire_drives(struct cluster *cluster)
 {
     for (struct drive *drive; (drive = take_removed_drive(cluster));) {
         drive_retire(drive);
-        log_info("drive '%s' is removed, and may be unmounted", drive_path(drive));
+        log_info("the drive that was at '%s' is removed", drive_path(drive));
     }
 }
 

@@ -79,7 +79,7 @@ static const struct {
     [S3_REQUEST_HEADER_SECTION_TOO_LARGE] = {"RequestHeaderSectionTooLarge", 400, NULL},
     [S3_REQUEST_TIME_TOO_SKEWED] = {"RequestTimeTooSkewed", 403, NULL},
     [S3_SERVICE_UNAVAILABLE] = {"ServiceUnavailable", 503,
-                                "Too few nodes or drives answered. Please try again."},
+                                "Too few nodes, drives or etcd members answered. Please try again."},
     [S3_SIGNATURE_DOES_NOT_MATCH] = {"SignatureDoesNotMatch", 403, NULL},
     [S3_SLOW_DOWN] = {"SlowDown", 503, "Please reduce your request rate."},
     [S3_STORAGE_FULL] = {"InsufficientStorage", 507, "The storage is full. Delete objects or add drives."},

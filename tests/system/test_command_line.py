@@ -4,9 +4,11 @@ import json
 
 import pytest
 
+from harness.deployment import empty_folder
 from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.ports import free_port
 from harness.process import run_tarn
+from harness.waiting import wait_until
 
 NO_ACCOUNT = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 
@@ -50,6 +52,19 @@ def test_status_gives_members_capacity_and_tolerance(node):
     assert "4 of 4 nodes, 12 of 12 drives" in text
     assert "Can lose:  1 node" in text
     assert str(node.drives[0]) in text
+
+
+@pytest.mark.heavy
+def test_status_of_many_drives_lists_the_ailing_and_warns_of_a_lone_store(deploy):
+    node = deploy(drives=65, meta=1).node
+    empty_folder(node.drives[7])
+    wait_until(lambda: "64 of 65 drives" in node.tarn("status").stdout, "the drive is offline")
+    text = node.tarn("status").stdout
+    drives = [line for line in text.splitlines() if line.startswith("  drive ")]
+    assert any(line.endswith(str(node.drives[7])) for line in drives)
+    assert not [line for line in drives if line.split()[2] == "online"]
+    assert ", but no store\n" in text
+    assert node.tarn("status", "--all").stdout.count("\n  drive ") == 65
 
 
 @pytest.mark.on("tls_node")
