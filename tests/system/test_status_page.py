@@ -71,6 +71,7 @@ def test_it_follows_a_cluster_from_healthy_to_degraded(browser, deploy):
     wait_for(browser, "#throughput", "read")
     wait_until(plots_a_read_through_another_node, "the plot shows reads")
 
+    browser.run("window.hovered = document.querySelector('.drive')")
     cluster.nodes[3].kill()
     empty_folder(hostile)
     wait_for(browser, "#ailing li", "node4: offline")
@@ -79,10 +80,24 @@ def test_it_follows_a_cluster_from_healthy_to_degraded(browser, deploy):
     wait_for(browser, "#tolerance", "0 nodes")
     assert len(browser.texts(".drive.offline")) == 4
     assert browser.run("return document.images.length") == 0
+    assert browser.run("return hovered.isConnected"), "a refresh would close the tooltip"
+    cluster.etcd.kill()
+    wait_for(browser, "#ailing li", "The catalog: out of reach")
     assert browser.errors() == []
 
     cluster.node.kill()
     wait_for(browser, "#trouble", "out of date")
+
+
+@pytest.mark.heavy
+def test_a_drive_that_was_rebuilt_elsewhere_no_longer_degrades(browser, deploy):
+    site = deploy(drives=4, meta=1, flags=["--profile", "2+1", "--rebuild-after", "1s"])
+    put(site.s3, site.new_bucket(), "shard", payload(MIB))
+    empty_folder(site.drives[0])
+    sign_in(browser, site.node)
+    wait_for(browser, "#ailing li", "rebuilt elsewhere")
+    wait_for(browser, "#verdict", "Needs attention")
+    assert "node" not in browser.texts("#tolerance")[0]
 
 
 @pytest.mark.heavy

@@ -1,4 +1,4 @@
-import { count, duration, element, latency, plot, size } from "./plot.js";
+import { count, duration, element, latency, plot, size, update } from "./plot.js";
 import { signedHeaders } from "./sign.js";
 
 const [STATUS_EVERY_MS, TRAFFIC_EVERY_MS, BUCKETS_EVERY_MS, PATIENCE_MS] = [2000, 1000, 10000, 8000];
@@ -32,6 +32,7 @@ const fillOf = (device) => (device.total_bytes ? 1 - device.free_bytes / device.
 
 // Gives [tone, words] for a node, a drive or a store.
 function healthOf(member) {
+  if (member.rebuilt) return ["offline", "offline, and rebuilt elsewhere"];
   if (!member.online) return ["offline", member.offline_for_ms ? `offline for ${duration(member.offline_for_ms)}` : "offline"];
   if (member.slow) return ["slow", `slow: a read takes ${latency(member.latency_us)}`];
   if (member.state === "draining") return ["draining", "draining"];
@@ -55,22 +56,23 @@ function nodeCard(node) {
     element("div", "drives", ...node.drives.map(driveCell)));
 }
 
-// An offline node stands for all that it holds.
-function ailingMembers(nodes) {
+// The gravest come first. An offline node stands for all that it holds.
+function ailingMembers({ nodes, catalog }) {
   const named = (node, kind) => (device) => [device, `${node.name}, ${kind} ${device.id} (${device.path})`];
-  return nodes
-    .flatMap((node) => [[node, node.name], ...(node.online ? [...node.drives.map(named(node, "drive")), ...node.stores.map(named(node, "store"))] : [])])
+  const devices = nodes.filter((node) => node.online).flatMap((node) => [...node.stores.map(named(node, "store")), ...node.drives.map(named(node, "drive"))]);
+  const members = [...nodes.map((node) => [node, node.name]), ...devices]
     .map(([member, name]) => [...healthOf(member), name])
     .filter(([tone]) => tone !== "good")
     .sort(([a], [b]) => (b === "offline") - (a === "offline"));
+  return catalog.online ? members : [["filling", "out of reach, so buckets, keys and members cannot be changed", "The catalog"], ...members];
 }
 
 function showMembers(nodes, ailing) {
-  const lines = ailing.slice(0, AILING_SHOWN_MAX).map(([tone, words, name]) => element("li", tone, `${name}: ${words}`));
+  const lines = ailing.slice(0, AILING_SHOWN_MAX).map(([tone, words, name]) => element("li", tone, name, `: ${words}`));
   if (ailing.length > lines.length) lines.push(element("li", "quiet", `and ${ailing.length - lines.length} more`));
-  $("#ailing").replaceChildren(...lines);
+  update($("#ailing"), lines);
   $("#nodes").classList.toggle("dense", nodes.some((node) => node.drives.length > 8));
-  $("#nodes").replaceChildren(...nodes.map(nodeCard));
+  update($("#nodes"), nodes.map(nodeCard));
 }
 
 // ---- The summary ----
@@ -78,13 +80,14 @@ function showMembers(nodes, ailing) {
 function verdictOf(status, ailing) {
   if (!status.readable || status.repair.unrecoverable_blobs) return ["offline", "Some data is out of reach"];
   if (!status.writable) return ["offline", "Reads only"];
-  if (status.repair.state === "degraded" || ailing.some(([tone]) => tone === "offline")) return ["filling", "Degraded"];
+  const exposed = status.repair.state !== "healthy" && ailing.some(([tone]) => tone === "offline");
+  if (status.repair.state === "degraded" || exposed) return ["filling", "Degraded"];
   if (!status.catalog.online) return ["filling", "Catalog out of reach"];
   return ailing.some(([tone]) => tone !== "draining") ? ["filling", "Needs attention"] : ["good", "Healthy"];
 }
 
-function showTolerance(tolerance) {
-  const figures = ["node", "drive", "store"].map((kind) => {
+function showTolerance({ tolerance, nodes }) {
+  const figures = (nodes.length > 1 ? ["node", "drive", "store"] : ["drive", "store"]).map((kind) => {
     const number = Math.max(0, tolerance[`${kind}s`]);
     return element("span", "", element("b", number ? "good" : "filling", String(number)), ` ${kind}${number === 1 ? "" : "s"}`);
   });
@@ -121,14 +124,14 @@ function showRepair(repair) {
 
 function showStatus(status) {
   status.nodes.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
-  const ailing = ailingMembers(status.nodes);
+  const ailing = ailingMembers(status);
   const [tone, words] = verdictOf(status, ailing);
   const drives = sum(status.nodes, (node) => node.drives.length);
   Object.assign($("#verdict"), { className: `badge ${tone}`, textContent: words, hidden: false });
   document.title = `tarn: ${words}`;
   $("#about").textContent = [plural(status.nodes.length, "node"), plural(drives, "drive"),
-    `catalog: ${status.catalog.kind}${status.catalog.online ? "" : ", out of reach"}`, `version ${status.version}`].join(" · ");
-  showTolerance(status.tolerance);
+    `catalog: ${status.catalog.kind}`, `version ${status.version}`].join(" · ");
+  showTolerance(status);
   showCapacity(status);
   showRepair(status.repair);
   showMembers(status.nodes, ailing);
@@ -191,7 +194,7 @@ function bucketRow(bucket) {
 
 function showBuckets({ buckets, next }) {
   const shown = buckets.sort((a, b) => b.usage.raw_bytes - a.usage.raw_bytes).slice(0, BUCKETS_SHOWN_MAX);
-  $("#buckets").replaceChildren(...shown.map(bucketRow));
+  update($("#buckets"), shown.map(bucketRow));
   $("#buckets-note").textContent = next || shown.length < buckets.length ? "not all are shown: see 'tarn bucket list'" : "";
 }
 

@@ -7,6 +7,21 @@ export function element(tag, classes, ...children) {
   return made;
 }
 
+// Like replaceChildren, but keeps the nodes that can stay, and with them an open tooltip or selected text.
+export function update(target, children) {
+  children.forEach((fresh, index) => {
+    const old = target.childNodes[index];
+    if (!old) return target.append(fresh);
+    if (old.isEqualNode(fresh)) return;
+    if (old.nodeName !== fresh.nodeName || fresh.nodeType === Node.TEXT_NODE) return old.replaceWith(fresh);
+    old.className = fresh.className;
+    old.style.cssText = fresh.style.cssText;
+    if (old.title !== fresh.title) old.title = fresh.title;
+    update(old, [...fresh.childNodes]);
+  });
+  while (target.childNodes.length > children.length) target.lastChild.remove();
+}
+
 function scaled(value, base, units) {
   let step = 0;
   for (; value >= base && step < units.length - 1; step++) value /= base;
