@@ -8,6 +8,9 @@ rule_files:
 scrape_configs:
   - job_name: tarn # one job for each cluster; the alerts take any name that starts with "tarn"
     metrics_path: /-/metrics
+    # With --tls-cert on the nodes, as in the four-node example:
+    # scheme: https
+    # tls_config: {ca_file: /etc/prometheus/tarn-ca.pem}
     # With --metrics-token-file on the nodes:
     # authorization: {credentials_file: /etc/prometheus/tarn-token}
     static_configs:
