@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <signal.h>
+#include <sys/resource.h>
 
 #include "server/cli/output.h"
 
@@ -27,6 +28,17 @@ static void catch_signals(struct client *client)
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
     (void)signal(SIGXFSZ, SIG_IGN);
+}
+
+/* Each job holds a connection and files, and finished files stay open until their batch is synced. */
+static void allow_many_files(void)
+{
+    struct rlimit files;
+
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
 }
 
 int transfer_usage_error(struct invocation *invocation, const char *message, struct error *err)
@@ -98,6 +110,7 @@ int transfer_command_run(struct invocation *invocation, transfer_action *action,
                           (struct client_policy){.retries = (unsigned)flags->retries,
                                                  .bytes_per_second = flags->bytes_per_second});
         catch_signals(invocation->client);
+        allow_many_files();
         code = action(invocation, transfer, result, err);
         interruptible = NULL;
         transfer_free(transfer);

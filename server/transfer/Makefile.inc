@@ -1,5 +1,7 @@
 libtarn_a_SOURCES += include/tarn/transfer.h
 libtarn_a_SOURCES += server/transfer/archive.c
+libtarn_a_SOURCES += server/transfer/arrivals.c
+libtarn_a_SOURCES += server/transfer/arrivals.h
 libtarn_a_SOURCES += server/transfer/checkpoint.c
 libtarn_a_SOURCES += server/transfer/checkpoint.h
 libtarn_a_SOURCES += server/transfer/commit.c
@@ -22,6 +24,8 @@ libtarn_a_SOURCES += server/transfer/manifest.h
 libtarn_a_SOURCES += server/transfer/pack.c
 libtarn_a_SOURCES += server/transfer/pack.h
 libtarn_a_SOURCES += server/transfer/pack_source.c
+libtarn_a_SOURCES += server/transfer/partial.c
+libtarn_a_SOURCES += server/transfer/partial.h
 libtarn_a_SOURCES += server/transfer/presence.c
 libtarn_a_SOURCES += server/transfer/presence.h
 libtarn_a_SOURCES += server/transfer/proof.c

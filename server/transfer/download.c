@@ -1,38 +1,28 @@
 #include "server/transfer/download.h"
 
-#include <fcntl.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "server/transfer/jobs.h"
 #include "server/transfer/proof.h"
 #include "tarn/base/hash.h"
-#include "tarn/base/text.h"
 
 #define PIECE_BYTES (16 * MIB)
 #define PIECES_MAX 100000
-/* libcurl hands over 16 KiB at a time; file systems prefer more. */
-#define WRITE_BYTES (256 * KIB)
-#define WRITE_BACK_BYTES (2 * MIB)
 
 struct downloads {
     struct transfer *transfer;
     struct download_plan *plan;
+    struct workshop workshop;
+    struct arrivals *arrivals;
 };
 
 struct download {
     struct arena arena;
     const struct lake_object *object;
     struct client_object name;
-    const char *partial_path;
-    struct open_file file;
-    bool is_locked, is_done;
+    struct partial partial;
+    bool is_done;
     bool has_proof; /* else the one GET brings it */
     struct proof proof;
-    uint64_t piece_bytes;
-    size_t piece_count;
-    struct checksum *sums;
-    uint64_t *stamps; /* as an earlier run left them */
+    struct checksum *sums; /* for each piece */
 };
 
 struct piece {
@@ -40,105 +30,83 @@ struct piece {
     struct download *download;
     struct client_info info;
     struct digest digest;
-    struct buffer pending;
-    uint64_t pending_offset;
+    struct piece_writer writer;
 };
+
+static void downloads_release(struct downloads *all)
+{
+    workshop_release(&all->workshop);
+}
 
 static void piece_release(struct piece *piece)
 {
-    buffer_release(&piece->pending);
+    piece_writer_release(&piece->writer);
 }
 
-const char *download_partial_name(struct arena *arena, struct slice path)
+/* Whether the checksums of that many pieces can settle the proof. */
+static bool pieces_serve(const struct proof *proof, size_t piece_count)
 {
-    SCOPED(buffer) name = {0};
-    struct checksum hash = digest_of(CHECKSUM_SHA256, path);
-
-    text_add_hex(&name, slice_take(checksum_slice(&hash), 16));
-    return arena_string(arena, buffer_slice(&name));
-}
-
-static size_t pieces_in(uint64_t size, uint64_t piece_bytes)
-{
-    return size > 0 ? (size - 1) / piece_bytes + 1 : 1;
+    return (checksum_is_crc(proof->expected.algorithm) && proof->part_count == 0) ||
+           piece_count == MAX(proof->part_count, 1);
 }
 
 /* Where the proof goes by parts, so do the pieces: then no byte is read twice. */
-static int choose_pieces(struct client *client, struct download *download, struct checksum crc,
-                         struct error *err)
+static int choose_pieces(struct client *client, struct download *download, const struct checksum *crc,
+                         uint64_t *piece_bytes, struct error *err)
 {
     const struct lake_object *object = download->object;
     struct client_info info;
     uint64_t part_bytes = 0;
 
-    download->piece_bytes = MAX(PIECE_BYTES, object->size / PIECES_MAX);
-    download->proof.expected = crc;
-    download->has_proof = crc.algorithm != CHECKSUM_NONE;
-    if (!download->has_proof && object->size > PIECE_BYTES) {
+    download->has_proof = crc || object->size > PIECE_BYTES;
+    if (crc) {
+        download->proof.expected = *crc;
+    } else if (download->has_proof) {
         if (proof_head(client, download->name, object->etag, &info, err) < 0)
             return err->code;
         download->proof = proof_from(&info);
-        download->has_proof = true;
     }
     if (download->proof.part_count > 0 && proof_part_size(client, download->name, 1, &part_bytes, err) < 0)
         return err->code;
-    if (part_bytes > 0 && pieces_in(object->size, part_bytes) == download->proof.part_count)
-        download->piece_bytes = part_bytes;
-    download->piece_count = pieces_in(object->size, download->piece_bytes);
-    return 0;
-}
-
-static int load_stamps(struct download *download, struct error *err)
-{
-    uint64_t size = download->object->size, stamp_bytes = download->piece_count * sizeof(uint64_t);
-    struct client_source tail = open_file_source(&download->file, size, stamp_bytes);
-    int fd = download->file.descriptor.fd;
-    struct file_state state;
-
-    download->sums = ARENA_ARRAY(&download->arena, struct checksum, download->piece_count);
-    download->stamps = ARENA_ARRAY(&download->arena, uint64_t, download->piece_count);
-    if (file_state_at(fd, "", false, &state, err) < 0)
-        return err->code;
-    if (download->piece_count > 1 && state.size == size + stamp_bytes)
-        return tail.read(tail.context, size, download->stamps, stamp_bytes, err);
-    if ((state.size > 0 && ftruncate(fd, 0) < 0) ||
-        (download->piece_count > 1 && ftruncate(fd, (off_t)(size + stamp_bytes)) < 0))
-        return local_failure(err, "make room for", download->file.path);
+    *piece_bytes = part_bytes > 0 && pieces_in(object->size, part_bytes) == download->proof.part_count
+                       ? part_bytes
+                       : MAX(PIECE_BYTES, object->size / PIECES_MAX / MIB * MIB + MIB);
     return 0;
 }
 
 static int open_download(void *context, size_t index, void *item, struct error *err)
 {
-    const struct downloads *all = context;
+    struct downloads *all = context;
     const struct download_plan *plan = all->plan;
     struct download *download = item;
-    struct arena *arena = &download->arena;
     const struct lake_object *object = plan->files.items[index].object;
+    const char *path = (const char *)object->path.data;
+    uint64_t piece_bytes = 0;
 
     download->object = object;
-    download->file.path = (const char *)object->path.data;
-    download->name = lake_name(arena, plan->source, download->file.path);
-    download->partial_path =
-        arena_printf(arena, "%s/%s", plan->partial_folder, download_partial_name(arena, object->path));
-    if (folder_lock_file(all->transfer, plan->folder, download->partial_path, &download->file.descriptor,
-                         err) < 0)
+    download->name = lake_name(&download->arena, plan->source, path);
+    if (partial_lock(&download->partial, all->transfer, &all->workshop, path, err) < 0)
         return err->code;
-    download->is_locked = true;
     int done = plan->is_done ? plan->is_done(plan->context, object, err) : 0;
     if (done != 0) {
         download->is_done = done > 0;
         return MIN(done, 0);
     }
-    if (choose_pieces(all->transfer->client, download, plan->files.items[index].crc, err) < 0 ||
-        load_stamps(download, err) < 0)
+    if (choose_pieces(all->transfer->client, download, plan->files.items[index].crc, &piece_bytes, err) < 0)
         return err->code;
-    return (int)download->piece_count;
+    size_t piece_count = pieces_in(object->size, piece_bytes);
+    bool is_read_back =
+        download->proof.expected.algorithm != CHECKSUM_NONE && !pieces_serve(&download->proof, piece_count);
+    download->sums = ARENA_ARRAY(&download->arena, struct checksum, piece_count);
+    if (partial_prepare(&download->partial, object->size, piece_bytes, is_read_back, err) < 0)
+        return err->code;
+    return (int)piece_count;
 }
 
 /* Ties a piece's bytes to their place in one version of the object. Never 0. */
 static uint64_t stamp_of(const struct download *download, size_t index)
 {
-    uint64_t seed = hash_bytes(index * download->piece_bytes, slice_from(download->object->etag));
+    uint64_t seed = hash_bytes(index * download->partial.piece_bytes, slice_from(download->object->etag));
 
     return hash_bytes(seed, checksum_slice(&download->sums[index])) | 1;
 }
@@ -147,10 +115,11 @@ static uint64_t stamp_of(const struct download *download, size_t index)
 static void start_digest(const struct download *download, struct digest *digest)
 {
     enum checksum_algorithm algorithm = download->proof.expected.algorithm;
-    bool serves_proof =
-        checksum_is_crc(algorithm) || download->piece_count == MAX(download->proof.part_count, 1);
 
-    digest_init(digest, algorithm != CHECKSUM_NONE && serves_proof ? algorithm : CHECKSUM_CRC64NVME);
+    digest_init(digest,
+                algorithm != CHECKSUM_NONE && pieces_serve(&download->proof, download->partial.piece_count)
+                    ? algorithm
+                    : CHECKSUM_CRC64NVME);
 }
 
 static void take_proof(struct piece *piece)
@@ -164,25 +133,6 @@ static void take_proof(struct piece *piece)
     start_digest(download, &piece->digest);
 }
 
-static int flush(struct piece *piece, struct error *err)
-{
-    const struct open_file *file = &piece->download->file;
-    struct slice bytes = buffer_slice(&piece->pending);
-
-    take_proof(piece);
-    digest_add(&piece->digest, bytes);
-    if (file_write_at(file->descriptor.fd, piece->pending_offset, bytes, file->path, err) < 0)
-        return err->code;
-    piece->pending_offset += bytes.size;
-    piece->pending.size = 0;
-    /* Only a hint, so that the disk works while the network does, and the last sync is short. */
-    uint64_t boundary = piece->pending_offset / WRITE_BACK_BYTES * WRITE_BACK_BYTES;
-    if (boundary > piece->pending_offset - bytes.size)
-        (void)sync_file_range(file->descriptor.fd, (off_t)(boundary - WRITE_BACK_BYTES), WRITE_BACK_BYTES,
-                              SYNC_FILE_RANGE_WRITE);
-    return 0;
-}
-
 static int take_bytes(void *context, uint64_t offset, struct slice bytes, struct error *err)
 {
     struct piece *piece = context;
@@ -190,66 +140,65 @@ static int take_bytes(void *context, uint64_t offset, struct slice bytes, struct
     if (offset + bytes.size > piece->download->object->size)
         return error_set(err, ERR_PRECONDITION, "the object is longer than it was listed");
     piece->transfer->progress.moved_bytes += bytes.size;
-    if (piece->pending.size + bytes.size > WRITE_BYTES && flush(piece, err) < 0)
-        return err->code;
-    buffer_add(&piece->pending, bytes);
-    return 0;
+    take_proof(piece);
+    digest_add(&piece->digest, bytes);
+    return piece_writer_add(&piece->writer, bytes, err);
 }
 
 /* Returns 1 if an earlier run left the piece in place. */
 static int resume_piece(struct download *download, size_t index, uint64_t length, struct error *err)
 {
-    struct client_source source = open_file_source(&download->file, index * download->piece_bytes, length);
+    struct partial *partial = &download->partial;
+    struct client_source source = open_file_source(&partial->file, index * partial->piece_bytes, length);
     struct digest digest;
 
-    if (download->stamps[index] == 0)
+    if (partial->stamps[index] == 0)
         return 0;
     start_digest(download, &digest);
     if (client_source_digest(&source, &digest, err) < 0)
         return err->code;
     download->sums[index] = digest_result(&digest);
-    return download->stamps[index] == stamp_of(download, index);
+    return partial->stamps[index] == stamp_of(download, index);
 }
 
 static int fetch_piece(void *context, void *item, size_t index, struct error *err)
 {
     struct transfer *transfer = ((struct downloads *)context)->transfer;
     struct download *download = item;
-    uint64_t size = download->object->size, offset = index * download->piece_bytes;
-    uint64_t length = MIN(download->piece_bytes, size - offset);
-    SCOPED(piece) piece = {.transfer = transfer, .download = download, .pending_offset = offset};
+    struct partial *partial = &download->partial;
+    uint64_t size = partial->size, offset = index * partial->piece_bytes;
+    uint64_t length = MIN(partial->piece_bytes, size - offset);
+    SCOPED(piece) piece = {.transfer = transfer, .download = download};
     struct client_get get = {
         download->name, offset, length < size ? length : 0, download->object->etag, {take_bytes, &piece}};
-    int fd = download->file.descriptor.fd, resumed = resume_piece(download, index, length, err);
+    int resumed = resume_piece(download, index, length, err);
 
     if (resumed != 0) {
         transfer->progress.resumed_bytes += resumed > 0 ? length : 0;
         return MIN(resumed, 0);
     }
     start_digest(download, &piece.digest);
-    buffer_reserve(&piece.pending, MIN(length, WRITE_BYTES));
-    if (client_get(transfer->client, &get, &piece.info, err) < 0 || flush(&piece, err) < 0)
+    piece.writer = piece_writer_at(partial, index);
+    if (client_get(transfer->client, &get, &piece.info, err) < 0 ||
+        piece_writer_flush(&piece.writer, err) < 0)
         return err->code;
-    if (piece.pending_offset != offset + length)
+    if (piece.writer.offset != offset + length)
         return error_set(err, ERR_PRECONDITION, "the object is shorter than it was listed");
+    take_proof(&piece);
     download->sums[index] = digest_result(&piece.digest);
-    if (download->piece_count == 1)
-        return 0;
-    uint64_t stamp = stamp_of(download, index);
-    return file_write_at(fd, size + index * sizeof stamp, slice_of(&stamp, sizeof stamp), download->file.path,
-                         err);
+    return partial->piece_count > 1 ? partial_write_stamp(partial, index, stamp_of(download, index), err) : 0;
 }
 
 static int verify(const struct downloads *all, struct download *download, struct error *err)
 {
-    const struct lake_object *object = download->object;
-    struct client_source source = open_file_source(&download->file, 0, object->size);
+    struct partial *partial = &download->partial;
+    struct client_source source = open_file_source(&partial->file, 0, partial->size);
 
-    if (proof_follows_from(&download->proof, download->sums, download->piece_count, download->piece_bytes,
-                           object->size))
+    if (proof_follows_from(&download->proof, download->sums, partial->piece_count, partial->piece_bytes,
+                           partial->size))
         return 0;
-    int verdict =
-        proof_check(all->transfer->client, download->name, object->etag, &download->proof, &source, err);
+    int verdict = proof_check(all->transfer->client, download->name, download->object->etag, &download->proof,
+                              &source, err);
     if (verdict == VERDICT_DIFFERENT)
         return error_set(err, ERR_CORRUPT, "the bytes that came do not match the %s checksum",
                          checksum_name(download->proof.expected.algorithm));
@@ -257,52 +206,67 @@ static int verify(const struct downloads *all, struct download *download, struct
     return MIN(verdict, 0);
 }
 
-static int finish(const struct downloads *all, struct download *download, struct error *err)
+static void discard(const struct downloads *all, const struct partial *partial)
 {
-    int fd = download->file.descriptor.fd;
-    struct file_state state;
+    struct error err;
 
-    if (verify(all, download, err) < 0)
-        return err->code;
-    /* The stamps stay through the first sync, which is the long one. */
-    if (download->piece_count > 1 && (fdatasync(fd) < 0 || ftruncate(fd, (off_t)download->object->size) < 0))
-        return local_failure(err, "sync", download->file.path);
-    if (fsync(fd) < 0)
-        return local_failure(err, "sync", download->file.path);
-    if (file_state_at(fd, "", false, &state, err) < 0)
-        return err->code;
-    return all->plan->publish(all->plan->context, download->object, download->partial_path, &state, err);
+    if (partial->file.descriptor.is_open &&
+        folder_remove(&all->workshop.folder, partial->name.text, false, &err) < 0)
+        transfer_note(all->transfer, "%s", err.message);
 }
 
 /* After a local error what was written is in doubt, and on a full disk it is in the way. */
-static bool is_worth_resuming(const struct download *download, const struct error *outcome)
+static bool is_worth_resuming(const struct partial *partial, const struct error *outcome)
 {
-    return download->piece_count != 1 && (outcome->code == ERR_UNAVAILABLE ||
-                                          outcome->code == ERR_CANCELLED || outcome->code == ERR_DENIED);
+    return partial->piece_count != 1 && (outcome->code == ERR_UNAVAILABLE || outcome->code == ERR_CANCELLED ||
+                                         outcome->code == ERR_DENIED);
+}
+
+/* Returns the outcome if it should stop the other files. */
+static int conclude(const struct downloads *all, const struct lake_object *object, struct partial *partial,
+                    struct error *outcome)
+{
+    const struct download_plan *plan = all->plan;
+
+    all->transfer->progress.files += outcome->code == 0;
+    if (outcome->code < 0 && !is_worth_resuming(partial, outcome))
+        discard(all, partial);
+    partial_release(partial);
+    if (outcome->code == 0 || (plan->failed && plan->failed(plan->context, object, outcome) == 0))
+        return 0;
+    return error_wrap(outcome, "cannot fetch s3://%s/%s%s", plan->source.bucket, plan->source.prefix,
+                      object->path.data);
+}
+
+static int publish_batch(void *context, struct arrival *batch, size_t count, struct error *err)
+{
+    const struct downloads *all = context;
+    int code = 0;
+
+    all->plan->publish(all->plan->context, batch, count);
+    for (struct arrival *arrival = batch; arrival < batch + count; arrival++)
+        if (conclude(all, arrival->object, &arrival->partial, &arrival->outcome) < 0 && code == 0)
+            code = (*err = arrival->outcome).code;
+    return code;
 }
 
 static int close_download(void *context, void *item, struct error *outcome)
 {
     const struct downloads *all = context;
-    const struct download_plan *plan = all->plan;
     struct download *download = item;
-    struct error scratch = {0};
-    int code = outcome->code;
+    struct error scratch;
 
-    if (code == 0 && !download->is_done && (code = finish(all, download, &scratch)) < 0)
-        *outcome = scratch;
-    if (download->is_done)
+    if (download->is_done) {
         all->transfer->progress.resumed_bytes += download->object->size;
-    all->transfer->progress.files += code == 0;
-    if (download->is_locked && (download->is_done || (code < 0 && !is_worth_resuming(download, outcome))) &&
-        folder_remove(plan->folder, download->partial_path, false, &scratch) < 0)
-        transfer_note(all->transfer, "%s", scratch.message);
-    open_file_release(&download->file);
-    if (code < 0 && (!plan->failed || (code = plan->failed(plan->context, download->object, outcome)) < 0))
-        error_wrap(outcome, "cannot fetch s3://%s/%.*s", download->name.bucket,
-                   SLICE_ARGS(download->name.key));
+        discard(all, &download->partial);
+    } else if (outcome->code == 0 &&
+               (verify(all, download, &scratch) < 0 || partial_trim(&download->partial, &scratch) < 0)) {
+        *outcome = scratch;
+    }
     arena_release(&download->arena);
-    return code;
+    if (outcome->code < 0 || download->is_done)
+        return conclude(all, download->object, &download->partial, outcome);
+    return arrivals_add(all->arrivals, download->object, &download->partial, outcome);
 }
 
 static int sync_names(const struct download_plan *plan, struct error *err)
@@ -319,15 +283,27 @@ static int sync_names(const struct download_plan *plan, struct error *err)
 
 int download_all(struct transfer *transfer, struct download_plan *plan, struct error *err)
 {
-    struct downloads all = {transfer, plan};
-    struct transfer_job job = {plan->files.count, &all,        sizeof(struct download),
-                               open_download,     fetch_piece, close_download};
+    SCOPED(downloads) all = {.transfer = transfer, .plan = plan};
+    struct transfer_job job = {.count = plan->files.count,
+                               .context = &all,
+                               .item_size = sizeof(struct download),
+                               .open = open_download,
+                               .piece = fetch_piece,
+                               .close = close_download};
+    struct error later;
     uint64_t bytes = 0;
 
+    if (plan->files.count == 0)
+        return 0;
+    if (workshop_open(&all.workshop, plan->folder, plan->partial_folder, transfer->options.jobs, err) < 0 ||
+        arrivals_start(publish_batch, &all, &all.arrivals, err) < 0)
+        return err->code;
     for (size_t i = 0; i < plan->files.count; i++)
         bytes += plan->files.items[i].object->size;
     progress_begin(transfer, plan->verb, plan->files.count, bytes);
     int code = jobs_run(transfer, &job, err);
+    if (arrivals_finish(all.arrivals, code < 0 ? &later : err) < 0)
+        code = err->code;
     progress_end(transfer);
     return code < 0 ? code : sync_names(plan, err);
 }

@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -20,7 +22,7 @@
 
 void descriptor_release(struct descriptor *descriptor)
 {
-    if (descriptor->is_open)
+    if (descriptor->is_open && !descriptor->is_borrowed)
         close(descriptor->fd);
     *descriptor = (struct descriptor){0};
 }
@@ -30,7 +32,7 @@ bool descriptor_take(struct descriptor *descriptor, int fd)
     if (fd < 0)
         return false;
     descriptor_release(descriptor);
-    *descriptor = (struct descriptor){fd, true};
+    *descriptor = (struct descriptor){.fd = fd, .is_open = true};
     return true;
 }
 
@@ -140,8 +142,8 @@ int folder_open_parent(const struct descriptor *folder, const char *path, bool c
 
     if (!folder->is_open)
         return error_set(err, ERR_NOT_FOUND, "'%s' does not exist", path);
-    if (!descriptor_take(out, fcntl(folder->fd, F_DUPFD_CLOEXEC, 0)))
-        return local_failure(err, "open a folder of", path);
+    descriptor_release(out);
+    *out = (struct descriptor){folder->fd, .is_open = true, .is_borrowed = true};
     while (slice_cut(rest, '/', &name, &rest))
         if (descend(out, arena_string(&arena, name), create, path, err) < 0)
             return err->code;
@@ -209,13 +211,13 @@ static int rename_to_new_name(int from_fd, const char *from, int to_fd, const ch
     return renameat(from_fd, from, to_fd, to);
 }
 
-int folder_rename(const struct descriptor *folder, const char *from, const char *to, bool replaces,
-                  struct error *err)
+int folder_move(const struct descriptor *from_folder, const char *from, const struct descriptor *folder,
+                const char *to, bool replaces, struct error *err)
 {
     SCOPED(descriptor) source = {0};
     SCOPED(descriptor) target = {0};
 
-    if (folder_open_parent(folder, from, false, &source, err) < 0 ||
+    if (folder_open_parent(from_folder, from, false, &source, err) < 0 ||
         folder_open_parent(folder, to, true, &target, err) < 0)
         return err->code;
     if ((replaces ? renameat : rename_to_new_name)(source.fd, path_leaf(from), target.fd, path_leaf(to)) == 0)
@@ -271,6 +273,17 @@ int folder_sync_names(const struct descriptor *folder, const char *path, struct 
             return local_failure(err, "sync a folder of", path);
     }
     return 0;
+}
+
+enum medium folder_medium(const struct descriptor *folder)
+{
+    struct statfs system;
+
+    if (fstatfs(folder->fd, &system) < 0)
+        return MEDIUM_OTHER;
+    if (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC)
+        return MEDIUM_LOCAL_DISK;
+    return system.f_type == TMPFS_MAGIC ? MEDIUM_MEMORY : MEDIUM_OTHER;
 }
 
 int folder_check_room(const struct descriptor *folder, uint64_t bytes, struct error *err)

@@ -15,6 +15,7 @@
 struct descriptor {
     int fd;
     bool is_open;
+    bool is_borrowed; /* releasing does not close it */
 };
 
 void descriptor_release(struct descriptor *descriptor);
@@ -37,7 +38,8 @@ enum folder_use {
 int folder_check_mount(const struct transfer *transfer, const char *path, struct error *err) MUST_CHECK;
 int folder_open(const struct transfer *transfer, const char *path, enum folder_use use,
                 struct descriptor *out, struct error *err) MUST_CHECK;
-/* Opens the folder that holds `path`. ERR_NOT_FOUND if that is missing and not to be created. */
+/* Opens the folder that holds `path`, which must not outlast `folder`. ERR_NOT_FOUND if it is missing and not
+ * to be created. */
 int folder_open_parent(const struct descriptor *folder, const char *path, bool create, struct descriptor *out,
                        struct error *err) MUST_CHECK;
 /* To read; ERR_NOT_FOUND as above. */
@@ -50,14 +52,22 @@ int folder_lock_file(struct transfer *transfer, const struct descriptor *folder,
 int wait_for_lock(struct transfer *transfer, int fd, int operation, const char *path,
                   struct error *err) MUST_CHECK;
 /* Creates the folders above `to`. Unless it `replaces`, a file of that name is ERR_CONFLICT. */
-int folder_rename(const struct descriptor *folder, const char *from, const char *to, bool replaces,
-                  struct error *err) MUST_CHECK;
+int folder_move(const struct descriptor *from_folder, const char *from, const struct descriptor *folder,
+                const char *to, bool replaces, struct error *err) MUST_CHECK;
 /* Also removes the folders that this leaves empty, if it `tidies`. A missing file is a success. */
 int folder_remove(const struct descriptor *folder, const char *path, bool tidies,
                   struct error *err) MUST_CHECK;
 /* Syncs each folder on the way to `path` that is not in `synced` yet, and adds it. */
 int folder_sync_names(const struct descriptor *folder, const char *path, struct map *synced,
                       struct error *err) MUST_CHECK;
+
+enum medium {
+    MEDIUM_OTHER,
+    MEDIUM_LOCAL_DISK, /* ext4 or XFS, whose direct writes and syncfs are known to be sound */
+    MEDIUM_MEMORY,
+};
+
+enum medium folder_medium(const struct descriptor *folder);
 int folder_check_room(const struct descriptor *folder, uint64_t bytes, struct error *err) MUST_CHECK;
 
 struct file_state {

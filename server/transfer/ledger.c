@@ -191,7 +191,7 @@ static int compact(struct ledger *ledger, struct error *err)
         return err->code;
     if (fsync(fresh.fd) < 0)
         return local_failure(err, "sync", FRESH_LEDGER_PATH);
-    return folder_rename(ledger->folder, FRESH_LEDGER_PATH, LEDGER_PATH, true, err);
+    return folder_move(ledger->folder, FRESH_LEDGER_PATH, ledger->folder, LEDGER_PATH, true, err);
 }
 
 static int load(struct ledger *ledger, struct error *err)
@@ -215,6 +215,8 @@ static int load(struct ledger *ledger, struct error *err)
 int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct descriptor *folder, bool alone,
                 struct error *err)
 {
+    SCOPED(map) synced = {0};
+
     ledger->transfer = transfer;
     ledger->folder = folder;
     if (transfer->options.dry_run) {
@@ -230,7 +232,7 @@ int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct d
         return err->code;
     if (wait_for_lock(transfer, ledger->run_lock.fd, alone ? LOCK_EX : LOCK_SH, RUN_LOCK_PATH, err) < 0)
         return err->code;
-    return load(ledger, err);
+    return load(ledger, err) < 0 ? err->code : folder_sync_names(folder, LEDGER_PATH, &synced, err);
 }
 
 void ledger_release(struct ledger *ledger)
@@ -241,26 +243,17 @@ void ledger_release(struct ledger *ledger)
     arena_release(&ledger->arena);
 }
 
-int ledger_sync(struct ledger *ledger, struct error *err)
-{
-    SCOPED(map) synced = {0};
-
-    if (ledger->transfer->options.dry_run)
-        return 0;
-    if (fsync(ledger->file.fd) < 0)
-        return local_failure(err, "sync", LEDGER_PATH);
-    return folder_sync_names(ledger->folder, LEDGER_PATH, &synced, err);
-}
-
 int ledger_examine(struct ledger *ledger, const char *path, struct ledger_finding *out, struct error *err)
 {
     *out = (struct ledger_finding){0};
     if (folder_examine(ledger->folder, path, &out->state, err) < 0)
         return err->code;
+    if (out->state.kind == FILE_ABSENT)
+        return 0;
     mutex_lock(&ledger->lock);
     judge(ledger, path, out);
     mutex_unlock(&ledger->lock);
-    if (out->standing == STANDING_ABSENT || out->standing == STANDING_STAGED)
+    if (out->standing == STANDING_STAGED)
         return 0;
     /* It may be the work of another run, which we have not read of yet. */
     SCOPED(ledger_turn) turn = {ledger};
@@ -272,33 +265,84 @@ static int displace(struct ledger *ledger, const char *path, struct error *err)
     SCOPED(arena) arena = {0};
     const char *refuge = arena_printf(&arena, DISPLACED_FOLDER "/%" PRId64 "/%s", clock_wall_ms(), path);
 
-    if (folder_rename(ledger->folder, path, refuge, false, err) < 0)
+    if (folder_move(ledger->folder, path, ledger->folder, refuge, false, err) < 0)
         return err->code;
     transfer_note(ledger->transfer, "'%s' was altered after it was staged; that copy is now '%s'", path,
                   refuge);
     return 0;
 }
 
-int ledger_publish(struct ledger *ledger, const char *partial_path, const char *path,
-                   const struct staged *staged, struct error *err)
+static int find_ours(const struct ledger *ledger, const char *path, struct ledger_finding *out,
+                     struct error *err)
 {
-    SCOPED(ledger_turn) turn = {ledger};
-    SCOPED(buffer) lines = {0};
+    if (find(ledger, path, out, err) < 0)
+        return err->code;
+    if (out->standing == STANDING_FOREIGN)
+        return error_set(err, ERR_CONFLICT, "something that was not staged has its name");
+    return 0;
+}
+
+/* Returns whether a staged file has its name now. */
+static bool describe_arrival(const struct ledger *ledger, const char *source, struct arrival *arrival,
+                             struct buffer *lines)
+{
+    const char *path = arrival->partial.file.path;
+    const struct file_state *state = &arrival->state;
+    const struct ledger_entry *entry = map_get(&ledger->by_path, slice_from(path));
     struct ledger_finding finding;
 
-    if (turn_begin(&turn, err) < 0 || find(ledger, path, &finding, err) < 0)
-        return err->code;
-    if (finding.standing == STANDING_FOREIGN)
-        return error_set(err, ERR_CONFLICT, "something that was not staged has its name");
-    if (finding.standing == STANDING_ALTERED && displace(ledger, path, err) < 0)
-        return err->code;
-    const struct ledger_entry *entry = map_get(&ledger->by_path, slice_from(path));
-    if (finding.standing == STANDING_STAGED && finding.staged != entry->latest)
-        add_line(&lines, path, finding.staged);
-    add_line(&lines, path, staged);
+    if ((arrival->outcome.code = find_ours(ledger, path, &finding, &arrival->outcome)) < 0)
+        return false;
+    if (finding.staged && finding.staged != entry->latest)
+        add_line(lines, path, finding.staged);
+    add_line(lines, path,
+             &(struct staged){source, arrival->object->etag, state->size, state->inode, state->born_ns,
+                              state->modified_ns});
+    return finding.staged;
+}
+
+static int enter(struct ledger *ledger, const char *source, struct arrival *batch, size_t count,
+                 bool *is_taken, struct error *err)
+{
+    SCOPED(buffer) lines = {0};
+
+    for (size_t i = 0; i < count; i++)
+        is_taken[i] = batch[i].outcome.code == 0 && describe_arrival(ledger, source, &batch[i], &lines);
     if (append(ledger, &lines, err) < 0)
         return err->code;
-    return folder_rename(ledger->folder, partial_path, path, finding.standing == STANDING_STAGED, err);
+    return fdatasync(ledger->file.fd) < 0 ? local_failure(err, "sync", LEDGER_PATH) : 0;
+}
+
+/* It looks again, since the user may have written to the old file while the ledger was synced. */
+static void succeed(struct ledger *ledger, struct arrival *arrival)
+{
+    const char *path = arrival->partial.file.path;
+    struct ledger_finding finding;
+
+    if (find_ours(ledger, path, &finding, &arrival->outcome) == 0 &&
+        (finding.standing != STANDING_ALTERED || displace(ledger, path, &arrival->outcome) == 0))
+        arrival_name(arrival, ledger->folder, finding.standing == STANDING_STAGED);
+}
+
+void ledger_publish(struct ledger *ledger, const char *source, struct arrival *batch, size_t count)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(ledger_turn) turn = {ledger};
+    bool *is_taken = ARENA_ARRAY(&arena, bool, count);
+    struct error err;
+    bool is_entered =
+        turn_begin(&turn, &err) == 0 && enter(ledger, source, batch, count, is_taken, &err) == 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (batch[i].outcome.code < 0)
+            continue;
+        if (!is_entered)
+            batch[i].outcome = err;
+        else if (is_taken[i])
+            succeed(ledger, &batch[i]);
+        else
+            arrival_name(&batch[i], ledger->folder, false);
+    }
 }
 
 int ledger_remove(struct ledger *ledger, const char *path, const struct staged *staged, struct error *err)

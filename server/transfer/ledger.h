@@ -1,11 +1,11 @@
 /* ledger.h - which files `stage` put into a folder, and from where: JSON lines that all runs append to.
  *
- * A file is entered before it gets its name, and is known again by its inode, birth, size and modification
- * time. So the ledger never vouches for a file that someone else wrote. Thread-safe. */
+ * A file is entered, durably, before it gets its name, and is known again by its inode, birth, size and
+ * modification time. So the ledger never vouches for a file that someone else wrote. Thread-safe. */
 #ifndef TARN_TRANSFER_LEDGER_H
 #define TARN_TRANSFER_LEDGER_H
 
-#include "server/transfer/folder.h"
+#include "server/transfer/arrivals.h"
 #include "tarn/base/hash.h"
 
 struct staged {
@@ -39,7 +39,6 @@ struct ledger {
 int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct descriptor *folder, bool alone,
                 struct error *err) MUST_CHECK;
 void ledger_release(struct ledger *ledger);
-int ledger_sync(struct ledger *ledger, struct error *err) MUST_CHECK;
 
 enum standing {
     STANDING_ABSENT,
@@ -57,10 +56,9 @@ struct ledger_finding {
 /* What has the name now. ERR_CONFLICT if a file or a link is where the path needs a folder. */
 int ledger_examine(struct ledger *ledger, const char *path, struct ledger_finding *out,
                    struct error *err) MUST_CHECK;
-/* Enters a finished file and renames it to `path`. An altered file there is moved to DISPLACED_FOLDER; a
- * foreign one is ERR_CONFLICT. */
-int ledger_publish(struct ledger *ledger, const char *partial_path, const char *path,
-                   const struct staged *staged, struct error *err) MUST_CHECK;
+/* Enters and names the files whose outcome is 0, or sets their outcome. An altered file of that name is moved
+ * to DISPLACED_FOLDER; a foreign one is ERR_CONFLICT. */
+void ledger_publish(struct ledger *ledger, const char *source, struct arrival *batch, size_t count);
 /* Removes the file if it is still that one, and unaltered. Returns 1 if it did. */
 int ledger_remove(struct ledger *ledger, const char *path, const struct staged *staged,
                   struct error *err) MUST_CHECK;

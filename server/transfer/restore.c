@@ -94,18 +94,19 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
     return 0;
 }
 
-static int publish(void *context, const struct lake_object *object, const char *partial_path,
-                   const struct file_state *state, struct error *err)
+static void publish(void *context, struct arrival *batch, size_t count)
 {
-    (void)state;
-    return folder_rename(&((struct restore *)context)->folder, partial_path, (const char *)object->path.data,
-                         true, err);
+    const struct restore *restore = context;
+
+    for (size_t i = 0; i < count; i++)
+        if (batch[i].outcome.code == 0)
+            arrival_name(&batch[i], &restore->folder, true);
 }
 
 static void want(struct restore *restore, const struct manifest_file *entry)
 {
     *ARENA_PUSH(&restore->arena, &restore->plan.files) =
-        (struct wanted){lake_find(&restore->checkpoint.listing, entry->path), entry->crc};
+        (struct wanted){lake_find(&restore->checkpoint.listing, entry->path), &entry->crc};
 }
 
 /* The marker, if there is one, is the plan's last file. */

@@ -209,17 +209,13 @@ static int is_done(void *context, const struct lake_object *object, struct error
     return done;
 }
 
-static int publish(void *context, const struct lake_object *object, const char *partial_path,
-                   const struct file_state *state, struct error *err)
+static void publish(void *context, struct arrival *batch, size_t count)
 {
     struct stage *stage = context;
-    struct staged staged = {stage->source, object->etag,   state->size,
-                            state->inode,  state->born_ns, state->modified_ns};
 
-    if (ledger_publish(stage->ledger, partial_path, path_of(object), &staged, err) < 0)
-        return err->code;
-    stage->counts->staged++;
-    return 0;
+    ledger_publish(stage->ledger, stage->source, batch, count);
+    for (size_t i = 0; i < count; i++)
+        stage->counts->staged += batch[i].outcome.code == 0;
 }
 
 /* An old copy stays readable while its successor is fetched, but must not outlast a failure. */
@@ -310,7 +306,6 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
     SCOPED(descriptor) folder = {0};
     SCOPED(ledger) ledger = {0};
     struct stage_counts counts = {0};
-    struct error sync_failure;
     bool again = true;
     int code = 0;
 
@@ -337,5 +332,5 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
         again = stage.lake_moved;
     }
     report(transfer, &counts, result);
-    return ledger_sync(&ledger, code < 0 ? &sync_failure : err) < 0 ? err->code : code;
+    return code;
 }

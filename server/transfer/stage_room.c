@@ -165,10 +165,9 @@ static int weigh_partials(struct partials *partials, struct error *err)
     if (folder_open_parent(plan->folder, PARTIAL_FOLDER "/", false, &folder, err) < 0)
         return err->code == ERR_NOT_FOUND ? 0 : err->code;
     for (size_t i = 0; i < plan->files.count; i++) {
-        SCOPED(arena) arena = {0};
+        struct partial_name name = partial_name_of(plan->files.items[i].object->path);
 
-        map_put(&partials->planned,
-                slice_from(download_partial_name(&arena, plan->files.items[i].object->path)), partials);
+        map_put(&partials->planned, slice_from(name.text), partials);
     }
     return folder_each(&folder, ".", weigh_partial, partials, err);
 }

@@ -170,8 +170,12 @@ static int close_upload(void *context, void *item, struct error *outcome)
 int upload_all(struct transfer *transfer, struct upload_plan *plan, struct error *err)
 {
     struct uploads all = {transfer, plan};
-    struct transfer_job job = {plan->parcels.count, &all,      sizeof(struct sending),
-                               open_upload,         send_part, close_upload};
+    struct transfer_job job = {.count = plan->parcels.count,
+                               .context = &all,
+                               .item_size = sizeof(struct sending),
+                               .open = open_upload,
+                               .piece = send_part,
+                               .close = close_upload};
     uint64_t bytes = 0;
 
     for (size_t i = 0; i < plan->parcels.count; i++)

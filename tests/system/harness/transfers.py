@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import subprocess
 
 from harness.environment import BINARY, child_environment
@@ -45,7 +46,12 @@ def read_tree(folder):
 
 
 def has_partial_bytes(folder, count):
-    return any(path.stat().st_blocks * 512 > count for path in folder.glob(".tarn/*/*") if path.exists())
+    """Whether a download of random bytes has come that far. Its size and blocks do not tell."""
+    for path in folder.glob(".tarn/*/*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError), path.open("rb", buffering=0) as file:
+            if any(os.pread(file.fileno(), 16, count)):
+                return True
+    return False
 
 
 def uploads(s3, bucket):
