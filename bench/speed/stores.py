@@ -2,10 +2,8 @@
 
 import json
 import os
-import shutil
 import signal
 import socket
-import subprocess
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -17,27 +15,14 @@ from botocore.exceptions import BotoCoreError, ClientError
 from harness import environment
 from harness.deployment import Deployment
 from harness.endpoint import Endpoint
+from harness.other_stores import MINIO_SETTINGS, peer_program
 from harness.ports import free_port
 from harness.process import Process
 from harness.waiting import wait_until
 
 from .load import BUCKET
-from .output import say
 
 NODES, DRIVES = 4, 3
-PACKAGES = {"minio": "minio-server=2025.01.20.14.49.07", "weed": "seaweedfs=4.18"}
-
-
-def peer_program(name: str) -> Path:
-    """Installs conda-forge's builds, outside the checkout, the first time."""
-    prefix = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tarn/peers"
-    if not (prefix / "bin" / name).exists():
-        if not shutil.which("micromamba"):
-            raise SystemExit("MinIO and SeaweedFS are installed with micromamba, which is not on the PATH")
-        say(f"Installing {' and '.join(PACKAGES.values())} into {prefix}")
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix), "-c", "conda-forge"]
-        subprocess.run([*create, *PACKAGES.values()], check=True)
-    return prefix / "bin" / name
 
 
 @contextmanager
@@ -142,16 +127,10 @@ class Minio(Store):
 
     def launch(self) -> None:
         urls = [f"{self.endpoints[index // DRIVES].url}{drive}" for index, drive in enumerate(self.drives)]
-        settings = {
+        settings = MINIO_SETTINGS | {
             "HOME": self._folder,
-            "MINIO_ROOT_USER": environment.ACCESS_KEY,
-            "MINIO_ROOT_PASSWORD": environment.SECRET_KEY,
             "MINIO_STORAGE_CLASS_STANDARD": "EC:4",
             "MINIO_API_ODIRECT": "on" if self._direct_io else "off",
-            "MINIO_CI_CD": "1",
-            "MINIO_UPDATE": "off",
-            "MINIO_CALLHOME_ENABLE": "off",
-            "MINIO_BROWSER": "off",
         }
         for process, endpoint in zip(self.processes, self.endpoints, strict=True):
             command = [self._program, "server", "--quiet", "--address", endpoint.address, *urls]

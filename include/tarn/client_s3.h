@@ -34,6 +34,8 @@ struct client_info {
 };
 
 int client_create_bucket(struct client *client, const char *bucket, struct error *err) MUST_CHECK;
+/* Returns 1 if versioning is enabled or suspended. */
+int client_has_versions(struct client *client, const char *bucket, struct error *err) MUST_CHECK;
 
 /* ---- Reading ---- */
 
@@ -133,14 +135,20 @@ struct client_entry {
 };
 
 typedef int client_visitor(void *context, const struct client_entry *entry, struct error *err);
+typedef int client_id_visitor(void *context, struct slice key, struct slice id, struct error *err);
 
 /* Visits every key under the prefix; with `by_folder`, only up to the next '/'. A visit that returns a
  * negative code fails the listing, and one that returns 1 ends it. */
 int client_list(struct client *client, struct client_object prefix, bool by_folder, client_visitor *visit,
                 void *context, struct error *err) MUST_CHECK;
-/* Both succeed for a key that does not exist. The second takes any number, and sends them in batches. */
+/* Visits every version and delete marker under the prefix. The visitor may delete any but the one at hand,
+ * where the next page may start. */
+int client_list_versions(struct client *client, struct client_object prefix, client_id_visitor *visit,
+                         void *context, struct error *err) MUST_CHECK;
+/* Both succeed for a key that does not exist. The second takes any number, and sends them in batches;
+ * `versions` is NULL, or has a version id for each key. */
 int client_delete(struct client *client, struct client_object object, struct error *err) MUST_CHECK;
-int client_delete_many(struct client *client, const char *bucket, const struct slice *keys, size_t count,
-                       struct error *err) MUST_CHECK;
+int client_delete_many(struct client *client, const char *bucket, const struct slice *keys,
+                       const struct slice *versions, size_t count, struct error *err) MUST_CHECK;
 
 #endif

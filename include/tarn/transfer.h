@@ -14,7 +14,8 @@
 #define DEFAULT_MARKER ".metadata"
 
 struct transfer_options {
-    size_t jobs; /* requests in flight */
+    size_t jobs;        /* requests in flight */
+    uint64_t files_max; /* in one listing or local folder; each is held in memory */
     bool dry_run, require_mount;
 };
 

@@ -7,5 +7,6 @@ libtarn_a_SOURCES += server/bench/profile.c
 libtarn_a_SOURCES += server/bench/report.c
 libtarn_a_SOURCES += server/bench/run.c
 libtarn_a_SOURCES += server/bench/run.h
+libtarn_a_SOURCES += server/bench/series.c
 libtarn_a_SOURCES += server/bench/tally.c
 libtarn_a_SOURCES += server/bench/tally.h

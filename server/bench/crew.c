@@ -154,3 +154,13 @@ int crew_run(struct run *run, const struct step *step, struct limits limits, str
             return err->code;
     return is_abandoned(&crew) ? error_set(err, ERR_CANCELLED, "interrupted") : 0;
 }
+
+int crew_run_untimed(struct run *run, const char *name, operation *operate, struct limits limits,
+                     struct error *err)
+{
+    const struct step step = {name, {{name, operate, 100, false}}};
+
+    if (limits.turns == 0)
+        return 0;
+    return crew_run(run, &step, limits, ARENA_NEW(&run->arena, struct outcome), err);
+}

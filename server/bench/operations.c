@@ -1,6 +1,5 @@
 /* operations.c - what a client does in one turn. Whatever comes back is compared with what was written. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "server/bench/run.h"
 #include "tarn/base/clock.h"
@@ -12,7 +11,7 @@
 
 struct subject {
     struct worker *worker;
-    char key[1024];
+    char key[KEY_BYTES];
     struct client_object object;
     uint64_t origin, size; /* the origin is where it enters the pattern */
     bool may_be_cut;
@@ -21,7 +20,7 @@ struct subject {
 static void subject_init(struct subject *subject, struct worker *worker, const struct series *series,
                          uint64_t number)
 {
-    (void)snprintf(subject->key, sizeof subject->key, "%s%010" PRIu64, series->prefix, number);
+    series_name(series, number, subject->key);
     subject->worker = worker;
     subject->may_be_cut = false;
     subject->object = (struct client_object){worker->run->bucket, slice_from(subject->key)};
@@ -230,7 +229,7 @@ int check_last_write(struct worker *worker, struct error *err)
     return fetch(&subject, 0, 0, err);
 }
 
-/* ---- Listing and deleting ---- */
+/* ---- Listing ---- */
 
 struct walk {
     struct worker *worker;
@@ -273,33 +272,4 @@ int list_corpus(struct worker *worker, uint64_t turn, struct error *err)
         return error_set(err, ERR_CORRUPT, "the listing has %" PRIu64 " keys, not %" PRIu64, walk.seen,
                          count);
     return 0;
-}
-
-static int delete_batch(struct worker *worker, const struct series *series, uint64_t turn, struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    struct slice keys[CLIENT_DELETE_KEYS_MAX];
-    uint64_t first = turn * CLIENT_DELETE_KEYS_MAX;
-    size_t count = MIN(series->count - first, CLIENT_DELETE_KEYS_MAX);
-
-    for (size_t i = 0; i < count; i++) {
-        struct subject subject;
-
-        subject_init(&subject, worker, series, first + i);
-        keys[i] = arena_copy(&arena, subject.object.key);
-    }
-    if (client_delete_many(worker->run->client, worker->run->bucket, keys, count, err) < 0)
-        return err->code;
-    worker->tally->requests++;
-    return 0;
-}
-
-int delete_corpus_batch(struct worker *worker, uint64_t turn, struct error *err)
-{
-    return delete_batch(worker, &worker->run->corpus, turn, err);
-}
-
-int delete_fresh_batch(struct worker *worker, uint64_t turn, struct error *err)
-{
-    return delete_batch(worker, &worker->run->fresh, turn, err);
 }

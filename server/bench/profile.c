@@ -13,7 +13,7 @@
 #define OBJECTS_MAX 1000000000ULL
 #define PREFIX_BYTES_MAX 900
 
-static const struct profile profiles[] = {
+static const struct workload profiles[] = {
     {"dataset", 16, 128 * MIB, 0, {{"read", {{"read", read_object, 100, true}}}}},
     {"shuffle", 16, 128 * MIB, 0, {{"range", {{"range", read_range, 100, true}}}}},
     {"checkpoint", 0, 500 * MIB, 0, {{"write", {{"write", write_fresh_object, 100, false}}}}},
@@ -62,7 +62,7 @@ uint64_t object_bytes_of(const struct run *run, const struct series *series, uin
     return run->profile->object_bytes - spread + pattern_scramble(~series->seed + number) % (2 * spread + 1);
 }
 
-static int find_profile(const char *name, const struct profile **out, struct error *err)
+static int find_profile(const char *name, const struct workload **out, struct error *err)
 {
     SCOPED(buffer) names = {0};
 
@@ -75,7 +75,7 @@ static int find_profile(const char *name, const struct profile **out, struct err
     return error_set(err, ERR_INVALID, "unknown profile '%s'; there are %s", name, buffer_string(&names));
 }
 
-static void fill_defaults(const struct profile *profile, struct bench_settings *settings)
+static void fill_defaults(const struct workload *profile, struct bench_settings *settings)
 {
     settings->clients = settings->clients ? settings->clients : DEFAULT_CLIENTS;
     settings->objects = settings->objects ? settings->objects : profile->objects;

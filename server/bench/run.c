@@ -68,22 +68,12 @@ static int open_bucket(const struct run *run, struct error *err)
     return result < 0 ? error_wrap(err, "bucket '%s'", run->bucket) : 0;
 }
 
-static int run_untimed(struct run *run, const char *name, operation *operate, struct limits limits,
-                       struct error *err)
-{
-    const struct step step = {name, {{name, operate, 100, false}}};
-
-    if (limits.turns == 0)
-        return 0;
-    return crew_run(run, &step, limits, ARENA_NEW(&run->arena, struct outcome), err);
-}
-
 static int measure(struct run *run, json_t *report, struct error *err)
 {
     struct limits limits = {.duration_ms = run->settings.duration_ms, .turns = run->settings.requests};
     struct limits missing = {.turns = run->settings.objects - run->corpus.count};
 
-    if (run_untimed(run, "prepare", make_corpus_object, missing, err) < 0)
+    if (crew_run_untimed(run, "prepare", make_corpus_object, missing, err) < 0)
         return err->code;
     for (size_t i = 0; i < PROFILE_STEPS_MAX && limits.duration_ms > 0; i++) {
         const struct step *step = &run->profile->steps[i];
@@ -99,25 +89,21 @@ static int measure(struct run *run, json_t *report, struct error *err)
     return 0;
 }
 
-static int delete_series(struct run *run, const struct series *series, operation *delete_batch,
-                         struct error *err)
-{
-    struct limits limits = {.turns = (series->count + CLIENT_DELETE_KEYS_MAX - 1) / CLIENT_DELETE_KEYS_MAX,
-                            .ignores_interrupt = true};
-
-    return run_untimed(run, "clean up", delete_batch, limits, err);
-}
-
 static int clean_up(struct run *run, bool keep_corpus, struct error *err)
 {
-    if (delete_series(run, &run->fresh, delete_fresh_batch, err) < 0)
+    int has_versions = run->owns_bucket ? 0 : client_has_versions(run->client, run->bucket, err);
+
+    if (has_versions < 0 && has_versions != ERR_UNSUPPORTED)
+        notify(run,
+               arena_printf(&run->arena, "if the bucket is versioned, old versions stay: %s", err->message));
+    if (series_delete(run, &run->fresh, has_versions > 0, err) < 0)
         return err->code;
     if (keep_corpus) {
         notify(run, arena_printf(&run->arena, "kept s3://%s/%s; to read it again, add --reuse %s",
                                  run->bucket, run->corpus.prefix, run->id));
         return 0;
     }
-    if (delete_series(run, &run->corpus, delete_corpus_batch, err) < 0)
+    if (series_delete(run, &run->corpus, has_versions > 0, err) < 0)
         return err->code;
     return run->owns_bucket ? client_delete(run->client, (struct client_object){.bucket = run->bucket}, err)
                             : 0;

@@ -2,7 +2,8 @@
  *
  * A run works on two series of numbered objects under a prefix with a random id: the corpus, which is made
  * first and then read, and the fresh ones, which the timed writes make. A key is counted before it is sent,
- * so the counts name everything that the run may have stored, and the clean-up needs no listing. */
+ * so the counts name everything that the run may have stored, and the clean-up lists only to find versions.
+ */
 #ifndef TARN_BENCH_RUN_H
 #define TARN_BENCH_RUN_H
 
@@ -15,6 +16,7 @@
 
 #define STEP_ROLES_MAX 3
 #define PROFILE_STEPS_MAX 3
+#define KEY_BYTES 1024
 
 struct series {
     const char *prefix;
@@ -25,7 +27,7 @@ struct series {
 struct run {
     struct arena arena;
     struct client *client;
-    const struct profile *profile;
+    const struct workload *profile;
     struct bench_settings settings; /* with the defaults filled in, but for object_bytes where sizes vary */
     struct bench_listener listener;
     const atomic_bool *interrupted;
@@ -61,7 +63,7 @@ struct step {
     struct role roles[STEP_ROLES_MAX];
 };
 
-struct profile {
+struct workload {
     const char *name;
     uint64_t objects, object_bytes;
     uint64_t spread_bytes; /* sizes vary by this much either way, unless one is asked for */
@@ -76,10 +78,17 @@ size_t step_role_count(const struct step *step);
 bool step_is_chosen(const struct run *run, const struct step *step);
 uint64_t object_bytes_of(const struct run *run, const struct series *series, uint64_t number);
 
+/* ---- series.c ---- */
+
+void series_name(const struct series *series, uint64_t number, char key[static KEY_BYTES]);
+/* Deletes all that the run may have stored of one of its series, and no other key. */
+int series_delete(struct run *run, const struct series *series, bool has_versions,
+                  struct error *err) MUST_CHECK;
+
 /* ---- operations.c ---- */
 
 operation make_corpus_object, write_fresh_object, write_in_bursts, read_object, read_range, head_object,
-    list_corpus, delete_corpus_batch, delete_fresh_batch;
+    list_corpus;
 
 /* Reads back the worker's last fresh object, untimed. */
 int check_last_write(struct worker *worker, struct error *err) MUST_CHECK;
@@ -101,6 +110,9 @@ struct outcome {
 /* Runs a step on all clients, until a limit, an interrupt or the first error. Zero `outcome` first. */
 int crew_run(struct run *run, const struct step *step, struct limits limits, struct outcome *outcome,
              struct error *err) MUST_CHECK;
+/* The same for one operation that is not reported, up to limits.turns, which may be 0. */
+int crew_run_untimed(struct run *run, const char *name, operation *operate, struct limits limits,
+                     struct error *err) MUST_CHECK;
 /* Whether long work should end at the next chance. */
 bool crew_is_ending(const struct crew *crew);
 /* Returns early when the step ends. */

@@ -7,6 +7,7 @@
 #include "server/cli/output.h"
 
 #define DEFAULT_JOBS 16
+#define DEFAULT_FILES_MAX 5000000
 #define DEFAULT_RETRIES 8
 #define RETRIES_MAX 1000000
 
@@ -72,6 +73,7 @@ static int settle_flags(struct invocation *invocation, struct transfer_flags *fl
         return transfer_usage_error(invocation, "--rank and --world go together", err);
     flags->world = options_given(options, "world") ? flags->world : 1;
     flags->jobs = options_given(options, "jobs") ? flags->jobs : DEFAULT_JOBS;
+    flags->files_max = options_given(options, "max-files") ? flags->files_max : DEFAULT_FILES_MAX;
     flags->retries = options_given(options, "retries") ? MIN(flags->retries, RETRIES_MAX) : DEFAULT_RETRIES;
     if (flags->rank >= flags->world || flags->world > TRANSFER_WORLD_MAX)
         return transfer_usage_error(invocation, "--rank must be below --world, which is at most 100000", err);
@@ -103,7 +105,8 @@ int transfer_command_run(struct invocation *invocation, transfer_action *action,
     int code = settle_flags(invocation, flags, err);
 
     if (code == 0) {
-        struct transfer_options options = {flags->jobs, flags->dry_run, flags->require_mount};
+        struct transfer_options options = {flags->jobs, flags->files_max, flags->dry_run,
+                                           flags->require_mount};
         struct transfer *transfer = transfer_new(invocation->client, &options);
 
         client_set_policy(invocation->client,

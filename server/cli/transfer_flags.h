@@ -7,7 +7,7 @@
 
 /* The first member of each command's struct. */
 struct transfer_flags {
-    uint64_t jobs, retries, bytes_per_second;
+    uint64_t jobs, files_max, retries, bytes_per_second;
     bool dry_run, require_mount;
     uint64_t rank, world;
 };
@@ -18,6 +18,8 @@ struct transfer_flags {
     {"jobs", "N", option_number, TRANSFER_FLAG(jobs), "requests in flight; default 16", 0}, \
     {"bandwidth", "SIZE", option_size, TRANSFER_FLAG(bytes_per_second), "at most this much each second", 0}, \
     {"retries", "N", option_number, TRANSFER_FLAG(retries), "further tries at each endpoint; default 8", 0}, \
+    {"max-files", "N", option_number, TRANSFER_FLAG(files_max), \
+     "fail rather than hold more files in memory; default 5000000", 0}, \
     {"dry-run", NULL, option_switch, TRANSFER_FLAG(dry_run), "say what would be done, and change nothing", 0}, \
     {"require-mount", NULL, option_switch, TRANSFER_FLAG(require_mount), \
      "refuse a folder on the root file system", 0}

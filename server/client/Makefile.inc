@@ -8,6 +8,7 @@ libtarn_a_SOURCES += server/client/admin.c
 libtarn_a_SOURCES += server/client/attempt.c
 libtarn_a_SOURCES += server/client/attempt.h
 libtarn_a_SOURCES += server/client/client.c
+libtarn_a_SOURCES += server/client/deletion.c
 libtarn_a_SOURCES += server/client/listing.c
 libtarn_a_SOURCES += server/client/multipart.c
 libtarn_a_SOURCES += server/client/objects.c

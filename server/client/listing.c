@@ -1,4 +1,4 @@
-/* listing.c - the three listings, page by page: keys, uploads and parts. */
+/* listing.c - the listings, page by page: keys, uploads, versions and parts. */
 #include <stdio.h>
 
 #include "server/client/request.h"
@@ -86,44 +86,107 @@ int client_list(struct client *client, struct client_object prefix, bool by_fold
     }
 }
 
-int client_list_uploads(struct client *client, struct client_object prefix,
-                        int (*visit)(void *context, const struct client_upload *upload, struct error *err),
-                        void *context, struct error *err)
+/* Uploads and versions are listed alike: each entry is a key and an id. */
+struct id_listing {
+    const char *query, *id_marker, *root, *entry, *other_entry, *id, *next_id;
+};
+
+static const struct id_listing of_uploads = {.query = "uploads",
+                                             .id_marker = "upload-id-marker",
+                                             .root = "ListMultipartUploadsResult",
+                                             .entry = "Upload",
+                                             .id = "UploadId",
+                                             .next_id = "NextUploadIdMarker"};
+static const struct id_listing of_versions = {.query = "versions",
+                                              .id_marker = "version-id-marker",
+                                              .root = "ListVersionsResult",
+                                              .entry = "Version",
+                                              .other_entry = "DeleteMarker",
+                                              .id = "VersionId",
+                                              .next_id = "NextVersionIdMarker"};
+
+static bool is_entry(const struct id_listing *kind, const struct xml_node *node)
+{
+    return xml_is(node, kind->entry) || (kind->other_entry && xml_is(node, kind->other_entry));
+}
+
+/* Each marker may stand still, but not both. */
+static int advance_both(const struct id_listing *kind, const struct xml_node *page, struct buffer *key_marker,
+                        struct buffer *id_marker, struct error *err)
 {
     SCOPED(buffer) key = {0};
+
+    if (decode_key(page, xml_child_text(page, "NextKeyMarker"), &key, err) < 0)
+        return err->code;
+    if (!slice_equal(buffer_slice(&key), buffer_slice(key_marker))) {
+        key_marker->size = id_marker->size = 0;
+        buffer_add(key_marker, buffer_slice(&key));
+    }
+    return advance(id_marker, xml_child_text(page, kind->next_id), err);
+}
+
+static int list_ids(struct client *client, const struct id_listing *kind, struct client_object prefix,
+                    client_id_visitor *visit, void *context, struct error *err)
+{
+    SCOPED(buffer) key = {0};
+    SCOPED(buffer) key_marker = {0};
     SCOPED(buffer) id_marker = {0};
 
     for (;;) {
         SCOPED(arena) arena = {0};
         const struct client_pair query[] = {
-            {"uploads", SLICE("")},
+            {kind->query, SLICE("")},
             {"encoding-type", SLICE("url")},
             {"prefix", prefix.key},
-            {id_marker.size > 0 ? "key-marker" : NULL, buffer_slice(&key)},
-            {"upload-id-marker", buffer_slice(&id_marker)},
+            {id_marker.size > 0 ? "key-marker" : NULL, buffer_slice(&key_marker)},
+            {kind->id_marker, buffer_slice(&id_marker)},
             {0},
         };
         struct client_request request = {.method = "GET", .object.bucket = prefix.bucket, .query = query};
         const struct xml_node *page;
 
-        if (client_send_for_xml(client, &request, "ListMultipartUploadsResult", &arena, &page, err) < 0)
+        if (client_send_for_xml(client, &request, kind->root, &arena, &page, err) < 0)
             return err->code;
-        for (const struct xml_node *node = page->child; node; node = node->next) {
-            if (!xml_is(node, "Upload"))
-                continue;
-            if (decode_key(page, xml_child_text(node, "Key"), &key, err) < 0)
+        for (const struct xml_node *node = page->child; node; node = node->next)
+            if (is_entry(kind, node) &&
+                (decode_key(page, xml_child_text(node, "Key"), &key, err) < 0 ||
+                 (slice_starts_with(buffer_slice(&key), prefix.key) &&
+                  visit(context, buffer_slice(&key), xml_child_text(node, kind->id), err) < 0)))
                 return err->code;
-            struct client_upload upload = {.object = {prefix.bucket, buffer_slice(&key)}};
-            (void)snprintf(upload.id, sizeof upload.id, "%.*s", SLICE_ARGS(xml_child_text(node, "UploadId")));
-            if (slice_starts_with(upload.object.key, prefix.key) && visit(context, &upload, err) < 0)
-                return err->code;
-        }
         if (!is_truncated(page))
             return 0;
-        if (decode_key(page, xml_child_text(page, "NextKeyMarker"), &key, err) < 0 ||
-            advance(&id_marker, xml_child_text(page, "NextUploadIdMarker"), err) < 0)
+        if (advance_both(kind, page, &key_marker, &id_marker, err) < 0)
             return err->code;
     }
+}
+
+int client_list_versions(struct client *client, struct client_object prefix, client_id_visitor *visit,
+                         void *context, struct error *err)
+{
+    return list_ids(client, &of_versions, prefix, visit, context, err);
+}
+
+struct upload_visit {
+    const char *bucket;
+    int (*visit)(void *context, const struct client_upload *upload, struct error *err);
+    void *context;
+};
+
+static int visit_upload(void *context, struct slice key, struct slice id, struct error *err)
+{
+    const struct upload_visit *outer = context;
+    struct client_upload upload = {.object = {outer->bucket, key}};
+
+    (void)snprintf(upload.id, sizeof upload.id, "%.*s", SLICE_ARGS(id));
+    return outer->visit(outer->context, &upload, err);
+}
+
+int client_list_uploads(struct client *client, struct client_object prefix,
+                        int (*visit)(void *context, const struct client_upload *upload, struct error *err),
+                        void *context, struct error *err)
+{
+    return list_ids(client, &of_uploads, prefix, visit_upload,
+                    &(struct upload_visit){prefix.bucket, visit, context}, err);
 }
 
 static void take_part(const struct xml_node *node, struct client_stored *parts, size_t count)

@@ -1,4 +1,4 @@
-/* objects.c - the calls on single objects. */
+/* objects.c - the calls that make a bucket, and read and write single objects. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +20,18 @@ int client_create_bucket(struct client *client, const char *bucket, struct error
     struct client_request request = {
         .method = "PUT", .object.bucket = bucket, .body = slice_from(buffer_string(&body))};
     return client_send(client, &request, NULL, err);
+}
+
+int client_has_versions(struct client *client, const char *bucket, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    const struct client_pair query[] = {{"versioning", SLICE("")}, {0}};
+    struct client_request request = {.method = "GET", .object.bucket = bucket, .query = query};
+    const struct xml_node *root;
+
+    if (client_send_for_xml(client, &request, "VersioningConfiguration", &arena, &root, err) < 0)
+        return err->code;
+    return xml_child_text(root, "Status").size > 0;
 }
 
 int client_get(struct client *client, const struct client_get *get, struct client_info *info,
@@ -151,72 +163,4 @@ int client_put(struct client *client, const struct client_put *put, const struct
     request_add_description(&request, put);
     request_add_conditions(&request, put, &arena);
     return client_send_checked(client, &request, !client->lacks_crc, out, err);
-}
-
-int client_delete(struct client *client, struct client_object object, struct error *err)
-{
-    struct client_request request = {.method = "DELETE", .object = object};
-
-    return client_send(client, &request, NULL, err) < 0 && err->code != ERR_NOT_FOUND ? err->code : 0;
-}
-
-static bool fits_in_xml(struct slice key)
-{
-    size_t at;
-
-    for (size_t i = 0; i < key.size; i++)
-        if (key.data[i] < ' ')
-            return false;
-    return text_is_utf8(key) && !slice_find(key, SLICE("\xef\xbf"), &at);
-}
-
-static int delete_batch(struct client *client, const char *bucket, struct slice document, struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    const struct client_pair query[] = {{"delete", SLICE("")}, {0}};
-    struct client_request request = {
-        .method = "POST", .object.bucket = bucket, .query = query, .body = document};
-    struct checksum md5 = digest_of(CHECKSUM_MD5, document);
-    const struct xml_node *root;
-
-    request_add_checksum(&request, &md5, &arena);
-    if (client_send_for_xml(client, &request, "DeleteResult", &arena, &root, err) < 0)
-        return err->code;
-    /* Sent singly, each key that failed gets its retries, or an error of the right kind. */
-    for (const struct xml_node *node = root->child; node; node = node->next) {
-        struct client_object object = {bucket, xml_child_text(node, "Key")};
-
-        if (!xml_is(node, "Error"))
-            continue;
-        if (object.key.size == 0)
-            return error_set(err, ERR_CORRUPT, "the store could not delete a key, and did not say which");
-        if (client_delete(client, object, err) < 0)
-            return error_wrap(err, "cannot delete '%.*s'", SLICE_ARGS(object.key));
-    }
-    return 0;
-}
-
-int client_delete_many(struct client *client, const char *bucket, const struct slice *keys, size_t count,
-                       struct error *err)
-{
-    for (size_t next = 0; next < count;) {
-        SCOPED(buffer) document = {0};
-        size_t batched = 0;
-
-        buffer_add_string(&document, "<Delete><Quiet>true</Quiet>");
-        for (; next < count && batched < CLIENT_DELETE_KEYS_MAX; next++) {
-            if (fits_in_xml(keys[next])) {
-                buffer_add_string(&document, "<Object>");
-                xml_put_text(&document, "Key", keys[next]);
-                buffer_add_string(&document, "</Object>");
-                batched++;
-            } else if (client_delete(client, (struct client_object){bucket, keys[next]}, err) < 0) {
-                return err->code;
-            }
-        }
-        buffer_add_string(&document, "</Delete>");
-        if (batched > 0 && delete_batch(client, bucket, buffer_slice(&document), err) < 0)
-            return err->code;
-    }
-    return 0;
 }

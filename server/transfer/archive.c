@@ -15,6 +15,7 @@
 
 #include "server/transfer/commit.h"
 #include "server/transfer/jobs.h"
+#include "server/transfer/lock.h"
 #include "server/transfer/presence.h"
 #include "server/transfer/proof.h"
 #include "server/transfer/tree.h"
@@ -73,12 +74,12 @@ static int read_folder(struct archive *archive, struct error *err)
     /* Two runs would only get in each other's way. Some file systems cannot lock a folder; the commit's own
      * checks remain. */
     if (!archive->transfer->options.dry_run &&
-        wait_for_lock(archive->transfer, archive->folder.fd, LOCK_EX, path, err) == ERR_CANCELLED)
+        lock_wait(archive->transfer, archive->folder.fd, LOCK_EX, path, err) == ERR_CANCELLED)
         return err->code;
     if (file_state_at(archive->folder.fd, RESTORING_FOLDER, false, &restoring, err) == 0 &&
         restoring.kind != FILE_ABSENT)
         return error_set(err, ERR_CONFLICT, "'%s' is only partly restored; run 'tarn restore' again", path);
-    if (tree_read(&archive->folder, &archive->tree, err) < 0)
+    if (tree_read(archive->transfer, &archive->folder, &archive->tree, err) < 0)
         return err->code;
     if (archive->tree.files.count == 0)
         return error_set(err, ERR_INVALID, "'%s' holds no files", path);
@@ -298,7 +299,8 @@ static int send_files(struct archive *archive, struct error *err)
 static int finish(struct archive *archive, struct error *err)
 {
     archive->own.finished = true;
-    if (tree_check(&archive->folder, &archive->tree, err) < 0 || write_own(archive, err) < 0)
+    if (tree_check(archive->transfer, &archive->folder, &archive->tree, err) < 0 ||
+        write_own(archive, err) < 0)
         return err->code;
     return commit_checkpoint(archive->transfer, archive->request, archive->name, &archive->own,
                              archive->result, err);
@@ -356,7 +358,7 @@ int transfer_archive(struct transfer *transfer, const struct archive_request *re
     SCOPED(archive) archive = {.transfer = transfer, .request = request, .result = result};
 
     if (read_folder(&archive, err) < 0 ||
-        checkpoint_load(transfer->client, request->target, archive.name, &archive.before, err) < 0 ||
+        checkpoint_load(transfer, request->target, archive.name, &archive.before, err) < 0 ||
         checkpoint_load_ranks(transfer->client, &archive.before, err) < 0)
         return err->code;
     draft_manifest(&archive);

@@ -38,9 +38,11 @@ int checkpoint_holds(struct client *client, const struct checkpoint *checkpoint,
     return !info.composite && checksum_equal(&info.checksum, &file->crc);
 }
 
-int checkpoint_load(struct client *client, struct location lake, const char *name, struct checkpoint *out,
-                    struct error *err)
+int checkpoint_load(const struct transfer *transfer, struct location lake, const char *name,
+                    struct checkpoint *out, struct error *err)
 {
+    struct client *client = transfer->client;
+
     out->at = lake_folder(&out->arena, lake, name);
     /* The manifest comes first: a listing from before it was written could lack files. */
     if (manifest_read(client, out->at, MANIFEST_PATH, &out->arena, &out->manifest, err) < 0) {
@@ -48,7 +50,7 @@ int checkpoint_load(struct client *client, struct location lake, const char *nam
             return err->code;
         out->flaw = arena_string(&out->arena, slice_from(err->message));
     }
-    if (lake_list(client, out->at, &out->listing, err) < 0)
+    if (lake_list(transfer, out->at, &out->listing, err) < 0)
         return err->code;
     for (size_t i = 0; i < out->manifest.files.count && !out->flaw; i++) {
         const struct manifest_file *file = &out->manifest.files.items[i];
@@ -88,7 +90,7 @@ int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, 
 }
 
 struct surveying {
-    struct client *client;
+    const struct transfer *transfer;
     struct location lake;
     struct inventory *survey;
 };
@@ -99,9 +101,10 @@ static int take_folder(void *context, const struct client_entry *entry, struct e
     struct inventory *survey = surveying->survey;
     struct slice name = slice_skip(entry->key, strlen(surveying->lake.prefix));
 
-    (void)err;
     if (!entry->is_folder || name.size == 0)
         return 0;
+    if (transfer_admit_file(surveying->transfer, survey->checkpoints.count, err) < 0)
+        return err->code;
     name.size--;
     if (!path_flaw(name))
         *ARENA_PUSH(&survey->arena, &survey->checkpoints) =
@@ -109,19 +112,19 @@ static int take_folder(void *context, const struct client_entry *entry, struct e
     return 0;
 }
 
-static int read_state_folder(struct client *client, struct location at, struct summary *summary,
+static int read_state_folder(const struct transfer *transfer, struct location at, struct summary *summary,
                              struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(lake_listing) state = {0};
 
-    if (lake_list(client, lake_folder(&arena, at, STATE_FOLDER), &state, err) < 0)
+    if (lake_list(transfer, lake_folder(&arena, at, STATE_FOLDER), &state, err) < 0)
         return err->code;
     summary->is_ours = state.objects.count > 0;
     for (size_t i = 0; i < state.objects.count; i++) {
         const char *path = arena_printf(&arena, STATE_FOLDER "/%s", state.objects.items[i].path.data);
         bool tells = !summary->active && slice_starts_with(slice_from(path), SLICE(ACTIVE_PATH_START));
-        int alive = tells ? presence_check(client, at, path, err) : 0;
+        int alive = tells ? presence_check(transfer->client, at, path, err) : 0;
 
         if (alive < 0)
             return alive;
@@ -139,13 +142,13 @@ static int summarise(void *context, size_t index, struct error *err)
     SCOPED(checkpoint) checkpoint = {0};
     const struct manifest *manifest = &checkpoint.manifest;
 
-    if (read_state_folder(surveying->client, lake_folder(&arena, surveying->lake, summary->name), summary,
+    if (read_state_folder(surveying->transfer, lake_folder(&arena, surveying->lake, summary->name), summary,
                           err) < 0)
         return err->code;
     /* A neighbour that is not ours may be a data set of any size. */
     if (!summary->is_ours)
         return 0;
-    if (checkpoint_load(surveying->client, surveying->lake, summary->name, &checkpoint, err) < 0)
+    if (checkpoint_load(surveying->transfer, surveying->lake, summary->name, &checkpoint, err) < 0)
         return err->code;
     summary->confirmed = checkpoint.confirmed;
     (void)snprintf(summary->flaw, sizeof summary->flaw, "%s", checkpoint.flaw ? checkpoint.flaw : "");
@@ -175,7 +178,7 @@ static int compare_newest_first(const void *a, const void *b)
 
 int survey_take(struct transfer *transfer, struct location lake, struct inventory *out, struct error *err)
 {
-    struct surveying surveying = {transfer->client, lake, out};
+    struct surveying surveying = {transfer, lake, out};
 
     if (client_list(transfer->client, (struct client_object){lake.bucket, slice_from(lake.prefix)}, true,
                     take_folder, &surveying, err) < 0)

@@ -19,8 +19,8 @@ struct checkpoint {
 
 void checkpoint_release(struct checkpoint *checkpoint);
 /* Fills a zeroed or released checkpoint, all but its ranks. */
-int checkpoint_load(struct client *client, struct location lake, const char *name, struct checkpoint *out,
-                    struct error *err) MUST_CHECK;
+int checkpoint_load(const struct transfer *transfer, struct location lake, const char *name,
+                    struct checkpoint *out, struct error *err) MUST_CHECK;
 /* Damaged ones are left out. */
 int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, struct error *err) MUST_CHECK;
 /* Returns 1 if the listing shows that file. */

@@ -151,7 +151,7 @@ int commit_checkpoint(struct transfer *transfer, const struct archive_request *r
     struct manifest whole = {.world = own->world};
     json_t *missing = json_object_get(result, "waiting_for");
 
-    if (checkpoint_load(client, request->target, name, &checkpoint, err) < 0 ||
+    if (checkpoint_load(transfer, request->target, name, &checkpoint, err) < 0 ||
         checkpoint_load_ranks(client, &checkpoint, err) < 0)
         return err->code;
     find_missing_ranks(&checkpoint, own, missing);

@@ -3,30 +3,13 @@
 #ifndef TARN_TRANSFER_FOLDER_H
 #define TARN_TRANSFER_FOLDER_H
 
+#include "server/transfer/local_file.h"
+#include "server/transfer/path.h"
 #include "server/transfer/run.h"
 #include "tarn/base/hash.h"
 
-/* Our own state, in a local folder and in a checkpoint in the lake. */
-#define STATE_FOLDER ".tarn"
 /* It exists until a restore has finished. */
 #define RESTORING_FOLDER STATE_FOLDER "/restoring"
-
-/* Zeroed, it is closed. */
-struct descriptor {
-    int fd;
-    bool is_open;
-    bool is_borrowed; /* releasing does not close it */
-};
-
-void descriptor_release(struct descriptor *descriptor);
-/* Takes over the result of an open; false if that failed. */
-bool descriptor_take(struct descriptor *descriptor, int fd);
-/* Names errno, the action and the path. */
-int local_failure(struct error *err, const char *action, const char *path);
-
-/* Why a path cannot name a file inside a folder, or NULL if it can. */
-const char *path_flaw(struct slice path);
-const char *path_leaf(const char *path);
 
 enum folder_use {
     FOLDER_READ,
@@ -45,12 +28,9 @@ int folder_open_parent(const struct descriptor *folder, const char *path, bool c
 /* To read; ERR_NOT_FOUND as above. */
 int folder_open_file(const struct descriptor *folder, const char *path, struct descriptor *out,
                      struct error *err) MUST_CHECK;
-/* Opens or creates a file, and waits for its lock. Its holder may rename or remove it. */
-int folder_lock_file(struct transfer *transfer, const struct descriptor *folder, const char *path,
-                     struct descriptor *out, struct error *err) MUST_CHECK;
-/* `operation` is LOCK_SH or LOCK_EX. It says so if the wait is long. */
-int wait_for_lock(struct transfer *transfer, int fd, int operation, const char *path,
-                  struct error *err) MUST_CHECK;
+/* To read and write. It creates the file, and the folders above it, if need be. */
+int folder_create_file(const struct descriptor *folder, const char *path, struct descriptor *out,
+                       struct error *err) MUST_CHECK;
 /* Creates the folders above `to`. Unless it `replaces`, a file of that name is ERR_CONFLICT. */
 int folder_move(const struct descriptor *from_folder, const char *from, const struct descriptor *folder,
                 const char *to, bool replaces, struct error *err) MUST_CHECK;
@@ -68,39 +48,13 @@ enum medium {
 };
 
 enum medium folder_medium(const struct descriptor *folder);
-int folder_check_room(const struct descriptor *folder, uint64_t bytes, struct error *err) MUST_CHECK;
+/* Whether `needed` bytes fit, if `credited` count as free. Returns 1 if they do only once `replaced` have
+ * gone. */
+int folder_check_room(const struct descriptor *folder, uint64_t needed, uint64_t credited, uint64_t replaced,
+                      struct error *err) MUST_CHECK;
 
-struct file_state {
-    enum {
-        FILE_ABSENT,
-        FILE_REGULAR,
-        FILE_FOLDER,
-        FILE_LINK,
-        FILE_SPECIAL
-    } kind;
-    uint64_t size, disk_bytes, inode;
-    int64_t born_ns; /* 0 where the file system does not say */
-    int64_t modified_ns, changed_ns, read_ns;
-};
-
-/* Of `name` in the folder `fd`, or of `fd` itself if the name is empty. */
-int file_state_at(int fd, const char *name, bool follows_link, struct file_state *out,
-                  struct error *err) MUST_CHECK;
 /* Follows no link. */
 int folder_examine(const struct descriptor *folder, const char *path, struct file_state *out,
                    struct error *err) MUST_CHECK;
-
-int file_write_at(int fd, uint64_t offset, struct slice bytes, const char *path,
-                  struct error *err) MUST_CHECK;
-
-/* An open file, as a source for the client. Reading past its end is ERR_CONFLICT: it has changed. */
-struct open_file {
-    struct descriptor descriptor;
-    const char *path;
-};
-
-void open_file_release(struct open_file *file);
-struct client_source open_file_source(struct open_file *file, uint64_t offset, uint64_t size);
-int file_changed(struct error *err, const char *path);
 
 #endif

@@ -35,7 +35,14 @@ struct location lake_folder(struct arena *arena, struct location at, const char 
     return (struct location){at.bucket, arena_printf(arena, "%s%s/", at.prefix, name)};
 }
 
+void lake_listing_add(struct lake_listing *listing, struct slice path, const char *etag, uint64_t size)
+{
+    *VECTOR_PUSH(&listing->objects) = (struct lake_object){
+        arena_copy(&listing->arena, path), arena_string(&listing->arena, slice_from(etag)), size};
+}
+
 struct lake_gathering {
+    const struct transfer *transfer;
     struct lake_listing *listing;
     size_t prefix_size;
 };
@@ -43,15 +50,17 @@ struct lake_gathering {
 static int take_object(void *context, const struct client_entry *entry, struct error *err)
 {
     const struct lake_gathering *gathering = context;
-    struct arena *arena = &gathering->listing->arena;
+    struct lake_listing *listing = gathering->listing;
+    struct slice path = slice_skip(entry->key, gathering->prefix_size);
 
-    (void)err;
-    if (entry->size > 0 || !slice_ends_with(entry->key, SLICE("/")))
-        *ARENA_PUSH(arena, &gathering->listing->objects) = (struct lake_object){
-            .path = arena_copy(arena, slice_skip(entry->key, gathering->prefix_size)),
-            .etag = arena_string(arena, slice_from(entry->etag)),
-            .size = entry->size,
-        };
+    if (entry->size == 0 && slice_ends_with(entry->key, SLICE("/")))
+        return 0;
+    listing->seen++;
+    if (listing->takes && !listing->takes(listing->context, path))
+        return 0;
+    if (transfer_admit_file(gathering->transfer, listing->objects.count, err) < 0)
+        return err->code;
+    lake_listing_add(listing, path, entry->etag, entry->size);
     return 0;
 }
 
@@ -60,12 +69,13 @@ static int compare_objects(const void *a, const void *b)
     return slice_compare(((const struct lake_object *)a)->path, ((const struct lake_object *)b)->path);
 }
 
-int lake_list(struct client *client, struct location at, struct lake_listing *listing, struct error *err)
+int lake_list(const struct transfer *transfer, struct location at, struct lake_listing *listing,
+              struct error *err)
 {
-    struct lake_gathering gathering = {listing, strlen(at.prefix)};
+    struct lake_gathering gathering = {transfer, listing, strlen(at.prefix)};
 
-    if (client_list(client, (struct client_object){at.bucket, slice_from(at.prefix)}, false, take_object,
-                    &gathering, err) < 0)
+    if (client_list(transfer->client, (struct client_object){at.bucket, slice_from(at.prefix)}, false,
+                    take_object, &gathering, err) < 0)
         return error_wrap(err, "cannot list s3://%s/%s", at.bucket, at.prefix);
     /* Not every store lists in order. */
     if (listing->objects.count > 1)
@@ -84,6 +94,7 @@ const struct lake_object *lake_find(const struct lake_listing *listing, const ch
 
 void lake_listing_release(struct lake_listing *listing)
 {
+    free(listing->objects.items);
     arena_release(&listing->arena);
     *listing = (struct lake_listing){0};
 }
@@ -179,7 +190,7 @@ void doomed_add(struct doomed *doomed, const char *path)
 
 int doomed_delete(struct client *client, struct doomed *doomed, struct error *err)
 {
-    if (client_delete_many(client, doomed->at.bucket, doomed->keys.items, doomed->keys.count, err) < 0)
+    if (client_delete_many(client, doomed->at.bucket, doomed->keys.items, NULL, doomed->keys.count, err) < 0)
         return error_wrap(err, "cannot delete from s3://%s/%s", doomed->at.bucket, doomed->at.prefix);
     doomed->keys.count = 0;
     return 0;

@@ -13,13 +13,18 @@ struct lake_object {
 };
 
 struct lake_listing {
+    /* If it is set beforehand, only the objects that it takes are kept. */
+    bool (*takes)(const void *context, struct slice path);
+    const void *context;
+    uint64_t seen; /* with those that it did not take */
     struct arena arena;
-    VECTOR(struct lake_object) objects; /* in order of path */
+    VECTOR(struct lake_object) objects; /* on the heap, in order of path */
 };
 
 void lake_listing_release(struct lake_listing *listing);
-/* Leaves out the empty objects that stand for folders. */
-int lake_list(struct client *client, struct location at, struct lake_listing *listing,
+void lake_listing_add(struct lake_listing *listing, struct slice path, const char *etag, uint64_t size);
+/* Leaves out the empty objects that stand for folders. ERR_TOO_LARGE beyond the run's files_max. */
+int lake_list(const struct transfer *transfer, struct location at, struct lake_listing *listing,
               struct error *err) MUST_CHECK;
 /* NULL if there is none. */
 const struct lake_object *lake_find(const struct lake_listing *listing, const char *path);

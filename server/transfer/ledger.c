@@ -1,12 +1,11 @@
 #include "server/transfer/ledger.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "server/transfer/lake.h"
+#include "server/transfer/lock.h"
 #include "tarn/base/clock.h"
 
 #define LEDGER_PATH STATE_FOLDER "/staged.jsonl"
@@ -119,19 +118,6 @@ static int append(struct ledger *ledger, struct buffer *lines, struct error *err
     return catch_up(ledger, err);
 }
 
-static int open_state_file(const struct ledger *ledger, const char *path, int flags, struct descriptor *out,
-                           struct error *err)
-{
-    SCOPED(descriptor) parent = {0};
-
-    if (folder_open_parent(ledger->folder, path, true, &parent, err) < 0)
-        return err->code;
-    if (!descriptor_take(
-            out, openat(parent.fd, path_leaf(path), flags | O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)))
-        return local_failure(err, "open", path);
-    return 0;
-}
-
 static bool is_same_file(const struct staged *staged, const struct file_state *state)
 {
     return staged && state->kind == FILE_REGULAR && staged->inode == state->inode &&
@@ -186,7 +172,8 @@ static int compact(struct ledger *ledger, struct error *err)
         if (finding.staged)
             add_line(&lines, entry->path, finding.staged);
     }
-    if (open_state_file(ledger, FRESH_LEDGER_PATH, O_TRUNC, &fresh, err) < 0 ||
+    if (folder_remove(ledger->folder, FRESH_LEDGER_PATH, false, err) < 0 ||
+        folder_create_file(ledger->folder, FRESH_LEDGER_PATH, &fresh, err) < 0 ||
         file_write_at(fresh.fd, 0, buffer_slice(&lines), FRESH_LEDGER_PATH, err) < 0)
         return err->code;
     if (fsync(fresh.fd) < 0)
@@ -205,7 +192,7 @@ static int load(struct ledger *ledger, struct error *err)
         map_release(&ledger->by_path);
         ledger->by_path = (struct map){0};
         ledger->entries.count = ledger->read_bytes = ledger->line_count = 0;
-        if (open_state_file(ledger, LEDGER_PATH, 0, &ledger->file, err) < 0)
+        if (folder_create_file(ledger->folder, LEDGER_PATH, &ledger->file, err) < 0)
             return err->code;
     }
     SCOPED(ledger_turn) turn = {ledger};
@@ -224,13 +211,13 @@ int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct d
             return err->code;
         return catch_up(ledger, err);
     }
-    if (open_state_file(ledger, RUN_LOCK_PATH, 0, &ledger->run_lock, err) < 0)
+    if (folder_create_file(folder, RUN_LOCK_PATH, &ledger->run_lock, err) < 0)
         return err->code;
     /* On a full disk the long ledger has to do. */
     if (flock(ledger->run_lock.fd, LOCK_EX | LOCK_NB) == 0 &&
         (load(ledger, err) < 0 || (compact(ledger, err) < 0 && err->code != ERR_NO_SPACE)))
         return err->code;
-    if (wait_for_lock(transfer, ledger->run_lock.fd, alone ? LOCK_EX : LOCK_SH, RUN_LOCK_PATH, err) < 0)
+    if (lock_wait(transfer, ledger->run_lock.fd, alone ? LOCK_EX : LOCK_SH, RUN_LOCK_PATH, err) < 0)
         return err->code;
     return load(ledger, err) < 0 ? err->code : folder_sync_names(folder, LEDGER_PATH, &synced, err);
 }

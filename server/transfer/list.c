@@ -84,7 +84,7 @@ int transfer_list(struct transfer *transfer, const char *folder, struct location
 
         if (survey_find(&survey, name))
             continue;
-        int code = locals_read_tree(&parent, name, &tree, err);
+        int code = locals_read_tree(transfer, &parent, name, &tree, err);
         json_t *row = add_row(rows, name, "local", true, tree.files.count, tree.bytes);
         if (code < 0)
             result_set_text(row, "detail", err->message);

@@ -47,11 +47,12 @@ int locals_read(const struct descriptor *folder, struct locals *locals, struct e
     return 0;
 }
 
-int locals_read_tree(const struct descriptor *folder, const char *name, struct tree *tree, struct error *err)
+int locals_read_tree(const struct transfer *transfer, const struct descriptor *folder, const char *name,
+                     struct tree *tree, struct error *err)
 {
     SCOPED(descriptor) inner = {0};
 
     if (!descriptor_take(&inner, openat(folder->fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
         return local_failure(err, "open the folder", name);
-    return tree_read(&inner, tree, err);
+    return tree_read(transfer, &inner, tree, err);
 }

@@ -18,8 +18,8 @@ struct locals {
 
 /* `marker` must be set. */
 int locals_read(const struct descriptor *folder, struct locals *locals, struct error *err) MUST_CHECK;
-int locals_read_tree(const struct descriptor *folder, const char *name, struct tree *tree,
-                     struct error *err) MUST_CHECK;
+int locals_read_tree(const struct transfer *transfer, const struct descriptor *folder, const char *name,
+                     struct tree *tree, struct error *err) MUST_CHECK;
 void locals_release(struct locals *locals);
 
 #endif

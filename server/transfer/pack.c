@@ -1,7 +1,7 @@
 /* pack.c - uploads the shards that the lake does not hold yet, and then their index.
  *
  * A shard's label, in its metadata, says what went into it. It lets a run resume, and tells our shards from
- * other objects of the same name. The index is withdrawn before any shard changes. */
+ * other objects of the same name. Both indexes are withdrawn before any shard changes. */
 #include "server/transfer/pack.h"
 
 #include <string.h>
@@ -11,6 +11,7 @@
 #define INDEX_PATH "index.json"
 #define INDEX_FORMAT "tarn-pack"
 #define MEMBERS_PATH "index.members.jsonl"
+#define MEMBERS_LABEL "members"
 
 static void pack_release(struct pack *pack)
 {
@@ -40,6 +41,17 @@ static int head_in_target(const struct pack *pack, const char *path, struct clie
     return client_head(pack->transfer->client, lake_name(&arena, pack->request->target, path), 0, info, err);
 }
 
+static int head_ours(const struct pack *pack, const char *path, struct client_info *info, struct error *err)
+{
+    if (head_in_target(pack, path, info, err) < 0)
+        return err->code;
+    if (!info->label[0])
+        return error_set(err, ERR_CONFLICT,
+                         "'%s' is there already, and 'tarn pack' did not write it; choose another prefix",
+                         path);
+    return 0;
+}
+
 static int compare_with_lake(void *context, size_t index, struct error *err)
 {
     struct pack *pack = context;
@@ -49,21 +61,27 @@ static int compare_with_lake(void *context, size_t index, struct error *err)
 
     if (!object)
         return 0;
-    if (head_in_target(pack, shard->name, &info, err) < 0)
+    if (head_ours(pack, shard->name, &info, err) < 0)
         return err->code;
-    if (!info.label[0])
-        return error_set(err, ERR_CONFLICT,
-                         "'%s' is there already, and 'tarn pack' did not write it; choose another prefix",
-                         shard->name);
     if (strcmp(info.label, shard->label) == 0 && info.size == shard->size)
         pack->etags[index] = object->etag;
     return 0;
 }
 
-static int plan_uploads(struct pack *pack, struct error *err)
+static int check_indexes(const struct pack *pack, struct error *err)
 {
     SCOPED(document) index = {0};
-    struct client *client = pack->transfer->client;
+    struct client_info info;
+
+    if (lake_find(&pack->target, INDEX_PATH) &&
+        lake_read_document(pack->transfer->client, pack->request->target, INDEX_PATH, INDEX_FORMAT, &index,
+                           err) < 0)
+        return error_wrap(err, "the index that is there would be replaced");
+    return lake_find(&pack->target, MEMBERS_PATH) ? head_ours(pack, MEMBERS_PATH, &info, err) : 0;
+}
+
+static int plan_uploads(struct pack *pack, struct error *err)
+{
     struct location target = pack->request->target;
 
     pack->etags = ARENA_ARRAY(&pack->arena, const char *, pack->layout.shards.count);
@@ -73,11 +91,8 @@ static int plan_uploads(struct pack *pack, struct error *err)
                                       .part_bytes = PACK_PART_BYTES,
                                       .context = pack,
                                       .open = open_part};
-    if (lake_list(client, target, &pack->target, err) < 0)
+    if (lake_list(pack->transfer, target, &pack->target, err) < 0 || check_indexes(pack, err) < 0)
         return err->code;
-    if (lake_find(&pack->target, INDEX_PATH) &&
-        lake_read_document(client, target, INDEX_PATH, INDEX_FORMAT, &index, err) < 0)
-        return error_wrap(err, "the index that is there would be replaced");
     if (jobs_each(pack->transfer, pack->layout.shards.count, compare_with_lake, pack, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
@@ -115,7 +130,8 @@ static int write_members(struct pack *pack, struct error *err)
 {
     SCOPED(buffer) lines = {0};
     struct client_put put = {.object = lake_name(&pack->arena, pack->request->target, MEMBERS_PATH),
-                             .content_type = "application/jsonl"};
+                             .content_type = "application/jsonl",
+                             .label = MEMBERS_LABEL};
 
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const struct shard *shard = &pack->layout.shards.items[i];
@@ -177,7 +193,7 @@ static int check_shards(struct pack *pack, struct error *err)
 {
     SCOPED(lake_listing) now = {0};
 
-    if (lake_list(pack->transfer->client, pack->request->target, &now, err) < 0)
+    if (lake_list(pack->transfer, pack->request->target, &now, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const char *name = pack->layout.shards.items[i].name;
@@ -189,14 +205,20 @@ static int check_shards(struct pack *pack, struct error *err)
     return 0;
 }
 
+static int withdraw(const struct pack *pack, const char *path, struct error *err)
+{
+    return lake_find(&pack->target, path)
+               ? lake_delete(pack->transfer->client, pack->request->target, path, err)
+               : 0;
+}
+
 static int publish(struct pack *pack, struct doomed *surplus, struct error *err)
 {
     struct client *client = pack->transfer->client;
     struct location target = pack->request->target;
     bool changes = pack->plan.parcels.count > 0 || surplus->keys.count > 0;
 
-    if ((changes && lake_find(&pack->target, INDEX_PATH) &&
-         lake_delete(client, target, INDEX_PATH, err) < 0) ||
+    if ((changes && (withdraw(pack, INDEX_PATH, err) < 0 || withdraw(pack, MEMBERS_PATH, err) < 0)) ||
         upload_all(pack->transfer, &pack->plan, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->plan.parcels.count; i++) {

@@ -8,7 +8,7 @@
 static int find_files(struct pack *pack, struct error *err)
 {
     if (folder_open(pack->transfer, pack->request->source, FOLDER_READ, &pack->folder, err) < 0 ||
-        tree_read(&pack->folder, &pack->tree, err) < 0)
+        tree_read(pack->transfer, &pack->folder, &pack->tree, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->tree.files.count; i++) {
         const struct tree_file *file = &pack->tree.files.items[i];
@@ -33,7 +33,7 @@ static int find_objects(struct pack *pack, struct error *err)
     struct slice inner = slice_skip(slice_from(target.prefix), strlen(source->prefix));
     if (holds_target && inner.size == 0)
         return error_set(err, ERR_INVALID, "the shards need a prefix other than that of their source");
-    if (lake_list(pack->transfer->client, *source, &pack->objects, err) < 0)
+    if (lake_list(pack->transfer, *source, &pack->objects, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->objects.objects.count; i++) {
         const struct lake_object *object = &pack->objects.objects.items[i];

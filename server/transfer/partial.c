@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "server/transfer/lock.h"
 #include "tarn/base/text.h"
 
 /* A multiple of every page and block size. */
@@ -86,14 +87,8 @@ static void return_buffer(struct workshop *workshop, const uint8_t *buffer)
 int partial_lock(struct partial *partial, struct transfer *transfer, struct workshop *workshop,
                  const char *path, struct error *err)
 {
-    SCOPED(descriptor) file = {0};
-
     *partial = (struct partial){workshop, partial_name_of(slice_from(path)), .file.path = path};
-    if (folder_lock_file(transfer, &workshop->folder, partial->name.text, &file, err) < 0)
-        return err->code;
-    partial->file.descriptor = file;
-    file = (struct descriptor){0};
-    return 0;
+    return lock_file(transfer, &workshop->folder, partial->name.text, &partial->file.descriptor, err);
 }
 
 static uint64_t stamp_offset(const struct partial *partial, size_t piece)

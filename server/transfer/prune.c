@@ -31,13 +31,14 @@ static int delete_files(struct client *client, const struct checkpoint *checkpoi
 }
 
 /* Returns 1 if it went. It looks again first: the checkpoint may have been archived anew since the survey. */
-static int prune_one(struct client *client, struct location lake, const struct summary *summary,
+static int prune_one(const struct transfer *transfer, struct location lake, const struct summary *summary,
                      struct error *err)
 {
     SCOPED(checkpoint) checkpoint = {0};
+    struct client *client = transfer->client;
     struct manifest manifest;
 
-    if (checkpoint_load(client, lake, summary->name, &checkpoint, err) < 0)
+    if (checkpoint_load(transfer, lake, summary->name, &checkpoint, err) < 0)
         return err->code;
     if (checkpoint.manifest.exists) {
         manifest = checkpoint.manifest;
@@ -76,7 +77,7 @@ int checkpoints_prune(struct transfer *transfer, struct location lake, const cha
         bool is_due = summary->confirmed ? is_older && seen > keep : summary->pruning && summary->order < 0;
         if (summary == own || summary->active || !is_due)
             continue;
-        int pruned = dry_run ? 1 : prune_one(transfer->client, lake, summary, err);
+        int pruned = dry_run ? 1 : prune_one(transfer, lake, summary, err);
         if (pruned < 0)
             return error_wrap(err, "'%s' is confirmed, but '%s' could not be pruned", name, summary->name);
         if (dry_run)

@@ -8,6 +8,7 @@
 #include "server/transfer/checkpoint.h"
 #include "server/transfer/download.h"
 #include "server/transfer/jobs.h"
+#include "server/transfer/lock.h"
 #include "server/transfer/tree.h"
 #include "tarn/base/hash.h"
 
@@ -56,7 +57,7 @@ static int load(struct restore *restore, struct location lake, struct error *err
     const struct checkpoint *checkpoint = &restore->checkpoint;
 
     if (checkpoint_check_name(restore->name, err) < 0 ||
-        checkpoint_load(restore->transfer->client, lake, restore->name, &restore->checkpoint, err) < 0)
+        checkpoint_load(restore->transfer, lake, restore->name, &restore->checkpoint, err) < 0)
         return err->code;
     if (checkpoint->listing.objects.count == 0)
         return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", restore->name,
@@ -138,23 +139,44 @@ static int weigh_partial(void *context, int fd, const char *name, struct error *
     return code;
 }
 
-static int fetch(struct restore *restore, bool has_marker, struct error *err)
+static int remove_replaced(struct restore *restore, struct error *err)
+{
+    transfer_note(restore->transfer,
+                  "the disk cannot hold old and new files together, so the old ones go first");
+    for (size_t i = 0; i < restore->plan.files.count; i++)
+        if (folder_remove(&restore->folder, (const char *)restore->plan.files.items[i].object->path.data,
+                          false, err) < 0)
+            return err->code;
+    return 0;
+}
+
+static int make_way(struct restore *restore, bool has_marker, struct error *err)
 {
     SCOPED(map) synced = {0};
-    struct download_plan *plan = &restore->plan;
-    uint64_t needed = 0, spare = restore->replaced_bytes;
+    uint64_t needed = 0, partial_bytes = 0;
 
-    for (size_t i = 0; i < plan->files.count; i++)
-        needed += plan->files.items[i].object->size;
-    if (folder_each(&restore->folder, RESTORING_FOLDER, weigh_partial, &spare, err) < 0 ||
-        folder_check_room(&restore->folder, needed - MIN(needed, spare), err) < 0)
+    for (size_t i = 0; i < restore->plan.files.count; i++)
+        needed += restore->plan.files.items[i].object->size;
+    if (folder_each(&restore->folder, RESTORING_FOLDER, weigh_partial, &partial_bytes, err) < 0)
+        return err->code;
+    int is_tight = folder_check_room(&restore->folder, needed, partial_bytes, restore->replaced_bytes, err);
+    if (is_tight < 0 ||
+        (has_marker && (folder_remove(&restore->folder, DEFAULT_MARKER, false, err) < 0 ||
+                        folder_sync_names(&restore->folder, DEFAULT_MARKER, &synced, err) < 0)))
+        return err->code;
+    return is_tight ? remove_replaced(restore, err) : 0;
+}
+
+static int fetch(struct restore *restore, bool has_marker, struct error *err)
+{
+    struct download_plan *plan = &restore->plan;
+
+    if (make_way(restore, has_marker, err) < 0)
         return err->code;
     if (!has_marker)
         return download_all(restore->transfer, plan, err);
     plan->files.count--;
-    if (folder_remove(&restore->folder, DEFAULT_MARKER, false, err) < 0 ||
-        folder_sync_names(&restore->folder, DEFAULT_MARKER, &synced, err) < 0 ||
-        download_all(restore->transfer, plan, err) < 0)
+    if (download_all(restore->transfer, plan, err) < 0)
         return err->code;
     plan->files.items += plan->files.count;
     plan->files.count = 1;
@@ -211,7 +233,7 @@ int transfer_restore(struct transfer *transfer, const struct restore_request *re
     if (restore.name && (load(&restore, lake, err) < 0 ||
                          folder_open(transfer, request->folder, FOLDER_WRITE, &restore.folder, err) < 0 ||
                          (!transfer->options.dry_run &&
-                          folder_lock_file(transfer, &restore.folder, LOCK_PATH, &restore.lock, err) < 0) ||
+                          lock_file(transfer, &restore.folder, LOCK_PATH, &restore.lock, err) < 0) ||
                          restore_files(&restore, result, err) < 0))
         return err->code;
     transfer_add_totals(transfer, result);

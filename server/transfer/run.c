@@ -116,6 +116,16 @@ void progress_end(struct transfer *transfer)
     *progress = (struct progress){0};
 }
 
+int transfer_admit_file(const struct transfer *transfer, size_t count, struct error *err)
+{
+    if (count < transfer->options.files_max)
+        return 0;
+    return error_set(err, ERR_TOO_LARGE,
+                     "there are more than %" PRIu64
+                     " files, and each takes memory: take fewer at a time, or raise --max-files",
+                     transfer->options.files_max);
+}
+
 void result_set_count(json_t *result, const char *name, uint64_t count)
 {
     json_object_set_new(result, name, json_count(count));

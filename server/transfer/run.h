@@ -36,6 +36,9 @@ void progress_end(struct transfer *transfer);
 /* Adds the figures that all commands report, and starts them afresh. */
 void transfer_add_totals(struct transfer *transfer, json_t *result);
 
+/* ERR_TOO_LARGE if `count` files are as many as the run may hold. */
+int transfer_admit_file(const struct transfer *transfer, size_t count, struct error *err) MUST_CHECK;
+
 void result_set_count(json_t *result, const char *name, uint64_t count);
 void result_set_text(json_t *result, const char *name, const char *text);
 /* In a dry run: says what would be done, and adds it to the result's "plan". */

@@ -6,7 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/transfer/folder.h"
+#include "server/transfer/path.h"
+#include "tarn/base/hash.h"
 #include "tarn/base/text.h"
 
 #define BLOCK_BYTES 512ULL

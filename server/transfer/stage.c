@@ -49,8 +49,8 @@ static int list_one_object(struct stage *stage, struct error *err)
 
     if (name[0] && client_head(stage->transfer->client,
                                (struct client_object){source->bucket, slice_from(key)}, 0, &info, err) == 0) {
-        *ARENA_PUSH(arena, &stage->listing.objects) = (struct lake_object){
-            slice_from(name), arena_string(arena, slice_from(info.etag.text)), info.size};
+        lake_listing_add(&stage->listing, slice_from(name), info.etag.text, info.size);
+        stage->listing.seen = 1;
         source->prefix = arena_string(arena, slice_of(key, (size_t)(name - key)));
         stage->lists_one = true;
         return 0;
@@ -60,11 +60,29 @@ static int list_one_object(struct stage *stage, struct error *err)
     return error_set(err, ERR_NOT_FOUND, "there is nothing under s3://%s/%s", source->bucket, source->prefix);
 }
 
+static bool is_selected(const struct stage *stage, struct slice path)
+{
+    SCOPED(buffer) text = {0};
+
+    buffer_add(&text, path);
+    return !manifest_is_path(path) && selection_matches(stage->request, buffer_string(&text));
+}
+
+/* Of the objects that are not selected, we only need to know whether their staged copies are stale. */
+static bool is_of_interest(const void *context, struct slice path)
+{
+    const struct stage *stage = context;
+
+    return map_get(&stage->ledger->by_path, path) || is_selected(stage, path);
+}
+
 static int list(struct stage *stage, struct error *err)
 {
+    stage->listing = (struct lake_listing){.takes = is_of_interest, .context = stage};
+    stage->listed_entries = stage->ledger->entries.count;
     stage->listed_ns = clock_wall_us() * 1000;
-    if (lake_list(stage->transfer->client, stage->plan.source, &stage->listing, err) < 0 ||
-        (stage->listing.objects.count == 0 && list_one_object(stage, err) < 0))
+    if (lake_list(stage->transfer, stage->plan.source, &stage->listing, err) < 0 ||
+        (stage->listing.seen == 0 && list_one_object(stage, err) < 0))
         return err->code;
     stage->source =
         arena_printf(&stage->arena, "%s/%s", stage->plan.source.bucket, stage->plan.source.prefix);
@@ -101,7 +119,7 @@ static void choose(struct stage *stage)
         const struct lake_object *object = &stage->listing.objects.items[i];
         const char *flaw = path_flaw(object->path);
 
-        if (manifest_is_path(object->path) || !selection_matches(request, path_of(object)))
+        if (!is_selected(stage, object->path))
             continue;
         if (flaw)
             add_problem(stage, object, flaw);
@@ -110,8 +128,8 @@ static void choose(struct stage *stage)
     }
     drop_names_of_folders(stage);
     if (stage->chosen.count == 0)
-        transfer_note(stage->transfer, "none of the %zu objects is left to stage",
-                      stage->listing.objects.count);
+        transfer_note(stage->transfer, "none of the %" PRIu64 " objects is left to stage",
+                      stage->listing.seen);
     stage->chosen.count =
         selection_keep_share(stage->chosen.items, stage->chosen.count, request->rank, request->world);
     for (size_t i = 0; i < stage->chosen.count; i++)
@@ -218,23 +236,6 @@ static void publish(void *context, struct arrival *batch, size_t count)
         stage->counts->staged += batch[i].outcome.code == 0;
 }
 
-/* An old copy stays readable while its successor is fetched, but must not outlast a failure. */
-static void remove_outdated(struct stage *stage)
-{
-    for (size_t i = 0; i < stage->plan.files.count; i++) {
-        const struct lake_object *object = stage->plan.files.items[i].object;
-        struct ledger_finding finding;
-        struct error err;
-
-        if (ledger_examine(stage->ledger, path_of(object), &finding, &err) == 0 &&
-            finding.standing == STANDING_STAGED && finding.staged->modified_ns < stage->listed_ns &&
-            !stage_is_current(stage, finding.staged, object) &&
-            ledger_remove(stage->ledger, path_of(object), finding.staged, &err) < 0)
-            transfer_note(stage->transfer, "'%s' is out of date, and stays: %s", path_of(object),
-                          err.message);
-    }
-}
-
 static int fetch(struct stage *stage, struct error *err)
 {
     struct download_plan *plan = &stage->plan;
@@ -243,8 +244,7 @@ static int fetch(struct stage *stage, struct error *err)
         if (stage->needs[i].is_needed)
             ARENA_PUSH(&stage->arena, &plan->files)->object = stage->chosen.items[i];
     if (stage_make_room(stage, err) < 0) {
-        if (!stage->transfer->options.dry_run)
-            remove_outdated(stage);
+        stage_remove_outdated(stage);
         return err->code;
     }
     if (stage->transfer->options.dry_run) {
@@ -257,7 +257,7 @@ static int fetch(struct stage *stage, struct error *err)
     int code = download_all(stage->transfer, plan, err);
     stage->counts->unverified += plan->unverified;
     if (stage->counts->staged - before < plan->files.count && (code < 0 || !stage->lake_moved))
-        remove_outdated(stage);
+        stage_remove_outdated(stage);
     return code;
 }
 

@@ -20,9 +20,10 @@ struct stage {
     struct stage_counts *counts;
     json_t *result;
     struct arena arena;
-    const char *source; /* as the ledger names it */
-    int64_t listed_ns;  /* when the listing began */
-    bool lists_one;     /* the URL named an object, so the listing says nothing of its siblings */
+    const char *source;    /* as the ledger names it */
+    int64_t listed_ns;     /* when the listing began */
+    size_t listed_entries; /* the listing speaks for this many entries of the ledger */
+    bool lists_one;        /* the URL named an object, so the listing says nothing of its siblings */
     struct lake_listing listing;
     VECTOR(const struct lake_object *) chosen;
     uint64_t chosen_bytes;
@@ -41,6 +42,9 @@ bool stage_is_current(const struct stage *stage, const struct staged *staged,
                       const struct lake_object *object);
 /* Removes staged files whose objects are gone, or have changed and are not about to be fetched. */
 int stage_remove_stale(struct stage *stage, struct error *err) MUST_CHECK;
+/* Removes the old copies of the files in the plan. One stays readable while its successor is fetched, if
+ * there is room for both, but must not outlast a failure. */
+void stage_remove_outdated(struct stage *stage);
 /* Drops abandoned partial files, evicts for --max-size, and checks that the plan fits on the disk. */
 int stage_make_room(struct stage *stage, struct error *err) MUST_CHECK;
 

@@ -53,7 +53,7 @@ int stage_remove_stale(struct stage *stage, struct error *err)
     SCOPED(map) chosen = {0};
 
     map_chosen(stage, &chosen);
-    for (size_t i = 0; i < stage->ledger->entries.count; i++) {
+    for (size_t i = 0; i < stage->listed_entries; i++) {
         const struct ledger_entry *entry = stage->ledger->entries.items[i];
         struct ledger_finding finding;
 
@@ -72,6 +72,22 @@ int stage_remove_stale(struct stage *stage, struct error *err)
     return 0;
 }
 
+void stage_remove_outdated(struct stage *stage)
+{
+    for (size_t i = 0; i < stage->plan.files.count && !stage->transfer->options.dry_run; i++) {
+        const struct lake_object *object = stage->plan.files.items[i].object;
+        const char *path = (const char *)object->path.data;
+        struct ledger_finding finding;
+        struct error err;
+
+        if (ledger_examine(stage->ledger, path, &finding, &err) == 0 && finding.standing == STANDING_STAGED &&
+            finding.staged->modified_ns < stage->listed_ns &&
+            !stage_is_current(stage, finding.staged, object) &&
+            ledger_remove(stage->ledger, path, finding.staged, &err) < 0)
+            transfer_note(stage->transfer, "'%s' is out of date, and stays: %s", path, err.message);
+    }
+}
+
 struct victim {
     const char *path;
     const struct staged *staged;
@@ -87,8 +103,8 @@ static int compare_victims(const void *a, const void *b)
     return strcmp(first->path, second->path);
 }
 
-/* Adds what it frees to *freed. */
-static int evict(struct stage *stage, uint64_t *freed, struct error *err)
+/* Adds what it frees to *freed. *kept is what the folder will hold when the run ends. */
+static int evict(struct stage *stage, uint64_t *freed, uint64_t *kept, struct error *err)
 {
     SCOPED(map) chosen = {0};
     VECTOR(struct victim) victims = {0};
@@ -120,6 +136,7 @@ static int evict(struct stage *stage, uint64_t *freed, struct error *err)
         stage->counts->evicted += (uint64_t)removed;
         *freed += removed ? victim->staged->size : 0;
     }
+    *kept = total;
     return 0;
 }
 
@@ -175,20 +192,24 @@ static int weigh_partials(struct partials *partials, struct error *err)
 int stage_make_room(struct stage *stage, struct error *err)
 {
     SCOPED(partials) partials = {.stage = stage};
-    uint64_t bytes_max = stage->request->bytes_max, needed = 0, freed = 0;
+    uint64_t bytes_max = stage->request->bytes_max, needed = 0, freed = 0, kept = 0, replaced = 0;
 
     if (bytes_max > 0 && stage->chosen_bytes > bytes_max)
         return error_set(err, ERR_NO_SPACE, "the files to stage take %s, which is more than --max-size %s",
                          text_size(stage->chosen_bytes).text, text_size(bytes_max).text);
-    if (weigh_partials(&partials, err) < 0 || (bytes_max > 0 && evict(stage, &freed, err) < 0))
+    if (weigh_partials(&partials, err) < 0 || (bytes_max > 0 && evict(stage, &freed, &kept, err) < 0))
         return err->code;
     stage->counts->evicted_bytes += freed;
-    /* Not every file system shows freed space at once, so what was freed is given the benefit of the doubt.
-     */
-    uint64_t spare = partials.useful_bytes + freed;
     for (size_t i = 0; i < stage->chosen.count; i++) {
         needed += stage->needs[i].is_needed ? stage->chosen.items[i]->size : 0;
-        spare += stage->needs[i].replaced_bytes;
+        replaced += stage->needs[i].replaced_bytes;
     }
-    return folder_check_room(stage->plan.folder, needed - MIN(needed, spare), err);
+    /* Not every file system shows freed space at once, so what was freed gets the benefit of the doubt. */
+    int is_tight =
+        folder_check_room(stage->plan.folder, needed, partials.useful_bytes + freed, replaced, err);
+    if (is_tight < 0)
+        return is_tight;
+    if (is_tight || (bytes_max > 0 && kept + replaced > bytes_max))
+        stage_remove_outdated(stage);
+    return 0;
 }

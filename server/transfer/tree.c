@@ -42,6 +42,7 @@ int folder_each(const struct descriptor *folder, const char *path,
 }
 
 struct tree_walk {
+    const struct transfer *transfer;
     const struct descriptor *folder;
     struct tree *tree;
     const char *above; /* empty, or ends with '/' */
@@ -62,7 +63,8 @@ static int take_entry(void *context, int fd, const char *name, struct error *err
     if (file_state_at(fd, name, true, &file.state, err) < 0)
         return err->code;
     if (file.state.kind == FILE_FOLDER) {
-        struct tree_walk below = {walk->folder, tree, arena_printf(&tree->arena, "%s/", file.path)};
+        struct tree_walk below = {walk->transfer, walk->folder, tree,
+                                  arena_printf(&tree->arena, "%s/", file.path)};
 
         return folder_each(walk->folder, file.path, take_entry, &below, err);
     }
@@ -71,7 +73,9 @@ static int take_entry(void *context, int fd, const char *name, struct error *err
                          file.path);
     if (file.state.kind != FILE_REGULAR)
         return error_set(err, ERR_INVALID, "'%s' is neither a file nor a folder", file.path);
-    *ARENA_PUSH(&tree->arena, &tree->files) = file;
+    if (transfer_admit_file(walk->transfer, tree->files.count, err) < 0)
+        return err->code;
+    *VECTOR_PUSH(&tree->files) = file;
     tree->bytes += file.state.size;
     tree->newest_ms = MAX(tree->newest_ms, file.state.modified_ns / 1000000);
     return 0;
@@ -82,9 +86,10 @@ static int compare_files(const void *a, const void *b)
     return strcmp(((const struct tree_file *)a)->path, ((const struct tree_file *)b)->path);
 }
 
-int tree_read(const struct descriptor *folder, struct tree *tree, struct error *err)
+int tree_read(const struct transfer *transfer, const struct descriptor *folder, struct tree *tree,
+              struct error *err)
 {
-    if (folder_each(folder, ".", take_entry, &(struct tree_walk){folder, tree, ""}, err) < 0)
+    if (folder_each(folder, ".", take_entry, &(struct tree_walk){transfer, folder, tree, ""}, err) < 0)
         return err->code;
     if (tree->files.count > 1)
         qsort(tree->files.items, tree->files.count, sizeof *tree->files.items, compare_files);
@@ -93,6 +98,7 @@ int tree_read(const struct descriptor *folder, struct tree *tree, struct error *
 
 void tree_release(struct tree *tree)
 {
+    free(tree->files.items);
     arena_release(&tree->arena);
 }
 
@@ -134,11 +140,12 @@ int tree_open_file(const struct descriptor *folder, const struct tree_file *file
     return tree_check_file(folder, file, err);
 }
 
-int tree_check(const struct descriptor *folder, const struct tree *tree, struct error *err)
+int tree_check(const struct transfer *transfer, const struct descriptor *folder, const struct tree *tree,
+               struct error *err)
 {
     SCOPED(tree) now = {0};
 
-    if (tree_read(folder, &now, err) < 0)
+    if (tree_read(transfer, folder, &now, err) < 0)
         return err->code;
     for (size_t i = 0; i < MAX(tree->files.count, now.files.count); i++) {
         const struct tree_file *before = i < tree->files.count ? &tree->files.items[i] : NULL;

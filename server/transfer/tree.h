@@ -11,14 +11,15 @@ struct tree_file {
 
 struct tree {
     struct arena arena;
-    VECTOR(struct tree_file) files; /* in order of path */
+    VECTOR(struct tree_file) files; /* on the heap, in order of path */
     uint64_t bytes;
     int64_t newest_ms; /* the latest modification */
 };
 
 void tree_release(struct tree *tree);
 /* Follows symbolic links, and leaves out STATE_FOLDER. What cannot become an object is an error. */
-int tree_read(const struct descriptor *folder, struct tree *tree, struct error *err) MUST_CHECK;
+int tree_read(const struct transfer *transfer, const struct descriptor *folder, struct tree *tree,
+              struct error *err) MUST_CHECK;
 /* Of the names, sizes and modification times. */
 uint64_t tree_fingerprint(const struct tree *tree);
 
@@ -27,7 +28,8 @@ int tree_open_file(const struct descriptor *folder, const struct tree_file *file
                    struct error *err) MUST_CHECK;
 int tree_check_file(const struct descriptor *folder, const struct tree_file *file,
                     struct error *err) MUST_CHECK;
-int tree_check(const struct descriptor *folder, const struct tree *tree, struct error *err) MUST_CHECK;
+int tree_check(const struct transfer *transfer, const struct descriptor *folder, const struct tree *tree,
+               struct error *err) MUST_CHECK;
 
 /* Visits the entries of one folder, `path`, which may be ".". A missing folder has none. */
 int folder_each(const struct descriptor *folder, const char *path,

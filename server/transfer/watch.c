@@ -70,7 +70,7 @@ static int ship(const struct watch *watch, const struct local *local, struct err
     SCOPED(document) result = {json_object()};
     struct archive_request request = watch->request->archive;
 
-    if (locals_read_tree(&watch->folder, local->name, &tree, err) < 0)
+    if (locals_read_tree(watch->transfer, &watch->folder, local->name, &tree, err) < 0)
         return local->is_marked ? err->code : 0;
     int code = local->is_marked ? 1 : is_marked_by_rank_0(watch, local->name, &tree, err);
     if (code <= 0 || (code = is_superseded(watch, local->name, &tree, err)) != 0)

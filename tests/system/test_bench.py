@@ -44,6 +44,20 @@ def test_a_profile_reports_and_leaves_only_what_was_there(node, s3, bucket, prof
     assert keys(s3, bucket) == ["runs/tarn-bench-notes"] and not uploads(s3, bucket)
 
 
+@pytest.mark.parametrize(("status", "count"), [("Enabled", 1010), ("Suspended", 3)])
+def test_a_versioned_bucket_keeps_no_trace(node, s3, bucket, status, count):
+    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": status})
+    place = ["list", f"s3://{bucket}", "--objects", count]
+    kept = report_of(node, *place, "--duration", 0, "--keep")["id"]
+    mine = f"{keys(s3, bucket)[-1]}-copy"
+    put(s3, bucket, mine)
+    s3.delete_object(Bucket=bucket, Key=mine)
+    report_of(node, *place, "--reuse", kept, "--duration", 0)
+    report_of(node, "small", f"s3://{bucket}", "--only", "put", "--requests", 5)
+    left = s3.list_object_versions(Bucket=bucket)
+    assert {row["Key"] for row in left.get("Versions", []) + left["DeleteMarkers"]} == {mine}
+
+
 def test_it_makes_and_removes_its_own_bucket_and_prints_a_table(node, s3):
     result = node.tarn("bench", "small", "--objects", 5, *QUICK)
     assert re.search(r"^OPERATION .* MB/S +P50 MS +P99 MS", result.stdout) and "could fit" in result.stdout

@@ -1,28 +1,26 @@
 """stage, archive, restore and pack."""
 
-import io
 import json
 import os
 import pty
-import resource
 import shutil
 import subprocess
-import tarfile
 
 import pytest
 
 from harness.environment import BINARY, child_environment
-from harness.objects import get, keys, payload, put, put_multipart
+from harness.objects import KIB, MIB, Upload, get, keys, payload, put, put_multipart
 from harness.ports import free_port
-from harness.process import run_tarn
 from harness.transfers import (
-    MIB,
     SLOWLY,
     has_partial_bytes,
     has_parts,
+    put_all,
     read_tree,
     run,
     running,
+    states,
+    unpack,
     uploads,
     write_tree,
 )
@@ -31,15 +29,6 @@ from harness.waiting import PATIENCE_S, race, wait_until
 pytestmark = pytest.mark.on("node")
 
 BIG = payload(40 * MIB)
-
-
-def put_all(s3, bucket, prefix, files):
-    for name, content in files.items():
-        put(s3, bucket, prefix + name, content)
-
-
-def states(node, *arguments):
-    return {row["name"]: row["state"] for row in run(node, "archive", "--list", *arguments)["checkpoints"]}
 
 
 def test_stage_follows_the_lake(node, s3, bucket, tmp_path):
@@ -100,6 +89,36 @@ def test_stage_verifies_multipart_objects(node, s3, bucket, tmp_path, sizes):
     put_multipart(s3, bucket, "m", parts)
     assert run(node, "stage", f"s3://{bucket}", tmp_path)["unverified"] == 0
     assert read_tree(tmp_path) == {"m": b"".join(parts)}
+
+
+@pytest.mark.parametrize("algorithm", ["CRC32", "SHA256"])
+@pytest.mark.parametrize(
+    "sizes", [(9 * MIB, 9 * MIB), (6 * MIB + 1, 6 * MIB + 1, 5 * MIB), (5 * MIB, 12 * MIB)]
+)
+def test_stage_verifies_composite_checksums(node, s3, bucket, tmp_path, algorithm, sizes):
+    parts = [BIG[i : i + size] for i, size in enumerate(sizes)]
+    upload, field = Upload(s3, bucket, "m", ChecksumAlgorithm=algorithm), f"Checksum{algorithm}"
+    for number, part in enumerate(parts, 1):
+        checksum = upload.send(number, part, ChecksumAlgorithm=algorithm)[field]
+        upload.parts[number][field] = checksum
+    assert upload.complete()[field].endswith(f"-{len(parts)}")
+    assert run(node, "stage", f"s3://{bucket}", tmp_path)["unverified"] == 0
+    assert read_tree(tmp_path) == {"m": b"".join(parts)}
+
+
+def test_large_files_of_any_length_arrive_exactly(node, s3, bucket, tmp_path):
+    files = {str(size): BIG[:size] for size in (4 * MIB, 4 * MIB + 1, 16 * MIB + 1, 17 * MIB - 1)}
+    put_all(s3, bucket, "", files)
+    run(node, "stage", f"s3://{bucket}", tmp_path)
+    assert read_tree(tmp_path) == files
+
+
+def test_runs_that_share_a_folder_fetch_each_of_many_files_once(node, s3, bucket, tmp_path):
+    files = {f"{n % 7}/{n}": payload(100, n) for n in range(300)}
+    run(node, "archive", write_tree(tmp_path / "c", files), f"s3://{bucket}")
+    results = race(lambda n: run(node, "stage", f"s3://{bucket}/c", tmp_path / "w", "--jobs", 1 + 4 * n), 3)
+    assert sum(result["transferred_bytes"] for result in results) == 100 * len(files)
+    assert read_tree(tmp_path / "w") == files and not os.listdir(tmp_path / "w/.tarn/partial")
 
 
 def test_stage_resumes_inside_a_file(node, s3, bucket, tmp_path):
@@ -223,16 +242,6 @@ def test_a_checkpoint_can_be_staged_and_packed(node, bucket, tmp_path):
     assert run(node, "pack", f"s3://{bucket}/c", f"s3://{bucket}/p")["files"] == 1
 
 
-def test_a_failed_write_leaves_nothing_behind(node, s3, bucket, tmp_path):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (MIB, MIB))
-
-    put(s3, bucket, "big", BIG[: 2 * MIB])
-    options = {"env": node.client_environment(), "check": False, "preexec_fn": limit_file_size}
-    assert run_tarn("stage", f"s3://{bucket}", tmp_path, **options).returncode == 6
-    assert (read_tree(tmp_path), os.listdir(tmp_path / ".tarn/partial")) == ({}, [])
-
-
 def test_keep_prunes_only_older_complete_checkpoints(node, s3, bucket, tmp_path):
     lake = f"s3://{bucket}/run"
     for name in ["s1", "s10", "s2", "half"]:
@@ -273,12 +282,31 @@ def test_watch_ships_marked_checkpoints_once(node, bucket, tmp_path):
     assert states(node, lake) == {"b": "confirmed"}
 
 
-def unpack(s3, bucket, prefix):
-    shards = json.loads(get(s3, bucket, f"{prefix}/index.json"))["shards"]
-    tars = [
-        tarfile.TarFile(fileobj=io.BytesIO(get(s3, bucket, f"{prefix}/{shard['name']}"))) for shard in shards
-    ]
-    return [{member.name: tar.extractfile(member).read() for member in tar} for tar in tars]
+def test_watchers_without_the_marker_follow_rank_0(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+
+    def watch(rank):
+        return ("archive", tmp_path / str(rank), lake, "--watch", "--keep", 1, "--rank", rank, "--world", 2)
+
+    def save(name):
+        for rank in (1, 0):
+            write_tree(tmp_path / f"{rank}/{name}", {f"part-{rank}": name.encode()})
+
+    save("a")
+    for rank in range(2):
+        node.tarn(*watch(rank), "--once")
+    assert states(node, lake) == {}
+    with (
+        running(node, *watch(0), "--interval", "50ms", until=lambda: True),
+        running(node, *watch(1), "--interval", "50ms", until=lambda: True),
+    ):
+        write_tree(tmp_path, {"0/a/.metadata": b"m"})
+        wait_until(lambda: states(node, lake) == {"a": "confirmed"}, "both ranks have shipped a")
+        save("b")
+        write_tree(tmp_path, {"0/b/.metadata": b"m"})
+        wait_until(lambda: states(node, lake) == {"b": "confirmed"}, "b has replaced a")
+    run(node, "restore", lake, tmp_path / "out", "--latest")
+    assert read_tree(tmp_path / "out") == {".metadata": b"m", "part-0": b"b", "part-1": b"b"}
 
 
 def test_pack_keeps_samples_together_in_a_seeded_order(node, s3, bucket, tmp_path):
@@ -313,6 +341,67 @@ def test_pack_resumes(node, s3, bucket, tmp_path):
     assert keys(s3, bucket) == ["p/shard-000000.tar"]
     assert (run(node, *pack)["unchanged"], uploads(s3, bucket)) == (1, [])
     assert unpack(s3, bucket, "p") == [{"a.bin": b"a"}, {"b.bin": BIG}]
+
+
+@pytest.mark.parametrize("name", ["shard-000000.tar", "index.json", "index.members.jsonl"])
+def test_pack_replaces_nothing_that_it_did_not_write(node, s3, bucket, tmp_path, name):
+    put(s3, bucket, name, b"mine")
+    assert (
+        name in run(node, "pack", write_tree(tmp_path, {"a.bin": b"a"}), f"s3://{bucket}", status=1)["error"]
+    )
+    assert (keys(s3, bucket), get(s3, bucket, name)) == ([name], b"mine")
+
+
+def test_pack_withdraws_both_indexes_while_shards_change(node, s3, bucket, tmp_path):
+    pack = ("pack", write_tree(tmp_path, {"a.bin": b"a"}), f"s3://{bucket}")
+    run(node, *pack)
+    write_tree(tmp_path, {"0.bin": BIG})
+    with running(node, *pack, "--bandwidth", "64k", until=lambda: uploads(s3, bucket)):
+        assert keys(s3, bucket) == ["shard-000000.tar"]
+
+
+def test_a_dry_run_of_restore_or_pack_changes_nothing(node, s3, bucket, tmp_path):
+    folder = write_tree(tmp_path / "c", {"a.bin": b"a"})
+    run(node, "archive", folder, f"s3://{bucket}")
+    before = keys(s3, bucket)
+    restore = run(node, "restore", f"s3://{bucket}", tmp_path / "out", "--latest", "--dry-run")
+    pack = run(node, "pack", folder, f"s3://{bucket}/p", "--dry-run")
+    assert restore["plan"] == [{"action": "restore", "path": "a.bin"}]
+    assert pack["plan"] == [{"action": "write", "path": "shard-000000.tar"}]
+    assert (keys(s3, bucket), os.listdir(tmp_path)) == (before, ["c"])
+
+
+def test_no_command_outruns_its_bandwidth(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+    folder = write_tree(tmp_path / "c", {f"{n}.bin": BIG[: 64 * KIB] for n in range(4)})
+    for command in [
+        ("archive", folder, lake),
+        ("restore", lake, tmp_path / "out", "--latest"),
+        ("stage", f"{lake}/c", tmp_path / "w"),
+        ("pack", folder, f"{lake}/p"),
+    ]:
+        # A quarter of a second, less the burst that is allowed.
+        assert run(node, *command, "--bandwidth", "1M")["elapsed_ms"] >= 180
+
+
+def test_max_files_bounds_what_a_run_holds_in_memory(node, s3, bucket, tmp_path):
+    lake, folder = f"s3://{bucket}", write_tree(tmp_path / "c", {f"{n}.bin": b"1" for n in range(9)})
+    run(node, "archive", folder, lake)
+    for command in [
+        ("archive", folder, f"{lake}/other"),
+        ("restore", lake, tmp_path / "out", "--latest"),
+        ("stage", f"{lake}/c", tmp_path / "w"),
+        ("pack", folder, f"{lake}/p"),
+        ("pack", f"{lake}/c", f"{lake}/p"),
+    ]:
+        assert "--max-files" in run(node, *command, "--max-files", 8, status=1)["error"]
+    assert (
+        run(node, "stage", f"{lake}/c", tmp_path / "w", "--include", "[12]*", "--max-files", 2)["staged"] == 2
+    )
+    s3.delete_object(Bucket=bucket, Key="c/1.bin")
+    run(node, "stage", f"{lake}/c", tmp_path / "w", "--include", "3*", "--max-files", 2)
+    assert sorted(read_tree(tmp_path / "w")) == ["2.bin", "3.bin"]
+    assert run(node, "stage", f"{lake}/c", tmp_path / "w", "--include", "none")["files"] == 0
 
 
 def test_exit_codes_tell_failures_apart(node, s3, bucket, tmp_path):

@@ -1,14 +1,16 @@
 """Running stage, archive, restore and pack, and catching them midway."""
 
 import contextlib
+import io
 import json
 import os
 import subprocess
+import tarfile
 
 from harness.environment import BINARY, child_environment
-from harness.waiting import wait_until
+from harness.objects import get, put
+from harness.waiting import in_parallel, wait_until
 
-MIB = 1 << 20
 # One request at a time, slowly enough that a test can step in.
 SLOWLY = ("--jobs", "1", "--bandwidth", "12M")
 
@@ -20,17 +22,34 @@ def run(node, *arguments, status=0, env=None):
 
 
 @contextlib.contextmanager
-def running(node, *arguments, until, **options):
+def running(node, *arguments, until, env=None):
     """Yields the process once `until()` holds, and kills it afterwards."""
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [BINARY, *map(str, arguments)]
-    with subprocess.Popen(command, env=child_environment(node.client_environment()), **options) as process:
+    environment = child_environment(node.client_environment(), env)
+    with subprocess.Popen(command, env=environment, **options) as process:
         try:
             wait_until(lambda: process.poll() is not None or until(), "the command is under way")
             assert process.poll() is None, process.communicate()
             yield process
         finally:
             process.kill()
+
+
+def put_all(s3, bucket, prefix, files):
+    in_parallel(lambda name: put(s3, bucket, prefix + name, files[name]), files)
+
+
+def states(node, *arguments):
+    return {row["name"]: row["state"] for row in run(node, "archive", "--list", *arguments)["checkpoints"]}
+
+
+def unpack(s3, bucket, prefix):
+    shards = json.loads(get(s3, bucket, f"{prefix}/index.json"))["shards"]
+    tars = [
+        tarfile.TarFile(fileobj=io.BytesIO(get(s3, bucket, f"{prefix}/{shard['name']}"))) for shard in shards
+    ]
+    return [{member.name: tar.extractfile(member).read() for member in tar} for tar in tars]
 
 
 def write_tree(folder, files):

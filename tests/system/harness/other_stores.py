@@ -1,0 +1,31 @@
+"""MinIO and SeaweedFS, from conda-forge."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .environment import ACCESS_KEY, SECRET_KEY
+
+PACKAGES = ("minio-server=2025.01.20.14.49.07", "seaweedfs=4.18")
+MINIO_SETTINGS = {
+    "MINIO_ROOT_USER": ACCESS_KEY,
+    "MINIO_ROOT_PASSWORD": SECRET_KEY,
+    "MINIO_CI_CD": "1",
+    "MINIO_UPDATE": "off",
+    "MINIO_CALLHOME_ENABLE": "off",
+    "MINIO_BROWSER": "off",
+}
+
+
+def peer_program(name):
+    """Installs them, outside the checkout, the first time."""
+    prefix = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "tarn/peers"
+    if not (prefix / "bin" / name).exists():
+        if not shutil.which("micromamba"):
+            raise SystemExit("MinIO and SeaweedFS are installed with micromamba, which is not on the PATH")
+        print(f"Installing {' and '.join(PACKAGES)} into {prefix}", file=sys.stderr, flush=True)
+        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix), "-c", "conda-forge"]
+        subprocess.run([*create, *PACKAGES], check=True)
+    return prefix / "bin" / name
