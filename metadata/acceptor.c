@@ -34,6 +34,10 @@ static int serve_read(struct exchange *exchange, struct error *err)
 
     if (store_peek_row(exchange->store, request->key, exchange->arena, &row, err) < 0)
         return err->code;
+    if (row.damaged) {
+        exchange->reply.flags |= MESSAGE_DAMAGED;
+        return 0;
+    }
     exchange->reply.ballot = row.ballot;
     if (ballot_equal(row.ballot, request->known))
         return 0;

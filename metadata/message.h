@@ -9,7 +9,7 @@
 #define MESSAGE_ITEMS_MAX 2048
 
 enum record_method {
-    /* key, known, EAGER -> ballot, row unless its ballot is `known`, the eager page as an item */
+    /* key, known, EAGER -> ballot, row unless its ballot is `known`, the eager page as an item; or DAMAGED */
     METHOD_READ = PEER_METHODS_RECORD,
     /* key, ballot, known -> as for a read, floor_us and NEARLY_FULL; or REFUSED and the ballot to beat */
     METHOD_PREPARE,
@@ -39,6 +39,7 @@ enum {
     MESSAGE_REFUSED = 2,
     MESSAGE_NEARLY_FULL = 4,
     MESSAGE_SKIP_SHELF = 8,
+    MESSAGE_DAMAGED = 16,
 };
 
 struct item {

@@ -9,8 +9,9 @@ struct operation {
     struct registers *registers;
     /* Of the present attempt. A nested call may move the caller's on; a round must keep to one. */
     const struct partition_map *map;
-    struct buffer key;       /* the row's */
-    uint32_t required_store; /* if set, a quorum of its partitions must include it */
+    struct buffer key;        /* the row's */
+    uint32_t required_store;  /* if set, a quorum of its partitions must include it */
+    bool required_is_damaged; /* so it has said of its row */
     int64_t deadline_ms;
     unsigned contentions, outages;
     bool in_doubt; /* a write is out, and every wait gives others time to push it out of the row's memory */

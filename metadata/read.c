@@ -2,6 +2,7 @@
  * only as a last resort, since that can defeat a writer. */
 #include "metadata/proposer.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/log.h"
 #include "tarn/base/random.h"
 #include "tarn/record_upkeep.h"
 
@@ -31,11 +32,27 @@ static int settle_by_round(struct operation *op, struct arena *arena, struct sur
     return out->chosen ? 0 : survey_write_back(op, out, ballot, err);
 }
 
+/* A round that the damaged store takes no part in deciding, but must accept. */
+static int heal(struct operation *op, struct arena *arena, struct survey *out, struct error *err)
+{
+    struct ballot ballot = registers_new_ballot(op->registers, 0);
+    uint32_t damaged = op->required_store;
+
+    op->required_store = 0;
+    int status = survey_prepare(op, ballot, arena, out, err);
+    op->required_store = damaged;
+    if (status < 0 || survey_write_back(op, out, ballot, err) < 0)
+        return err->code;
+    log_warning("a record was damaged in store %u, and has been restored from the others", damaged);
+    return 0;
+}
+
 static int find_chosen_row(struct operation *op, bool eager, struct arena *arena, struct survey *out,
                            struct error *err)
 {
+    op->required_is_damaged = false;
     if (survey_read(op, eager, arena, out, err) < 0)
-        return err->code;
+        return op->required_is_damaged ? heal(op, arena, out, err) : err->code;
     if (out->chosen)
         return 0;
     struct proposal resend = {.row = &out->row, .holders = out->holders};

@@ -21,6 +21,7 @@ struct row {
     struct unknown_fields unknown;
     struct slice encoded;
     bool shelved; /* in a store only: a tombstone that is known to be chosen */
+    bool damaged; /* likewise: it stands for bytes that cannot be decoded, and is older than any real row */
 };
 
 int ballot_compare(struct ballot a, struct ballot b);

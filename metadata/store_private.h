@@ -6,6 +6,7 @@
  * S4. Each tombstone has a mark, and is dropped only once the durable floor has reached its ballot.
  * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
  * S6. A row is in KV_ROWS, or, only if it is a chosen tombstone, in KV_SHELF.
+ * S7. A damaged row is never shown as a vote. An accept may replace it: its slot remembers a ballot as high.
  * Locks, in order: `maintenance`, slots by their index, `bounds`, `lock`. */
 #ifndef METADATA_STORE_PRIVATE_H
 #define METADATA_STORE_PRIVATE_H
@@ -158,6 +159,9 @@ void batch_unmark_staged(struct kv_batch *batch, struct slice key, uint64_t page
 /* The row, its tombstone mark, its counters and the removal of pages. `next` may be the zero row. */
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
                        const struct row *next);
+/* A tombstone that was damaged leaves its mark behind when it is replaced or purged. Uses the store. */
+int store_drop_stray_mark(struct store *store, struct slice key, struct ballot ballot,
+                          struct error *err) MUST_CHECK;
 /* Removes what the store has of the partitions flagged in `doomed`, from the row key in `position` on.
  * Returns 1 at the end, or 0 at `until_ms`, with `position` moved on. Not synced. */
 int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,

@@ -31,13 +31,25 @@ static int load(struct store *store, enum kv_family family, struct slice key, st
     return found;
 }
 
+/* The row of a newer version is not damaged, and must not be replaced. */
+static int decode_stored(struct slice encoded, struct arena *arena, struct row *out, struct error *err)
+{
+    int status = encoded.size > 0 ? row_decode(encoded, arena, out, err) : ERR_CORRUPT;
+
+    if (status != ERR_CORRUPT)
+        return status;
+    *out = (struct row){.ballot = {1, 0}, .record.exists = true, .damaged = true};
+    return 0;
+}
+
 int store_peek_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
                    struct error *err)
 {
     struct slice encoded;
     int found = load(store, KV_ROWS_AND_SHELF, key, arena, &encoded, err);
 
-    return found < 0 ? found : row_decode(encoded, arena, out, err);
+    *out = (struct row){0};
+    return found <= 0 ? found : decode_stored(encoded, arena, out, err);
 }
 
 int store_load_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
@@ -47,7 +59,8 @@ int store_load_row(struct store *store, struct slice key, struct arena *arena, s
     int listed = load(store, KV_ROWS, key, arena, &encoded, err);
     int shelved = listed == 0 ? load(store, KV_SHELF, key, arena, &encoded, err) : 0;
 
-    if (listed < 0 || shelved < 0 || row_decode(encoded, arena, out, err) < 0)
+    *out = (struct row){0};
+    if (listed < 0 || shelved < 0 || ((listed || shelved) && decode_stored(encoded, arena, out, err) < 0))
         return err->code;
     out->shelved = shelved;
     return 0;
@@ -154,7 +167,33 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
     for (size_t i = 0; i < old->record.page_count; i++)
         if (!row_names_page(next, old->record.page_ids[i]))
             batch_delete_page(batch, key, old->record.page_ids[i]);
-    count_usage(batch, key, partition, &old->record.usage, &next->record.usage);
+    /* Most likely a damaged row is being replaced by what it was. */
+    if (!old->damaged)
+        count_usage(batch, key, partition, &old->record.usage, &next->record.usage);
+}
+
+static int unmark_unless_held(struct store *store, struct slice key, struct ballot ballot, struct error *err)
+{
+    LOCK_SCOPE(&slot_of(store, key)->lock);
+    SCOPED(arena) arena = {0};
+    struct row row;
+
+    if (store_load_row(store, key, &arena, &row, err) < 0)
+        return err->code;
+    if (row.damaged || ballot_equal(row.ballot, ballot))
+        return 0;
+    struct kv_batch *batch = kv_batch_new(store->kv);
+    mark_tombstone(batch, key, ballot, false);
+    return store_commit(store, batch, false, err);
+}
+
+int store_drop_stray_mark(struct store *store, struct slice key, struct ballot ballot, struct error *err)
+{
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = unmark_unless_held(store, key, ballot, err);
+    store_unuse(store);
+    return status;
 }
 
 /* ---- Purging ---- */
@@ -184,11 +223,11 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     }
     if (!purge->doomed[partition])
         return true;
-    purge->status = row_decode(value, &arena, &row, purge->err);
+    purge->status = decode_stored(value, &arena, &row, purge->err);
     if (purge->status < 0)
         return false;
     batch_replace_row(purge->batch, key, partition, &row, &(struct row){0});
-    if (!row.record.exists)
+    if (!row.record.exists || row.damaged)
         kv_batch_delete(purge->batch, KV_SHELF, key);
     if (++purge->rows % PURGE_BATCH_ROWS == 0) {
         purge->status = store_commit(purge->store, purge->batch, false, purge->err);

@@ -1,5 +1,6 @@
 /* survey.c - the first phase, of a read or of a round: it asks no more stores than a quorum needs. */
 #include "metadata/proposer.h"
+#include "metadata/upkeep.h"
 #include "tarn/base/clock.h"
 
 /* One row that some of the voters hold. */
@@ -44,10 +45,32 @@ static struct candidate *add_candidate(struct tally *tally, const struct message
     return candidate;
 }
 
+/* The store does not know what it has accepted, so it has no vote. A hint gets it healed, if others can tell.
+ */
+static void count_damage(struct poll *poll, size_t voter)
+{
+    struct operation *op = poll->op;
+    struct store_address address = poll->voters.addresses[voter];
+    struct error damage;
+
+    error_set(&damage, ERR_CORRUPT, "the record is damaged in store %u", address.store);
+    poll_fail(poll, voter, &damage);
+    if (address.store == op->required_store)
+        op->required_is_damaged = true;
+    else if (op->required_store == 0 && !op->required_is_damaged &&
+             voters_have_quorum(&poll->voters, poll->all & ~poll->failed))
+        hints_doubt(op->registers->upkeep, address, poll->request.key,
+                    (struct ballot){.time_us = UINT64_MAX});
+}
+
 static void count_reply(struct tally *tally, struct poll_answer *answer)
 {
     struct candidate *candidate = NULL;
 
+    if (answer->reply.flags & MESSAGE_DAMAGED) {
+        count_damage(&tally->poll, answer->voter);
+        return;
+    }
     for (size_t i = 0; i < tally->count; i++)
         if (ballot_equal(tally->candidates[i].row.ballot, answer->reply.ballot))
             candidate = &tally->candidates[i];

@@ -20,7 +20,7 @@ struct tombstone {
 
 struct sweep {
     struct record_upkeep *upkeep;
-    uint32_t own_store;
+    const struct local_store *own;
     struct arena arena;
     VECTOR(struct tombstone) tombstones; /* oldest first */
     VECTOR(struct store_address) stores; /* their replicas */
@@ -60,7 +60,7 @@ static bool collect_mark(struct slice mark, struct slice value, void *context)
     tombstone->item.key = slice_skip(sweep->last_mark, MARK_HEAD_BYTES);
     tombstone->item.ballot = (struct ballot){load_be64(mark.data + 1), load_be64(mark.data + 9)};
     tombstone->voters = record_upkeep_voters(sweep->upkeep, tombstone->item.key);
-    tombstone->must_stay = tombstone->voters.next != 0 || !has_replica(tombstone, sweep->own_store);
+    tombstone->must_stay = tombstone->voters.next != 0 || !has_replica(tombstone, sweep->own->id);
     for (size_t i = 0; i < tombstone->voters.count; i++)
         enlist(sweep, tombstone->voters.addresses[i]);
     return sweep->tombstones.count < UPKEEP_BATCH_KEYS;
@@ -116,7 +116,7 @@ static void inspect_at(struct sweep *sweep, struct store_address address)
         int order = ballot_compare(held, tombstone->item.ballot);
         tombstone->must_stay = held.time_us != 0 && order != 0;
         if (tombstone->must_stay)
-            tombstone->lagging_store = order < 0 ? address.store : sweep->own_store;
+            tombstone->lagging_store = order < 0 ? address.store : sweep->own->id;
     }
 }
 
@@ -139,6 +139,14 @@ static void mend(struct sweep *sweep, const struct tombstone *tombstone)
         log_debug("cannot bring store %u up to date on a key: %s", tombstone->lagging_store, err.message);
 }
 
+static void check_mark(struct sweep *sweep, const struct tombstone *tombstone)
+{
+    struct error err;
+
+    if (store_drop_stray_mark(sweep->own->store, tombstone->item.key, tombstone->item.ballot, &err) < 0)
+        log_debug("cannot check a tombstone's mark: %s", err.message);
+}
+
 static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms)
 {
     for (size_t i = 0; i < sweep->stores.count; i++)
@@ -150,6 +158,8 @@ static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms
 
         if (tombstone->lagging_store != 0 && clock_monotonic_ms() < until_ms)
             mend(sweep, tombstone);
+        if (tombstone->lagging_store != 0 || !has_replica(tombstone, sweep->own->id))
+            check_mark(sweep, tombstone);
         pass->left += tombstone->must_stay;
         pass->done += !tombstone->must_stay;
     }
@@ -162,7 +172,7 @@ bool tombstones_sweep(struct record_upkeep *upkeep, const struct local_store *lo
                       struct pass *pass, int64_t until_ms)
 {
     do {
-        SCOPED(sweep) sweep = {.upkeep = upkeep, .own_store = local->id};
+        SCOPED(sweep) sweep = {.upkeep = upkeep, .own = local};
         struct error err;
 
         if (collect(&sweep, local->store, buffer_slice(&pass->position), cutoff_us, &err) < 0) {

@@ -5,8 +5,9 @@
 
 #include "tarn/store.h"
 
-/* Brings store `store_id`, and a quorum, up to date on one key, pages included. It runs a round if it must,
- * and never copies a row past a promise. With a store that is not the key's, only the quorum counts. */
+/* Brings store `store_id`, and a quorum, up to date on one key, pages included, and also if its row is
+ * damaged. It runs a round if it must, and never copies a row past a promise. With a store that is not the
+ * key's, only the quorum counts. */
 int register_mend(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
                   struct error *err) MUST_CHECK;
 

@@ -303,6 +303,24 @@ struct row rig_row(size_t store, const char *name)
     return row;
 }
 
+void rig_plant_row(const char *name, struct slice encoded)
+{
+    SCOPED(buffer) key = {0};
+    struct kv_batch *batch = kv_batch_new(rig.stores[0]->kv);
+
+    row_key_add(&key, (struct record_key[]){rig_key(name)});
+    kv_batch_put(batch, KV_ROWS, buffer_slice(&key), encoded);
+    assert_ok(kv_batch_commit(batch, false, &rig.err));
+}
+
+void rig_damage_row(const char *name)
+{
+    struct slice encoded = rig_row(0, name).encoded;
+
+    rig_plant_row(name, slice_take(encoded, encoded.size - 1));
+    assert_true(rig_row(0, name).damaged);
+}
+
 void rig_await_shelved(size_t store, const char *name)
 {
     int64_t deadline_ms = clock_monotonic_ms() + MINUTE_MS;

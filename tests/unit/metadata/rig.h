@@ -74,6 +74,9 @@ void rig_put(size_t node, const char *name, const char *value);
 const char *rig_get(size_t node, const char *name);
 /* What one store holds, with no protocol in between. */
 struct row rig_row(size_t store, const char *name);
+/* Both change the first store, behind the protocol's back. */
+void rig_plant_row(const char *name, struct slice encoded);
+void rig_damage_row(const char *name);
 /* Until the store holds no row of that name where listings look. */
 void rig_await_shelved(size_t store, const char *name);
 size_t rig_count_keys(size_t store, enum kv_family family);

@@ -104,6 +104,22 @@ static void test_pages_come_and_go_with_the_row(void **state)
     assert_every_store_has(0);
 }
 
+static void test_a_damaged_row_is_healed_with_its_pages(void **state)
+{
+    struct record_key key = rig_key("key");
+
+    (void)state;
+    rig_start(3, 3, 3);
+    assert_ok(try_edit(0, (struct edit){.add = 5, .page_bytes = 1000}, &rig.err));
+    rig_level();
+    rig_damage_row("key");
+    struct register_caller caller = rig_caller(1);
+    assert_ok(register_mend(&caller, &key, 1, &rig.err));
+    assert_int_equal(rig_row(0, "key").record.page_count, 5);
+    registers_drop_stray_pages(rig.nodes[0].registers, 0);
+    assert_every_store_has(5);
+}
+
 static void test_pages_beyond_one_message_are_staged(void **state)
 {
     (void)state;
@@ -209,6 +225,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_pages_come_and_go_with_the_row),
+        RIG_TEST(test_a_damaged_row_is_healed_with_its_pages),
         RIG_TEST(test_pages_beyond_one_message_are_staged),
         RIG_TEST(test_a_store_that_lacks_pages_gets_them_before_it_counts),
         RIG_TEST(test_racing_edits_never_lose_a_page),

@@ -205,16 +205,6 @@ static void test_a_full_disk_refuses_new_records_but_not_deletes(void **state)
     rig_put(0, "new", "value");
 }
 
-static void plant_row(const char *name, struct slice encoded)
-{
-    SCOPED(buffer) key = {0};
-    struct kv_batch *batch = kv_batch_new(rig.stores[0]->kv);
-
-    row_key_add(&key, (struct record_key[]){rig_key(name)});
-    kv_batch_put(batch, KV_ROWS, buffer_slice(&key), encoded);
-    assert_ok(kv_batch_commit(batch, false, &rig.err));
-}
-
 static struct slice plant_future_field(const char *name, uint32_t number)
 {
     SCOPED(buffer) field = {0};
@@ -224,7 +214,7 @@ static struct slice plant_future_field(const char *name, uint32_t number)
     field_put_bytes(&field, number, SLICE("from the future"));
     row.unknown.raw = arena_copy(&rig.arena, buffer_slice(&field));
     row_encode(&row, &rig.arena);
-    plant_row(name, row.encoded);
+    rig_plant_row(name, row.encoded);
     return row.unknown.raw;
 }
 
@@ -241,21 +231,113 @@ static void test_unknown_fields_are_kept_and_critical_ones_forbid_changes(void *
     assert_string_equal(rig_get(0, "critical"), "old");
 }
 
-static void test_a_damaged_row_is_outvoted_and_never_taken_for_absent(void **state)
+static void test_a_damaged_row_is_never_taken_for_absent(void **state)
 {
     struct record_key key = rig_key("key");
     struct record record;
 
     (void)state;
     rig_start(1, 3, 3);
+    rig.faults[2].down = true;
     rig_put(0, "key", "value");
-    rig_level();
-    struct slice encoded = rig_row(0, "key").encoded;
-    plant_row("key", slice_take(encoded, encoded.size - 1));
-    assert_string_equal(rig_get(0, "key"), "value");
     rig.faults[1].down = true;
+    rig_damage_row("key");
+    rig.faults[2].down = false;
     struct register_caller caller = rig_caller(0);
     assert_int_equal(register_read(&caller, &key, 0, &rig.arena, &record, &rig.err), ERR_UNAVAILABLE);
+}
+
+static void test_a_read_has_a_damaged_row_healed(void **state)
+{
+    struct usage usage;
+
+    (void)state;
+    rig_start(1, 3, 3);
+    rig_put(0, "key", "value");
+    rig_level();
+    rig_damage_row("key");
+    assert_string_equal(rig_get(0, "key"), "value");
+    for (int64_t until_ms = clock_monotonic_ms() + MINUTE_MS; rig_row(0, "key").damaged; rig_level())
+        assert_true(clock_monotonic_ms() < until_ms);
+    rig.faults[1].down = true;
+    assert_string_equal(rig_get(0, "key"), "value");
+    struct register_caller caller = rig_caller(0);
+    assert_ok(register_usage(&caller, RIG_BUCKET, &usage, &rig.err));
+    assert_int_equal(usage.of[USAGE_LIVE_OBJECTS], 1);
+}
+
+static int ignore_record(void *context, const struct record_key *key, const struct record *record,
+                         struct error *err)
+{
+    (void)context, (void)key, (void)record, (void)err;
+    return 0;
+}
+
+static void test_the_comparison_heals_a_row_that_nobody_reads(void **state)
+{
+    SCOPED(record_sweep) sweep = {.visit = ignore_record};
+
+    (void)state;
+    rig_start(1, 3, 3);
+    rig_put(0, "key", "value");
+    rig_level();
+    rig_damage_row("key");
+    struct register_caller caller = rig_caller(0);
+    memset(&sweep.partitions, 0xff, sizeof sweep.partitions);
+    assert_int_equal(register_sweep(&caller, &sweep, &rig.err), 0);
+    assert_true(slice_is(rig_row(0, "key").record.value, "value"));
+}
+
+/* The only other store that has the chosen row is away. */
+static void test_a_damaged_row_is_not_healed_from_a_store_that_lags(void **state)
+{
+    struct record_key key = rig_key("key");
+
+    (void)state;
+    rig_start(1, 3, 3);
+    rig_put(0, "key", "old");
+    rig_level();
+    rig.faults[1].down = true;
+    rig_put(0, "key", "new");
+    rig.faults[2].down = true;
+    rig_damage_row("key");
+    rig.faults[1].down = false;
+    struct register_caller caller = rig_caller(0);
+    assert_int_equal(register_mend(&caller, &key, 1, &rig.err), ERR_UNAVAILABLE);
+    rig.faults[2].down = false;
+    assert_ok(register_mend(&caller, &key, 1, &rig.err));
+    assert_true(slice_is(rig_row(0, "key").record.value, "new"));
+}
+
+static void test_a_damaged_tombstone_is_dropped_with_its_mark(void **state)
+{
+    (void)state;
+    rig_start(1, 3, 3);
+    size_t notes = rig_count_keys(0, KV_NOTES) + 1; /* the first vote saves the bounds */
+    rig.faults[0].deaf_to_notices = true;
+    rig_put(0, "key", "value");
+    rig_put(0, "key", NULL);
+    rig_level();
+    rig_damage_row("key");
+    for (int64_t until_ms = clock_monotonic_ms() + MINUTE_MS;
+         rig_count_keys(0, KV_ROWS_AND_SHELF) > 0 || rig_count_keys(0, KV_NOTES) > notes; rig_level()) {
+        assert_true(clock_monotonic_ms() < until_ms);
+        registers_drop_tombstones(rig.nodes[0].registers, 0);
+    }
+}
+
+static void test_a_damaged_row_does_not_stop_a_purge(void **state)
+{
+    SCOPED(buffer) position = {0};
+    bool all[PARTITION_COUNT];
+
+    (void)state;
+    rig_start(1, 1, 1);
+    rig_put(0, "key", "value");
+    rig_damage_row("key");
+    memset(all, true, sizeof all);
+    assert_int_equal(store_purge(rig.stores[0], all, PARTITION_COUNT, &position, INT64_MAX, &rig.err), 1);
+    assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 0);
 }
 
 static void test_a_row_admits_which_writes_it_has_forgotten(void **state)
@@ -282,7 +364,12 @@ int main(void)
         RIG_TEST(test_after_a_failed_write_the_store_reopens_and_catches_up_with_the_catalog),
         RIG_TEST(test_a_full_disk_refuses_new_records_but_not_deletes),
         RIG_TEST(test_unknown_fields_are_kept_and_critical_ones_forbid_changes),
-        RIG_TEST(test_a_damaged_row_is_outvoted_and_never_taken_for_absent),
+        RIG_TEST(test_a_damaged_row_is_never_taken_for_absent),
+        RIG_TEST(test_a_read_has_a_damaged_row_healed),
+        RIG_TEST(test_the_comparison_heals_a_row_that_nobody_reads),
+        RIG_TEST(test_a_damaged_row_is_not_healed_from_a_store_that_lags),
+        RIG_TEST(test_a_damaged_tombstone_is_dropped_with_its_mark),
+        RIG_TEST(test_a_damaged_row_does_not_stop_a_purge),
         cmocka_unit_test(test_a_row_admits_which_writes_it_has_forgotten),
     };
 
