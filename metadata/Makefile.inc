@@ -35,6 +35,7 @@ libtarn_a_SOURCES += metadata/shelving.c
 libtarn_a_SOURCES += metadata/slots.c
 libtarn_a_SOURCES += metadata/store.c
 libtarn_a_SOURCES += metadata/store_catalog.c
+libtarn_a_SOURCES += metadata/store_counters.c
 libtarn_a_SOURCES += metadata/store_notes.c
 libtarn_a_SOURCES += metadata/store_private.h
 libtarn_a_SOURCES += metadata/store_rows.c

@@ -58,7 +58,7 @@ static bool collect_counters(struct slice key, struct slice value, void *context
 {
     struct exchange *exchange = context;
 
-    if (key.size == 8 + 4)
+    if (key.size == COUNTER_KEY_BYTES)
         message_add(
             &exchange->reply, exchange->arena,
             (struct item){.number = load_be32(key.data + 8), .bytes = arena_copy(exchange->arena, value)});
@@ -67,7 +67,7 @@ static bool collect_counters(struct slice key, struct slice value, void *context
 
 int acceptor_usage(struct exchange *exchange, struct error *err)
 {
-    uint8_t end[8 + 4];
+    uint8_t end[COUNTER_KEY_BYTES];
 
     if (!row_key_is_valid(exchange->request.key))
         return error_set(err, ERR_INVALID, "a usage request names no bucket");

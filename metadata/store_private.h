@@ -19,6 +19,7 @@
 #include "tarn/store.h"
 
 #define SLOT_BITS 14
+#define COUNTER_KEY_BYTES 12 /* bucket and partition */
 #define FLUSH_AFTER_DELETIONS 1024
 
 /* Spaces in KV_NOTES that follow the public ones. */

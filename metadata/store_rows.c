@@ -3,7 +3,6 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 
-#define COUNTER_KEY_BYTES 12
 #define PURGE_BATCH_ROWS 1024
 
 /* The key of a page is the row's key and the id. Its staging mark has the same key, in SPACE_STAGED. */

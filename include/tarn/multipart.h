@@ -78,9 +78,11 @@ int multipart_list_parts(struct objects *objects, struct session *session, struc
 
 /* For upkeep, every ten minutes or so; any node may run it, and one is enough. It clears what crashes and
  * deleted buckets left: finishes frozen uploads, releases and removes the parts of uploads that have ended,
- * and forgets uploads that were completed long ago. It goes on past failures and returns the last.
- * `keep_going` may be NULL; it is asked between records. */
+ * forgets uploads that were completed long ago, and removes the records of buckets that are gone. It goes on
+ * past failures and returns the last. `keep_going` may be NULL; it is asked between records. */
 int objects_tidy(struct objects *objects, bool (*keep_going)(void *context), void *context,
                  struct error *err) MUST_CHECK;
+/* As often, but on every node: removes the counters of buckets that are gone. */
+void objects_tidy_own_stores(struct objects *objects);
 
 #endif

@@ -45,4 +45,9 @@ size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms);
  * came. Returns their number. */
 size_t registers_drop_stray_pages(struct registers *registers, int64_t age_ms);
 
+/* Drops the counters that this node's stores keep for buckets that will never be used again. The registers
+ * cannot know which those are, so they never do this by themselves. */
+void registers_drop_counters(struct registers *registers,
+                             bool (*is_gone)(const void *context, uint64_t bucket), const void *context);
+
 #endif

@@ -1,5 +1,6 @@
 /* tidy.c - what is left when an upload ends: the records of its parts, the blobs that the object did not
- * take, and at last its own record. Every step may be repeated, and be taken by several nodes at once. */
+ * take, and at last its own record. Also what is left when a bucket is deleted. Every step may be repeated,
+ * and be taken by several nodes at once. */
 #include <stdlib.h>
 
 #include "server/object/upload.h"
@@ -7,6 +8,7 @@
 #include "tarn/base/hash.h"
 #include "tarn/base/log.h"
 #include "tarn/base/worker.h"
+#include "tarn/record_upkeep.h"
 
 /* How long a Complete can be repeated, and how long one may take before upkeep finishes it. */
 #define COMPLETED_KEPT_US ((uint64_t)HOUR_MS * 1000)
@@ -157,6 +159,34 @@ static int tidy_parts_of(struct tidying *tidying, struct register_scan *scan, co
     return clear_parts(tidying, &upload, err);
 }
 
+static int remove_record(struct round *round, void *argument, struct error *err)
+{
+    const struct partition_map *map = round->caller->map;
+
+    (void)argument;
+    (void)err;
+    round->next = (struct record){0};
+    return map->partitions[register_partition_of(map, round->key)].reclaim_suspended ? ROUND_KEEP
+                                                                                     : ROUND_WRITE;
+}
+
+/* Left by a write that raced the bucket's deletion, and was never acknowledged. Its shards become orphans. */
+static int tidy_object(struct tidying *tidying, const struct record_key *key, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+
+    return register_change(&tidying->session.caller, key, &(struct change){.apply = remove_record}, &arena,
+                           NULL, err);
+}
+
+static int tidy_record(struct tidying *tidying, struct register_scan *scan, const struct record_key *key,
+                       const struct record *row, struct error *err)
+{
+    if (key->kind == RECORD_UPLOAD)
+        return tidy_upload(tidying, key, row, err);
+    return key->kind == RECORD_PART ? tidy_parts_of(tidying, scan, key, err) : tidy_object(tidying, key, err);
+}
+
 /* One record's failure does not hold up the others. */
 static int tidy_records(struct tidying *tidying, uint64_t bucket, enum record_kind kind, struct error *err)
 {
@@ -168,8 +198,7 @@ static int tidy_records(struct tidying *tidying, uint64_t bucket, enum record_ki
     int more = 0;
 
     while (goes_on(tidying) && (more = register_scan_next(scan, &key.name, &row, err)) > 0)
-        if ((kind == RECORD_UPLOAD ? tidy_upload(tidying, &key, &row, err)
-                                   : tidy_parts_of(tidying, scan, &key, err)) < 0)
+        if (tidy_record(tidying, scan, &key, &row, err) < 0)
             failure = *err;
     register_scan_free(scan);
     if (more < 0)
@@ -184,6 +213,9 @@ static int tidy_bucket(struct tidying *tidying, uint64_t bucket, struct error *e
     int result = tidy_records(tidying, bucket, RECORD_UPLOAD, &failure);
 
     if (tidy_records(tidying, bucket, RECORD_PART, err) < 0)
+        return err->code;
+    if (bucket_is_gone(tidying->session.catalog, bucket) &&
+        tidy_records(tidying, bucket, RECORD_OBJECT, err) < 0)
         return err->code;
     if (result < 0)
         *err = failure;
@@ -221,6 +253,19 @@ int objects_tidy(struct objects *objects, bool (*keep_going)(void *context), voi
     session_release(&tidying.session);
     *err = failure;
     return failure.code < 0 ? error_wrap(err, "cannot tidy uploads") : 0;
+}
+
+static bool is_gone_from(const void *catalog, uint64_t bucket)
+{
+    return bucket_is_gone(catalog, bucket);
+}
+
+void objects_tidy_own_stores(struct objects *objects)
+{
+    const struct catalog *catalog = cluster_catalog(objects->cluster);
+
+    registers_drop_counters(cluster_registers(objects->cluster), is_gone_from, catalog);
+    catalog_drop(catalog);
 }
 
 /* ---- Right after a request ---- */

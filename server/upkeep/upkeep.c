@@ -62,7 +62,10 @@ static int64_t tidy_tick(struct ticker *ticker, void *argument)
     struct upkeep *upkeep = argument;
     struct error err;
 
-    if (ticker_pause(ticker, TIDY_FIRST_AFTER_MS) && is_first_node_online(upkeep->cluster) &&
+    if (!ticker_pause(ticker, TIDY_FIRST_AFTER_MS))
+        return 0;
+    objects_tidy_own_stores(upkeep->objects);
+    if (is_first_node_online(upkeep->cluster) &&
         objects_tidy(upkeep->objects, is_running, ticker, &err) < 0 && is_running(ticker))
         log_warning("some leftovers of uploads are cleared later: %s", err.message);
     return TIDY_EVERY_MS - TIDY_FIRST_AFTER_MS;

@@ -4,6 +4,7 @@
 #include "metadata/kv.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
+#include "tarn/multipart.h"
 
 #define KEY SLICE("key")
 #define BLOB_SIZE (100 * KIB)
@@ -272,6 +273,55 @@ static void a_crashed_deleter_blocks_neither_writers_nor_the_next_deleter(void *
     assert_refused(session_confirm(&lake.session, &err), S3_NO_SUCH_BUCKET);
 }
 
+static int remove_bucket(struct catalog *draft, void *argument, struct error *err)
+{
+    (void)err;
+    catalog_remove_bucket(draft, catalog_bucket_by_id(draft, *(const uint64_t *)argument));
+    return 1;
+}
+
+static uint64_t count_objects(uint64_t bucket)
+{
+    SCOPED(session) session = {0};
+    struct usage usage = {0};
+
+    session_init(&session, lake.cluster);
+    assert_ok(register_usage(&session.caller, bucket, &usage, &err));
+    return usage.of[USAGE_LIVE_OBJECTS];
+}
+
+/* As if the write had surfaced after the deleter's scan. Returns the bucket's id. */
+static uint64_t leave_an_object_in_a_deleted_bucket(void **state)
+{
+    uint64_t bucket = lake.session.bucket->id;
+
+    lake_put(KEY, SLICE("left"));
+    assert_ok(cluster_change(lake.cluster, remove_bucket, &bucket, &err));
+    lake_end_test(state);
+    lake_begin_test(state);
+    lake_put(KEY, SLICE("kept"));
+    return bucket;
+}
+
+static void tidying_takes_the_records_of_deleted_buckets_only(void **state)
+{
+    uint64_t gone = leave_an_object_in_a_deleted_bucket(state);
+
+    assert_ok(objects_tidy(lake.objects, NULL, NULL, &err));
+    lake_await_no_records(gone, RECORD_OBJECT);
+    lake_expect(KEY, NULL, SLICE("kept"));
+}
+
+static void tidying_takes_the_counters_of_deleted_buckets_only(void **state)
+{
+    uint64_t gone = leave_an_object_in_a_deleted_bucket(state);
+
+    assert_int_equal(count_objects(gone), 1);
+    objects_tidy_own_stores(lake.objects);
+    assert_int_equal(count_objects(gone), 0);
+    assert_int_equal(count_objects(lake.session.bucket->id), 1);
+}
+
 struct racer {
     struct session session;
     int64_t delay_us;
@@ -334,6 +384,8 @@ int main(void)
         LAKE_TEST(a_blob_that_the_orphan_sweep_has_fenced_cannot_enter),
         LAKE_TEST(a_crashed_deleter_blocks_neither_writers_nor_the_next_deleter),
         LAKE_TEST(of_a_writer_and_a_deleter_exactly_one_succeeds),
+        LAKE_TEST(tidying_takes_the_records_of_deleted_buckets_only),
+        LAKE_TEST(tidying_takes_the_counters_of_deleted_buckets_only),
         LAKE_TEST(inline_objects_go_to_the_drives_as_soon_as_the_store_is_nearly_full),
     };
 
