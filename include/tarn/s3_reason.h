@@ -15,13 +15,11 @@ enum s3_reason {
     S3_BUCKET_ALREADY_EXISTS,
     S3_BUCKET_ALREADY_OWNED_BY_YOU,
     S3_BUCKET_NOT_EMPTY,
-    S3_CONDITIONAL_REQUEST_CONFLICT,
     S3_CONFLICT, /* under /-/; unlike OperationAborted, no reason to try again */
     S3_CONTENT_SHA256_MISMATCH,
     S3_ENCRYPTION_CONFIGURATION_NOT_FOUND,
     S3_ENTITY_TOO_LARGE,
     S3_ENTITY_TOO_SMALL,
-    S3_ILLEGAL_LOCATION_CONSTRAINT,
     S3_IF_MATCH_FAILED,      /* PreconditionFailed, with that condition named */
     S3_IF_NONE_MATCH_FAILED, /* likewise */
     S3_INCOMPLETE_BODY,
@@ -49,7 +47,6 @@ enum s3_reason {
     S3_METADATA_TOO_LARGE,
     S3_METHOD_NOT_ALLOWED,
     S3_MISSING_CONTENT_LENGTH,
-    S3_MISSING_REQUEST_BODY,
     S3_NOT_FOUND, /* under /-/ */
     S3_NOT_IMPLEMENTED,
     S3_NO_SUCH_BUCKET,

@@ -1,22 +1,10 @@
 #include "server/admin/call.h"
 
-#include <string.h>
-
 int admin_check_members(const struct admin_call *call, const char *const *names, struct error *err)
 {
-    const char *member;
-    json_t *value;
+    const char *unknown = json_unknown_member(call->body, names);
 
-    json_object_foreach((json_t *)call->body, member, value)
-    {
-        const char *const *name = names;
-
-        while (*name && strcmp(*name, member) != 0)
-            name++;
-        if (!*name)
-            return error_set(err, ERR_INVALID, "this server does not know the setting '%s'", member);
-    }
-    return 0;
+    return unknown ? error_set(err, ERR_INVALID, "this server does not know the setting '%s'", unknown) : 0;
 }
 
 json_t *admin_profile_json(struct profile profile)

@@ -1,5 +1,7 @@
 #include "tarn/base/json.h"
 
+#include <string.h>
+
 #include "tarn/base/text.h"
 
 json_t *json_slice(struct slice text)
@@ -32,4 +34,21 @@ int64_t json_integer_of(const json_t *object, const char *name)
 bool json_flag_of(const json_t *object, const char *name)
 {
     return json_is_true(json_object_get(object, name));
+}
+
+const char *json_unknown_member(const json_t *object, const char *const *names)
+{
+    const char *member;
+    json_t *value;
+
+    json_object_foreach((json_t *)object, member, value)
+    {
+        const char *const *name = names;
+
+        while (*name && strcmp(*name, member) != 0)
+            name++;
+        if (!*name)
+            return member;
+    }
+    return NULL;
 }

@@ -59,6 +59,7 @@ libtarn_a_SOURCES += server/s3/op_get_attributes.c
 libtarn_a_SOURCES += server/s3/op_lifecycle.c
 libtarn_a_SOURCES += server/s3/op_list.c
 libtarn_a_SOURCES += server/s3/op_multipart.c
+libtarn_a_SOURCES += server/s3/op_ownership.c
 libtarn_a_SOURCES += server/s3/op_policy.c
 libtarn_a_SOURCES += server/s3/op_put.c
 libtarn_a_SOURCES += server/s3/op_tagging.c

@@ -23,7 +23,6 @@ static const struct {
     [S3_BUCKET_ALREADY_EXISTS] = {"BucketAlreadyExists", 409, NULL},
     [S3_BUCKET_ALREADY_OWNED_BY_YOU] = {"BucketAlreadyOwnedByYou", 409, NULL},
     [S3_BUCKET_NOT_EMPTY] = {"BucketNotEmpty", 409, NULL},
-    [S3_CONDITIONAL_REQUEST_CONFLICT] = {"ConditionalRequestConflict", 409, NULL},
     [S3_CONFLICT] = {"Conflict", 409, NULL},
     [S3_CONTENT_SHA256_MISMATCH] = {"XAmzContentSHA256Mismatch", 400, NULL},
     [S3_ENCRYPTION_CONFIGURATION_NOT_FOUND] = {"ServerSideEncryptionConfigurationNotFoundError", 404, NULL},
@@ -31,7 +30,6 @@ static const struct {
     [S3_ENTITY_TOO_SMALL] = {"EntityTooSmall", 400, NULL},
     [S3_IF_MATCH_FAILED] = {"PreconditionFailed", 412, PRECONDITION_TEXT},
     [S3_IF_NONE_MATCH_FAILED] = {"PreconditionFailed", 412, PRECONDITION_TEXT},
-    [S3_ILLEGAL_LOCATION_CONSTRAINT] = {"IllegalLocationConstraintException", 400, NULL},
     [S3_INCOMPLETE_BODY] = {"IncompleteBody", 400, NULL},
     [S3_INTERNAL_ERROR] =
         {"InternalError", 500,
@@ -59,7 +57,6 @@ static const struct {
     [S3_METADATA_TOO_LARGE] = {"MetadataTooLarge", 400, NULL},
     [S3_METHOD_NOT_ALLOWED] = {"MethodNotAllowed", 405, NULL},
     [S3_MISSING_CONTENT_LENGTH] = {"MissingContentLength", 411, NULL},
-    [S3_MISSING_REQUEST_BODY] = {"MissingRequestBodyError", 400, NULL},
     [S3_NOT_FOUND] = {"NotFound", 404, NULL},
     [S3_NOT_IMPLEMENTED] = {"NotImplemented", 501, NULL},
     [S3_NO_SUCH_BUCKET] = {"NoSuchBucket", 404, "The specified bucket does not exist"},

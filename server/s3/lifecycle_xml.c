@@ -285,12 +285,7 @@ static void write_predicates(struct buffer *out, const struct lifecycle_filter *
 {
     if (filter->prefix.data)
         xml_put_text(out, "Prefix", filter->prefix);
-    for (size_t i = 0; i < filter->tags.count; i++) {
-        xml_open(out, "Tag");
-        xml_put_text(out, "Key", filter->tags.items[i].name);
-        xml_put_text(out, "Value", filter->tags.items[i].value);
-        xml_close(out, "Tag");
-    }
+    tags_write_elements(&filter->tags, out);
     if (filter->has_larger_than)
         xml_put_number(out, "ObjectSizeGreaterThan", filter->larger_than);
     if (filter->has_smaller_than)

@@ -33,10 +33,7 @@ int op_put_bucket_lifecycle(struct s3_request *request, struct error *err)
         return s3_fail(err, S3_INVALID_REQUEST,
                        "The ids, prefixes and tags of the rules cannot take more than %llu KiB in all",
                        STORED_BYTES_MAX / KIB);
-    if (bucket_document_set(request, BUCKET_LIFECYCLE, buffer_slice(&stored), err) < 0)
-        return err->code;
-    s3_reply_empty(request, 200);
-    return 0;
+    return bucket_document_set(request, BUCKET_LIFECYCLE, buffer_slice(&stored), err);
 }
 
 int op_delete_bucket_lifecycle(struct s3_request *request, struct error *err)

@@ -10,21 +10,11 @@
 
 static int check_members(const json_t *object, const char *what, const char *const *names, struct error *err)
 {
-    const char *member;
-    json_t *value;
+    const char *unknown = json_unknown_member(object, names);
 
     if (!json_is_object(object))
         return policy_malformed(err, "%s must be a JSON object", what);
-    json_object_foreach((json_t *)object, member, value)
-    {
-        const char *const *name = names;
-
-        while (*name && strcmp(*name, member) != 0)
-            name++;
-        if (!*name)
-            return policy_malformed(err, "%s cannot have the element '%s'", what, member);
-    }
-    return 0;
+    return unknown ? policy_malformed(err, "%s cannot have the element '%s'", what, unknown) : 0;
 }
 
 /* `negation` is such as "NotAction". A statement has either that, or the same without "Not". */

@@ -127,16 +127,21 @@ int tags_parse_document(struct slice document, size_t count_max, struct arena *a
     return tags_parse_set(root->child, count_max, arena, out, err);
 }
 
-void tags_write_document(const struct pairs *tags, struct buffer *out)
+void tags_write_elements(const struct pairs *tags, struct buffer *out)
 {
-    xml_open_document(out, "Tagging");
-    xml_open(out, "TagSet");
     for (size_t i = 0; i < tags->count; i++) {
         xml_open(out, "Tag");
         xml_put_text(out, "Key", tags->items[i].name);
         xml_put_text(out, "Value", tags->items[i].value);
         xml_close(out, "Tag");
     }
+}
+
+void tags_write_document(const struct pairs *tags, struct buffer *out)
+{
+    xml_open_document(out, "Tagging");
+    xml_open(out, "TagSet");
+    tags_write_elements(tags, out);
     xml_close(out, "TagSet");
     xml_close(out, "Tagging");
 }

@@ -18,6 +18,7 @@ int tags_parse_set(const struct xml_node *set, size_t count_max, struct arena *a
 /* A whole Tagging document. */
 int tags_parse_document(struct slice document, size_t count_max, struct arena *arena, struct pairs *out,
                         struct error *err) MUST_CHECK;
+void tags_write_elements(const struct pairs *tags, struct buffer *out);
 void tags_write_document(const struct pairs *tags, struct buffer *out);
 
 /* A bucket's tags as the catalog keeps them. No tags make no bytes. Decoded tags borrow from `stored`. */

@@ -14,5 +14,7 @@ json_t *json_count(uint64_t count);
 const char *json_text_of(const json_t *object, const char *name);
 int64_t json_integer_of(const json_t *object, const char *name);
 bool json_flag_of(const json_t *object, const char *name);
+/* The first member that is not among `names`, which ends with NULL; or NULL. */
+const char *json_unknown_member(const json_t *object, const char *const *names);
 
 #endif
