@@ -38,6 +38,7 @@ libtarn_a_SOURCES += metadata/store_catalog.c
 libtarn_a_SOURCES += metadata/store_counters.c
 libtarn_a_SOURCES += metadata/store_notes.c
 libtarn_a_SOURCES += metadata/store_private.h
+libtarn_a_SOURCES += metadata/store_purge.c
 libtarn_a_SOURCES += metadata/store_rows.c
 libtarn_a_SOURCES += metadata/store_space.c
 libtarn_a_SOURCES += metadata/survey.c

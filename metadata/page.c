@@ -10,8 +10,9 @@ static void ask_next(struct poll *poll, unsigned sources)
     poll_ask(poll, poll_best(poll, likely ? likely : unasked));
 }
 
-int page_fetch(struct operation *op, unsigned sources, uint64_t page_id, struct arena *arena,
-               struct slice *out, struct error *err)
+/* ERR_NOT_FOUND if `sources` do not give it, and a quorum lacks it. */
+static int page_fetch(struct operation *op, unsigned sources, uint64_t page_id, struct arena *arena,
+                      struct slice *out, struct error *err)
 {
     SCOPED(poll) poll;
     struct poll_answer answer;

@@ -41,10 +41,8 @@ int proposal_accept(struct operation *op, struct proposal *proposal, struct erro
 
 /* ---- page.c ---- */
 
-/* Tries `sources` first. ERR_NOT_FOUND if they do not give it, and a quorum lacks it. */
-int page_fetch(struct operation *op, unsigned sources, uint64_t page_id, struct arena *arena,
-               struct slice *out, struct error *err) MUST_CHECK;
-/* The same for a page of a row that a survey has just shown: if it is gone, that is ERR_CONFLICT. */
+/* For a page of a row that a survey has just shown. Tries `sources` first. If it is gone, that is
+ * ERR_CONFLICT. */
 int page_fetch_current(struct operation *op, unsigned sources, uint64_t page_id, struct arena *arena,
                        struct slice *out, struct error *err) MUST_CHECK;
 

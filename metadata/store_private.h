@@ -143,6 +143,9 @@ void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us);
 
 /* ---- store_rows.c: likewise ---- */
 
+/* Marks what cannot be decoded as damaged. The row of a newer version is not: that is an error. */
+int store_decode_row(struct slice encoded, struct arena *arena, struct row *out,
+                     struct error *err) MUST_CHECK;
 /* Needs no lock, and leaves `shelved` unset. */
 int store_peek_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
                    struct error *err) MUST_CHECK;
@@ -163,12 +166,15 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
 /* A tombstone that was damaged leaves its mark behind when it is replaced or purged. Uses the store. */
 int store_drop_stray_mark(struct store *store, struct slice key, struct ballot ballot,
                           struct error *err) MUST_CHECK;
+/* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
+int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
+
+/* ---- store_purge.c: likewise ---- */
+
 /* Removes what the store has of the partitions flagged in `doomed`, from the row key in `position` on.
  * Returns 1 at the end, or 0 at `until_ms`, with `position` moved on. Not synced. */
 int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
                 int64_t until_ms, struct error *err) MUST_CHECK;
-/* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
-int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
 
 /* ---- acceptor.c, acceptor_scan.c, acceptor_tombstones.c ---- */
 

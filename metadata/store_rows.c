@@ -3,8 +3,6 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 
-#define PURGE_BATCH_ROWS 1024
-
 /* The key of a page is the row's key and the id. Its staging mark has the same key, in SPACE_STAGED. */
 struct page_key {
     uint8_t bytes[1 + ROW_KEY_BYTES_MAX + 8];
@@ -30,8 +28,7 @@ static int load(struct store *store, enum kv_family family, struct slice key, st
     return found;
 }
 
-/* The row of a newer version is not damaged, and must not be replaced. */
-static int decode_stored(struct slice encoded, struct arena *arena, struct row *out, struct error *err)
+int store_decode_row(struct slice encoded, struct arena *arena, struct row *out, struct error *err)
 {
     int status = encoded.size > 0 ? row_decode(encoded, arena, out, err) : ERR_CORRUPT;
 
@@ -48,7 +45,7 @@ int store_peek_row(struct store *store, struct slice key, struct arena *arena, s
     int found = load(store, KV_ROWS_AND_SHELF, key, arena, &encoded, err);
 
     *out = (struct row){0};
-    return found <= 0 ? found : decode_stored(encoded, arena, out, err);
+    return found <= 0 ? found : store_decode_row(encoded, arena, out, err);
 }
 
 int store_load_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
@@ -59,7 +56,7 @@ int store_load_row(struct store *store, struct slice key, struct arena *arena, s
     int shelved = listed == 0 ? load(store, KV_SHELF, key, arena, &encoded, err) : 0;
 
     *out = (struct row){0};
-    if (listed < 0 || shelved < 0 || ((listed || shelved) && decode_stored(encoded, arena, out, err) < 0))
+    if (listed < 0 || shelved < 0 || ((listed || shelved) && store_decode_row(encoded, arena, out, err) < 0))
         return err->code;
     out->shelved = shelved;
     return 0;
@@ -193,65 +190,6 @@ int store_drop_stray_mark(struct store *store, struct slice key, struct ballot b
     int status = unmark_unless_held(store, key, ballot, err);
     store_unuse(store);
     return status;
-}
-
-/* ---- Purging ---- */
-
-struct purge {
-    struct store *store;
-    const bool *doomed;
-    uint32_t partition_count;
-    struct kv_batch *batch;
-    size_t rows, visits;
-    int64_t until_ms;
-    struct buffer stopped_at;
-    int status;
-    struct error *err;
-};
-
-static bool purge_row(struct slice key, struct slice value, void *context)
-{
-    struct purge *purge = context;
-    uint32_t partition = row_key_partition(key, purge->partition_count);
-    SCOPED(arena) arena = {0};
-    struct row row;
-
-    if (++purge->visits % PURGE_BATCH_ROWS == 0 && clock_monotonic_ms() >= purge->until_ms) {
-        buffer_add(&purge->stopped_at, key);
-        return false;
-    }
-    if (!purge->doomed[partition])
-        return true;
-    purge->status = decode_stored(value, &arena, &row, purge->err);
-    if (purge->status < 0)
-        return false;
-    batch_replace_row(purge->batch, key, partition, &row, &(struct row){0});
-    if (!row.record.exists || row.damaged)
-        kv_batch_delete(purge->batch, KV_SHELF, key);
-    if (++purge->rows % PURGE_BATCH_ROWS == 0) {
-        purge->status = store_commit(purge->store, purge->batch, false, purge->err);
-        purge->batch = kv_batch_new(purge->store->kv);
-    }
-    return purge->status == 0;
-}
-
-int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
-                int64_t until_ms, struct error *err)
-{
-    struct purge purge = {.store = store,
-                          .doomed = doomed,
-                          .partition_count = count,
-                          .batch = kv_batch_new(store->kv),
-                          .until_ms = until_ms,
-                          .err = err};
-    struct slice end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
-    int scanned = kv_scan(store->kv, KV_ROWS_AND_SHELF, buffer_slice(position), end, purge_row, &purge, err);
-
-    buffer_release(position);
-    *position = purge.stopped_at;
-    if (store_commit(store, purge.batch, false, err) < 0 || scanned < 0 || purge.status < 0)
-        return error_wrap(err, "cannot purge partitions");
-    return position->size == 0;
 }
 
 /* ---- Stray pages ---- */

@@ -1,10 +1,5 @@
 #include "server/object/version.h"
 
-#include <inttypes.h>
-#include <stdio.h>
-
-#include "tarn/base/bytes.h"
-#include "tarn/base/text.h"
 #include "tarn/multipart.h"
 
 enum {
@@ -28,13 +23,6 @@ enum {
     VERSION_ID_ORDER = 18,
 };
 enum {
-    ATTRIBUTE_OWNER = 1,
-    ATTRIBUTE_ACL = 2,
-    ATTRIBUTE_HEADERS = 3,
-    ATTRIBUTE_METADATA = 4,
-    ATTRIBUTE_TAGS = 5,
-};
-enum {
     PAGE_ID = 1,
     PAGE_BYTES = 2,
     PAGE_SIZE_FIELD = 3,
@@ -50,8 +38,6 @@ enum {
     PART_BLOB = 6,
     PART_RAW_BYTES = 7,
 };
-
-/* ---- Checksums and attributes ---- */
 
 static void put_checksum(struct buffer *out, uint32_t number, const struct checksum *checksum)
 {
@@ -70,118 +56,6 @@ static void take_checksum(struct field_reader *in, struct checksum *out)
     if (bytes.size == 0 || bytes.data[0] > CHECKSUM_LAST_CHOICE ||
         !checksum_from_bytes(bytes.data[0], slice_skip(bytes, 1), out))
         in->damaged = true;
-}
-
-static void put_counted(struct buffer *out, struct slice text)
-{
-    varint_put(out, text.size);
-    buffer_add(out, text);
-}
-
-static bool take_counted(struct slice *rest, struct slice *out)
-{
-    uint64_t size;
-
-    if (!varint_take(rest, &size) || size > rest->size)
-        return false;
-    *out = slice_of(rest->data, size);
-    *rest = slice_skip(*rest, size);
-    return true;
-}
-
-static void put_pairs(struct buffer *out, uint32_t number, struct pairs pairs)
-{
-    if (pairs.count == 0)
-        return;
-    size_t mark = field_begin_nested(out, number);
-    for (size_t i = 0; i < pairs.count; i++) {
-        put_counted(out, pairs.items[i].name);
-        put_counted(out, pairs.items[i].value);
-    }
-    field_end_nested(out, mark);
-}
-
-static struct pairs take_pairs(struct field_reader *in, struct arena *arena)
-{
-    VECTOR(struct pair) pairs = {0};
-    struct slice rest = field_bytes(in);
-
-    while (rest.size > 0 && !in->damaged) {
-        struct pair *pair = ARENA_PUSH(arena, &pairs);
-        in->damaged = !take_counted(&rest, &pair->name) || !take_counted(&rest, &pair->value);
-    }
-    return (struct pairs){pairs.items, pairs.count};
-}
-
-static void put_attributes(struct buffer *out, const struct object_attributes *attributes)
-{
-    size_t mark = field_begin_nested(out, VERSION_ATTRIBUTES);
-
-    field_put_nonempty(out, ATTRIBUTE_OWNER, attributes->owner);
-    field_put_nonempty(out, ATTRIBUTE_ACL, attributes->acl);
-    put_pairs(out, ATTRIBUTE_HEADERS, attributes->headers);
-    put_pairs(out, ATTRIBUTE_METADATA, attributes->metadata);
-    put_pairs(out, ATTRIBUTE_TAGS, attributes->tags);
-    buffer_add(out, attributes->unknown.raw);
-    field_end_nested(out, mark);
-}
-
-static void take_attributes(struct field_reader *outer, struct arena *arena, struct object_attributes *out)
-{
-    struct field_reader in = field_read(field_bytes(outer));
-
-    while (field_next(&in))
-        switch (in.number) {
-        case ATTRIBUTE_OWNER:
-            out->owner = field_bytes(&in);
-            break;
-        case ATTRIBUTE_ACL:
-            out->acl = field_bytes(&in);
-            break;
-        case ATTRIBUTE_HEADERS:
-            out->headers = take_pairs(&in, arena);
-            break;
-        case ATTRIBUTE_METADATA:
-            out->metadata = take_pairs(&in, arena);
-            break;
-        case ATTRIBUTE_TAGS:
-            out->tags = take_pairs(&in, arena);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    outer->damaged |= in.damaged;
-}
-
-static size_t pairs_bytes(struct pairs pairs)
-{
-    size_t total = 0;
-
-    for (size_t i = 0; i < pairs.count; i++)
-        total += 2 + pairs.items[i].name.size + pairs.items[i].value.size;
-    return total;
-}
-
-int attributes_check(const struct object_attributes *attributes, struct error *err)
-{
-    size_t total = attributes->owner.size + attributes->acl.size + pairs_bytes(attributes->headers) +
-                   pairs_bytes(attributes->metadata) + pairs_bytes(attributes->tags);
-
-    if (total > OBJECT_ATTRIBUTES_BYTES_MAX)
-        return error_set_reason(err, ERR_TOO_LARGE, S3_METADATA_TOO_LARGE,
-                                "the headers, metadata and tags take %zu bytes; at most %s are kept", total,
-                                text_size(OBJECT_ATTRIBUTES_BYTES_MAX).text);
-    return 0;
-}
-
-int key_check(struct slice key, struct error *err)
-{
-    if (key.size == 0)
-        return error_set_reason(err, ERR_INVALID, S3_INVALID_ARGUMENT, "the key is empty");
-    if (key.size > OBJECT_KEY_BYTES_MAX)
-        return error_set_reason(err, ERR_INVALID, S3_KEY_TOO_LONG, "the key has %zu bytes; the most is %d",
-                                key.size, OBJECT_KEY_BYTES_MAX);
-    return 0;
 }
 
 /* ---- Versions ---- */
@@ -239,7 +113,7 @@ void version_encode(const struct version *version, struct buffer *out)
     field_put_nonzero(out, VERSION_NONCURRENT, (uint64_t)version->noncurrent_ms);
     put_checksum(out, VERSION_CHECKSUM, &version->checksum);
     field_put_nonzero(out, VERSION_CHECKSUM_TYPE, version->checksum_type);
-    put_attributes(out, &version->attributes);
+    attributes_put(out, VERSION_ATTRIBUTES, &version->attributes);
     field_put_nonzero(out, VERSION_BODY, version->body);
     field_put_nonzero(out, VERSION_RAW_BYTES, version->raw_bytes);
     field_put_nonempty(out, VERSION_BLOB, version->blob);
@@ -316,7 +190,7 @@ int version_decode(struct slice message, struct arena *arena, struct version *ou
             out->checksum_type = (enum checksum_type)field_at_most(&in, CHECKSUM_COMPOSITE);
             break;
         case VERSION_ATTRIBUTES:
-            take_attributes(&in, arena, &out->attributes);
+            attributes_take(&in, arena, &out->attributes);
             break;
         case VERSION_BODY:
             out->body = (enum body_kind)field_at_most(&in, BODY_PARTS);
@@ -386,41 +260,6 @@ struct object_info version_info(const struct version *version, bool is_latest)
         .part_count = version->part_count,
         .attributes = version->attributes,
     };
-}
-
-struct version_id version_name_text(const struct version_name *name)
-{
-    struct version_id id = {"null"};
-
-    if (!name->is_null)
-        (void)snprintf(id.text, sizeof id.text, "%016" PRIx64 "%016" PRIx64, version_id_order(name),
-                       name->nonce);
-    return id;
-}
-
-int version_name_parse(struct slice text, struct version_name *out, struct error *err)
-{
-    SCOPED(buffer) bytes = {0};
-
-    if (slice_is(text, "null")) {
-        *out = (struct version_name){.is_null = true};
-        return 0;
-    }
-    if (text.size != 32 || !text_decode_hex(text, &bytes))
-        return error_set_reason(err, ERR_INVALID, S3_INVALID_ARGUMENT,
-                                "invalid version id: it is 'null' or 32 hex digits");
-    *out = (struct version_name){.order = load_be64(bytes.data), .nonce = load_be64(bytes.data + 8)};
-    return 0;
-}
-
-struct version_name version_name_chosen(const struct version_id *id)
-{
-    struct version_name name;
-    struct error ignored;
-
-    if (id->text[0] == '\0' || version_name_parse(slice_from(id->text), &name, &ignored) < 0)
-        return (struct version_name){0};
-    return (struct version_name){.id_order = name.order, .nonce = name.nonce};
 }
 
 /* ---- Parts ---- */

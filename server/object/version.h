@@ -3,7 +3,8 @@
 #ifndef TARN_OBJECT_VERSION_H
 #define TARN_OBJECT_VERSION_H
 
-#include "tarn/object.h"
+#include "server/object/attributes.h"
+#include "server/object/names.h"
 
 #define UPLOAD_ID_BYTES 16
 
@@ -24,21 +25,6 @@ struct body_page {
     uint32_t part_count;
     struct unknown_fields unknown;
 };
-
-/* How a client names a version. */
-struct version_name {
-    bool is_null;
-    uint64_t order; /* grows with each version of a key; not part of a null version's id */
-    uint64_t nonce;
-    /* Not 0 if the id was chosen before the commit: it then stands in the id for `order`, which is no lower.
-     */
-    uint64_t id_order;
-};
-
-static inline uint64_t version_id_order(const struct version_name *name)
-{
-    return name->id_order ? name->id_order : name->order;
-}
 
 struct version {
     struct version_name name;
@@ -77,16 +63,7 @@ int unknown_check_understood(const struct unknown_fields *unknown, struct error 
 /* Borrows from the version. */
 struct object_info version_info(const struct version *version, bool is_latest);
 
-struct version_id version_name_text(const struct version_name *name);
-/* For edit_push, from an id that was chosen beforehand. An empty one asks for none. */
-struct version_name version_name_chosen(const struct version_id *id);
-/* InvalidArgument for text that no version could have. */
-int version_name_parse(struct slice text, struct version_name *out, struct error *err) MUST_CHECK;
-
 void part_encode(const struct part *part, struct buffer *out);
 int part_decode(struct slice message, struct arena *arena, struct part *out, struct error *err) MUST_CHECK;
-
-int attributes_check(const struct object_attributes *attributes, struct error *err) MUST_CHECK;
-int key_check(struct slice key, struct error *err) MUST_CHECK;
 
 #endif

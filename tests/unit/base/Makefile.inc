@@ -1,4 +1,5 @@
 EXTRA_DIST += tests/unit/folders.h
+EXTRA_DIST += tests/unit/single_node.h
 EXTRA_DIST += tests/unit/unit.h
 
 check_PROGRAMS += tests/unit/base/test_text

@@ -7,65 +7,35 @@
 
 #include "tarn/shard_calls.h"
 #include "tests/unit/blob/sample.h"
-#include "tests/unit/folders.h"
+#include "tests/unit/single_node.h"
 
 #define DRIVES 6
 #define STRIPED ((struct profile){4, 2})
 #define COPIES ((struct profile){1, 2})
 
-static struct {
-    struct arena arena;
-    char *root;
-    const char *drive_paths[DRIVES];
-    const char *meta_path;
-    atomic_bool stopping;
-    struct cluster_options options;
-    struct cluster *cluster;
-    struct session session;
-} node;
-
+static struct single_node node;
+static struct cluster *cluster;
+static struct session session;
 static struct error err;
 
 static void start_node(void)
 {
-    assert_ok(cluster_open(&node.options, &node.cluster, &err));
-    assert_ok(cluster_start(node.cluster, &err));
-    session_init(&node.session, node.cluster);
+    assert_ok(cluster_open(&node.options, &cluster, &err));
+    assert_ok(cluster_start(cluster, &err));
+    session_init(&session, cluster);
 }
 
 static void stop_node(void)
 {
-    session_release(&node.session);
-    cluster_stop(node.cluster);
-    cluster_free(node.cluster);
-}
-
-static const char *make_folder(const char *name, int number)
-{
-    const char *path = arena_printf(&node.arena, "%s/%s%d", node.root, name, number);
-
-    assert_int_equal(mkdir(path, 0700), 0);
-    return path;
+    session_release(&session);
+    cluster_stop(cluster);
+    cluster_free(cluster);
 }
 
 static int setup(void **state)
 {
-    const char *temporary = getenv("TMPDIR");
-
     (void)state;
-    node.root = arena_printf(&node.arena, "%s/tarn-blob-XXXXXX", temporary ? temporary : "/tmp");
-    assert_non_null(mkdtemp(node.root));
-    for (int i = 0; i < DRIVES; i++)
-        node.drive_paths[i] = make_folder("drive", i);
-    node.meta_path = make_folder("meta", 0);
-    node.options = (struct cluster_options){
-        .drive_paths = node.drive_paths,
-        .drive_count = DRIVES,
-        .meta_paths = &node.meta_path,
-        .meta_count = 1,
-        .memory_bytes = 256 * MIB,
-        .stopping = &node.stopping,
-    };
+    single_node_init(&node, DRIVES);
     start_node();
     return 0;
 }
@@ -74,15 +44,12 @@ static int teardown(void **state)
 {
     (void)state;
     stop_node();
-    assert_int_equal(empty_folder(node.root), 0);
-    assert_int_equal(rmdir(node.root), 0);
-    arena_release(&node.arena);
-    return 0;
+    return single_node_remove(&node);
 }
 
 static const char *drive_path(const struct blob *blob, uint32_t shard)
 {
-    return arena_string(&node.arena, catalog_drive(node.session.catalog, blob->shards[shard].drive)->path);
+    return arena_string(&node.arena, catalog_drive(session.catalog, blob->shards[shard].drive)->path);
 }
 
 static void flip_byte(const struct blob *blob, uint32_t shard, uint64_t at)
@@ -103,7 +70,7 @@ static void flip_byte(const struct blob *blob, uint32_t shard, uint64_t at)
 /* Through its encoding, as a record would hold it. */
 static struct blob write_blob(struct profile profile, uint64_t size)
 {
-    struct blob blob = sample_write(&node.session, &node.arena, profile, size);
+    struct blob blob = sample_write(&session, &node.arena, profile, size);
     SCOPED(buffer) encoded = {0};
 
     assert_false(blob_is_degraded(&blob));
@@ -115,7 +82,7 @@ static struct blob write_blob(struct profile profile, uint64_t size)
 
 static int read_all(const struct blob *blob)
 {
-    return sample_read(&node.session, blob, 0, blob->layout.size, &err);
+    return sample_read(&session, blob, 0, blob->layout.size, &err);
 }
 
 static void blobs_survive_a_restart_with_two_drives_lost(void **state)
@@ -144,21 +111,21 @@ static void flipped_bytes_are_read_around_and_mended(void **state)
     (void)state;
     for (uint32_t shard = 0; shard < DRIVES; shard++) {
         flip_byte(&blob, shard, (30 + shard / 2) * FRAME_BYTES + sample_below(FRAME_BYTES));
-        assert_int_equal(blob_verify_shard(&node.session, &blob, shard, &err), ERR_CORRUPT);
+        assert_int_equal(blob_verify_shard(&session, &blob, shard, &err), ERR_CORRUPT);
         rebuild.drives[shard] = blob.shards[shard].drive;
     }
     assert_int_equal(read_all(&blob), 1);
 
     struct blob mended = {.layout = blob.layout, .shards = rebuild.shards};
 
-    assert_ok(blob_rebuild(&node.session, &sample_owner, &blob, &rebuild, &err));
+    assert_ok(blob_rebuild(&session, &sample_owner, &blob, &rebuild, &err));
     flip_byte(&blob, 5, 30 * FRAME_BYTES);
     assert_int_equal(read_all(&blob), ERR_CORRUPT);
 
-    assert_int_equal(blob_delete(&node.session, &blob), 0);
+    assert_int_equal(blob_delete(&session, &blob), 0);
     assert_int_equal(read_all(&blob), ERR_CORRUPT);
     for (uint32_t shard = 0; shard < DRIVES; shard++)
-        assert_ok(blob_verify_shard(&node.session, &mended, shard, &err));
+        assert_ok(blob_verify_shard(&session, &mended, shard, &err));
     assert_int_equal(read_all(&mended), 0);
 }
 
@@ -177,7 +144,7 @@ static void an_encoding_keeps_unknown_fields_and_refuses_damage(void **state)
     assert_ok(blob_decode(buffer_slice(&first), &node.arena, &blob, &err));
     blob_encode(&blob, &second);
     assert_true(slice_equal(buffer_slice(&first), buffer_slice(&second)));
-    assert_int_equal(blob_delete(&node.session, &blob), mask_range(0, DRIVES));
+    assert_int_equal(blob_delete(&session, &blob), mask_range(0, DRIVES));
     assert_int_equal(read_all(&blob), 0);
 }
 

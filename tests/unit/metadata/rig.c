@@ -282,6 +282,27 @@ void rig_put(size_t node, const char *name, const char *value)
     assert_ok(rig_try_put(node, slice_from(name), value, &rig.err));
 }
 
+static atomic_long names_left;
+
+static void put_and_delete(size_t thread)
+{
+    (void)thread;
+    for (long number = names_left--; number > 0; number = names_left--) {
+        char name[32];
+        struct error err;
+
+        (void)snprintf(name, sizeof name, "a%08ld", number);
+        if (rig_try_put(0, slice_from(name), "value", &err) == 0)
+            rig_try_put(0, slice_from(name), NULL, &err);
+    }
+}
+
+void rig_put_and_delete(size_t count)
+{
+    names_left = (long)count;
+    rig_run_threads(THREADS_MAX / 2, put_and_delete);
+}
+
 const char *rig_get(size_t node, const char *name)
 {
     struct register_caller caller = rig_caller(node);

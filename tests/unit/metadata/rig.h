@@ -70,6 +70,8 @@ struct record_key rig_key(const char *name);
 /* A record that counts as one live object of the value's size. A NULL value deletes. */
 int rig_try_put(size_t node, struct slice name, const char *value, struct error *err);
 void rig_put(size_t node, const char *name, const char *value);
+/* That many names that begin with "a", on many threads. */
+void rig_put_and_delete(size_t count);
 /* NULL if the record does not exist. */
 const char *rig_get(size_t node, const char *name);
 /* What one store holds, with no protocol in between. */

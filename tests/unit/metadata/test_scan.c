@@ -271,24 +271,13 @@ static bool engine_has_tables(void)
     return status == 0;
 }
 
-static void put_and_delete(size_t index)
-{
-    for (size_t i = 0; i < 40; i++) {
-        size_t name[] = {index, i};
-        struct error err;
-
-        if (rig_try_put(0, slice_of(name, sizeof name), "value", &err) == 0)
-            rig_try_put(0, slice_of(name, sizeof name), NULL, &err);
-    }
-}
-
 static void test_a_mass_delete_does_not_linger_in_memory(void **state)
 {
     (void)state;
     rig_start(1, 1, 1);
     rig_put(0, "kept", "value");
     assert_false(engine_has_tables());
-    rig_run_threads(32, put_and_delete);
+    rig_put_and_delete(1280);
     registers_drop_tombstones(rig.nodes[0].registers, 0);
     assert_true(engine_has_tables());
     assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 1);

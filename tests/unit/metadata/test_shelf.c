@@ -2,8 +2,7 @@
 #include "tarn/base/clock.h"
 #include "tests/unit/metadata/rig.h"
 
-#define THREADS 32
-#define DELETED_KEYS (THREADS * 200)
+#define DELETED_KEYS 6400
 
 /* The first name, or NULL. */
 static const char *list_first(void)
@@ -44,17 +43,6 @@ static void await_few_deletions(void)
     }
 }
 
-static void put_and_delete(size_t index)
-{
-    for (size_t i = 0; i < DELETED_KEYS / THREADS; i++) {
-        const uint8_t name[] = {'a', (uint8_t)i, (uint8_t)index};
-        struct error err;
-
-        if (rig_try_put(0, slice_of(name, sizeof name), "value", &err) == 0)
-            rig_try_put(0, slice_of(name, sizeof name), NULL, &err);
-    }
-}
-
 /* With a replica away, no tombstone can be dropped. */
 static void test_a_listing_steps_over_few_rows_after_a_mass_delete(void **state)
 {
@@ -62,7 +50,7 @@ static void test_a_listing_steps_over_few_rows_after_a_mass_delete(void **state)
     rig_start(1, 3, 3);
     rig.faults[2].down = true;
     rig_put(0, "kept", "value");
-    rig_run_threads(THREADS, put_and_delete);
+    rig_put_and_delete(DELETED_KEYS);
     await_unshelved(0, 1);
     await_unshelved(1, 1);
     assert_int_equal(rig_count_keys(0, KV_SHELF), DELETED_KEYS);

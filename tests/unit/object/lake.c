@@ -7,23 +7,16 @@
 #include "tarn/base/text.h"
 #include "tarn/base/thread.h"
 #include "tarn/ownership.h"
-#include "tests/unit/folders.h"
+#include "tests/unit/single_node.h"
 
 #define DRIVES 3
 #define PATIENCE_MS MINUTE_MS
 
 struct lake lake;
 
-static struct {
-    struct arena arena;
-    char *folder;
-    const char *drive_paths[DRIVES];
-    const char *meta_path;
-    atomic_bool stopping;
-    struct cluster_options options;
-    struct releases *releases;
-    unsigned tests;
-} node;
+static struct single_node node;
+static struct releases *node_releases;
+static unsigned tests;
 
 struct release {
     struct blob_owner owner;
@@ -90,25 +83,11 @@ void lake_on_change(int (*hook)(size_t number, struct error *err))
 
 int lake_open(void **state)
 {
-    const char *temporary = getenv("TMPDIR");
-
     (void)state;
-    node.folder = arena_printf(&node.arena, "%s/tarn-objects-XXXXXX", temporary ? temporary : "/tmp");
-    assert_non_null(mkdtemp(node.folder));
-    for (int i = 0; i < DRIVES; i++)
-        node.drive_paths[i] = arena_printf(&node.arena, "%s/drive%d", node.folder, i);
-    node.meta_path = arena_printf(&node.arena, "%s/meta", node.folder);
-    node.options = (struct cluster_options){
-        .drive_paths = node.drive_paths,
-        .drive_count = DRIVES,
-        .meta_paths = &node.meta_path,
-        .meta_count = 1,
-        .memory_bytes = 512 * MIB,
-        .stopping = &node.stopping,
-    };
+    single_node_init(&node, DRIVES);
     assert_ok(cluster_open(&node.options, &lake.cluster, &err));
-    node.releases = releases_new(lake.cluster);
-    lake.objects = objects_new(lake.cluster, node.releases);
+    node_releases = releases_new(lake.cluster);
+    lake.objects = objects_new(lake.cluster, node_releases);
     assert_ok(cluster_start(lake.cluster, &err));
     return 0;
 }
@@ -118,20 +97,16 @@ int lake_close(void **state)
     (void)state;
     objects_free(lake.objects);
     cluster_stop(lake.cluster);
-    releases_free(node.releases);
+    releases_free(node_releases);
     cluster_free(lake.cluster);
-
-    int result = remove_all(node.folder);
-    arena_release(&node.arena);
     arena_release(&released.arena);
-    memset(&released.list, 0, sizeof released.list);
-    return result;
+    return single_node_remove(&node);
 }
 
 int lake_begin_test(void **state)
 {
     (void)state;
-    lake.bucket = slice_from(arena_printf(&node.arena, "bucket-%u", ++node.tests));
+    lake.bucket = slice_from(arena_printf(&node.arena, "bucket-%u", ++tests));
     session_init(&lake.session, lake.cluster);
     assert_ok(bucket_create(&lake.session, lake.bucket, SLICE("owner"), NULL, &err));
     assert_ok(session_select_bucket(&lake.session, lake.bucket, &err));
