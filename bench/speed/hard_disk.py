@@ -7,6 +7,7 @@ Exits with 1 if a target is missed.
 
 import argparse
 import sys
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -14,7 +15,7 @@ from functools import partial
 from harness.faults import Faults, Rule
 from harness.objects import KIB, MIB
 
-from .load import BUCKET, Corpus, Result, measure
+from .load import Corpus, Result
 from .output import number, print_table, verdict, warn_if_busy
 from .stores import Tarn, scratch_folder
 
@@ -25,7 +26,7 @@ READ_TARGET_MB_PER_S, WRITE_TARGET_MB_PER_S = 150, 120
 STARVED_MS = 1000
 
 
-def beside(load: Callable[[], Result], probe: Callable[[], Result]) -> Result:
+def beside(load: Callable[[], object], probe: Callable[[], Result]) -> Result:
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(load)
         result = probe()
@@ -34,14 +35,14 @@ def beside(load: Callable[[], Result], probe: Callable[[], Result]) -> Result:
 
 
 def rate_row(
-    name: str, load: Callable[[], Result], disks: Sequence[Rule], raw_factor: float, target: int
+    name: str, load: Callable[[], object], disks: Sequence[Rule], megabytes: float, raw_factor: float, target: int
 ) -> list[str]:
     """Only useful bytes count, and the time in which a drive works on anything."""
-    before_us = sum(disk.amount for disk in disks)
-    result = load()
-    busy_drives = (sum(disk.amount for disk in disks) - before_us) / 1e6 / result.seconds
-    rate = result.mb_per_s * raw_factor / busy_drives
-    figures = [number(result.mb_per_s), f"{busy_drives:.1f} of {len(disks)}", number(rate)]
+    before_us, start = sum(disk.amount for disk in disks), time.monotonic()
+    load()
+    seconds, busy_s = time.monotonic() - start, (sum(disk.amount for disk in disks) - before_us) / 1e6
+    rate = megabytes * raw_factor / busy_s
+    figures = [number(megabytes / seconds), f"{busy_s / seconds:.1f} of {len(disks)}", number(rate)]
     return [name, *figures, str(target), verdict(rate >= target)]
 
 
@@ -72,17 +73,17 @@ def main() -> int:
         store = Tarn(folder, nodes=1, drives=data + parity, flags=["--profile", options.profile])
         faults, at = Faults(store.site.node), store.endpoints
         with store:
-            shards = Corpus(at, STREAMS, size, part_size=part_size, clients=4)
-            small = Corpus(at, 200, 200 * KIB)
+            # Unlike the profile `checkpoint`, this reads nothing back, so the drives do nothing but write.
+            write = partial(Corpus, at, STREAMS, size, part_size=part_size, clients=STREAMS)
+            shards, small = write(), Corpus(at, 200, 200 * KIB)
             disks = [faults.hard_disk(drive) for drive in store.drives]
             # Whole objects: a stream that is cut off has read ahead in vain.
-            common = {"clients": STREAMS, "requests": STREAMS, "duration": "10m"}
-            stream = partial(shards.measure, at, "dataset", **common)
-            write = partial(measure, at, "checkpoint", BUCKET, size=size, part_size=part_size, **common)
+            stream = partial(shards.measure, at, "dataset", clients=STREAMS, requests=STREAMS, duration="10m")
             probe = partial(small.measure, at, "dataset", clients=1, duration="3s")
+            megabytes = STREAMS * size / 1e6
             rows = [
-                rate_row(f"{STREAMS} streams", stream, disks, 1, READ_TARGET_MB_PER_S),
-                rate_row(f"{STREAMS} writers", write, disks, 1 + parity / data, WRITE_TARGET_MB_PER_S),
+                rate_row(f"{STREAMS} streams", stream, disks, megabytes, 1, READ_TARGET_MB_PER_S),
+                rate_row(f"{STREAMS} writers", write, disks, megabytes, 1 + parity / data, WRITE_TARGET_MB_PER_S),
             ]
             header = ["Modelled", "MB/s of objects", "Busy drives", "Raw MB/s per busy drive", "Target", ""]
             print_table(header, rows)

@@ -1,7 +1,6 @@
 /* calls.c - stands in for the libc functions through which tarn and RocksDB reach their files. */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -70,13 +69,29 @@ EXPORTED ssize_t preadv2(int file, const struct iovec *runs, int count, off_t of
                    total_size(runs, count));
 }
 
-/* An address names no file, so no rule could apply. Without an answer, the server reads, and rules do. */
-EXPORTED int mincore(void *start, size_t size,
-                     unsigned char *resident) /* NOLINT(readability-non-const-parameter) */
+/* An address names no file. The server asks only about the range that the same thread has just mapped. */
+static _Thread_local struct {
+    void *start;
+    int file;
+    off_t offset;
+} mapped __attribute__((tls_model("initial-exec")));
+
+EXPORTED void *mmap(void *wish, size_t size, int protection, int flags, int file, off_t offset)
 {
-    (void)start, (void)size, (void)resident;
-    errno = ENOSYS;
-    return -1;
+    void *start = NEXT(mmap)(wish, size, protection, flags, file, offset);
+
+    mapped.start = start;
+    mapped.file = file;
+    mapped.offset = offset;
+    return start;
+}
+
+EXPORTED int mincore(void *start, size_t size, unsigned char *resident)
+{
+    if (start != mapped.start)
+        return NEXT(mincore)(start, size, resident);
+    return GUARDED(NEXT(mincore)(start, size, resident), CALL_CACHE_QUERY, mapped.file, NULL, mapped.offset,
+                   (int64_t)size);
 }
 
 EXPORTED int posix_fadvise(int file, off_t offset, off_t size, int advice)

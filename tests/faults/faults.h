@@ -22,6 +22,7 @@ enum call_kind {
     CALL_CACHED_READ = 128, /* never blocks: any rule makes it a miss */
     CALL_READ_AHEAD = 256,
     CALL_WRITE_BACK = 512,
+    CALL_CACHE_QUERY = 1024, /* as a cached read, but it moves no data */
 };
 
 enum action {
@@ -59,7 +60,7 @@ struct call {
 bool rules_allow(struct call call, int *result);
 int64_t rules_clock_skew_us(void);
 
-/* Takes the time that disk number `index` needs. Returns false for a cached read that misses. */
+/* Takes the time that disk number `index` needs. Returns false for a miss in the cache. */
 bool hard_disk_serve(int index, struct call call, int64_t *busy_us);
 
 /* A failed sync loses what was written since the last one, as it may on Linux. */

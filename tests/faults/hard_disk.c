@@ -1,7 +1,8 @@
 /* hard_disk.c - the timing of a disk with one head, which serves accesses in the order they come.
  *
  * A read costs a seek unless it starts where the last access ended, and then its transfer. Nothing is cached
- * but explicit read-ahead, and that only until it has been read. A write waits in memory until
+ * but explicit read-ahead, and that only until it has been read. As on Linux, a read that may not wait still
+ * sends for the bytes that it misses. A write waits in memory until
  * write-back or a sync takes it; then each run of adjacent bytes costs what a read does. A sync adds a seek
  * for the journal, and waits for everything before it. */
 #include <pthread.h>
@@ -107,6 +108,11 @@ static int64_t skip_windows(struct disk *disk, ino_t inode, int64_t *start, int6
     return ready_us;
 }
 
+static bool has_arrived(struct disk *disk, ino_t inode, int64_t start, int64_t end)
+{
+    return skip_windows(disk, inode, &start, end, false) <= now_us() && start >= end;
+}
+
 /* Writes, in ascending order, the file's dirty runs that touch this range. */
 static void write_back(struct disk *disk, ino_t inode, int64_t start, int64_t end)
 {
@@ -149,7 +155,7 @@ static void make_dirty(struct disk *disk, ino_t inode, int64_t start, int64_t en
     disk->dirty_count += 1 - (int)(after - at);
 }
 
-/* Returns when the call may return, or -1 for a cached read that misses. */
+/* Returns when the call may return, or -1 for a miss in the cache. */
 static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
 {
     int64_t start = call.offset;
@@ -158,10 +164,13 @@ static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
 
     switch (call.kind) {
     case CALL_CACHED_READ:
-        if (skip_windows(disk, inode, &start, end, false) > now_us() || start < end)
-            return -1;
-        start = call.offset;
-        return skip_windows(disk, inode, &start, end, true);
+        if (has_arrived(disk, inode, start, end))
+            return skip_windows(disk, inode, &start, end, true);
+        read_ahead(disk, inode, start, end);
+        return -1;
+    case CALL_CACHE_QUERY:
+        /* Its range begins with a whole page, and the model's windows begin with a byte. */
+        return has_arrived(disk, inode, start + PAGE_BYTES < end ? start + PAGE_BYTES : end - 1, end) ? 0 : -1;
     case CALL_READ:
         ready_us = skip_windows(disk, inode, &start, end, true);
         return start < end ? fetch(disk, inode, start, end) : ready_us;

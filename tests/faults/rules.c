@@ -72,12 +72,17 @@ static bool lies_under(const char *path, const char *folder)
     return strncmp(path, folder, size) == 0 && (path[size] == '/' || path[size] == '\0');
 }
 
+static bool asks_the_cache(struct call call)
+{
+    return call.kind == CALL_CACHED_READ || call.kind == CALL_CACHE_QUERY;
+}
+
 /* Returns 0 to go on, an errno to fail with, or -1 to succeed without the call. */
 static int act(struct rule *rule, struct call call)
 {
     if (rule->action == ACTION_HARD_DISK)
         return hard_disk_serve((int)(rule - board->rules), call, &rule->amount) ? 0 : EAGAIN;
-    if (call.kind == CALL_CACHED_READ)
+    if (asks_the_cache(call))
         return EAGAIN;
     switch (rule->action) {
     case ACTION_FAIL:
@@ -102,7 +107,7 @@ static int apply(struct rule *rule, struct call call)
 {
     int64_t calls = rule->calls;
 
-    if (call.kind == CALL_CACHED_READ && (calls & CALL_READ))
+    if (asks_the_cache(call) && (calls & CALL_READ))
         return act(rule, call);
     if (!(calls & call.kind))
         return 0;
