@@ -35,7 +35,12 @@ def beside(load: Callable[[], object], probe: Callable[[], Result]) -> Result:
 
 
 def rate_row(
-    name: str, load: Callable[[], object], disks: Sequence[Rule], megabytes: float, raw_factor: float, target: int
+    name: str,
+    load: Callable[[], object],
+    disks: Sequence[Rule],
+    megabytes: float,
+    raw_factor: float,
+    target: int,
 ) -> list[str]:
     """Only useful bytes count, and the time in which a drive works on anything."""
     before_us, start = sum(disk.amount for disk in disks), time.monotonic()
@@ -83,7 +88,9 @@ def main() -> int:
             megabytes = STREAMS * size / 1e6
             rows = [
                 rate_row(f"{STREAMS} streams", stream, disks, megabytes, 1, READ_TARGET_MB_PER_S),
-                rate_row(f"{STREAMS} writers", write, disks, megabytes, 1 + parity / data, WRITE_TARGET_MB_PER_S),
+                rate_row(
+                    f"{STREAMS} writers", write, disks, megabytes, 1 + parity / data, WRITE_TARGET_MB_PER_S
+                ),
             ]
             header = ["Modelled", "MB/s of objects", "Busy drives", "Raw MB/s per busy drive", "Target", ""]
             print_table(header, rows)

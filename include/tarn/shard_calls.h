@@ -78,6 +78,9 @@ struct shard_read {
     /* How many more bytes of this shard the caller will ask for, right after these. The drive reads several
      * MiB of them in the same seek. With 0 it reads nothing beyond the range. */
     uint64_t ahead;
+    /* How many bytes right before these the caller is still waiting for. Its calls may overtake each other,
+     * and whichever comes first has them all read in order. */
+    uint64_t behind;
 };
 
 void shard_read_encode(const struct shard_read *read, struct buffer *head);

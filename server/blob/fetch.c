@@ -148,7 +148,7 @@ static int64_t hedge_delay_ms(const struct fetcher *fetcher, const struct fetch 
         guess_ms = MAX(guess_ms, 4 * drive.latency_us / 1000);
     /* A stream's pieces come at once from what was read ahead, or else queue behind other streams' runs. So
      * their mean says nothing of a wait, and a hedge would only lengthen the other drives' queues. */
-    int64_t queued_ms = fetch->ahead > 0 ? 2 * fetcher->longest_us / 1000 : 0;
+    int64_t queued_ms = fetch->ahead + fetch->behind > 0 ? 2 * fetcher->longest_us / 1000 : 0;
 
     guess_ms = MAX(MIN(guess_ms, HEDGE_GUESS_MS_MAX), MIN(queued_ms, HEDGE_STREAM_MS_MAX));
     return MAX(guess_ms, 3 * fetcher->typical_us / 1000);
@@ -195,6 +195,7 @@ void fetch_start(struct fetcher *fetcher, struct fetch *fetch)
         .offset = fetch->source->stripe.shard_offset + mask_first(fetch->blocks) * FRAME_BYTES,
         .size = frames_bytes(fetch),
         .ahead = fetch->ahead,
+        .behind = fetch->behind,
     };
     SCOPED(buffer) head = {0};
     struct peer_call call;

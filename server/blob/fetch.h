@@ -18,9 +18,9 @@ struct fetch_source {
 struct fetch {
     const struct fetch_source *source;
     uint32_t shard;
-    uint32_t blocks; /* a run of the unit's */
-    uint32_t good;   /* those of them that are verified, or were computed from verified ones */
-    uint64_t ahead;  /* see struct shard_read */
+    uint32_t blocks;        /* a run of the unit's */
+    uint32_t good;          /* those of them that are verified, or were computed from verified ones */
+    uint64_t ahead, behind; /* see struct shard_read */
 
     uint8_t *room;
     struct chunk *chunk; /* holds the room, unless that is in the fetcher's reserve */

@@ -47,6 +47,8 @@ static void start(struct gather *gather, struct fetch *fetch)
 {
     if (mask_end(fetch->blocks) == stripe_block_count(&gather->source.stripe))
         fetch->ahead = gather->ahead;
+    if (fetch < gather->helpers && mask_first(fetch->blocks) == 0)
+        fetch->behind = gather->behind;
     fetch_start(gather->fetcher, fetch);
 }
 

@@ -14,7 +14,7 @@ struct gather {
     struct fetch_source source;
     uint32_t count;
     struct fetch *pieces, *helpers; /* by shard */
-    uint64_t ahead;                 /* see struct shard_read */
+    uint64_t ahead, behind;         /* see struct shard_read */
 };
 
 void gather_init(struct gather *gather, struct fetcher *fetcher, const struct fetch_source *source);

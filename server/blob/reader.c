@@ -124,6 +124,19 @@ static uint64_t shard_bytes_ahead(const struct blob_reader *reader)
     return geometry_stripe(geometry, geometry_stripe_at(geometry, end)).shard_offset - from;
 }
 
+/* What the spans before this stripe's still take from every data shard: their untouched stripes. */
+static uint64_t shard_bytes_behind(const struct blob_reader *reader, const struct fetch_source *source)
+{
+    for (const struct span *span = reader->first; span; span = span->next) {
+        const struct fetch_source *earlier = &span->gather.source;
+
+        if (earlier->blob == source->blob && earlier->stripe.offset < source->stripe.offset &&
+            span->position == 0)
+            return source->stripe.shard_offset - earlier->stripe.shard_offset;
+    }
+    return 0;
+}
+
 static int add_span(struct blob_reader *reader, struct error *err)
 {
     struct blob_range *range = &reader->range;
@@ -147,6 +160,7 @@ static int add_span(struct blob_reader *reader, struct error *err)
 
     gather_init(&span->gather, &reader->fetcher, &source);
     span->gather.ahead = shard_bytes_ahead(reader);
+    span->gather.behind = shard_bytes_behind(reader, &source);
     span->position = span->planned = start;
     span->limit = span->end = start + size;
     *(reader->last ? &reader->last->next : &reader->first) = span;

@@ -20,6 +20,7 @@ enum {
     NEXT,
     ATTEMPT,
     LAYOUT,
+    BEHIND,
 };
 
 /* ---- Calls ---- */
@@ -73,6 +74,7 @@ void shard_read_encode(const struct shard_read *read, struct buffer *head)
     field_put_nonzero(head, DATA_OFFSET, read->offset);
     field_put_nonzero(head, SIZE, read->size);
     field_put_nonzero(head, AHEAD, read->ahead);
+    field_put_nonzero(head, BEHIND, read->behind);
 }
 
 void shard_delete_encode(const struct shard_ref *shards, size_t count, struct buffer *head)
@@ -154,6 +156,9 @@ int shard_call_decode(struct slice head, struct arena *arena, struct shard_call 
             break;
         case AHEAD:
             call.ahead = field_u64(&in);
+            break;
+        case BEHIND:
+            call.behind = field_u64(&in);
             break;
         case ATTEMPT:
             call.attempt = field_u64(&in);

@@ -9,7 +9,7 @@ struct shard_call {
     struct shard_location location;
     uint8_t blob_id[16];
     struct slice header;
-    uint64_t offset, size, ahead, attempt;
+    uint64_t offset, size, ahead, behind, attempt;
     bool seal;
     VECTOR(struct shard_ref) shards;
 };

@@ -5,14 +5,15 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/memory.h"
 
-#define THREADS_MAX 4
+#define THREADS_MAX 6
 #define SLUGGISH_MS SECOND_MS
 #define STALL_MS (10 * SECOND_MS)
 #define STOP_WAIT_MS (5 * SECOND_MS)
 
 /* Two syncs: one of small shards need not wait for one of large shards. */
 static const size_t lane_threads_max[LANES] = {
-    [LANE_QUICK] = THREADS_MAX, [LANE_STREAM] = 2, [LANE_WRITE] = 2, [LANE_SYNC] = 2, [LANE_CHORE] = 1,
+    [LANE_QUICK] = THREADS_MAX, [LANE_STREAM] = 2, [LANE_WRITE] = 2, [LANE_SYNC] = 2,
+    [LANE_LONG_SYNC] = 2,       [LANE_CHORE] = 1,
 };
 
 struct lane_state {

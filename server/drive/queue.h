@@ -19,6 +19,7 @@ enum lane {
     LANE_STREAM,
     LANE_WRITE,
     LANE_SYNC,
+    LANE_LONG_SYNC, /* of one long shard each, so that many may wait */
     LANE_CHORE,
     LANES,
 };

@@ -8,7 +8,7 @@
 
 struct read_job {
     struct volume_job base;
-    uint64_t segment, offset, ahead;
+    uint64_t segment, offset, ahead, behind;
     size_t size;
     struct chunk *room;
 };
@@ -21,14 +21,27 @@ static void note_latency(struct meters *meters, int64_t took_us)
     meters->latency_us = before_us ? before_us + (took_us - before_us) / LATENCY_WEIGHT : took_us;
 }
 
+static bool is_small(const struct read_job *read)
+{
+    return read->behind + read->size + read->ahead < LARGE_BYTES;
+}
+
+/* A run goes to the device in many requests, and another run's in between would cost a seek each. */
+static void send_for_run(const struct read_job *read, const struct segment *segment)
+{
+    LOCK_SCOPE(&read->base.volume->run_lock);
+
+    disk_read_ahead(segment->file, read->offset - read->behind, read->behind + read->size + read->ahead);
+}
+
 static int read_range(struct read_job *read, const struct segment *segment, struct error *err)
 {
     struct meters *meters = read->base.volume->meters;
     int64_t start_us = clock_monotonic_us();
     size_t got = 0;
 
-    if (read->ahead > 0)
-        disk_read_ahead(segment->file, read->offset, read->size + read->ahead);
+    if (read->behind + read->ahead > 0)
+        send_for_run(read, segment);
     if (disk_read(segment->file, read->offset, read->room->data, read->size, &got, err) < 0) {
         meters->read_errors++;
         return err->code;
@@ -39,7 +52,7 @@ static int read_range(struct read_job *read, const struct segment *segment, stru
     meters->last_read_segment = read->segment;
     meters->last_read_offset = read->offset;
 
-    bool small = read->size + read->ahead < LARGE_BYTES;
+    bool small = is_small(read);
     stopwatch_stop(&meters->stopwatches[small ? GAUGE_SMALL_READ : GAUGE_LARGE_READ], start_us);
     if (small)
         note_latency(meters, clock_monotonic_us() - start_us);
@@ -84,7 +97,11 @@ static bool read_from_cache(struct volume *volume, const struct shard_call *call
     if (!segment)
         return false;
 
-    bool hit = disk_read_cached(segment->file, offset_in_segment(call), room->data, call->size);
+    /* The I/O that a miss starts would tear this piece out of its run. */
+    uint64_t offset = offset_in_segment(call);
+    bool in_run = call->ahead > 0 || call->behind > 0;
+    bool hit = (!in_run || disk_is_cached(segment->file, offset, call->size)) &&
+               disk_read_cached(segment->file, offset, room->data, call->size);
     segment_put(volume, segment);
     return hit;
 }
@@ -108,10 +125,10 @@ static int read_from_device(struct volume *volume, const struct shard_call *call
     read->offset = offset_in_segment(call);
     read->size = call->size;
     read->ahead = bytes_ahead(call);
+    read->behind = MIN(call->behind, call->offset % RUN_BYTES);
     read->room = chunk_ref(room);
 
-    enum lane lane = read->size + read->ahead < LARGE_BYTES ? LANE_QUICK : LANE_STREAM;
-    int result = job_call(&read->base.job, lane, deadline_ms, err);
+    int result = job_call(&read->base.job, is_small(read) ? LANE_QUICK : LANE_STREAM, deadline_ms, err);
     job_unref(&read->base.job);
     return result;
 }

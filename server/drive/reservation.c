@@ -64,6 +64,7 @@ static bool place_at_tail(struct volume *volume, struct tail *tail, struct reser
     reservation->segment = segment;
     reservation->offset = tail->offset;
     tail->offset = end;
+    segment->is_private = tail != &volume->small_tail && tail != &volume->large_tail;
     segment->reservations++;
     segment->users++;
 
@@ -92,13 +93,27 @@ static int place(struct volume *volume, struct tail *tail, struct reservation *r
     return 0;
 }
 
-int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool preallocate,
+static struct tail *choose_tail(struct volume *volume, uint64_t data_bytes, bool in_pieces)
+{
+    if (data_bytes < LARGE_BYTES)
+        return &volume->small_tail;
+    if (data_bytes < LONG_BYTES || !in_pieces)
+        return &volume->large_tail;
+
+    LOCK_SCOPE(&volume->lock);
+    for (struct tail *tail = volume->private_tails; tail < volume->private_tails + PRIVATE_TAILS_MAX; tail++)
+        if (!tail->segment || tail->segment->reservations == 0)
+            return tail;
+    return &volume->large_tail;
+}
+
+int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool in_pieces,
                      struct reservation **out, struct error *err)
 {
-    struct tail *tail = data_bytes >= LARGE_BYTES ? &volume->large_tail : &volume->small_tail;
     uint64_t span = shard_span(data_bytes);
     /* Held until the space is taken, so that two large shards cannot both count on it. */
-    LOCK_SCOPE(&tail->lock);
+    LOCK_SCOPE(data_bytes < LARGE_BYTES ? &volume->small_tail_lock : &volume->large_tails_lock);
+    struct tail *tail = choose_tail(volume, data_bytes, in_pieces);
 
     if (check_room(volume, span, err) < 0)
         return err->code;
@@ -112,7 +127,7 @@ int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t 
         free(reservation);
         return err->code;
     }
-    if (preallocate && disk_allocate(reservation->segment->file, reservation->offset, span, err) < 0) {
+    if (in_pieces && disk_allocate(reservation->segment->file, reservation->offset, span, err) < 0) {
         mutex_lock(&volume->lock);
         reservation->writers--;
         reservation_drop(reservation);

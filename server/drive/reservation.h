@@ -31,8 +31,9 @@ struct reservation {
 
 /* ---- On a worker, without the lock ---- */
 
-/* Hands out a range, with the caller as its one writer. `preallocate`: the data will come in pieces. */
-int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool preallocate,
+/* Hands out a range, with the caller as its one writer. Space is set aside for data that will come in pieces.
+ */
+int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool in_pieces,
                      struct reservation **out, struct error *err) MUST_CHECK;
 /* Drops the idle ones, and erases the dropped. */
 void reservations_reap(struct volume *volume, struct job *job);

@@ -15,7 +15,7 @@
 #define COUNTER_STEP 16
 /* Without the counter, nothing tells how many segments came after the newest that is left. */
 #define LOST_COUNTER_GAP (1ULL << 24)
-#define RECENT_SEGMENTS 16
+#define RECENT_SEGMENTS (2 * PRIVATE_TAILS_MAX)
 
 struct segment_name {
     char text[24];

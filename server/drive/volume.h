@@ -45,7 +45,8 @@ struct segment {
     int file;
     uint32_t users;
     int64_t used_ms;
-    bool open; /* it takes new shards */
+    bool open;       /* it takes new shards */
+    bool is_private; /* it takes one at a time */
     uint32_t reservations;
     bool maybe_empty;
     bool removed;
@@ -54,12 +55,16 @@ struct segment {
     VECTOR(struct job *) awaiting_sync;
 };
 
-/* Where the next shard of one size class goes. */
+/* Where the next shard goes. */
 struct tail {
-    struct mutex lock;
     struct segment *segment;
     uint64_t offset;
 };
+
+/* A sync writes out all of its segment, and so costs each unfinished shard in there a seek. Therefore a long
+ * shard that comes in pieces has a segment to itself until it is acknowledged, while there are enough. */
+#define LONG_BYTES (4 * MIB)
+#define PRIVATE_TAILS_MAX 32
 
 struct volume {
     atomic_int references;
@@ -70,7 +75,10 @@ struct volume {
     struct disk_node segments_node;
     uint8_t key[HEADER_KEY_BYTES];
 
-    struct tail small_tail, large_tail;
+    struct mutex small_tail_lock, large_tails_lock;
+    struct tail small_tail, large_tail, private_tails[PRIVATE_TAILS_MAX];
+
+    struct mutex run_lock; /* held while a run is sent for, by workers and with no other lock */
 
     struct mutex counter_lock;
     uint64_t next_segment, counter;

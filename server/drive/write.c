@@ -58,7 +58,7 @@ static void start_sync(struct volume *volume, struct segment *segment)
     sync->segment = segment;
     segment->users++;
     segment->syncing = true;
-    job_detach(&sync->base.job, LANE_SYNC);
+    job_detach(&sync->base.job, segment->is_private ? LANE_LONG_SYNC : LANE_SYNC);
 }
 
 static int sync_segment(struct volume *volume, struct segment *segment, struct error *err)

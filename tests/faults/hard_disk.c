@@ -170,7 +170,8 @@ static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
         return -1;
     case CALL_CACHE_QUERY:
         /* Its range begins with a whole page, and the model's windows begin with a byte. */
-        return has_arrived(disk, inode, start + PAGE_BYTES < end ? start + PAGE_BYTES : end - 1, end) ? 0 : -1;
+        return has_arrived(disk, inode, start + PAGE_BYTES < end ? start + PAGE_BYTES : end - 1, end) ? 0
+                                                                                                      : -1;
     case CALL_READ:
         ready_us = skip_windows(disk, inode, &start, end, true);
         return start < end ? fetch(disk, inode, start, end) : ready_us;

@@ -339,7 +339,7 @@ static void seed_handler(struct arena *arena)
         message_encode(&message, begin_call(&input, method, 0));
     shard_write_encode(&(struct shard_write){{DRIVE_ID, 0, 0}, &header, 0, true, 7},
                        begin_call(&input, SHARD_WRITE, header.data_bytes));
-    shard_read_encode(&(struct shard_read){shard.location, 0, 10, 10}, begin_call(&input, SHARD_READ, 0));
+    shard_read_encode(&(struct shard_read){shard.location, 0, 10, 10, 10}, begin_call(&input, SHARD_READ, 0));
     shard_list_encode(&shard.location, begin_call(&input, SHARD_LIST, 0));
     shard_segments_encode(DRIVE_ID, 0, begin_call(&input, SHARD_SEGMENTS, 0));
     shard_abandon_encode(&shard, 7, begin_call(&input, SHARD_ABANDON, 0));

@@ -58,6 +58,15 @@ def test_the_clock_can_be_skewed(program):
     assert before <= float(program.run("print(time.time())").stdout) + 3600 <= time.time()
 
 
+def test_a_cached_read_that_misses_keeps_a_hard_disk_busy(program, tmp_path):
+    disk = program.faults.hard_disk(tmp_path)
+    result = program.run(
+        "runs = (ctypes.c_size_t * 2)(ctypes.addressof(room), 4000)\n"
+        "print(errno_of(libc.preadv2(file, runs, 1, ctypes.c_long(8192), os.RWF_NOWAIT)))"
+    )
+    assert (int(result.stdout), disk.amount) == (errno.EAGAIN, 8000 + 4000 // 200)
+
+
 def test_a_hard_disk_seeks_for_every_scattered_read(program, tmp_path):
     program.faults.hard_disk(tmp_path)
     result = program.run(

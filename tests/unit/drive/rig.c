@@ -329,7 +329,7 @@ int rig_verify(struct rig *rig, const struct sample *sample, uint64_t offset, ui
     struct fanout *fanout = fanout_new(rig->peers);
     SCOPED(buffer) head = {0};
 
-    shard_read_encode(&(struct shard_read){sample->ref.location, offset, size, ahead}, &head);
+    shard_read_encode(&(struct shard_read){sample->ref.location, offset, size, ahead, sample->behind}, &head);
 
     struct peer_call call = call_of(SHARD_READ, &head);
     fanout_start(fanout, &call);

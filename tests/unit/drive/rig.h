@@ -63,7 +63,7 @@ uint64_t rig_data_bytes(struct rig *rig, uint64_t segment);
 struct sample {
     struct shard_header header;
     struct shard_ref ref;
-    uint64_t attempt;
+    uint64_t attempt, behind; /* for its calls */
 };
 
 struct sample sample_of(uint8_t seed, uint64_t data_bytes);

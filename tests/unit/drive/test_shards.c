@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "server/drive/calls.h"
+#include "server/drive/reservation.h"
 #include "tests/unit/drive/rig.h"
 
 #define PIECE (300 * KIB + 4)
@@ -51,6 +52,10 @@ static void only_a_hint_reads_ahead(void **state)
     /* The next read asks for nothing beyond the same run. */
     assert_int_equal(rig_verify(rig, &sample, MIB, MIB, GIB), 0);
     assert_int_equal(faults.read_ahead_bytes, 2 * RUN_BYTES - MIB);
+    /* A read that overtakes others takes their bytes along, but none from before the shard. */
+    sample.behind = GIB;
+    assert_int_equal(rig_verify(rig, &sample, MIB, MIB, 0), 0);
+    assert_int_equal(faults.read_ahead_bytes, 2 * RUN_BYTES + MIB);
 }
 
 static void a_seal_waits_for_the_calls_it_overtook(void **state)
@@ -268,19 +273,58 @@ static void an_idle_reservation_gives_its_space_back(void **state)
     assert_int_equal(rig_write(rig, &kept, 0, 100, true), 0);
 }
 
+static void a_long_shard_has_its_segment_to_itself_while_there_are_enough(void **state)
+{
+    struct rig *rig = *state;
+    uint64_t shared = reserve(rig, 1, LONG_BYTES - 1).ref.location.segment;
+    struct sample first = reserve(rig, 2, LONG_BYTES);
+
+    faults.no_holes = true; /* so that nothing is set aside */
+    for (uint64_t i = 1; i < PRIVATE_TAILS_MAX; i++)
+        assert_int_equal(reserve(rig, 3, LONG_BYTES).ref.location.segment, first.ref.location.segment + i);
+    assert_int_equal(reserve(rig, 4, LONG_BYTES).ref.location.segment, shared);
+    assert_int_equal(rig_write(rig, &first, 0, LONG_BYTES, true), 0);
+    assert_int_equal(reserve(rig, 5, LONG_BYTES).ref.location.segment, first.ref.location.segment);
+    assert_int_equal(rig_verify(rig, &first, 0, LONG_BYTES, 0), 0);
+}
+
+/* In pieces, as the huge one is. */
+static struct sample store_long(struct rig *rig, uint8_t seed)
+{
+    struct sample sample = reserve(rig, seed, LONG_BYTES);
+
+    assert_int_equal(rig_write(rig, &sample, 0, LONG_BYTES, true), 0);
+    return sample;
+}
+
+static bool is_reserved(struct rig *rig, const struct sample *sample)
+{
+    struct volume *volume = NULL;
+    struct error err;
+
+    assert_int_equal(drive_volume(rig->drive, &volume, &err), 0);
+    mutex_lock(&volume->lock);
+    bool reserved = reservation_find(volume, &sample->ref.location) != NULL;
+    mutex_unlock(&volume->lock);
+    volume_unref(volume);
+    return reserved;
+}
+
 static void a_full_segment_is_closed_and_a_huge_shard_gets_its_own(void **state)
 {
     struct rig *rig = *state;
-    struct sample before = rig_store(rig, 1, MIB);
+    struct sample before = store_long(rig, 1);
 
     faults.no_holes = true; /* so that no gigabyte is set aside */
     struct sample huge = reserve(rig, 2, GIB + 1);
     faults.no_holes = false;
 
-    struct sample after = rig_store(rig, 3, MIB);
+    assert_int_equal(rig_abandon(rig, &huge), 0);
+    assert_eventually(!is_reserved(rig, &huge));
+
+    struct sample after = store_long(rig, 3);
     assert_true(before.ref.location.segment < huge.ref.location.segment);
     assert_true(huge.ref.location.segment < after.ref.location.segment);
-    assert_int_equal(rig_abandon(rig, &huge), 0);
     assert_int_equal(rig_delete(rig, &before.ref), SHARD_GONE);
     assert_eventually(count_entries(rig_file(rig, "segments")) == 2); /* with the counter */
     assert_int_equal(rig_verify(rig, &before, 0, 1, 0), ERR_NOT_FOUND);
@@ -540,6 +584,7 @@ int main(void)
         RIG_TEST(a_write_that_outlasts_the_abandon_leaves_nothing),
         RIG_TEST(a_first_call_can_be_abandoned_before_or_after_it_runs),
         RIG_TEST(an_idle_reservation_gives_its_space_back),
+        RIG_TEST(a_long_shard_has_its_segment_to_itself_while_there_are_enough),
         RIG_TEST(a_full_segment_is_closed_and_a_huge_shard_gets_its_own),
         RIG_TEST(a_delete_touches_only_the_shard_it_names),
         RIG_TEST(a_shard_whose_header_is_lost_is_deleted_only_if_its_data_tells_it),
