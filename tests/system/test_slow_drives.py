@@ -44,7 +44,7 @@ def test_a_drive_that_hangs_with_its_store_stops_no_request(deploy, nodes):
     with faults.hang(site.drives[0]) as hang:
         ledger.check(site.s3)
         write_all()
-        assert ledger.delete(site.s3, "striped/0")
+        assert ledger.delete(site.s3, "striped/0"), ledger.errors
         site.new_bucket()
         ledger.check(site.s3)
         assert hang.fired and site.node.health() == 200
