@@ -24,7 +24,7 @@ def stores_online(site):
 
 
 def test_the_node_outlives_a_file_system_that_shuts_down_and_lets_go_of_it(volume, deploy):
-    site, disk = deploy(drives=4, flags=["--profile", "2+1"], start=False), volume()
+    site, disk = deploy(drives=5, flags=["--profile", "2+2"], start=False), volume()
     site.node.drives[0] = disk.path
     corpus = filled(site)
 
@@ -38,7 +38,7 @@ def test_the_node_outlives_a_file_system_that_shuts_down_and_lets_go_of_it(volum
     wait_until(unmounts, "the dead disk can be unmounted")
     corpus.check(site.s3)
     disk.mount()
-    wait_until(lambda: stores_online(site) == 3, "its store is back")
+    wait_until(lambda: stores_online(site) == 5, "its store is back")
 
 
 @pytest.mark.parametrize("error", [errno.EIO, errno.ENOSPC])
