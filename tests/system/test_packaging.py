@@ -1,4 +1,4 @@
-"""The tarball, the Debian package, the man page and completion."""
+"""The tarball, the unit file, the man page and completion. test_systemd.py runs the Debian package."""
 
 import os
 import re
@@ -8,12 +8,9 @@ import tarfile
 
 import pytest
 
-from harness.endpoint import Endpoint
 from harness.environment import BINARY, ROOT, child_environment
-from harness.machines import machines
-from harness.process import Process, run_tarn
+from harness.process import run_tarn
 from harness.volumes import TOOLS_PATH
-from harness.waiting import wait_until
 
 DEBIAN = ROOT / "deploy/debian"
 BUILD_TIMEOUT_S = 1800
@@ -126,48 +123,3 @@ def test_the_tarball_holds_every_tracked_file(checkout):
 def test_distcheck(checkout):
     flags = " ".join(f"'{flag}'" for flag in QUICK_BUILD)
     run("make", f"-j{os.cpu_count()}", "distcheck", f"DISTCHECK_CONFIGURE_FLAGS={flags}", cwd=checkout)
-
-
-@pytest.fixture
-def package(tmp_path):
-    need("dpkg")
-    quick = {"DEB_BUILD_OPTIONS": "nocheck noopt", "CC": "ccache gcc" if shutil.which("ccache") else None}
-    return run(ROOT / "deploy/build-deb", tmp_path, env=quick).strip()
-
-
-@pytest.mark.soak
-@pytest.mark.heavy
-@pytest.mark.timeout(BUILD_TIMEOUT_S)
-def test_the_package_serves_and_purging_it_keeps_the_data(package, tmp_path, rng):
-    """On a machine made of namespaces, so that the real one's packages and users stay as they are."""
-    (tmp_path / "sent").write_bytes(rng.randbytes(20 << 20))
-    with machines(tmp_path, {"host": "10.0.0.11"}, "10.0.0.1") as (machine,):
-        machine.overlay("/usr", "/var")
-        machine.run("mount -t tmpfs none /run")  # The real service manager must not hear of this.
-        machine.run('dpkg --install "$0"', package)
-        machine.run("""
-            test ! -e /etc/systemd/system/multi-user.target.wants/tarn.service
-            test -x /lib/systemd/system-generators/tarn-mounts
-            test -f /usr/share/bash-completion/completions/tarn
-            for n in 1 2 3 4 5 6; do install -d -o tarn -g tarn /srv/tarn/disk$n; done
-            openssl rand -hex 20 | install -m 640 -g tarn /dev/stdin /etc/tarn/secret-key
-        """)
-        secret = machine.run("cat /etc/tarn/secret-key").strip()
-        command = machine.run("sed -n 's/^ExecStart=//p' /lib/systemd/system/tarn.service").split()
-        endpoint, server = Endpoint(9000, host=machine.address), Process("tarn", tmp_path / "tarn.log")
-        keys = {"AWS_ACCESS_KEY_ID": "admin", "AWS_SECRET_ACCESS_KEY": secret}
-
-        def serve(*aws_commands):
-            server.launch([*machine.as_user("tarn"), *command], {"TARN_LISTEN": endpoint.address})
-            try:
-                wait_until(lambda: server.check() or endpoint.health() == 200, "it is ready")
-                for arguments in aws_commands:
-                    endpoint.aws("s3", *arguments, env=keys)
-            finally:
-                server.stop()
-
-        serve(["mb", "s3://lake"], ["cp", tmp_path / "sent", "s3://lake/object"])
-        machine.run("dpkg --purge tarn; test ! -e /usr/bin/tarn; test ! -e /etc/tarn/tarn.ini")
-        machine.run('dpkg --install "$0"', package)
-        serve(["cp", "s3://lake/object", tmp_path / "received"])
-    assert (tmp_path / "received").read_bytes() == (tmp_path / "sent").read_bytes()

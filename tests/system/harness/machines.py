@@ -23,11 +23,11 @@ OVERLAY = """
 """
 
 
-def shell(script, *arguments, prefix=()):
+def shell(script, *arguments, prefix=(), timeout_s=PATIENCE_S):
     """The script sees the arguments from $0 on."""
     command = list(map(str, [*prefix, "sh", "-ec", script, *arguments]))
     result = subprocess.run(
-        command, env={"PATH": TOOLS_PATH}, capture_output=True, text=True, timeout=PATIENCE_S
+        command, env={"PATH": TOOLS_PATH}, capture_output=True, text=True, timeout=timeout_s
     )
     assert result.returncode == 0, f"{script}\n{result.stdout}{result.stderr}"
     return result.stdout
