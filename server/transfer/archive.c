@@ -18,6 +18,7 @@
 #include "server/transfer/lock.h"
 #include "server/transfer/presence.h"
 #include "server/transfer/proof.h"
+#include "server/transfer/prune.h"
 #include "server/transfer/tree.h"
 #include "server/transfer/upload.h"
 #include "tarn/base/hash.h"

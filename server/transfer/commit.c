@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "server/transfer/inventory.h"
 #include "server/transfer/upload.h"
 #include "tarn/base/clock.h"
 
@@ -127,15 +128,15 @@ static int clear_leftovers(struct client *client, struct checkpoint *checkpoint,
 static int choose_order(struct transfer *transfer, const struct archive_request *request,
                         struct manifest *whole, struct error *err)
 {
-    SCOPED(inventory) survey = {0};
+    SCOPED(inventory) inventory = {0};
 
-    if (survey_take(transfer, request->target, &survey, err) < 0)
+    if (inventory_take(transfer, request->target, &inventory, err) < 0)
         return err->code;
     whole->order = whole->committed_ms = clock_wall_ms();
-    if (survey.checkpoints.count > 0)
-        whole->order = MAX(whole->order, survey.checkpoints.items[0].order + 1);
-    for (size_t i = 0; i < survey.checkpoints.count && request->in_series; i++) {
-        const struct summary *other = &survey.checkpoints.items[i];
+    if (inventory.checkpoints.count > 0)
+        whole->order = MAX(whole->order, inventory.checkpoints.items[0].order + 1);
+    for (size_t i = 0; i < inventory.checkpoints.count && request->in_series; i++) {
+        const struct summary *other = &inventory.checkpoints.items[i];
 
         if (other->confirmed && other->saved_ms > whole->saved_ms)
             whole->order = MIN(whole->order, other->order);

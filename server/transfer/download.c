@@ -275,8 +275,7 @@ static int sync_names(const struct download_plan *plan, struct error *err)
 
     for (size_t i = 0; i < plan->files.count; i++)
         if (folder_sync_names(plan->folder, (const char *)plan->files.items[i].object->path.data, &synced,
-                              err) < 0 &&
-            err->code != ERR_CONFLICT)
+                              err) < 0)
             return err->code;
     return 0;
 }

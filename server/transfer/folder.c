@@ -1,5 +1,6 @@
 #include "server/transfer/folder.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
@@ -211,7 +212,7 @@ int folder_sync_names(const struct descriptor *folder, const char *path, struct 
         if ((end > 0 && path[end - 1] != '/') || map_put(synced, above, synced))
             continue;
         if (folder_open_parent(folder, arena_string(&arena, above), false, &parent, err) < 0)
-            return err->code == ERR_NOT_FOUND ? 0 : err->code;
+            return err->code == ERR_NOT_FOUND || err->code == ERR_CONFLICT ? 0 : err->code;
         if (fsync(parent.fd) < 0 && errno != EINVAL)
             return local_failure(err, "sync a folder of", path);
     }
@@ -252,4 +253,33 @@ int folder_examine(const struct descriptor *folder, const char *path, struct fil
     if (folder_open_parent(folder, path, false, &parent, err) < 0)
         return err->code == ERR_NOT_FOUND ? 0 : err->code;
     return file_state_at(parent.fd, path_leaf(path), false, out, err);
+}
+
+int folder_each(const struct descriptor *folder, const char *path,
+                int (*visit)(void *context, int fd, const char *name, struct error *err), void *context,
+                struct error *err)
+{
+    if (!folder->is_open)
+        return 0;
+    int fd = openat(folder->fd, path, FOLDER_FLAGS), code = 0;
+    if (fd < 0)
+        return errno == ENOENT ? 0 : local_failure(err, "open the folder", path);
+    DIR *entries = fdopendir(fd);
+    if (!entries) {
+        code = local_failure(err, "read the folder", path);
+        close(fd);
+        return code;
+    }
+    while (code == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(entries);
+        if (!entry) {
+            code = errno ? local_failure(err, "read the folder", path) : 0;
+            break;
+        }
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            code = visit(context, fd, entry->d_name, err);
+    }
+    closedir(entries);
+    return code;
 }

@@ -1,4 +1,4 @@
-/* folder.h - the local side. Paths are relative to an open folder, and nothing that writes follows a symbolic
+/* folder.h - local folders. Paths are relative to an open folder, and nothing that writes follows a symbolic
  * link below it. Failures are ERR_IO or ERR_NO_SPACE, and ERR_CONFLICT where something is in the way. */
 #ifndef TARN_TRANSFER_FOLDER_H
 #define TARN_TRANSFER_FOLDER_H
@@ -37,7 +37,8 @@ int folder_move(const struct descriptor *from_folder, const char *from, const st
 /* Also removes the folders that this leaves empty, if it `tidies`. A missing file is a success. */
 int folder_remove(const struct descriptor *folder, const char *path, bool tidies,
                   struct error *err) MUST_CHECK;
-/* Syncs each folder on the way to `path` that is not in `synced` yet, and adds it. */
+/* Syncs each folder on the way to `path` that is not in `synced` yet, and adds it. It stops where the folders
+ * do. */
 int folder_sync_names(const struct descriptor *folder, const char *path, struct map *synced,
                       struct error *err) MUST_CHECK;
 
@@ -56,5 +57,10 @@ int folder_check_room(const struct descriptor *folder, uint64_t needed, uint64_t
 /* Follows no link. */
 int folder_examine(const struct descriptor *folder, const char *path, struct file_state *out,
                    struct error *err) MUST_CHECK;
+
+/* Visits the entries of one folder, `path`, which may be ".". A missing folder has none. */
+int folder_each(const struct descriptor *folder, const char *path,
+                int (*visit)(void *context, int fd, const char *name, struct error *err), void *context,
+                struct error *err) MUST_CHECK;
 
 #endif

@@ -20,6 +20,11 @@ struct job_crew {
     struct error failure;
 };
 
+size_t pieces_in(uint64_t size, uint64_t piece_bytes)
+{
+    return size > 0 ? (size - 1) / piece_bytes + 1 : 1;
+}
+
 static void close_item(struct job_crew *crew, struct open_item *item)
 {
     const struct transfer_job *job = crew->job;

@@ -17,6 +17,8 @@ struct transfer_job {
     int (*close)(void *context, void *item, struct error *outcome);
 };
 
+/* An empty item has one. */
+size_t pieces_in(uint64_t size, uint64_t piece_bytes);
 int jobs_run(struct transfer *transfer, const struct transfer_job *job, struct error *err) MUST_CHECK;
 
 typedef int job_visitor(void *context, size_t index, struct error *err);

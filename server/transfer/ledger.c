@@ -342,9 +342,21 @@ int ledger_remove(struct ledger *ledger, const char *path, const struct staged *
         return err->code;
     if (!is_unaltered(staged, &finding.state))
         return 0;
+    const char *copy = arena_string(&ledger->arena, slice_from(path));
+    *ARENA_PUSH(&ledger->arena, &ledger->removed) = copy;
     add_line(&line, path, NULL);
     if (folder_remove(ledger->folder, path, true, err) < 0 ||
         (append(ledger, &line, err) < 0 && err->code != ERR_NO_SPACE))
         return err->code;
     return 1;
+}
+
+int ledger_sync_removals(const struct ledger *ledger, struct error *err)
+{
+    SCOPED(map) synced = {0};
+
+    for (size_t i = 0; i < ledger->removed.count; i++)
+        if (folder_sync_names(ledger->folder, ledger->removed.items[i], &synced, err) < 0)
+            return err->code;
+    return 0;
 }

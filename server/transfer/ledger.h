@@ -30,6 +30,7 @@ struct ledger {
     struct arena arena;
     struct map by_path;
     VECTOR(struct ledger_entry *) entries;
+    VECTOR(const char *) removed; /* the paths that this run has unlinked */
     uint64_t read_bytes, line_count;
     const char *last_source;
 };
@@ -62,6 +63,8 @@ void ledger_publish(struct ledger *ledger, const char *source, struct arrival *b
 /* Removes the file if it is still that one, and unaltered. Returns 1 if it did. */
 int ledger_remove(struct ledger *ledger, const char *path, const struct staged *staged,
                   struct error *err) MUST_CHECK;
+/* Makes the removals durable. No other thread may be at work. */
+int ledger_sync_removals(const struct ledger *ledger, struct error *err) MUST_CHECK;
 
 #define DISPLACED_FOLDER STATE_FOLDER "/displaced"
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/transfer/checkpoint.h"
+#include "server/transfer/inventory.h"
 #include "server/transfer/locals.h"
 
 static json_t *add_row(json_t *rows, const char *name, const char *state, bool is_local, uint64_t files,
@@ -40,7 +40,7 @@ static bool is_among(const struct locals *locals, const char *name)
 }
 
 /* The folder may also be one checkpoint, as it is for `archive` itself. Then `folder` becomes its parent. */
-static int find_locals(struct transfer *transfer, const char *path, const struct inventory *survey,
+static int find_locals(struct transfer *transfer, const char *path, const struct inventory *inventory,
                        struct descriptor *folder, struct locals *locals, struct error *err)
 {
     struct file_state marker;
@@ -52,7 +52,7 @@ static int find_locals(struct transfer *transfer, const char *path, const struct
     char *resolved = realpath(path, NULL);
     const char *name = arena_string(&locals->arena, slice_from(resolved ? path_leaf(resolved) : ""));
     free(resolved);
-    if (marker.kind == FILE_ABSENT && !survey_find(survey, name))
+    if (marker.kind == FILE_ABSENT && !inventory_find(inventory, name))
         return 0;
     locals->folders.count = 0;
     *ARENA_PUSH(&locals->arena, &locals->folders) = (struct local){.name = name};
@@ -64,25 +64,25 @@ static int find_locals(struct transfer *transfer, const char *path, const struct
 int transfer_list(struct transfer *transfer, const char *folder, struct location lake, const char *marker,
                   json_t *result, struct error *err)
 {
-    SCOPED(inventory) survey = {0};
+    SCOPED(inventory) inventory = {0};
     SCOPED(descriptor) parent = {0};
     SCOPED(locals) locals = {.marker = marker};
     json_t *rows = json_array();
 
     json_object_set_new(result, "checkpoints", rows);
-    if (survey_take(transfer, lake, &survey, err) < 0 ||
-        (folder && find_locals(transfer, folder, &survey, &parent, &locals, err) < 0))
+    if (inventory_take(transfer, lake, &inventory, err) < 0 ||
+        (folder && find_locals(transfer, folder, &inventory, &parent, &locals, err) < 0))
         return err->code;
     for (int confirmed = 1; confirmed >= 0; confirmed--)
-        for (size_t i = survey.checkpoints.count; i-- > 0;)
-            if (survey.checkpoints.items[i].confirmed == confirmed)
-                add_lake_row(rows, &survey.checkpoints.items[i],
-                             is_among(&locals, survey.checkpoints.items[i].name));
+        for (size_t i = inventory.checkpoints.count; i-- > 0;)
+            if (inventory.checkpoints.items[i].confirmed == confirmed)
+                add_lake_row(rows, &inventory.checkpoints.items[i],
+                             is_among(&locals, inventory.checkpoints.items[i].name));
     for (size_t i = 0; i < locals.folders.count; i++) {
         SCOPED(tree) tree = {0};
         const char *name = locals.folders.items[i].name;
 
-        if (survey_find(&survey, name))
+        if (inventory_find(&inventory, name))
             continue;
         int code = locals_read_tree(transfer, &parent, name, &tree, err);
         json_t *row = add_row(rows, name, "local", true, tree.files.count, tree.bytes);

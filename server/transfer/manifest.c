@@ -6,20 +6,19 @@
 
 #include "tarn/base/text.h"
 
-static bool is_of_rank(const char *path)
+bool manifest_is_rank_path(struct slice path)
 {
-    return slice_starts_with(slice_from(path), SLICE(RANK_PATH_START));
+    return slice_starts_with(path, SLICE(RANK_PATH_START));
 }
 
 static const char *format_of(const char *path)
 {
-    return is_of_rank(path) ? "tarn-checkpoint-rank" : "tarn-checkpoint";
+    return manifest_is_rank_path(slice_from(path)) ? "tarn-checkpoint-rank" : "tarn-checkpoint";
 }
 
 bool manifest_is_path(struct slice path)
 {
-    return slice_is(path, MANIFEST_PATH) || slice_is(path, PRUNING_PATH) ||
-           slice_starts_with(path, SLICE(RANK_PATH_START)) ||
+    return slice_is(path, MANIFEST_PATH) || slice_is(path, PRUNING_PATH) || manifest_is_rank_path(path) ||
            slice_starts_with(path, SLICE(ACTIVE_PATH_START));
 }
 
@@ -107,7 +106,7 @@ int manifest_read(struct client *client, struct location at, const char *path, s
         .generation = (uint64_t)json_integer_of(json, "generation"),
         .attempt = copy_text(arena, json, "attempt"),
         .fingerprint = copy_text(arena, json, "fingerprint"),
-        .finished = !is_of_rank(path) || json_flag_of(json, "finished"),
+        .finished = !manifest_is_rank_path(slice_from(path)) || json_flag_of(json, "finished"),
     };
     const char *flaw = take_files(json_object_get(json, "files"), arena, &manifest);
     if (!flaw && (manifest.order < 0 || manifest.order > INT64_MAX / 2))
@@ -162,7 +161,7 @@ int manifest_write(struct client *client, struct location at, const char *path,
 
     result_set_count(json, "world", manifest->world);
     result_set_count(json, "saved_ms", (uint64_t)MAX(manifest->saved_ms, 0));
-    if (is_of_rank(path)) {
+    if (manifest_is_rank_path(slice_from(path))) {
         describe_rank(json, manifest);
     } else {
         result_set_count(json, "committed_ms", (uint64_t)manifest->committed_ms);

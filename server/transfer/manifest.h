@@ -35,6 +35,7 @@ struct manifest {
 
 /* Whether the path is that of one of these documents, which are not part of the data. */
 bool manifest_is_path(struct slice path);
+bool manifest_is_rank_path(struct slice path);
 const char *manifest_rank_path(struct arena *arena, uint64_t rank);
 /* The path tells which kind it is. One that is missing does not exist, and is no error. ERR_CORRUPT also for
  * a file whose path would leave its folder. */

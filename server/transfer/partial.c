@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "server/transfer/jobs.h"
 #include "server/transfer/lock.h"
 #include "tarn/base/text.h"
 
@@ -21,11 +22,6 @@
 static uint64_t round_up(uint64_t number, uint64_t step)
 {
     return (number + step - 1) / step * step;
-}
-
-size_t pieces_in(uint64_t size, uint64_t piece_bytes)
-{
-    return size > 0 ? (size - 1) / piece_bytes + 1 : 1;
 }
 
 struct partial_name partial_name_of(struct slice path)

@@ -65,7 +65,6 @@ int partial_write_stamp(struct partial *partial, size_t piece, uint64_t stamp, s
 int partial_trim(struct partial *partial, struct error *err) MUST_CHECK;
 /* Unlocks it, and leaves it where it is. */
 void partial_release(struct partial *partial);
-size_t pieces_in(uint64_t size, uint64_t piece_bytes);
 
 struct piece_writer piece_writer_at(struct partial *partial, size_t piece);
 int piece_writer_add(struct piece_writer *writer, struct slice bytes, struct error *err) MUST_CHECK;

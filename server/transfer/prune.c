@@ -2,7 +2,10 @@
  *
  * The manifest is first copied to PRUNING_PATH and then deleted. That copy goes last, so a pruning that is
  * cut off leaves nothing that passes for whole, and the next one knows what to finish. */
+#include "server/transfer/prune.h"
+
 #include "server/transfer/checkpoint.h"
+#include "server/transfer/inventory.h"
 
 static int delete_files(struct client *client, const struct checkpoint *checkpoint,
                         const struct manifest *manifest, struct error *err)
@@ -21,7 +24,7 @@ static int delete_files(struct client *client, const struct checkpoint *checkpoi
     for (size_t i = 0; i < checkpoint->listing.objects.count; i++) {
         struct slice path = checkpoint->listing.objects.items[i].path;
 
-        if (checkpoint_is_rank_path(path) || slice_starts_with(path, SLICE(ACTIVE_PATH_START)))
+        if (manifest_is_rank_path(path) || slice_starts_with(path, SLICE(ACTIVE_PATH_START)))
             doomed_add(&doomed, (const char *)path.data);
     }
     if (lake_delete(client, checkpoint->at, MANIFEST_PATH, err) < 0 ||
@@ -30,7 +33,8 @@ static int delete_files(struct client *client, const struct checkpoint *checkpoi
     return lake_delete(client, checkpoint->at, PRUNING_PATH, err);
 }
 
-/* Returns 1 if it went. It looks again first: the checkpoint may have been archived anew since the survey. */
+/* Returns 1 if it went. It looks again first: the checkpoint may have been archived anew since the inventory.
+ */
 static int prune_one(const struct transfer *transfer, struct location lake, const struct summary *summary,
                      struct error *err)
 {
@@ -57,20 +61,20 @@ static int prune_one(const struct transfer *transfer, struct location lake, cons
 int checkpoints_prune(struct transfer *transfer, struct location lake, const char *name, uint64_t keep,
                       json_t *result, struct error *err)
 {
-    SCOPED(inventory) survey = {0};
+    SCOPED(inventory) inventory = {0};
     bool dry_run = transfer->options.dry_run;
 
-    if (survey_take(transfer, lake, &survey, err) < 0)
+    if (inventory_take(transfer, lake, &inventory, err) < 0)
         return err->code;
-    const struct summary *own = survey_find(&survey, name);
+    const struct summary *own = inventory_find(&inventory, name);
     bool will_be_newest = dry_run && json_flag_of(result, "committed");
     if (!will_be_newest && !(own && own->confirmed))
         return 0;
 
     bool is_older = will_be_newest;
     uint64_t seen = will_be_newest;
-    for (size_t i = 0; i < survey.checkpoints.count; i++) {
-        const struct summary *summary = &survey.checkpoints.items[i];
+    for (size_t i = 0; i < inventory.checkpoints.count; i++) {
+        const struct summary *summary = &inventory.checkpoints.items[i];
 
         seen += summary->confirmed && !(summary == own && will_be_newest);
         is_older |= summary == own;

@@ -7,9 +7,9 @@
 
 #include "server/transfer/checkpoint.h"
 #include "server/transfer/download.h"
+#include "server/transfer/inventory.h"
 #include "server/transfer/jobs.h"
 #include "server/transfer/lock.h"
-#include "server/transfer/tree.h"
 #include "tarn/base/hash.h"
 
 #define LOCK_NAME "lock"
@@ -37,12 +37,12 @@ static void restore_release(struct restore *restore)
 /* Leaves the name NULL if there is none. */
 static int find_latest(struct restore *restore, struct location lake, struct error *err)
 {
-    SCOPED(inventory) survey = {0};
+    SCOPED(inventory) inventory = {0};
 
-    if (survey_take(restore->transfer, lake, &survey, err) < 0)
+    if (inventory_take(restore->transfer, lake, &inventory, err) < 0)
         return err->code;
-    for (size_t i = 0; i < survey.checkpoints.count; i++) {
-        const struct summary *summary = &survey.checkpoints.items[i];
+    for (size_t i = 0; i < inventory.checkpoints.count; i++) {
+        const struct summary *summary = &inventory.checkpoints.items[i];
 
         if (summary->confirmed && !restore->name)
             restore->name = arena_string(&restore->arena, slice_from(summary->name));

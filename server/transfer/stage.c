@@ -306,6 +306,7 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
     SCOPED(descriptor) folder = {0};
     SCOPED(ledger) ledger = {0};
     struct stage_counts counts = {0};
+    struct error later;
     bool again = true;
     int code = 0;
 
@@ -332,5 +333,5 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
         again = stage.lake_moved;
     }
     report(transfer, &counts, result);
-    return code;
+    return ledger_sync_removals(&ledger, code < 0 ? &later : err) < 0 ? err->code : code;
 }

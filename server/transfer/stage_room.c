@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "server/transfer/stage.h"
-#include "server/transfer/tree.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 

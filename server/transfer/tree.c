@@ -1,45 +1,14 @@
 #include "server/transfer/tree.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "tarn/base/hash.h"
 
 /* No key is longer. It also ends a walk that links lead in circles. */
 #define PATH_BYTES_MAX 1024
-
-int folder_each(const struct descriptor *folder, const char *path,
-                int (*visit)(void *context, int fd, const char *name, struct error *err), void *context,
-                struct error *err)
-{
-    if (!folder->is_open)
-        return 0;
-    int fd = openat(folder->fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), code = 0;
-    if (fd < 0)
-        return errno == ENOENT ? 0 : local_failure(err, "open the folder", path);
-    DIR *entries = fdopendir(fd);
-    if (!entries) {
-        code = local_failure(err, "read the folder", path);
-        close(fd);
-        return code;
-    }
-    while (code == 0) {
-        errno = 0;
-        const struct dirent *entry = readdir(entries);
-        if (!entry) {
-            code = errno ? local_failure(err, "read the folder", path) : 0;
-            break;
-        }
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            code = visit(context, fd, entry->d_name, err);
-    }
-    closedir(entries);
-    return code;
-}
 
 struct tree_walk {
     const struct transfer *transfer;

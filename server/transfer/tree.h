@@ -31,9 +31,4 @@ int tree_check_file(const struct descriptor *folder, const struct tree_file *fil
 int tree_check(const struct transfer *transfer, const struct descriptor *folder, const struct tree *tree,
                struct error *err) MUST_CHECK;
 
-/* Visits the entries of one folder, `path`, which may be ".". A missing folder has none. */
-int folder_each(const struct descriptor *folder, const char *path,
-                int (*visit)(void *context, int fd, const char *name, struct error *err), void *context,
-                struct error *err) MUST_CHECK;
-
 #endif

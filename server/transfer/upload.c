@@ -87,7 +87,7 @@ static int open_upload(void *context, size_t index, void *item, struct error *er
         .label = parcel->label,
     };
     upload->part_bytes = MAX(all->plan->part_bytes, (parcel->size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
-    upload->part_count = parcel->size > 0 ? (parcel->size - 1) / upload->part_bytes + 1 : 1;
+    upload->part_count = pieces_in(parcel->size, upload->part_bytes);
     if (upload->part_count > 1 && begin_multipart(upload, err) < 0)
         return err->code;
     return (int)upload->part_count;

@@ -1,8 +1,9 @@
 /* watch.c - follows a local folder of checkpoints, and ships each once it is marked. */
 #include <string.h>
 
-#include "server/transfer/checkpoint.h"
+#include "server/transfer/inventory.h"
 #include "server/transfer/locals.h"
+#include "server/transfer/manifest.h"
 #include "tarn/base/clock.h"
 
 #define RETRY_MS_MAX (5 * MINUTE_MS)
@@ -47,16 +48,16 @@ static int is_marked_by_rank_0(const struct watch *watch, const char *name, cons
 static int is_superseded(const struct watch *watch, const char *name, const struct tree *tree,
                          struct error *err)
 {
-    SCOPED(inventory) survey = {0};
+    SCOPED(inventory) inventory = {0};
     const struct archive_request *request = &watch->request->archive;
     uint64_t newer = 0;
 
     if (request->keep == 0)
         return 0;
-    if (survey_take(watch->transfer, request->target, &survey, err) < 0)
+    if (inventory_take(watch->transfer, request->target, &inventory, err) < 0)
         return err->code;
-    for (size_t i = 0; i < survey.checkpoints.count; i++) {
-        const struct summary *other = &survey.checkpoints.items[i];
+    for (size_t i = 0; i < inventory.checkpoints.count; i++) {
+        const struct summary *other = &inventory.checkpoints.items[i];
 
         newer += other->confirmed && other->saved_ms > tree->newest_ms && strcmp(other->name, name) != 0;
     }

@@ -95,6 +95,18 @@ def test_after_a_power_cut_each_file_is_whole_and_known(volume, node, s3, bucket
     assert read_tree(folder) == files and not (folder / ".tarn/displaced").exists()
 
 
+def test_a_power_cut_does_not_bring_a_stale_file_back(volume, node, s3, bucket):
+    disk = volume()
+    stage = ("stage", f"s3://{bucket}", folder := disk.folder("w"))
+    put_all(s3, bucket, "", {"d/gone": b"1", "kept": b"2"})
+    run(node, *stage)
+    s3.delete_object(Bucket=bucket, Key="d/gone")
+    run(node, *stage)
+    disk.cut_power()
+    disk.restore_power()
+    assert read_tree(folder) == {"kept": b"2"}
+
+
 @pytest.mark.parametrize("command", ["stage", "restore"])
 def test_a_full_disk_is_named_and_a_file_can_be_replaced_on_a_tight_one(
     volume, node, bucket, tmp_path, command
