@@ -9,6 +9,8 @@
 
 /* New shards enter their record within this long, far inside their expiry. */
 #define COMMIT_EVERY_MS MINUTE_MS
+/* Each of a blob's shards may be mended by another drive's scrub, and one of them wins each time. */
+#define ATTEMPTS_MAX PROFILE_SHARDS_MAX
 
 struct mending {
     struct board *board;
@@ -120,8 +122,10 @@ static void commit(struct mending *mending, const struct treatment *treatments, 
             continue;
         bool applied = (swaps++)->applied;
 
-        if (result == 0 && !applied)
+        if (result == 0 && !applied) {
+            mending->chore->outrun = true;
             error_set(&mending->chore->failure, ERR_CONFLICT, "a record changed while its blob was mended");
+        }
         settle(mending, &treatments[i], applied, result == ERR_UNKNOWN_OUTCOME);
     }
     if (result < 0)
@@ -184,4 +188,28 @@ void chore_run(struct board *board, struct chore *chore)
     }
     read_pin_drop(writing);
     read_pin_drop(pin);
+}
+
+void chore_run_for_owner(struct board *board, const struct blob_owner *owner, const struct patient *patient,
+                         struct chore *out)
+{
+    SCOPED(arena) arena = {0};
+    struct record_key keys[2];
+    size_t count = holdings_keys(owner, &arena, keys);
+
+    *out = (struct chore){0};
+    for (size_t i = 0; i < count; i++) {
+        struct chore chore;
+        int attempts = 0;
+
+        do {
+            chore = (struct chore){.key = keys[i], .patients = patient, .count = 1};
+            chore_run(board, &chore);
+            out->written_bytes += chore.written_bytes;
+        } while (chore.outrun && ++attempts < ATTEMPTS_MAX);
+        out->changed += chore.changed;
+        out->unrecoverable |= chore.unrecoverable;
+        if (chore.failure.code < 0)
+            out->failure = chore.failure;
+    }
 }

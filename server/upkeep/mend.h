@@ -15,6 +15,10 @@ struct patient {
     uint8_t blob_id[16];
     bool verify;                        /* read all its shards, to find the bad ones */
     uint32_t moves[PROFILE_SHARDS_MAX]; /* where rebalancing wants shard i, or 0 */
+    /* Unless its drive is 0: a copy of one shard that the record does not name. Then that shard alone is
+     * mended. */
+    struct shard_location stray;
+    uint32_t stray_index;
 };
 
 /* Some blobs of one record. What they need is decided afresh when their turn comes. */
@@ -28,10 +32,15 @@ struct chore {
     size_t changed;
     uint64_t written_bytes;
     bool unrecoverable;
+    bool outrun;          /* another change to some blob came first */
     struct error failure; /* why some blob is still degraded, or could not be moved */
 };
 
 void chore_run(struct board *board, struct chore *chore);
+/* Mends one blob in whichever of its owner's records has it, and tries again where others changed it first.
+ * Only the results of `out` are set. */
+void chore_run_for_owner(struct board *board, const struct blob_owner *owner, const struct patient *patient,
+                         struct chore *out);
 
 /* ---- crew.c ---- */
 

@@ -1,9 +1,11 @@
 /* reclaim_prove.c - proves a batch of leads: one proof for each owner, and many at once, so that their rounds
  * share the stores' syncs. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "server/upkeep/reclaim.h"
 #include "tarn/base/thread.h"
+#include "tarn/holdings.h"
 #include "tarn/ownership.h"
 
 struct proving {
@@ -44,6 +46,39 @@ static const struct shard_claim *keep_unnamed(struct lead *lead, const struct sh
     return claims + count;
 }
 
+struct orphan {
+    struct session *session;
+    const struct lead *lead;
+};
+
+static int check_named_blob(void *context, const struct blob_owner *owner, const struct blob *blob,
+                            struct error *err)
+{
+    const struct orphan *orphan = context;
+    const struct lead *lead = orphan->lead;
+    /* A blob that was widened got a new id. */
+    bool related = memcmp(blob->layout.id, lead->blob_id, sizeof lead->blob_id) == 0 ||
+                   (blob->wanted.k != 0 && owner->part == lead->owner.part &&
+                    slice_equal(owner->upload, lead->owner.upload));
+
+    if (related && !blob_is_in_place(orphan->session, blob))
+        return error_set(err, ERR_CONFLICT,
+                         "'%.*s' lacks shards that orphans of it may replace: run 'tarn scrub'",
+                         SLICE_ARGS(owner->key));
+    return 0;
+}
+
+/* A record that came from a backup, or from a minority of its stores, names the places from before a repair.
+ * What scrub then takes for an orphan may be the only copy. A lead with no fence was let go by a change. */
+static int check_superfluous(struct session *session, const struct lead *lead, struct error *err)
+{
+    struct record_key key = {lead->owner.bucket, RECORD_OBJECT, lead->owner.key};
+
+    if (lead->fence_us == 0 || lead->shards.count == 0)
+        return 0;
+    return holdings_visit(session, &key, NULL, check_named_blob, &(struct orphan){session, lead}, err);
+}
+
 static int prove_owner(const struct reclaim_pass *pass, struct lead **leads, size_t count, struct error *err)
 {
     SCOPED(arena) arena = {0};
@@ -61,12 +96,20 @@ static int prove_owner(const struct reclaim_pass *pass, struct lead **leads, siz
         return err->code;
 
     const struct shard_claim *claim = claims.items;
+    int result = 0;
     for (size_t i = 0; i < count; i++) {
+        struct error doubt;
+
         claim = keep_unnamed(leads[i], claim);
+        if (check_superfluous(&session, leads[i], &doubt) < 0) {
+            *err = doubt;
+            result = doubt.code;
+            continue;
+        }
         leads[i]->proven_run = pass->run;
         leads[i]->proven_ms = clock_monotonic_ms();
     }
-    return 0;
+    return result;
 }
 
 /* The next owner's leads. */

@@ -1,7 +1,7 @@
 /* scrub.h - finds what the records cannot show. Each node reads its own drives, segment by segment, for rot
  * and orphans; and looks from its share of the records for shards that are not on their drives, since a lost
- * segment looks like a deleted one. It changes nothing itself: it reports suspects to repair, and orphans to
- * reclaim, and both check again. */
+ * segment looks like a deleted one. It reports suspects to repair, and orphans to reclaim, and both check
+ * again. It mends only where an orphan is a copy of a shard that is missing. */
 #ifndef TARN_UPKEEP_SCRUB_H
 #define TARN_UPKEEP_SCRUB_H
 

@@ -1,4 +1,7 @@
 /* scrub_drive.c - checks the shards that lie on a drive, in the order in which they lie there. */
+#include <string.h>
+
+#include "server/upkeep/mend.h"
 #include "server/upkeep/scrub.h"
 #include "tarn/base/hash.h"
 #include "tarn/holdings.h"
@@ -16,12 +19,14 @@ struct step {
     uint32_t drive;
     struct map records_read; /* one record may name many of a page's shards */
     struct map named;        /* their places on this drive */
+    struct map named_blobs;  /* by id */
 };
 
 static void step_release(struct step *step)
 {
     map_release(&step->records_read);
     map_release(&step->named);
+    map_release(&step->named_blobs);
     arena_release(&step->arena);
     session_release(&step->session);
 }
@@ -52,6 +57,7 @@ static int note_named(void *context, const struct blob_owner *owner, const struc
 
     (void)owner;
     (void)err;
+    map_put(&step->named_blobs, slice_of(blob->layout.id, sizeof blob->layout.id), step);
     for (uint32_t i = 0; i < blob_width(blob); i++) {
         struct place place = {blob->shards[i].segment, blob->shards[i].offset};
 
@@ -89,6 +95,17 @@ static bool is_damage(int code)
     return code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO;
 }
 
+/* Its record may be older than the repair that put it here. If this fails, reclaim still spares the shard. */
+static void offer_stray(struct board *board, const struct shard_header *header,
+                        const struct shard_location *at)
+{
+    struct patient patient = {.stray = *at, .stray_index = header->index};
+    struct chore chore;
+
+    memcpy(patient.blob_id, header->layout.id, sizeof patient.blob_id);
+    chore_run_for_owner(board, &header->owner, &patient, &chore);
+}
+
 static int scrub_shard(struct step *step, const struct shard_header *header, const struct shard_location *at,
                        struct error *err)
 {
@@ -102,6 +119,8 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
         return named;
     shards[header->index] = *at;
     if (named == 0) {
+        if (map_get(&step->named_blobs, slice_of(header->layout.id, sizeof header->layout.id)))
+            offer_stray(board, header, at);
         /* Its writer may still commit it: reclaim waits for the expiry, and then proves that none can. */
         releases_add(board->releases, &header->owner, &blob, header->expiry_us);
         board_count(board, SCRUB_ORPHANS, 1);

@@ -5,14 +5,12 @@
 
 #include "server/upkeep/mend.h"
 #include "tarn/base/log.h"
-#include "tarn/holdings.h"
 #include "tarn/suspect.h"
 
 #define POLL_MS 250
 #define BATCH_SUSPECTS 64
 #define RETRY_MS_MIN SECOND_MS
 #define RETRY_MS_MAX (6 * HOUR_MS)
-#define ATTEMPTS_MAX 3
 
 struct examiner {
     struct board *board;
@@ -36,33 +34,18 @@ struct ward {
     struct error failure;
 };
 
-static void examine_in(struct examination *examination, const struct record_key *key)
-{
-    struct patient patient = {.verify = examination->suspect->damaged};
-    struct chore chore;
-    int attempts = 0;
-
-    memcpy(patient.blob_id, examination->suspect->blob_id, sizeof patient.blob_id);
-    do {
-        chore = (struct chore){.key = *key, .patients = &patient, .count = 1};
-        chore_run(examination->board, &chore);
-        examination->written_bytes += chore.written_bytes;
-    } while (chore.failure.code == ERR_CONFLICT && ++attempts < ATTEMPTS_MAX);
-    examination->suspect->unrecoverable |= chore.unrecoverable;
-    if (chore.failure.code < 0)
-        examination->failure = chore.failure;
-}
-
 static void examine(void *argument)
 {
     struct examination *examination = argument;
-    SCOPED(arena) arena = {0};
-    struct record_key keys[2];
-    size_t count = holdings_keys(&examination->suspect->owner, &arena, keys);
+    struct suspect *suspect = examination->suspect;
+    struct patient patient = {.verify = suspect->damaged};
+    struct chore chore;
 
-    examination->suspect->unrecoverable = false;
-    for (size_t i = 0; i < count; i++)
-        examine_in(examination, &keys[i]);
+    memcpy(patient.blob_id, suspect->blob_id, sizeof patient.blob_id);
+    chore_run_for_owner(examination->board, &suspect->owner, &patient, &chore);
+    examination->written_bytes = chore.written_bytes;
+    examination->failure = chore.failure;
+    suspect->unrecoverable = chore.unrecoverable;
 }
 
 static void admit(struct ward *ward, const struct examination *examination)

@@ -195,6 +195,29 @@ static int write_shards(struct plan *plan, struct treatment *treatment, struct a
     return 0;
 }
 
+/* The stray is copied, not named: it is past its expiry, and reclaim may have proven it unnamed already. */
+static int copy_stray(struct plan *plan, struct treatment *treatment, struct arena *arena, struct error *err)
+{
+    const struct blob *blob = &treatment->swap.before;
+    uint32_t shard = treatment->patient->stray_index, wanted = mask_bit(shard);
+    struct blob *source = ARENA_NEW(arena, struct blob);
+
+    treatment->diagnosis = diagnose(
+        plan->terrain, blob, blob_check_headers(plan->session, blob, wanted & treatment->diagnosis.online));
+    if (!(treatment->diagnosis.gone & wanted))
+        return 0;
+    *source = *blob;
+    source->shards = ARENA_ARRAY(arena, struct shard_location, blob_width(blob));
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
+        source->shards[i] = i == shard ? treatment->patient->stray : blob->shards[i];
+        plan->places[i] = treatment->diagnosis.gone & mask_bit(i) ? 0 : blob->shards[i].drive;
+    }
+    plan->blob = source;
+    if (place_gone(plan, shard, err) < 0)
+        return explain_placement(plan, err);
+    return write_shards(plan, treatment, arena, err);
+}
+
 /* ---- Writing the whole blob at its wanted profile ---- */
 
 static int whole_blob_once(void *context, struct blob_range *out, struct error *err)
@@ -273,6 +296,8 @@ int treat(struct session *session, const struct terrain *terrain, struct treatme
     struct error unverified = {0}, unplaced = {0}, unwidened = {0};
 
     *diagnosis = diagnose(terrain, blob, 0);
+    if (treatment->patient->stray.drive != 0)
+        return copy_stray(&plan, treatment, arena, err);
     if (diagnosis->spare < 0)
         return explain_shortage(treatment, err);
     /* Shards that are each rotten in a different place still make a whole blob, so their number is no limit.
