@@ -267,5 +267,6 @@ int row_decode(struct slice encoded, struct arena *arena, struct row *out, struc
         take_field(&in, arena, out);
     in.damaged |= row_is_absent(out);
     out->record.has_unknown_critical = out->unknown.critical;
+    out->record.written_us = out->writes.size >= WRITE_ID_BYTES ? write_at(out->writes, 0).time_us : 0;
     return field_finish(&in, "a row", err);
 }

@@ -196,6 +196,14 @@ static uint8_t *find_roles(const struct installation *next)
     return roles;
 }
 
+/* Where reclaim is suspended, the rows of an earlier membership may be all there is of some records. They
+ * vote again if the store rejoins, and tombstones stay there, so that what was deleted since does not come
+ * back. */
+static bool may_purge(const struct partition_map *map, size_t partition)
+{
+    return !map->partitions[partition].reclaim_suspended;
+}
+
 /* Rows from an earlier membership could outlive their tombstones, and bring deleted records back. A store may
  * have missed the revision in which it left, but no move ends before its joiners have seen it. */
 static bool must_purge(enum role was, enum role role, bool same_move)
@@ -217,21 +225,20 @@ static int purge_joined(struct store *store, const struct membership *old, const
     for (size_t i = 0; i < old->roles.size; i++) {
         enum role was = old->roles.data[i];
 
-        doomed[i] = gate_closed == (was != ROLE_LEFT) &&
+        doomed[i] = gate_closed == (was != ROLE_LEFT) && may_purge(&store->pending.map, i) &&
                     must_purge(was, roles[i], old->move_id == store->pending.map.move_id);
         any |= doomed[i];
     }
     return any ? store_purge(store, doomed, (uint32_t)old->roles.size, &position, INT64_MAX, err) : 0;
 }
 
-/* Where reclaim is suspended, the rows that a store has left may be all there is of some records. */
 static void plan_purge(struct store *store, const struct partition_map *map, const uint8_t *saved_roles)
 {
     bool *left = NEW_ARRAY(bool, map->count);
     bool any = false;
 
     for (uint32_t i = 0; i < map->count; i++) {
-        left[i] = saved_roles[i] == ROLE_LEFT && !map->partitions[i].reclaim_suspended;
+        left[i] = saved_roles[i] == ROLE_LEFT && may_purge(map, i);
         any |= left[i];
     }
     if (!store->left || memcmp(left, store->left, map->count * sizeof *left) != 0)
@@ -340,9 +347,15 @@ static int save_as_purged(struct store *store, struct error *err)
     return 0;
 }
 
+void store_hold_purge(struct store *store, bool held)
+{
+    LOCK_SCOPE(&store->maintenance);
+    store->purge_held = held;
+}
+
 int store_purge_left(struct store *store, struct error *err)
 {
-    if (!store->left || store->pending.map.count > 0)
+    if (!store->left || store->purge_held || store->pending.map.count > 0)
         return 0;
     if (store_use(store, err) < 0)
         return err->code;

@@ -68,6 +68,7 @@ struct store {
     struct installation pending;
     bool *left;                   /* by partition: those being purged in the background; NULL if none */
     struct buffer purge_position; /* a row key */
+    bool purge_held;
     bool retired;
     int64_t reopen_at_ms;
     uint64_t reserved_bytes;

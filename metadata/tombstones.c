@@ -51,6 +51,7 @@ static bool has_replica(const struct tombstone *tombstone, uint32_t store)
 static bool collect_mark(struct slice mark, struct slice value, void *context)
 {
     struct sweep *sweep = context;
+    const struct partition_map *map = &sweep->upkeep->map;
 
     (void)value;
     if (!row_key_is_valid(slice_skip(mark, MARK_HEAD_BYTES)))
@@ -60,7 +61,9 @@ static bool collect_mark(struct slice mark, struct slice value, void *context)
     tombstone->item.key = slice_skip(sweep->last_mark, MARK_HEAD_BYTES);
     tombstone->item.ballot = (struct ballot){load_be64(mark.data + 1), load_be64(mark.data + 9)};
     tombstone->voters = record_upkeep_voters(sweep->upkeep, tombstone->item.key);
-    tombstone->must_stay = tombstone->voters.next != 0 || !has_replica(tombstone, sweep->own->id);
+    tombstone->must_stay =
+        tombstone->voters.next != 0 || !has_replica(tombstone, sweep->own->id) ||
+        map->partitions[row_key_partition(tombstone->item.key, map->count)].reclaim_suspended;
     for (size_t i = 0; i < tombstone->voters.count; i++)
         enlist(sweep, tombstone->voters.addresses[i]);
     return sweep->tombstones.count < UPKEEP_BATCH_KEYS;

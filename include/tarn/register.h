@@ -63,6 +63,7 @@ struct record {
 
     /* Set by reads only. */
     struct slice eager_bytes;
+    uint64_t written_us; /* the ballot time of the last write, which may be a deletion; 0 if none is known */
     bool has_unknown_critical; /* in the row itself: register_change refuses to write it */
 };
 

@@ -27,6 +27,8 @@ struct store_health {
 /* Also notices a folder that was emptied or unmounted, which takes the store offline. Call it every second.
  */
 void store_check(struct store *store, struct store_health *out);
+/* While held, the checks do not purge the partitions that the store has left. */
+void store_hold_purge(struct store *store, bool held);
 /* Takes it offline for good. The next checks let go of its folder. */
 void store_retire(struct store *store);
 

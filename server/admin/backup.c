@@ -200,9 +200,12 @@ static int put_back(struct round *round, void *argument, struct error *err)
 {
     struct saved_record *saved = argument;
     const struct partition_map *map = round->caller->map;
+    /* What a surviving store has may be older than the backup. */
+    bool is_newer = round->current.written_us == 0 ? !round->current.exists
+                                                   : saved->record.written_us > round->current.written_us;
 
     (void)err;
-    if (round->current.exists || !map->partitions[register_partition_of(map, round->key)].reclaim_suspended)
+    if (!is_newer || !map->partitions[register_partition_of(map, round->key)].reclaim_suspended)
         return ROUND_KEEP;
     round->next = saved->record;
     round->new_pages.items = saved->pages;

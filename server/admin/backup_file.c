@@ -24,6 +24,7 @@ enum {
     RECORD_USAGE = 5,
     RECORD_EAGER_PAGE = 6,
     RECORD_PAGE_COUNT = 7,
+    RECORD_WRITTEN = 8,
 };
 
 enum {
@@ -122,6 +123,7 @@ int backup_file_write(struct backup_file *file, const struct saved_record *saved
     field_end_nested(&message, mark);
     field_put_nonzero(&message, RECORD_EAGER_PAGE, record->eager_page);
     field_put_nonzero(&message, RECORD_PAGE_COUNT, record->page_count);
+    field_put_nonzero(&message, RECORD_WRITTEN, record->written_us);
     if (write_frame(file, RECORD_FORMAT, &message, err) < 0)
         return err->code;
     for (size_t i = 0; i < record->page_count; i++) {
@@ -306,6 +308,9 @@ static bool take_record_field(struct field_reader *in, struct saved_record *out)
         return true;
     case RECORD_EAGER_PAGE:
         out->record.eager_page = field_u64(in);
+        return true;
+    case RECORD_WRITTEN:
+        out->record.written_us = field_u64(in);
         return true;
     case RECORD_PAGE_COUNT:
         out->record.page_count = field_at_most(in, RECORD_PAGES_MAX);

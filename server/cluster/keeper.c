@@ -156,10 +156,23 @@ void keepers_settle(struct cluster *cluster, int64_t deadline_ms)
         ;
 }
 
+/* The rows that a store has left may be the last copies, or be wanted by the catalog that it lacks. */
+static bool may_purge(const struct keeper *keeper)
+{
+    HELD_CATALOG catalog = cluster_offered(keeper->cluster);
+    SCOPED(presence) presence = cluster_presence(keeper->cluster);
+
+    for (uint32_t i = 0; i < catalog->map.count; i++)
+        if (!presence_has_majority(&presence, &catalog->map.partitions[i].current))
+            return false;
+    return keeper->installed >= catalog->revision;
+}
+
 static void check_store(struct keeper *keeper)
 {
     struct store_health health = {0};
 
+    store_hold_purge(keeper->store, !may_purge(keeper));
     store_check(keeper->store, &health);
     LOCK_SCOPE(&keeper->cluster->mutex);
     keeper->health = health;

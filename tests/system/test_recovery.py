@@ -5,13 +5,18 @@ import shutil
 
 import pytest
 
+from harness.corpus import Corpus
 from harness.deployment import empty_folder
+from harness.faults import Faults
+from harness.healing import drive_status, lose, remount, run_to_end, unmount, wait_for_state
 from harness.members import ask, devices, refusal, stock, under_load, wait_settled
 from harness.objects import MIB, Upload, get, keys, payload, put, refused
-from harness.space import used, wait_for_space
+from harness.space import let_reclaim_pass, used, wait_for_space
 from harness.waiting import wait_until
 
 QUICK_RECLAIM = ["--reclaim-grace", "100ms"]
+# Signatures allow it either way, and twice this outlasts a shard's expiry.
+SKEW_S = 13 * 60
 
 
 def reform(node, lost_count):
@@ -102,6 +107,99 @@ def test_a_backup_restores_a_node_that_lost_its_only_store(deploy, tmp_path):
     assert "--yes" in refusal(node, "partitions", "resume")
     node.tarn("partitions", "resume", "--yes")
     assert ask(node, "partitions", "show")["reclaim_suspended"] == 0
+
+
+def start_in_the_past(deploy, drives):
+    site = deploy(drives=drives, meta=1, flags=[*QUICK_RECLAIM, "--profile", "2+1"], start=False)
+    faults = Faults(site.node)
+    faults.skew_clock(-SKEW_S)
+    site.start()
+    return site, site.node, faults
+
+
+def restore_and_resume_later(site, faults, backup):
+    """Returns once reclaim has had its turn at every shard that the backup does not name."""
+    node = site.node
+    node.kill()
+    empty_folder(node.stores[0])
+    node.flags += ["--restore-catalog", backup]
+    node.start()
+    assert run_to_end(node, "scrub")["scrub"]["orphans"] > 0
+    node.tarn("store", "restore", backup)
+    node.tarn("partitions", "resume", "--yes")
+    faults.skew_clock(SKEW_S)
+    let_reclaim_pass(site, site.new_bucket())
+
+
+def test_shards_that_moved_after_the_backup_are_kept_and_found_again(deploy, tmp_path):
+    site, node, faults = start_in_the_past(deploy, 6)
+    corpus, old, new = Corpus(site.new_bucket()), node.drives[:3], node.drives[3:]
+    for drive in new:
+        node.tarn("drive", "drain", drive)
+    corpus.add_every_kind(node.s3, "before", each=1)
+    for drive in new:
+        node.tarn("drive", "drain", drive, "--cancel")
+    node.tarn("store", "backup", tmp_path / "backup")
+    for drive in old:
+        node.tarn("drive", "drain", drive)
+    wait_for_space(old)
+
+    restore_and_resume_later(site, faults, tmp_path / "backup")
+    run_to_end(node, "scrub")
+    corpus.check(node.s3)
+    wait_until(lambda: run_to_end(node, "scrub")["scrub"]["orphans"] == 0, "the spare shards are reclaimed")
+    lose(node, new[0])
+    corpus.check(node.s3)
+
+
+@pytest.mark.heavy
+def test_a_blob_that_was_widened_after_the_backup_is_kept_until_its_object_goes(deploy, tmp_path):
+    site, node, faults = start_in_the_past(deploy, 3)
+    bucket = site.new_bucket()
+    unmount(node.drives[0])
+    wait_until(lambda: not drive_status(node, node.drives[0])["online"], "the drive is offline")
+    put(node.s3, bucket, "key", payload(4 * MIB))
+    node.tarn("store", "backup", tmp_path / "backup")
+    remount(node.drives[0])
+    wait_for_state(node, "healthy", shards_moved=2)
+    wait_for_space(node.drives, 7 * MIB)
+
+    restore_and_resume_later(site, faults, tmp_path / "backup")
+    assert used(node.drives) > 6 * MIB
+    node.s3.delete_object(Bucket=bucket, Key="key")
+    run_to_end(node, "scrub")
+    wait_for_space(node.drives)
+
+
+@pytest.mark.heavy
+def test_a_store_that_had_left_brings_back_its_rows_and_a_backup_those_that_are_newer(deploy, tmp_path):
+    site = deploy(nodes=4, drives=1, meta=1, flags=["--profile", "2+1"])
+    *others, left = site.nodes
+    first, bucket, names = others[0], site.new_bucket(), [f"key{number:02}" for number in range(40)]
+    for name in names:
+        put(first.s3, bucket, name, b"old")
+    run_to_end(first, "repair")
+    left.stop()
+    run_to_end(first, "repair")
+    for name in names:
+        put(first.s3, bucket, name, b"new")
+    first.tarn("store", "backup", tmp_path / "backup")
+
+    for node in others:
+        empty_folder(node.stores[0])
+    wait_until(lambda: not any(store["online"] for store in devices(first, "stores")), "all are offline")
+    left.start(wait=False)
+    wait_until(lambda: ask(first, "partitions", "show")["stores"][-1]["state"] == "active", "it has returned")
+    assert "1024 partitions keep no store" in reform(first, 3)
+    found = keys(first.s3, bucket)
+    assert len(found) > len(names) / 2  # It had three partitions in four.
+    assert {get(first.s3, bucket, name) for name in found} == {b"old"}
+
+    first.s3.delete_object(Bucket=bucket, Key=found[0])
+    first.tarn("store", "restore", tmp_path / "backup")
+    names.remove(found[0])
+    assert keys(first.s3, bucket) == names
+    assert {get(first.s3, bucket, name) for name in names} == {b"new"}
 
 
 @pytest.mark.heavy

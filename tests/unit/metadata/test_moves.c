@@ -11,6 +11,11 @@ static struct replica_set stores(size_t a, size_t b, size_t c)
     return (struct replica_set){3, {rig_address(a), rig_address(b), rig_address(c)}};
 }
 
+static struct replica_set only(size_t store)
+{
+    return (struct replica_set){1, {rig_address(store)}};
+}
+
 /* A map with next sets is a new move. */
 static struct partition_map *draft(struct replica_set current, struct replica_set next)
 {
@@ -20,6 +25,13 @@ static struct partition_map *draft(struct replica_set current, struct replica_se
         map->partitions[i] = (struct partition){.current = current, .next = next};
     map->move_id += next.count > 0;
     return map;
+}
+
+static void publish_suspended(struct partition_map *map)
+{
+    for (size_t i = 0; i < map->count; i++)
+        map->partitions[i].reclaim_suspended = true;
+    rig_publish_map(map);
 }
 
 static void fence(void)
@@ -118,10 +130,7 @@ static void test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended(v
     rig_publish_map(draft(stores(0, 1, 2), NONE));
     rig_put(0, "key", "value");
     rig_level();
-    struct partition_map *map = draft(stores(1, 2, 3), NONE);
-    for (size_t i = 0; i < map->count; i++)
-        map->partitions[i].reclaim_suspended = true;
-    rig_publish_map(map);
+    publish_suspended(draft(stores(1, 2, 3), NONE));
     store_check(rig.stores[0], &health);
     assert_int_equal(rig_count_keys(0, KV_ROWS_AND_SHELF), 1);
 
@@ -132,6 +141,42 @@ static void test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended(v
     assert_int_equal(rig_count_keys(1, KV_ROWS_AND_SHELF), 1);
 }
 
+/* Store 0 has left, and has not purged yet. */
+static void leave_a_row_behind(void)
+{
+    struct store_health health;
+
+    rig_start(1, 4, 3);
+    rig_publish_map(draft(stores(0, 1, 2), NONE));
+    rig_put(0, "key", "value");
+    rig_level();
+    store_hold_purge(rig.stores[0], true);
+    rig_publish_map(draft(stores(1, 2, 3), NONE));
+    store_check(rig.stores[0], &health);
+}
+
+static void test_a_store_that_is_given_a_reformed_partition_serves_what_it_had_left(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    publish_suspended(draft(only(0), NONE));
+    assert_non_null(rig_get(0, "key"));
+}
+
+static void test_a_joiner_of_a_reformed_partition_brings_its_rows_but_undoes_no_deletion(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    publish_suspended(draft(only(3), NONE));
+    rig_put(0, "key", "again");
+    rig_put(0, "key", NULL);
+    registers_drop_tombstones(rig.nodes[0].registers, 0);
+
+    publish_suspended(draft(only(3), (struct replica_set){2, {rig_address(0), rig_address(3)}}));
+    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+    assert_null(rig_get(0, "key"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +184,8 @@ int main(void)
         RIG_TEST(test_a_joiner_refuses_the_ballots_from_before_the_move),
         RIG_TEST(test_a_store_purges_for_each_move_though_it_missed_the_end_of_the_last),
         RIG_TEST(test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended),
+        RIG_TEST(test_a_store_that_is_given_a_reformed_partition_serves_what_it_had_left),
+        RIG_TEST(test_a_joiner_of_a_reformed_partition_brings_its_rows_but_undoes_no_deletion),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
