@@ -103,11 +103,12 @@ int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, str
                condition_wait_until(&store->changed, &store->lock, MIN(until_ms, deadline_ms)))
             continue;
     }
-    if (!store->online)
-        return error_set(err, ERR_UNAVAILABLE, "the store in '%s' is offline", store->path);
+    /* Also when it is offline: after a move, it may be the only store that an old caller knows. */
     if (store->installed.map.revision > revision)
         return error_set(err, ERR_STALE, "the catalog has moved on to revision %" PRIu64,
                          store->installed.map.revision);
+    if (!store->online)
+        return error_set(err, ERR_UNAVAILABLE, "the store in '%s' is offline", store->path);
     if (is_behind(store, revision))
         return error_set(err, ERR_BUSY, "the store in '%s' does not have catalog revision %" PRIu64 " yet",
                          store->path, revision);
