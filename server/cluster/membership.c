@@ -110,9 +110,30 @@ bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id)
     return false;
 }
 
+/* A drive that is offline keeps the promise only on paper, so one that works is not traded for it. */
+static int check_online_rest(const struct catalog *draft, uint32_t leaving, const struct presence *presence,
+                             struct error *err)
+{
+    struct topology online = topology_of_present(draft, presence);
+    struct profile profile = catalog_storage_rules(draft, NULL).profile;
+    bool gives_up_room = false;
+
+    for (size_t i = 0; i < draft->drives.count; i++)
+        gives_up_room |=
+            is_part_of(&draft->drives.items[i], leaving) && is_present(presence, draft->drives.items[i].id);
+    if (gives_up_room && topology_width(&online, profile.m) < profile.k + profile.m)
+        return error_set(err, ERR_CONFLICT,
+                         "refused, as the promised tolerance would not hold: the drives that would be left "
+                         "online do not fit %u+%u; "
+                         "bring back or replace those that are offline first",
+                         profile.k, profile.m);
+    return 1;
+}
+
 struct drain {
     uint32_t id;
     bool draining;
+    const struct presence *presence;
 };
 
 static int set_draining(struct catalog *draft, void *argument, struct error *err)
@@ -132,12 +153,16 @@ static int set_draining(struct catalog *draft, void *argument, struct error *err
         draft->drains_cancelled++;
         set_closed(draft, drain->id, false);
     }
-    return promise_keep(draft, &before, drain->draining, err);
+    if (promise_keep(draft, &before, drain->draining, err) < 0)
+        return err->code;
+    return drain->draining ? check_online_rest(draft, drain->id, drain->presence, err) : 1;
 }
 
 int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct error *err)
 {
-    return cluster_change(cluster, set_draining, &(struct drain){id, draining}, err);
+    SCOPED(presence) presence = cluster_presence(cluster);
+
+    return cluster_change(cluster, set_draining, &(struct drain){id, draining, &presence}, err);
 }
 
 static int check_leaving(const struct catalog *catalog, uint32_t id, struct error *err)

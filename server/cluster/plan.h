@@ -2,18 +2,7 @@
 #ifndef TARN_CLUSTER_PLAN_H
 #define TARN_CLUSTER_PLAN_H
 
-#include "tarn/catalog.h"
-
-/* The ids of the nodes, drives and stores that are online, ascending. Zero-initialise it. */
-struct presence {
-    VECTOR(uint32_t) ids;
-};
-
-void presence_release(struct presence *presence);
-/* In any order. */
-void presence_add(struct presence *presence, uint32_t id);
-bool is_present(const struct presence *presence, uint32_t id);
-bool presence_has_majority(const struct presence *presence, const struct replica_set *set);
+#include "server/cluster/presence.h"
 
 /* Neither it, its drive nor its node is lost or leaving. */
 bool store_is_usable(const struct catalog *catalog, const struct device_entry *store);

@@ -10,13 +10,19 @@ static const struct profile default_profiles[] = {{8, 4}, {6, 3}, {4, 2}, {3, 2}
 
 struct topology topology_of(const struct catalog *catalog)
 {
+    return topology_of_present(catalog, NULL);
+}
+
+struct topology topology_of_present(const struct catalog *catalog, const struct presence *presence)
+{
     struct topology topology = {.node_count = (uint32_t)catalog->nodes.count};
 
     for (size_t i = 0; i < catalog->drives.count; i++) {
         const struct device_entry *drive = &catalog->drives.items[i];
         const struct node_entry *node = catalog_node(catalog, drive->node);
 
-        if (node && node->state == MEMBER_ACTIVE && drive->state == MEMBER_ACTIVE)
+        if (node && node->state == MEMBER_ACTIVE && drive->state == MEMBER_ACTIVE &&
+            is_present(presence, drive->id))
             topology.drives[node - catalog->nodes.items]++;
     }
     uint32_t used = 0;

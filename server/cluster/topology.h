@@ -3,7 +3,7 @@
 #ifndef TARN_CLUSTER_TOPOLOGY_H
 #define TARN_CLUSTER_TOPOLOGY_H
 
-#include "tarn/catalog.h"
+#include "server/cluster/presence.h"
 
 /* From this many nodes on, none holds more than m shards of a blob. */
 #define NODES_TO_SURVIVE_ONE 3
@@ -15,6 +15,8 @@ struct topology {
 
 /* Counts the drives that take new shards, and the nodes that have any. */
 struct topology topology_of(const struct catalog *catalog);
+/* Of those, the ones that are online. */
+struct topology topology_of_present(const struct catalog *catalog, const struct presence *presence);
 /* The most shards of one blob that one of `node_count` nodes may hold. */
 uint32_t topology_node_limit(uint32_t node_count, uint32_t m);
 /* The most shards that a blob with this much parity can have. */

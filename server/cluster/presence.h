@@ -1,0 +1,19 @@
+/* presence.h - who is online at one moment. Pure. */
+#ifndef TARN_CLUSTER_PRESENCE_H
+#define TARN_CLUSTER_PRESENCE_H
+
+#include "tarn/catalog.h"
+
+/* The ids of the nodes, drives and stores that are online, ascending. Zero-initialise it. */
+struct presence {
+    VECTOR(uint32_t) ids;
+};
+
+void presence_release(struct presence *presence);
+/* In any order. */
+void presence_add(struct presence *presence, uint32_t id);
+/* With no `presence`, everyone is. */
+bool is_present(const struct presence *presence, uint32_t id);
+bool presence_has_majority(const struct presence *presence, const struct replica_set *set);
+
+#endif
