@@ -8,6 +8,7 @@ libtarn_a_SOURCES += server/upkeep/lifecycle.c
 libtarn_a_SOURCES += server/upkeep/lifecycle.h
 libtarn_a_SOURCES += server/upkeep/mend.c
 libtarn_a_SOURCES += server/upkeep/mend.h
+libtarn_a_SOURCES += server/upkeep/portions.c
 libtarn_a_SOURCES += server/upkeep/reclaim.c
 libtarn_a_SOURCES += server/upkeep/reclaim.h
 libtarn_a_SOURCES += server/upkeep/reclaim_delete.c

@@ -8,33 +8,39 @@
 /* Then it is filled to within this much. */
 #define SHORTFALL_LEFT 0.02
 
+static void add_excess(struct balance *balance, size_t drive, double bytes)
+{
+    balance->excess[drive] += bytes;
+    balance->node_excess[balance->terrain->drives[drive].node] += bytes;
+}
+
 struct balance balance_plan(struct terrain *terrain, const struct survey *survey, bool eager)
 {
     size_t count = terrain->catalog->drives.count;
-    struct balance balance = {terrain, ARENA_ARRAY(&terrain->arena, double, count),
-                              ARENA_ARRAY(&terrain->arena, double, count), 0};
-    double held = 0, squares = 0, size = 0, lacking = 0;
+    struct balance balance = {.terrain = terrain,
+                              .excess = ARENA_ARRAY(&terrain->arena, double, count),
+                              .portion = ARENA_ARRAY(&terrain->arena, double, count)};
+    double held = 0, squares = 0, lacking = 0;
     bool uneven = false;
 
     for (size_t i = 0; i < count; i++)
-        if (terrain->drives[i].online && !terrain->drives[i].draining) {
+        if (terrain_drive_is_open(&terrain->drives[i])) {
             held += (double)survey->findings.tallies[i].use.bytes;
             squares += survey->squares[i];
-            size += (double)terrain->drives[i].total_bytes;
         }
-    for (size_t i = 0; i < count && held > 0 && size > 0; i++) {
-        const struct terrain_drive *drive = &terrain->drives[i];
-        double part = (double)drive->total_bytes / size;
-
-        if (!drive->online || drive->draining)
+    if (held <= 0)
+        return balance;
+    portions_deal(terrain, survey, held, balance.portion);
+    for (size_t i = 0; i < count; i++) {
+        if (!terrain_drive_is_open(&terrain->drives[i]))
             continue;
-        balance.portion[i] = held * part;
-        balance.excess[i] = (double)survey->findings.tallies[i].use.bytes - balance.portion[i];
+        add_excess(&balance, i, (double)survey->findings.tallies[i].use.bytes - balance.portion[i]);
 
-        double shortfall = drive->welcoming ? MAX(-balance.excess[i], 0) : 0;
+        double shortfall = terrain->drives[i].welcoming ? MAX(-balance.excess[i], 0) : 0;
+        double variance = squares * balance.portion[i] / held;
         lacking += shortfall;
         uneven |= shortfall > balance.portion[i] * SHORTFALL_MIN &&
-                  (eager || shortfall * shortfall > DEVIATIONS_MIN * DEVIATIONS_MIN * squares * part);
+                  (eager || shortfall * shortfall > DEVIATIONS_MIN * DEVIATIONS_MIN * variance);
     }
     balance.bytes = uneven ? (uint64_t)lacking : 0;
     return balance;
@@ -63,7 +69,19 @@ static bool can_take(const struct balance *balance, const struct layout *layout,
     return true;
 }
 
-/* The shard on the fullest drive that may give one to `to`, or the blob's width. */
+/* Only some blobs let a shard change its node, so where that is wanted it goes before fullness. */
+static bool is_better_giver(const struct balance *balance, size_t from, size_t other, size_t to)
+{
+    const struct terrain_drive *drives = balance->terrain->drives;
+    bool node_lacks = balance->node_excess[drives[to].node] < 0;
+    bool evens_nodes = node_lacks && balance->node_excess[drives[from].node] > 0;
+    bool other_evens_nodes = node_lacks && balance->node_excess[drives[other].node] > 0;
+
+    return evens_nodes != other_evens_nodes ? evens_nodes
+                                            : fullness(balance, from, 0) > fullness(balance, other, 0);
+}
+
+/* The shard that is best given to `to`, or the blob's width. */
 static uint32_t find_giver(const struct balance *balance, const struct layout *layout, size_t to,
                            const uint32_t *moves)
 {
@@ -78,7 +96,7 @@ static uint32_t find_giver(const struct balance *balance, const struct layout *l
         if (moves[i] != 0 || !keeps_spread || balance->excess[from] <= 0 || balance->portion[from] <= 0 ||
             fullness(balance, to, layout->shard_bytes) >= fullness(balance, from, 0))
             continue;
-        if (best == layout->width || fullness(balance, from, 0) > fullness(balance, layout->drives[best], 0))
+        if (best == layout->width || is_better_giver(balance, from, layout->drives[best], to))
             best = i;
     }
     return best;
@@ -104,8 +122,8 @@ uint64_t balance_blob(struct balance *balance, const struct blob *blob, const st
 
         if (shard == layout.width)
             continue;
-        balance->excess[layout.drives[shard]] -= layout.shard_bytes;
-        balance->excess[to] += layout.shard_bytes;
+        add_excess(balance, layout.drives[shard], -layout.shard_bytes);
+        add_excess(balance, to, layout.shard_bytes);
         layout.on_node[terrain->drives[layout.drives[shard]].node]--;
         layout.on_node[terrain->drives[to].node]++;
         layout.drives[shard] = to;

@@ -30,13 +30,19 @@ struct task {
     void *argument;
 };
 
+size_t crew_hands(struct board *board)
+{
+    size_t affordable = pool_bytes_max(cluster_pool(board->cluster)) / POOL_BYTES_PER_HAND;
+
+    return MAX(MIN(affordable, HANDS_MAX), HANDS_MIN);
+}
+
 struct crew *crew_new(struct board *board)
 {
     struct crew *crew = NEW(struct crew);
-    size_t affordable = pool_bytes_max(cluster_pool(board->cluster)) / POOL_BYTES_PER_HAND;
 
     crew->board = board;
-    crew->hands = MAX(MIN(affordable, HANDS_MAX), HANDS_MIN);
+    crew->hands = crew_hands(board);
     crew->workers = workers_new("mend", crew->hands, 2 * crew->hands);
     return crew;
 }

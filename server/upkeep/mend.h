@@ -46,6 +46,8 @@ void chore_run_for_owner(struct board *board, const struct blob_owner *owner, co
 
 struct crew;
 
+/* How many tasks run at once. */
+size_t crew_hands(struct board *board);
 struct crew *crew_new(struct board *board);
 /* Once no shift is running. NULL is allowed. */
 void crew_free(struct crew *crew);

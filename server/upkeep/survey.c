@@ -17,12 +17,10 @@ static void tally_shard(struct member_use *use, uint64_t bytes, int spare_withou
     use->spare_without = MIN(use->spare_without, spare_without);
 }
 
-static void tally_shards(struct counting *counting, const struct blob *blob,
+static void tally_shards(struct survey *survey, const struct terrain *terrain, const struct blob *blob,
                          const struct diagnosis *diagnosis)
 {
-    const struct terrain *terrain = counting->terrain;
-    struct tally *drives = counting->survey->findings.tallies,
-                 *nodes = drives + terrain->catalog->drives.count;
+    struct tally *drives = survey->findings.tallies, *nodes = drives + terrain->catalog->drives.count;
 
     for (uint32_t i = 0; i < blob_width(blob); i++) {
         const struct terrain_drive *drive = terrain_drive(terrain, blob->shards[i].drive);
@@ -33,16 +31,14 @@ static void tally_shards(struct counting *counting, const struct blob *blob,
                     diagnosis->spare - drive->online);
         tally_shard(&nodes[drive->node].use, diagnosis->shard_bytes,
                     diagnosis->spare - diagnosis->on_node[drive->node]);
-        counting->survey->squares[drive - terrain->drives] +=
+        survey->squares[drive - terrain->drives] +=
             (double)diagnosis->shard_bytes * (double)diagnosis->shard_bytes;
     }
 }
 
-static void note_problem(struct counting *counting, const struct blob *blob,
+static void note_problem(struct error *problem, const struct terrain *terrain, const struct blob *blob,
                          const struct diagnosis *diagnosis)
 {
-    struct error *problem = &counting->survey->findings.problem;
-
     if (problem->code == ERR_CORRUPT)
         return;
     if (diagnosis->unrecoverable)
@@ -50,7 +46,7 @@ static void note_problem(struct counting *counting, const struct blob *blob,
                   "some objects have too few shards left; only the drives that are lost "
                   "could bring them back");
     else if (problem->code == 0 && diagnosis->lacks_room && !diagnosis->widens)
-        diagnosis_explain_room(counting->terrain, blob, problem);
+        diagnosis_explain_room(terrain, blob, problem);
     else if (problem->code == 0 && diagnosis->crowded && !diagnosis->away &&
              diagnosis->urgency == URGENCY_NONE)
         error_set(
@@ -60,18 +56,15 @@ static void note_problem(struct counting *counting, const struct blob *blob,
             blob->layout.m, blob->layout.k, blob->layout.m);
 }
 
-static int count_blob(void *context, struct session *session, const struct record_key *key,
-                      const struct blob_owner *owner, const struct blob *blob, struct error *err)
+bool survey_count_blob(struct survey *survey, const struct terrain *terrain, const struct blob *blob)
 {
-    struct counting *counting = context;
-    struct findings *findings = &counting->survey->findings;
-    struct diagnosis diagnosis = diagnose(counting->terrain, blob, 0);
-    int nodes_spare = diagnosis_nodes_spare(counting->terrain, &diagnosis);
+    struct findings *findings = &survey->findings;
+    struct diagnosis diagnosis = diagnose(terrain, blob, 0);
+    int nodes_spare = diagnosis_nodes_spare(terrain, &diagnosis);
     uint64_t *counts = findings->counts.of;
 
-    (void)session;
-    (void)err;
-    tally_shards(counting, blob, &diagnosis);
+    tally_shards(survey, terrain, blob, &diagnosis);
+    survey->shard_bytes[blob_width(blob)] += (double)diagnosis.shard_bytes;
     counts[FOUND_BLOBS]++;
     counts[FOUND_DEGRADED] += diagnosis.degraded;
     counts[FOUND_UNRECOVERABLE] += diagnosis.unrecoverable;
@@ -80,19 +73,31 @@ static int count_blob(void *context, struct session *session, const struct recor
         !diagnosis.degraded && (diagnosis.leaving || diagnosis.urgency != URGENCY_NONE);
     counts[LEFT_BYTES] += diagnosis.work_bytes;
     if (diagnosis.urgency != URGENCY_NONE)
-        counting->survey->work_bytes[diagnosis.urgency] += diagnosis.work_bytes;
+        survey->work_bytes[diagnosis.urgency] += diagnosis.work_bytes;
     findings->drives_spare = MIN(findings->drives_spare, diagnosis.spare);
     findings->nodes_spare = MIN(findings->nodes_spare, nodes_spare);
-    if (diagnosis.unrecoverable)
-        lost_list_add(&findings->lost, owner, key->kind != RECORD_OBJECT);
-    note_problem(counting, blob, &diagnosis);
+    note_problem(&findings->problem, terrain, blob, &diagnosis);
+    return diagnosis.unrecoverable;
+}
+
+static int count_blob(void *context, struct session *session, const struct record_key *key,
+                      const struct blob_owner *owner, const struct blob *blob, struct error *err)
+{
+    struct counting *counting = context;
+
+    (void)session;
+    (void)err;
+    if (survey_count_blob(counting->survey, counting->terrain, blob))
+        lost_list_add(&counting->survey->findings.lost, owner, key->kind != RECORD_OBJECT);
     return 0;
 }
 
-static void start_findings(struct findings *findings, const struct terrain *terrain)
+void survey_init(struct survey *survey, struct terrain *terrain)
 {
     const struct catalog *catalog = terrain->catalog;
+    struct findings *findings = &survey->findings;
 
+    *survey = (struct survey){.squares = ARENA_ARRAY(&terrain->arena, double, catalog->drives.count)};
     *findings = (struct findings){
         .fingerprint = terrain->fingerprint,
         .share = terrain->share,
@@ -158,8 +163,7 @@ int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct
     SCOPED(walk)
     walk = {.board = board, .visit = count_blob, .context = &counting, .sweep.partitions = terrain->share};
 
-    *out = (struct survey){.squares = ARENA_ARRAY(&terrain->arena, double, terrain->catalog->drives.count)};
-    start_findings(&out->findings, terrain);
+    survey_init(out, terrain);
     if (walk_to_end(&walk, err) < 0)
         return err->code;
     note_records(&out->findings, &walk, terrain);

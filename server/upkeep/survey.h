@@ -28,20 +28,31 @@ struct survey {
     struct findings findings;
     uint64_t work_bytes[URGENCY_NONE];
     double *squares; /* by drive: the sum of the squares of its shards' sizes; in the terrain's arena */
+    double shard_bytes[PROFILE_SHARDS_MAX + 1]; /* by width: the sum of one shard of each blob */
 };
 
+void survey_init(struct survey *survey, struct terrain *terrain);
+/* Returns whether it is unrecoverable. Pure. */
+bool survey_count_blob(struct survey *survey, const struct terrain *terrain, const struct blob *blob);
 /* `fenced`: every write that may name a leaving drive has ended. */
 int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct survey *out,
                struct error *err) MUST_CHECK;
 void survey_release(struct survey *survey);
 
+/* ---- portions.c. Pure ---- */
+
+/* Deals `held` bytes to the open drives, index for index, so that they are as equally full as the surveyed
+ * blobs allow. */
+void portions_deal(const struct terrain *terrain, const struct survey *survey, double held, double *portions);
+
 /* ---- balance.c: evens out how full the drives are, as far as this node's share goes. Pure ---- */
 
 struct balance {
     const struct terrain *terrain;
-    double *excess;  /* by drive: its bytes beyond its part, by size, of the total */
-    double *portion; /* that part */
-    uint64_t bytes;  /* to be moved at most; 0 if the drives are even enough */
+    double *excess; /* by drive: its bytes beyond its portion */
+    double *portion;
+    double node_excess[NODES_MAX];
+    uint64_t bytes; /* to be moved at most; 0 if the drives are even enough */
 };
 
 /* Unless `eager`, it ignores differences that chance explains. It lives in the terrain's arena. */

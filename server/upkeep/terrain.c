@@ -29,10 +29,10 @@ static void describe_drives(struct terrain *terrain, struct board *board)
         };
 
         drive.lost = !drive.online && (drive.draining || board_is_lost(board, drive.id));
-        drive.welcoming = drive.online && !drive.draining && !status->slow && !status->full;
+        drive.welcoming = terrain_drive_is_open(&drive) && !status->slow && !status->full;
         terrain->drives[i] = drive;
         terrain->welcoming[drive.node] += drive.welcoming;
-        terrain->open_drives += drive.online && !drive.draining;
+        terrain->open_drives += terrain_drive_is_open(&drive);
         if (drive.lost || drive.draining) {
             terrain->has_leaving = true;
         } else {

@@ -16,6 +16,11 @@ struct terrain_drive {
     uint64_t total_bytes;
 };
 
+static inline bool terrain_drive_is_open(const struct terrain_drive *drive)
+{
+    return drive->online && !drive->draining;
+}
+
 struct terrain {
     struct arena arena;
     const struct catalog *catalog;

@@ -126,6 +126,16 @@ int lake_end_test(void **state)
     return 0;
 }
 
+int lake_begin_alone(void **state)
+{
+    return lake_open(state) || lake_begin_test(state);
+}
+
+int lake_end_alone(void **state)
+{
+    return lake_end_test(state) || lake_close(state);
+}
+
 /* The session is left behind on purpose: it must learn of the change inside its next round. */
 void lake_set_versioning(enum versioning versioning)
 {

@@ -23,6 +23,10 @@ int lake_close(void **state);
 int lake_begin_test(void **state);
 int lake_end_test(void **state);
 #define LAKE_TEST(function) cmocka_unit_test_setup_teardown(function, lake_begin_test, lake_end_test)
+/* On a node of its own, for a test that changes the members. */
+int lake_begin_alone(void **state);
+int lake_end_alone(void **state);
+#define LAKE_TEST_ALONE(function) cmocka_unit_test_setup_teardown(function, lake_begin_alone, lake_end_alone)
 
 /* Moves ballot time on, as the orphan sweep of this key would. */
 void lake_advance_ballots(struct slice key, int64_t duration_ms);

@@ -38,17 +38,6 @@ static int remove_drive(size_t number, struct error *err)
     return close_drive(number, err) < 0 ? err->code : cluster_remove(lake.cluster, leaving, err);
 }
 
-/* Each test has a node of its own, since it leaves the drives changed. */
-static int begin(void **state)
-{
-    return lake_open(state) || lake_begin_test(state);
-}
-
-static int end(void **state)
-{
-    return lake_end_test(state) || lake_close(state);
-}
-
 static int take_blob(void *context, const struct blob_owner *owner, const struct blob *blob,
                      struct error *err)
 {
@@ -212,16 +201,14 @@ static void a_complete_that_read_its_parts_before_they_moved_reads_them_again(vo
     lake_expect(KEY, NULL, bytes);
 }
 
-#define OWN_NODE_TEST(function) cmocka_unit_test_setup_teardown(function, begin, end)
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        OWN_NODE_TEST(a_put_cannot_name_a_removed_drive),
-        OWN_NODE_TEST(a_put_cannot_name_a_closed_drive_until_its_drain_is_cancelled),
-        OWN_NODE_TEST(a_part_cannot_name_a_closed_drive),
-        OWN_NODE_TEST(a_swap_may_keep_a_shard_on_a_closed_drive_but_not_add_one),
-        OWN_NODE_TEST(a_complete_that_read_its_parts_before_they_moved_reads_them_again),
+        LAKE_TEST_ALONE(a_put_cannot_name_a_removed_drive),
+        LAKE_TEST_ALONE(a_put_cannot_name_a_closed_drive_until_its_drain_is_cancelled),
+        LAKE_TEST_ALONE(a_part_cannot_name_a_closed_drive),
+        LAKE_TEST_ALONE(a_swap_may_keep_a_shard_on_a_closed_drive_but_not_add_one),
+        LAKE_TEST_ALONE(a_complete_that_read_its_parts_before_they_moved_reads_them_again),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,0 +1,6 @@
+check_PROGRAMS += tests/unit/upkeep/test_balance
+tests_unit_upkeep_test_balance_SOURCES = tests/unit/upkeep/test_balance.c $(CLUSTER_FIXTURE)
+
+check_PROGRAMS += tests/unit/upkeep/test_crew
+tests_unit_upkeep_test_crew_SOURCES = tests/unit/upkeep/test_crew.c $(lake_sources)
+tests_unit_upkeep_test_crew_LDFLAGS = $(lake_ldflags) -Wl,--wrap=board_pause
