@@ -5,6 +5,7 @@ Each break is a substitution in a temporary copy of one file, which is linked ah
 """
 
 import argparse
+import re
 import shlex
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+SIMULATION = "tests/sim/simulate"
+MOVER_TEST = "tests/unit/cluster/test_mover"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Break:
     file: str
     old: str
     new: str
+    program: str = SIMULATION  # or a unit test, where the simulation's other work covers the break up
 
 
 BREAKS = [
@@ -136,6 +140,7 @@ BREAKS = [
         "metadata/moves.c",
         "bool has_joiner = false;",
         "bool has_joiner = false; return 0;",
+        MOVER_TEST,
     ),
     Break(
         "8c",
@@ -143,6 +148,7 @@ BREAKS = [
         "server/cluster/mover.c",
         "draft->map.floor_us = MAX(draft->map.floor_us, mover->floor_us);",
         "",
+        MOVER_TEST,
     ),
     Break(
         "9a",
@@ -196,10 +202,6 @@ BREAKS = [
 ]
 
 
-# No seed is known to catch these; docs/testing.md says why. They are tried, and a miss does not fail the run.
-ELUSIVE = {"8b", "8c", "reclaim"}
-
-
 def make_variables(tree: Path, text: str) -> list[str]:
     command = ["make", "--silent", "--no-print-directory", f"--eval=show: ; $(info {text})", "show"]
     command.append("--assume-old=Makefile")  # or remaking it would print too
@@ -212,10 +214,12 @@ def build_broken(tree: Path, change: Break, folder: Path) -> Path:
     source = (ROOT / change.file).read_text()
     if source.count(change.old) != 1:
         sys.exit(f"break {change.name} no longer fits {change.file}: bring it up to date")
-    copy, program = folder / "broken.c", folder / "simulate"
+    copy, program = folder / "broken.c", folder / "broken"
     copy.write_text(source.replace(change.old, change.new))
     compiler = make_variables(tree, "$(COMPILE) -w")
-    others = make_variables(tree, "$(tests_sim_simulate_OBJECTS) $(LDADD)")
+    target = change.program.replace("/", "_")
+    subprocess.run(["make", "--silent", change.program], cwd=tree, check=True)
+    others = make_variables(tree, f"$({target}_LDFLAGS) $({target}_OBJECTS) $(LDADD)")
     subprocess.run([*compiler, "-o", program, copy, *others], cwd=tree, check=True)
     return program
 
@@ -224,6 +228,12 @@ def first_failure(program: Path, first: int, seeds: int) -> str | None:
     command = [str(program), "--first", str(first), "--seeds", str(seeds), "--stop-after", "1"]
     lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     return lines[0].replace(" failed", "", 1) if lines[0].startswith("seed ") else None
+
+
+def first_failed_test(program: Path) -> str | None:
+    output = subprocess.run([program], check=False, capture_output=True, text=True)
+    failed = re.search(r"^\[  FAILED  \] (\w+)$", output.stdout + output.stderr, re.MULTILINE)
+    return f"test {failed[1]}" if failed else None
 
 
 def main() -> int:
@@ -236,18 +246,20 @@ def main() -> int:
     if unknown := set(options.names) - {change.name for change in BREAKS}:
         parser.error(f"there is no break {', '.join(sorted(unknown))}")
 
-    subprocess.run(["make", "--silent", "tests/sim/simulate"], cwd=options.tree, check=True)
     chosen = [change for change in BREAKS if change.name in options.names or not options.names]
     missed = set()
     for change in chosen:
         with tempfile.TemporaryDirectory() as folder:
             program = build_broken(options.tree, change, Path(folder))
-            failure = first_failure(program, options.first, options.seeds)
+            if change.program == SIMULATION:
+                failure = first_failure(program, options.first, options.seeds)
+            else:
+                failure = first_failed_test(program)
         if failure is None:
             missed.add(change.name)
         print(f"{change.name:<8} {change.what:<56} {failure or 'NOT CAUGHT'}", flush=True)
     print(f"{len(chosen) - len(missed)} of {len(chosen)} breaks are caught")
-    return int(bool(missed - ELUSIVE))
+    return int(bool(missed))
 
 
 if __name__ == "__main__":

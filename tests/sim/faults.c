@@ -3,8 +3,10 @@
 #include <inttypes.h>
 
 #include "tarn/bucket.h"
+#include "tarn/holdings.h"
 #include "tarn/multipart.h"
 #include "tarn/record_upkeep.h"
+#include "tarn/release.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/network.h"
 #include "tests/sim/node.h"
@@ -138,6 +140,31 @@ static void tidy_uploads(void)
     node_run(node_any_serving(), tidy, NULL, 0);
 }
 
+static int release_blob(void *releases, const struct blob_owner *owner, const struct blob *blob,
+                        struct error *err)
+{
+    (void)err;
+    releases_add(releases, owner, blob, 0);
+    return 0;
+}
+
+static void release_holdings(struct node *node, struct session *session, void *key)
+{
+    const struct bucket_entry *bucket = catalog_bucket(session->catalog, LEDGER_BUCKET);
+    struct error err;
+
+    if (bucket &&
+        holdings_visit(session, &(struct record_key){bucket->id, RECORD_OBJECT, ((struct key *)key)->name},
+                       NULL, release_blob, node->releases, &err) < 0)
+        world_note("cannot read what a key holds: %s", err.message);
+}
+
+/* A lead is only a guess, and reclaim must see through a wrong one. */
+static void mislead_reclaim(void)
+{
+    node_run(node_any_serving(), release_holdings, &ledger.keys[dice_below(ledger.key_count)], 0);
+}
+
 static void create_bucket(struct node *node, struct session *session, void *unused)
 {
     SCOPED(arena) arena = {0};
@@ -186,6 +213,7 @@ void faults_begin(bool with_operator)
         {suspend_everything, 1}, {step_clock, 3},     {split_network, 6},
         {cut_one_wire, 6},       {toggle_etcd, 1},    {drop_young_tombstones, 8},
         {tidy_uploads, 2},       {change_catalog, 1}, {operator_request_upkeep, 3},
+        {mislead_reclaim, 2},
     };
     static const struct kind changes[] = {
         {operator_add_node, 3},   {operator_toggle_drain, 8}, {operator_remove_drives, 2},

@@ -72,6 +72,7 @@ static int start(struct node *node, struct error *err)
         return err->code;
     node->cluster = cluster;
     node->objects = objects;
+    node->releases = releases;
     return 0;
 }
 
@@ -115,6 +116,7 @@ void node_crash(struct node *node, bool power)
     machine->process = NULL;
     node->cluster = NULL;
     node->objects = NULL;
+    node->releases = NULL;
     node->upkeep = NULL;
     if (power) {
         stores_cut_power(machine);

@@ -8,3 +8,6 @@ check_PROGRAMS += tests/unit/cluster/test_placement
 tests_unit_cluster_test_placement_SOURCES = tests/unit/cluster/test_placement.c $(CLUSTER_FIXTURE)
 check_PROGRAMS += tests/unit/cluster/test_plan
 tests_unit_cluster_test_plan_SOURCES = tests/unit/cluster/test_plan.c $(CLUSTER_FIXTURE)
+check_PROGRAMS += tests/unit/cluster/test_mover
+tests_unit_cluster_test_mover_SOURCES = tests/unit/cluster/test_mover.c $(lake_sources)
+tests_unit_cluster_test_mover_LDFLAGS = $(lake_ldflags)
