@@ -13,7 +13,7 @@ from harness import environment  # noqa: E402
 from harness.certificates import Certificates  # noqa: E402
 from harness.deployment import Deployment  # noqa: E402
 from harness.relay import Network  # noqa: E402
-from harness.volumes import Volume  # noqa: E402
+from harness.volumes import VOLUME_BYTES, Volume  # noqa: E402
 
 SHARED = {
     "node": {"nodes": 1, "drives": 6, "profile": "4+2"},
@@ -161,10 +161,10 @@ def network():
 def volume(request, tmp_path_factory):
     """Makes XFS file systems, or skips the test. Name it before `deploy`, to outlast the servers."""
 
-    def make():
+    def make(size=VOLUME_BYTES):
         made = Volume(tmp_path_factory.mktemp("volume") / "xfs")
         request.addfinalizer(made.destroy)
-        made.create()
+        made.create(size)
         return made
 
     return make

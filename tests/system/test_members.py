@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
+from harness.corpus import Corpus
 from harness.deployment import empty_folder
 from harness.etcd import Etcd
+from harness.healing import lose, repair_state
 from harness.members import (
     ask,
     devices,
@@ -19,6 +21,7 @@ from harness.members import (
 from harness.objects import get
 from harness.space import used
 from harness.users import User
+from harness.volumes import VOLUME_BYTES
 from harness.waiting import wait_until
 
 
@@ -60,6 +63,30 @@ def test_a_drive_is_added_and_another_removed_under_load(deploy):
         empty_folder(lost)
     node.start()
     ledger.check(node.s3)
+
+
+def test_a_drive_that_works_is_not_given_up_in_place_of_one_that_is_offline(deploy):
+    node = deploy(drives=4, meta=1, flags=["--profile", "2+1"]).node
+    lose(node, node.drives[0])
+    assert "left online do not fit 2+1" in refusal(node, "drive", "drain", node.drives[1])
+    node.tarn("drive", "remove", node.drives[0], "--wait")
+
+
+@pytest.mark.heavy
+def test_drives_of_mixed_sizes_end_up_equally_full(volume, deploy):
+    small, large = volume(), volume(3 * VOLUME_BYTES)
+    site = deploy(drives=1, meta=1, flags=["--profile", "1+0", "--reclaim-grace", "100ms"], start=False)
+    node = site.node
+    node.drives = [small.folder("drive")]
+    site.start()
+    corpus = Corpus(site.new_bucket())
+    for number in range(80):
+        corpus.add(node.s3, f"key{number}", 300_000)
+
+    node.tarn("drive", "add", large.folder("drive"), "--wait")
+    sizes = [drive["total_bytes"] for drive in devices(node, "drives")]
+    assert abs(repair_state(node)["shards_moved"] - 80 * sizes[1] / sum(sizes)) <= 3
+    corpus.check(node.s3)
 
 
 def test_folders_that_cannot_be_added_stay_as_they_were(deploy):
@@ -175,6 +202,34 @@ def test_a_node_is_added_and_another_removed_under_load(deploy):
     assert all(drive["online"] for drive in third.status()["nodes"][1]["drives"])
     second.kill()
     ledger.check(fourth.s3)
+
+
+@pytest.mark.soak
+def test_two_nodes_that_cannot_see_each_other_both_move_partitions(deploy, network):
+    """Each is the first node that it finds online, and only it can reach itself as a joiner."""
+    site = deploy(nodes=4, drives=1, meta=1, flags=["--profile", "2+1"], start=False)
+    first, second, third, fourth = site.nodes
+    for node in site.nodes:
+        network.attach(node)
+    site.start()
+    network.learn_ids(first)
+    site.stop_nodes()  # Links that were opened before the ids were known cannot be cut.
+    site.start()
+    ledger = stock(site, small=100)
+    network.split([first], [second])
+    wait_offline(first, "stores")
+    wait_offline(second, "stores")
+
+    with under_load(ledger, third):
+        third.tarn("node", "drain", fourth.name)
+        wait_until(lambda: ask(third, "partitions", "show")["stores"][3]["partitions"] == 0, "all have left")
+    wait_until(
+        lambda: all("the partitions have moved" in node.log() for node in (first, second)), "both say so"
+    )
+    network.mend()
+    assert [store["partitions"] for store in wait_settled(third)["stores"]] == [1024, 1024, 1024, 0]
+    fourth.kill()
+    ledger.check(third.s3)
 
 
 @pytest.mark.soak

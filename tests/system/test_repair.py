@@ -3,6 +3,7 @@
 import errno
 import re
 import time
+from functools import partial
 
 import pytest
 
@@ -270,4 +271,39 @@ def test_twelve_drives_without_meta_replace_their_lost_stores_too(deploy):
     run_to_end(node, "repair")
     assert node.status()["tolerance"]["drives"] == 2
     lose(node, *drives_with_stores()[:2])
+    corpus.check(node.s3)
+
+
+@heavy
+def test_four_nodes_without_meta_survive_one_drive_at_a_time_and_heal_unasked(deploy):
+    """Records have three replicas, on first drives, so 4+2 does not make it two."""
+    cluster = deploy(nodes=4, drives=3, flags=["--profile", "4+2", "--rebuild-after", "1s"])
+    node, corpus = cluster.node, Corpus(cluster.new_bucket())
+    corpus.add_every_kind(node.s3, "before")
+    assert node.status()["tolerance"] == {"nodes": 1, "drives": 1, "stores": 1}
+
+    def has_healed(member):
+        stores = [store["path"] for each in node.status()["nodes"] for store in each["stores"]]
+        is_replaced = (
+            str(member.drives[1] / "store") in stores and str(member.drives[0] / "store") not in stores
+        )
+        return is_replaced and repair_state(node)["state"] == "healthy"
+
+    for member in cluster.nodes[:2]:
+        lose(node, member.drives[0])
+        wait_until(partial(has_healed, member), "its store is made anew on the next drive")
+        wait_until(lambda: node.status()["tolerance"]["drives"] == 1, "the margin is back")
+    lose(node, cluster.nodes[2].drives[0])
+    corpus.check(node.s3)
+
+
+@heavy
+def test_four_nodes_with_meta_lose_two_drives_twice(deploy):
+    cluster = deploy(nodes=4, drives=3, meta=1, flags=["--profile", "4+2"])
+    node, corpus = cluster.node, Corpus(cluster.new_bucket())
+    corpus.add_every_kind(node.s3, "before")
+    lose(node, *(member.drives[0] for member in cluster.nodes[:2]))
+    run_to_end(node, "repair")
+    wait_until(lambda: node.status()["tolerance"]["drives"] == 2, "the margin is back")
+    lose(node, *(member.drives[0] for member in cluster.nodes[2:]))
     corpus.check(node.s3)
