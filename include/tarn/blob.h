@@ -64,8 +64,6 @@ int blob_reader_new(struct session *session, blob_range_source *next, void *cont
 /* The next verified bytes, valid until the next call; empty at the end. Lost, rotten and slow shards are
  * read around. */
 int blob_reader_next(struct blob_reader *reader, struct slice *out, struct error *err) MUST_CHECK;
-/* Whether a shard that it tried was missing, or failed its checksum. */
-bool blob_reader_met_damage(const struct blob_reader *reader);
 /* The last blob in which a shard that its record names was bad; or NULL. */
 const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader);
 void blob_reader_free(struct blob_reader *reader);

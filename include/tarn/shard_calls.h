@@ -21,9 +21,14 @@ enum shard_method {
     SHARD_PROBE,
 };
 
-/* A shard takes this, and its data rounded up to a multiple of it. */
 #define SHARD_HEADER_BYTES 4096
 #define SHARD_DATA_BYTES_MAX (6 * GIB)
+
+/* What a shard takes in its segment: the header, and the data rounded up to a multiple of that. */
+static inline uint64_t shard_span(uint64_t data_bytes)
+{
+    return ((data_bytes + SHARD_HEADER_BYTES - 1) / SHARD_HEADER_BYTES + 1) * SHARD_HEADER_BYTES;
+}
 
 /* ---- SHARD_WRITE: the call's bulk is the data at `offset`, and may be empty ----
  *

@@ -3,7 +3,7 @@
 #ifndef TARN_SUSPECT_H
 #define TARN_SUSPECT_H
 
-#include "tarn/blob.h"
+#include "tarn/release.h"
 
 /* The values are stored. */
 enum suspect_queue {
@@ -18,8 +18,8 @@ struct suspect {
     bool unrecoverable; /* as of the last try */
 };
 
-/* It neither syncs nor fails: surveys and scrubs find again what is lost here. */
-void suspects_add(struct cluster *cluster, const struct blob_owner *owner, const struct blob *blob,
+/* It neither syncs, fails nor hangs with a store: surveys and scrubs find again what is lost here. */
+void suspects_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
                   bool damaged);
 
 struct suspect_batch {

@@ -15,6 +15,9 @@
 /* Moving the calls along costs system calls, so a stream does it no more often than this. */
 #define PUMP_INTERVAL_US 200
 
+/* The mask of the shards that have a place. */
+uint32_t present_shards(const struct blob *blob);
+
 /* A call to the node of `drive`, still without a head. ERR_NOT_FOUND if the catalog has no such drive. */
 int call_to_drive(const struct session *session, uint32_t drive, enum shard_method method,
                   struct peer_call *out, struct error *err) MUST_CHECK;

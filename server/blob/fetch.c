@@ -178,7 +178,6 @@ bool fetch_met_damage(const struct fetch *fetch)
 static void note_failure(struct fetcher *fetcher, struct fetch *fetch, const struct error *failure)
 {
     fetch->failure = failure->code;
-    fetcher->met_damage |= fetch_met_damage(fetch);
     if (fetch_met_damage(fetch))
         fetcher->damaged_blob = fetch->source->blob;
     fetcher->last_failure = *failure;

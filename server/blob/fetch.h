@@ -68,7 +68,6 @@ struct fetcher {
 
     struct doubt doubts[16];
     size_t next_doubt;
-    bool met_damage;
     const struct blob *damaged_blob;
     struct error last_failure;
 };

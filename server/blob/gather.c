@@ -55,13 +55,11 @@ static void start(struct gather *gather, struct fetch *fetch)
 bool gather_want(struct gather *gather, uint32_t shard, uint32_t blocks, unsigned pool_percent_max)
 {
     struct fetch *piece = &gather->pieces[shard];
-    enum prospect prospect = prospect_of(gather, shard);
 
     if (!fetch_open(gather->fetcher, piece, &gather->source, shard, blocks, pool_percent_max))
         return false;
-    if (prospect < PROSPECT_SLOW)
+    if (prospect_of(gather, shard) < PROSPECT_SLOW)
         start(gather, piece);
-    gather->fetcher->met_damage |= prospect == PROSPECT_NONE;
     return true;
 }
 

@@ -417,11 +417,6 @@ const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader)
     return reader->fetcher.damaged_blob;
 }
 
-bool blob_reader_met_damage(const struct blob_reader *reader)
-{
-    return reader->fetcher.met_damage;
-}
-
 void blob_reader_free(struct blob_reader *reader)
 {
     if (!reader)

@@ -1,22 +1,18 @@
 /* release.c - the queue of leads: notes in this node's stores, keyed by time. */
 #include "tarn/release.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
+#include "server/blob/filer.h"
 #include "server/blob/release_pins.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
-#include "tarn/base/thread.h"
-#include "tarn/base/worker.h"
-#include "tarn/store.h"
 
 #define LEAD_FORMAT "TLED"
 #define LEAD_VERSION 1
-#define FILING_WAIT_MS 500
-#define FILING_THREADS_MAX 64
-#define FILING_QUEUE_MAX 16384
 
 enum {
     LEAD_OWNER = 1,
@@ -30,11 +26,9 @@ enum {
 };
 
 struct releases {
-    struct cluster *cluster;
+    struct filer *filer;
     struct pins *pins;
     atomic_ullong next_serial;
-    struct workers *workers;
-    struct mutex lock;
 };
 
 struct lead_key {
@@ -194,113 +188,46 @@ void lead_batch_release(struct lead_batch *batch)
     arena_release(&batch->arena);
 }
 
-/* A lead on its way to a store. A worker writes it, so that a hung disk does not hold up the request. */
-struct filing {
-    struct releases *releases;
-    struct arena arena;
-    struct lead lead;
-    struct condition finished;
-    bool done, abandoned; /* under the releases' lock; whoever sets the second of them frees the filing */
-};
-
-static void filing_free(struct filing *filing)
+static void file_lead(struct releases *releases, const struct lead *lead)
 {
-    arena_release(&filing->arena);
-    free(filing);
-}
+    struct lead_key key = key_at(MAX(lead->released_us, (int64_t)lead->fence_us), lead->serial);
+    SCOPED(buffer) value = {0};
 
-static void warn_of_orphans(const struct error *cause)
-{
-    log_warning("the shards of a released blob stay on the drives as orphans: %s", cause->message);
-}
-
-static void put_in_any_store(struct cluster *cluster, const struct lead *lead)
-{
-    struct store *stores[NODE_STORES_MAX];
-    size_t count = cluster_local_stores(cluster, stores);
-    int64_t queued_us = MAX(lead->released_us, (int64_t)lead->fence_us);
-    struct error err = {.message = "this node has no store online"};
-
-    for (size_t i = 0; i < count; i++)
-        if (lead_put(stores[(lead->serial + i) % count], lead, queued_us, &err) == 0)
-            return;
-    warn_of_orphans(&err);
-}
-
-static void file_on_worker(void *argument)
-{
-    struct filing *filing = argument;
-    struct releases *releases = filing->releases;
-
-    put_in_any_store(releases->cluster, &filing->lead);
-    LOCK_SCOPE(&releases->lock);
-    filing->done = true;
-    if (filing->abandoned)
-        filing_free(filing);
-    else
-        condition_signal(&filing->finished);
-}
-
-static void file_and_wait(struct releases *releases, struct filing *filing)
-{
-    int64_t deadline_ms = clock_monotonic_ms() + FILING_WAIT_MS;
-    struct error err;
-
-    if (workers_submit(releases->workers, file_on_worker, filing, &err) < 0) {
-        warn_of_orphans(&err);
-        filing_free(filing);
-        return;
-    }
-    LOCK_SCOPE(&releases->lock);
-    while (!filing->done && condition_wait_until(&filing->finished, &releases->lock, deadline_ms))
-        continue;
-    filing->abandoned = true;
-    if (filing->done)
-        filing_free(filing);
-}
-
-/* Through its encoding, which leaves nothing that points into the original. */
-static int copy_owner(const struct blob_owner *owner, struct arena *arena, struct blob_owner *out,
-                      struct error *err)
-{
-    SCOPED(buffer) encoded = {0};
-
-    blob_owner_encode(owner, &encoded);
-    return blob_owner_decode(arena_copy(arena, buffer_slice(&encoded)), arena, out, err);
-}
-
-static struct slice encode_layout(const struct blob_layout *layout, struct arena *arena)
-{
-    SCOPED(buffer) encoded = {0};
-
-    blob_layout_encode(layout, &encoded);
-    return arena_copy(arena, buffer_slice(&encoded));
+    lead_encode(lead, &value);
+    filer_put(releases->filer,
+              &(struct note){.space = NOTES_RECLAIM,
+                             .key = slice_of(&key, sizeof key),
+                             .value = buffer_slice(&value),
+                             .choice = lead->serial,
+                             .loss = "the shards of a released blob stay on the drives as orphans"});
 }
 
 void releases_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
                   uint64_t fence_us)
 {
-    struct error err;
+    struct shard_location shards[PROFILE_SHARDS_MAX];
+    SCOPED(buffer) layout = {0};
 
     if (blob->unknown.critical || blob->layout.unknown.critical)
         return;
-    struct filing *filing = NEW(struct filing);
-    struct lead *lead = &filing->lead;
+    blob_layout_encode(&blob->layout, &layout);
 
-    filing->releases = releases;
-    *lead = (struct lead){
-        .fence_us = fence_us, .released_us = clock_wall_us(), .serial = releases->next_serial++};
-    if (copy_owner(owner, &filing->arena, &lead->owner, &err) < 0) {
-        warn_of_orphans(&err);
-        filing_free(filing);
-        return;
-    }
-    memcpy(lead->blob_id, blob->layout.id, sizeof lead->blob_id);
-    lead->layout = encode_layout(&blob->layout, &filing->arena);
+    struct lead lead = {.owner = *owner,
+                        .layout = buffer_slice(&layout),
+                        .shards.items = shards,
+                        .fence_us = fence_us,
+                        .released_us = clock_wall_us(),
+                        .serial = releases->next_serial++};
+    memcpy(lead.blob_id, blob->layout.id, sizeof lead.blob_id);
     for (uint32_t i = 0; i < blob_width(blob); i++)
         if (blob->shards[i].drive != 0)
-            *ARENA_PUSH(&filing->arena, &lead->shards) = blob->shards[i];
-    file_and_wait(releases, filing);
+            shards[lead.shards.count++] = blob->shards[i];
+    file_lead(releases, &lead);
+}
+
+struct filer *releases_filer(struct releases *releases)
+{
+    return releases->filer;
 }
 
 struct read_pin *read_pin_take(struct releases *releases, uint64_t bucket, struct slice key)
@@ -312,9 +239,8 @@ struct releases *releases_new(struct cluster *cluster)
 {
     struct releases *releases = NEW(struct releases);
 
-    releases->cluster = cluster;
+    releases->filer = filer_new(cluster);
     releases->pins = pins_new(cluster_peers(cluster));
-    releases->workers = workers_new("lead", FILING_THREADS_MAX, FILING_QUEUE_MAX);
     atomic_init(&releases->next_serial, random_u64());
     return releases;
 }
@@ -323,7 +249,7 @@ void releases_free(struct releases *releases)
 {
     if (!releases)
         return;
-    workers_free(releases->workers);
+    filer_free(releases->filer);
     free(releases->pins);
     free(releases);
 }

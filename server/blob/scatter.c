@@ -1,76 +1,21 @@
-/* scatter.c - see scatter.h.
- *
- * Giving up a shard costs redundancy, and waiting for it stalls the client, so patience depends on the cause.
- * While a shard lags, its node is asked about the drive. A node that leaves this probe unanswered is frozen
- * or cut off, and gets little time, as does a drive that hangs; one that is merely busy gets much more. Both
- * grow with the time that the other shards took, so that load on the whole cluster degrades nothing. */
 #include "server/blob/scatter.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/blob/scatter_state.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
 #define EXPIRY_BASE_US (15 * MINUTE_MS * 1000)
 #define EXPIRY_BYTES_PER_SECOND (64 * KIB)
 
-#define REVIEW_INTERVAL_MS 50
-#define SUSPECT_PATIENCE_MS 200 /* for a drive or node that is already known to be in trouble */
-#define SILENT_PATIENCE_MS 350
-#define BUSY_PATIENCE_MS 3000
 #define ABANDON_CALL_MS (5 * SECOND_MS)
 
 /* A request that is not served for this long may have caused its own calls to fail. */
 #define ABSENCE_MS SECOND_MS
 #define BUSY_RETRIES_MAX 8
 #define MOVES_MAX 4
-
-/* A write's tag is its shard. */
-enum {
-    TAG_PROBE = PROFILE_SHARDS_MAX,
-    TAG_IGNORED = 2 * PROFILE_SHARDS_MAX,
-};
-
-struct unit {
-    struct slice frames;
-    struct chunk *owner;
-};
-
-struct outgoing {
-    struct shard_location location; /* drive 0: not written, or given up */
-    uint32_t node;
-    uint64_t offered, written; /* in stripes; the location is complete once one is written */
-    struct unit units[2];      /* by the parity of the stripe's number */
-    bool in_flight;
-    uint64_t attempt; /* of a first call that has not been answered */
-    int64_t sent_ms;
-    int64_t resend_ms; /* a full queue is left alone until then */
-    uint32_t busy_retries;
-    bool probing;
-    int64_t probed_ms;
-    bool drive_hangs;    /* as the last probe found */
-    bool node_is_silent; /* as another shard found out, so that a node is waited for only once */
-};
-
-struct scatter {
-    struct session *session;
-    struct peers *peers;
-    struct fanout *fanout;
-    struct arena arena;
-    struct geometry geometry;
-    struct shard_header header;
-    uint32_t needed;
-    bool may_move, kept_memory, finished;
-    VECTOR(uint32_t) avoided_drives;
-    uint32_t moves;
-    int64_t pumped_us;
-    int64_t returned_ms; /* from the latest absence */
-    int64_t others_ms;   /* the longest that a shard was waited for and came */
-    struct error last_failure;
-    uint32_t count;
-    struct outgoing shards[PROFILE_SHARDS_MAX];
-};
 
 struct scatter *scatter_new(struct session *session, const struct scatter_plan *plan)
 {
@@ -136,7 +81,7 @@ static void abandon(struct scatter *scatter, uint32_t index)
     shard->location = (struct shard_location){0};
 }
 
-static void give_up(struct scatter *scatter, uint32_t index, const struct error *cause)
+void scatter_give_up(struct scatter *scatter, uint32_t index, const struct error *cause)
 {
     scatter->last_failure = *cause;
     error_wrap(&scatter->last_failure, "shard %u on drive %u", index, scatter->shards[index].location.drive);
@@ -156,8 +101,7 @@ static void avoid_place(struct scatter *scatter, const struct outgoing *shard, b
     }
 }
 
-/* Starts a shard again on another drive, which is possible while its first unit is still at hand. */
-static bool try_to_move(struct scatter *scatter, uint32_t index, bool whole_node)
+bool scatter_try_to_move(struct scatter *scatter, uint32_t index, bool whole_node)
 {
     struct outgoing *shard = &scatter->shards[index];
     struct profile profile = {scatter->geometry.k, scatter->geometry.m};
@@ -203,7 +147,7 @@ static void send_next_unit(struct scatter *scatter, uint32_t index)
     struct error failure;
 
     if (call_to_drive(scatter->session, shard->location.drive, SHARD_WRITE, &call, &failure) < 0) {
-        give_up(scatter, index, &failure);
+        scatter_give_up(scatter, index, &failure);
         return;
     }
     if (shard->written == 0) {
@@ -237,16 +181,16 @@ static void handle_failure(struct scatter *scatter, uint32_t index, const struct
     scatter->kept_memory |= !remote && failure->code != ERR_BUSY;
     if (!answered && remote && shard->sent_ms < scatter->returned_ms)
         return; /* it is sent again */
-    if (try_to_move(scatter, index, !answered && remote))
+    if (scatter_try_to_move(scatter, index, !answered && remote))
         return;
     if (failure->code == ERR_BUSY && shard->busy_retries < BUSY_RETRIES_MAX) {
         shard->resend_ms = clock_monotonic_ms() + (10LL << shard->busy_retries++);
         return;
     }
-    give_up(scatter, index, failure);
+    scatter_give_up(scatter, index, failure);
 }
 
-static void mark_node(struct scatter *scatter, uint32_t node, bool silent)
+void scatter_mark_node(struct scatter *scatter, uint32_t node, bool silent)
 {
     for (uint32_t i = 0; i < scatter->count; i++)
         if (scatter->shards[i].node == node)
@@ -256,7 +200,7 @@ static void mark_node(struct scatter *scatter, uint32_t node, bool silent)
 static void handle_result(struct scatter *scatter, const struct peer_result *result)
 {
     if (result->answered)
-        mark_node(scatter, result->node, false);
+        scatter_mark_node(scatter, result->node, false);
     if (result->tag == TAG_IGNORED)
         return;
     if (result->tag >= TAG_PROBE) {
@@ -277,7 +221,7 @@ static void handle_result(struct scatter *scatter, const struct peer_result *res
     if (result->error.code < 0) {
         handle_failure(scatter, index, &result->error, result->answered);
     } else if (shard->written == 0 && shard_write_parse_reply(result->head, &shard->location, &failure) < 0) {
-        give_up(scatter, index, &failure);
+        scatter_give_up(scatter, index, &failure);
     } else {
         shard->written++;
         shard->busy_retries = 0;
@@ -292,8 +236,7 @@ void scatter_offer(struct scatter *scatter, uint32_t shard, struct slice frames,
     send_next_unit(scatter, shard);
 }
 
-/* The shards that are not given up, and have written at least this many stripes. */
-static uint32_t shards_past(const struct scatter *scatter, uint64_t stripes)
+uint32_t scatter_shards_past(const struct scatter *scatter, uint64_t stripes)
 {
     uint32_t found = 0;
 
@@ -303,9 +246,9 @@ static uint32_t shards_past(const struct scatter *scatter, uint64_t stripes)
     return found;
 }
 
-static int check_enough_remain(const struct scatter *scatter, struct error *err)
+int scatter_check_enough_remain(const struct scatter *scatter, struct error *err)
 {
-    uint32_t remaining = mask_count(shards_past(scatter, 0));
+    uint32_t remaining = mask_count(scatter_shards_past(scatter, 0));
     int cause = scatter->last_failure.code;
 
     if (remaining >= scatter->needed)
@@ -315,8 +258,7 @@ static int check_enough_remain(const struct scatter *scatter, struct error *err)
                      scatter->last_failure.message);
 }
 
-/* Waits for one result, if `until_ms` allows, and takes all that are there. */
-static void take_results(struct scatter *scatter, int64_t until_ms)
+void scatter_take_results(struct scatter *scatter, int64_t until_ms)
 {
     const struct peer_result *result;
 
@@ -335,124 +277,8 @@ static void take_results(struct scatter *scatter, int64_t until_ms)
 int scatter_pump(struct scatter *scatter, struct error *err)
 {
     if (clock_monotonic_us() - scatter->pumped_us >= PUMP_INTERVAL_US)
-        take_results(scatter, 0);
-    return check_enough_remain(scatter, err);
-}
-
-/* ---- Laggards ---- */
-
-enum laggard_verdict {
-    KEEP_WAITING,
-    DRIVE_TOO_SLOW,
-    NODE_SILENT,
-};
-
-static void probe_drive(struct scatter *scatter, uint32_t index)
-{
-    struct outgoing *shard = &scatter->shards[index];
-    SCOPED(buffer) head = {0};
-    struct peer_call call;
-    struct error ignored;
-
-    if (shard->probing ||
-        call_to_drive(scatter->session, shard->location.drive, SHARD_PROBE, &call, &ignored) < 0)
-        return;
-    shard_probe_encode(shard->location.drive, &head);
-    call.head = buffer_slice(&head);
-    call.run_inline = true;
-    call.tag = TAG_PROBE + index;
-    shard->probing = true;
-    shard->probed_ms = clock_monotonic_ms();
-    fanout_start(scatter->fanout, &call);
-}
-
-/* `since_ms` is when the last of the others came. */
-static enum laggard_verdict judge(const struct scatter *scatter, const struct outgoing *shard,
-                                  int64_t since_ms)
-{
-    int64_t now_ms = clock_monotonic_ms();
-    struct drive_status drive;
-
-    if (shard->node_is_silent)
-        return NODE_SILENT;
-    if (shard->probing && shard->node != peers_self(scatter->peers)) {
-        int64_t least_ms =
-            peers_responsive(scatter->peers, shard->node) ? SILENT_PATIENCE_MS : SUSPECT_PATIENCE_MS;
-        int64_t silent_ms = now_ms - MAX(shard->probed_ms, scatter->returned_ms);
-
-        if (silent_ms >= MAX(least_ms, scatter->others_ms * 3 / 2))
-            return NODE_SILENT;
-    }
-
-    bool sound = !shard->drive_hangs &&
-                 cluster_drive_status(scatter->session->cluster, shard->location.drive, &drive) &&
-                 drive.online && !drive.slow;
-    int64_t patience_ms = sound ? MAX(BUSY_PATIENCE_MS, 8 * scatter->others_ms)
-                                : MAX(SUSPECT_PATIENCE_MS, 2 * scatter->others_ms);
-
-    return now_ms - MAX(since_ms, shard->sent_ms) >= patience_ms ? DRIVE_TOO_SLOW : KEEP_WAITING;
-}
-
-static void review_laggards(struct scatter *scatter, uint64_t stripes, int64_t since_ms)
-{
-    uint32_t done = shards_past(scatter, stripes);
-    struct error cause;
-
-    if (done == 0 || clock_monotonic_ms() - since_ms < REVIEW_INTERVAL_MS)
-        return;
-    for (uint32_t late = shards_past(scatter, 0) & ~done; late != 0; late &= late - 1) {
-        uint32_t index = mask_first(late);
-        enum laggard_verdict verdict = judge(scatter, &scatter->shards[index], since_ms);
-
-        if (verdict == NODE_SILENT)
-            mark_node(scatter, scatter->shards[index].node, true);
-        if (verdict == KEEP_WAITING) {
-            probe_drive(scatter, index);
-        } else if (!try_to_move(scatter, index, verdict == NODE_SILENT) &&
-                   mask_count(done) >= scatter->needed) {
-            error_set(&cause, ERR_TIMEOUT, "%s",
-                      verdict == NODE_SILENT ? "its node does not answer" : "it is too slow");
-            give_up(scatter, index, &cause);
-        }
-    }
-}
-
-static void give_up_laggards(struct scatter *scatter, uint64_t stripes)
-{
-    struct error cause;
-
-    error_set(&cause, ERR_TIMEOUT, "no answer within %lld seconds", SHARD_WAIT_MS / SECOND_MS);
-    for (uint32_t late = shards_past(scatter, 0) & ~shards_past(scatter, stripes); late; late &= late - 1)
-        give_up(scatter, mask_first(late), &cause);
-}
-
-int scatter_await(struct scatter *scatter, uint64_t stripes, struct error *err)
-{
-    int64_t started_ms = clock_monotonic_ms();
-    int64_t progress_ms = started_ms;
-    int64_t review_ms = started_ms + REVIEW_INTERVAL_MS;
-    uint32_t done = shards_past(scatter, stripes);
-
-    while (check_enough_remain(scatter, err) == 0) {
-        if (shards_past(scatter, stripes) == shards_past(scatter, 0))
-            return 0;
-        take_results(scatter, review_ms);
-
-        int64_t now_ms = clock_monotonic_ms();
-
-        if (shards_past(scatter, stripes) & ~done) {
-            done = shards_past(scatter, stripes);
-            progress_ms = now_ms;
-            scatter->others_ms = MAX(scatter->others_ms, now_ms - started_ms);
-        }
-        if (now_ms - progress_ms >= SHARD_WAIT_MS) {
-            give_up_laggards(scatter, stripes);
-        } else if (now_ms >= review_ms) {
-            review_laggards(scatter, stripes, progress_ms);
-            review_ms = now_ms + REVIEW_INTERVAL_MS;
-        }
-    }
-    return err->code;
+        scatter_take_results(scatter, 0);
+    return scatter_check_enough_remain(scatter, err);
 }
 
 /* ---- Ending ---- */
@@ -481,7 +307,7 @@ void scatter_free(struct scatter *scatter)
 {
     if (!scatter)
         return;
-    for (uint32_t left = scatter->finished ? 0 : shards_past(scatter, 0); left != 0; left &= left - 1)
+    for (uint32_t left = scatter->finished ? 0 : scatter_shards_past(scatter, 0); left != 0; left &= left - 1)
         abandon(scatter, mask_first(left));
     for (uint32_t i = 0; i < scatter->count; i++)
         if (scatter->shards[i].probing)

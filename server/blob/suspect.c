@@ -4,8 +4,7 @@
 
 #include <string.h>
 
-#include "tarn/base/log.h"
-#include "tarn/store.h"
+#include "server/blob/filer.h"
 
 #define SUSPECT_FORMAT "TSUS"
 #define SUSPECT_VERSION 1
@@ -29,18 +28,24 @@ static struct suspect_key key_of(enum suspect_queue queue, const struct suspect 
     return key;
 }
 
+static void encode(const struct suspect *suspect, struct buffer *out)
+{
+    size_t sealed = field_begin_sealed(out, SUSPECT_FORMAT, SUSPECT_VERSION);
+    size_t nested = field_begin_nested(out, SUSPECT_OWNER);
+
+    blob_owner_encode(&suspect->owner, out);
+    field_end_nested(out, nested);
+    field_put_nonzero(out, SUSPECT_UNRECOVERABLE, suspect->unrecoverable);
+    field_end_sealed(out, sealed);
+}
+
 int suspect_put(struct store *store, enum suspect_queue queue, const struct suspect *suspect,
                 struct error *err)
 {
     struct suspect_key key = key_of(queue, suspect);
     SCOPED(buffer) value = {0};
-    size_t sealed = field_begin_sealed(&value, SUSPECT_FORMAT, SUSPECT_VERSION);
-    size_t nested = field_begin_nested(&value, SUSPECT_OWNER);
 
-    blob_owner_encode(&suspect->owner, &value);
-    field_end_nested(&value, nested);
-    field_put_nonzero(&value, SUSPECT_UNRECOVERABLE, suspect->unrecoverable);
-    field_end_sealed(&value, sealed);
+    encode(suspect, &value);
     return store_put_note(store, NOTES_REPAIR, slice_of(&key, sizeof key), buffer_slice(&value), false, err);
 }
 
@@ -61,19 +66,22 @@ bool suspect_is_queued(struct store *store, enum suspect_queue queue, const stru
     return store_get_note(store, NOTES_REPAIR, slice_of(&key, sizeof key), &value, &absent) >= 0;
 }
 
-void suspects_add(struct cluster *cluster, const struct blob_owner *owner, const struct blob *blob,
+void suspects_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
                   bool damaged)
 {
     struct suspect suspect = {.owner = *owner, .damaged = damaged};
-    struct store *stores[NODE_STORES_MAX];
-    size_t count = cluster_local_stores(cluster, stores);
-    struct error err = {.message = "this node has no store online"};
+    SCOPED(buffer) value = {0};
 
     memcpy(suspect.blob_id, blob->layout.id, sizeof suspect.blob_id);
-    for (size_t i = 0; i < count; i++)
-        if (suspect_put(stores[(suspect.blob_id[0] + i) % count], SUSPECTS_NEW, &suspect, &err) == 0)
-            return;
-    log_debug("a damaged blob is left to the next survey or scrub: %s", err.message);
+    encode(&suspect, &value);
+
+    struct suspect_key key = key_of(SUSPECTS_NEW, &suspect);
+    filer_put(releases_filer(releases),
+              &(struct note){.space = NOTES_REPAIR,
+                             .key = slice_of(&key, sizeof key),
+                             .value = buffer_slice(&value),
+                             .choice = suspect.blob_id[0],
+                             .loss = "a damaged blob is left to the next survey or scrub"});
 }
 
 static int decode(struct slice sealed, struct arena *arena, struct suspect *out, struct error *err)

@@ -14,12 +14,6 @@ struct header_block {
     uint8_t bytes[SHARD_HEADER_BYTES];
 };
 
-/* What a shard takes in its segment. */
-static inline uint64_t shard_span(uint64_t data_bytes)
-{
-    return ((data_bytes + SHARD_HEADER_BYTES - 1) / SHARD_HEADER_BYTES + 1) * SHARD_HEADER_BYTES;
-}
-
 /* Fills in all but the MAC. ERR_TOO_LARGE if the encoded header does not fit. */
 int header_block_fill(struct header_block *block, struct slice header, struct error *err) MUST_CHECK;
 int header_block_sign(struct header_block *block, const uint8_t key[HEADER_KEY_BYTES], uint64_t segment,

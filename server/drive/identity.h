@@ -6,6 +6,9 @@
 #include "tarn/drive.h"
 
 #define IDENTITY_FILE "tarn-drive"
+#define IDENTITY_DRAFT IDENTITY_FILE ".new"
+#define COUNTER_FILE "counter"
+#define COUNTER_DRAFT COUNTER_FILE ".new"
 #define SEGMENTS_FOLDER "segments"
 #define HEADER_KEY_BYTES 32
 
@@ -19,6 +22,8 @@ struct identity {
 /* ERR_NOT_FOUND if there is none. The results live in `arena`. */
 int identity_load(int folder, struct arena *arena, struct identity *out, struct error *err) MUST_CHECK;
 int identity_save(int folder, const struct identity *identity, struct error *err) MUST_CHECK;
+/* Its first half: writes and syncs IDENTITY_DRAFT. */
+int identity_save_draft(int folder, const struct identity *identity, struct error *err) MUST_CHECK;
 
 /* No segment has had a number as high as the counter. It lies in the segments' folder. */
 int counter_load(int segments, uint64_t *out, struct error *err) MUST_CHECK;

@@ -146,6 +146,13 @@ int segment_erase(struct volume *volume, struct segment *segment, uint64_t offse
 void segments_tidy(struct volume *volume);
 void segments_release(struct volume *volume);
 
+/* ---- sync.c ---- */
+
+/* With the lock held. The next sync to begin finishes the job, and takes over its reference. */
+void segment_await_sync(struct volume *volume, struct segment *segment, struct job *parked);
+/* V3, after a write or sync error. Call it without the lock. */
+void segment_fail(struct volume *volume, struct segment *segment, const struct error *cause);
+
 /* ---- probe.c: on a worker ---- */
 
 /* Times one call of each kind on the device. A drive that nobody has read yet gets 0 for reads. */

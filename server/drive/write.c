@@ -1,14 +1,8 @@
-/* write.c - shard writes, and group commit.
- *
- * A sealing call parks its job with the segment once the whole shard is written. One sync job per segment
- * takes all that are parked when it starts, so no thread waits for a sync that another one runs. */
-#include <inttypes.h>
-#include <stdlib.h>
+/* write.c - shard writes. A sealing call parks its job with the segment once the whole shard is written. */
 #include <string.h>
 
 #include "server/drive/calls.h"
 #include "server/drive/reservation.h"
-#include "tarn/base/log.h"
 
 struct write_job {
     struct volume_job base;
@@ -28,78 +22,6 @@ struct write_job {
     uint64_t data_bytes;
     struct header_block header;
 };
-
-struct sync_job {
-    struct volume_job base;
-    struct segment *segment;
-};
-
-static void fail_segment(struct volume *volume, struct segment *segment, const struct error *cause)
-{
-    log_error("drive %s: segment %" PRIu64 " is closed, and its unfinished shards fail: %s", volume->path,
-              segment->number, cause->message);
-    mutex_lock(&volume->lock);
-    reservations_fail(volume, segment, cause);
-    mutex_unlock(&volume->lock);
-    volume_request_chores(volume);
-}
-
-/* ---- Syncing ---- */
-
-static int run_sync(struct job *job);
-
-/* With the lock held. Syncs of one segment never overlap: the kernel reports an error to only one of them. */
-static void start_sync(struct volume *volume, struct segment *segment)
-{
-    if (segment->syncing || segment->awaiting_sync.count == 0)
-        return;
-
-    struct sync_job *sync = volume_job_new(volume, sizeof *sync, run_sync, volume_job_release);
-    sync->segment = segment;
-    segment->users++;
-    segment->syncing = true;
-    job_detach(&sync->base.job, segment->is_private ? LANE_LONG_SYNC : LANE_SYNC);
-}
-
-static int sync_segment(struct volume *volume, struct segment *segment, struct error *err)
-{
-    int64_t started_us = clock_monotonic_us();
-
-    volume->meters->syncs++;
-    if (disk_sync(segment->file, err) < 0) {
-        fail_segment(volume, segment, err);
-        return err->code;
-    }
-    stopwatch_stop(&volume->meters->stopwatches[GAUGE_SYNC], started_us);
-    volume->meters->failures_in_a_row = 0;
-    return 0;
-}
-
-static int run_sync(struct job *job)
-{
-    struct volume *volume = ((struct sync_job *)job)->base.volume;
-    struct segment *segment = ((struct sync_job *)job)->segment;
-
-    mutex_lock(&volume->lock);
-    struct job **covered = segment->awaiting_sync.items;
-    size_t count = segment->awaiting_sync.count;
-    memset(&segment->awaiting_sync, 0, sizeof segment->awaiting_sync);
-    job->error = segment->failure;
-    mutex_unlock(&volume->lock);
-
-    /* After one failure, a sync that succeeds proves nothing. */
-    int result = job->error.code < 0 ? job->error.code : sync_segment(volume, segment, &job->error);
-    for (size_t i = 0; i < count; i++)
-        job_finish(covered[i], result < 0 ? &job->error : NULL);
-    free((void *)covered);
-
-    mutex_lock(&volume->lock);
-    segment->syncing = false;
-    start_sync(volume, segment);
-    mutex_unlock(&volume->lock);
-    segment_put(volume, segment);
-    return result;
-}
 
 /* ---- On the worker ---- */
 
@@ -181,9 +103,8 @@ static int leave_writers(struct write_job *write, struct reservation *reservatio
         reservation->early_seal = &write->base.job;
     }
     if (reservation->early_seal && reservation_is_complete(reservation)) {
-        *VECTOR_PUSH(&reservation->segment->awaiting_sync) = reservation->early_seal;
+        segment_await_sync(volume, reservation->segment, reservation->early_seal);
         reservation->early_seal = NULL;
-        start_sync(volume, reservation->segment);
     }
     return write->seal ? JOB_PARKED : 0;
 }
@@ -200,7 +121,7 @@ static int run_write(struct job *job)
 
     int64_t started_us = clock_monotonic_us();
     if (write_bytes(write, reservation, err) < 0) {
-        fail_segment(volume, reservation->segment, err);
+        segment_fail(volume, reservation->segment, err);
     } else {
         stopwatch_stop(&volume->meters->stopwatches[GAUGE_WRITE], started_us);
         volume->meters->writes++;

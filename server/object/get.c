@@ -268,7 +268,7 @@ void object_view_release(struct object_view *view)
         const struct blob *damaged = reader->blobs ? blob_reader_damaged_blob(reader->blobs) : NULL;
 
         if (damaged)
-            suspects_add(reader->objects->cluster, &reader->owner, damaged, true);
+            suspects_add(reader->objects->releases, &reader->owner, damaged, true);
         if (reader->blobs)
             blob_reader_free(reader->blobs);
         read_pin_drop(reader->pin);

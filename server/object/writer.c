@@ -130,7 +130,7 @@ void object_writer_free(struct object_writer *writer)
     if (!writer)
         return;
     if (writer->encoded_blob.size > 0 && blob_is_degraded(&writer->blob))
-        suspects_add(writer->objects->cluster, &writer->owner, &writer->blob, false);
+        suspects_add(writer->objects->releases, &writer->owner, &writer->blob, false);
     blob_writer_free(writer->blob_writer);
     read_pin_drop(writer->pin);
     chunk_unref(writer->inline_bytes);

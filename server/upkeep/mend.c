@@ -142,7 +142,7 @@ static void treat_one(struct mending *mending, struct treatment *treatment)
         chore->unrecoverable |= err.code == ERR_CORRUPT;
         /* The record does not show all of its damage, so it needs a closer look. */
         if (err.code == ERR_CORRUPT && !treatment->patient->verify && !treatment->diagnosis.unrecoverable)
-            suspects_add(mending->board->cluster, &treatment->swap.owner, &treatment->swap.before, true);
+            suspects_add(mending->board->releases, &treatment->swap.owner, &treatment->swap.before, true);
     }
     chore->written_bytes += treatment->written_bytes;
     board_count(mending->board, DONE_BYTES, treatment->written_bytes);

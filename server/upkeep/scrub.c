@@ -200,7 +200,7 @@ static int look_for_shards(void *context, struct session *session, const struct 
 
     uint32_t missing = blob_check_headers(session, blob, online);
     if (missing != 0) {
-        suspects_add(looking->board->cluster, owner, blob, true);
+        suspects_add(looking->board->releases, owner, blob, true);
         board_count(looking->board, SCRUB_MISSING, mask_count(missing));
     }
     return 0;

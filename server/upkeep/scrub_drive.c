@@ -131,7 +131,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     if (verdict < 0 && !is_damage(verdict))
         return verdict == ERR_UNSUPPORTED ? 0 : verdict;
     if (verdict < 0) {
-        suspects_add(board->cluster, &header->owner, &blob, true);
+        suspects_add(board->releases, &header->owner, &blob, true);
         board_count(board, SCRUB_DAMAGED, 1);
     }
     board_count(board, SCRUB_SHARDS, 1);

@@ -3,8 +3,9 @@
 import pytest
 
 from harness.faults import Call, Faults
+from harness.healing import segments
 from harness.ledger import Ledger
-from harness.objects import MIB, SIZE_CLASSES, etag_of, get, payload
+from harness.objects import KIB, MIB, SIZE_CLASSES, etag_of, get, payload
 from harness.waiting import in_parallel
 
 
@@ -49,3 +50,16 @@ def test_a_drive_that_hangs_with_its_store_stops_no_request(deploy, nodes):
         ledger.check(site.s3)
         assert hang.fired and site.node.health() == 200
     ledger.check(site.s3)
+
+
+@pytest.mark.heavy
+def test_a_read_that_meets_damage_does_not_wait_for_a_store_that_hangs(deploy):
+    site = deploy(start=False)
+    faults = Faults(site.node)
+    site.start()
+    ledger = Ledger(site.new_bucket())
+    assert all(in_parallel(lambda number: ledger.put(site.s3, f"key{number}", 300 * KIB), range(40)))
+    for segment in segments(site.drives[1]):
+        segment.write_bytes(bytes(segment.stat().st_size))
+    with faults.hang(site.drives[0] / "store", Call.WRITE):
+        ledger.check(site.s3)

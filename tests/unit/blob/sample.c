@@ -123,7 +123,7 @@ int sample_read(struct session *session, const struct blob *blob, uint64_t offse
     int status = sample_check(&reading, UINT64_MAX, err);
 
     if (status == 0)
-        status = blob_reader_met_damage(reading.reader);
+        status = blob_reader_damaged_blob(reading.reader) != NULL;
     blob_reader_free(reading.reader);
     return status;
 }
