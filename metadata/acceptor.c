@@ -156,6 +156,7 @@ static int write_replacement(struct store *store, struct slice key, const struct
     }
     batch_replace_row(batch, key, row_key_partition(key, store->installed.map.count), &change->old,
                       &change->next);
+    store->shelved_rows += change->next.shelved;
     return store_commit(store, batch, true, err);
 }
 

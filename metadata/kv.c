@@ -12,6 +12,7 @@
 
 #define MEMORY_BYTES_MIN (4 * MIB)
 #define MEMTABLE_BYTES_MAX (64 * MIB)
+#define FILE_BYTES_MIN (8 * MIB)
 #define READ_TIER_MEMORY 1 /* kBlockCacheTier */
 
 struct kv {
@@ -191,6 +192,10 @@ int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
     struct kv *kv = NEW(struct kv);
 
     rocksdb_options_set_compression_per_level(page_options, (int[]){rocksdb_no_compression}, 1);
+    /* A run of deletions rewrites the file that it lies in, so those are small, but double with each level.
+     */
+    rocksdb_options_set_target_file_size_base(options, FILE_BYTES_MIN);
+    rocksdb_options_set_target_file_size_multiplier(options, 2);
     if (!message)
         kv->db = rocksdb_open_column_families(options, path, KV_FAMILIES, family_names, family_options,
                                               kv->families, &message);

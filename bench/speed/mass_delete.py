@@ -19,7 +19,7 @@ from .output import number, print_table, say, warn_if_busy
 from .stores import NODES, Tarn, scratch_folder
 
 PAGE_KEYS = 1000
-LOOP_PAGES_MAX = 50
+LOOP_PAGES_MAX = 20
 DELETERS = 4
 REPEATS = 5
 DELAYS_S = (1, 5, 20)

@@ -16,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/cluster/test_mover"
+SHELF_TEST = "tests/unit/metadata/test_shelf"
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ BREAKS = [
         "metadata/acceptor.c",
         "row_is_tombstone(&change.next) && ballot_equal(slot->chosen, change.next.ballot);",
         "row_is_tombstone(&change.next);",
+        SHELF_TEST,
     ),
     Break(
         "reclaim",
