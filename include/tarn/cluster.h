@@ -110,6 +110,8 @@ struct drive_status {
 
 /* False for a drive that the catalog does not have. Cheap. */
 bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_status *out);
+/* For work that one node should do. Nodes that disagree only do some twice. */
+bool cluster_is_first_online(struct cluster *cluster);
 /* It holds until the drive is online again. */
 void cluster_note_vacated(struct cluster *cluster, uint32_t drive);
 /* False while a store that holds this key is nearly full. */

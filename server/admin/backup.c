@@ -2,7 +2,7 @@
  * "next", the body of the call after it, so the node keeps no state between them.
  *
  * A backup holds records, not stores. Restoring one is an ordinary change, so nothing from the past ever
- * votes. It writes only where reclaim is suspended: elsewhere a record is absent because it was deleted. */
+ * votes. It writes only where reclaim is suspended: elsewhere no change was lost. */
 #include <string.h>
 
 #include "server/admin/backup_file.h"

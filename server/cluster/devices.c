@@ -1,25 +1,14 @@
-#include "server/cluster/devices.h"
-
+/* devices.c - the folders that a node is started with. */
 #include <stdio.h>
 #include <string.h>
 
+#include "server/cluster/devices_private.h"
 #include "server/cluster/folder.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/store.h"
 
 #define LABEL_NOTE SLICE("label")
-#define UUID_BYTES 16
-
-static const char *kind_of(const struct device *device)
-{
-    return device->is_store ? "store" : "drive";
-}
-
-static bool is_open(const struct device *device)
-{
-    return device->drive || device->store;
-}
 
 const uint8_t *device_uuid(const struct device *device)
 {
@@ -36,7 +25,7 @@ void device_close(struct devices *devices, struct device *device, const char *tr
     device->trouble = arena_string(&devices->arena, slice_from(trouble));
 }
 
-static void refuse(struct devices *devices, struct device *device, const char *trouble)
+void device_refuse(struct devices *devices, struct device *device, const char *trouble)
 {
     device_close(devices, device, trouble);
     device->refused = true;
@@ -90,7 +79,7 @@ static int list_folders(struct devices *devices, const struct cluster_options *o
         const char *path =
             device->is_store ? options->meta_paths[i - options->drive_count] : options->drive_paths[i];
         if (path[0] == '\0')
-            return error_set(err, ERR_INVALID, "the path of a %s is empty", kind_of(device));
+            return error_set(err, ERR_INVALID, "the path of a %s is empty", device_kind(device));
         device->path = folder_canonical(path, &devices->arena);
         for (size_t j = 0; j < i; j++)
             if (devices_check_apart(devices->all[j].path, device->path, err) < 0)
@@ -128,7 +117,7 @@ static int read_label(struct device *device, struct error *err)
     return label_decode(buffer_slice(&sealed), &device->label, err);
 }
 
-static int open_device(const struct devices *devices, struct device *device, struct error *err)
+int device_open(const struct devices *devices, struct device *device, struct error *err)
 {
     int code = device->is_store ? store_open(device->path, devices->store_cache_bytes, &device->store, err)
                                 : drive_open(device->path, &device->drive, err);
@@ -151,18 +140,17 @@ static const char *describe_unformatted(const struct device *device)
     }
 }
 
-/* A broken device is offline. Only what would hold for all of them ends the start. */
-static int try_device(struct devices *devices, struct device *device, struct error *err)
+int device_try(struct devices *devices, struct device *device, struct error *err)
 {
-    if (open_device(devices, device, err) == 0)
+    if (device_open(devices, device, err) == 0)
         return 0;
     if (err->code == ERR_CONFLICT)
         return error_set(
             err, ERR_CONFLICT,
             "%s '%s' is in use by another process: stop that tarn, or give this one other folders",
-            kind_of(device), device->path);
+            device_kind(device), device->path);
     if (err->code == ERR_UNSUPPORTED)
-        return error_wrap(err, "%s '%s'", kind_of(device), device->path);
+        return error_wrap(err, "%s '%s'", device_kind(device), device->path);
     device_close(devices, device, err->code == ERR_NOT_FOUND ? describe_unformatted(device) : err->message);
     return 0;
 }
@@ -172,7 +160,7 @@ static size_t count_votes(const struct devices *devices, const struct label *lab
     size_t votes = 0;
 
     for (size_t i = 0; i < devices->count; i++)
-        votes += is_open(&devices->all[i]) && label_same_node(&devices->all[i].label, label);
+        votes += device_is_open(&devices->all[i]) && label_same_node(&devices->all[i].label, label);
     return votes;
 }
 
@@ -184,7 +172,7 @@ static int elect_identity(struct devices *devices, const char *node_name, struct
     for (size_t i = 0; i < devices->count; i++) {
         const struct device *device = &devices->all[i];
 
-        if (!is_open(device) || device->label.node == 0)
+        if (!device_is_open(device) || device->label.node == 0)
             continue;
         bool named = node_name && strcmp(node_name, device->label.node_name) == 0;
         size_t score = 2 * count_votes(devices, &device->label) + named;
@@ -216,22 +204,23 @@ static void close_foreign(struct devices *devices)
         struct device *device = &devices->all[i];
         bool same_cluster = memcmp(device->label.cluster_id, devices->identity.cluster_id, UUID_BYTES) == 0;
 
-        if (is_open(device) && is_foreign(devices, device))
-            refuse(devices, device,
-                   same_cluster
-                       ? arena_printf(&devices->arena, "it belongs to node '%s'", device->label.node_name)
-                       : "it belongs to another cluster");
+        if (device_is_open(device) && is_foreign(devices, device))
+            device_refuse(devices, device,
+                          same_cluster ? arena_printf(&devices->arena, "it belongs to node '%s'",
+                                                      device->label.node_name)
+                                       : "it belongs to another cluster");
     }
 }
 
-static int check_no_clones(const struct devices *devices, struct error *err)
+int devices_check_no_clones(const struct devices *devices, struct error *err)
 {
     for (const struct device *a = devices->all; a < devices->all + devices->count; a++)
         for (const struct device *b = devices->all; b < a; b++)
-            if (is_open(a) && is_open(b) && memcmp(device_uuid(a), device_uuid(b), UUID_BYTES) == 0)
+            if (device_is_open(a) && device_is_open(b) &&
+                memcmp(device_uuid(a), device_uuid(b), UUID_BYTES) == 0)
                 return error_set(err, ERR_CONFLICT,
                                  "'%s' and '%s' are copies of one %s: leave out the one that is out of date",
-                                 b->path, a->path, kind_of(a));
+                                 b->path, a->path, device_kind(a));
     return 0;
 }
 
@@ -248,17 +237,17 @@ int devices_open(struct devices *devices, const struct cluster_options *options,
         stores = options->etcd_count > 0 ? 1 : MIN(options->drive_count, REPLICAS_MAX);
     devices->store_cache_bytes = cache_bytes / stores;
     for (size_t i = 0; i < given; i++)
-        if (try_device(devices, &devices->all[i], err) < 0)
+        if (device_try(devices, &devices->all[i], err) < 0)
             return err->code;
     if (elect_identity(devices, options->node_name, err) < 0)
         return err->code;
     for (size_t i = given; i < devices->count; i++)
-        if (!is_foreign(devices, devices->all[i].on_drive) && try_device(devices, &devices->all[i], err) < 0)
+        if (!is_foreign(devices, devices->all[i].on_drive) && device_try(devices, &devices->all[i], err) < 0)
             return err->code;
     if (devices->identity.node == 0 && elect_identity(devices, options->node_name, err) < 0)
         return err->code;
     close_foreign(devices);
-    return check_no_clones(devices, err);
+    return devices_check_no_clones(devices, err);
 }
 
 /* ---- The first start ---- */
@@ -268,8 +257,8 @@ static int format_device(const struct devices *devices, struct device *device, s
     int code =
         device->is_store ? store_format(device->path, err) : drive_format(device->path, SLICE(""), err);
 
-    if (code < 0 || open_device(devices, device, err) < 0)
-        return error_wrap(err, "cannot set up %s '%s'", kind_of(device), device->path);
+    if (code < 0 || device_open(devices, device, err) < 0)
+        return error_wrap(err, "cannot set up %s '%s'", device_kind(device), device->path);
     return 0;
 }
 
@@ -281,7 +270,7 @@ int devices_format(struct devices *devices, size_t drive_stores, struct error *e
     for (size_t i = 0; i < wanted; i++) {
         struct device *device = &devices->all[i];
 
-        if (!is_open(device) && folder_state(device->path) >= FOLDER_OCCUPIED &&
+        if (!device_is_open(device) && folder_state(device->path) >= FOLDER_OCCUPIED &&
             format_device(devices, device, err) < 0)
             return err->code;
     }
@@ -290,7 +279,7 @@ int devices_format(struct devices *devices, size_t drive_stores, struct error *e
 
         if (i >= wanted)
             device_close(devices, device, "it is not used");
-        else if (!is_open(device) && format_device(devices, device, err) < 0)
+        else if (!device_is_open(device) && format_device(devices, device, err) < 0)
             return err->code;
     }
     log_info("first start: %zu drives and %zu stores are formatted", devices->drive_count,
@@ -307,7 +296,7 @@ void devices_describe(const struct devices *devices, const char *name, const cha
     for (size_t i = 0; i < devices->count; i++) {
         const struct device *device = &devices->all[i];
 
-        if (!is_open(device))
+        if (!device_is_open(device))
             continue;
         struct device_entry entry = {
             .id = (uint32_t)i + 1, .node = node->id, .path = slice_from(device->path)};
@@ -328,7 +317,7 @@ struct device_entry *device_find(const struct device *device, const struct catal
     struct device_entry *entries = device->is_store ? catalog->stores.items : catalog->drives.items;
     size_t count = device->is_store ? catalog->stores.count : catalog->drives.count;
 
-    for (size_t i = 0; is_open(device) && i < count; i++)
+    for (size_t i = 0; device_is_open(device) && i < count; i++)
         if (memcmp(entries[i].uuid, device_uuid(device), UUID_BYTES) == 0)
             return &entries[i];
     return NULL;
@@ -345,11 +334,11 @@ static void log_if_absent(const struct devices *devices, const struct device_ent
     for (size_t i = 0; i < devices->count; i++) {
         const struct device *device = &devices->all[i];
 
-        if (is_open(device) || !slice_is(entry->path, device->path))
+        if (device_is_open(device) || !slice_is(entry->path, device->path))
             continue;
         if (!device->on_drive)
             return;
-        trouble = is_open(device->on_drive) && device->trouble ? device->trouble : "so is its drive";
+        trouble = device_is_open(device->on_drive) && device->trouble ? device->trouble : "so is its drive";
     }
     log_warning("%s '%.*s' is offline: %s", is_store ? "store" : "drive", SLICE_ARGS(entry->path), trouble);
 }
@@ -362,10 +351,10 @@ void devices_match(struct devices *devices, const struct catalog *catalog, uint3
 
         if (entry && entry->node == node)
             device->id = entry->id;
-        else if (is_open(device))
-            refuse(devices, device, "the catalog does not list it for this node");
-        if (!is_open(device) && !device->on_drive)
-            log_warning("%s '%s' is offline, and stays untouched: %s", kind_of(device), device->path,
+        else if (device_is_open(device))
+            device_refuse(devices, device, "the catalog does not list it for this node");
+        if (!device_is_open(device) && !device->on_drive)
+            log_warning("%s '%s' is offline, and stays untouched: %s", device_kind(device), device->path,
                         device->trouble);
     }
     for (size_t i = 0; i < catalog->drives.count; i++)
@@ -396,151 +385,8 @@ void devices_label(struct devices *devices, const struct catalog *catalog, uint3
         if ((device->store
                  ? store_put_note(device->store, NOTES_CLUSTER, LABEL_NOTE, buffer_slice(&sealed), true, &err)
                  : drive_set_label(device->drive, buffer_slice(&sealed), &err)) < 0)
-            log_warning("cannot label %s '%s': %s", kind_of(device), device->path, err.message);
+            log_warning("cannot label %s '%s': %s", device_kind(device), device->path, err.message);
         else
             device->label = label;
     }
-}
-
-/* ---- Folders that come later ---- */
-
-static struct device *append(struct devices *devices, struct slice path, bool is_store)
-{
-    struct device *all = ARENA_ARRAY(&devices->arena, struct device, devices->count + 2);
-
-    for (size_t i = 0; i < devices->count; i++) {
-        all[i] = devices->all[i];
-        all[i].on_drive = all[i].on_drive ? all + (all[i].on_drive - devices->all) : NULL;
-    }
-    devices->all = all;
-    struct device *device = &all[devices->count++];
-    *device = (struct device){.path = arena_string(&devices->arena, path), .is_store = is_store};
-    if (!is_store)
-        all[devices->count++] =
-            (struct device){.path = arena_printf(&devices->arena, "%s/" DRIVE_STORE_FOLDER, device->path),
-                            .is_store = true,
-                            .on_drive = device};
-    return device;
-}
-
-/* Whether one of the devices is this one, and open. */
-static bool holds(const struct devices *devices, const struct device_entry *entry,
-                  const struct device *except)
-{
-    for (const struct device *device = devices->all; device < devices->all + devices->count; device++)
-        if (device != except && is_open(device) && memcmp(device_uuid(device), entry->uuid, UUID_BYTES) == 0)
-            return true;
-    return false;
-}
-
-static void list_added(struct devices *devices, const struct device_entry *entry, bool is_store)
-{
-    for (size_t i = 0; i < devices->count; i++)
-        if (slice_is(entry->path, devices->all[i].path))
-            return;
-    if (!holds(devices, entry, NULL))
-        append(devices, entry->path, is_store);
-}
-
-void devices_list_added(struct devices *devices, const struct catalog *catalog, uint32_t node)
-{
-    for (size_t i = 0; i < catalog->drives.count; i++)
-        if (catalog->drives.items[i].node == node && catalog->drives.items[i].added)
-            list_added(devices, &catalog->drives.items[i], false);
-    for (size_t i = 0; i < catalog->stores.count; i++)
-        if (catalog->stores.items[i].node == node && catalog->stores.items[i].added)
-            list_added(devices, &catalog->stores.items[i], true);
-}
-
-int devices_open_added(struct devices *devices, const struct catalog *catalog, uint32_t node,
-                       struct error *err)
-{
-    size_t first = devices->count;
-
-    devices_list_added(devices, catalog, node);
-    for (struct device *device = devices->all + first; device < devices->all + devices->count; device++)
-        if ((!device->on_drive || device_find(device->on_drive, catalog)) &&
-            try_device(devices, device, err) < 0)
-            return err->code;
-    return check_no_clones(devices, err);
-}
-
-static bool has_served(const struct device *device, const struct catalog *catalog)
-{
-    SCOPED(buffer) copy = {0};
-    struct error err;
-
-    return device->label.node != 0 || device_find(device, catalog) ||
-           (device->store && store_read_catalog(device->store, &copy, &err) != ERR_NOT_FOUND);
-}
-
-int device_take_blank(struct devices *devices, struct device *device, const struct catalog *catalog,
-                      struct error *err)
-{
-    int code = 0;
-
-    if (!is_open(device)) {
-        code =
-            device->is_store ? store_format(device->path, err) : drive_format(device->path, SLICE(""), err);
-        if (code == 0 || code == ERR_EXISTS)
-            code = open_device(devices, device, err);
-    }
-    if (code == 0 && has_served(device, catalog))
-        code = error_set(
-            err, ERR_CONFLICT,
-            "it holds a %s that has been in use: if nothing on it is needed, empty the folder first",
-            kind_of(device));
-    if (code < 0) {
-        store_close(device->store);
-        drive_close(device->drive);
-        device->store = NULL;
-        device->drive = NULL;
-    }
-    return code;
-}
-
-struct device *devices_adopt(struct devices *devices, const struct catalog *catalog, const char *path,
-                             bool is_store, struct error *err)
-{
-    struct device blank = {.path = path, .is_store = is_store};
-
-    if (device_take_blank(devices, &blank, catalog, err) < 0)
-        return NULL;
-    for (size_t i = 0; i < devices->count; i++)
-        devices->all[i].refused |= strcmp(devices->all[i].path, path) == 0;
-    struct device *device = append(devices, slice_from(path), is_store);
-    device->drive = blank.drive;
-    device->store = blank.store;
-    return device;
-}
-
-static bool is_missed(const struct devices *devices, const struct device *device,
-                      const struct catalog *catalog, uint32_t node)
-{
-    const struct device_entry *entries = device->is_store ? catalog->stores.items : catalog->drives.items;
-    size_t count = device->is_store ? catalog->stores.count : catalog->drives.count;
-
-    for (size_t i = 0; i < count; i++)
-        if (entries[i].node == node && slice_is(entries[i].path, device->path) &&
-            !holds(devices, &entries[i], NULL))
-            return true;
-    return false;
-}
-
-bool device_reopen(struct devices *devices, struct device *device, const struct catalog *catalog,
-                   uint32_t node)
-{
-    struct error err;
-
-    if (is_open(device) || device->refused || (device->on_drive && device->on_drive->refused) ||
-        !is_missed(devices, device, catalog, node) ||
-        (open_device(devices, device, &err) < 0 && !is_open(device)))
-        return false;
-    const struct device_entry *entry = device_find(device, catalog);
-    if (!entry || entry->node != node || holds(devices, entry, device)) {
-        refuse(devices, device, "the catalog does not list it for this node");
-        return false;
-    }
-    log_info("%s '%s' is back", kind_of(device), device->path);
-    return true;
 }

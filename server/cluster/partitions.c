@@ -45,6 +45,14 @@ bool cluster_leads(const struct cluster *cluster, const struct catalog *catalog,
     return false;
 }
 
+bool cluster_is_first_online(struct cluster *cluster)
+{
+    HELD_CATALOG catalog = cluster_catalog(cluster);
+    SCOPED(presence) presence = cluster_presence(cluster);
+
+    return cluster_leads(cluster, catalog, &presence);
+}
+
 static bool set_lies_on(const struct catalog *catalog, const struct replica_set *set, uint32_t id)
 {
     for (uint32_t i = 0; i < set->count; i++)

@@ -43,12 +43,12 @@ static uint32_t sort_shards(const struct terrain *terrain, const struct blob *bl
     return occupied;
 }
 
-static uint32_t width_at_level(const struct terrain *terrain, uint32_t level)
+uint32_t width_at_level(const struct terrain *terrain, const uint32_t drives[NODES_MAX], uint32_t level)
 {
     uint32_t width = 0;
 
     for (size_t i = 0; i < terrain->catalog->nodes.count; i++)
-        width += MIN(terrain->welcoming[i], level);
+        width += MIN(drives[i], level);
     return width;
 }
 
@@ -63,7 +63,8 @@ static void judge_spread(const struct terrain *terrain, const struct blob *blob,
     uint8_t left[NODES_MAX];
 
     out->level = 1;
-    while (out->level < blob_width(blob) && width_at_level(terrain, out->level) < blob_width(blob))
+    while (out->level < blob_width(blob) &&
+           width_at_level(terrain, terrain->welcoming, out->level) < blob_width(blob))
         out->level++;
     memcpy(left, out->on_node, sizeof left);
     for (uint32_t rest = out->online; rest != 0; rest &= rest - 1) {
@@ -81,8 +82,8 @@ static bool fits_wanted(const struct terrain *terrain, struct profile wanted)
 {
     bool limited = terrain->staying_nodes >= NODES_TO_SURVIVE_ONE && wanted.m > 0;
 
-    return wanted.k > 0 &&
-           width_at_level(terrain, limited ? wanted.m : PROFILE_SHARDS_MAX) >= wanted.k + wanted.m;
+    return wanted.k > 0 && width_at_level(terrain, terrain->welcoming,
+                                          limited ? wanted.m : PROFILE_SHARDS_MAX) >= wanted.k + wanted.m;
 }
 
 static enum urgency urgency_of(const struct diagnosis *diagnosis)

@@ -12,15 +12,6 @@ struct bounds {
     double node_least[NODES_MAX], node_most[NODES_MAX];
 };
 
-static uint32_t width_at_level(const uint32_t open[NODES_MAX], uint32_t level)
-{
-    uint32_t width = 0;
-
-    for (size_t node = 0; node < NODES_MAX; node++)
-        width += MIN(open[node], level);
-    return width;
-}
-
 static struct bounds find_bounds(const struct terrain *terrain, const struct survey *survey)
 {
     struct bounds bounds = {.terrain = terrain};
@@ -30,7 +21,7 @@ static struct bounds find_bounds(const struct terrain *terrain, const struct sur
     for (size_t i = 0; i < terrain->catalog->drives.count; i++)
         open[terrain->drives[i].node] += terrain_drive_is_open(&terrain->drives[i]);
     for (uint32_t width = 1; width <= PROFILE_SHARDS_MAX; width++) {
-        level += width_at_level(open, level) < width;
+        level += width_at_level(terrain, open, level) < width;
         bounds.drive_most += survey->shard_bytes[width];
         for (size_t node = 0; node < NODES_MAX; node++) {
             bounds.node_least[node] += survey->shard_bytes[width] * MIN(open[node], level - 1);

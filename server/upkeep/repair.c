@@ -1,15 +1,14 @@
 /* repair.c - a pass surveys this node's share of the records, and then walks it again for each degree of
  * urgency that it found, mending as it goes. Passes follow each other until one finds nothing that it can do.
  * All progress lies in the records, so a restart costs one survey. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/upkeep/fence.h"
 #include "server/upkeep/mend.h"
 #include "server/upkeep/survey.h"
 #include "tarn/base/log.h"
 #include "tarn/base/text.h"
-#include "tarn/holdings.h"
 
 #define POLL_MS 200
 #define CHORE_BYTES_MAX (64 * MIB)
@@ -19,7 +18,6 @@
 #define RETRY_MS_MAX (10 * MINUTE_MS)
 /* Routine surveys take at most this part of the time. */
 #define ROUTINE_DUTY 20
-#define FENCE_TIMEOUT_MS (2 * SECOND_MS)
 
 struct repairer {
     struct board *board;
@@ -33,58 +31,8 @@ struct repairer {
     int64_t due_ms, rested_ms;
     unsigned failed_passes;
 
-    int64_t fence_ms; /* writes that began before this may name a leaving drive; 0: not known yet */
-    bool fenced;      /* they have ended */
+    struct fence fence;
 };
-
-/* ---- The fence ---- */
-
-/* The question also makes each node take this node's catalog, so it places no shard on a drive that drains.
- */
-static bool writes_have_ended(struct board *board, const struct terrain *terrain, int64_t before_ms)
-{
-    struct blob_owner writes = {.bucket = WRITES_PIN_BUCKET, .key = WRITES_PIN_KEY};
-    struct fanout *fanout = fanout_new(cluster_peers(board->cluster));
-    int64_t now_ms = clock_monotonic_ms();
-    SCOPED(buffer) head = {0};
-    size_t unanswered = 0;
-    bool pinned = false;
-    struct error ignored;
-
-    pin_question_encode(&writes, now_ms - before_ms, &head);
-    for (size_t i = 0; i < terrain->catalog->nodes.count; i++) {
-        if (!terrain->status.nodes[i].online)
-            continue;
-        unanswered++;
-        fanout_start(fanout, &(struct peer_call){.node = terrain->status.nodes[i].id,
-                                                 .method = RELEASE_ASK_PINS,
-                                                 .revision = terrain->catalog->revision,
-                                                 .deadline_ms = now_ms + FENCE_TIMEOUT_MS,
-                                                 .head = buffer_slice(&head)});
-    }
-    for (const struct peer_result *result; (result = fanout_wait(fanout, now_ms + FENCE_TIMEOUT_MS));)
-        unanswered -= result->error.code == 0 && pin_answers_parse(result->head, &pinned, 1, &ignored) == 0;
-    fanout_free(fanout, STRAGGLERS_CANCEL);
-    return unanswered == 0 && !pinned;
-}
-
-static void check_fence(struct repairer *repairer, const struct terrain *terrain)
-{
-    if (repairer->fenced || !terrain->has_leaving)
-        return;
-    /* No write is a year old: this first question only spreads the catalog. */
-    if (repairer->fence_ms == 0 &&
-        writes_have_ended(repairer->board, terrain, clock_monotonic_ms() - 365 * DAY_MS))
-        repairer->fence_ms = clock_monotonic_ms();
-    if (repairer->fence_ms != 0)
-        repairer->fenced = writes_have_ended(repairer->board, terrain, repairer->fence_ms);
-}
-
-static void raise_fence(struct repairer *repairer)
-{
-    repairer->fence_ms = 0;
-    repairer->fenced = false;
-}
 
 /* ---- Mending ---- */
 
@@ -261,7 +209,7 @@ static int run_pass(struct repairer *repairer, struct terrain *terrain, struct e
     SCOPED(survey) survey = {0};
     int64_t started_ms = clock_monotonic_ms();
 
-    if (survey_run(repairer->board, terrain, repairer->fenced, &survey, err) < 0)
+    if (survey_run(repairer->board, terrain, repairer->fence.passed, &survey, err) < 0)
         return error_wrap(err, "cannot survey the records");
     repairer->survey_took_ms = clock_monotonic_ms() - started_ms;
 
@@ -279,7 +227,7 @@ static int run_pass(struct repairer *repairer, struct terrain *terrain, struct e
     if (pass.changed > 0) {
         log_info("repair wrote %s for %zu blobs in %s", text_size(pass.written_bytes).text, pass.changed,
                  text_duration(clock_monotonic_ms() - started_ms).text);
-        raise_fence(repairer);
+        repairer->fence = (struct fence){0};
     }
     if (pass.changed > 0 || pass.outdated)
         return 1;
@@ -328,14 +276,14 @@ static int64_t repair_tick(struct ticker *ticker, void *argument)
 {
     struct repairer *repairer = argument;
     uint64_t ticket = board_survey_ticket(repairer->board);
-    bool was_fenced = repairer->fenced;
+    bool was_fenced = repairer->fence.passed;
     SCOPED(terrain) terrain;
     struct error err;
 
     (void)ticker;
     terrain_init(&terrain, repairer->board);
     if (ticket > repairer->ticket)
-        raise_fence(repairer);
+        repairer->fence = (struct fence){0};
     if (ticket > repairer->ticket ||
         (terrain.fingerprint != repairer->fingerprint && clock_monotonic_ms() >= repairer->rested_ms)) {
         repairer->due_ms = 0;
@@ -346,17 +294,17 @@ static int64_t repair_tick(struct ticker *ticker, void *argument)
     bool due = clock_monotonic_ms() >= repairer->due_ms;
     if (due && terrain.fingerprint != repairer->fingerprint) {
         repairer->fingerprint = terrain.fingerprint;
-        raise_fence(repairer);
+        repairer->fence = (struct fence){0};
     }
-    check_fence(repairer, &terrain);
-    if (!due && (was_fenced || !repairer->fenced || terrain.fingerprint != repairer->fingerprint))
+    fence_check(&repairer->fence, repairer->board, &terrain);
+    if (!due && (was_fenced || !repairer->fence.passed || terrain.fingerprint != repairer->fingerprint))
         return POLL_MS;
 
     if (repairer->failed_passes <= QUICK_RETRIES)
         announce(repairer->board, true, NULL);
 
     int result = run_pass(repairer, &terrain, &err);
-    schedule_next(repairer, result, terrain.has_leaving && !repairer->fenced, &err);
+    schedule_next(repairer, result, terrain.has_leaving && !repairer->fence.passed, &err);
     return result > 0 ? 0 : POLL_MS;
 }
 

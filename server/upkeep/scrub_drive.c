@@ -90,11 +90,6 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
 
 /* ---- One shard ---- */
 
-static bool is_damage(int code)
-{
-    return code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO;
-}
-
 /* Its record may be older than the repair that put it here. If this fails, reclaim still spares the shard. */
 static void offer_stray(struct board *board, const struct shard_header *header,
                         const struct shard_location *at)
@@ -128,7 +123,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     }
 
     int verdict = blob_verify_shard(&step->session, &blob, header->index, err);
-    if (verdict < 0 && !is_damage(verdict))
+    if (verdict < 0 && !shard_error_is_damage(verdict))
         return verdict == ERR_UNSUPPORTED ? 0 : verdict;
     if (verdict < 0) {
         suspects_add(board->releases, &header->owner, &blob, true);
@@ -202,7 +197,7 @@ int scrub_drive_step(struct board *board, struct pace *pace, struct shard_locati
         return found;
     shard_list_encode(at, &head);
     if (ask_drive(&step, SHARD_LIST, &head, &reply, err) < 0) {
-        if (!is_damage(err->code))
+        if (!shard_error_is_damage(err->code))
             return err->code;
         go_to_next_segment(at);
         return 1;

@@ -42,6 +42,9 @@ void terrain_release(struct terrain *terrain);
 /* NULL if the catalog has no such drive. */
 const struct terrain_drive *terrain_drive(const struct terrain *terrain, uint32_t id);
 
+/* How many shards fit on so many drives of each node, if no node takes more than `level`. */
+uint32_t width_at_level(const struct terrain *terrain, const uint32_t drives[NODES_MAX], uint32_t level);
+
 /* What is mended first. */
 enum urgency {
     URGENCY_LAST_COPY, /* the next failure loses the blob */
@@ -69,6 +72,12 @@ struct diagnosis {
     uint64_t work_bytes;  /* to be written */
     enum urgency urgency; /* of what can be done now */
 };
+
+/* Whether a failure to read a shard tells against it, and not just against the moment. */
+static inline bool shard_error_is_damage(int code)
+{
+    return code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO;
+}
 
 /* `bad` are shards that were found to be rotten or missing. */
 struct diagnosis diagnose(const struct terrain *terrain, const struct blob *blob, uint32_t bad);

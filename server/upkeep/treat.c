@@ -16,7 +16,7 @@ static uint32_t find_bad_shards(struct session *session, const struct blob *blob
     for (uint32_t rest = online & ~bad; rest != 0; rest &= rest - 1) {
         int code = blob_verify_shard(session, blob, mask_first(rest), &verdict);
 
-        if (code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO)
+        if (shard_error_is_damage(code))
             bad |= mask_bit(mask_first(rest));
         else if (code < 0)
             *doubt = verdict;

@@ -20,8 +20,6 @@
 #define SCRUB_RATE_DEFAULT (32 * MIB)
 
 struct upkeep {
-    struct cluster *cluster;
-    struct objects *objects;
     int64_t grace_ms;
     struct reclaimer *reclaimer;
     struct ticker *tidier;
@@ -35,23 +33,6 @@ struct upkeep {
     struct expirer *expirer;
 };
 
-/* Nodes that disagree about this only do some work twice. */
-static bool is_first_node_online(struct cluster *cluster)
-{
-    SCOPED(arena) arena = {0};
-    const struct catalog *catalog = cluster_catalog(cluster);
-    uint32_t self = peers_self(cluster_peers(cluster));
-    struct cluster_status status;
-    bool first = true;
-
-    cluster_status(cluster, catalog, &arena, &status);
-    for (size_t i = 0; i < catalog->nodes.count; i++)
-        if (status.nodes[i].online && status.nodes[i].id < self)
-            first = false;
-    catalog_drop(catalog);
-    return first;
-}
-
 static bool is_running(void *ticker)
 {
     return ticker_pause(ticker, 0);
@@ -64,9 +45,9 @@ static int64_t tidy_tick(struct ticker *ticker, void *argument)
 
     if (!ticker_pause(ticker, TIDY_FIRST_AFTER_MS))
         return 0;
-    objects_tidy_own_stores(upkeep->objects);
-    if (is_first_node_online(upkeep->cluster) &&
-        objects_tidy(upkeep->objects, is_running, ticker, &err) < 0 && is_running(ticker))
+    objects_tidy_own_stores(upkeep->board.objects);
+    if (cluster_is_first_online(upkeep->board.cluster) &&
+        objects_tidy(upkeep->board.objects, is_running, ticker, &err) < 0 && is_running(ticker))
         log_warning("some leftovers of uploads are cleared later: %s", err.message);
     return TIDY_EVERY_MS - TIDY_FIRST_AFTER_MS;
 }
@@ -117,17 +98,15 @@ struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, st
     upkeep->board = (struct board){
         .cluster = cluster, .releases = releases, .objects = objects, .options = with_defaults(*options)};
     reports_serve(&upkeep->board);
-    upkeep->cluster = cluster;
-    upkeep->objects = objects;
     upkeep->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
     return upkeep;
 }
 
 int upkeep_start(struct upkeep *upkeep, struct error *err)
 {
-    if (reclaimer_start(upkeep->cluster, upkeep->grace_ms, &upkeep->reclaimer, err) < 0 ||
+    if (reclaimer_start(upkeep->board.cluster, upkeep->grace_ms, &upkeep->reclaimer, err) < 0 ||
         start_healing(upkeep, err) < 0 ||
-        expirer_start(upkeep->cluster, upkeep->objects, &upkeep->expirer, err) < 0 ||
+        expirer_start(upkeep->board.cluster, upkeep->board.objects, &upkeep->expirer, err) < 0 ||
         ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0)
         return error_wrap(err, "cannot start the upkeep");
     return 0;
