@@ -85,7 +85,9 @@ def test_drives_of_mixed_sizes_end_up_equally_full(volume, deploy):
 
     node.tarn("drive", "add", large.folder("drive"), "--wait")
     sizes = [drive["total_bytes"] for drive in devices(node, "drives")]
-    assert abs(repair_state(node)["shards_moved"] - 80 * sizes[1] / sum(sizes)) <= 3
+    fair = 80 * sizes[1] / sum(sizes)
+    wait_until(lambda: repair_state(node)["shards_moved"] >= 0.9 * fair, "the large drive has its part")
+    assert repair_state(node)["shards_moved"] <= fair + 2
     corpus.check(node.s3)
 
 

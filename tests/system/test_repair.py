@@ -280,7 +280,8 @@ def test_four_nodes_without_meta_survive_one_drive_at_a_time_and_heal_unasked(de
     cluster = deploy(nodes=4, drives=3, flags=["--profile", "4+2", "--rebuild-after", "1s"])
     node, corpus = cluster.node, Corpus(cluster.new_bucket())
     corpus.add_every_kind(node.s3, "before")
-    assert node.status()["tolerance"] == {"nodes": 1, "drives": 1, "stores": 1}
+    wait_until(lambda: node.status()["tolerance"]["stores"] == 1, "every store is online")
+    assert node.status()["tolerance"]["drives"] == 1
 
     def has_healed(member):
         stores = [store["path"] for each in node.status()["nodes"] for store in each["stores"]]

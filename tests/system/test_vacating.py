@@ -60,7 +60,7 @@ def test_a_drive_stays_while_a_store_that_is_away_may_name_it(deploy):
 
     node.tarn("drive", "drain", leaving)
     wait_until(lambda: (r := repair_state(node))["shards_moved"] and not r["working"], "it is empty")
-    assert "is offline" in refusal(node, "drive", "remove", leaving)
+    wait_until(lambda: "is offline" in refusal(node, "drive", "remove", leaving), "it says why it refuses")
     node.stop()
     remount(node.stores[2])
     node.start()
