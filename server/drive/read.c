@@ -4,7 +4,7 @@
 #define MEMORY_WAIT_MS SECOND_MS
 #define LATENCY_WEIGHT 8
 /* Below this, a copy is cheaper than finding out what the page cache has. */
-#define SENT_FROM_FILE_BYTES_MIN (64 * KIB)
+#define SENT_FROM_FILE_BYTES_MIN (512 * KIB)
 
 struct read_job {
     struct volume_job base;

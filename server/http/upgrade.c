@@ -1,6 +1,8 @@
 #include "server/http/upgrade.h"
 
 #include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "tarn/base/clock.h"
@@ -31,11 +33,13 @@ static void leave(struct upgrade *upgrade, struct MHD_UpgradeResponseHandle *han
     MHD_upgrade_action(handle, MHD_UPGRADE_ACTION_CLOSE);
 }
 
-static bool make_blocking(int socket, unsigned timeout_s)
+/* libmicrohttpd leaves Nagle's algorithm on, which would hold a message's tail for a delayed ACK. */
+static bool prepare_socket(int socket, unsigned timeout_s)
 {
     struct timeval timeout = {.tv_sec = timeout_s};
 
-    return setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
+    return setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) == 0 &&
+           setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) == 0 &&
            setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout) == 0 &&
            fcntl(socket, F_SETFL, 0) == 0;
 }
@@ -49,7 +53,7 @@ static void on_upgraded(void *context, struct MHD_Connection *connection, void *
     (void)connection, (void)state, (void)early;
     upgrade->socket = socket;
     join(upgrade);
-    if (early_size == 0 && make_blocking(socket, upgrade->all->idle_timeout_s))
+    if (early_size == 0 && prepare_socket(socket, upgrade->all->idle_timeout_s))
         upgrade->converse(upgrade->argument, socket);
     leave(upgrade, handle);
 }
