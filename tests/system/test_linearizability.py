@@ -74,6 +74,17 @@ def test_the_checker_agrees_with_trying_every_order(rng):
     assert 30 < sum(verdicts) < 270
 
 
+def test_a_split_cuts_connections_that_are_open_already(network, deploy):
+    site = deploy(nodes=3, drives=1, start=False)
+    for node in site.nodes:
+        network.attach(node)
+    site.start()
+    network.learn_ids(site.node)
+    network.split(site.nodes[:1], site.nodes[1:])
+    wait_until(lambda: sum(node["online"] for node in site.node.status()["nodes"]) == 1, "the node is alone")
+    network.mend()
+
+
 class Nemesis:
     """Each fault lasts while the clients go on for a moment, and is then undone."""
 

@@ -50,9 +50,10 @@ class Network:
         self._cuts = set()
 
     async def _pump(self, reader, writer, link, data):
+        """`link` is asked each time: a connection may be older than what is known of its caller."""
         with suppress(OSError):
             while True:
-                while link in self._cuts:
+                while link() in self._cuts:
                     await asyncio.sleep(HELD_POLL_S)
                 writer.write(data)
                 await writer.drain()
@@ -65,11 +66,11 @@ class Network:
             head = await from_caller.readuntil(b"\r\n\r\n")
             frame = await from_caller.readexactly(9) + await from_caller.read(1 << 20)
             self.calls.append((node, head, frame[:4096]))
-            caller = self._ids.get(_sender_of(frame))
+            caller = _sender_of(frame)
             from_node, to_node = await asyncio.open_connection("127.0.0.1", node.peer_port, limit=1 << 20)
             await asyncio.gather(
-                self._pump(from_caller, to_node, (caller, node.name), head + frame),
-                self._pump(from_node, to_caller, (node.name, caller), b""),
+                self._pump(from_caller, to_node, lambda: (self._ids.get(caller), node.name), head + frame),
+                self._pump(from_node, to_caller, lambda: (node.name, self._ids.get(caller)), b""),
             )
         to_caller.close()
 
