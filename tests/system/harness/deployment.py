@@ -18,9 +18,14 @@ def new_bucket_name():
     return f"bucket-{next(_bucket_numbers):04}"
 
 
+def remove_folder(folder):
+    """Retries, since a running store may add and delete files meanwhile."""
+    wait_until(lambda: shutil.rmtree(folder, ignore_errors=True) or not folder.exists(), f"{folder} is gone")
+
+
 def empty_folder(folder):
     """Leaves what an unmounted or replaced drive leaves."""
-    shutil.rmtree(folder)
+    remove_folder(folder)
     folder.mkdir()
 
 
