@@ -13,6 +13,8 @@
 #define MEMORY_BYTES_MIN (4 * MIB)
 #define MEMTABLE_BYTES_MAX (64 * MIB)
 #define FILE_BYTES_MIN (8 * MIB)
+/* Several times what opening writes to the LOG. */
+#define PROBE_BYTES (256 * KIB)
 #define READ_TIER_MEMORY 1 /* kBlockCacheTier */
 
 struct kv {
@@ -164,14 +166,17 @@ static rocksdb_options_t *make_options(bool create, size_t memory_bytes, char **
 }
 
 /* RocksDB 7.8 aborts at the next line after a write to its own LOG has failed. So it logs only while it opens
- * (HEADER_LEVEL), and opens only in a folder that has just taken a write. */
+ * (HEADER_LEVEL), and opens only in a folder that has just taken more than that. */
 static int check_writable(const char *path, struct error *err)
 {
     int probe = open(path, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
 
     if (probe < 0)
         return 0; /* RocksDB reports it, unless it is only O_TMPFILE that is missing */
-    int cause = write(probe, "", 1) < 0 ? errno : 0;
+    void *zeros = memory_zeroed(PROBE_BYTES, 1);
+    ssize_t written = write(probe, zeros, PROBE_BYTES);
+    int cause = written < 0 ? errno : (size_t)written < PROBE_BYTES ? ENOSPC : 0;
+    free(zeros);
     close(probe);
     return cause ? error_set(err, ERR_IO, "cannot open the store: cannot write there: %s", strerror(cause))
                  : 0;

@@ -1,5 +1,7 @@
 /* One store: its folder, its notes, its catalog, its rows' format, and a disk that fills or fails. */
+#include <signal.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -77,6 +79,36 @@ static bool delete_in_order(struct slice key, struct slice value, void *context)
     assert_true(slice_equal(key, value));
     assert_ok(store_delete_note(rig.stores[0], NOTES_REPAIR, key, &rig.err));
     return true;
+}
+
+/* A limit on the size of files stands in for a disk with that much room. */
+static int open_with_room(const char *path, rlim_t room_bytes)
+{
+    struct store *store = NULL;
+    struct rlimit usual;
+
+    assert_true(signal(SIGXFSZ, SIG_IGN) != SIG_ERR);
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){room_bytes, usual.rlim_max}), 0);
+    int status = store_open(path, MIB, &store, &rig.err);
+    assert_int_equal(setrlimit(RLIMIT_FSIZE, &usual), 0);
+    store_close(store);
+    return status;
+}
+
+static void test_with_little_room_a_store_opens_or_fails_but_never_aborts(void **state)
+{
+    rlim_t room_bytes = KIB;
+
+    (void)state;
+    rig_start(1, 1, 1);
+    const char *path = rig_store_path(1);
+    assert_ok(store_format(path, &rig.err));
+    for (; open_with_room(path, room_bytes) < 0; room_bytes *= 2) {
+        assert_int_equal(rig.err.code, ERR_IO);
+        assert_true(room_bytes < MIB);
+    }
+    assert_true(room_bytes > KIB);
 }
 
 static void test_notes_keep_to_their_space_and_may_change_during_a_scan(void **state)
@@ -357,6 +389,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_only_a_folder_of_its_own_becomes_a_store),
+        RIG_TEST(test_with_little_room_a_store_opens_or_fails_but_never_aborts),
         RIG_TEST(test_notes_keep_to_their_space_and_may_change_during_a_scan),
         RIG_TEST(test_the_catalog_never_goes_back),
         RIG_TEST(test_a_new_revision_waits_for_older_calls),
