@@ -197,14 +197,6 @@ static uint8_t *find_roles(const struct installation *next)
     return roles;
 }
 
-/* Where reclaim is suspended, the rows of an earlier membership may be all there is of some records. They
- * vote again if the store rejoins, and tombstones stay there, so that what was deleted since does not come
- * back. */
-static bool may_purge(const struct partition_map *map, size_t partition)
-{
-    return !map->partitions[partition].reclaim_suspended;
-}
-
 /* Rows from an earlier membership could outlive their tombstones, and bring deleted records back. A store may
  * have missed the revision in which it left, but no move ends before its joiners have seen it. */
 static bool must_purge(enum role was, enum role role, bool same_move)
@@ -214,7 +206,8 @@ static bool must_purge(enum role was, enum role role, bool same_move)
     return role == ROLE_MEMBER && was == ROLE_LEFT;
 }
 
-/* Purging takes long, so the gate closes only for the partitions that the store still serves. */
+/* Purging takes long, so the gate closes only for the partitions that the store still serves. In an emptied
+ * one, its old rows may be all there is of some records, so they vote again. */
 static int purge_joined(struct store *store, const struct membership *old, const uint8_t *roles,
                         bool gate_closed, struct error *err)
 {
@@ -226,20 +219,21 @@ static int purge_joined(struct store *store, const struct membership *old, const
     for (size_t i = 0; i < old->roles.size; i++) {
         enum role was = old->roles.data[i];
 
-        doomed[i] = gate_closed == (was != ROLE_LEFT) && may_purge(&store->pending.map, i) &&
+        doomed[i] = gate_closed == (was != ROLE_LEFT) && !store->pending.map.partitions[i].emptied &&
                     must_purge(was, roles[i], old->move_id == store->pending.map.move_id);
         any |= doomed[i];
     }
     return any ? store_purge(store, doomed, (uint32_t)old->roles.size, &position, INT64_MAX, err) : 0;
 }
 
+/* A partition that has been re-formed may yet lose its survivors too. */
 static void plan_purge(struct store *store, const struct partition_map *map, const uint8_t *saved_roles)
 {
     bool *left = NEW_ARRAY(bool, map->count);
     bool any = false;
 
     for (uint32_t i = 0; i < map->count; i++) {
-        left[i] = saved_roles[i] == ROLE_LEFT && may_purge(map, i);
+        left[i] = saved_roles[i] == ROLE_LEFT && !map->partitions[i].reclaim_suspended;
         any |= left[i];
     }
     if (!store->left || memcmp(left, store->left, map->count * sizeof *left) != 0)

@@ -29,6 +29,8 @@ struct partition {
     struct replica_set next;
     /* Re-formed after losing its majority: records may be missing, so their shards must stay. */
     bool reclaim_suspended;
+    /* And none of its stores was left, so the rows of those that had it earlier count again. */
+    bool emptied;
 };
 
 /* Zeroed, it is empty. It travels as these bytes. */

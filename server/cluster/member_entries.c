@@ -32,6 +32,7 @@ enum {
     MAP_MOVE_ID = 6,
     MAP_MOVE_FENCED = 7,
     MAP_FLOOR = 8,
+    MAP_EMPTIED = 9,
 };
 
 static bool put_device(struct buffer *out, uint32_t number, const struct device_entry *device)
@@ -153,6 +154,21 @@ static void put_sets(struct buffer *out, uint32_t number, const struct partition
     field_end_nested(out, mark);
 }
 
+static bool *flag_of(struct partition *partition, uint32_t number)
+{
+    return number == MAP_EMPTIED ? &partition->emptied : &partition->reclaim_suspended;
+}
+
+static void put_flagged(struct buffer *out, uint32_t number, const struct partition_map *map)
+{
+    size_t mark = field_begin_nested(out, number);
+
+    for (uint32_t i = 0; i < map->count; i++)
+        if (*flag_of(&map->partitions[i], number))
+            varint_put(out, i);
+    field_end_nested(out, mark);
+}
+
 bool map_encode(const struct catalog *catalog, struct buffer *out)
 {
     const struct partition_map *map = &catalog->map;
@@ -161,14 +177,11 @@ bool map_encode(const struct catalog *catalog, struct buffer *out)
     field_put_uint(out, MAP_COUNT, map->count);
     put_sets(out, MAP_CURRENT, map);
     put_sets(out, MAP_NEXT, map);
-    size_t mark = field_begin_nested(out, MAP_RECLAIM_SUSPENDED);
-    for (uint32_t i = 0; i < map->count; i++)
-        if (map->partitions[i].reclaim_suspended)
-            varint_put(out, i);
-    field_end_nested(out, mark);
+    put_flagged(out, MAP_RECLAIM_SUSPENDED, map);
     field_put_nonzero(out, MAP_MOVE_ID, map->move_id);
     field_put_nonzero(out, MAP_MOVE_FENCED, map->move_fenced);
     field_put_nonzero(out, MAP_FLOOR, map->floor_us);
+    put_flagged(out, MAP_EMPTIED, map);
     return put_unknown(out, &catalog->map_unknown);
 }
 
@@ -192,29 +205,34 @@ static bool take_set(struct slice *rest, const struct catalog *catalog, struct r
     return true;
 }
 
-static bool take_columns(struct catalog *catalog, struct slice current, struct slice next,
-                         struct slice suspended)
+static bool take_flagged(struct slice indices, uint32_t number, struct partition_map *map)
+{
+    uint64_t index;
+
+    while (indices.size > 0) {
+        if (!varint_take(&indices, &index) || index >= map->count)
+            return false;
+        *flag_of(&map->partitions[index], number) = true;
+    }
+    return true;
+}
+
+static bool take_sets(struct catalog *catalog, struct slice current, struct slice next)
 {
     struct partition_map *map = &catalog->map;
-    uint64_t index;
 
     map->partitions = ARENA_ARRAY(&catalog->arena, struct partition, map->count);
     for (uint32_t i = 0; i < map->count; i++)
         if (!take_set(&current, catalog, &map->partitions[i].current) ||
             map->partitions[i].current.count == 0 || !take_set(&next, catalog, &map->partitions[i].next))
             return false;
-    while (suspended.size > 0) {
-        if (!varint_take(&suspended, &index) || index >= map->count)
-            return false;
-        map->partitions[index].reclaim_suspended = true;
-    }
     return current.size == 0 && next.size == 0;
 }
 
 int map_decode(struct slice message, struct catalog *catalog, struct error *err)
 {
     struct field_reader in = field_read(message);
-    struct slice current = {0}, next = {0}, suspended = {0};
+    struct slice current = {0}, next = {0}, suspended = {0}, emptied = {0};
 
     while (field_next(&in)) {
         switch (in.number) {
@@ -242,6 +260,9 @@ int map_decode(struct slice message, struct catalog *catalog, struct error *err)
         case MAP_RECLAIM_SUSPENDED:
             suspended = field_bytes(&in);
             break;
+        case MAP_EMPTIED:
+            emptied = field_bytes(&in);
+            break;
         default:
             field_keep(&in, &catalog->arena, &catalog->map_unknown);
         }
@@ -250,7 +271,9 @@ int map_decode(struct slice message, struct catalog *catalog, struct error *err)
         return err->code;
     if (catalog->map.hash != PARTITION_HASH_XXH3)
         return error_set(err, ERR_UNSUPPORTED, "partition hash %u needs a newer tarn", catalog->map.hash);
-    if (catalog->map.count == 0 || !take_columns(catalog, current, next, suspended))
+    if (catalog->map.count == 0 || !take_sets(catalog, current, next) ||
+        !take_flagged(suspended, MAP_RECLAIM_SUSPENDED, &catalog->map) ||
+        !take_flagged(emptied, MAP_EMPTIED, &catalog->map))
         return error_set(err, ERR_CORRUPT, "the partition map does not match the catalog's stores");
     catalog->map.revision = catalog->revision;
     return 0;

@@ -88,6 +88,7 @@ struct partition_status cluster_partition_status(struct cluster *cluster, const 
         status.moving += partition->next.count > 0;
         status.without_majority += !presence_has_majority(&presence, &partition->current);
         status.reclaim_suspended += partition->reclaim_suspended;
+        status.emptied += partition->emptied;
     }
     return status;
 }

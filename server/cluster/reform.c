@@ -35,7 +35,8 @@ static struct partition reformed(const struct catalog *catalog, struct reform *r
                                  const struct partition *old)
 {
     struct partition next = {.current = survivors_of(catalog, reform, &old->current),
-                             .reclaim_suspended = old->reclaim_suspended};
+                             .reclaim_suspended = old->reclaim_suspended,
+                             .emptied = old->emptied};
     uint32_t left = next.current.count;
 
     if (left > old->current.count / 2) {
@@ -46,6 +47,7 @@ static struct partition reformed(const struct catalog *catalog, struct reform *r
     if (left == 0)
         next.current = survivors_of(catalog, reform, &old->next);
     next.reclaim_suspended |= !intact;
+    next.emptied |= left == 0;
     reform->outcome.intact += intact;
     reform->outcome.with_survivors += next.current.count > 0;
     reform->outcome.emptied += next.current.count == 0;
@@ -140,6 +142,7 @@ static int resume_reclaim(struct catalog *draft, void *argument, struct error *e
     for (uint32_t i = 0; i < draft->map.count; i++) {
         changed |= draft->map.partitions[i].reclaim_suspended;
         draft->map.partitions[i].reclaim_suspended = false;
+        draft->map.partitions[i].emptied = false;
     }
     return changed;
 }

@@ -28,6 +28,7 @@ static void fill(struct catalog *catalog)
     fixture_catalog((struct shape){.nodes = 12, .drives = {3}}, catalog);
     catalog->map.partitions[5].next = catalog->map.partitions[6].current;
     catalog->map.partitions[9].reclaim_suspended = true;
+    catalog->map.partitions[10].reclaim_suspended = catalog->map.partitions[10].emptied = true;
     fixture_add_bucket(catalog, "zebra");
     struct bucket_entry *bucket = fixture_add_bucket(catalog, "apple");
     bucket->storage =
@@ -70,6 +71,7 @@ static void a_catalog_survives_the_round_trip(void **state)
     assert_memory_equal(&copy.map.partitions[5].next, &original.map.partitions[6].current,
                         sizeof(struct replica_set));
     assert_true(copy.map.partitions[9].reclaim_suspended && !copy.map.partitions[8].reclaim_suspended);
+    assert_true(copy.map.partitions[10].emptied && !copy.map.partitions[9].emptied);
 }
 
 static void secrets_are_sealed_and_a_wrong_cluster_secret_is_named(void **state)

@@ -34,6 +34,13 @@ static void publish_suspended(struct partition_map *map)
     rig_publish_map(map);
 }
 
+static void publish_emptied(struct partition_map *map)
+{
+    for (size_t i = 0; i < map->count; i++)
+        map->partitions[i].emptied = true;
+    publish_suspended(map);
+}
+
 static void fence(void)
 {
     struct register_caller caller = rig_caller(0);
@@ -159,7 +166,7 @@ static void test_a_store_that_is_given_a_reformed_partition_serves_what_it_had_l
 {
     (void)state;
     leave_a_row_behind();
-    publish_suspended(draft(only(0), NONE));
+    publish_emptied(draft(only(0), NONE));
     assert_non_null(rig_get(0, "key"));
 }
 
@@ -167,13 +174,27 @@ static void test_a_joiner_of_a_reformed_partition_brings_its_rows_but_undoes_no_
 {
     (void)state;
     leave_a_row_behind();
-    publish_suspended(draft(only(3), NONE));
+    publish_emptied(draft(only(3), NONE));
     rig_put(0, "key", "again");
     rig_put(0, "key", NULL);
     registers_drop_tombstones(rig.nodes[0].registers, 0);
 
-    publish_suspended(draft(only(3), (struct replica_set){2, {rig_address(0), rig_address(3)}}));
+    publish_emptied(draft(only(3), (struct replica_set){2, {rig_address(0), rig_address(3)}}));
     assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+    assert_null(rig_get(0, "key"));
+}
+
+static void test_a_joiner_purges_a_partition_that_was_reformed_from_a_survivor(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    rig_put(0, "key", NULL);
+    rig_level();
+    registers_drop_tombstones(rig.nodes[0].registers, 0);
+    assert_int_equal(rig_count_keys(1, KV_ROWS_AND_SHELF), 0);
+
+    publish_suspended(draft(only(1), NONE));
+    publish_suspended(draft(only(1), (struct replica_set){2, {rig_address(0), rig_address(1)}}));
     assert_null(rig_get(0, "key"));
 }
 
@@ -186,6 +207,7 @@ int main(void)
         RIG_TEST(test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended),
         RIG_TEST(test_a_store_that_is_given_a_reformed_partition_serves_what_it_had_left),
         RIG_TEST(test_a_joiner_of_a_reformed_partition_brings_its_rows_but_undoes_no_deletion),
+        RIG_TEST(test_a_joiner_purges_a_partition_that_was_reformed_from_a_survivor),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
