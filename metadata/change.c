@@ -107,7 +107,11 @@ static bool decide(struct changer *changer)
     changer->outcome = round->outcome;
     changer->refusal = refusal;
     changer->refusal.code = MIN(verdict, 0);
-    return verdict == ROUND_WRITE && (round->next.exists || round->current.exists);
+    if (verdict != ROUND_WRITE)
+        return false;
+    /* In a re-formed partition, a record that is absent may be lost, and come back. */
+    return round->next.exists || round->current.exists ||
+           register_partition(round->caller, round->key)->reclaim_suspended;
 }
 
 static int write_record(struct changer *changer, struct error *err)

@@ -22,6 +22,7 @@ enum {
     ROW_USAGE,
     ROW_WRITES,
     ROW_FORGOTTEN,
+    ROW_CHANGED,
 };
 
 static int compare_numbers(uint64_t a, uint64_t b)
@@ -119,6 +120,11 @@ static struct ballot write_at(struct slice writes, size_t index)
     return (struct ballot){load_le64(at), load_le64(at + 8)};
 }
 
+static uint64_t last_write_us(const struct row *row)
+{
+    return row->writes.size >= WRITE_ID_BYTES ? write_at(row->writes, 0).time_us : 0;
+}
+
 bool row_remembers_write(const struct row *row, struct ballot write)
 {
     for (size_t i = 0; i < row->writes.size / WRITE_ID_BYTES; i++)
@@ -189,6 +195,8 @@ void row_encode(struct row *row, struct arena *arena)
         put_record(&out, &row->record);
     field_put_nonempty(&out, ROW_WRITES, row->writes);
     field_put_nonzero(&out, ROW_FORGOTTEN, row->forgotten_us);
+    if (row->record.changed_us != last_write_us(row))
+        field_put_nonzero(&out, ROW_CHANGED, row->record.changed_us);
     buffer_add(&out, row->unknown.raw);
     field_end_sealed(&out, mark);
     row->encoded = arena_copy(arena, buffer_slice(&out));
@@ -248,6 +256,9 @@ static void take_field(struct field_reader *in, struct arena *arena, struct row 
     case ROW_FORGOTTEN:
         row->forgotten_us = field_u64(in);
         break;
+    case ROW_CHANGED:
+        row->record.changed_us = field_u64(in);
+        break;
     default:
         field_keep(in, arena, &row->unknown);
     }
@@ -267,6 +278,8 @@ int row_decode(struct slice encoded, struct arena *arena, struct row *out, struc
         take_field(&in, arena, out);
     in.damaged |= row_is_absent(out);
     out->record.has_unknown_critical = out->unknown.critical;
-    out->record.written_us = out->writes.size >= WRITE_ID_BYTES ? write_at(out->writes, 0).time_us : 0;
+    out->record.written_us = last_write_us(out);
+    if (out->record.changed_us == 0)
+        out->record.changed_us = out->record.written_us;
     return field_finish(&in, "a row", err);
 }

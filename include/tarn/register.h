@@ -60,10 +60,13 @@ struct record {
     size_t page_count;
     uint64_t eager_page; /* one of them, or 0: READ_EAGER_PAGE brings it in the same call */
     struct usage usage;
+    /* The ballot time of the last change of content, which may be a deletion; 0 if none is known. In a write,
+     * 0 stands for now: only one that repairs or restores a record gives an earlier time. */
+    uint64_t changed_us;
 
     /* Set by reads only. */
     struct slice eager_bytes;
-    uint64_t written_us; /* the ballot time of the last write, which may be a deletion; 0 if none is known */
+    uint64_t written_us;       /* the ballot time of the last write of any kind; 0 if none is known */
     bool has_unknown_critical; /* in the row itself: register_change refuses to write it */
 };
 
@@ -143,6 +146,12 @@ int register_change(struct register_caller *caller, const struct record_key *key
 /* The present ballot time. */
 uint64_t registers_now_us(struct registers *registers);
 uint32_t register_partition_of(const struct partition_map *map, const struct record_key *key);
+
+static inline const struct partition *register_partition(const struct register_caller *caller,
+                                                         const struct record_key *key)
+{
+    return &caller->map->partitions[register_partition_of(caller->map, key)];
+}
 
 /* ---- Listing ---- */
 

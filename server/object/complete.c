@@ -140,6 +140,11 @@ static int end_thaw(struct upload *upload, const struct round *round, const void
 static int look_at_object(struct round *round, void *argument, struct error *err)
 {
     (void)argument;
+    /* The lost record may hold the upload, and an absence that is written back would outrank it. */
+    if (!round->current.exists && round->current.written_us == 0 &&
+        register_partition(round->caller, round->key)->emptied)
+        return error_set(err, ERR_UNAVAILABLE,
+                         "the upload cannot be reopened while its key's record may yet be recovered");
     round->outcome = ARENA_NEW(round->arena, struct object_record);
     return object_record_decode(&round->current, round->arena, round->outcome, err) < 0 ? err->code
                                                                                         : ROUND_KEEP;

@@ -3,10 +3,22 @@
 #include "server/object/conditions.h"
 
 struct version_deletion {
+    struct record_key key;
     const struct version_name *name; /* NULL: no version was asked for */
     struct write_conditions conditions;
     struct slice owner;
 };
+
+/* A record that is missing from a re-formed partition may come back, unless a tombstone stands against it. */
+static bool needs_tombstone(const struct session *session, const struct version_deletion *deletion)
+{
+    const struct write_conditions *conditions = &deletion->conditions;
+    bool is_conditional = conditions->if_match.data || conditions->if_none_match.data ||
+                          conditions->has_size || conditions->has_modified;
+
+    return !deletion->name && !is_conditional &&
+           register_partition(&session->caller, &deletion->key)->reclaim_suspended;
+}
 
 /* Reports the marker that it made, or the version that it removed. */
 static int delete_version(struct session *session, struct object_edit *edit, const void *argument,
@@ -21,6 +33,7 @@ static int delete_version(struct session *session, struct object_edit *edit, con
         return err->code;
     if (deletion->name || versioning == VERSIONING_OFF) {
         report->has_version = found;
+        edit->changed = !found && needs_tombstone(session, deletion);
         return found ? edit_remove(edit, &report->version, err) : 0;
     }
 
@@ -37,7 +50,8 @@ int object_delete(struct objects *objects, struct session *session, struct slice
 {
     SCOPED(arena) arena = {0};
     struct version_name name = {0};
-    struct version_deletion deletion = {.name = version_id.data ? &name : NULL,
+    struct version_deletion deletion = {.key = object_key(session->bucket->id, key),
+                                        .name = version_id.data ? &name : NULL,
                                         .owner = session->bucket->owner};
     struct object_change change = {.key = key, .operation = delete_version, .argument = &deletion};
 

@@ -116,9 +116,13 @@ static int expire_versions(struct session *session, struct object_edit *edit, co
                            struct change_report *report, struct error *err)
 {
     struct judge judge = *(const struct judge *)argument;
+    struct record_key key = object_key(session->bucket->id, judge.key);
     struct lifecycle lifecycle;
     struct batch batch;
 
+    /* The record may be outdated, and a change would keep the later one from being restored. */
+    if (register_partition(&session->caller, &key)->reclaim_suspended)
+        return 0;
     judge.lifecycle = &lifecycle;
     if (lifecycle_of_bucket(session->bucket, edit->arena, &lifecycle, err) < 0 ||
         find_due_noncurrent(&judge, &edit->record, &edit->pages, &batch, err) < 0 ||

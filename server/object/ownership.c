@@ -20,7 +20,9 @@ static int keep_row(struct round *round, void *argument, struct error *err)
     struct record *row = ARENA_NEW(round->arena, struct record);
 
     (void)argument;
-    (void)err;
+    /* Inside the round, since even the absence that it wrote back would outrank a row that may yet return. */
+    if (register_partition(round->caller, round->key)->reclaim_suspended)
+        return error_set(err, ERR_CONFLICT, "reclaim is suspended in a partition that may have lost records");
     row->exists = round->current.exists;
     row->value = arena_copy(round->arena, round->current.value);
     row->has_unknown_critical = round->current.has_unknown_critical;
@@ -41,8 +43,6 @@ static int fence(const struct ownership_proof *proof, const struct record_key *k
     *out = *(const struct record *)row;
     if (out->has_unknown_critical)
         return unknown_check_understood(&(struct unknown_fields){.critical = true}, err);
-    if (caller->map->partitions[register_partition_of(caller->map, key)].reclaim_suspended)
-        return error_set(err, ERR_CONFLICT, "reclaim is suspended in a partition that may have lost records");
     return 0;
 }
 

@@ -95,6 +95,8 @@ static int clear_parts(struct tidying *tidying, const struct record_key *key, st
         return err->code;
     if (!upload_has_ended(&upload))
         return 0;
+    if (upload.state == UPLOAD_ABSENT && register_partition(&tidying->session.caller, key)->reclaim_suspended)
+        return 0; /* its record may be lost, and come back */
     if (body_visit_blobs(&pages, &upload.object, &arena, note_taken, &taken, err) < 0)
         return err->code;
 
@@ -161,13 +163,10 @@ static int tidy_parts_of(struct tidying *tidying, struct register_scan *scan, co
 
 static int remove_record(struct round *round, void *argument, struct error *err)
 {
-    const struct partition_map *map = round->caller->map;
-
     (void)argument;
     (void)err;
     round->next = (struct record){0};
-    return map->partitions[register_partition_of(map, round->key)].reclaim_suspended ? ROUND_KEEP
-                                                                                     : ROUND_WRITE;
+    return register_partition(round->caller, round->key)->reclaim_suspended ? ROUND_KEEP : ROUND_WRITE;
 }
 
 /* Left by a write that raced the bucket's deletion, and was never acknowledged. Its shards become orphans. */

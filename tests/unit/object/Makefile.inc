@@ -23,3 +23,7 @@ tests_unit_object_test_lifecycle_LDFLAGS = $(lake_ldflags)
 check_PROGRAMS += tests/unit/object/test_closed_drives
 tests_unit_object_test_closed_drives_SOURCES = tests/unit/object/test_closed_drives.c $(lake_sources)
 tests_unit_object_test_closed_drives_LDFLAGS = $(lake_ldflags)
+
+check_PROGRAMS += tests/unit/object/test_reformed
+tests_unit_object_test_reformed_SOURCES = tests/unit/object/test_reformed.c $(lake_sources)
+tests_unit_object_test_reformed_LDFLAGS = $(lake_ldflags) -Wl,--wrap=proposal_accept

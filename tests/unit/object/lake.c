@@ -142,6 +142,21 @@ void lake_set_versioning(enum versioning versioning)
     assert_ok(bucket_set_versioning(&lake.session, versioning, &err));
 }
 
+static int suspend_reclaim(struct catalog *draft, void *argument, struct error *err)
+{
+    (void)argument;
+    (void)err;
+    for (uint32_t i = 0; i < draft->map.count; i++)
+        draft->map.partitions[i].reclaim_suspended = draft->map.partitions[i].emptied = true;
+    return 1;
+}
+
+void lake_suspend_reclaim(void)
+{
+    assert_ok(cluster_change(lake.cluster, suspend_reclaim, NULL, &err));
+    assert_ok(session_confirm(&lake.session, &err));
+}
+
 void lake_advance_ballots(struct slice key, int64_t duration_ms)
 {
     uint64_t fence_us = registers_now_us(cluster_registers(lake.cluster)) + (uint64_t)duration_ms * 1000;

@@ -30,6 +30,8 @@ int lake_end_alone(void **state);
 
 /* Moves ballot time on, as the orphan sweep of this key would. */
 void lake_advance_ballots(struct slice key, int64_t duration_ms);
+/* As if every partition had been re-formed empty. Only for a LAKE_TEST_ALONE. */
+void lake_suspend_reclaim(void);
 void lake_set_versioning(enum versioning versioning);
 /* The same bytes for the same arguments. */
 struct slice lake_bytes(size_t size, uint64_t variant);

@@ -149,6 +149,17 @@ static void a_rule_with_a_critical_field_of_a_newer_version_is_not_applied(void 
     }
 }
 
+static void nothing_expires_while_a_later_version_may_yet_be_restored(void **state)
+{
+    (void)state;
+    lake_put(KEY, SLICE("a"));
+    publish((struct lifecycle_rule){.enabled = true, .expire_days = 1});
+    struct scanned scanned = scan_first(RECORD_OBJECT);
+    lake_suspend_reclaim();
+    assert_int_equal(removed_at(&scanned, INT64_MAX), 0);
+    lake_expect(KEY, NULL, SLICE("a"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -159,6 +170,9 @@ int main(void)
         LAKE_TEST(versioning_that_was_enabled_after_the_scan_keeps_the_data),
         LAKE_TEST(a_rule_with_a_critical_field_of_a_newer_version_is_not_applied),
     };
+    const struct CMUnitTest alone[] = {
+        LAKE_TEST_ALONE(nothing_expires_while_a_later_version_may_yet_be_restored),
+    };
 
-    return cmocka_run_group_tests(tests, lake_open, lake_close);
+    return cmocka_run_group_tests(tests, lake_open, lake_close) + cmocka_run_group_tests(alone, NULL, NULL);
 }
