@@ -25,6 +25,7 @@ enum {
     RECORD_EAGER_PAGE = 6,
     RECORD_PAGE_COUNT = 7,
     RECORD_WRITTEN = 8,
+    RECORD_CHANGED = 9,
 };
 
 enum {
@@ -124,6 +125,7 @@ int backup_file_write(struct backup_file *file, const struct saved_record *saved
     field_put_nonzero(&message, RECORD_EAGER_PAGE, record->eager_page);
     field_put_nonzero(&message, RECORD_PAGE_COUNT, record->page_count);
     field_put_nonzero(&message, RECORD_WRITTEN, record->written_us);
+    field_put_nonzero(&message, RECORD_CHANGED, record->changed_us);
     if (write_frame(file, RECORD_FORMAT, &message, err) < 0)
         return err->code;
     for (size_t i = 0; i < record->page_count; i++) {
@@ -308,6 +310,9 @@ static bool take_record_field(struct field_reader *in, struct saved_record *out)
         return true;
     case RECORD_EAGER_PAGE:
         out->record.eager_page = field_u64(in);
+        return true;
+    case RECORD_CHANGED:
+        out->record.changed_us = field_u64(in);
         return true;
     case RECORD_WRITTEN:
         out->record.written_us = field_u64(in);

@@ -8,7 +8,7 @@ import pytest
 from harness.corpus import Corpus
 from harness.deployment import empty_folder
 from harness.faults import Faults
-from harness.healing import drive_status, lose, remount, run_to_end, unmount, wait_for_state
+from harness.healing import drive_status, lose, remount, repair_state, run_to_end, unmount, wait_for_state
 from harness.members import ask, devices, refusal, stock, under_load, wait_settled
 from harness.objects import MIB, Upload, get, keys, payload, put, refused
 from harness.space import let_reclaim_pass, used, wait_for_space
@@ -29,6 +29,17 @@ def reform(node, lost_count):
     assert preview.returncode == 1
     node.tarn("partitions", "reform", "--abandon", re.search(r"--abandon (\S+)", preview.stderr)[1])
     return preview.stdout
+
+
+def restore(node, backup):
+    """As soon as the partitions have moved."""
+
+    def is_done():
+        result = node.tarn("store", "restore", backup, check=False)
+        assert result.returncode == 0 or "still moving" in result.stderr, result
+        return result.returncode == 0
+
+    wait_until(is_done, "the backup is restored")
 
 
 @pytest.mark.heavy
@@ -109,6 +120,46 @@ def test_a_backup_restores_a_node_that_lost_its_only_store(deploy, tmp_path):
     assert ask(node, "partitions", "show")["reclaim_suspended"] == 0
 
 
+def start_from_catalog(node, backup):
+    node.kill()
+    for store in node.stores:
+        empty_folder(store)
+    node.flags += ["--restore-catalog", backup]
+    node.start()
+
+
+@pytest.mark.heavy
+def test_a_restore_waits_until_the_stores_have_joined(deploy, tmp_path):
+    site = deploy(drives=3, meta=3)
+    node, ledger = site.node, stock(site, small=4)
+    node.tarn("store", "backup", tmp_path / "backup")
+    start_from_catalog(node, tmp_path / "backup")
+    restore(node, tmp_path / "backup")
+    state = ask(node, "partitions", "show")
+    assert state["moving"] + state["to_move"] == 0
+    ledger.check(node.s3)
+
+
+@pytest.mark.heavy
+def test_neither_a_repair_nor_a_restore_makes_a_record_newer_than_a_backup(deploy, tmp_path):
+    site = deploy(drives=4, meta=1, flags=["--profile", "2+1"])
+    node, bucket, new = site.node, site.new_bucket(), payload(2 * MIB)
+    node.s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    for name, body in {"older": payload(4 * MIB), "newer": new}.items():
+        put(node.s3, bucket, "key", body)
+        node.tarn("store", "backup", tmp_path / name)
+        if name == "older":
+            fullest = max(node.drives, key=lambda drive: used([drive]))
+
+    start_from_catalog(node, tmp_path / "newer")
+    assert ask(node, "store", "restore", tmp_path / "older")["restored"] == 1
+    node.tarn("drive", "drain", fullest)
+    wait_until(lambda: repair_state(node)["shards_moved"] > 0, "a shard has moved")
+    assert ask(node, "store", "restore", tmp_path / "newer")["restored"] == 1
+    assert ask(node, "store", "restore", tmp_path / "older")["restored"] == 0
+    assert get(node.s3, bucket, "key") == new
+
+
 def start_in_the_past(deploy, drives):
     site = deploy(drives=drives, meta=1, flags=[*QUICK_RECLAIM, "--profile", "2+1"], start=False)
     faults = Faults(site.node)
@@ -120,10 +171,7 @@ def start_in_the_past(deploy, drives):
 def restore_and_resume_later(site, faults, backup):
     """Returns once reclaim has had its turn at every shard that the backup does not name."""
     node = site.node
-    node.kill()
-    empty_folder(node.stores[0])
-    node.flags += ["--restore-catalog", backup]
-    node.start()
+    start_from_catalog(node, backup)
     assert run_to_end(node, "scrub")["scrub"]["orphans"] > 0
     node.tarn("store", "restore", backup)
     node.tarn("partitions", "resume", "--yes")
@@ -191,12 +239,13 @@ def test_a_store_that_had_left_brings_back_its_rows_and_a_backup_those_that_are_
     left.start(wait=False)
     wait_until(lambda: ask(first, "partitions", "show")["stores"][-1]["state"] == "active", "it has returned")
     assert "1024 partitions keep no store" in reform(first, 3)
+    wait_settled(first)
     found = keys(first.s3, bucket)
     assert len(found) > len(names) / 2  # It had three partitions in four.
     assert {get(first.s3, bucket, name) for name in found} == {b"old"}
 
     first.s3.delete_object(Bucket=bucket, Key=found[0])
-    first.tarn("store", "restore", tmp_path / "backup")
+    restore(first, tmp_path / "backup")
     names.remove(found[0])
     assert keys(first.s3, bucket) == names
     assert {get(first.s3, bucket, name) for name in names} == {b"new"}
@@ -260,7 +309,7 @@ def test_a_cluster_gets_over_the_loss_of_etcd_and_then_of_all_its_stores_too(dep
     for node in site.nodes:
         first.tarn("store", "add", node.stores[0], "--node", node.name)
     assert "1024 partitions keep no store" in reform(first, 3)
-    third.tarn("store", "restore", backup)
+    restore(third, backup)
     wait_settled(first)
     first.kill()
     ledger.check(third.s3)
