@@ -92,8 +92,8 @@ int blob_rebuild(struct session *session, const struct blob_owner *owner, const 
 /* Of these shards (bit i is shard i), the ones whose drive says that they are missing or have a bad header.
  */
 uint32_t blob_check_headers(struct session *session, const struct blob *blob, uint32_t shards);
-/* Whether the drives show the header of every shard. */
-bool blob_is_in_place(struct session *session, const struct blob *blob);
+/* Whether the drives show the header of each of these shards that the blob has. */
+bool blob_is_in_place(struct session *session, const struct blob *blob, uint32_t shards);
 
 /* Reads all of one shard's data, and no other's. ERR_CORRUPT (rotten or deleted) and ERR_NOT_FOUND (missing)
  * are verdicts, and ERR_IO is its drive's failure to read it; any other error says nothing about it. */

@@ -38,6 +38,7 @@ struct lead {
     /* Set once no record can name the shards: in which run of this node, and when on its monotonic clock. */
     uint64_t proven_run;
     int64_t proven_ms;
+    uint64_t proven_revision; /* of the catalog that the latest proof holds for */
     struct unknown_fields unknown;
 
     /* Its place in the queue, which is ordered by this wall time. */

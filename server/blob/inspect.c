@@ -70,9 +70,8 @@ uint32_t blob_check_headers(struct session *session, const struct blob *blob, ui
     return find_shards(session, blob, shards, SIGHTING_FAULTY);
 }
 
-bool blob_is_in_place(struct session *session, const struct blob *blob)
+bool blob_is_in_place(struct session *session, const struct blob *blob, uint32_t shards)
 {
-    uint32_t all = mask_range(0, blob_width(blob));
-
-    return !blob_is_degraded(blob) && find_shards(session, blob, all, SIGHTING_PRESENT) == all;
+    shards &= mask_range(0, blob_width(blob));
+    return find_shards(session, blob, shards, SIGHTING_PRESENT) == shards;
 }

@@ -23,6 +23,7 @@ enum {
     LEAD_PROVEN_RUN,
     LEAD_PROVEN_AT,
     LEAD_LAYOUT,
+    LEAD_PROVEN_REVISION,
 };
 
 struct releases {
@@ -64,6 +65,7 @@ static void lead_encode(const struct lead *lead, struct buffer *out)
     field_put_nonzero(out, LEAD_PROVEN_RUN, lead->proven_run);
     field_put_nonzero(out, LEAD_PROVEN_AT, (uint64_t)lead->proven_ms);
     field_put_nonempty(out, LEAD_LAYOUT, lead->layout);
+    field_put_nonzero(out, LEAD_PROVEN_REVISION, lead->proven_revision);
     buffer_add(out, lead->unknown.raw);
     field_end_sealed(out, sealed);
 }
@@ -113,6 +115,9 @@ static int lead_decode(struct slice sealed, struct arena *arena, struct lead *le
             break;
         case LEAD_PROVEN_AT:
             lead->proven_ms = (int64_t)field_at_most(&in, INT64_MAX);
+            break;
+        case LEAD_PROVEN_REVISION:
+            lead->proven_revision = field_u64(&in);
             break;
         default:
             field_keep(&in, arena, &lead->unknown);

@@ -1,8 +1,9 @@
 /* reclaim.h - gives back the space of blobs that were deleted, replaced or never committed.
  *
  * A lead passes through three steps, and waits in the queue wherever one cannot end yet:
- *   1. A full round on its owner proves which of its shards no record names, now or later. An orphan
- *      waits here while the blob that it may belong to is not all in place.
+ *   1. A full round on its owner proves which of its shards no record names, now or later. The proof holds
+ * for one revision of the catalog: after a re-form, an older record may name them again. An orphan's lead
+ *      ends here, deleting nothing, if the blob that it may belong to is not all in place.
  *   2. No node holds a pin on the key from before that proof. Later readers cannot have seen the shards.
  *   3. The drives delete them. */
 #ifndef TARN_UPKEEP_RECLAIM_H

@@ -181,16 +181,24 @@ void reclaim_delete(const struct reclaim_pass *pass)
     if (purge.leads.count == 0)
         return;
 
-    purge.catalog = cluster_catalog(pass->cluster);
+    SCOPED(session) session = {0};
+    struct error unconfirmed;
+
+    session_init(&session, pass->cluster);
+    purge.catalog = session.catalog;
     find_pinned(&purge);
+    /* This node may have slept through a re-form. */
+    if (!ticker_pause(pass->ticker, 0) || session_confirm(&session, &unconfirmed) < 0)
+        return;
     for (size_t i = 0; i < purge.leads.count; i++) {
         struct lead *lead = purge.leads.items[i];
 
-        for (size_t shard = 0; shard < lead->shards.count && !purge.pinned[i]; shard++)
+        if (purge.pinned[i] || lead->proven_revision != session.catalog->revision)
+            continue;
+        for (size_t shard = 0; shard < lead->shards.count; shard++)
             plan_shard(&purge, lead, &lead->shards.items[shard]);
     }
     send_deletes(&purge);
     for (size_t i = 0; i < purge.leads.count; i++)
         forget_deleted(purge.leads.items[i]);
-    catalog_drop(purge.catalog);
 }

@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "server/upkeep/reclaim.h"
+#include "server/upkeep/stray.h"
 #include "tarn/base/thread.h"
-#include "tarn/holdings.h"
 #include "tarn/ownership.h"
 
 struct proving {
     const struct reclaim_pass *pass;
-    VECTOR(struct lead *) leads; /* by owner */
+    VECTOR(struct lead *) leads; /* by owner, then by blob */
 
     struct mutex lock;
     struct condition ended;
@@ -34,6 +34,18 @@ static int compare_owners(const void *left, const void *right)
     return order ? order : slice_compare(a->upload, b->upload);
 }
 
+static int compare_blobs(const struct lead *a, const struct lead *b)
+{
+    return memcmp(a->blob_id, b->blob_id, sizeof a->blob_id);
+}
+
+static int compare_leads(const void *left, const void *right)
+{
+    int order = compare_owners(left, right);
+
+    return order ? order : compare_blobs(*(struct lead *const *)left, *(struct lead *const *)right);
+}
+
 /* Keeps the shards that are not named, and returns the claim after the lead's last. */
 static const struct shard_claim *keep_unnamed(struct lead *lead, const struct shard_claim *claims)
 {
@@ -46,37 +58,43 @@ static const struct shard_claim *keep_unnamed(struct lead *lead, const struct sh
     return claims + count;
 }
 
-struct orphan {
-    struct session *session;
-    const struct lead *lead;
-};
-
-static int check_named_blob(void *context, const struct blob_owner *owner, const struct blob *blob,
-                            struct error *err)
+/* Pins are judged by the first proof: by a later one, a key that is always being read would never be free. */
+static void mark_proven(const struct reclaim_pass *pass, struct lead *lead, uint64_t revision)
 {
-    const struct orphan *orphan = context;
-    const struct lead *lead = orphan->lead;
-    /* A blob that was widened got a new id. */
-    bool related = memcmp(blob->layout.id, lead->blob_id, sizeof lead->blob_id) == 0 ||
-                   (blob->wanted.k != 0 && owner->part == lead->owner.part &&
-                    slice_equal(owner->upload, lead->owner.upload));
-
-    if (related && !blob_is_in_place(orphan->session, blob))
-        return error_set(err, ERR_CONFLICT,
-                         "'%.*s' lacks shards that orphans of it may replace: run 'tarn scrub'",
-                         SLICE_ARGS(owner->key));
-    return 0;
+    lead->proven_revision = revision;
+    if (lead->proven_run)
+        return;
+    lead->proven_run = pass->run;
+    lead->proven_ms = clock_monotonic_ms();
 }
 
-/* A record that came from a backup, or from a minority of its stores, names the places from before a repair.
- * What scrub then takes for an orphan may be the only copy. A lead with no fence was let go by a change. */
-static int check_superfluous(struct session *session, const struct lead *lead, struct error *err)
+/* A lead with no fence was let go by a change; the others are orphans. One that is still wanted is given up,
+ * since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
+static int judge_unnamed(const struct reclaim_pass *pass, struct session *session, uint64_t revision,
+                         struct lead **leads, size_t count, struct error *err)
 {
-    struct record_key key = {lead->owner.bucket, RECORD_OBJECT, lead->owner.key};
+    const struct lead *asked = NULL;
+    int wanted = 0, result = 0;
 
-    if (lead->fence_us == 0 || lead->shards.count == 0)
-        return 0;
-    return holdings_visit(session, &key, NULL, check_named_blob, &(struct orphan){session, lead}, err);
+    for (size_t i = 0; i < count && ticker_pause(pass->ticker, 0); i++) {
+        struct lead *lead = leads[i];
+        bool is_orphan = lead->fence_us != 0 && lead->shards.count > 0;
+        struct error doubt;
+
+        if (is_orphan && (!asked || compare_blobs(asked, lead) != 0)) {
+            asked = lead;
+            wanted = stray_is_wanted(session, &lead->owner, lead->blob_id, STRAY_ANY_SHARD, &doubt);
+            if (wanted != 0) {
+                *err = doubt;
+                result = doubt.code;
+            }
+        }
+        if (!is_orphan || wanted == 0)
+            mark_proven(pass, lead, revision);
+        else if (wanted > 0)
+            lead->shards.count = 0;
+    }
+    return result;
 }
 
 static int prove_owner(const struct reclaim_pass *pass, struct lead **leads, size_t count, struct error *err)
@@ -92,24 +110,15 @@ static int prove_owner(const struct reclaim_pass *pass, struct lead **leads, siz
             ARENA_PUSH(&arena, &claims)->location = leads[i]->shards.items[shard];
     }
     session_init(&session, pass->cluster);
+
+    uint64_t revision = session.catalog->revision;
     if (ownership_prove(&session, &leads[0]->owner, fence_us, claims.items, claims.count, err) < 0)
         return err->code;
 
     const struct shard_claim *claim = claims.items;
-    int result = 0;
-    for (size_t i = 0; i < count; i++) {
-        struct error doubt;
-
+    for (size_t i = 0; i < count; i++)
         claim = keep_unnamed(leads[i], claim);
-        if (check_superfluous(&session, leads[i], &doubt) < 0) {
-            *err = doubt;
-            result = doubt.code;
-            continue;
-        }
-        leads[i]->proven_run = pass->run;
-        leads[i]->proven_ms = clock_monotonic_ms();
-    }
-    return result;
+    return judge_unnamed(pass, &session, revision, leads, count, err);
 }
 
 /* The next owner's leads. */
@@ -167,18 +176,20 @@ int reclaim_prove(const struct reclaim_pass *pass, struct error *err)
     struct lead_batch *batch = pass->batch;
     struct proving proving = {.pass = pass};
     uint64_t now_us = registers_now_us(cluster_registers(pass->cluster));
+    const struct catalog *catalog = cluster_catalog(pass->cluster);
 
     for (size_t i = 0; i < batch->leads.count; i++) {
         struct lead *lead = &batch->leads.items[i];
 
         /* A round beyond a fence that lies ahead would drag ballot time forward, and expire running writes.
          */
-        if (!lead->proven_run && lead->shards.count > 0 && lead->fence_us < now_us)
+        if (lead->proven_revision != catalog->revision && lead->shards.count > 0 && lead->fence_us < now_us)
             *ARENA_PUSH(&batch->arena, &proving.leads) = lead;
     }
+    catalog_drop(catalog);
     if (proving.leads.count == 0)
         return 0;
-    qsort((void *)proving.leads.items, proving.leads.count, sizeof(struct lead *), compare_owners);
+    qsort((void *)proving.leads.items, proving.leads.count, sizeof(struct lead *), compare_leads);
     start_helpers(&proving);
     prove_shares(&proving);
 

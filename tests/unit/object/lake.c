@@ -100,6 +100,7 @@ int lake_close(void **state)
     releases_free(node_releases);
     cluster_free(lake.cluster);
     arena_release(&released.arena);
+    memset(&released.list, 0, sizeof released.list);
     return single_node_remove(&node);
 }
 

@@ -1,0 +1,45 @@
+#include "server/upkeep/stray.h"
+
+#include <string.h>
+
+#include "tarn/holdings.h"
+
+struct stray {
+    struct session *session;
+    const struct blob_owner *owner;
+    const uint8_t *blob_id;
+    uint32_t shards;
+    bool wanted;
+};
+
+static int check_named_blob(void *context, const struct blob_owner *owner, const struct blob *blob,
+                            struct error *err)
+{
+    struct stray *stray = context;
+    bool same = memcmp(blob->layout.id, stray->blob_id, sizeof blob->layout.id) == 0;
+    /* A blob that was widened got a new id. */
+    bool narrowed = blob->wanted.k != 0 && owner->part == stray->owner->part &&
+                    slice_equal(owner->upload, stray->owner->upload);
+
+    if ((!same && !narrowed) ||
+        blob_is_in_place(stray->session, blob, same ? stray->shards : STRAY_ANY_SHARD))
+        return 0;
+    stray->wanted = true;
+    return error_set(err, ERR_CONFLICT,
+                     "'%.*s' lacks shards that orphans of it may replace: run 'tarn scrub'",
+                     SLICE_ARGS(owner->key));
+}
+
+int stray_is_wanted(struct session *session, const struct blob_owner *owner, const uint8_t blob_id[16],
+                    uint32_t shards, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct stray stray = {.session = session, .owner = owner, .blob_id = blob_id, .shards = shards};
+    struct record_key keys[2];
+    size_t count = holdings_keys(owner, &arena, keys);
+
+    for (size_t i = 0; i < count; i++)
+        if (holdings_visit(session, &keys[i], NULL, check_named_blob, &stray, err) < 0)
+            return stray.wanted ? 1 : err->code;
+    return 0;
+}
