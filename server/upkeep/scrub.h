@@ -20,5 +20,8 @@ void scrubber_stop(struct scrubber *scrubber);
  * that cannot be listed is left to the look from the records. */
 int scrub_drive_step(struct board *board, struct pace *pace, struct shard_location *at,
                      struct error *err) MUST_CHECK;
+/* Fails unless no record could use any of the shards that still lie on this drive, which is this node's. It
+ * reads only their headers. */
+int scrub_check_leftovers(struct board *board, uint32_t drive, struct error *err) MUST_CHECK;
 
 #endif

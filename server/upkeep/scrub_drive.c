@@ -3,7 +3,9 @@
 
 #include "server/upkeep/mend.h"
 #include "server/upkeep/scrub.h"
+#include "server/upkeep/stray.h"
 #include "tarn/base/hash.h"
+#include "tarn/erasure.h"
 #include "tarn/holdings.h"
 #include "tarn/shard_calls.h"
 #include "tarn/suspect.h"
@@ -142,6 +144,13 @@ static void go_to_next_segment(struct shard_location *at)
     at->offset = 0;
 }
 
+static void go_past_page(struct shard_location *at, const struct shard_page *page)
+{
+    at->offset = page->next_offset;
+    if (!page->more)
+        go_to_next_segment(at);
+}
+
 static int scrub_page(struct step *step, struct pace *pace, const struct shard_page *page,
                       struct shard_location *at, struct error *err)
 {
@@ -160,9 +169,7 @@ static int scrub_page(struct step *step, struct pace *pace, const struct shard_p
             scrub_shard(step, &shard->header, at, err) < 0)
             return err->code;
     }
-    at->offset = page->next_offset;
-    if (!page->more)
-        go_to_next_segment(at);
+    go_past_page(at, page);
     return 1;
 }
 
@@ -183,26 +190,69 @@ static int find_segment(struct step *step, struct shard_location *at, struct err
     return 1;
 }
 
+/* The page at *at or, if that begins a segment, in the first one that exists from there. 0 if there is none.
+ * A segment that cannot be listed gives an empty last page. */
+static int read_page(struct step *step, struct shard_location *at, struct buffer *reply,
+                     struct shard_page *page, struct error *err)
+{
+    SCOPED(buffer) head = {0};
+    int found = at->offset == 0 ? find_segment(step, at, err) : 1;
+
+    *page = (struct shard_page){0};
+    if (found <= 0)
+        return found;
+    shard_list_encode(at, &head);
+    if (ask_drive(step, SHARD_LIST, &head, reply, err) < 0)
+        return shard_error_is_damage(err->code) ? 1 : err->code;
+    return shard_list_parse_reply(buffer_slice(reply), &step->arena, page, err) < 0 ? err->code : 1;
+}
+
 int scrub_drive_step(struct board *board, struct pace *pace, struct shard_location *at, struct error *err)
 {
     SCOPED(step) step = {.board = board, .drive = at->drive};
-    SCOPED(buffer) head = {0};
     SCOPED(buffer) reply = {0};
     struct shard_page page;
 
     session_init(&step.session, board->cluster);
 
-    int found = at->offset == 0 ? find_segment(&step, at, err) : 1;
+    int found = read_page(&step, at, &reply, &page, err);
+    return found <= 0 ? found : scrub_page(&step, pace, &page, at, err);
+}
+
+/* ---- What is left on a drive that no record names ---- */
+
+/* 1 if the drive has more, or 0. */
+static int check_leftovers_step(struct board *board, struct shard_location *at, struct error *err)
+{
+    SCOPED(step) step = {.board = board, .drive = at->drive};
+    SCOPED(buffer) reply = {0};
+    struct shard_page page;
+
+    session_init(&step.session, board->cluster);
+
+    int found = read_page(&step, at, &reply, &page, err);
     if (found <= 0)
         return found;
-    shard_list_encode(at, &head);
-    if (ask_drive(&step, SHARD_LIST, &head, &reply, err) < 0) {
-        if (!shard_error_is_damage(err->code))
+    for (size_t i = 0; i < page.shards.count; i++) {
+        const struct shard_header *header = &page.shards.items[i].header;
+
+        if (!board_pause(board, 0))
+            return error_set(err, ERR_CANCELLED, "the node is stopping");
+        if (!page.shards.items[i].writing && !header->unknown.critical &&
+            stray_is_wanted(&step.session, &header->owner, header->layout.id, mask_bit(header->index), err) !=
+                0)
             return err->code;
-        go_to_next_segment(at);
-        return 1;
     }
-    if (shard_list_parse_reply(buffer_slice(&reply), &step.arena, &page, err) < 0)
-        return err->code;
-    return scrub_page(&step, pace, &page, at, err);
+    go_past_page(at, &page);
+    return 1;
+}
+
+int scrub_check_leftovers(struct board *board, uint32_t drive, struct error *err)
+{
+    struct shard_location at = {.drive = drive};
+    int more = 1;
+
+    while (more > 0)
+        more = check_leftovers_step(board, &at, err);
+    return more;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
+#include "server/upkeep/scrub.h"
 #include "tarn/erasure.h"
 
 struct counting {
@@ -114,9 +115,24 @@ void survey_init(struct survey *survey, struct terrain *terrain)
     }
 }
 
+/* After a restore, a drive that no record names may hold the only copy of a shard. Its own node looks for
+ * those in the survey that confirms it empty, when little is left on it. */
+static bool holds_wanted_strays(struct board *board, struct findings *findings,
+                                const struct device_entry *drive)
+{
+    struct error err;
+
+    if (!drive->closed || drive->node != peers_self(cluster_peers(board->cluster)) ||
+        scrub_check_leftovers(board, drive->id, &err) == 0)
+        return false;
+    findings->sound = false;
+    error_set(&findings->problem, ERR_UNAVAILABLE, "drive %u is still needed: %s", drive->id, err.message);
+    return true;
+}
+
 /* A store that was not compared may hold a write that no other has, and that takes effect when it returns. A
  * drive that is offline is not worth waiting for that. */
-static void mark_vacated(struct findings *findings, const struct terrain *terrain,
+static void mark_vacated(struct board *board, struct findings *findings, const struct terrain *terrain,
                          const struct record_sweep *sweep)
 {
     bool all_compared = !sweep->missed_store && sweep->lagging == 0;
@@ -130,6 +146,8 @@ static void mark_vacated(struct findings *findings, const struct terrain *terrai
         struct member_use *use = &findings->tallies[i].use;
 
         use->vacated = (drive->lost || (drive->draining && all_compared)) && use->shards == 0;
+        if (use->vacated && drive->online && holds_wanted_strays(board, findings, &catalog->drives.items[i]))
+            use->vacated = false;
         nodes[drive->node].use.vacated &= use->vacated;
     }
 }
@@ -168,7 +186,7 @@ int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct
         return err->code;
     note_records(&out->findings, &walk, terrain);
     if (fenced && out->findings.complete)
-        mark_vacated(&out->findings, terrain, &walk.sweep);
+        mark_vacated(board, &out->findings, terrain, &walk.sweep);
     return 0;
 }
 
