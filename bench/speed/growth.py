@@ -6,13 +6,16 @@ A million objects take some minutes, and are then deleted as bench/mass-delete d
 
 import argparse
 import os
+import random
 import re
 import shutil
 import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
+from harness.endpoint import Endpoint
 from harness.objects import KIB, MIB
 
 from .load import BUCKET, Corpus, Result, measure
@@ -23,10 +26,13 @@ from .stores import NODES, Tarn, scratch_folder
 GROWTH_MAX = 1.25
 OBJECT_BYTES = 64
 PART_BYTES = 5 * MIB
+RANGES, RANGE_BYTES = 1000, 256 * KIB
+SMALL_OBJECT_BYTES = 256 * MIB
 REPEATS = 3
 RECORDS, REPLICAS = 2000, 3
 CALLS_NOISE = 1.05  # Hedges are counted too.
 CALLS_SAMPLE = re.compile(r'tarn_peer_calls_total{kind="(?:record|shard)",to="(\w+)"} (\d+)')
+GET_SECONDS_SAMPLE = re.compile(r'tarn_s3_request_duration_seconds_sum{operation="GetObject"} (\S+)')
 
 Figures = dict[str, float]
 
@@ -72,27 +78,48 @@ def grow_objects(options: argparse.Namespace) -> bool:
     return met
 
 
+def metrics_of(node: Endpoint) -> str:
+    return str(node.request("GET", "/-/metrics", signed=False).body.decode())
+
+
+def range_ms(node: Endpoint, size: int) -> float:
+    """The server's mean, in the object of this size. The same ranges each time, so the cache holds them."""
+    key = next(
+        each["Key"] for each in node.s3.list_objects_v2(Bucket=BUCKET)["Contents"] if each["Size"] == size
+    )
+    starts = random.Random(1).sample(range(size - RANGE_BYTES), RANGES)
+    totals = [0.0]
+    for _ in range(1 + REPEATS):
+        for start in starts:
+            reply = node.request(
+                "GET", f"/{BUCKET}/{key}", {"range": f"bytes={start}-{start + RANGE_BYTES - 1}"}
+            )
+            if len(reply.body) != RANGE_BYTES:
+                raise RuntimeError(f"a range failed: {reply.body[:500]!r}")
+        totals.append(float(GET_SECONDS_SAMPLE.findall(metrics_of(node))[0]))
+    return min(after - before for before, after in pairwise(totals[1:])) * 1000 / RANGES
+
+
 def grow_parts(options: argparse.Namespace) -> bool:
-    """Without parity, to spare the disk. Few ranges, read twice, so that the cache holds both cases."""
+    """Without parity, to spare the disk. The smaller object has room for as many different ranges."""
     with scratch_folder() as folder:
         if shutil.disk_usage(folder).free < 1.2 * options.parts * PART_BYTES:
             raise SystemExit(f"{folder} has no room for {options.parts:,} parts of 5 MiB: lower --parts")
         store = Tarn(folder, nodes=1, drives=1)
         with store:
             say(f"Writing {options.parts:,} parts")
-            times = []
-            for parts in (2, options.parts):
-                corpus = Corpus(store.endpoints, 1, parts * PART_BYTES, part_size=PART_BYTES)
-                times.append({"Range, p50 ms": best_ms(partial(corpus.measure, store.endpoints, "shuffle"))})
-    return print_growth(["Parts", "2", f"{options.parts:,}"], times[0], times[1], GROWTH_MAX)
+            Corpus(store.endpoints, 1, SMALL_OBJECT_BYTES, part_size=SMALL_OBJECT_BYTES // 2)
+            Corpus(store.endpoints, 1, options.parts * PART_BYTES, part_size=PART_BYTES)
+            sizes = (SMALL_OBJECT_BYTES, options.parts * PART_BYTES)
+            few, many = ({"Range, mean ms": range_ms(store.site.node, size)} for size in sizes)
+    return print_growth(["Parts", "2", f"{options.parts:,}"], few, many, GROWTH_MAX)
 
 
 def calls_so_far(store: Tarn) -> Counter[str]:
     """To stores and drives, so without heartbeats; by whether they go to the caller itself or to another."""
     calls: Counter[str] = Counter()
     for node in store.site.nodes:
-        page = node.request("GET", "/-/metrics", signed=False).body.decode()
-        for to, count in CALLS_SAMPLE.findall(page):
+        for to, count in CALLS_SAMPLE.findall(metrics_of(node)):
             calls[to] += int(count)
     return calls
 
