@@ -1,5 +1,6 @@
 /* scenario.c - clients act in bursts, and faults strike during the bursts: races need company. */
 #include "tests/sim/scenario.h"
+#include "server/cluster/member.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -118,9 +119,19 @@ static void burst(void)
 
 /* ---- The reckoning ---- */
 
+/* A single node that starts without a majority of its stores changes no catalog, and asks for a restart. */
+static void restart_if_asked(struct node *node)
+{
+    if (world.machine_count > 1 || !node->cluster || node->cluster->revision_reserved)
+        return;
+    node_crash(node, false);
+    node_boot(node);
+}
+
 static bool members_rest(void *unused)
 {
     (void)unused;
+    restart_if_asked(&nodes[0]);
     return operator_is_done();
 }
 
