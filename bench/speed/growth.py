@@ -10,6 +10,7 @@ import random
 import re
 import shutil
 import sys
+import time
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -30,6 +31,7 @@ RANGES, RANGE_BYTES = 1000, 256 * KIB
 SMALL_OBJECT_BYTES = 256 * MIB
 REPEATS = 3
 RECORDS, REPLICAS = 2000, 3
+SETTLE_S = 2  # For the checks that follow writes, and for counted usage to go stale.
 CALLS_NOISE = 1.05  # Hedges are counted too.
 CALLS_SAMPLE = re.compile(r'tarn_peer_calls_total{kind="(?:record|shard)",to="(\w+)"} (\d+)')
 GET_SECONDS_SAMPLE = re.compile(r'tarn_s3_request_duration_seconds_sum{operation="GetObject"} (\S+)')
@@ -118,6 +120,7 @@ def grow_parts(options: argparse.Namespace) -> bool:
 def calls_so_far(store: Tarn) -> Counter[str]:
     """To stores and drives, so without heartbeats; by whether they go to the caller itself or to another."""
     calls: Counter[str] = Counter()
+    time.sleep(SETTLE_S)
     for node in store.site.nodes:
         for to, count in CALLS_SAMPLE.findall(metrics_of(node)):
             calls[to] += int(count)
@@ -135,13 +138,15 @@ def count_calls(nodes: int, profile: str) -> Figures:
         say(f"{nodes} nodes at {profile}")
         store = Tarn(folder, nodes, flags=["--profile", profile])
         with store:
+            at_start = calls_so_far(store)
+            of_a_scrape = calls_so_far(store) - at_start  # It asks every store for the buckets' usage.
             for name, size, count in (("8 KiB", 8 * KIB, 4000), ("8 MiB", 8 * MIB, 48)):
                 at_start = calls_so_far(store)
                 corpus = Corpus(store.endpoints, count, size, clients=1)
                 after_writes = calls_so_far(store)
                 corpus.measure(store.endpoints, "dataset", clients=1, requests=count, duration="10m")
-                note(f"PUT {name}", after_writes - at_start, count)
-                note(f"GET {name}", calls_so_far(store) - after_writes, count)
+                note(f"PUT {name}", after_writes - at_start - of_a_scrape, count)
+                note(f"GET {name}", calls_so_far(store) - after_writes - of_a_scrape, count)
     return figures
 
 
