@@ -9,17 +9,19 @@ import pytest
 
 from harness.faults import Faults
 from harness.ledger import Ledger
-from harness.objects import KIB, PART_MIN, SIZE_CLASSES
+from harness.objects import KIB, MIB, PART_MIN, SIZE_CLASSES
 from harness.space import let_reclaim_pass
 from harness.waiting import in_parallel, race, wait_until
 
 WRITERS = 4
+# Between cuts the nodes live for a second, which leaves reclaim no time to free what was overwritten.
+DRIVE_VOLUME_BYTES = 1024 * MIB
 
 
 def build(deploy, volume, nodes):
     """Drives and stores are on different file systems, so that a sync of one cannot cover for the other."""
     site = deploy(nodes=nodes, flags=["--reclaim-grace", "200ms"], start=False)
-    site.drive_volume, site.store_volume = volume(), volume()
+    site.drive_volume, site.store_volume = volume(DRIVE_VOLUME_BYTES), volume()
     for node in site.nodes:
         node.drives = [site.drive_volume.folder(f"{node.name}-{drive.name}") for drive in node.drives]
         node.flags += ["--meta", site.store_volume.folder(node.name)]
