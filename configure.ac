@@ -1,5 +1,5 @@
 AC_PREREQ([2.71])
-AC_INIT([tarn], [0.1.0])
+AC_INIT([tarn], [0.2.0])
 AC_CONFIG_SRCDIR([include/tarn/base/error.h])
 AC_CONFIG_AUX_DIR([build-aux])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-pax -Wall])
