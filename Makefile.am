@@ -15,7 +15,7 @@ EXTRA_DIST =
 include server/base/Makefile.inc
 include erasure/Makefile.inc
 include server/http/Makefile.inc
-include server/peer/Makefile.inc
+include server/rpc/Makefile.inc
 include metadata/Makefile.inc
 include server/drive/Makefile.inc
 include server/cluster/Makefile.inc
@@ -34,7 +34,7 @@ include deploy/Makefile.inc
 include tests/unit/base/Makefile.inc
 include tests/unit/erasure/Makefile.inc
 include tests/unit/http/Makefile.inc
-include tests/unit/peer/Makefile.inc
+include tests/unit/rpc/Makefile.inc
 include tests/unit/metadata/Makefile.inc
 include tests/unit/drive/Makefile.inc
 include tests/unit/cluster/Makefile.inc

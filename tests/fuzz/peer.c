@@ -4,7 +4,7 @@
 #include "metadata/message.h"
 #include "metadata/row.h"
 #include "server/drive/messages.h"
-#include "server/peer/frame.h"
+#include "server/rpc/frame.h"
 #include "tarn/release.h"
 #include "tests/fuzz/fuzz.h"
 

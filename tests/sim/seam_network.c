@@ -2,7 +2,7 @@
  * A message is a copy, so it can arrive after its sender has given up, or has died. */
 #include <stdlib.h>
 
-#include "server/peer/port.h"
+#include "server/rpc/port.h"
 #include "tarn/base/hash.h"
 #include "tests/sim/network.h"
 

@@ -1,9 +1,9 @@
-#include "server/peer/port.h"
+#include "server/rpc/port.h"
 
 #include <stdlib.h>
 
-#include "server/peer/stream.h"
-#include "server/peer/stream_service.h"
+#include "server/rpc/stream.h"
+#include "server/rpc/stream_service.h"
 #include "tarn/base/clock.h"
 #include "tarn/http.h"
 

@@ -1,14 +1,14 @@
 /* link.c - keeps the plain connections that the dialer has opened, and moves the transfers on them and the
  * dialer's own along together. */
-#include "server/peer/link.h"
+#include "server/rpc/link.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "server/peer/dialer.h"
-#include "server/peer/stream.h"
+#include "server/rpc/dialer.h"
+#include "server/rpc/stream.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/memory.h"
 

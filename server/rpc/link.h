@@ -1,7 +1,7 @@
 /* link.h - a set of transfers with other nodes over kept-alive connections. One thread drives a link at a
  * time. A seam: link.c uses the network, and the simulator brings its own. */
-#ifndef TARN_PEER_LINK_H
-#define TARN_PEER_LINK_H
+#ifndef TARN_RPC_LINK_H
+#define TARN_RPC_LINK_H
 
 #include "tarn/base/error.h"
 #include "tarn/base/slice.h"

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "server/peer/frame.h"
-#include "server/peer/stream.h"
+#include "server/rpc/frame.h"
+#include "server/rpc/stream.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"

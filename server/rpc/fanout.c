@@ -2,7 +2,7 @@
  * hand-off. */
 #include <stdlib.h>
 
-#include "server/peer/local_call.h"
+#include "server/rpc/local_call.h"
 #include "tarn/base/clock.h"
 
 /* An owner that stays away longer was busy with something else, such as a slow client. */

@@ -5,8 +5,8 @@
  * The envelope holds the head's SHA-256 and both sizes, so a receiver knows the sender holds the cluster
  * secret before it sets any memory aside. Bulk is guarded against damage only, not against forgery: that
  * takes TLS. */
-#ifndef TARN_PEER_FRAME_H
-#define TARN_PEER_FRAME_H
+#ifndef TARN_RPC_FRAME_H
+#define TARN_RPC_FRAME_H
 
 #include "tarn/base/error.h"
 #include "tarn/digest.h"

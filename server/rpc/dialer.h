@@ -1,11 +1,11 @@
 /* dialer.h - a link's use of libcurl. Over TLS it carries whole transfers. Otherwise it only finds the
  * address and connects, and hands the transfer back with its connection. */
-#ifndef TARN_PEER_DIALER_H
-#define TARN_PEER_DIALER_H
+#ifndef TARN_RPC_DIALER_H
+#define TARN_RPC_DIALER_H
 
 #include <poll.h>
 
-#include "server/peer/link.h"
+#include "server/rpc/link.h"
 
 #define CONNECTIONS_KEPT_MAX 96L
 /* Below the port's idle timeout, so that a connection is rarely closed just as it is reused. */

@@ -1,9 +1,9 @@
 /* port.h - the peer port. A seam: port.c serves HTTP, and the simulator brings its own. */
-#ifndef TARN_PEER_PORT_H
-#define TARN_PEER_PORT_H
+#ifndef TARN_RPC_PORT_H
+#define TARN_RPC_PORT_H
 
-#include "server/peer/link.h"
-#include "server/peer/service.h"
+#include "server/rpc/link.h"
+#include "server/rpc/service.h"
 
 struct peer_port;
 

@@ -1,4 +1,4 @@
-#include "server/peer/service.h"
+#include "server/rpc/service.h"
 
 #include <unistd.h>
 

@@ -1,11 +1,11 @@
 /* peers.h - what a node's fanouts share. */
-#ifndef TARN_PEER_PEERS_H
-#define TARN_PEER_PEERS_H
+#ifndef TARN_RPC_PEERS_H
+#define TARN_RPC_PEERS_H
 
 #include <stdatomic.h>
 
-#include "server/peer/channel.h"
-#include "server/peer/port.h"
+#include "server/rpc/channel.h"
+#include "server/rpc/port.h"
 #include "tarn/base/worker.h"
 
 struct peers {

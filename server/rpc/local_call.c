@@ -1,4 +1,4 @@
-#include "server/peer/local_call.h"
+#include "server/rpc/local_call.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,8 +1,8 @@
 /* local_call.h - one call to this node, run by its caller or by a worker. */
-#ifndef TARN_PEER_LOCAL_CALL_H
-#define TARN_PEER_LOCAL_CALL_H
+#ifndef TARN_RPC_LOCAL_CALL_H
+#define TARN_RPC_LOCAL_CALL_H
 
-#include "server/peer/peers.h"
+#include "server/rpc/peers.h"
 
 /* How workers reach the thread that waits for them. It lives until the last of them lets go. */
 struct doorbell {

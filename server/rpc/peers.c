@@ -1,4 +1,4 @@
-#include "server/peer/peers.h"
+#include "server/rpc/peers.h"
 
 #include <assert.h>
 #include <stdlib.h>

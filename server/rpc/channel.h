@@ -2,10 +2,10 @@
  *
  * A straggler stays in its channel, where the next borrower moves it along for free. A janitor does that for
  * channels that nobody borrows. So leaving a call behind costs no hand-off, and keeps its connection. */
-#ifndef TARN_PEER_CHANNEL_H
-#define TARN_PEER_CHANNEL_H
+#ifndef TARN_RPC_CHANNEL_H
+#define TARN_RPC_CHANNEL_H
 
-#include "server/peer/remote_call.h"
+#include "server/rpc/remote_call.h"
 
 struct channel {
     struct link *link;

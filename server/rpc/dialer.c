@@ -1,4 +1,4 @@
-#include "server/peer/dialer.h"
+#include "server/rpc/dialer.h"
 
 #include <curl/curl.h>
 #include <errno.h>

@@ -1,4 +1,4 @@
-#include "server/peer/channel.h"
+#include "server/rpc/channel.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 /* service.h - this node's side of a call: finding the handler and running it. Thread-safe. */
-#ifndef TARN_PEER_SERVICE_H
-#define TARN_PEER_SERVICE_H
+#ifndef TARN_RPC_SERVICE_H
+#define TARN_RPC_SERVICE_H
 
-#include "server/peer/frame.h"
+#include "server/rpc/frame.h"
 #include "tarn/peer.h"
 
 struct service {

@@ -1,6 +1,6 @@
 /* roster.h - where the other nodes are, and how they have been answering. Thread-safe. */
-#ifndef TARN_PEER_ROSTER_H
-#define TARN_PEER_ROSTER_H
+#ifndef TARN_RPC_ROSTER_H
+#define TARN_RPC_ROSTER_H
 
 #include "tarn/base/memory.h"
 #include "tarn/base/thread.h"

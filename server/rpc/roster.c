@@ -1,4 +1,4 @@
-#include "server/peer/roster.h"
+#include "server/rpc/roster.h"
 
 #include <stdio.h>
 #include <stdlib.h>

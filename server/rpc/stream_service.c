@@ -1,10 +1,10 @@
-#include "server/peer/stream_service.h"
+#include "server/rpc/stream_service.h"
 
 #include <errno.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
-#include "server/peer/stream.h"
+#include "server/rpc/stream.h"
 #include "tarn/base/bytes.h"
 
 /* Returns 0 once the connection is of no more use. */

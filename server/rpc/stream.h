@@ -2,13 +2,13 @@
  *
  * The first call is a POST that asks for an upgrade. From its reply on, each frame travels behind its length
  * alone, so that neither end parses HTTP or copies bulk. This is the calling end, and nothing here blocks. */
-#ifndef TARN_PEER_STREAM_H
-#define TARN_PEER_STREAM_H
+#ifndef TARN_RPC_STREAM_H
+#define TARN_RPC_STREAM_H
 
 #include <poll.h>
 #include <sys/types.h>
 
-#include "server/peer/link.h"
+#include "server/rpc/link.h"
 
 #define STREAM_PROTOCOL "tarn-frames"
 #define STREAM_LENGTH_BYTES 4

@@ -1,10 +1,10 @@
 /* remote_call.h - one call to another node: its frame out, and its reply checked on the way in. */
-#ifndef TARN_PEER_REMOTE_CALL_H
-#define TARN_PEER_REMOTE_CALL_H
+#ifndef TARN_RPC_REMOTE_CALL_H
+#define TARN_RPC_REMOTE_CALL_H
 
-#include "server/peer/frame.h"
-#include "server/peer/link.h"
-#include "server/peer/roster.h"
+#include "server/rpc/frame.h"
+#include "server/rpc/link.h"
+#include "server/rpc/roster.h"
 #include "tarn/peer.h"
 
 struct remote_call {

@@ -1,4 +1,4 @@
-#include "server/peer/remote_call.h"
+#include "server/rpc/remote_call.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "server/peer/frame.h"
+#include "server/rpc/frame.h"
 
 #include "tarn/base/bytes.h"
 #include "tarn/base/field.h"

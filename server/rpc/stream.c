@@ -1,4 +1,4 @@
-#include "server/peer/stream.h"
+#include "server/rpc/stream.h"
 
 #include <errno.h>
 #include <stdio.h>

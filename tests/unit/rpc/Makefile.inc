@@ -1,0 +1,1 @@
+check_PROGRAMS += tests/unit/rpc/test_peers
