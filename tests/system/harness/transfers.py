@@ -9,7 +9,7 @@ import tarfile
 
 from harness.environment import BINARY, child_environment
 from harness.objects import get, put
-from harness.waiting import in_parallel, wait_until
+from harness.waiting import PATIENCE_S, in_parallel, wait_until
 
 # One request at a time, slowly enough that a test can step in.
 SLOWLY = ("--jobs", "1", "--bandwidth", "12M")
@@ -34,6 +34,10 @@ def running(node, *arguments, until, env=None):
             yield process
         finally:
             process.kill()
+
+
+def run_python(clients, program, *arguments):
+    subprocess.run([clients / "bin/python", "-c", program, *arguments], check=True, timeout=4 * PATIENCE_S)
 
 
 def put_all(s3, bucket, prefix, files):
