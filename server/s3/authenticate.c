@@ -34,24 +34,17 @@ static struct slice declared_payload_hash(const struct call *call)
     return headers_get(&call->head.headers, "x-amz-content-sha256");
 }
 
-/* A presigned URL leaves the payload out. curl 7 declares no hash, and signs that of no bytes unless
- * it has the body in memory. */
-static struct slice assumed_payload_hash(const struct call *call)
-{
-    return call->claim.presigned ? SLICE(UNSIGNED_PAYLOAD) : SLICE(EMPTY_SHA256);
-}
-
+/* A presigned URL may leave the payload out, whatever it declares. */
 static bool v4_matches(struct call *call, struct slice secret, struct slice payload_hash)
 {
     struct hmac key;
 
     key_cache_derive(call->service->keys, secret, call->claim.scope, &key);
     bool matches = payload_hash.data && sigv4_matches(&call->head, &call->claim, &key, payload_hash);
-    if (!matches && (!payload_hash.data || call->claim.presigned)) {
+    if (!matches && call->claim.presigned) {
         call->request.signed_payload = (struct slice){0};
-        matches = sigv4_matches(&call->head, &call->claim, &key, assumed_payload_hash(call));
+        matches = sigv4_matches(&call->head, &call->claim, &key, SLICE(UNSIGNED_PAYLOAD));
     }
-    call->body_is_unsigned = !payload_hash.data && !call->claim.presigned;
     if (matches)
         chain_init(&call->chain, &call->claim, &key);
     return matches;
@@ -63,7 +56,7 @@ static int mismatch(struct call *call, struct slice payload_hash, struct error *
 
     if (call->claim.version == SIGNATURE_V4) {
         sigv4_add_canonical_request(&text, &call->head, &call->claim,
-                                    payload_hash.data ? payload_hash : assumed_payload_hash(call));
+                                    payload_hash.data ? payload_hash : SLICE(UNSIGNED_PAYLOAD));
         s3_error_detail(&call->request, "CanonicalRequest", buffer_slice(&text));
     } else {
         sigv2_add_string_to_sign(&text, &call->head, &call->claim);
@@ -91,35 +84,57 @@ static enum signature_verdict judge(struct call *call, struct slice payload_hash
     return VERDICT_MISMATCH;
 }
 
-static bool may_sign_its_body(const struct call *call)
+/* Returns a verdict, or an error. */
+static int judge_by_newest_catalog(struct call *call, struct slice payload_hash, struct principal *principal,
+                                   struct error *err)
 {
-    uint64_t size = call->http->body_size;
+    enum signature_verdict verdict = judge(call, payload_hash, principal);
 
-    return call->claim.version == SIGNATURE_V4 && !call->claim.presigned && size > 0 &&
-           size <= CALL_BUFFERED_FOR_SIGNATURE_MAX;
+    /* The key may be newer than this node's catalog. The root key is in no catalog. */
+    if (verdict == VERDICT_UNKNOWN_KEY || (verdict == VERDICT_MISMATCH && principal->key)) {
+        int moved = session_confirm(&call->request.session, err);
+        if (moved < 0)
+            return moved;
+        if (moved)
+            verdict = judge(call, payload_hash, principal);
+    }
+    return verdict == VERDICT_UNKNOWN_KEY ? unknown_key(err) : (int)verdict;
 }
 
 static int verify(struct call *call, struct slice payload_hash, struct error *err)
 {
     struct principal principal = {0};
-    enum signature_verdict verdict = judge(call, payload_hash, &principal);
+    int verdict = judge_by_newest_catalog(call, payload_hash, &principal, err);
 
-    /* The key may be newer than this node's catalog. The root key is in no catalog. */
-    if (verdict == VERDICT_UNKNOWN_KEY || (verdict == VERDICT_MISMATCH && principal.key)) {
-        int moved = session_confirm(&call->request.session, err);
-        if (moved < 0)
-            return moved;
-        if (moved)
-            verdict = judge(call, payload_hash, &principal);
-    }
-    if (verdict == VERDICT_UNKNOWN_KEY)
-        return unknown_key(err);
-    call->awaits_body = verdict == VERDICT_MISMATCH && !payload_hash.data && may_sign_its_body(call);
-    if (verdict == VERDICT_MATCHES)
-        call->request.principal = principal;
-    else if (!call->awaits_body)
+    if (verdict < 0)
+        return verdict;
+    if (verdict == VERDICT_MISMATCH)
         return mismatch(call, payload_hash, err);
+    call->request.principal = principal;
     return 0;
+}
+
+int call_refuse_unsigned_body(struct error *err)
+{
+    return s3_fail(err, S3_ACCESS_DENIED,
+                   "The signature does not cover the body. Send x-amz-content-sha256, with the body's SHA-256 "
+                   "or UNSIGNED-PAYLOAD. Without it, the signature must be over the body, of at most %llu MiB.",
+                   CALL_AWAITED_BYTES_MAX / MIB);
+}
+
+/* curl 7 declares no hash. It signs the body if it has that in memory, and otherwise signs no bytes. Whoever
+ * overheard a request of the second kind could send it again with any body, so it may have none. */
+static int await_body(struct call *call, struct error *err)
+{
+    uint64_t size = call->http->body_size;
+    struct principal unproven = {0};
+    int verdict = judge_by_newest_catalog(call, SLICE(EMPTY_SHA256), &unproven, err);
+
+    if (verdict < 0)
+        return verdict;
+    call->awaits_body = true;
+    call->awaited_bytes_max = verdict == VERDICT_MATCHES ? 0 : CALL_AWAITED_BYTES_MAX;
+    return size != HTTP_SIZE_UNKNOWN && size > call->awaited_bytes_max ? call_refuse_unsigned_body(err) : 0;
 }
 
 int call_authenticate(struct call *call, struct error *err)
@@ -143,7 +158,9 @@ int call_authenticate(struct call *call, struct error *err)
     if (headers_get(&head->headers, "x-amz-security-token").size > 0)
         return s3_fail(err, S3_INVALID_TOKEN,
                        "This server issues no session tokens; unset AWS_SESSION_TOKEN.");
-    return verify(call, declared_payload_hash(call), err);
+    if (claim->version != SIGNATURE_V4 || claim->presigned || declared_payload_hash(call).data)
+        return verify(call, declared_payload_hash(call), err);
+    return call->http->body_size == 0 ? verify(call, SLICE(EMPTY_SHA256), err) : await_body(call, err);
 }
 
 int call_authenticate_with_body(struct call *call, struct slice body, struct error *err)
@@ -152,6 +169,7 @@ int call_authenticate_with_body(struct call *call, struct slice body, struct err
     SCOPED(buffer) hex = {0};
 
     text_add_hex(&hex, checksum_slice(&hash));
+    call->awaits_body = false;
     return verify(call, arena_copy(&call->request.arena, buffer_slice(&hex)), err);
 }
 

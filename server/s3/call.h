@@ -35,7 +35,7 @@ struct call {
     /* The signature may cover a hash of the body that no header gives. Nothing else is done until that is
      * known. */
     bool awaits_body;
-    bool body_is_unsigned; /* the signature covers no bytes, and does not say that it leaves any out */
+    size_t awaited_bytes_max;
     bool authorized;       /* for the route's action, which a recheck then repeats */
     struct pairs new_tags;
 
@@ -63,11 +63,12 @@ static inline struct traffic *call_traffic(const struct call *call)
     return call->head.address.side_path.data ? NULL : call->service->options.traffic;
 }
 
-#define CALL_BUFFERED_FOR_SIGNATURE_MAX MIB
+#define CALL_AWAITED_BYTES_MAX (8 * MIB)
 
 /* authenticate.c. Sets the principal, or else awaits_body; the second function then finishes the job. */
 int call_authenticate(struct call *call, struct error *err) MUST_CHECK;
 int call_authenticate_with_body(struct call *call, struct slice body, struct error *err) MUST_CHECK;
+int call_refuse_unsigned_body(struct error *err);
 /* Looks the request's key up again, in a catalog that has moved on. */
 int call_reauthenticate(struct call *call, const struct catalog *catalog, struct error *err) MUST_CHECK;
 

@@ -98,7 +98,7 @@ READER(read_signature_age)
         add_number(out, question->request->received_ms - question->request->claim->signed_ms);
 }
 
-/* Presigned URLs, V2 and curl leave the body out without a header that says so. */
+/* Presigned URLs and V2 leave the body out without a header that says so. */
 READER(read_signed_payload)
 {
     struct slice hash = question->request->signed_payload;

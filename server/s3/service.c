@@ -87,11 +87,6 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
         .chain = call->claim.version == SIGNATURE_V4 ? &call->chain : NULL,
     };
 
-    /* Whoever overheard such a request could send it again with another policy, or other keys to delete. */
-    if (call->body_is_unsigned && kind == S3_BODY_BUFFERED && terms.wire_size > 0)
-        return s3_fail(err, S3_ACCESS_DENIED,
-                       "The signature does not cover the body. Send x-amz-content-sha256, or with curl use "
-                       "--data-binary.");
     request->header_count = headers->count;
     if (payload_init(&call->payload, headers, &terms, err) < 0)
         return err->code;
@@ -175,6 +170,13 @@ static int keep(struct call *call, struct slice bytes, struct error *err)
     return 0;
 }
 
+static int hold_back(struct call *call, struct slice bytes, struct error *err)
+{
+    if (call->buffered.size + bytes.size > call->awaited_bytes_max)
+        return call_refuse_unsigned_body(err);
+    return keep(call, bytes, err);
+}
+
 static int deliver(struct call *call, struct slice data, struct error *err)
 {
     const struct s3_route *route = call->request.route;
@@ -203,7 +205,7 @@ static void on_body(void *context, struct http_request *http, struct slice bytes
     (void)context;
     call->bytes_in += bytes.size;
     traffic_add_received(call_traffic(call), bytes.size);
-    if ((call->awaits_body ? keep(call, bytes, &err) : receive(call, bytes, &err)) < 0)
+    if ((call->awaits_body ? hold_back(call, bytes, &err) : receive(call, bytes, &err)) < 0)
         call_send_error(call, &err);
 }
 

@@ -1,7 +1,9 @@
 """SigV4 and SigV2, in headers and in URLs, as clients sign and as they get it wrong."""
 
+import hashlib
 import shutil
 import subprocess
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -12,7 +14,7 @@ from botocore.credentials import Credentials
 from harness.environment import ACCESS_KEY, DOMAIN, SECRET_KEY, child_environment
 from harness.objects import MIB, Upload, get, head, keys, payload, put, refused
 from harness.waiting import PATIENCE_S, wait_until
-from harness.wire import Signer, refusal
+from harness.wire import Reply, Signer, refusal
 
 VERSIONS = pytest.mark.parametrize("version", ["s3v4", "s3"])
 AWKWARD_KEYS = ["a b+c", "100%25", "ключ/é", "a//b/../c", "q?x=1&y#z", "~!*'();:@$,[]"]
@@ -187,10 +189,56 @@ def test_curl_signs_in_its_own_ways(node, s3, bucket, tmp_path):
 
     data = payload(2 * MIB)
     (tmp_path / "file").write_bytes(data)
-    assert curl("/dir/file", "-T", tmp_path / "file") == b""
+    assert b"does not cover the body" in curl("/dir/unsigned", "-T", tmp_path / "file")
+    assert curl("/dir/file", "-T", tmp_path / "file", "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD") == b""
+    assert curl("/dir/large", "-X", "PUT", "--data-binary", f"@{tmp_path}/file") == b""
+    assert get(s3, bucket, "dir/large") == data
     assert curl("/dir/text", "-X", "PUT", "--data-binary", "in memory") == b""
     assert b"SignatureDoesNotMatch" in curl("/dir/text", "-X", "PUT", "--data-binary", "no", secret="wrong")
     assert curl("/dir/file") == data
     assert get(s3, bucket, "dir/text") == b"in memory"
     assert b"<Key>dir/text</Key>" in curl("?prefix=dir/&list-type=2")
     assert b"LocationConstraint" in curl("?location")
+
+
+def without_declared_hash(node, method, target, signed_body, body, chunked=False, signer=None):
+    digest = hashlib.sha256(signed_body).hexdigest()
+    headers = (signer or Signer()).authorize(method, target, {"host": node.address}, payload_hash=digest)
+    with closing(node.connect()) as connection:
+        connection.request(method, target, iter([body]) if chunked else body, headers)
+        return Reply.read(connection.getresponse())
+
+
+@pytest.mark.on("node")
+@pytest.mark.parametrize("chunked", [False, True])
+def test_a_body_that_was_not_signed_is_refused_by_every_kind_of_route(node, s3, bucket, chunked):
+    put(s3, bucket, "key", b"kept")
+    upload_id = s3.create_multipart_upload(Bucket=bucket, Key="parts")["UploadId"]
+    tags = b"<Tagging><TagSet><Tag><Key>a</Key><Value>b</Value></Tag></TagSet></Tagging>"
+    for method, target, body in [
+        ("PUT", f"/{bucket}/key", b"swapped"),
+        ("PUT", f"/{bucket}/parts?partNumber=1&uploadId={upload_id}", b"swapped"),
+        ("PUT", f"/{bucket}/key?tagging", tags),
+        ("DELETE", f"/{bucket}/key", b"unused"),
+        ("GET", f"/{bucket}/key", b"unused"),
+        ("PUT", "/no-such-bucket/key", b"whether it exists is not told"),
+        ("POST", "/-/admin/v1/key/create?name=smuggled", b'{"admin": true}'),
+    ]:
+        for signed_body, code in (b"", "AccessDenied"), (b"another", "SignatureDoesNotMatch"):
+            reply = without_declared_hash(node, method, target, signed_body, body, chunked)
+            assert refusal(reply) == (403, code), target
+    assert get(s3, bucket, "key") == b"kept"
+    assert not s3.get_object_tagging(Bucket=bucket, Key="key")["TagSet"]
+    assert "Parts" not in s3.list_parts(Bucket=bucket, Key="parts", UploadId=upload_id)
+
+    assert without_declared_hash(node, "PUT", f"/{bucket}/key?tagging", tags, tags, chunked).status == 200
+    assert without_declared_hash(node, "GET", f"/{bucket}/key", b"", b"", chunked).body == b"kept"
+
+
+@pytest.mark.on("node")
+def test_a_signature_over_the_real_body_needs_no_declared_hash(node, s3, bucket):
+    for body in b"", payload(8 * MIB):
+        assert without_declared_hash(node, "PUT", f"/{bucket}/key", body, body).status == 200
+        assert get(s3, bucket, "key") == body
+    body = payload(8 * MIB + 1)
+    assert b"at most 8 MiB" in without_declared_hash(node, "PUT", f"/{bucket}/key", body, body).body
