@@ -10,10 +10,11 @@ x-settings: &settings
   TARN_ACCESS_KEY: admin
   TARN_SECRET_KEY_FILE: /run/secrets/secret-key
   TARN_CLUSTER_SECRET_FILE: /run/secrets/cluster-secret
+  TARN_METRICS_TOKEN_FILE: /run/secrets/metrics-token
 
 x-node: &node
   build: {context: ../.., dockerfile: deploy/containers/Dockerfile}
-  secrets: [secret-key, cluster-secret]
+  secrets: [secret-key, cluster-secret, metrics-token]
   depends_on: [etcd]
   restart: unless-stopped
   stop_grace_period: 30s
@@ -60,3 +61,4 @@ volumes: {etcd: {}, node1: {}, node2: {}, node3: {}, node4: {}}
 secrets:
   secret-key: {environment: TARN_SECRET_KEY}
   cluster-secret: {environment: TARN_CLUSTER_SECRET}
+  metrics-token: {environment: TARN_METRICS_TOKEN}

@@ -66,6 +66,7 @@ spec:
             - {name: TARN_ACCESS_KEY, value: admin}
             - {name: TARN_SECRET_KEY_FILE, value: /run/secrets/tarn/secret-key}
             - {name: TARN_CLUSTER_SECRET_FILE, value: /run/secrets/tarn/cluster-secret}
+            - {name: TARN_METRICS_TOKEN_FILE, value: /run/secrets/tarn/metrics-token}
           ports: [{name: s3, containerPort: 9000}, {name: peer, containerPort: 9001}]
           resources: {requests: {cpu: "2", memory: 6Gi}}
           livenessProbe: {httpGet: {path: /-/health/live, port: s3}, timeoutSeconds: 5, failureThreshold: 6}

@@ -19,24 +19,24 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Drive {{ $labels.path }} on {{ $labels.node }} is offline."
+          summary: "Drive {{ or $labels.path $labels.drive }} on {{ $labels.node }} is offline."
       - alert: TarnDriveSlow
         expr: avg_over_time(tarn_drive_slow[10m]) > 0.5
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Drive {{ $labels.path }} on {{ $labels.node }} is much slower than its peers."
+          summary: "Drive {{ or $labels.path $labels.drive }} on {{ $labels.node }} is much slower than its peers."
       - alert: TarnDriveErrors
         expr: increase(tarn_drive_read_errors_total[1h]) + increase(tarn_drive_write_errors_total[1h]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "Drive {{ $labels.path }} on {{ $labels.node }} returned I/O errors."
+          summary: "Drive {{ or $labels.path $labels.drive }} on {{ $labels.node }} returned I/O errors."
       - alert: TarnStoreOffline
         expr: tarn_store_online == 0
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "Store {{ $labels.path }} on {{ $labels.node }} is offline."
+          summary: "Store {{ or $labels.path $labels.store }} on {{ $labels.node }} is offline."
       - alert: TarnRedundancyReduced
         expr: max by (job) (tarn_cluster_degraded_blobs) > 0
         for: 30m
@@ -72,7 +72,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Store {{ $labels.path }} on {{ $labels.node }} has {{ $value | humanizePercentage }} free."
+          summary: "Store {{ or $labels.path $labels.store }} on {{ $labels.node }} has {{ $value | humanizePercentage }} free."
       - alert: TarnEtcdAway
         expr: min by (job) (tarn_catalog_online) == 0
         for: 5m

@@ -39,8 +39,9 @@ struct s3_side_request {
 };
 
 struct s3_side {
-    /* True for a path that anyone may ask for. Any other is served only with a valid SigV4 signature. */
-    bool (*is_public)(void *context, struct slice path);
+    /* True if the request is to be served with no look at its signature. Any other is served only with a
+     * valid SigV4 signature. `is_signed` says whether it claims to have one. */
+    bool (*is_public)(void *context, struct slice path, bool is_signed);
     /* Replies through http.h and returns 0, or returns an error, which is sent as S3's are. */
     int (*serve)(void *context, const struct s3_side_request *request, struct error *err);
     void *context;

@@ -152,7 +152,7 @@ static void add_own_repair(struct exposition *out, struct repair_counts counts)
                    counts.of[DONE_FAILURES]);
 }
 
-static void add_all(struct exposition *out, struct admin *admin, struct session *session)
+static void add_all(struct exposition *out, struct admin *admin, struct session *session, bool with_names)
 {
     const struct catalog *catalog = session->catalog;
     struct pool *pool = cluster_pool(admin->cluster);
@@ -178,10 +178,12 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     single_gauge(out, "catalog_revision", "Of this node's catalog.", (double)catalog->revision);
     add_tolerance(out, admin_true_tolerance(status.tolerance, &report));
     add_nodes(out, catalog, &status);
-    metrics_add_devices(out, admin, catalog, &status);
+    metrics_add_devices(out, admin, catalog, &status, with_names);
     add_repair(out, &report);
     add_own_repair(out, upkeep_counts(admin->upkeep));
-    metrics_add_buckets(out, admin->usage_cache, session, status.readable);
+    single_gauge(out, "buckets", "How many there are.", (double)catalog->buckets.count);
+    if (with_names)
+        metrics_add_buckets(out, admin->usage_cache, session, status.readable);
 }
 
 static bool bears_token(const struct admin *admin, const struct http_request *http)
@@ -189,21 +191,23 @@ static bool bears_token(const struct admin *admin, const struct http_request *ht
     struct slice scheme, token;
 
     slice_cut(http_header(http, "authorization"), ' ', &scheme, &token);
-    return slice_is_nocase(scheme, "bearer") &&
+    return admin->metrics_token && slice_is_nocase(scheme, "bearer") &&
            secrets_equal(slice_trim(token), slice_from(admin->metrics_token));
 }
 
 void metrics_serve(struct admin *admin, const struct s3_side_request *request)
 {
     struct exposition out = {.arena = &request->http->arena};
+    bool with_names = request->admin || bears_token(admin, request->http);
 
-    if (admin->metrics_token && !bears_token(admin, request->http)) {
+    if (admin->metrics_token && !with_names) {
         http_reply_header(request->http, "WWW-Authenticate", SLICE("Bearer"));
-        http_reply_text(request->http, 401, "text/plain",
-                        SLICE("send the server's metrics-token as a bearer token\n"));
+        http_reply_text(
+            request->http, 401, "text/plain",
+            SLICE("send the server's metrics-token as a bearer token, or sign with an admin key\n"));
         return;
     }
-    add_all(&out, admin, request->session);
+    add_all(&out, admin, request->session, with_names);
     http_reply_header(request->http, "Content-Type", SLICE("text/plain; version=0.0.4; charset=utf-8"));
     http_reply_memory(request->http, 200, buffer_slice(&out.text), free, out.text.data);
 }

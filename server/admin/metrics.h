@@ -5,11 +5,12 @@
 #include "server/admin/exposition.h"
 #include "tarn/admin.h"
 
+/* Buckets' names and devices' paths are shown only to the token's bearer and to admins. */
 void metrics_serve(struct admin *admin, const struct s3_side_request *request);
 
 /* This node's own drives and stores. */
 void metrics_add_devices(struct exposition *out, struct admin *admin, const struct catalog *catalog,
-                         const struct cluster_status *status);
+                         const struct cluster_status *status, bool with_paths);
 
 /* Counting a bucket takes a call to every store, so a scrape renews only as many counts as it has time for.
  */

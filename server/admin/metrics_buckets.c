@@ -98,8 +98,6 @@ void metrics_add_buckets(struct exposition *out, struct usage_cache *cache, stru
     size_t shown = MIN(catalog->buckets.count, BUCKETS_SHOWN_MAX);
     const char **labels = ARENA_ARRAY(out->arena, const char *, shown);
 
-    expose_gauge(out, "buckets", "How many there are.");
-    expose_sample(out, "", (double)catalog->buckets.count);
     expose_gauge(out, "bucket_quota_bytes", "For buckets that have one.");
     for (size_t i = 0; i < shown; i++) {
         labels[i] = expose_label(out, "", "bucket", buckets[i].name);

@@ -18,12 +18,12 @@ struct store_row {
 };
 
 static const char *device_labels(struct exposition *out, const struct catalog *catalog, const char *kind,
-                                 const struct device_entry *device)
+                                 const struct device_entry *device, bool with_path)
 {
     const char *labels = expose_label(out, "", "node", catalog_node(catalog, device->node)->name);
 
     labels = expose_label(out, labels, kind, slice_from(arena_printf(out->arena, "%u", device->id)));
-    return expose_label(out, labels, "path", device->path);
+    return with_path ? expose_label(out, labels, "path", device->path) : labels;
 }
 
 /* One family, with `value` worked out for each `row` of `rows`. */
@@ -58,21 +58,22 @@ static void add_drives(struct exposition *out, struct drive_rows rows)
 }
 
 static void add_stores(struct exposition *out, const struct catalog *catalog,
-                       const struct cluster_status *status, uint32_t self)
+                       const struct cluster_status *status, uint32_t self, bool with_paths)
 {
     VECTOR(struct store_row) rows = {0};
 
     for (size_t i = 0; i < catalog->stores.count; i++)
         if (catalog->stores.items[i].node == self)
             *ARENA_PUSH(out->arena, &rows) = (struct store_row){
-                device_labels(out, catalog, "store", &catalog->stores.items[i]), &status->stores[i]};
+                device_labels(out, catalog, "store", &catalog->stores.items[i], with_paths),
+                &status->stores[i]};
     FAMILY(gauge, "store_online", "1 if the store is open and answers.", row->status->online);
     FAMILY(gauge, "store_size_bytes", "Of its file system.", row->status->total_bytes);
     FAMILY(gauge, "store_free_bytes", "What is free there.", row->status->free_bytes);
 }
 
 void metrics_add_devices(struct exposition *out, struct admin *admin, const struct catalog *catalog,
-                         const struct cluster_status *status)
+                         const struct cluster_status *status, bool with_paths)
 {
     uint32_t self = peers_self(cluster_peers(admin->cluster));
     struct drive_rows rows = {0};
@@ -84,11 +85,11 @@ void metrics_add_devices(struct exposition *out, struct admin *admin, const stru
             continue;
         struct drive *drive = drives_find(cluster_drives(admin->cluster), entry->id);
         struct drive_row *row = ARENA_PUSH(out->arena, &rows);
-        row->labels = device_labels(out, catalog, "drive", entry);
+        row->labels = device_labels(out, catalog, "drive", entry, with_paths);
         row->status = &status->drives[i];
         if (drive)
             drive_read_health(drive, &row->health);
     }
     add_drives(out, rows);
-    add_stores(out, catalog, status, self);
+    add_stores(out, catalog, status, self, with_paths);
 }

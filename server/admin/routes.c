@@ -16,6 +16,7 @@ struct public_route {
     const char *path;
     void (*serve)(struct admin *admin, const struct s3_side_request *request);
     bool with_children;
+    bool heeds_signature; /* it shows more to an admin */
 };
 
 /* These need an admin key. */
@@ -29,7 +30,7 @@ struct api_route {
 static const struct public_route public_routes[] = {
     {.path = "health/live", .serve = health_serve_live},
     {.path = "health/ready", .serve = health_serve_ready},
-    {.path = "metrics", .serve = metrics_serve},
+    {.path = "metrics", .serve = metrics_serve, .heeds_signature = true},
     {.path = "ui", .serve = page_serve, .with_children = true},
 };
 
@@ -113,10 +114,12 @@ static int serve_api(struct admin *admin, const struct api_route *route,
     return 0;
 }
 
-static bool is_public(void *admin, struct slice path)
+static bool is_public(void *admin, struct slice path, bool is_signed)
 {
+    const struct public_route *route = find_public(path);
+
     (void)admin;
-    return find_public(path) != NULL;
+    return route && !(is_signed && route->heeds_signature);
 }
 
 static int serve(void *admin, const struct s3_side_request *request, struct error *err)

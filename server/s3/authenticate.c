@@ -116,10 +116,11 @@ static int verify(struct call *call, struct slice payload_hash, struct error *er
 
 int call_refuse_unsigned_body(struct error *err)
 {
-    return s3_fail(err, S3_ACCESS_DENIED,
-                   "The signature does not cover the body. Send x-amz-content-sha256, with the body's SHA-256 "
-                   "or UNSIGNED-PAYLOAD. Without it, the signature must be over the body, of at most %llu MiB.",
-                   CALL_AWAITED_BYTES_MAX / MIB);
+    return s3_fail(
+        err, S3_ACCESS_DENIED,
+        "The signature does not cover the body. Send x-amz-content-sha256, with the body's SHA-256 "
+        "or UNSIGNED-PAYLOAD. Without it, the signature must be over the body, of at most %llu MiB.",
+        CALL_AWAITED_BYTES_MAX / MIB);
 }
 
 /* curl 7 declares no hash. It signs the body if it has that in memory, and otherwise signs no bytes. Whoever

@@ -36,7 +36,7 @@ struct call {
      * known. */
     bool awaits_body;
     size_t awaited_bytes_max;
-    bool authorized;       /* for the route's action, which a recheck then repeats */
+    bool authorized; /* for the route's action, which a recheck then repeats */
     struct pairs new_tags;
 
     struct payload payload;

@@ -96,19 +96,27 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
     return 0;
 }
 
+static bool has_v4_signature(const struct call *call)
+{
+    return slice_starts_with(http_header(call->http, "authorization"), SLICE("AWS4-")) ||
+           query_value(&call->head.address.query, "X-Amz-Signature").data;
+}
+
 static bool is_public(const struct call *call)
 {
     const struct s3_side *side = &call->service->options.side;
     struct slice path = call->head.address.side_path;
 
-    return path.data && side->is_public && side->is_public(side->context, path);
+    return path.data && side->is_public && side->is_public(side->context, path, has_v4_signature(call));
 }
 
 static int admit_side(struct call *call, struct error *err)
 {
     if (!call->service->options.side.serve)
         return s3_fail(err, S3_NOT_FOUND, "Nothing is served at this path.");
-    if (!is_public(call) && call->claim.version != SIGNATURE_V4)
+    if (is_public(call))
+        return expect_payload(call, S3_BODY_NONE, 0, false, err);
+    if (call->claim.version != SIGNATURE_V4)
         return s3_fail(err, S3_ACCESS_DENIED, "This path needs a request signed with SigV4.");
     return expect_payload(call, S3_BODY_BUFFERED, S3_SIDE_BODY_BYTES_MAX, true, err);
 }

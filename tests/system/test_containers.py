@@ -16,7 +16,7 @@ from harness.waiting import wait_until
 
 FOLDER = ROOT / "deploy/containers"
 DOCKERFILE = (FOLDER / "Dockerfile").read_text()
-SECRETS = {"secret-key": SECRET_KEY, "cluster-secret": CLUSTER_SECRET}
+SECRETS = {"secret-key": SECRET_KEY, "cluster-secret": CLUSTER_SECRET, "metrics-token": "for-prometheus"}
 
 
 def compose_containers():
@@ -76,6 +76,8 @@ def test_the_settings_form_a_cluster(read, tmp_path):
         clients[0].create_bucket(Bucket="lake")
         clients[0].put_object(Bucket="lake", Key="object", Body=b"x" * (3 << 20))
         assert clients[3].get_object(Bucket="lake", Key="object")["Body"].read() == b"x" * (3 << 20)
+        bearer = {"Authorization": f"Bearer {SECRETS['metrics-token']}"}
+        assert b'bucket="lake"' in nodes[0].request("GET", "/-/metrics", bearer, signed=False).body
 
 
 @pytest.mark.heavy
