@@ -124,6 +124,8 @@ static int write_record(struct changer *changer, struct error *err)
                                 .new_pages = round->new_pages.items,
                                 .new_page_count = round->new_pages.count};
 
+    if (row.record.changed_us == 0)
+        row.record.era = changer->op.map->era;
     row_encode(&row, &arena);
     int status = proposal_accept(&changer->op, &proposal, err);
     if (status < 0 && !proposal.turned_away)

@@ -59,15 +59,44 @@ static int inquiry_init(struct inquiry *inquiry, struct register_caller *caller,
     return operation_init(&inquiry->op, caller, NULL, err);
 }
 
-/* Until a quorum of every moving partition has answered. */
+static bool joins_anywhere(const struct partition_map *map, uint32_t store)
+{
+    for (uint32_t i = 0; i < map->count; i++)
+        if (replica_set_has(&map->partitions[i].next, store) &&
+            !replica_set_has(&map->partitions[i].current, store))
+            return true;
+    return false;
+}
+
+/* Those that have not answered yet. */
+static int ask_joiners(struct inquiry *inquiry, enum record_method method, struct error *err)
+{
+    for (size_t i = 0; i < inquiry->cover.stores.count; i++) {
+        const struct cover_store *store = &inquiry->cover.stores.items[i];
+        struct store_call call = {.address = store->address,
+                                  .method = method,
+                                  .revision = inquiry->moving.revision,
+                                  .deadline_ms = inquiry->op.deadline_ms};
+
+        if (!store->ready && joins_anywhere(&inquiry->moving, call.address.store) &&
+            registers_call(inquiry->op.registers, &call, &inquiry->request, &inquiry->arena,
+                           &inquiry->replies[i], err) < 0)
+            return error_wrap(err, "store %u", call.address.store);
+    }
+    return 0;
+}
+
+/* Until a quorum of every moving partition has answered. After a re-forming every joiner must too, since it
+ * may bring rows and votes that no other store has. */
 static int inquire(struct inquiry *inquiry, struct register_caller *caller, enum record_method method,
                    struct error *err)
 {
     struct cover_question question = {method, compose, receive, inquiry};
 
-    if (inquiry_init(inquiry, caller, err) < 0)
+    if (inquiry_init(inquiry, caller, err) < 0 ||
+        cover_gather(&inquiry->cover, &inquiry->op, &question, err) < 0)
         return err->code;
-    return cover_gather(&inquiry->cover, &inquiry->op, &question, err);
+    return caller->map->era != 0 ? ask_joiners(inquiry, method, err) : 0;
 }
 
 int register_move_fence(struct register_caller *caller, uint64_t *floor_us, struct error *err)
@@ -153,31 +182,9 @@ int register_carry(struct register_caller *caller, const struct record_key *key,
     return has_joiner ? 0 : register_mend(caller, key, 0, err);
 }
 
-static bool joins_anywhere(const struct partition_map *map, uint32_t store)
-{
-    for (uint32_t i = 0; i < map->count; i++)
-        if (replica_set_has(&map->partitions[i].next, store) &&
-            !replica_set_has(&map->partitions[i].current, store))
-            return true;
-    return false;
-}
-
 int register_confirm_joiners(struct register_caller *caller, struct error *err)
 {
     SCOPED(inquiry) inquiry = {0};
 
-    if (inquiry_init(&inquiry, caller, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < inquiry.cover.stores.count; i++) {
-        struct store_call call = {.address = inquiry.cover.stores.items[i].address,
-                                  .method = METHOD_INSPECT,
-                                  .revision = inquiry.moving.revision,
-                                  .deadline_ms = inquiry.op.deadline_ms};
-
-        if (joins_anywhere(&inquiry.moving, call.address.store) &&
-            registers_call(caller->registers, &call, &inquiry.request, &inquiry.arena, &inquiry.replies[i],
-                           err) < 0)
-            return error_wrap(err, "store %u", call.address.store);
-    }
-    return 0;
+    return inquiry_init(&inquiry, caller, err) < 0 ? err->code : ask_joiners(&inquiry, METHOD_INSPECT, err);
 }

@@ -12,6 +12,7 @@ struct survey {
     struct row row;
     bool chosen;
     unsigned holders;
+    bool only_joiners;       /* hold it */
     struct slice eager_page; /* absent unless it was asked for, and came */
     uint64_t floor_us;       /* the highest among the stores that promised */
     bool nearly_full;        /* one of those is */

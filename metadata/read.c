@@ -55,6 +55,9 @@ static int find_chosen_row(struct operation *op, bool eager, struct arena *arena
         return op->required_is_damaged ? heal(op, arena, out, err) : err->code;
     if (out->chosen)
         return 0;
+    /* It may be from before a re-forming, and then no member ever promised its ballot. */
+    if (out->only_joiners && op->map->era != 0)
+        return settle_by_round(op, arena, out, err);
     struct proposal resend = {.row = &out->row, .holders = out->holders};
     int status = proposal_accept(op, &resend, err);
     if (status != ERR_CONFLICT)

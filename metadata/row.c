@@ -23,6 +23,7 @@ enum {
     ROW_WRITES,
     ROW_FORGOTTEN,
     ROW_CHANGED,
+    ROW_ERA,
 };
 
 static int compare_numbers(uint64_t a, uint64_t b)
@@ -197,6 +198,7 @@ void row_encode(struct row *row, struct arena *arena)
     field_put_nonzero(&out, ROW_FORGOTTEN, row->forgotten_us);
     if (row->record.changed_us != last_write_us(row))
         field_put_nonzero(&out, ROW_CHANGED, row->record.changed_us);
+    field_put_nonzero(&out, ROW_ERA, row->record.era);
     buffer_add(&out, row->unknown.raw);
     field_end_sealed(&out, mark);
     row->encoded = arena_copy(arena, buffer_slice(&out));
@@ -258,6 +260,9 @@ static void take_field(struct field_reader *in, struct arena *arena, struct row 
         break;
     case ROW_CHANGED:
         row->record.changed_us = field_u64(in);
+        break;
+    case ROW_ERA:
+        row->record.era = field_u64(in);
         break;
     default:
         field_keep(in, arena, &row->unknown);

@@ -145,14 +145,25 @@ static void hear_rest(struct tally *tally)
     }
 }
 
+/* Some of `voters` must have answered. */
+static const struct candidate *find_highest(const struct tally *tally, unsigned voters)
+{
+    const struct candidate *highest = NULL;
+
+    for (const struct candidate *at = tally->candidates; at < tally->candidates + tally->count; at++)
+        if ((at->holders & voters) && (!highest || ballot_compare(at->row.ballot, highest->row.ballot) > 0))
+            highest = at;
+    return highest;
+}
+
+/* A store that joins an emptied partition brings old rows, whose ballots may be from a clock that ran ahead.
+ * Passing over a joiner's row is always safe: each quorum of a move holds a majority of the current set. */
 static const struct candidate *find_newest(const struct tally *tally)
 {
-    const struct candidate *newest = &tally->candidates[0];
+    const struct candidate *of_all = find_highest(tally, tally->poll.all);
+    const struct candidate *of_members = find_highest(tally, tally->poll.voters.current);
 
-    for (size_t i = 1; i < tally->count; i++)
-        if (ballot_compare(tally->candidates[i].row.ballot, newest->row.ballot) > 0)
-            newest = &tally->candidates[i];
-    return newest;
+    return of_members->row.record.era > of_all->row.record.era ? of_members : of_all;
 }
 
 static struct survey conclude(const struct tally *tally)
@@ -163,6 +174,7 @@ static struct survey conclude(const struct tally *tally)
     return (struct survey){.row = found->row,
                            .chosen = chosen != NULL,
                            .holders = found->holders,
+                           .only_joiners = !(found->holders & tally->poll.voters.current),
                            .eager_page = found->eager_page,
                            .floor_us = tally->floor_us,
                            .nearly_full = tally->nearly_full};

@@ -63,6 +63,7 @@ struct record {
     /* The ballot time of the last change of content, which may be a deletion; 0 if none is known. In a write,
      * 0 stands for now: only one that repairs or restores a record gives an earlier time. */
     uint64_t changed_us;
+    uint64_t era; /* the partition map's, at that change; a write gives both or neither */
 
     /* Set by reads only. */
     struct slice eager_bytes;

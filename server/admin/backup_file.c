@@ -26,6 +26,7 @@ enum {
     RECORD_PAGE_COUNT = 7,
     RECORD_WRITTEN = 8,
     RECORD_CHANGED = 9,
+    RECORD_ERA = 10,
 };
 
 enum {
@@ -126,6 +127,7 @@ int backup_file_write(struct backup_file *file, const struct saved_record *saved
     field_put_nonzero(&message, RECORD_PAGE_COUNT, record->page_count);
     field_put_nonzero(&message, RECORD_WRITTEN, record->written_us);
     field_put_nonzero(&message, RECORD_CHANGED, record->changed_us);
+    field_put_nonzero(&message, RECORD_ERA, record->era);
     if (write_frame(file, RECORD_FORMAT, &message, err) < 0)
         return err->code;
     for (size_t i = 0; i < record->page_count; i++) {
@@ -313,6 +315,9 @@ static bool take_record_field(struct field_reader *in, struct saved_record *out)
         return true;
     case RECORD_CHANGED:
         out->record.changed_us = field_u64(in);
+        return true;
+    case RECORD_ERA:
+        out->record.era = field_u64(in);
         return true;
     case RECORD_WRITTEN:
         out->record.written_us = field_u64(in);

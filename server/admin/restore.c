@@ -30,6 +30,8 @@ static bool is_newer(const struct record *saved, const struct record *current)
 {
     if (current->written_us == 0)
         return !current->exists;
+    if (saved->era != current->era)
+        return saved->era > current->era;
     return saved->changed_us != current->changed_us ? saved->changed_us > current->changed_us
                                                     : saved->written_us > current->written_us;
 }
@@ -38,9 +40,9 @@ static int put_back(struct round *round, void *argument, struct error *err)
 {
     struct saved_record *saved = argument;
 
-    (void)err;
-    if (!is_newer(&saved->record, &round->current) ||
-        !register_partition(round->caller, round->key)->reclaim_suspended)
+    if (!register_partition(round->caller, round->key)->reclaim_suspended)
+        return error_set(err, ERR_CONFLICT, "reclaim was resumed before the restore had ended");
+    if (!is_newer(&saved->record, &round->current))
         return ROUND_KEEP;
     round->next = saved->record;
     round->new_pages.items = saved->pages;
@@ -106,6 +108,8 @@ static int check_restorable(const struct admin_call *call, const struct backup_e
 
     if (!catalog_is_of_cluster(ending->catalog, catalog))
         return error_set(err, ERR_CONFLICT, "the backup is of another cluster");
+    if (step_count(call, "offset") > 0 && step_count(call, "era") != catalog->map.era)
+        return error_set(err, ERR_CONFLICT, "partitions were re-formed during the restore: repeat it");
     if (partitions.reclaim_suspended == 0)
         return error_set(err, ERR_CONFLICT,
                          "no partition has lost records: a backup is restored only after 'tarn partitions "
@@ -128,7 +132,8 @@ int admin_restore(struct admin_call *call, struct error *err)
     struct backup_ending ending = {0};
     const char *path;
 
-    if (admin_check_members(call, (const char *[]){"file", "offset", "restored", "kept", NULL}, err) < 0 ||
+    if (admin_check_members(call, (const char *[]){"file", "offset", "restored", "kept", "era", NULL}, err) <
+            0 ||
         step_read_path(call, &path, err) < 0 ||
         backup_file_read_at(&file, path, step_count(call, "offset"), &ending, err) < 0 ||
         check_restorable(call, &ending, err) < 0)
@@ -143,8 +148,9 @@ int admin_restore(struct admin_call *call, struct error *err)
     json_object_set_new(call->reply, "bytes", json_count(file.offset));
     if (file.offset < ending.offset)
         json_object_set_new(call->reply, "next",
-                            json_pack("{ss so so so}", "file", path, "offset", json_count(file.offset),
+                            json_pack("{ss so so so so}", "file", path, "offset", json_count(file.offset),
                                       "restored", json_count(restore.restored), "kept",
-                                      json_count(restore.kept)));
+                                      json_count(restore.kept), "era",
+                                      json_count(call->session->catalog->map.era)));
     return 0;
 }

@@ -33,6 +33,7 @@ enum {
     MAP_MOVE_FENCED = 7,
     MAP_FLOOR = 8,
     MAP_EMPTIED = 9,
+    MAP_ERA = 10,
 };
 
 static bool put_device(struct buffer *out, uint32_t number, const struct device_entry *device)
@@ -182,6 +183,7 @@ bool map_encode(const struct catalog *catalog, struct buffer *out)
     field_put_nonzero(out, MAP_MOVE_FENCED, map->move_fenced);
     field_put_nonzero(out, MAP_FLOOR, map->floor_us);
     put_flagged(out, MAP_EMPTIED, map);
+    field_put_nonzero(out, MAP_ERA, map->era);
     return put_unknown(out, &catalog->map_unknown);
 }
 
@@ -259,6 +261,9 @@ int map_decode(struct slice message, struct catalog *catalog, struct error *err)
             break;
         case MAP_RECLAIM_SUSPENDED:
             suspended = field_bytes(&in);
+            break;
+        case MAP_ERA:
+            catalog->map.era = field_u64(&in);
             break;
         case MAP_EMPTIED:
             emptied = field_bytes(&in);

@@ -12,6 +12,14 @@ struct reform {
     struct reform_outcome outcome;
 };
 
+static bool is_abandoned(const struct reform *reform, uint32_t id)
+{
+    for (size_t i = 0; i < reform->count; i++)
+        if (reform->abandoned[i] == id)
+            return true;
+    return false;
+}
+
 static struct replica_set survivors_of(const struct catalog *catalog, const struct reform *reform,
                                        const struct replica_set *set)
 {
@@ -19,14 +27,20 @@ static struct replica_set survivors_of(const struct catalog *catalog, const stru
 
     for (uint32_t i = 0; i < set->count; i++) {
         uint32_t id = set->members[i].store;
-        bool gone = false;
 
-        for (size_t j = 0; j < reform->count; j++)
-            gone |= reform->abandoned[j] == id;
-        if (!gone && catalog_store(catalog, id))
+        if (!is_abandoned(reform, id) && catalog_store(catalog, id))
             survivors.members[survivors.count++] = set->members[i];
     }
     return survivors;
+}
+
+/* A single node's survivors may have missed the catalog that ended the move, and all that the new set chose
+ * from then on. */
+static bool may_have_moved_away(const struct catalog *catalog, const struct reform *reform,
+                                const struct partition *partition)
+{
+    return catalog->embedded &&
+           2 * survivors_of(catalog, reform, &partition->next).count < partition->next.count;
 }
 
 /* Counts the partition in, and returns it as it is to be, with no members if none is left. The survivors are
@@ -38,12 +52,14 @@ static struct partition reformed(const struct catalog *catalog, struct reform *r
                              .reclaim_suspended = old->reclaim_suspended,
                              .emptied = old->emptied};
     uint32_t left = next.current.count;
+    /* Half of a set meets each of its majorities. */
+    bool intact = 2 * left >= old->current.count && !may_have_moved_away(catalog, reform, old);
 
     if (left > old->current.count / 2) {
         next.current = old->current;
-        return next;
+        if (intact)
+            return next;
     }
-    bool intact = 2 * left == old->current.count; /* half of a set meets each of its majorities */
     if (left == 0)
         next.current = survivors_of(catalog, reform, &old->next);
     next.reclaim_suspended |= !intact;
@@ -103,6 +119,8 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
     if (abandon(draft, reform, err) < 0)
         return err->code;
     reform->outcome = (struct reform_outcome){0};
+    /* Not a count: a catalog from a backup may lack eras, but its revision has leapt past them. */
+    draft->map.era = MAX(draft->revision, draft->map.era + 1);
     for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
         *at = reformed(draft, reform, at);
         const struct device_entry *home =

@@ -190,7 +190,9 @@ static bool may_pass(const struct error *err)
 
 static int finish(struct finishing *finishing, struct version *committed, struct error *err)
 {
-    if (finishing->upload.state == UPLOAD_THAWING)
+    /* A freeze from before a re-forming may be outdated: its object may have come and gone since. */
+    if (finishing->upload.state == UPLOAD_THAWING ||
+        finishing->upload.row.era < finishing->session->catalog->map.era)
         return thaw(finishing, err) < 0 ? err->code : FINISH_MOVED_ON;
 
     int result = commit(finishing, committed, err);
@@ -309,6 +311,7 @@ static int freeze(struct finishing *finishing, const struct completion *completi
     if (upload->state != UPLOAD_FROZEN || upload->token != frozen.token)
         return 0;
     upload->object = frozen.object; /* its pages are at hand */
+    upload->row.era = finishing->session->catalog->map.era;
     return 1;
 }
 

@@ -218,6 +218,7 @@ static int apply(struct round *round, void *argument, struct error *err)
     int verdict = round->key->kind == RECORD_PART ? swap_in_part(&swapping, round, err)
                                                   : swap_in_object(&swapping, round, err);
     round->next.changed_us = round->current.changed_us;
+    round->next.era = round->current.era;
     for (size_t i = 0; i < swapping.count && verdict == ROUND_WRITE; i++)
         if (holdings_check_open(swapping.session, &swapping.swaps[i].after, &swapping.swaps[i].before, err) <
             0)

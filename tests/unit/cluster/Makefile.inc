@@ -11,3 +11,5 @@ tests_unit_cluster_test_plan_SOURCES = tests/unit/cluster/test_plan.c $(CLUSTER_
 check_PROGRAMS += tests/unit/cluster/test_mover
 tests_unit_cluster_test_mover_SOURCES = tests/unit/cluster/test_mover.c $(lake_sources)
 tests_unit_cluster_test_mover_LDFLAGS = $(lake_ldflags)
+check_PROGRAMS += tests/unit/cluster/test_reform
+tests_unit_cluster_test_reform_SOURCES = tests/unit/cluster/test_reform.c $(CLUSTER_FIXTURE)

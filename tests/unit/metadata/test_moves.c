@@ -1,6 +1,7 @@
 /* Moving partitions: what is carried over, what joiners and leavers purge, and the fence. */
 #include <string.h>
 
+#include "tarn/base/clock.h"
 #include "tarn/record_moves.h"
 #include "tests/unit/metadata/rig.h"
 
@@ -38,6 +39,7 @@ static void publish_emptied(struct partition_map *map)
 {
     for (size_t i = 0; i < map->count; i++)
         map->partitions[i].emptied = true;
+    map->era = 1;
     publish_suspended(map);
 }
 
@@ -153,7 +155,7 @@ static void leave_a_row_behind(void)
 {
     struct store_health health;
 
-    rig_start(1, 4, 3);
+    rig_start(1, 6, 3);
     rig_publish_map(draft(stores(0, 1, 2), NONE));
     rig_put(0, "key", "value");
     rig_level();
@@ -184,6 +186,38 @@ static void test_a_joiner_of_a_reformed_partition_brings_its_rows_but_undoes_no_
     assert_null(rig_get(0, "key"));
 }
 
+static void test_a_move_hears_each_joiner_of_a_reformed_partition(void **state)
+{
+    SCOPED(moving_keys) keys = {0};
+
+    (void)state;
+    leave_a_row_behind();
+    publish_emptied(draft(only(4), NONE));
+    publish_emptied(draft(only(4), stores(0, 4, 5)));
+    struct register_caller caller = rig_caller(0);
+    rig.faults[0].down = true;
+    assert_true(register_list_moving(&caller, (struct slice){0}, &keys, &rig.err) < 0);
+    rig.faults[0].down = false;
+    fence();
+    carry_all();
+    assert_true(rig_row(4, "key").record.exists);
+}
+
+static void test_a_joiner_from_a_clock_that_ran_ahead_undoes_no_write(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    struct row ahead = rig_row(0, "key");
+    ahead.ballot.time_us += HOUR_MS * 1000;
+    row_encode(&ahead, &rig.arena);
+    rig_plant_row("key", ahead.encoded);
+    publish_emptied(draft(only(4), NONE));
+    rig_put(0, "key", "later");
+
+    publish_emptied(draft(only(4), (struct replica_set){2, {rig_address(0), rig_address(4)}}));
+    assert_string_equal(rig_get(0, "key"), "later");
+}
+
 static void test_a_joiner_purges_a_partition_that_was_reformed_from_a_survivor(void **state)
 {
     (void)state;
@@ -207,6 +241,8 @@ int main(void)
         RIG_TEST(test_a_leaver_purges_in_the_background_unless_reclaim_is_suspended),
         RIG_TEST(test_a_store_that_is_given_a_reformed_partition_serves_what_it_had_left),
         RIG_TEST(test_a_joiner_of_a_reformed_partition_brings_its_rows_but_undoes_no_deletion),
+        RIG_TEST(test_a_move_hears_each_joiner_of_a_reformed_partition),
+        RIG_TEST(test_a_joiner_from_a_clock_that_ran_ahead_undoes_no_write),
         RIG_TEST(test_a_joiner_purges_a_partition_that_was_reformed_from_a_survivor),
     };
 

@@ -262,6 +262,30 @@ static void an_abandoned_complete_does_not_overwrite_a_later_write(void **state)
     lake_expect(KEY, NULL, SLICE("newer"));
 }
 
+static int begin_era(struct catalog *draft, void *argument, struct error *failure)
+{
+    (void)argument;
+    (void)failure;
+    draft->map.era++;
+    return 1;
+}
+
+/* As a record from a backup would be, after its object was completed and deleted. */
+static void a_freeze_from_before_a_reforming_is_thawed_not_committed(void **state)
+{
+    struct slice found;
+
+    (void)state;
+    create_with_one_part(SLICE("uploaded"));
+    complete_and_die_at(STEP_COMMIT);
+    assert_ok(cluster_change(lake.cluster, begin_era, NULL, &err));
+    lake_advance_ballots(KEY, 2 * MINUTE_MS);
+    assert_ok(objects_tidy(lake.objects, NULL, NULL, &err));
+    assert_int_equal(lake_read((struct object_query){.key = KEY}, &found), S3_NO_SUCH_KEY);
+    complete();
+    lake_expect(KEY, NULL, SLICE("uploaded"));
+}
+
 static int resend_at_chosen_step(size_t number, struct error *err)
 {
     return number == chosen_step ? try_send(1, SLICE("sent again"), CHECKSUM_NONE, err) : 0;
@@ -440,6 +464,7 @@ int main(void)
         LAKE_TEST(whoever_replaces_the_object_settles_its_upload_first),
         LAKE_TEST(a_frozen_upload_is_finished_not_aborted),
         LAKE_TEST(an_abandoned_complete_does_not_overwrite_a_later_write),
+        LAKE_TEST(a_freeze_from_before_a_reforming_is_thawed_not_committed),
         LAKE_TEST(a_part_resent_during_complete_does_not_change_the_object),
         LAKE_TEST(a_slow_committer_does_not_commit_a_second_time),
         LAKE_TEST(superseded_parts_stay_until_the_upload_ends),
