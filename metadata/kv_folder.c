@@ -43,24 +43,14 @@ static int sync_folder(const char *path, const char *name, struct error *err)
     return 0;
 }
 
-/* Makes each missing folder on the way, durably. */
-static int make_folders(const char *path, struct error *err)
+/* Durably, and only in a parent that exists. */
+static int make_folder(const char *path, struct error *err)
 {
-    SCOPED(arena) arena = {0};
-    size_t size = strlen(path);
-
-    for (size_t end = 1; end <= size; end++) {
-        if (end < size && path[end] != '/')
-            continue;
-        const char *part = arena_string(&arena, slice_of(path, end));
-        if (access(part, F_OK) == 0)
-            continue;
-        if (mkdir(part, 0700) < 0 && errno != EEXIST)
-            return error_set_errno(err, errno, "cannot create '%s'", part);
-        if (sync_folder(part, "..", err) < 0)
-            return err->code;
-    }
-    return 0;
+    if (access(path, F_OK) == 0)
+        return 0;
+    if (mkdir(path, 0700) < 0)
+        return error_set_errno(err, errno, "cannot create '%s'", path);
+    return sync_folder(path, "..", err);
 }
 
 static int check_unused(const char *path, struct error *err)
@@ -87,7 +77,7 @@ static int check_unused(const char *path, struct error *err)
 
 int kv_folder_begin_format(const char *path, struct slice label, struct error *err)
 {
-    if (make_folders(path, err) < 0 || check_unused(path, err) < 0)
+    if (make_folder(path, err) < 0 || check_unused(path, err) < 0)
         return err->code;
     SCOPED(descriptor) file = open_in(path, UNFINISHED_LABEL, O_WRONLY | O_CREAT | O_TRUNC);
     if (file.fd < 0)

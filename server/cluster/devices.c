@@ -4,6 +4,7 @@
 
 #include "server/cluster/devices_private.h"
 #include "server/cluster/folder.h"
+#include "server/cluster/plan.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/store.h"
@@ -252,6 +253,26 @@ int devices_open(struct devices *devices, const struct cluster_options *options,
 
 /* ---- The first start ---- */
 
+int device_check_path(const struct devices *devices, const struct device *device, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+
+    if (device->on_drive || folder_state(device->path) != FOLDER_MISSING)
+        return 0;
+    const char *parent = folder_parent(device->path, &arena);
+    if (folder_state(parent) == FOLDER_MISSING)
+        return error_set(err, ERR_INVALID, "there is no folder '%s': correct the path, or mount its disk",
+                         parent);
+    for (size_t i = 0; i < devices->drive_count + devices->meta_count; i++)
+        if (strcmp(folder_parent(devices->all[i].path, &arena), parent) == 0 &&
+            folder_is_mount(devices->all[i].path))
+            return error_set(err, ERR_INVALID,
+                             "it does not exist, while '%s' beside it is a mounted disk: correct the path, "
+                             "or make the folder and mount its disk",
+                             devices->all[i].path);
+    return 0;
+}
+
 static int format_device(const struct devices *devices, struct device *device, struct error *err)
 {
     int code =
@@ -266,6 +287,9 @@ int devices_format(struct devices *devices, size_t drive_stores, struct error *e
 {
     size_t wanted = devices->drive_count + devices->meta_count + drive_stores;
 
+    for (const struct device *device = devices->all; device < devices->all + wanted; device++)
+        if (device_check_path(devices, device, err) < 0)
+            return error_wrap(err, "cannot set up %s '%s'", device_kind(device), device->path);
     /* Folders that may be refused go first, so that a mistyped path leaves the others as they were. */
     for (size_t i = 0; i < wanted; i++) {
         struct device *device = &devices->all[i];

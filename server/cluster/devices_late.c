@@ -80,9 +80,9 @@ static bool has_served(const struct device *device, const struct catalog *catalo
 int device_take_blank(struct devices *devices, struct device *device, const struct catalog *catalog,
                       struct error *err)
 {
-    int code = 0;
+    int code = device_check_path(devices, device, err);
 
-    if (!device_is_open(device)) {
+    if (code == 0 && !device_is_open(device)) {
         code =
             device->is_store ? store_format(device->path, err) : drive_format(device->path, SLICE(""), err);
         if (code == 0 || code == ERR_EXISTS)

@@ -19,6 +19,10 @@ static inline bool device_is_open(const struct device *device)
 int device_open(const struct devices *devices, struct device *device, struct error *err) MUST_CHECK;
 /* A broken device is offline. Only what would hold for all of them is an error. */
 int device_try(struct devices *devices, struct device *device, struct error *err) MUST_CHECK;
+/* Before formatting. A missing folder is made, unless its path looks mistyped: it would lie on the wrong
+ * disk. */
+int device_check_path(const struct devices *devices, const struct device *device,
+                      struct error *err) MUST_CHECK;
 /* Closes it for good. */
 void device_refuse(struct devices *devices, struct device *device, const char *trouble);
 int devices_check_no_clones(const struct devices *devices, struct error *err) MUST_CHECK;

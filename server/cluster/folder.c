@@ -30,7 +30,7 @@ static const char *resolve(const char *path, struct arena *arena)
     return resolved;
 }
 
-static const char *parent_of(const char *path, struct arena *arena)
+const char *folder_parent(const char *path, struct arena *arena)
 {
     const char *slash = strrchr(path, '/');
 
@@ -44,7 +44,7 @@ const char *folder_canonical(const char *path, struct arena *arena)
 
     while (slice_next_piece(&rest, '/', &name)) {
         if (slice_is(name, ".."))
-            known = parent_of(known, arena);
+            known = folder_parent(known, arena);
         else if (name.size > 0 && !slice_is(name, "."))
             known = resolve(
                 arena_printf(arena, "%s/%.*s", strcmp(known, "/") == 0 ? "" : known, SLICE_ARGS(name)),
@@ -59,4 +59,13 @@ bool folder_same(const char *a, const char *b)
 
     return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
            first.st_ino == second.st_ino;
+}
+
+bool folder_is_mount(const char *path)
+{
+    SCOPED(arena) arena = {0};
+    struct stat own, above;
+
+    return stat(path, &own) == 0 && stat(folder_parent(path, &arena), &above) == 0 &&
+           own.st_dev != above.st_dev;
 }

@@ -14,6 +14,9 @@ enum folder_state {
 enum folder_state folder_state(const char *path);
 /* Absolute, with links resolved as far as the path exists. */
 const char *folder_canonical(const char *path, struct arena *arena);
+/* These two take a canonical path. */
+const char *folder_parent(const char *path, struct arena *arena);
+bool folder_is_mount(const char *path);
 /* Whether both exist and are one folder, as through a bind mount. */
 bool folder_same(const char *a, const char *b);
 

@@ -60,32 +60,18 @@ int disk_open_subfolder(int folder, const char *name, int *subfolder, struct err
     return 0;
 }
 
-static int make_one_folder(const char *parent_path, const char *name, struct error *err)
-{
-    SCOPED_HANDLE parent = DISK_CLOSED;
-    SCOPED_HANDLE made = DISK_CLOSED;
-
-    if (disk_open_path(parent_path, &parent, err) < 0)
-        return err->code;
-    return disk_open_subfolder(parent, name, &made, err);
-}
-
-int disk_make_path(const char *path, struct error *err)
+int disk_make_folder(const char *path, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    const char *parent = path[0] == '/' ? "" : ".";
-    struct slice rest = slice_from(path);
-    struct slice piece;
+    SCOPED_HANDLE parent = DISK_CLOSED;
 
-    while (slice_next_piece(&rest, '/', &piece)) {
-        const char *name = arena_string(&arena, piece);
-        const char *child = arena_printf(&arena, "%s/%s", parent, name);
-
-        if (access(child, F_OK) < 0 && make_one_folder(parent[0] ? parent : "/", name, err) < 0)
-            return err->code;
-        parent = child;
-    }
-    return 0;
+    if (access(path, F_OK) == 0)
+        return 0;
+    if (mkdir(path, FOLDER_MODE) < 0)
+        return error_set_errno(err, errno, "cannot make the folder");
+    if (disk_open_path(arena_printf(&arena, "%s/..", path), &parent, err) < 0)
+        return err->code;
+    return sync_folder(parent, err);
 }
 
 int disk_open_path(const char *path, int *folder, struct error *err)

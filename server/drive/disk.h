@@ -19,8 +19,8 @@ struct disk_space {
 
 /* ---- Folders ---- */
 
-/* Makes `path` and its parents, durably, unless they exist. */
-int disk_make_path(const char *path, struct error *err) MUST_CHECK;
+/* Durably, unless it exists. Its parent must. */
+int disk_make_folder(const char *path, struct error *err) MUST_CHECK;
 int disk_open_path(const char *path, int *folder, struct error *err) MUST_CHECK;
 /* Makes the subfolder, durably, if it is missing. */
 int disk_open_subfolder(int folder, const char *name, int *subfolder, struct error *err) MUST_CHECK;

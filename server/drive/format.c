@@ -104,7 +104,7 @@ int drive_format(const char *path, struct slice label, struct error *err)
     int folder = DISK_CLOSED;
     int result = 0;
 
-    if (disk_make_path(path, err) < 0 || disk_open_path(path, &folder, err) < 0 ||
+    if (disk_make_folder(path, err) < 0 || disk_open_path(path, &folder, err) < 0 ||
         format_folder(folder, label, err) < 0)
         result = error_wrap(err, "cannot format the drive %s", path);
     disk_close(folder);

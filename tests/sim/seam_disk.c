@@ -156,7 +156,19 @@ enum folder_state folder_state(const char *path)
 {
     if (stores_occupy(path) || descendant(path, 0))
         return FOLDER_OCCUPIED;
-    return find(path) ? FOLDER_EMPTY : FOLDER_MISSING;
+    bool is_machine = !strchr(path + 1, '/');
+    return find(path) || is_machine ? FOLDER_EMPTY : FOLDER_MISSING;
+}
+
+const char *folder_parent(const char *path, struct arena *arena)
+{
+    return arena_string(arena, slice_of(path, (size_t)(strrchr(path, '/') - path)));
+}
+
+bool folder_is_mount(const char *path)
+{
+    (void)path;
+    return false;
 }
 
 const char *folder_canonical(const char *path, struct arena *arena)
@@ -171,7 +183,7 @@ bool folder_same(const char *a, const char *b)
 
 /* ---- disk.h: folders ---- */
 
-int disk_make_path(const char *path, struct error *err)
+int disk_make_folder(const char *path, struct error *err)
 {
     (void)err;
     find_or_make(path, true);

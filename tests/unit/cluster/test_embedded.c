@@ -34,7 +34,7 @@ static int set_up(void **state)
         mkdtemp(arena_printf(&node->arena, "%s/tarn-embedded-XXXXXX", temporary ? temporary : "/tmp"));
     assert_non_null(node->root);
     for (int i = 0; i < DRIVES; i++)
-        node->drives[i] = arena_printf(&node->arena, "%s/drives/%d", node->root, i);
+        node->drives[i] = arena_printf(&node->arena, "%s/drive%d", node->root, i);
     node->options = (struct cluster_options){
         .drive_paths = node->given, .drive_count = DRIVES, .secret = SECRET, .memory_bytes = 256 * MIB};
     *state = node;

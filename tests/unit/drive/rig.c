@@ -133,7 +133,7 @@ int rig_setup(void **state)
     memset(&faults, 0, sizeof faults);
     rig->root = arena_printf(&rig->arena, "%s/tarn-drive-XXXXXX", parent ? parent : "/tmp");
     assert_non_null(mkdtemp(rig->root));
-    rig->path = arena_printf(&rig->arena, "%s/mounts/drive", rig->root);
+    rig->path = arena_printf(&rig->arena, "%s/drive", rig->root);
     rig->pool = pool_new(256 * MIB);
     assert_int_equal(drive_format(rig->path, SLICE("first label"), &err), 0);
     start(rig);
