@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/cli/config.h"
+#include "server/cli/folder_ranges.h"
 #include "server/cli/memory_guard.h"
 #include "tarn/backup.h"
 #include "tarn/base/text.h"
@@ -239,6 +240,10 @@ int server_settings_complete(struct server_settings *settings, struct option_set
     if (config_read_variables(options, err) < 0 ||
         (settings->config_file && config_read_file(options, settings->config_file, err) < 0))
         return err->code;
+    if (folder_ranges_expand(&settings->drives, DRIVES_MAX, options->arena, err) < 0)
+        return error_wrap(err, "drives");
+    if (folder_ranges_expand(&settings->metas, NODE_STORES_MAX, options->arena, err) < 0)
+        return error_wrap(err, "meta");
 
     if (!settings->listen)
         settings->listen = DEFAULT_LISTEN;
