@@ -12,6 +12,8 @@
 #include "tarn/members.h"
 
 #define TEND_INTERVAL_MS (2 * SECOND_MS)
+/* Stores that come in quick succession all join in one move. */
+#define NEXT_STORE_MS 200
 #define ADOPT_TIMEOUT_MS MINUTE_MS
 #define COMPLAINT_INTERVAL_MS (10 * MINUTE_MS)
 #define PATH_BYTES_MAX 4000
@@ -274,7 +276,8 @@ int cluster_add_device(struct cluster *cluster, const struct new_device *device,
 
 /* ---- By itself ---- */
 
-static void make_store(struct cluster *cluster, const struct catalog *catalog)
+/* True if it made one. */
+static bool make_store(struct cluster *cluster, const struct catalog *catalog)
 {
     SCOPED(presence) presence = cluster_presence(cluster);
     SCOPED(arena) arena = {0};
@@ -288,7 +291,7 @@ static void make_store(struct cluster *cluster, const struct catalog *catalog)
             continue;
         adoption.device.path = arena_printf(&arena, "%.*s/" DRIVE_STORE_FOLDER, SLICE_ARGS(drive->path));
         if (adopt(&adoption, &err) == 0)
-            return;
+            return adoption.added.id != 0;
         if (adoption.device.store)
             break; /* the folder is fine, but the catalog cannot change now */
     }
@@ -296,6 +299,7 @@ static void make_store(struct cluster *cluster, const struct catalog *catalog)
         log_warning("this node needs one more store: %s", err.message);
         cluster->store_complaint_ms = clock_monotonic_ms() + COMPLAINT_INTERVAL_MS;
     }
+    return false;
 }
 
 static void tend_devices(struct cluster *cluster, const struct catalog *catalog)
@@ -322,8 +326,8 @@ static int64_t tend(struct ticker *ticker, void *argument)
     (void)ticker;
     keepers_retire_drives(cluster);
     tend_devices(cluster, catalog);
-    if (plan_wants_store(catalog, cluster->self))
-        make_store(cluster, catalog);
+    if (plan_wants_store(catalog, cluster->self) && make_store(cluster, catalog))
+        return NEXT_STORE_MS;
     return TEND_INTERVAL_MS;
 }
 

@@ -95,13 +95,16 @@ static int list_folders(struct devices *devices, const struct cluster_options *o
     return 0;
 }
 
-static size_t count_likely_stores(const struct devices *devices)
+/* With those that are yet to be made on drives. */
+static size_t count_likely_stores(const struct devices *devices, const struct cluster_options *options)
 {
-    size_t count = devices->meta_count;
+    size_t on_drives = 0;
 
     for (size_t i = devices->drive_count + devices->meta_count; i < devices->count; i++)
-        count += folder_state(devices->all[i].path) == FOLDER_OCCUPIED;
-    return count;
+        on_drives += folder_state(devices->all[i].path) == FOLDER_OCCUPIED;
+    if (on_drives == 0 && (options->etcd_count == 0 || options->first_nodes == 1))
+        on_drives = plan_first_drive_stores(devices->meta_count, devices->drive_count, REPLICAS_MAX / 2);
+    return MAX(devices->meta_count + on_drives, 1);
 }
 
 /* ---- Opening ---- */
@@ -233,10 +236,7 @@ int devices_open(struct devices *devices, const struct cluster_options *options,
 
     if (list_folders(devices, options, err) < 0)
         return err->code;
-    size_t stores = count_likely_stores(devices);
-    if (stores == 0)
-        stores = options->etcd_count > 0 ? 1 : MIN(options->drive_count, REPLICAS_MAX);
-    devices->store_cache_bytes = cache_bytes / stores;
+    devices->store_cache_bytes = cache_bytes / count_likely_stores(devices, options);
     for (size_t i = 0; i < given; i++)
         if (device_try(devices, &devices->all[i], err) < 0)
             return err->code;

@@ -95,7 +95,7 @@ static int found(struct cluster *cluster, const struct catalog **out, struct err
     struct topology topology = {.node_count = 1, .drives = {(uint32_t)options->drive_count}};
     struct profile profile =
         options->defaults.profile.k > 0 ? options->defaults.profile : topology_default_profile(&topology);
-    size_t drive_stores = options->meta_count > 0 ? 0 : topology_replicas(profile.m, options->drive_count);
+    size_t drive_stores = plan_first_drive_stores(options->meta_count, options->drive_count, profile.m);
     SCOPED(catalog) self = {0};
 
     if (topology_check_profile(&topology, profile, err) < 0 ||

@@ -2,6 +2,8 @@
 
 #include "server/cluster/topology.h"
 
+#define STORES_TO_SURVIVE_ONE 3
+
 /* ---- How many replicas and stores ---- */
 
 static bool node_is_active(const struct catalog *catalog, uint32_t id)
@@ -75,13 +77,23 @@ static bool stores_are_places(const struct catalog *catalog)
     return nodes == 1 || (nodes < NODES_TO_SURVIVE_ONE && present_replicas(catalog) > nodes);
 }
 
-/* A node with a --meta store has told where its stores go. */
+uint32_t plan_first_drive_stores(size_t meta_count, size_t drive_count, uint32_t failures)
+{
+    uint32_t replicas = topology_replicas(failures, meta_count + drive_count);
+
+    return meta_count >= STORES_TO_SURVIVE_ONE ? 0 : replicas - (uint32_t)MIN(meta_count, replicas);
+}
+
+/* A node with enough --meta stores has told where its stores go. One is enough where other nodes hold the
+ * other replicas. */
 static bool places_own_stores(const struct catalog *catalog, uint32_t node)
 {
+    uint32_t enough = stores_are_places(catalog) ? MAX(STORES_TO_SURVIVE_ONE, present_replicas(catalog)) : 1;
+    uint32_t given = 0;
+
     for (size_t i = 0; i < catalog->stores.count; i++)
-        if (catalog->stores.items[i].node == node && catalog->stores.items[i].on_drive == 0)
-            return false;
-    return node_is_active(catalog, node);
+        given += catalog->stores.items[i].node == node && catalog->stores.items[i].on_drive == 0;
+    return given < enough && node_is_active(catalog, node);
 }
 
 bool plan_drive_is_spare(const struct catalog *catalog, const struct presence *presence,
@@ -358,6 +370,19 @@ static void level(const struct plan *plan)
     level_stores_of_places(plan);
 }
 
+/* Reads ask the members in their order, and take the row from the first. */
+static void put_meta_stores_first(const struct catalog *catalog, struct replica_set *set)
+{
+    for (uint32_t i = 0, first = 0; i < set->count; i++) {
+        struct store_address member = set->members[i];
+
+        if (catalog_store(catalog, member.store)->on_drive == 0) {
+            set->members[i] = set->members[first];
+            set->members[first++] = member;
+        }
+    }
+}
+
 bool replica_sets_equal(const struct replica_set *a, const struct replica_set *b)
 {
     for (uint32_t i = 0; i < a->count; i++)
@@ -395,6 +420,7 @@ uint32_t plan_partitions(const struct catalog *catalog, const struct presence *p
     for (uint32_t i = 0; i < map->count; i++) {
         const struct replica_set *start = destination(&map->partitions[i]);
 
+        put_meta_stores_first(catalog, &wanted[i]);
         if (!presence_has_majority(presence, start) || !presence_has_majority(presence, &wanted[i]))
             wanted[i] = *start;
         changes += !replica_sets_equal(start, &wanted[i]);

@@ -18,6 +18,8 @@ uint32_t plan_places(const struct catalog *catalog, const struct presence *prese
 /* The fewest replicas that keep the promised tolerance. */
 uint32_t plan_replicas_promised(const struct catalog *catalog);
 
+/* How many stores a new single node needs on its drives, for its records to survive `failures`. */
+uint32_t plan_first_drive_stores(size_t meta_count, size_t drive_count, uint32_t failures);
 /* Whether tarn should make one more store on a drive of this node. */
 bool plan_wants_store(const struct catalog *catalog, uint32_t node);
 /* Whether that drive may take it. With no `presence`, every drive counts as online. */

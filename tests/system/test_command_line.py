@@ -56,7 +56,7 @@ def test_status_gives_members_capacity_and_tolerance(node):
 
 @pytest.mark.heavy
 def test_status_of_many_drives_lists_the_ailing_and_warns_of_a_lone_store(deploy):
-    node = deploy(drives=65, meta=1).node
+    node = deploy(drives=65, meta=1, flags=["--profile", "8+0"]).node
     empty_folder(node.drives[7])
     wait_until(lambda: "64 of 65 drives" in node.tarn("status").stdout, "the drive is offline")
     text = node.tarn("status").stdout

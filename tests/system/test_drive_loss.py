@@ -33,7 +33,7 @@ def running_without(node, drives):
     ("k", "m"), [(2, 1), (1, 2), pytest.param(2, 3, marks=heavy), pytest.param(4, 2, marks=heavy)]
 )
 def test_every_loss_of_up_to_m_drives_decodes(deploy, k, m):
-    single = deploy(drives=k + m, meta=1, flags=["--profile", f"{k}+{m}"])
+    single = deploy(drives=k + m, meta=3, flags=["--profile", f"{k}+{m}"])
     node, corpus = single.node, Corpus(single.new_bucket())
     for size in {edge + step for edge in (16 * KIB, 256 * KIB, k * MIB) for step in (-1, 0, 1)}:
         corpus.add(node.s3, str(size), size)
@@ -76,7 +76,7 @@ def test_six_drives_without_meta_lose_any_two_and_serve_everything(deploy, pairs
 
 
 def test_a_loss_beyond_the_profile_is_an_error_and_heals_when_the_drives_return(deploy):
-    single = deploy(drives=6, meta=1, flags=["--profile", "4+2"])
+    single = deploy(drives=6, meta=3, flags=["--profile", "4+2"])
     node, corpus = single.node, Corpus(single.new_bucket())
     corpus.add(node.s3, "key", 4 * MIB)
     node.stop()
@@ -149,7 +149,7 @@ def test_a_flipped_byte_is_never_served(deploy, nodes, k, m):
 
 
 def test_a_flipped_byte_in_a_whole_copy_is_never_served(deploy):
-    single = deploy(meta=1, flags=["--profile", "4+2"])
+    single = deploy(meta=3, flags=["--profile", "4+2"])
     bucket, s3 = single.new_bucket(), single.node.client(response_checksum_validation="when_required")
     for intact in range(4):
         key = f"key{intact}"
@@ -167,7 +167,7 @@ def test_a_flipped_byte_in_a_whole_copy_is_never_served(deploy):
 
 
 def test_a_node_stays_ready_while_most_drives_are_in_reach(deploy):
-    node = deploy(drives=12, meta=1, flags=["--profile", "2+1"]).node
+    node = deploy(drives=12, meta=3, flags=["--profile", "2+1"]).node
 
     def offline():
         return sum(not drive["online"] for drive in node.status()["nodes"][0]["drives"])

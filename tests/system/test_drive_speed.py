@@ -14,7 +14,7 @@ from harness.waiting import wait_until
 @pytest.mark.heavy
 @pytest.mark.parametrize("trouble", ["slow", "hung"])
 def test_a_drive_in_trouble_gets_no_writes_until_it_recovers(deploy, trouble):
-    single = deploy(drives=4, meta=1, flags=["--profile", "2+1"], start=False)
+    single = deploy(drives=4, meta=3, flags=["--profile", "2+1"], start=False)
     node, faults = single.node, Faults(single.node)
     single.start()
     corpus, drive, numbers = Corpus(single.new_bucket()), node.drives[0], itertools.count()
@@ -44,7 +44,7 @@ def test_a_drive_in_trouble_gets_no_writes_until_it_recovers(deploy, trouble):
 
 @pytest.mark.heavy
 def test_a_drive_that_is_slow_only_at_reading_stays_flagged(deploy):
-    single = deploy(drives=3, meta=1, flags=["--profile", "2+1"], start=False)
+    single = deploy(drives=3, meta=3, flags=["--profile", "2+1"], start=False)
     node, faults = single.node, Faults(single.node)
     single.start()
     corpus, drive = Corpus(single.new_bucket()), node.drives[0]

@@ -130,7 +130,7 @@ def test_a_later_start_refuses_what_does_not_match(deploy):
 def test_drives_may_move_and_defaults_may_change(deploy):
     single = deploy(start=False)
     node = single.node
-    node.drives = [drive / "not" / "yet" for drive in node.drives]
+    node.drives = [drive / "not-yet" for drive in node.drives]
     node.start()
     bucket = bucket_with_data(single)
     node.stop()
@@ -162,7 +162,7 @@ def test_a_foreign_or_missing_drive_is_offline_and_untouched(deploy):
 
 
 def test_a_single_node_without_its_store_does_not_start_afresh(deploy):
-    node = deploy(meta=1).node
+    node = deploy(drives=1, meta=1).node
     node.stop()
     empty_folder(node.stores[0])
     expect_refusal(node, "none of its stores is here", "--meta")

@@ -66,7 +66,7 @@ def test_a_drive_is_added_and_another_removed_under_load(deploy):
 
 
 def test_a_drive_that_works_is_not_given_up_in_place_of_one_that_is_offline(deploy):
-    node = deploy(drives=4, meta=1, flags=["--profile", "2+1"]).node
+    node = deploy(drives=4, meta=3, flags=["--profile", "2+1"]).node
     lose(node, node.drives[0])
     assert "left online do not fit 2+1" in refusal(node, "drive", "drain", node.drives[1])
     node.tarn("drive", "remove", node.drives[0], "--wait")
@@ -154,10 +154,9 @@ def test_the_profile_and_the_stores_follow_the_drives(deploy):
 
 @pytest.mark.heavy
 def test_the_only_store_is_replaced_while_it_serves(deploy):
-    site = deploy(drives=3, meta=1)
+    site = deploy(drives=1, meta=1)
     node, ledger = site.node, stock(site, small=200)
     new = new_folder(node, "ssd")
-    assert "only 0 would be left" in refusal(node, "store", "drain", node.stores[0])
     with under_load(ledger, node):
         node.tarn("store", "replace", node.stores[0], new, "--wait")
     assert [store["path"] for store in devices(node, "stores")] == [str(new)]

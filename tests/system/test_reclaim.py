@@ -107,7 +107,7 @@ def test_a_cut_off_upload_frees_what_it_wrote(site):
 
 @pytest.mark.parametrize("size", [MIB, 6 * MIB], ids=["one call", "several calls"])
 def test_a_shard_that_was_given_up_before_its_drive_answered_is_freed(deploy, size):
-    site = deploy(drives=4, meta=1, flags=["--profile", "2+1", "--reclaim-grace", "200ms"], start=False)
+    site = deploy(drives=4, meta=3, flags=["--profile", "2+1", "--reclaim-grace", "200ms"], start=False)
     faults = Faults(site.node)
     site.start()
     bucket = site.new_bucket()

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from harness.corpus import Corpus
-from harness.deployment import empty_folder
+from harness.deployment import empty_folder, remove_folder
 from harness.faults import Faults
 from harness.healing import drive_status, lose, remount, repair_state, run_to_end, unmount, wait_for_state
 from harness.members import ask, devices, refusal, stock, under_load, wait_settled
@@ -60,6 +60,9 @@ def test_a_single_node_is_reformed_from_a_minority(deploy, restart):
     assert "1024 partitions keep only a minority" in reform(node, 2)
     for store in node.stores[1:]:
         node.tarn("store", "add", store)
+    wait_settled(node)
+    for stand_in in {store["path"] for store in devices(node, "stores")} - set(map(str, node.stores)):
+        node.tarn("store", "remove", stand_in, "--wait")
     state = wait_settled(node)
     assert [store["partitions"] for store in state["stores"]] == [1024] * 3
     assert state["reclaim_suspended"] == 1024
@@ -78,7 +81,7 @@ def test_half_of_the_stores_lose_nothing(deploy):
     ledger.check(node.s3)
 
 
-def test_a_backup_restores_a_node_that_lost_its_only_store(deploy, tmp_path):
+def test_a_backup_restores_a_node_that_lost_all_its_stores(deploy, tmp_path):
     site = deploy(drives=3, meta=1, flags=QUICK_RECLAIM)
     node, ledger, backup = site.node, stock(site), tmp_path / "backup"
     other = site.new_bucket()
@@ -88,13 +91,11 @@ def test_a_backup_restores_a_node_that_lost_its_only_store(deploy, tmp_path):
     assert backup.stat().st_mode & 0o777 == 0o600
     assert "exists already" in refusal(node, "store", "backup", backup)
     assert "no partition has lost records" in refusal(node, "store", "restore", backup)
-    saved_bytes, (old_store,) = used(node.drives), devices(node, "stores")
+    saved_bytes, old_store = used(node.drives), devices(node, "stores")[0]
     put(node.s3, other, "later", payload(8 * MIB))
 
-    node.kill()
-    empty_folder(node.stores[0])
-    node.flags += ["--restore-catalog", backup]
-    node.start()
+    start_from_catalog(node, backup)
+    wait_settled(node)
     assert devices(node, "stores")[0]["id"] != old_store["id"]
     assert ledger.put(node.s3, "small/1", 5)
     whole = backup.read_bytes()
@@ -124,6 +125,8 @@ def start_from_catalog(node, backup):
     node.kill()
     for store in node.stores:
         empty_folder(store)
+    for drive in node.drives:
+        remove_folder(drive / "store")
     node.flags += ["--restore-catalog", backup]
     node.start()
 
@@ -142,7 +145,7 @@ def test_a_restore_waits_until_the_stores_have_joined(deploy, tmp_path):
 
 @pytest.mark.heavy
 def test_neither_a_repair_nor_a_restore_makes_a_record_newer_than_a_backup(deploy, tmp_path):
-    site = deploy(drives=4, meta=1, flags=["--profile", "2+1"])
+    site = deploy(drives=4, meta=3, flags=["--profile", "2+1"])
     node, bucket, new = site.node, site.new_bucket(), payload(2 * MIB)
     node.s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
     for name, body in {"older": payload(4 * MIB), "newer": new}.items():
@@ -152,6 +155,7 @@ def test_neither_a_repair_nor_a_restore_makes_a_record_newer_than_a_backup(deplo
             fullest = max(node.drives, key=lambda drive: used([drive]))
 
     start_from_catalog(node, tmp_path / "newer")
+    wait_settled(node)
     assert ask(node, "store", "restore", tmp_path / "older")["restored"] == 1
     node.tarn("drive", "drain", fullest)
     wait_until(lambda: repair_state(node)["shards_moved"] > 0, "a shard has moved")
@@ -161,7 +165,7 @@ def test_neither_a_repair_nor_a_restore_makes_a_record_newer_than_a_backup(deplo
 
 
 def start_in_the_past(deploy, drives):
-    site = deploy(drives=drives, meta=1, flags=[*QUICK_RECLAIM, "--profile", "2+1"], start=False)
+    site = deploy(drives=drives, meta=3, flags=[*QUICK_RECLAIM, "--profile", "2+1"], start=False)
     faults = Faults(site.node)
     faults.skew_clock(-SKEW_S)
     site.start()
@@ -173,7 +177,7 @@ def restore_and_resume_later(site, faults, backup):
     node = site.node
     start_from_catalog(node, backup)
     assert run_to_end(node, "scrub")["scrub"]["orphans"] > 0
-    node.tarn("store", "restore", backup)
+    restore(node, backup)
     node.tarn("partitions", "resume", "--yes")
     faults.skew_clock(SKEW_S)
     let_reclaim_pass(site, site.new_bucket())

@@ -28,7 +28,7 @@ heavy = pytest.mark.heavy
 
 def one_node(deploy, drives, profile, *flags, **options):
     return deploy(
-        drives=drives, meta=1, flags=["--profile", profile, "--reclaim-grace", "100ms", *flags], **options
+        drives=drives, meta=3, flags=["--profile", profile, "--reclaim-grace", "100ms", *flags], **options
     )
 
 
@@ -82,7 +82,7 @@ def test_twelve_drives_lose_two_at_a_time_and_keep_everything(deploy):
 
 
 def test_the_tolerance_is_that_of_the_weakest_blob_even_if_it_is_whole(deploy):
-    single = deploy(drives=6, meta=1, env={"TARN_PROFILE": "2+1"})
+    single = deploy(drives=6, meta=3, env={"TARN_PROFILE": "2+1"})
     node, corpus = single.node, fill(single, 1)
     node.env["TARN_PROFILE"] = "4+2"
     node.restart()

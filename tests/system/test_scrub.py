@@ -26,7 +26,7 @@ HEADER_BYTES = 4096
 
 def one_node(deploy, *flags, drives=3, **options):
     return deploy(
-        drives=drives, meta=1, flags=["--profile", "2+1", "--reclaim-grace", "100ms", *flags], **options
+        drives=drives, meta=3, flags=["--profile", "2+1", "--reclaim-grace", "100ms", *flags], **options
     )
 
 

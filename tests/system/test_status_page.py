@@ -91,7 +91,7 @@ def test_it_follows_a_cluster_from_healthy_to_degraded(browser, deploy):
 
 @pytest.mark.heavy
 def test_a_drive_that_was_rebuilt_elsewhere_no_longer_degrades(browser, deploy):
-    site = deploy(drives=4, meta=1, flags=["--profile", "2+1", "--rebuild-after", "1s"])
+    site = deploy(drives=4, meta=3, flags=["--profile", "2+1", "--rebuild-after", "1s"])
     put(site.s3, site.new_bucket(), "shard", payload(MIB))
     empty_folder(site.drives[0])
     sign_in(browser, site.node)

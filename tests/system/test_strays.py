@@ -11,7 +11,7 @@ from harness.waiting import wait_until
 
 
 def test_a_drive_stays_until_the_shards_that_moved_there_after_the_backup_are_found(deploy, tmp_path):
-    site = deploy(drives=4, meta=1, flags=["--reclaim-grace", "100ms", "--profile", "2+1"])
+    site = deploy(drives=4, meta=3, flags=["--reclaim-grace", "100ms", "--profile", "2+1"])
     node, bucket, backup = site.node, site.new_bucket(), tmp_path / "backup"
     put(node.s3, bucket, "key", payload(MIB))
     node.tarn("store", "backup", backup)

@@ -29,7 +29,7 @@ def drive_id(node, path):
 
 
 def test_what_a_cancelled_drain_found_does_not_count_for_the_next(deploy):
-    single = deploy(drives=5, meta=1, flags=["--profile", "2+1", "--repair-rate", "1KiB"])
+    single = deploy(drives=5, meta=3, flags=["--profile", "2+1", "--repair-rate", "1KiB"])
     node, corpus = single.node, Corpus(single.new_bucket())
     emptied, other = node.drives[:2]
     node.tarn("drive", "drain", emptied, "--wait")
@@ -117,7 +117,7 @@ def test_a_part_that_becomes_an_object_while_its_shard_moves_is_not_missed(deplo
 
 
 def test_a_drain_waits_for_a_shard_that_is_being_rebuilt_onto_the_drive(deploy):
-    single = deploy(drives=4, meta=1, flags=["--profile", "2+1"], start=False)
+    single = deploy(drives=4, meta=3, flags=["--profile", "2+1"], start=False)
     node, faults = single.node, Faults(single.node)
     single.start()
     corpus = Corpus(single.new_bucket())

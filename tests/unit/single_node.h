@@ -1,4 +1,4 @@
-/* single_node.h - the folders and options of a real single node, with one store, under TMPDIR. */
+/* single_node.h - the folders and options of a real single node, under TMPDIR. */
 #ifndef TARN_TESTS_SINGLE_NODE_H
 #define TARN_TESTS_SINGLE_NODE_H
 
@@ -14,7 +14,7 @@ struct single_node {
     struct arena arena;
     char *root;
     const char **drive_paths;
-    const char *meta_path;
+    const char *meta_paths[3]; /* enough to keep the stores off the drives */
     atomic_bool stopping;
     struct cluster_options options;
 };
@@ -28,12 +28,13 @@ static inline void single_node_init(struct single_node *node, size_t drives)
     node->drive_paths = ARENA_ARRAY(&node->arena, const char *, drives);
     for (size_t i = 0; i < drives; i++)
         node->drive_paths[i] = arena_printf(&node->arena, "%s/drive%zu", node->root, i);
-    node->meta_path = arena_printf(&node->arena, "%s/meta", node->root);
+    for (size_t i = 0; i < COUNT_OF(node->meta_paths); i++)
+        node->meta_paths[i] = arena_printf(&node->arena, "%s/meta%zu", node->root, i);
     node->options = (struct cluster_options){
         .drive_paths = node->drive_paths,
         .drive_count = drives,
-        .meta_paths = &node->meta_path,
-        .meta_count = 1,
+        .meta_paths = node->meta_paths,
+        .meta_count = drives > 1 ? COUNT_OF(node->meta_paths) : 1,
         .memory_bytes = 512 * MIB,
         .stopping = &node->stopping,
     };

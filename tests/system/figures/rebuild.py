@@ -65,7 +65,7 @@ def print_latency(label, samples, began, ended):
 
 
 def run(count, with_clients):
-    with temporary_deployment(1, 12, meta=1, flags=["--profile", "4+2", "--reclaim-grace", "1s"]) as site:
+    with temporary_deployment(1, 12, meta=3, flags=["--profile", "4+2", "--reclaim-grace", "1s"]) as site:
         site.start()
         node, bucket, stopping = site.node, site.new_bucket(), threading.Event()
         in_parallel(lambda number: put(node.s3, bucket, str(number), body_of(number)), range(count), 2)

@@ -121,9 +121,9 @@ static void a_move_to_a_store_that_has_died_is_called_off(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        LAKE_TEST_ALONE(a_move_carries_every_key),
-        LAKE_TEST_ALONE(a_joiner_starts_above_the_votes_of_the_old_members),
-        LAKE_TEST_ALONE(a_move_to_a_store_that_has_died_is_called_off),
+        LAKE_TEST_ONE_STORE(a_move_carries_every_key),
+        LAKE_TEST_ONE_STORE(a_joiner_starts_above_the_votes_of_the_old_members),
+        LAKE_TEST_ONE_STORE(a_move_to_a_store_that_has_died_is_called_off),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

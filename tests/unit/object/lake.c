@@ -81,15 +81,20 @@ void lake_on_change(int (*hook)(size_t number, struct error *err))
 
 /* ---- The node ---- */
 
-int lake_open(void **state)
+static int open_on(size_t drives)
 {
-    (void)state;
-    single_node_init(&node, DRIVES);
+    single_node_init(&node, drives);
     assert_ok(cluster_open(&node.options, &lake.cluster, &err));
     node_releases = releases_new(lake.cluster);
     lake.objects = objects_new(lake.cluster, node_releases);
     assert_ok(cluster_start(lake.cluster, &err));
     return 0;
+}
+
+int lake_open(void **state)
+{
+    (void)state;
+    return open_on(DRIVES);
 }
 
 int lake_close(void **state)
@@ -130,6 +135,11 @@ int lake_end_test(void **state)
 int lake_begin_alone(void **state)
 {
     return lake_open(state) || lake_begin_test(state);
+}
+
+int lake_begin_with_one_store(void **state)
+{
+    return open_on(1) || lake_begin_test(state);
 }
 
 int lake_end_alone(void **state)

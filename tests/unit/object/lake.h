@@ -27,6 +27,10 @@ int lake_end_test(void **state);
 int lake_begin_alone(void **state);
 int lake_end_alone(void **state);
 #define LAKE_TEST_ALONE(function) cmocka_unit_test_setup_teardown(function, lake_begin_alone, lake_end_alone)
+/* The same, on one drive. */
+int lake_begin_with_one_store(void **state);
+#define LAKE_TEST_ONE_STORE(function) \
+    cmocka_unit_test_setup_teardown(function, lake_begin_with_one_store, lake_end_alone)
 
 /* Moves ballot time on, as the orphan sweep of this key would. */
 void lake_advance_ballots(struct slice key, int64_t duration_ms);

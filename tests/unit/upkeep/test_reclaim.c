@@ -121,7 +121,7 @@ static void postpone(void)
 {
     struct store *stores[NODE_STORES_MAX];
 
-    assert_int_equal(cluster_local_stores(lake.cluster, stores), 1);
+    assert_true(cluster_local_stores(lake.cluster, stores) > 0);
     assert_ok(lead_postpone(stores[0], &batch.leads.items[0], 1, &err));
     batch.leads.count = 0;
     assert_ok(leads_read(stores[0], 0, 1, 2, &batch, &err));
