@@ -19,6 +19,7 @@ include server/rpc/Makefile.inc
 include metadata/Makefile.inc
 include server/drive/Makefile.inc
 include server/cluster/Makefile.inc
+include server/node/Makefile.inc
 include server/blob/Makefile.inc
 include server/object/Makefile.inc
 include server/upkeep/Makefile.inc

@@ -57,6 +57,8 @@ int kv_flush(struct kv *kv, enum kv_family family, struct error *err) MUST_CHECK
 /* Formatting is begin, kv_open with `create`, finish. One that was cut short may begin again. */
 int kv_folder_begin_format(const char *path, struct slice label, struct error *err) MUST_CHECK;
 int kv_folder_finish_format(const char *path, struct error *err) MUST_CHECK;
+/* Atomic and durable. */
+int kv_folder_replace_label(const char *path, struct slice label, struct error *err) MUST_CHECK;
 /* ERR_NOT_FOUND unless formatting has finished. */
 int kv_folder_read_label(const char *path, struct buffer *out, struct error *err) MUST_CHECK;
 int kv_folder_space(const char *path, uint64_t *total_bytes, uint64_t *free_bytes,

@@ -75,16 +75,22 @@ static int check_unused(const char *path, struct error *err)
     return 0;
 }
 
-int kv_folder_begin_format(const char *path, struct slice label, struct error *err)
+static int write_unfinished_label(const char *path, struct slice label, struct error *err)
 {
-    if (make_folder(path, err) < 0 || check_unused(path, err) < 0)
-        return err->code;
     SCOPED(descriptor) file = open_in(path, UNFINISHED_LABEL, O_WRONLY | O_CREAT | O_TRUNC);
     if (file.fd < 0)
         return error_set_errno(err, errno, "cannot create a file in '%s'", path);
     errno = ENOSPC; /* what a short write means */
     if (write(file.fd, label.data, label.size) != (ssize_t)label.size || fsync(file.fd) < 0)
         return error_set_errno(err, errno, "cannot write the label in '%s'", path);
+    return 0;
+}
+
+int kv_folder_begin_format(const char *path, struct slice label, struct error *err)
+{
+    if (make_folder(path, err) < 0 || check_unused(path, err) < 0 ||
+        write_unfinished_label(path, label, err) < 0)
+        return err->code;
     return sync_folder(path, ".", err);
 }
 
@@ -95,6 +101,11 @@ int kv_folder_finish_format(const char *path, struct error *err)
     if (folder.fd < 0 || renameat(folder.fd, UNFINISHED_LABEL, folder.fd, LABEL) < 0 || fsync(folder.fd) < 0)
         return error_set_errno(err, errno, "cannot publish the label in '%s'", path);
     return 0;
+}
+
+int kv_folder_replace_label(const char *path, struct slice label, struct error *err)
+{
+    return write_unfinished_label(path, label, err) < 0 ? err->code : kv_folder_finish_format(path, err);
 }
 
 int kv_folder_read_label(const char *path, struct buffer *out, struct error *err)

@@ -4,27 +4,35 @@
 
 #include "metadata/store_private.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/level.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
 #define LABEL_FORMAT "TSTO"
 #define FORMAT_VERSION 1
 #define LABEL_UUID 1
+#define LABEL_LEVEL 2
 
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
 
+static void encode_label(const struct store_identity *identity, struct buffer *out)
+{
+    size_t mark = field_begin_sealed(out, LABEL_FORMAT, FORMAT_VERSION);
+
+    field_put_bytes(out, LABEL_UUID, slice_of(identity->uuid, sizeof identity->uuid));
+    field_put_nonzero(out, LABEL_LEVEL | FIELD_CRITICAL, identity->feature_level);
+    field_end_sealed(out, mark);
+}
+
 int store_format(const char *path, struct error *err)
 {
     SCOPED(buffer) label = {0};
-    struct store_identity identity;
+    struct store_identity identity = {0};
     struct kv *kv;
 
     random_fill(identity.uuid, sizeof identity.uuid);
-    size_t mark = field_begin_sealed(&label, LABEL_FORMAT, FORMAT_VERSION);
-    field_put_bytes(&label, LABEL_UUID, slice_of(identity.uuid, sizeof identity.uuid));
-    field_end_sealed(&label, mark);
-
+    encode_label(&identity, &label);
     if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 || kv_open(path, true, 0, &kv, err) < 0)
         return error_wrap(err, "cannot format a store in '%s'", path);
     kv_close(kv);
@@ -42,11 +50,16 @@ static int read_identity(const char *path, struct store_identity *out, struct er
         return error_wrap(err, "cannot read the store's label in '%s'", path);
     struct field_reader in = field_read(message);
     *out = (struct store_identity){0};
+    bool is_newer = false;
     while (field_next(&in))
         if (in.number == LABEL_UUID)
             field_fixed(&in, out->uuid, sizeof out->uuid);
-        else if (in.critical)
-            return error_set(err, ERR_UNSUPPORTED, "the store in '%s' needs a newer version of tarn", path);
+        else if (in.number == LABEL_LEVEL)
+            out->feature_level = field_u32(&in);
+        else
+            is_newer |= in.critical;
+    if (is_newer || out->feature_level > FEATURE_LEVEL)
+        return error_set(err, ERR_UNSUPPORTED, "the store in '%s' needs a newer version of tarn", path);
     return field_finish(&in, "a store's label", err);
 }
 
@@ -103,6 +116,24 @@ void store_close(struct store *store)
 const struct store_identity *store_identity(const struct store *store)
 {
     return &store->identity;
+}
+
+int store_mark_level(struct store *store, struct error *err)
+{
+    LOCK_SCOPE(&store->maintenance);
+    SCOPED(buffer) label = {0};
+    struct store_identity marked = store->identity;
+    struct store_health health;
+
+    if (marked.feature_level == FEATURE_LEVEL)
+        return 0;
+    marked.feature_level = FEATURE_LEVEL;
+    encode_label(&marked, &label);
+    if (check_folder(store, &health, err) < 0 ||
+        kv_folder_replace_label(store->path, buffer_slice(&label), err) < 0)
+        return err->code;
+    store->identity.feature_level = FEATURE_LEVEL;
+    return 0;
 }
 
 static void go_offline(struct store *store, const struct error *cause)

@@ -4,6 +4,7 @@
 #define TARN_CATALOG_H
 
 #include "tarn/base/field.h"
+#include "tarn/base/level.h"
 #include "tarn/partition.h"
 
 #define NODES_MAX 64
@@ -11,10 +12,6 @@
 #define BUCKETS_MAX 10000
 #define ACCESS_KEYS_MAX 10000
 #define PROFILE_SHARDS_MAX 32
-
-/* The level that this version writes at. A field added later is written only once the catalog's level has it.
- */
-#define FEATURE_LEVEL 1
 
 enum member_state {
     MEMBER_ACTIVE = 0,

@@ -35,6 +35,8 @@ const char *drive_path(const struct drive *drive);
 void drive_label(struct drive *drive, struct buffer *out);
 /* Replaces it, atomically and durably. It waits for the device. */
 int drive_set_label(struct drive *drive, struct slice label, struct error *err) MUST_CHECK;
+/* Durably marks the folder with FEATURE_LEVEL, so that releases of earlier levels refuse it. */
+int drive_mark_level(struct drive *drive, struct error *err) MUST_CHECK;
 
 /* Since the drive was opened. */
 struct drive_counters {

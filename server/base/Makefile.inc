@@ -7,6 +7,7 @@ libtarn_a_SOURCES += include/tarn/base/file.h
 libtarn_a_SOURCES += include/tarn/base/hash.h
 libtarn_a_SOURCES += include/tarn/base/ini.h
 libtarn_a_SOURCES += include/tarn/base/json.h
+libtarn_a_SOURCES += include/tarn/base/level.h
 libtarn_a_SOURCES += include/tarn/base/log.h
 libtarn_a_SOURCES += include/tarn/base/memory.h
 libtarn_a_SOURCES += include/tarn/base/pool.h

@@ -7,6 +7,7 @@
 
 #include "server/cluster/folder.h"
 #include "server/cluster/member.h"
+#include "server/node/upgrade.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/members.h"
@@ -160,7 +161,7 @@ static int prepare_folder(struct adoption *adoption, struct error *err)
                          "a node may have %d stores, and those removed since its start count too",
                          NODE_STORES_MAX);
     struct device *adopted = devices_adopt(&cluster->devices, catalog, device->path, device->is_store, err);
-    if (!adopted)
+    if (!adopted || upgrade_mark_device(&cluster->devices, adopted, err) < 0)
         return err->code;
     if (adopted->store && embedded_share_own_secret(cluster, adopted->store, err) < 0) {
         device_close(&cluster->devices, adopted, err->message);
@@ -306,6 +307,7 @@ static void tend_devices(struct cluster *cluster, const struct catalog *catalog)
 {
     /* A single node that started without a majority may have passed over a store with a later catalog. */
     bool with_stores = cluster->etcd || cluster->revision_reserved;
+    struct error err;
 
     LOCK_SCOPE(&cluster->devices_mutex);
     devices_list_added(&cluster->devices, catalog, cluster->self);
@@ -313,7 +315,8 @@ static void tend_devices(struct cluster *cluster, const struct catalog *catalog)
         struct device *device = &cluster->devices.all[i];
 
         if ((with_stores || !device->is_store) &&
-            device_reopen(&cluster->devices, device, catalog, cluster->self))
+            device_reopen(&cluster->devices, device, catalog, cluster->self) &&
+            upgrade_mark_device(&cluster->devices, device, &err) == 0)
             cluster_await_device(cluster, device);
     }
 }

@@ -5,6 +5,7 @@
 
 #include "server/cluster/etcd.h"
 #include "server/cluster/member.h"
+#include "server/node/upgrade.h"
 #include "tarn/base/log.h"
 #include "tarn/base/text.h"
 #include "tarn/drive.h"
@@ -226,10 +227,12 @@ static int bring_up(struct cluster *cluster, struct error *err)
 
     if (code < 0 || (options->etcd_count > 0 && (code = etcd_new(options, &cluster->etcd, err)) < 0) ||
         (code = find_catalog(cluster, &catalog, err)) < 0 ||
+        (code = upgrade_await_level(cluster, &catalog, err)) < 0 ||
         (code = devices_open_added(&cluster->devices, catalog, cluster->self, err)) < 0 ||
         (code = make_services(cluster, catalog, err)) < 0)
         return code;
     devices_match(&cluster->devices, catalog, cluster->self);
+    upgrade_mark_devices(&cluster->devices);
     cluster_begin_with(cluster, catalog);
     if (attach_devices(cluster, err) < 0)
         return err->code;

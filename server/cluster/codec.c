@@ -324,6 +324,7 @@ void catalog_stamp(struct catalog *draft, uint64_t revision)
     if (draft->history.count >= HISTORY_LENGTH)
         memmove(draft->history.items, draft->history.items + 1,
                 --draft->history.count * sizeof(struct catalog_stamp));
+    draft->feature_level = FEATURE_LEVEL; /* every change is written at this release's level */
     draft->revision = draft->map.revision = revision;
     *ARENA_PUSH(&draft->arena, &draft->history) = (struct catalog_stamp){revision, random_u64()};
 }

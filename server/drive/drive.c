@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/drive/calls.h"
+#include "tarn/base/level.h"
 #include "tarn/base/log.h"
 
 #define FULL_BELOW_BYTES (4 * MIB)
@@ -165,6 +166,32 @@ int drive_set_label(struct drive *drive, struct slice label, struct error *err)
         result = error_wrap(err, "cannot label the drive %s", drive->path);
     else
         remember_label(drive, label);
+    volume_unref(volume);
+    return result;
+}
+
+static int save_level(struct volume *volume, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct identity identity;
+
+    if (identity_load(volume->folder, &arena, &identity, err) < 0)
+        return err->code;
+    if (identity.feature_level == FEATURE_LEVEL)
+        return 0;
+    identity.feature_level = FEATURE_LEVEL;
+    return identity_save(volume->folder, &identity, err);
+}
+
+int drive_mark_level(struct drive *drive, struct error *err)
+{
+    LOCK_SCOPE(&drive->relabelling);
+    struct volume *volume = NULL;
+    int result = 0;
+
+    if (drive_volume(drive, &volume, err) < 0 || save_level(volume, err) < 0)
+        result =
+            error_wrap(err, "cannot mark the drive %s with feature level %d", drive->path, FEATURE_LEVEL);
     volume_unref(volume);
     return result;
 }

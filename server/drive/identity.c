@@ -1,6 +1,7 @@
 #include "server/drive/identity.h"
 
 #include "server/drive/disk.h"
+#include "tarn/base/level.h"
 
 #define IDENTITY_FORMAT "TDRV"
 #define COUNTER_FORMAT "TSEQ"
@@ -11,6 +12,7 @@ enum {
     IDENTITY_UUID = 1,
     IDENTITY_KEY,
     IDENTITY_LABEL,
+    IDENTITY_LEVEL,
 };
 
 enum {
@@ -49,12 +51,15 @@ int identity_load(int folder, struct arena *arena, struct identity *out, struct 
         case IDENTITY_LABEL:
             identity.label = field_bytes(&in);
             break;
+        case IDENTITY_LEVEL:
+            identity.feature_level = field_u32(&in);
+            break;
         default:
             field_keep(&in, arena, &identity.unknown);
         }
     if (field_finish(&in, "the drive's identity", err) < 0)
         return err->code;
-    if (identity.unknown.critical)
+    if (identity.unknown.critical || identity.feature_level > FEATURE_LEVEL)
         return error_set(err, ERR_UNSUPPORTED, "a newer tarn has written to it; upgrade this node");
     *out = identity;
     return 0;
@@ -71,6 +76,7 @@ int identity_save_draft(int folder, const struct identity *identity, struct erro
     field_put_bytes(&bytes, IDENTITY_UUID, slice_of(identity->drive.uuid, sizeof identity->drive.uuid));
     field_put_bytes(&bytes, IDENTITY_KEY, slice_of(identity->key, sizeof identity->key));
     field_put_nonempty(&bytes, IDENTITY_LABEL, identity->label);
+    field_put_nonzero(&bytes, IDENTITY_LEVEL | FIELD_CRITICAL, identity->feature_level);
     buffer_add(&bytes, identity->unknown.raw);
     field_end_sealed(&bytes, mark);
     return disk_save(folder, IDENTITY_DRAFT, buffer_slice(&bytes), err);

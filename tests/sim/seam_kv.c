@@ -301,6 +301,17 @@ int kv_folder_finish_format(const char *path, struct error *err)
     return 0;
 }
 
+int kv_folder_replace_label(const char *path, struct slice label, struct error *err)
+{
+    storage_await_sync();
+    struct kv *kv = find(path);
+    if (!kv || !kv->formatted)
+        return error_set(err, ERR_IO, "cannot publish the label in '%s'", path);
+    kv->label.size = 0;
+    buffer_add(&kv->label, label);
+    return 0;
+}
+
 int kv_folder_read_label(const char *path, struct buffer *out, struct error *err)
 {
     const struct kv *kv = find(path);
