@@ -12,6 +12,7 @@
 
 #include "tarn/base/error.h"
 #include "tarn/base/memory.h"
+#include "tarn/network.h"
 
 #define HTTP_SIZE_UNKNOWN UINT64_MAX
 
@@ -31,6 +32,15 @@ struct http_header {
     struct slice value;
 };
 
+/* Who made a request, as far as trusted proxies vouch for it. What is in doubt describes some proxy, and must
+ * decide nothing. */
+struct http_client {
+    struct address_text address;
+    struct address_text proxy; /* the connection's other end, if that is a trusted proxy; else empty */
+    bool secure;               /* it used TLS */
+    bool address_in_doubt, scheme_in_doubt;
+};
+
 /* All of it lasts until release has returned. */
 struct http_request {
     enum http_method method;
@@ -39,15 +49,14 @@ struct http_request {
     const struct http_header *headers; /* in the order sent */
     size_t header_count;
     uint64_t body_size; /* HTTP_SIZE_UNKNOWN if it is chunked; 0 if there is none */
-    bool secure;        /* over TLS */
+    bool secure;        /* this connection has TLS */
+    struct http_client client;
     struct arena arena;
     void *state; /* the handler's; starts as NULL */
 };
 
 /* The first header of this lower-case name, or the absent slice. */
 struct slice http_header(const struct http_request *request, const char *name);
-/* The client's IP address, in the request's arena. */
-const char *http_client_address(struct http_request *request);
 
 /* ---- Replying. Add headers, then call one of the functions that take a status. A later one replaces an
  * earlier one's status and body. ---- */
@@ -99,6 +108,13 @@ struct http_handler {
     void *context;
 };
 
+struct http_proxies {
+    VECTOR(struct network) trusted;
+    /* Their connections must begin with a PROXY header. Otherwise they speak through X-Forwarded-For and
+     * X-Forwarded-Proto. As that protocol demands, it is never guessed. */
+    bool use_proxy_protocol;
+};
+
 /* A zero picks the default. */
 struct http_options {
     const char *address; /* "HOST:PORT", "[::1]:PORT" or ":PORT"; port 0 picks a free one */
@@ -108,6 +124,7 @@ struct http_options {
     /* 64 KiB. Holds a request's head; a body arrives in pieces of about half of it. It is cleared for every
      * request, so a large one slows small requests. */
     size_t connection_memory_bytes;
+    struct http_proxies proxies; /* its list outlives the server */
     struct http_handler handler;
 };
 

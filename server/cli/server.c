@@ -80,6 +80,7 @@ static int listen_for_clients(struct node *node, struct error *err)
         .tls_cert_file = settings->tls_cert_file,
         .tls_key_file = settings->tls_key_file,
         .connections_max = (unsigned)settings->connections_max,
+        .proxies = settings->proxies,
         .handler = gate_handler(&node->gate),
     };
 

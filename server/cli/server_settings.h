@@ -5,6 +5,7 @@
 #include "server/cli/options.h"
 #include "tarn/base/log.h"
 #include "tarn/cluster.h"
+#include "tarn/http.h"
 #include "tarn/upkeep.h"
 
 struct server_settings {
@@ -17,6 +18,7 @@ struct server_settings {
     struct text_list drives, metas, etcd_urls, domains;
     uint64_t first_nodes, memory_bytes, connections_max;
     enum log_level log_level;
+    struct http_proxies proxies;
     struct cluster_options cluster;
     struct upkeep_options upkeep;
 };

@@ -1,7 +1,6 @@
 /* exchange.c - reads a request's head, and decides when its reply goes out. */
 #include "server/http/exchange.h"
 
-#include <netdb.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -124,6 +123,8 @@ static enum MHD_Result take_head(struct exchange *exchange, const char *method)
     request->method_name = method;
     request->method = method_of(method);
     read_headers(exchange);
+    request->client =
+        forwarding_find_client(exchange->proxies, &exchange->peer, &exchange->proxy_header, request);
     if (read_framing(exchange)) {
         exchange->begun = true;
         exchange->handler->begin(exchange->handler->context, request);
@@ -183,19 +184,4 @@ struct slice http_header(const struct http_request *request, const char *name)
         if (slice_equal(request->headers[i].name, wanted))
             return request->headers[i].value;
     return (struct slice){0};
-}
-
-const char *http_client_address(struct http_request *request)
-{
-    const union MHD_ConnectionInfo *info =
-        MHD_get_connection_info(exchange_of(request)->connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS);
-    char text[NI_MAXHOST];
-
-    if (!info || !info->client_addr)
-        return "unknown";
-    socklen_t size =
-        info->client_addr->sa_family == AF_INET6 ? sizeof(struct sockaddr_in6) : sizeof(struct sockaddr_in);
-    if (getnameinfo(info->client_addr, size, text, sizeof text, NULL, 0, NI_NUMERICHOST) != 0)
-        return "unknown";
-    return arena_string(&request->arena, slice_from(text));
 }

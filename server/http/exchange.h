@@ -4,6 +4,7 @@
 
 #include <microhttpd.h>
 
+#include "server/http/forwarding.h"
 #include "server/http/stalls.h"
 #include "server/http/upgrade.h"
 #include "tarn/http.h"
@@ -31,6 +32,9 @@ struct exchange {
     struct http_request request; /* first, so that a request finds its exchange */
     struct MHD_Connection *connection;
     const struct http_handler *handler;
+    const struct http_proxies *proxies;
+    struct network peer;
+    struct proxy_header proxy_header;
     bool head_read;
     bool begun;       /* the handler has seen it */
     bool body_unread; /* it was answered while the client may still be sending */

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "server/http/acceptor.h"
 #include "server/http/certificate.h"
 #include "server/http/exchange.h"
 #include "server/http/listener.h"
@@ -21,6 +22,8 @@
 struct http_server {
     struct MHD_Daemon *daemon;
     struct http_handler handler;
+    struct http_proxies proxies;
+    struct acceptor *acceptor; /* NULL unless the proxies use the PROXY protocol */
     int listener;
     uint16_t port;
     atomic_size_t running; /* requests whose head has been read */
@@ -34,6 +37,11 @@ struct http_server {
     struct certificate *certificate;
 };
 
+static int socket_of(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 /* The access handler sees only a decoded URL, so the exchange starts here, where the target is still raw. */
 static void *on_target(void *context, const char *target, struct MHD_Connection *connection)
 {
@@ -42,6 +50,11 @@ static void *on_target(void *context, const char *target, struct MHD_Connection 
         exchange_new(connection, target ? target : "", &server->handler, server->cert_file != NULL);
 
     exchange->upgrade.all = &server->upgrades;
+    exchange->proxies = &server->proxies;
+    exchange->peer = network_of_socket(
+        MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
+    if (server->acceptor)
+        exchange->proxy_header = acceptor_header_of(server->acceptor, socket_of(connection));
     return exchange;
 }
 
@@ -59,9 +72,7 @@ static void wait_for_body(struct http_server *server, struct exchange *exchange)
     if (size < WATCHED_BODY_BYTES_MIN || exchange->received == size || exchange->reply.status)
         return;
     if (!exchange->is_watched)
-        stalls_watch(
-            &server->stalls, &exchange->watch,
-            MHD_get_connection_info(exchange->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd);
+        stalls_watch(&server->stalls, &exchange->watch, socket_of(exchange->connection));
     exchange->is_watched = true;
     stall_begin(&exchange->watch, exchange->received);
 }
@@ -146,9 +157,14 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
     unsigned timeout_s = options->idle_timeout_s ? options->idle_timeout_s : DEFAULT_IDLE_TIMEOUT_S;
     size_t memory_bytes =
         options->connection_memory_bytes ? options->connection_memory_bytes : DEFAULT_CONNECTION_MEMORY_BYTES;
+    struct MHD_OptionItem listening[2] = {{MHD_OPTION_LISTEN_SOCKET, server->listener, NULL}};
     struct MHD_OptionItem tls[4] = {{MHD_OPTION_END, 0, NULL}};
 
     server->upgrades.idle_timeout_s = timeout_s;
+    if (server->proxies.use_proxy_protocol) {
+        flags |= MHD_USE_NO_LISTEN_SOCKET;
+        listening[0].option = MHD_OPTION_END;
+    }
     if (server->certificate) {
         flags |= MHD_USE_TLS;
         tls[0] = (struct MHD_OptionItem){MHD_OPTION_HTTPS_MEM_CERT, 0, server->certificate->chain_pem.data};
@@ -157,7 +173,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
     }
     /* clang-format off */
     return MHD_start_daemon(flags, 0, on_accept, server, on_access, server,
-                            MHD_OPTION_LISTEN_SOCKET, server->listener,
+                            MHD_OPTION_ARRAY, listening,
                             MHD_OPTION_URI_LOG_CALLBACK, on_target, server,
                             MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, NULL,
                             MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
@@ -173,6 +189,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
 
 static void server_free(struct http_server *server)
 {
+    acceptor_free(server->acceptor);
     certificate_unref(server->certificate);
     free(server->cert_file);
     free(server->key_file);
@@ -190,8 +207,10 @@ static int start(struct http_server *server, const struct http_options *options,
     server->listener = listener_open(options->address, &server->port, err);
     if (server->listener < 0)
         return err->code;
-    /* If this fails, libmicrohttpd closes the socket. */
+    /* If this fails, libmicrohttpd closes the socket, if it was given it. */
     server->daemon = start_daemon(server, options);
+    if (!server->daemon && server->proxies.use_proxy_protocol)
+        close(server->listener);
     if (!server->daemon)
         return error_set(err, ERR_IO, "cannot serve HTTP on '%s'; check the limits on threads and open files",
                          options->address);
@@ -203,9 +222,17 @@ int http_server_start(const struct http_options *options, struct http_server **o
     struct http_server *server = NEW(struct http_server);
 
     server->handler = options->handler;
+    server->proxies = options->proxies;
     if (start(server, options, err) < 0) {
         server_free(server);
         return err->code;
+    }
+    if (server->proxies.use_proxy_protocol) {
+        server->acceptor = acceptor_new(server->listener, &server->proxies, server->daemon);
+        if (acceptor_start(server->acceptor, err) < 0) {
+            http_server_stop(server, 0);
+            return err->code;
+        }
     }
     *out = server;
     return 0;
@@ -254,8 +281,10 @@ void http_server_stop(struct http_server *server, int64_t grace_ms)
     int64_t deadline_ms = clock_monotonic_ms() + grace_ms;
     atomic_store(&server->stopping, true);
     /* The socket is ours again, but may be closed only after the daemon. Shut down, it refuses newcomers. */
-    MHD_socket listener = MHD_quiesce_daemon(server->daemon);
-    if (listener != MHD_INVALID_SOCKET)
+    MHD_socket listener = server->acceptor ? server->listener : MHD_quiesce_daemon(server->daemon);
+    if (server->acceptor)
+        acceptor_stop(server->acceptor);
+    else if (listener != MHD_INVALID_SOCKET)
         shutdown(listener, SHUT_RDWR);
     upgrades_end_input(&server->upgrades);
     while (atomic_load(&server->running) > 0 && clock_monotonic_ms() < deadline_ms)

@@ -47,7 +47,10 @@ void call_log_access(const struct call *call, struct access_log *log)
 
     put_text(line, "time", slice_from(date_format_precise(request->received_ms).text));
     put_text(line, "request_id", slice_from(request->id));
-    put_text(line, "client", slice_from(request->client_address));
+    put_text(line, "client", slice_from(request->client->address.text));
+    if (request->client->address_in_doubt)
+        json_object_set_new_nocheck(line, "client_in_doubt", json_true());
+    put_text(line, "proxy", slice_from(request->client->proxy.text));
     put_text(line, "principal", request->principal.name);
     put_subject(line, call);
     put_count(line, "status", http_reply_status(call->http));

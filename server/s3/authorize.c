@@ -18,6 +18,13 @@ static bool is_folder_above_grant(const struct access_question *question)
                               buffer_slice(&folder), FOR_READERS) != NULL;
 }
 
+static const char *doubt_about(const struct http_client *client)
+{
+    if (client->address_in_doubt)
+        return ". This request was forwarded, and the server's trusted-proxies do not vouch for its address";
+    return client->scheme_in_doubt ? ". This request was forwarded with no valid X-Forwarded-Proto" : "";
+}
+
 static int deny(const struct access_question *question, struct error *err)
 {
     const struct s3_request *request = question->request;
@@ -32,9 +39,9 @@ static int deny(const struct access_question *question, struct error *err)
         return s3_fail(err, S3_BUCKET_ALREADY_OWNED_BY_YOU,
                        "The bucket exists already, and you may write to it.");
     if (!name.data)
-        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied");
-    return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: the key '%.*s' lacks %s here", SLICE_ARGS(name),
-                   action_name(question->action));
+        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied%s", doubt_about(request->client));
+    return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: the key '%.*s' lacks %s here%s", SLICE_ARGS(name),
+                   action_name(question->action), doubt_about(request->client));
 }
 
 /* ---- Asking ---- */

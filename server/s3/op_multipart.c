@@ -61,7 +61,7 @@ static void render_location(struct buffer *xml, const struct s3_request *request
 {
     SCOPED(buffer) url = {0};
 
-    buffer_printf(&url, "%s://%.*s/", request->secure ? "https" : "http",
+    buffer_printf(&url, "%s://%.*s/", request->client->secure ? "https" : "http",
                   SLICE_ARGS(s3_header(request, "host")));
     if (!request->virtual_host)
         buffer_printf(&url, "%.*s/", SLICE_ARGS(request->bucket));

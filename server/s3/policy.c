@@ -43,7 +43,7 @@ static enum answer applies(const struct statement *statement, const struct acces
     if (!covers_resource(statement, resource, name))
         return ANSWER_NO;
     for (size_t i = 0; i < statement->conditions.count && answer != ANSWER_NO; i++) {
-        enum answer holds = condition_holds(statement->conditions.items[i], question);
+        enum answer holds = condition_holds(statement->conditions.items[i], statement->denies, question);
 
         answer = MIN(answer, holds);
     }

@@ -1,5 +1,4 @@
 /* policy_condition.c - the operators of a statement's Condition block. */
-#include <arpa/inet.h>
 #include <string.h>
 
 #include "server/s3/date.h"
@@ -7,6 +6,7 @@
 #include "server/s3/request.h"
 #include "server/s3/wildcard.h"
 #include "tarn/base/clock.h"
+#include "tarn/network.h"
 
 /* S3 counts any wider network as the public. */
 #define PRIVATE_V4_BITS_MIN 8
@@ -52,12 +52,6 @@ static const struct comparison {
     {"Null", FACT_BOOL, TEST_NULL, false},
 };
 
-struct network {
-    bool is_v6;
-    uint8_t bytes[16];
-    uint64_t bits;
-};
-
 /* A policy's value, or a request's. The operator's type says which member counts. */
 struct operand {
     struct slice text; /* followed by a NUL, if it is a policy's */
@@ -74,35 +68,6 @@ struct policy_condition {
 };
 
 /* ---- Operands ---- */
-
-static bool parse_network(struct slice text, struct network *out)
-{
-    struct slice address, bits, zone;
-    char copy[INET6_ADDRSTRLEN] = "";
-
-    slice_cut(text, '/', &address, &bits);
-    slice_cut(address, '%', &address, &zone);
-    if (address.size == 0 || address.size >= sizeof copy)
-        return false;
-    /* How a socket that listens on both families reports an IPv4 client. */
-    if (!bits.data && slice_starts_with(address, SLICE("::ffff:")) && memchr(address.data, '.', address.size))
-        address = slice_skip(address, SLICE("::ffff:").size);
-    memcpy(copy, address.data, address.size);
-    out->is_v6 = strchr(copy, ':') != NULL;
-
-    uint64_t width = out->is_v6 ? 128 : 32;
-    out->bits = width;
-    return inet_pton(out->is_v6 ? AF_INET6 : AF_INET, copy, out->bytes) == 1 &&
-           (!bits.data || (text_parse_u64(bits, &out->bits) && out->bits <= width));
-}
-
-static bool network_contains(const struct network *network, const struct network *address)
-{
-    size_t whole = network->bits / 8, spare = network->bits % 8;
-
-    return network->is_v6 == address->is_v6 && memcmp(network->bytes, address->bytes, whole) == 0 &&
-           (spare == 0 || (network->bytes[whole] ^ address->bytes[whole]) >> (8 - spare) == 0);
-}
 
 static bool parse_date(struct slice text, uint64_t *seconds)
 {
@@ -130,7 +95,7 @@ static bool parse_operand(enum fact_type type, struct slice text, struct operand
         out->number = slice_is_nocase(text, "true");
         return out->number || slice_is_nocase(text, "false");
     case FACT_ADDRESS:
-        return parse_network(text, &out->network);
+        return network_parse(text, &out->network);
     default:
         return true;
     }
@@ -311,7 +276,8 @@ static void fact_values_release(struct fact_values *values)
     buffer_release(&values->scratch);
 }
 
-enum answer condition_holds(const struct policy_condition *condition, const struct access_question *question)
+enum answer condition_holds(const struct policy_condition *condition, bool denies,
+                            const struct access_question *question)
 {
     const struct fact *fact = condition->fact;
     SCOPED(fact_values) values = {0};
@@ -320,6 +286,8 @@ enum answer condition_holds(const struct policy_condition *condition, const stru
         fact->read(question, condition->argument, &values);
     if (values.unknown)
         return ANSWER_DEPENDS;
+    if (values.in_doubt)
+        return denies ? ANSWER_YES : ANSWER_NO;
     return values_hold(condition, &values, question->request->principal.name) ? ANSWER_YES : ANSWER_NO;
 }
 

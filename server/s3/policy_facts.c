@@ -52,12 +52,14 @@ READER(read_parameter)
 
 READER(read_address)
 {
-    add(out, slice_from(question->request->client_address));
+    out->in_doubt = question->request->client->address_in_doubt;
+    add(out, slice_from(question->request->client->address.text));
 }
 
 READER(read_secure)
 {
-    add_bool(out, question->request->secure);
+    out->in_doubt = question->request->client->scheme_in_doubt;
+    add_bool(out, question->request->client->secure);
 }
 
 READER(read_time)

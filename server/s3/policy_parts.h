@@ -56,7 +56,8 @@ enum fact_type {
 
 /* Zero-initialise it. */
 struct fact_values {
-    bool unknown; /* until the question is complete */
+    bool unknown;  /* until the question is complete */
+    bool in_doubt; /* for good: it rests on the word of a proxy that is not trusted */
     size_t count;
     struct slice items[FACT_VALUES_MAX];
     struct buffer scratch;
@@ -81,7 +82,9 @@ const struct fact *fact_find(const char *name, const char **argument);
 /* After the statement's actions. */
 int conditions_parse(struct policy *policy, const json_t *block, struct statement *statement,
                      struct error *err) MUST_CHECK;
-enum answer condition_holds(const struct policy_condition *condition, const struct access_question *question);
+/* Whatever its operator, a condition on a value that is in doubt holds in a Deny, and fails in an Allow. */
+enum answer condition_holds(const struct policy_condition *condition, bool denies,
+                            const struct access_question *question);
 bool condition_excludes_public(const struct policy_condition *condition);
 /* Whether it compares the principal's name with this one. */
 bool condition_names_key(const struct policy_condition *condition, struct slice name);

@@ -50,7 +50,6 @@ struct s3_request {
     char id[17];
 
     enum http_method method;
-    bool secure;
     bool virtual_host;
     struct slice bucket; /* absent for the service */
     struct slice key;    /* absent for a bucket; else UTF-8, of 1 to OBJECT_KEY_BYTES_MAX bytes */
@@ -62,7 +61,7 @@ struct s3_request {
 
     struct copy_source copy_source; /* for the routes that take one */
 
-    const char *client_address;
+    const struct http_client *client;
     int64_t received_ms;
     const struct claim *claim;
     struct slice signed_payload; /* what the signature holds for the body; absent if that is nothing */

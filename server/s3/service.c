@@ -43,8 +43,7 @@ static struct call *call_new(struct s3_service *service, struct http_request *ht
     request->objects = service->options.objects;
     request->region = service->options.region;
     request->method = http->method;
-    request->secure = http->secure;
-    request->client_address = http_client_address(http);
+    request->client = &http->client;
     request->received_ms = clock_wall_ms();
     request->claim = &call->claim;
     request->policies = service->policies;

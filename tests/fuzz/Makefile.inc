@@ -6,12 +6,13 @@ tests_fuzz_fuzz_SOURCES = \
 	tests/fuzz/fuzz.h \
 	tests/fuzz/node.c \
 	tests/fuzz/peer.c \
+	tests/fuzz/proxy.c \
 	tests/fuzz/s3_access.c \
 	tests/fuzz/s3_body.c \
 	tests/fuzz/s3_head.c \
 	tests/fuzz/samples.c \
 	tests/fuzz/stored.c
 tests_fuzz_fuzz_LDFLAGS = -fsanitize=fuzzer \
-	-Wl,--wrap=hash_crc32c,--wrap=secrets_equal,--wrap=claim_check_time,--wrap=http_client_address \
+	-Wl,--wrap=hash_crc32c,--wrap=secrets_equal,--wrap=claim_check_time \
 	-Wl,--wrap=http_reply_header,--wrap=http_reply_clear_headers,--wrap=http_reply_memory \
 	-Wl,--wrap=http_reply_text,--wrap=http_reply_stream,--wrap=http_reply_status

@@ -78,7 +78,6 @@ void note_text(struct http_request *request, unsigned status, const char *type, 
 void note_stream(struct http_request *request, unsigned status, uint64_t size, http_source *source,
                  void *argument) WRAPS(http_reply_stream);
 unsigned noted_status(const struct http_request *request) WRAPS(http_reply_status);
-const char *no_address(struct http_request *request) WRAPS(http_client_address);
 int any_time(const struct claim *claim, int64_t now_ms, struct error *err) WRAPS(claim_check_time);
 int real_time(const struct claim *claim, int64_t now_ms,
               struct error *err) __asm__("__real_claim_check_time");
@@ -122,12 +121,6 @@ void note_stream(struct http_request *request, unsigned status, uint64_t size, h
 unsigned noted_status(const struct http_request *request)
 {
     return ((const struct exchange *)request)->status;
-}
-
-const char *no_address(struct http_request *request)
-{
-    (void)request;
-    return "127.0.0.1";
 }
 
 int any_time(const struct claim *claim, int64_t now_ms, struct error *err)
@@ -181,6 +174,7 @@ static void serve(struct slice input, struct arena *arena)
     void *service = node.s3.context;
 
     fuzz_take_request(&input, arena, request);
+    request->client.address = (struct address_text){"127.0.0.1"};
     if (!http_header(request, "host").data)
         sign_as_root(request, arena);
     node.s3.begin(service, request);

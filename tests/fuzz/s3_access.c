@@ -1,4 +1,6 @@
 /* s3_access.c - bucket policies and CORS rules. */
+#include <stdio.h>
+
 #include "server/s3/claim.h"
 #include "server/s3/cors.h"
 #include "server/s3/policy.h"
@@ -17,15 +19,17 @@ static void check_answers(const struct policy *policy, struct access_question qu
     CHECK(early.denies == ANSWER_DEPENDS || early.denies == late.denies);
 }
 
-static void run_policy(struct slice input, struct slice text, struct arena *arena)
+static void run_policy(struct slice input, struct slice text)
 {
     struct bucket_entry bucket = {.name = SLICE("lake")};
+    struct http_client client = {.address_in_doubt = text.size % 3 == 0,
+                                 .scheme_in_doubt = text.size % 5 == 0};
     struct s3_request request = {
         .session.bucket = &bucket,
         .route = &(struct s3_route){0},
         .headers = &(struct http_header){SLICE("referer"), text},
         .header_count = 1,
-        .client_address = arena_string(arena, text),
+        .client = &client,
         .claim = &(struct claim){.version = SIGNATURE_V4, .presigned = true},
         .principal.name = slice_from(text.size % 2 ? "alice" : NULL),
     };
@@ -33,6 +37,7 @@ static void run_policy(struct slice input, struct slice text, struct arena *aren
     HELD_POLICY policy = NULL;
     struct error err;
 
+    (void)snprintf(client.address.text, sizeof client.address.text, "%.*s", SLICE_ARGS(text));
     if (policy_parse(input, bucket.name, &policy, &err) < 0)
         return;
     for (question.action = 0; question.action < S3_ACTIONS; question.action++)
@@ -54,7 +59,7 @@ static void run_access(struct slice input, struct arena *arena)
 {
     struct slice text = fuzz_take_line(&input);
 
-    run_policy(input, text, arena);
+    run_policy(input, text);
     fuzz_round_trip(recode_cors, input, arena);
 }
 

@@ -1,5 +1,6 @@
 /* The policy language. Documents are written with single quotes here. */
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -81,23 +82,26 @@ static void what_would_not_be_enforced_is_refused(void **state)
     }
 }
 
-/* Alice puts lake/home/alice/é with the tags a=1 and b=2, over HTTP, on 9 September 2001. */
+/* Alice puts lake/home/alice/é with the tags a=1 and b=2, over HTTP, on 9 September 2001.
+ * With no address, she does so through a proxy that is not trusted. */
 static struct policy_answer asked(const char *statement, const char *address, const char *name)
 {
     static const struct pair tags[] = {{SLICE("a"), SLICE("1")}, {SLICE("b"), SLICE("2")}};
     HELD_POLICY policy = parsed(statement);
     struct bucket_entry bucket = {.name = SLICE("lake")};
     struct http_header header = {SLICE("user-agent"), SLICE("Loader/2")};
+    struct http_client client = {.address_in_doubt = !address, .scheme_in_doubt = !address};
     struct s3_request request = {
         .session.bucket = &bucket,
         .headers = &header,
         .header_count = 1,
-        .client_address = address,
+        .client = &client,
         .received_ms = 1000000000000,
         .claim = &(struct claim){.version = SIGNATURE_V4},
         .principal.name = slice_from(name),
     };
 
+    (void)snprintf(client.address.text, sizeof client.address.text, "%s", address ? address : "10.0.0.1");
     return policy_ask(policy, &(struct access_question){.request = &request,
                                                         .session = &request.session,
                                                         .action = S3_ACTION_PUT_OBJECT,
@@ -169,6 +173,42 @@ static void names_and_addresses_tell_clients_apart(void **state)
     assert_int_equal(asked(near, "10.1.127.3", NULL).allows, ANSWER_NO);
     assert_int_equal(asked(near, "253.0.0.1", NULL).allows, ANSWER_NO);
     assert_int_equal(asked(near, "unknown", NULL).allows, ANSWER_NO);
+    assert_int_equal(
+        asked(ALLOW_IF("'IpAddress':{'aws:SourceIp':'::ffff:10.0.0.0/104'}"), "10.1.2.3", NULL).allows,
+        ANSWER_YES);
+}
+
+static void what_is_in_doubt_meets_every_deny_and_no_allow(void **state)
+{
+    static const char *const conditions[] = {
+        "'IpAddress':{'aws:SourceIp':'10.0.0.0/8'}",
+        "'IpAddress':{'aws:SourceIp':'192.0.2.1'}",
+        "'NotIpAddress':{'aws:SourceIp':'10.0.0.0/8'}",
+        "'NotIpAddress':{'aws:SourceIp':'192.0.2.1'}",
+        "'IpAddressIfExists':{'aws:SourceIp':'192.0.2.1'}",
+        "'NotIpAddressIfExists':{'aws:SourceIp':'192.0.2.1'}",
+        "'ForAllValues:IpAddress':{'aws:SourceIp':'10.0.0.0/8'}",
+        "'ForAnyValue:NotIpAddress':{'aws:SourceIp':'10.0.0.0/8'}",
+        "'Null':{'aws:SourceIp':true}",
+        "'Null':{'aws:SourceIp':false}",
+        "'Bool':{'aws:SecureTransport':true}",
+        "'BoolIfExists':{'aws:SecureTransport':false}",
+        "'StringNotEquals':{'aws:SecureTransport':'false'}",
+    };
+    const char *deny = "'Effect':'Deny','Principal':'*','Action':'*','Resource':'*'";
+    SCOPED(arena) arena = {0};
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(conditions); i++) {
+        const char *allowing = arena_printf(&arena, ALLOW_IF("%s"), conditions[i]);
+        const char *denying = arena_printf(&arena, "%s,'Condition':{%s}", deny, conditions[i]);
+        const char *of_bob = arena_printf(&arena, "%s,'Condition':{%s,'StringLike':{'aws:username':'bob'}}",
+                                          deny, conditions[i]);
+
+        assert_int_equal(asked(allowing, NULL, "alice").allows, ANSWER_NO);
+        assert_int_equal(asked(denying, NULL, "alice").denies, ANSWER_YES);
+        assert_int_equal(asked(of_bob, NULL, "alice").denies, ANSWER_NO);
+    }
 }
 
 static void only_what_a_client_cannot_choose_makes_a_policy_private(void **state)
@@ -252,6 +292,7 @@ int main(void)
         cmocka_unit_test(what_would_not_be_enforced_is_refused),
         cmocka_unit_test(conditions_hold_as_in_s3),
         cmocka_unit_test(names_and_addresses_tell_clients_apart),
+        cmocka_unit_test(what_is_in_doubt_meets_every_deny_and_no_allow),
         cmocka_unit_test(only_what_a_client_cannot_choose_makes_a_policy_private),
         cmocka_unit_test(a_policy_is_parsed_once_and_an_unreadable_one_denies),
         cmocka_unit_test(wildcards_agree_with_fnmatch_on_all_short_words),
