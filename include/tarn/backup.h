@@ -2,11 +2,11 @@
 #ifndef TARN_BACKUP_H
 #define TARN_BACKUP_H
 
-#include "tarn/base/error.h"
-#include "tarn/base/memory.h"
+#include "tarn/cluster.h"
 
-/* As cluster_export_catalog gave them. Both lie in `arena`. */
-int backup_read_catalog(const char *path, struct arena *arena, struct slice *bundle, struct slice *own_secret,
-                        struct error *err) MUST_CHECK;
+/* Opens it with the root secret key, or with the secret or the drives that the options name, and sets their
+ * restored catalog and secret, in `arena`. */
+int backup_read_catalog(const char *path, struct slice root_secret, struct cluster_options *options,
+                        struct arena *arena, struct error *err) MUST_CHECK;
 
 #endif

@@ -95,9 +95,10 @@ int cluster_resume_reclaim(struct cluster *cluster, struct error *err) MUST_CHEC
  * `forced`, it refuses while nodes that are out of reach might have a later one. */
 int cluster_reseed(struct cluster *cluster, bool forced, struct error *err) MUST_CHECK;
 
-/* For a backup: the encoded catalog, and the secret that it is sealed under if only the stores know that. */
-void cluster_export_catalog(struct cluster *cluster, const struct catalog *catalog, struct slice *bundle,
-                            struct slice *own_secret);
+/* For a backup: the encoded catalog, and the secret that it is sealed under. A single node's own secret is
+ * one that only its stores know. */
+void cluster_export_catalog(const struct catalog *catalog, struct buffer *bundle);
+struct slice cluster_export_secret(struct cluster *cluster, bool *is_own);
 bool catalog_is_of_cluster(struct slice bundle, const struct catalog *catalog);
 
 #endif

@@ -117,14 +117,30 @@ static int save_some(struct backup *backup, struct error *err)
     return 0;
 }
 
-static int end_backup_step(struct admin_call *call, struct backup *backup, bool more, struct error *err)
+static int finish(struct backup *backup, struct error *err)
 {
     struct backup_ending ending = {.records = backup->records, .made_ms = clock_wall_ms()};
+    SCOPED(buffer) catalog = {0};
+    bool is_own = false;
+    struct slice secret = cluster_export_secret(backup->session->cluster, &is_own);
+
+    if (is_own)
+        ending.own_secret = secret;
+    cluster_export_catalog(backup->session->catalog, &catalog);
+    backup_drive_key_save(backup->session, &backup->file.secrets);
+    return backup_file_finish(&backup->file, buffer_slice(&catalog), &ending, err);
+}
+
+static int end_backup_step(struct admin_call *call, struct backup *backup, bool more, struct error *err)
+{
     SCOPED(buffer) name = {0};
 
-    cluster_export_catalog(call->admin->cluster, call->session->catalog, &ending.catalog, &ending.own_secret);
-    if ((more ? backup_file_flush(&backup->file, err) : backup_file_finish(&backup->file, &ending, err)) < 0)
+    if ((more ? backup_file_flush(&backup->file, err) : finish(backup, err)) < 0)
         return err->code;
+    json_object_set_new(call->reply, "secret",
+                        json_string(backup->file.secrets.of[BACKUP_CLUSTER_SECRET].size > 0
+                                        ? "TARN_CLUSTER_SECRET"
+                                        : "TARN_SECRET_KEY"));
     json_object_set_new(call->reply, "records", json_count(backup->records));
     json_object_set_new(call->reply, "bytes", json_count(backup->file.offset));
     text_add_hex(&name, buffer_slice(&backup->name));
@@ -141,7 +157,7 @@ int admin_backup(struct admin_call *call, struct error *err)
 {
     SCOPED(backup)
     backup = {.session = call->session,
-              .until_ms = clock_monotonic_ms() + STEP_MS,
+              .file.secrets = step_secrets(call),
               .bucket = step_count(call, "bucket"),
               .kind = step_count(call, "kind"),
               .records = step_count(call, "records")};
@@ -154,8 +170,8 @@ int admin_backup(struct admin_call *call, struct error *err)
     if (!text_decode_hex(slice_from(json_text_of(call->body, "name")), &backup.name))
         return error_set(err, ERR_INVALID, "'name' must be as the last step gave it");
     int code = backup_file_append_at(&backup.file, path, step_count(call, "offset"), err);
-    /* At offset 0 a step begins the file, so one that saved nothing cannot be the first. */
-    while (code == 0 && (code = save_some(&backup, err)) == 1 && backup.file.offset == 0)
-        code = 0;
+    backup.until_ms = clock_monotonic_ms() + STEP_MS;
+    if (code == 0)
+        code = save_some(&backup, err);
     return admin_explain(code < 0 ? code : end_backup_step(call, &backup, code == 1, err), err);
 }

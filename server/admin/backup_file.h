@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "tarn/register.h"
+#include "server/admin/backup_key.h"
 
 struct saved_record {
     struct record_key key;
@@ -13,14 +13,20 @@ struct saved_record {
 };
 
 struct backup_ending {
-    struct slice catalog, own_secret;
+    struct slice own_secret;
     uint64_t records;
     int64_t made_ms;
-    uint64_t offset; /* where the records end; set by reading */
+    /* Set by reading. */
+    uint64_t offset; /* where the records end, and the catalog's frames begin */
+    uint64_t catalog_end;
+    struct slice level_1_catalog;
 };
 
-/* Zero-initialise it. */
+/* Set the secrets, and zero the rest. */
 struct backup_file {
+    struct backup_secrets secrets;
+    bool encrypted; /* all are, but those of level 1 */
+    struct sealing_keys keys;
     FILE *stream;
     const char *path;
     uint64_t offset;
@@ -29,19 +35,23 @@ struct backup_file {
 
 void backup_file_release(struct backup_file *file);
 
-/* Writing goes to PATH.partial. At offset 0 that is made, and else it must end there. PATH must not exist. */
+/* Writing goes to PATH.partial. At offset 0 that is begun, and else it must end there. PATH must not exist.
+ */
 int backup_file_append_at(struct backup_file *file, const char *path, uint64_t offset,
                           struct error *err) MUST_CHECK;
 int backup_file_write(struct backup_file *file, const struct saved_record *saved,
                       struct error *err) MUST_CHECK;
 int backup_file_flush(struct backup_file *file, struct error *err) MUST_CHECK;
 /* Makes it durable, under its own name. */
-int backup_file_finish(struct backup_file *file, const struct backup_ending *ending,
+int backup_file_finish(struct backup_file *file, struct slice catalog, const struct backup_ending *ending,
                        struct error *err) MUST_CHECK;
 
-/* The ending lies in the file's arena. */
+/* Offset 0 stands for the first record's. The ending lies in the file's arena. */
 int backup_file_read_at(struct backup_file *file, const char *path, uint64_t offset,
                         struct backup_ending *ending, struct error *err) MUST_CHECK;
+/* Appends the catalog's bundle, and leaves file->offset as it is. */
+int backup_file_read_catalog(struct backup_file *file, const struct backup_ending *ending, struct buffer *out,
+                             struct error *err) MUST_CHECK;
 /* While file->offset is below the ending's. */
 int backup_file_read(struct backup_file *file, const struct backup_ending *ending, struct arena *arena,
                      struct saved_record *out, struct error *err) MUST_CHECK;

@@ -3,6 +3,7 @@
 #ifndef TARN_ADMIN_BACKUP_STEP_H
 #define TARN_ADMIN_BACKUP_STEP_H
 
+#include "server/admin/backup_key.h"
 #include "server/admin/call.h"
 #include "tarn/base/clock.h"
 
@@ -12,6 +13,11 @@ static inline int step_read_path(const struct admin_call *call, const char **pat
 {
     *path = json_text_of(call->body, "file");
     return (*path)[0] == '/' ? 0 : error_set(err, ERR_INVALID, "give the file's absolute path on the node");
+}
+
+static inline struct backup_secrets step_secrets(const struct admin_call *call)
+{
+    return backup_secrets_of(call->admin->cluster, slice_from(call->admin->root_secret), call->arena);
 }
 
 static inline uint64_t step_count(const struct admin_call *call, const char *name)

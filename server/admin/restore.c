@@ -100,14 +100,23 @@ static int restore_batch(struct store_restore *restore, const struct catalog *ca
     return code;
 }
 
-static int check_restorable(const struct admin_call *call, const struct backup_ending *ending,
-                            struct error *err)
+static int check_cluster(const struct admin_call *call, struct backup_file *file,
+                         const struct backup_ending *ending, struct error *err)
+{
+    SCOPED(buffer) bundle = {0};
+
+    if (backup_file_read_catalog(file, ending, &bundle, err) < 0)
+        return err->code;
+    if (!catalog_is_of_cluster(buffer_slice(&bundle), call->session->catalog))
+        return error_set(err, ERR_CONFLICT, "the backup is of another cluster");
+    return 0;
+}
+
+static int check_restorable(const struct admin_call *call, struct error *err)
 {
     const struct catalog *catalog = call->session->catalog;
     struct partition_status partitions = cluster_partition_status(call->admin->cluster, catalog);
 
-    if (!catalog_is_of_cluster(ending->catalog, catalog))
-        return error_set(err, ERR_CONFLICT, "the backup is of another cluster");
     if (step_count(call, "offset") > 0 && step_count(call, "era") != catalog->map.era)
         return error_set(err, ERR_CONFLICT, "partitions were re-formed during the restore: repeat it");
     if (partitions.reclaim_suspended == 0)
@@ -127,8 +136,7 @@ int admin_restore(struct admin_call *call, struct error *err)
     struct store_restore restore = {.cluster = call->admin->cluster,
                                     .restored = step_count(call, "restored"),
                                     .kept = step_count(call, "kept")};
-    int64_t until_ms = clock_monotonic_ms() + STEP_MS;
-    SCOPED(backup_file) file = {0};
+    SCOPED(backup_file) file = {.secrets = step_secrets(call)};
     struct backup_ending ending = {0};
     const char *path;
 
@@ -136,8 +144,10 @@ int admin_restore(struct admin_call *call, struct error *err)
             0 ||
         step_read_path(call, &path, err) < 0 ||
         backup_file_read_at(&file, path, step_count(call, "offset"), &ending, err) < 0 ||
-        check_restorable(call, &ending, err) < 0)
+        (step_count(call, "offset") == 0 && check_cluster(call, &file, &ending, err) < 0) ||
+        check_restorable(call, err) < 0)
         return admin_explain(err->code, err);
+    int64_t until_ms = clock_monotonic_ms() + STEP_MS;
     do {
         if (restore_batch(&restore, call->session->catalog, &file, &ending, err) < 0)
             return admin_explain(err->code, err);

@@ -209,8 +209,10 @@ static int run_backup(struct invocation *invocation, struct error *err)
     if (run_steps(invocation, "store/backup", &reply, err) < 0)
         return err->code;
     if (wants_text(invocation, reply))
-        output_line("Saved the catalog and %" PRId64 " records, in %s.", json_integer_of(reply, "records"),
-                    output_size_of(reply, "bytes").text);
+        output_line("Saved the catalog and %" PRId64
+                    " records, in %s. The file is encrypted: keep a copy of %s, apart from it.",
+                    json_integer_of(reply, "records"), output_size_of(reply, "bytes").text,
+                    json_text_of(reply, "secret"));
     return 0;
 }
 
@@ -275,7 +277,7 @@ const struct command store_backup_command = {
     .summary = "Save the catalog and all records in a new file, while the cluster serves.",
     .details =
         "FILE is an absolute path on the node at the endpoint, so give one node's address, not a load\n"
-        "balancer's. The file holds small objects and sealed keys: keep it private.",
+        "balancer's. It is encrypted under TARN_CLUSTER_SECRET or, on a node without one, TARN_SECRET_KEY.",
     .is_client = true,
     .run = run_backup,
 };

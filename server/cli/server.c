@@ -126,6 +126,7 @@ static int node_start(struct node *node, struct error *err)
     node->admin = (struct admin){.cluster = node->cluster,
                                  .objects = node->objects,
                                  .upkeep = node->upkeep,
+                                 .root_secret = settings->secret_key,
                                  .metrics_token = settings->metrics_token};
     admin_watch_init(&node->admin);
     if (cluster_start(node->cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)

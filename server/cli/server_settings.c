@@ -257,9 +257,8 @@ int server_settings_complete(struct server_settings *settings, struct option_set
         check_membership(settings, err) < 0 || check_etcd_tls(settings, err) < 0)
         return err->code;
     complete_cluster(settings);
-    if (settings->backup_file &&
-        backup_read_catalog(settings->backup_file, options->arena, &settings->cluster.restored_catalog,
-                            &settings->cluster.restored_secret, err) < 0)
+    if (settings->backup_file && backup_read_catalog(settings->backup_file, slice_from(settings->secret_key),
+                                                     &settings->cluster, options->arena, err) < 0)
         return error_wrap(err, "--restore-catalog");
     return 0;
 }

@@ -170,11 +170,15 @@ int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
     return cluster_change(cluster, resume_reclaim, NULL, err);
 }
 
-void cluster_export_catalog(struct cluster *cluster, const struct catalog *catalog, struct slice *bundle,
-                            struct slice *own_secret)
+void cluster_export_catalog(const struct catalog *catalog, struct buffer *bundle)
 {
-    *bundle = edition_bundle(catalog);
-    *own_secret = cluster->options->secret.size == 0 ? cluster_secret(cluster) : (struct slice){0};
+    buffer_add(bundle, edition_bundle(catalog));
+}
+
+struct slice cluster_export_secret(struct cluster *cluster, bool *is_own)
+{
+    *is_own = cluster->options->secret.size == 0;
+    return cluster_secret(cluster);
 }
 
 bool catalog_is_of_cluster(struct slice bundle, const struct catalog *catalog)

@@ -31,11 +31,11 @@ def reform(node, lost_count):
     return preview.stdout
 
 
-def restore(node, backup):
+def restore(node, backup, env=None):
     """As soon as the partitions have moved."""
 
     def is_done():
-        result = node.tarn("store", "restore", backup, check=False)
+        result = node.tarn("store", "restore", backup, env=env, check=False)
         assert result.returncode == 0 or "still moving" in result.stderr, result
         return result.returncode == 0
 
@@ -99,7 +99,8 @@ def test_a_backup_restores_a_node_that_lost_all_its_stores(deploy, tmp_path):
     assert devices(node, "stores")[0]["id"] != old_store["id"]
     assert ledger.put(node.s3, "small/1", 5)
     whole = backup.read_bytes()
-    for name, data in {"cut": whole[:-100], "rotten": whole[:20] + b"?" + whole[21:], "empty": b""}.items():
+    rotten = whole[:200] + bytes([whole[200] ^ 1]) + whole[201:]
+    for name, data in {"cut": whole[:-100], "rotten": rotten, "empty": b""}.items():
         (tmp_path / name).write_bytes(data)
         assert "damaged or cut short" in refusal(node, "store", "restore", tmp_path / name)
     assert ask(node, "store", "restore", backup)["kept"] == 1
