@@ -64,6 +64,20 @@ static int parse_log_level(const char *text, void *field, struct arena *arena, s
     return log_parse_level(slice_from(text), field, err);
 }
 
+static int parse_proxy(const char *text, void *field, struct arena *arena, struct error *err)
+{
+    struct http_proxies *proxies = field;
+    struct network network;
+
+    if (!network_parse(slice_trim(slice_from(text)), &network))
+        return error_set(err, ERR_INVALID, "'%s' is not an IP address, or a range such as 10.0.0.0/24", text);
+    if (network.bits == 0)
+        return error_set(err, ERR_INVALID, "'%s' would let every client choose its address: name the proxies",
+                         text);
+    *ARENA_PUSH(arena, &proxies->trusted) = network;
+    return 0;
+}
+
 #define AT(field) offsetof(struct server_settings, field)
 /* clang-format off */
 const struct option server_options[] = {
@@ -76,6 +90,10 @@ const struct option server_options[] = {
     {"tls-key", "FILE", option_text, AT(tls_key_file), "its private key", 0},
     {"domain", "NAME", option_list, AT(domains), "also serve buckets as BUCKET.NAME; may be repeated",
      OPTION_REPEATS | OPTION_COMMAS},
+    {"trusted-proxies", "IP[/N]", parse_proxy, AT(proxies),
+     "load balancers whose word on the client counts; may be repeated", OPTION_REPEATS | OPTION_COMMAS},
+    {"proxy-protocol", NULL, option_switch, AT(proxies.use_proxy_protocol),
+     "they send a PROXY header, instead of X-Forwarded-For", 0},
     {"region", "NAME", option_text, AT(region), "the region that clients are told; default us-east-1", 0},
     {"access-key", "FILE", option_text, AT(access_key), "holds the root access key; or set TARN_ACCESS_KEY",
      OPTION_SECRET},
@@ -125,7 +143,7 @@ const struct option server_options[] = {
      "between the starts of scrubs; default 30d", 0},
     {"scrub-rate", "SIZE", parse_positive_size, AT(upkeep.scrub_rate),
      "bytes a second that a scrub reads from each drive; default 32 MiB", 0},
-    {"metrics-token", "FILE", option_text, AT(metrics_token), "holds a bearer token that /-/metrics then requires",
+    {"metrics-token", "FILE", option_text, AT(metrics_token), "holds the bearer token for /-/metrics",
      OPTION_SECRET},
     {"log-level", "LEVEL", parse_log_level, AT(log_level), "debug, info (default), warning or error", 0},
     {0},
@@ -209,6 +227,9 @@ static int check_limits(const struct server_settings *settings, struct error *er
                          "name at least one drive folder, as in 'tarn server /mnt/disk1 /mnt/disk2'");
     if (!settings->tls_cert_file != !settings->tls_key_file)
         return error_set(err, ERR_INVALID, "HTTPS needs both --tls-cert and --tls-key");
+    if (settings->proxies.use_proxy_protocol && settings->proxies.trusted.count == 0)
+        return error_set(err, ERR_INVALID,
+                         "--proxy-protocol needs --trusted-proxies, to know who may send it");
     if (settings->memory_bytes < MEMORY_BYTES_MIN)
         return error_set(err, ERR_INVALID, "--memory is %s, but must be at least %s",
                          text_size(settings->memory_bytes).text, text_size(MEMORY_BYTES_MIN).text);

@@ -66,3 +66,9 @@ def test_the_etcd_service_that_comes_with_the_package_is_turned_off(bootstrap):
     result, calls = bootstrap(["etcd-server"], "--with-etcd")
     assert result.returncode == 0
     assert calls[-2:] == ["invoke-rc.d etcd stop", "update-rc.d etcd disable"]
+
+
+def test_so_is_the_haproxy_service(bootstrap):
+    result, calls = bootstrap(["haproxy"], "--with-tests")
+    assert result.returncode == 0
+    assert calls[-2:] == ["invoke-rc.d haproxy stop", "update-rc.d haproxy disable"]
