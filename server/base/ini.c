@@ -8,7 +8,7 @@
 #define FILE_BYTES_MAX (256 * KIB)
 
 struct reading {
-    struct slice rest, line;
+    struct slice rest;
     int (*take)(void *context, const struct ini_entry *entry, struct error *err);
     void *context;
     struct error *err;
@@ -19,10 +19,11 @@ struct reading {
 static char *next_line(char *room, int size, void *context)
 {
     struct reading *reading = context;
+    struct slice line;
 
-    if (!slice_next_piece(&reading->rest, '\n', &reading->line))
+    if (!slice_next_piece(&reading->rest, '\n', &line))
         return NULL;
-    struct slice line = slice_take(reading->line, (size_t)size - 1);
+    line = slice_take(line, (size_t)size - 1);
     memcpy(room, line.data, line.size);
     room[line.size] = '\0';
     return room;
@@ -36,8 +37,7 @@ static struct slice without_comment(struct slice text)
     return text;
 }
 
-/* Quotes count only if they enclose the whole value. */
-static struct slice plain_value(struct slice text)
+struct slice ini_plain_value(struct slice text)
 {
     static const char *const quotes[][2] = {{"\"", "\""}, {"'", "'"}, {"“", "”"}, {"‘", "’"}};
 
@@ -61,8 +61,7 @@ static int on_entry(void *context, const char *section, const char *name, const 
     struct ini_entry entry = {
         .section = slice_trim(slice_from(section)),
         .name = slice_from(name),
-        .value = plain_value(slice_from(value)),
-        .indented = reading->line.size > 0 && strchr(" \t", reading->line.data[0]),
+        .value = ini_plain_value(slice_from(value)),
     };
 
     reading->refused = reading->take(reading->context, &entry, reading->err) < 0;

@@ -2,17 +2,20 @@
 #ifndef TARN_CLIENT_ACCOUNT_H
 #define TARN_CLIENT_ACCOUNT_H
 
-#include "tarn/base/memory.h"
+#include "server/client/credentials.h"
 #include "tarn/client.h"
 
-/* NULL where nothing names one; the first four are always set. */
 struct account {
-    const char *endpoint_url, *region, *access_key, *secret_key;
-    const char *session_token, *ca_file;
+    const char *endpoint_url, *region;
+    const char *ca_file; /* or NULL */
+    bool ca_is_folder;
+    /* Either the keys, or the words of the command that prints them. */
+    struct credentials keys;
+    char **credential_process;
 };
 
-/* Options beat variables, which beat the credentials file, which beats the config file. As with aws-cli, a
- * profile that is named in the options also beats keys in variables. */
+/* Where aws-cli would take credentials from a source that we lack, such as a role, this fails with ERR_DENIED
+ * rather than take others. */
 int account_find(const struct client_options *options, struct arena *arena, struct account *out,
                  struct error *err) MUST_CHECK;
 

@@ -201,7 +201,8 @@ static void set_transport(struct client_attempt *attempt, CURL *easy)
     curl_easy_setopt(easy, CURLOPT_XFERINFODATA, attempt);
     curl_easy_setopt(easy, CURLOPT_NOPROGRESS, 0L);
     if (client->account.ca_file)
-        curl_easy_setopt(easy, CURLOPT_CAINFO, client->account.ca_file);
+        curl_easy_setopt(easy, client->account.ca_is_folder ? CURLOPT_CAPATH : CURLOPT_CAINFO,
+                         client->account.ca_file);
 }
 
 static void set_method(struct client_attempt *attempt, CURL *easy)
@@ -254,7 +255,7 @@ static struct curl_slist *set_head(const struct attempts *all, const struct endp
 
     if (request.get)
         add_get_headers(all, &request, &arena);
-    sign_request(&all->client->signer, &all->client->account, endpoint->host, &request, &head);
+    sign_request(&all->client->signer, endpoint->host, &request, &head);
     headers = curl_slist_append(headers, "Content-Type:");
     for (size_t at = 0; at < head.headers.size; at += strlen((const char *)head.headers.data + at) + 1)
         headers = curl_slist_append(headers, (const char *)head.headers.data + at);
@@ -269,11 +270,15 @@ int attempt_run(struct attempts *attempts, struct endpoint *endpoint, struct err
 {
     struct client_attempt attempt = {.all = attempts};
     char detail[CURL_ERROR_SIZE] = "";
-    CURL *easy = client_borrow_handle(attempts->client, endpoint);
 
     attempts->status = 0;
     attempts->link_failed = false;
     attempts->body->size = 0;
+    if (client_renew_credentials(attempts->client, err) < 0) {
+        attempts->link_failed = err->code == ERR_UNAVAILABLE;
+        return err->code;
+    }
+    CURL *easy = client_borrow_handle(attempts->client, endpoint);
     if (!easy)
         return error_set(err, ERR_IO, "libcurl cannot make a handle");
     struct curl_slist *headers = set_head(attempts, endpoint, easy);

@@ -1,4 +1,4 @@
-/* client.c - a client's life, its endpoints and its bandwidth limit. */
+/* client.c - a client's life, its credentials, its endpoints and its bandwidth limit. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +8,7 @@
 
 #define SHUN_MS (15 * SECOND_MS)
 #define PAUSE_STEP_MS 100
+#define RENEW_AHEAD_MS (15 * MINUTE_MS) /* as aws-cli does */
 /* Time that went unused can be made up for, but only this much of it. */
 #define BURST_US 50000
 
@@ -41,11 +42,56 @@ static int add_endpoints(struct client *client, struct error *err)
     return 0;
 }
 
+static int run_credential_process(struct client *client, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct renewal *renewal = &client->renewal;
+    struct credentials fresh;
+    int code =
+        credentials_from_process(client->account.credential_process, &client->cancelled, &arena, &fresh, err);
+
+    if (code == 0) {
+        signer_set_credentials(&client->signer, &fresh);
+        renewal->expires_ms = fresh.expires_ms ? fresh.expires_ms : INT64_MAX;
+    }
+    /* Halving what is left spaces out the tries of a process that fails, or prints the same key again. */
+    int64_t now_ms = clock_wall_ms();
+    renewal->due_ms = renewal->expires_ms <= now_ms
+                          ? now_ms + SECOND_MS
+                          : renewal->expires_ms - MIN(RENEW_AHEAD_MS, (renewal->expires_ms - now_ms) / 2);
+    return code;
+}
+
+int client_renew_credentials(struct client *client, struct error *err)
+{
+    struct renewal *renewal = &client->renewal;
+
+    if (!client->account.credential_process)
+        return 0;
+    LOCK_SCOPE(&renewal->lock);
+    if (clock_wall_ms() >= renewal->due_ms && run_credential_process(client, &renewal->failure) == 0)
+        renewal->failure.code = 0;
+    if (renewal->failure.code == 0 || clock_wall_ms() < renewal->expires_ms)
+        return 0;
+    return error_set(err, client->cancelled ? ERR_CANCELLED : ERR_UNAVAILABLE,
+                     "the credentials have expired, and %s", renewal->failure.message);
+}
+
+static int take_credentials(struct client *client, struct error *err)
+{
+    client->signer.region = client->account.region;
+    if (client->account.credential_process)
+        return run_credential_process(client, err);
+    signer_set_credentials(&client->signer, &client->account.keys);
+    return 0;
+}
+
 int client_new(const struct client_options *options, struct client **out, struct error *err)
 {
     struct client *client = NEW(struct client);
 
-    if (account_find(options, &client->arena, &client->account, err) < 0 || add_endpoints(client, err) < 0) {
+    if (account_find(options, &client->arena, &client->account, err) < 0 || add_endpoints(client, err) < 0 ||
+        take_credentials(client, err) < 0) {
         client_free(client);
         return err->code;
     }
@@ -64,6 +110,7 @@ void client_free(struct client *client)
             curl_easy_cleanup(endpoint->idle.items[j]);
         free(endpoint->idle.items);
     }
+    signer_release(&client->signer);
     arena_release(&client->arena);
     free(client);
 }

@@ -5,6 +5,7 @@
 #include <curl/curl.h>
 #include <stdatomic.h>
 
+#include "server/client/account.h"
 #include "server/client/sign.h"
 #include "tarn/base/thread.h"
 
@@ -16,10 +17,18 @@ struct endpoint {
     int64_t shunned_until_ms;
 };
 
+/* Of credentials that expire. */
+struct renewal {
+    struct mutex lock;          /* held while the process runs */
+    int64_t due_ms, expires_ms; /* by the wall clock */
+    struct error failure;       /* of the last try */
+};
+
 struct client {
     struct arena arena;
     struct account account;
     struct signer signer;
+    struct renewal renewal;
     struct client_policy policy;
     VECTOR(struct endpoint) endpoints;
     atomic_bool cancelled;
@@ -30,6 +39,9 @@ struct client {
     int64_t paid_until_us; /* when the bytes that have passed so far were due */
 };
 
+/* Runs the credential_process if that is due. It fails, with ERR_UNAVAILABLE, only once the old credentials
+ * have expired. */
+int client_renew_credentials(struct client *client, struct error *err) MUST_CHECK;
 /* The next in turn that has not failed lately; if all have, the one that failed longest ago. */
 struct endpoint *client_pick_endpoint(struct client *client);
 void client_shun_endpoint(struct client *client, struct endpoint *endpoint);

@@ -26,13 +26,35 @@ static void add_hex(struct buffer *out, struct checksum hash)
     text_add_hex(out, checksum_slice(&hash));
 }
 
-static void add_scope(struct buffer *out, const struct account *account, const char *date)
+static void add_scope(struct buffer *out, const char *region, const char *date)
 {
     buffer_add(out, slice_of(date, DAY_CHARACTERS));
-    ADD_STRINGS(out, "/", account->region, "/s3/aws4_request");
+    ADD_STRINGS(out, "/", region, "/s3/aws4_request");
 }
 
-static struct signing_second this_second(struct signer *signer, const struct account *account)
+void signer_set_credentials(struct signer *signer, const struct credentials *credentials)
+{
+    struct arena *arena = &signer->arena;
+    const char *token = credentials->session_token;
+    LOCK_SCOPE(&signer->lock);
+
+    arena_release(arena);
+    signer->credentials = (struct credentials){
+        .access_key = arena_string(arena, slice_from(credentials->access_key)),
+        .secret_key = arena_string(arena, slice_from(credentials->secret_key)),
+        .session_token = token ? arena_string(arena, slice_from(token)) : NULL,
+    };
+    signer->latest = (struct signing_second){0};
+}
+
+void signer_release(struct signer *signer)
+{
+    arena_release(&signer->arena);
+}
+
+/* Also copies the access key and the token that belong with it. */
+static struct signing_second this_second(struct signer *signer, struct buffer *access_key,
+                                         struct buffer *token)
 {
     time_t now_s = clock_wall_ms() / 1000;
     struct signing_second *latest = &signer->latest;
@@ -44,9 +66,11 @@ static struct signing_second this_second(struct signer *signer, const struct acc
 
         latest->unix_s = now_s;
         (void)strftime(latest->date, sizeof latest->date, "%Y%m%dT%H%M%SZ", gmtime_r(&now_s, &utc));
-        add_scope(&scope, account, latest->date);
-        sigv4_derive_key(slice_from(account->secret_key), buffer_slice(&scope), &latest->key);
+        add_scope(&scope, signer->region, latest->date);
+        sigv4_derive_key(slice_from(signer->credentials.secret_key), buffer_slice(&scope), &latest->key);
     }
+    buffer_add_string(access_key, signer->credentials.access_key);
+    buffer_add(token, slice_from(signer->credentials.session_token));
     return *latest;
 }
 
@@ -98,15 +122,14 @@ static void add_names(struct buffer *out, const struct client_pair *headers, siz
 }
 
 /* Replaces the canonical request in `text` with the string to sign, and signs that. */
-static struct checksum sign_text(struct buffer *text, const struct account *account,
-                                 const struct signing_second *now)
+static struct checksum sign_text(struct buffer *text, const char *region, const struct signing_second *now)
 {
     struct checksum hash = digest_of(CHECKSUM_SHA256, buffer_slice(text));
     struct hmac hmac = now->key;
 
     text->size = 0;
     ADD_STRINGS(text, "AWS4-HMAC-SHA256\n", now->date, "\n");
-    add_scope(text, account, now->date);
+    add_scope(text, region, now->date);
     buffer_add_byte(text, '\n');
     add_hex(text, hash);
     hmac_add(&hmac, buffer_slice(text));
@@ -125,12 +148,14 @@ static void add_method_and_target(struct buffer *canonical, const char *method, 
     buffer_add_byte(canonical, '\n');
 }
 
-void sign_request(struct signer *signer, const struct account *account, const char *host,
-                  const struct client_request *request, struct signed_request *out)
+void sign_request(struct signer *signer, const char *host, const struct client_request *request,
+                  struct signed_request *out)
 {
     SCOPED(buffer) body_hash = {0};
     SCOPED(buffer) canonical = {0};
-    struct signing_second now = this_second(signer, account);
+    SCOPED(buffer) access_key = {0};
+    SCOPED(buffer) token = {0};
+    struct signing_second now = this_second(signer, &access_key, &token);
 
     if (request->source)
         buffer_add_string(&body_hash, UNSIGNED_PAYLOAD);
@@ -140,9 +165,9 @@ void sign_request(struct signer *signer, const struct account *account, const ch
         {"host", slice_from(host)},
         {"x-amz-content-sha256", buffer_slice(&body_hash)},
         {"x-amz-date", slice_from(now.date)},
-        {"x-amz-security-token", slice_from(account->session_token)},
+        {"x-amz-security-token", buffer_slice(&token)},
     };
-    size_t count = account->session_token ? OWN_HEADERS_MAX : OWN_HEADERS_MAX - 1;
+    size_t count = token.size > 0 ? OWN_HEADERS_MAX : OWN_HEADERS_MAX - 1;
     for (const struct client_pair *header = request->headers; header->name; header++)
         headers[count++] = *header;
     qsort(headers, count, sizeof *headers, compare_pairs);
@@ -158,12 +183,12 @@ void sign_request(struct signer *signer, const struct account *account, const ch
 
     buffer_reserve(&out->headers, USUAL_TEXT_BYTES);
     add_headers(&out->headers, headers, count, '\0');
-    ADD_STRINGS(&out->headers, "authorization:AWS4-HMAC-SHA256 Credential=", account->access_key, "/");
-    add_scope(&out->headers, account, now.date);
+    ADD_STRINGS(&out->headers, "authorization:AWS4-HMAC-SHA256 Credential=", buffer_string(&access_key), "/");
+    add_scope(&out->headers, signer->region, now.date);
     buffer_add_string(&out->headers, ", SignedHeaders=");
     add_names(&out->headers, headers, count);
     buffer_add_string(&out->headers, ", Signature=");
-    add_hex(&out->headers, sign_text(&canonical, account, &now));
+    add_hex(&out->headers, sign_text(&canonical, signer->region, &now));
     buffer_add_byte(&out->headers, '\0');
 }
 

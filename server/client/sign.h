@@ -2,7 +2,7 @@
 #ifndef TARN_CLIENT_SIGN_H
 #define TARN_CLIENT_SIGN_H
 
-#include "server/client/account.h"
+#include "server/client/credentials.h"
 #include "server/client/request.h"
 #include "tarn/base/thread.h"
 
@@ -13,11 +13,18 @@ struct signing_second {
     struct hmac key;
 };
 
-/* Of one account. Zero-initialise it. */
+/* Zero-initialise it, then set the region and the credentials. */
 struct signer {
+    const char *region;
     struct mutex lock;
+    struct arena arena; /* holds the credentials */
+    struct credentials credentials;
     struct signing_second latest;
 };
+
+/* Copies them. Requests that are signed meanwhile get either the old or the new ones. */
+void signer_set_credentials(struct signer *signer, const struct credentials *credentials);
+void signer_release(struct signer *signer);
 
 /* Zero-initialise it. */
 struct signed_request {
@@ -26,7 +33,7 @@ struct signed_request {
 };
 
 void signed_request_release(struct signed_request *request);
-void sign_request(struct signer *signer, const struct account *account, const char *host,
-                  const struct client_request *request, struct signed_request *out);
+void sign_request(struct signer *signer, const char *host, const struct client_request *request,
+                  struct signed_request *out);
 
 #endif

@@ -5,10 +5,12 @@
 #include "tarn/base/error.h"
 #include "tarn/base/slice.h"
 
-/* The value has lost its quotes, or else the comment that followed it. */
+/* Without the quotes that enclose all of it, or else without the comment that follows it. */
+struct slice ini_plain_value(struct slice text);
+
+/* The value is plain. */
 struct ini_entry {
     struct slice section, name, value;
-    bool indented;
 };
 
 /* Stops at the first error, and prefixes it with the path and line. ERR_NOT_FOUND if there is no such file.
