@@ -105,7 +105,6 @@ void store_close(struct store *store)
         return;
     kv_close(store->kv);
     installation_release(&store->installed);
-    installation_release(&store->pending);
     free(store->roles);
     free(store->left);
     buffer_release(&store->purge_position);
@@ -202,8 +201,6 @@ void store_check(struct store *store, struct store_health *out)
         go_offline(store, &err);
     if (!is_online(store) && close_engine(store) && status == 0)
         reopen_engine(store);
-    if (is_online(store) && store_install_pending(store, &err) < 0)
-        log_warning("the store in '%s' lags behind the catalog: %s", store->path, err.message);
     if (is_online(store) && store_purge_left(store, &err) < 0)
         log_debug("the store in '%s' keeps rows that it has given up: %s", store->path, err.message);
     out->online = is_online(store);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "metadata/store_private.h"
+#include "metadata/store_entries.h"
 #include "tarn/base/clock.h"
 
 #define MEMBERSHIP_FORMAT "TMEM"
@@ -55,7 +55,8 @@ static int load_membership(struct store *store, struct membership *out, struct e
     return field_finish(&in, "a store's membership", err);
 }
 
-static int save_membership(struct store *store, const struct membership *next, struct error *err)
+static int save_membership(struct store *store, const struct membership *next,
+                           const struct entry_changes *changes, struct error *err)
 {
     SCOPED(buffer) message = {0};
     struct kv_batch *batch = kv_batch_new(store->kv);
@@ -65,6 +66,7 @@ static int save_membership(struct store *store, const struct membership *next, s
     field_put_bytes(&message, MEMBERSHIP_ROLES, next->roles);
     field_put_bytes(&message, MEMBERSHIP_CATALOG, next->catalog);
     field_put_nonzero(&message, MEMBERSHIP_MOVE_ID, next->move_id);
+    batch_switch_entries(batch, changes);
     store_put_state(batch, MEMBERSHIP_FORMAT, buffer_slice(&message));
     return store_commit(store, batch, true, err);
 }
@@ -143,16 +145,15 @@ static int close_gate(struct store *store, struct error *err)
     return 0;
 }
 
-/* With `roles`, which it takes over, the pending installation comes into force. */
-static void open_gate(struct store *store, uint8_t *roles)
+/* With `roles`, `next` comes into force. It takes both over. */
+static void open_gate(struct store *store, struct installation *next, uint8_t *roles)
 {
     LOCK_SCOPE(&store->lock);
 
     if (roles) {
         installation_release(&store->installed);
-        store->installed = store->pending;
-        store->pending = (struct installation){0};
-        buffer_release(&store->installed.catalog);
+        store->installed = *next;
+        *next = (struct installation){0};
         free(store->roles);
         store->roles = roles;
     }
@@ -181,7 +182,6 @@ void store_update_map(struct store *store, struct partition_map *map)
 void installation_release(struct installation *installation)
 {
     free(installation->map.partitions);
-    buffer_release(&installation->catalog);
     *installation = (struct installation){0};
 }
 
@@ -208,8 +208,8 @@ static bool must_purge(enum role was, enum role role, bool same_move)
 
 /* Purging takes long, so the gate closes only for the partitions that the store still serves. In an emptied
  * one, its old rows may be all there is of some records, so they vote again. */
-static int purge_joined(struct store *store, const struct membership *old, const uint8_t *roles,
-                        bool gate_closed, struct error *err)
+static int purge_joined(struct store *store, const struct membership *old, const struct partition_map *map,
+                        const uint8_t *roles, bool gate_closed, struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(buffer) position = {0};
@@ -219,8 +219,8 @@ static int purge_joined(struct store *store, const struct membership *old, const
     for (size_t i = 0; i < old->roles.size; i++) {
         enum role was = old->roles.data[i];
 
-        doomed[i] = gate_closed == (was != ROLE_LEFT) && !store->pending.map.partitions[i].emptied &&
-                    must_purge(was, roles[i], old->move_id == store->pending.map.move_id);
+        doomed[i] = gate_closed == (was != ROLE_LEFT) && !map->partitions[i].emptied &&
+                    must_purge(was, roles[i], old->move_id == map->move_id);
         any |= doomed[i];
     }
     return any ? store_purge(store, doomed, (uint32_t)old->roles.size, &position, INT64_MAX, err) : 0;
@@ -244,81 +244,73 @@ static void plan_purge(struct store *store, const struct partition_map *map, con
         free(left);
 }
 
-static int switch_over(struct store *store, const struct membership *old, struct error *err)
+static int switch_over(struct store *store, const struct membership *old, struct installation *next,
+                       const struct catalog_copy *copy, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    const struct installation *next = &store->pending;
+    SCOPED(entry_changes) changes = {0};
     uint8_t *roles = find_roles(next);
     uint8_t *saved_roles = ARENA_ARRAY(&arena, uint8_t, next->map.count);
     struct membership saved = {.store_id = next->store_id,
                                .revision = next->map.revision,
                                .move_id = next->map.move_id,
                                .roles = slice_of(saved_roles, next->map.count),
-                               .catalog = buffer_slice(&next->catalog)};
+                               .catalog = copy->root};
 
     for (size_t i = 0; i < next->map.count; i++) {
         bool had_role = i < old->roles.size && old->roles.data[i] != ROLE_NONE;
 
         saved_roles[i] = roles[i] == ROLE_NONE && had_role ? ROLE_LEFT : roles[i];
     }
-    if (purge_joined(store, old, roles, false, err) < 0 || close_gate(store, err) < 0 ||
-        purge_joined(store, old, roles, true, err) < 0 ||
-        slots_raise_floor(store, next->map.floor_us, err) < 0 || save_membership(store, &saved, err) < 0) {
+    if (store_stage_entries(store, copy, &changes, err) < 0 ||
+        purge_joined(store, old, &next->map, roles, false, err) < 0 || close_gate(store, err) < 0 ||
+        purge_joined(store, old, &next->map, roles, true, err) < 0 ||
+        slots_raise_floor(store, next->map.floor_us, err) < 0 ||
+        save_membership(store, &saved, &changes, err) < 0) {
         free(roles);
-        open_gate(store, NULL);
+        open_gate(store, NULL, NULL);
         return err->code;
     }
     plan_purge(store, &next->map, saved_roles);
-    open_gate(store, roles);
+    open_gate(store, next, roles);
     return 0;
 }
 
-static int install(struct store *store, struct error *err)
+static int install(struct store *store, struct installation *next, const struct catalog_copy *copy,
+                   struct error *err)
 {
     SCOPED(membership) old = {0};
-    struct installation *next = &store->pending;
-    int status = 0;
 
     if (load_membership(store, &old, err) < 0)
         return err->code;
     if (old.store_id != 0 && old.store_id != next->store_id)
-        status = error_set(err, ERR_CONFLICT, "it is store %u, not store %u", old.store_id, next->store_id);
-    else if (old.roles.size != 0 && old.roles.size != next->map.count)
-        status =
-            error_set(err, ERR_CONFLICT, "it has %zu partitions, not %u", old.roles.size, next->map.count);
-    else if (next->map.revision >= old.revision)
-        return switch_over(store, &old, err);
-    installation_release(next);
-    return status;
-}
-
-int store_install_pending(struct store *store, struct error *err)
-{
-    if (store->pending.map.count == 0)
+        return error_set(err, ERR_CONFLICT, "it is store %u, not store %u", old.store_id, next->store_id);
+    if (old.roles.size != 0 && old.roles.size != next->map.count)
+        return error_set(err, ERR_CONFLICT, "it has %zu partitions, not %u", old.roles.size, next->map.count);
+    if (next->map.revision < old.revision)
         return 0;
-    if (store_use(store, err) < 0)
-        return err->code;
-    int status = install(store, err);
-    store_unuse(store);
-    return status < 0 ? error_wrap(err, "cannot install the catalog in '%s'", store->path) : 0;
+    if (copy->since > 0 && copy->since != old.revision)
+        return error_set(err, ERR_STALE, "it has revision %" PRIu64 ", not %" PRIu64, old.revision,
+                         copy->since);
+    return switch_over(store, &old, next, copy, err);
 }
 
 int store_install_catalog(struct store *store, uint32_t store_id, const struct partition_map *map,
-                          struct slice catalog, struct error *err)
+                          const struct catalog_copy *copy, struct error *err)
 {
+    SCOPED(installation) next = {.store_id = store_id};
+
     if (map->hash != PARTITION_HASH_XXH3 || map->count == 0)
         return error_set(err, ERR_UNSUPPORTED, "the catalog's partition map is empty or of an unknown kind");
     LOCK_SCOPE(&store->maintenance);
     if (store->installed.map.count > 0 && map->revision <= store->installed.map.revision)
         return 0;
-    /* It stays pending if the store is offline, and store_check installs it later. */
-    if (map->revision >= store->pending.map.revision) {
-        store->pending.store_id = store_id;
-        copy_map(&store->pending.map, map);
-        store->pending.catalog.size = 0;
-        buffer_add(&store->pending.catalog, catalog);
-    }
-    return store_install_pending(store, err);
+    if (store_use(store, err) < 0)
+        return err->code;
+    copy_map(&next.map, map);
+    int status = install(store, &next, copy, err);
+    store_unuse(store);
+    return status < 0 ? error_wrap(err, "cannot install the catalog in '%s'", store->path) : 0;
 }
 
 /* ---- Partitions that the store has left ---- */
@@ -335,7 +327,7 @@ static int save_as_purged(struct store *store, struct error *err)
     for (size_t i = 0; i < membership.roles.size; i++)
         roles[i] = store->left[i] ? ROLE_NONE : membership.roles.data[i];
     membership.roles.data = roles;
-    if (save_membership(store, &membership, err) < 0)
+    if (save_membership(store, &membership, &(struct entry_changes){0}, err) < 0)
         return err->code;
     free(store->left);
     store->left = NULL;
@@ -350,7 +342,7 @@ void store_hold_purge(struct store *store, bool held)
 
 int store_purge_left(struct store *store, struct error *err)
 {
-    if (!store->left || store->purge_held || store->pending.map.count > 0)
+    if (!store->left || store->purge_held)
         return 0;
     if (store_use(store, err) < 0)
         return err->code;

@@ -27,6 +27,9 @@ enum {
     SPACE_STATE = 0x80,
     SPACE_TOMBSTONES = 0x81,
     SPACE_STAGED = 0x82,
+    SPACE_ENTRY_NAMES = 0x90,
+    SPACE_ENTRY_BYTES = 0x91,
+    SPACE_ENTRY_MARKS = 0x92,
 };
 
 struct slot {
@@ -46,7 +49,6 @@ enum role {
 struct installation {
     uint32_t store_id;
     struct partition_map map;
-    struct buffer catalog; /* released once it is durable */
 };
 
 struct store {
@@ -64,8 +66,7 @@ struct store {
     struct installation installed; /* its map is empty until the first; constant while there are calls */
     uint8_t *roles;                /* enum role, by partition; likewise */
 
-    struct mutex maintenance; /* one installation or check at a time; guards this group */
-    struct installation pending;
+    struct mutex maintenance;     /* one installation or check at a time; guards this group */
     bool *left;                   /* by partition: those being purged in the background; NULL if none */
     struct buffer purge_position; /* a row key */
     bool purge_held;
@@ -121,9 +122,7 @@ void store_count_written(struct store *store, size_t bytes);
 int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, struct error *err) MUST_CHECK;
 void store_leave(struct store *store);
 bool store_votes_on(const struct store *store, struct slice row_key);
-/* With `maintenance` held. */
-int store_install_pending(struct store *store, struct error *err) MUST_CHECK;
-/* Likewise: purges a slice of the partitions that the store has left. */
+/* With `maintenance` held: purges a slice of the partitions that the store has left. */
 int store_purge_left(struct store *store, struct error *err) MUST_CHECK;
 void installation_release(struct installation *installation);
 /* Replaces `map`, whose partitions are on the heap, if the store has a later one. */

@@ -1,5 +1,6 @@
 /* catalog.h - what every node must agree on: members, the partition map, buckets and access keys.
- * A published catalog never changes; cluster_change edits a copy. Slices and arrays live in its arena. */
+ * A published catalog never changes; cluster_change edits a draft, which shares the buckets and keys that it
+ * leaves alone. Slices and arrays live as long as the catalog. */
 #ifndef TARN_CATALOG_H
 #define TARN_CATALOG_H
 
@@ -12,6 +13,15 @@
 #define BUCKETS_MAX 10000
 #define ACCESS_KEYS_MAX 10000
 #define PROFILE_SHARDS_MAX 32
+
+/* Every bucket may have this many bytes of documents, and every key of grants, whatever the others have. What
+ * goes beyond is their excess, which is bounded for all together. So the catalog has a bounded size, yet only
+ * a change that adds documents or grants can ever be refused for it. */
+#define BUCKET_ALLOWANCE_BYTES (24 * KIB)
+#define KEY_ALLOWANCE_BYTES (2 * KIB)
+#define CATALOG_EXCESS_BYTES_MAX (256 * MIB)
+/* What a grant counts, beside its prefix. */
+#define GRANT_BYTES 80
 
 enum member_state {
     MEMBER_ACTIVE = 0,
@@ -133,10 +143,15 @@ struct catalog_piece {
     bool frozen; /* it holds a critical field that this version does not know */
 };
 
+struct piece_hash {
+    uint8_t bytes[16];
+};
+
 /* Tells two changes apart that claim one revision. */
 struct catalog_stamp {
     uint64_t revision;
     uint64_t change_id;
+    struct slice changed; /* the names of the pieces that it wrote or removed; empty if they were many */
 };
 
 struct catalog {
@@ -147,17 +162,20 @@ struct catalog {
     uint64_t next_id; /* see catalog_new_id */
     struct storage_settings defaults;
     struct partition_map map;
-    VECTOR(struct node_entry) nodes;     /* by id */
-    VECTOR(struct device_entry) drives;  /* by id */
-    VECTOR(struct device_entry) stores;  /* by id */
-    VECTOR(struct bucket_entry) buckets; /* by name; cluster_change sorts a draft again */
-    VECTOR(struct key_entry) keys;       /* by access key; likewise */
+    VECTOR(struct node_entry) nodes;             /* by id */
+    VECTOR(struct device_entry) drives;          /* by id */
+    VECTOR(struct device_entry) stores;          /* by id */
+    VECTOR(const struct bucket_entry *) buckets; /* by name; cluster_change sorts a draft again */
+    VECTOR(const struct key_entry *) keys;       /* by access key; likewise */
 
     /* Kept by server/cluster; an edit leaves these alone. */
     bool embedded;                        /* a single node's: its stores are the authority, not etcd */
     struct profile topology_profile;      /* applies where no setting names a profile */
     uint32_t drains_cancelled;            /* tells one drain of a member from the next */
     VECTOR(struct catalog_stamp) history; /* the last few changes, oldest first */
+    const struct catalog *base;           /* a draft's: the catalog whose entries it shares, if any */
+    bool has_digest;                      /* not at feature level 1 */
+    struct piece_hash digest;             /* of the other pieces, as the head states it */
     VECTOR(struct catalog_piece) unknown_pieces;
     struct unknown_fields map_unknown;
     struct unknown_fields unknown;
@@ -168,18 +186,29 @@ struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id);
 struct node_entry *catalog_node_by_name(const struct catalog *catalog, struct slice name);
 struct device_entry *catalog_drive(const struct catalog *catalog, uint32_t id);
 struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id);
-struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name);
-struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id);
-struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key);
+const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name);
+const struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id);
+const struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key);
 /* Or removed. False for drive 0, and for one that is newer than the catalog. */
 bool catalog_drive_is_closed(const struct catalog *catalog, uint32_t id);
 
+size_t bucket_documents_bytes(const struct bucket_entry *bucket);
+size_t key_grants_bytes(const struct key_entry *key);
+
 /* For drafts. */
 uint64_t catalog_new_id(struct catalog *draft);
-void catalog_remove_bucket(struct catalog *draft, struct bucket_entry *bucket);
+/* A new entry is zeroed. */
+struct bucket_entry *catalog_add_bucket(struct catalog *draft);
+struct key_entry *catalog_add_key(struct catalog *draft);
+/* These give the draft a copy of its own, in place of a shared entry. NULL if there is no such bucket. */
+struct bucket_entry *catalog_edit_bucket(struct catalog *draft, uint64_t id);
+struct key_entry *catalog_edit_key(struct catalog *draft, size_t index);
+bool catalog_shares_bucket(const struct catalog *draft, const struct bucket_entry *bucket);
+bool catalog_shares_key(const struct catalog *draft, const struct key_entry *key);
+void catalog_remove_bucket(struct catalog *draft, const struct bucket_entry *bucket);
 /* A node, a drive or a store, with all that lies on it. No partition may name those stores. */
 void catalog_remove_member(struct catalog *draft, uint32_t id);
-void catalog_remove_key(struct catalog *draft, struct key_entry *key);
+void catalog_remove_key(struct catalog *draft, const struct key_entry *key);
 
 /* "active", "draining", and so on. */
 const char *member_state_name(enum member_state state);

@@ -55,13 +55,33 @@ int store_scan_notes(struct store *store, enum note_space space, struct slice fr
                      bool (*visit)(struct slice key, struct slice value, void *context), void *context,
                      struct error *err) MUST_CHECK;
 
-/* The copy of the catalog, as it was given. ERR_NOT_FOUND if there is none yet. */
+/* A store's copy of the catalog is a small root and named entries. It does not look into either. */
+#define COPY_HASH_BYTES 16
+
+struct copy_entry {
+    struct slice name, bytes;
+    const uint8_t *hash; /* of both; NULL: the entry goes */
+};
+
+struct catalog_copy {
+    struct slice root;
+    uint64_t since; /* the entries are those that changed after this revision; 0: they are all, by name */
+    const struct copy_entry *entries;
+    size_t count;
+};
+
+/* The root. ERR_NOT_FOUND if there is no copy yet. */
 int store_read_catalog(struct store *store, struct buffer *out, struct error *err) MUST_CHECK;
-/* Makes the store vote as `store_id` under `map`, which it copies. Returns once `catalog` is durable and the
+/* By name. */
+typedef void entry_visitor(struct slice name, struct slice bytes, void *context);
+int store_read_entries(struct store *store, entry_visitor *visit, void *context,
+                       struct error *err) MUST_CHECK;
+/* Makes the store vote as `store_id` under `map`, which it copies. Returns once `copy` is durable and the
  * calls of older revisions have drained; from then on those get ERR_STALE. An older revision than the
- * store's is ignored. A store serves nothing before the first call, also after a restart. */
+ * store's is ignored. A store serves nothing before the first call, also after a restart. It writes only the
+ * entries that differ, and all or none. ERR_STALE if the store's revision is not the copy's `since`. */
 int store_install_catalog(struct store *store, uint32_t store_id, const struct partition_map *map,
-                          struct slice catalog, struct error *err) MUST_CHECK;
+                          const struct catalog_copy *copy, struct error *err) MUST_CHECK;
 
 /* Registers the acceptor's peer methods, and makes this node's proposer. */
 int registers_new(struct peers *peers, struct registers **out, struct error *err) MUST_CHECK;

@@ -91,8 +91,8 @@ static bool seek_bucket(struct backup *backup)
     uint64_t from = backup->bucket + (backup->kind > RECORD_PART), first = UINT64_MAX;
 
     for (size_t i = 0; i < catalog->buckets.count; i++)
-        if (catalog->buckets.items[i].id >= from)
-            first = MIN(first, catalog->buckets.items[i].id);
+        if (catalog->buckets.items[i]->id >= from)
+            first = MIN(first, catalog->buckets.items[i]->id);
     if (first != backup->bucket) {
         backup->bucket = first;
         backup->kind = RECORD_OBJECT;

@@ -83,7 +83,7 @@ int admin_list_buckets(struct admin_call *call, struct error *err)
 
     json_object_set_new(call->reply, "buckets", list);
     for (size_t i = 0; i < catalog->buckets.count; i++) {
-        const struct bucket_entry *bucket = &catalog->buckets.items[i];
+        const struct bucket_entry *bucket = catalog->buckets.items[i];
 
         if (slice_compare(bucket->name, query_value(call->query, "after")) <= 0)
             continue;
@@ -189,7 +189,7 @@ static int apply_lifecycle_day(const json_t *body, struct bucket_entry *bucket, 
 static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
 {
     struct admin_call *call = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, call->session->bucket->id);
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, call->session->bucket->id);
 
     if (!bucket)
         return error_set_reason(err, ERR_NOT_FOUND, S3_NO_SUCH_BUCKET, "the bucket has just been deleted");

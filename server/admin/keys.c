@@ -42,8 +42,8 @@ static json_t *owned_json(const struct catalog *catalog, struct slice name)
     json_t *list = json_array();
 
     for (size_t i = 0; i < catalog->buckets.count; i++)
-        if (slice_equal(catalog->buckets.items[i].owner, name))
-            json_array_append_new(list, json_slice(catalog->buckets.items[i].name));
+        if (slice_equal(catalog->buckets.items[i]->owner, name))
+            json_array_append_new(list, json_slice(catalog->buckets.items[i]->name));
     return list;
 }
 
@@ -71,7 +71,7 @@ int admin_list_keys(struct admin_call *call, struct error *err)
 
     (void)err;
     for (size_t i = 0; i < catalog->keys.count; i++)
-        sorted[i] = catalog->keys.items[i];
+        sorted[i] = *catalog->keys.items[i];
     qsort(sorted, catalog->keys.count, sizeof *sorted, compare_names);
     for (size_t i = 0; i < catalog->keys.count; i++) {
         json_t *entry = json_object();
@@ -83,11 +83,11 @@ int admin_list_keys(struct admin_call *call, struct error *err)
     return 0;
 }
 
-static struct key_entry *find_named(const struct catalog *catalog, struct slice name)
+static struct key_entry *edit_named(struct catalog *draft, struct slice name)
 {
-    for (size_t i = 0; i < catalog->keys.count; i++)
-        if (slice_equal(catalog->keys.items[i].name, name))
-            return &catalog->keys.items[i];
+    for (size_t i = 0; i < draft->keys.count; i++)
+        if (slice_equal(draft->keys.items[i]->name, name))
+            return catalog_edit_key(draft, i);
     return NULL;
 }
 
@@ -163,7 +163,7 @@ static int issue(struct catalog *draft, struct key_entry *key, const struct key_
 static int check_no_legacy(const struct catalog *catalog, struct slice name, struct error *err)
 {
     for (size_t i = 0; i < catalog->buckets.count; i++) {
-        const struct bucket_entry *bucket = &catalog->buckets.items[i];
+        const struct bucket_entry *bucket = catalog->buckets.items[i];
         bool owns = slice_equal(bucket->owner, name);
 
         if (owns || s3_policy_names_key(bucket, name))
@@ -181,14 +181,14 @@ static int add_key(struct catalog *draft, void *argument, struct error *err)
     const struct key_change *change = argument;
     const json_t *body = change->call->body;
 
-    if (find_named(draft, change->name))
+    if (edit_named(draft, change->name))
         return error_set(err, ERR_EXISTS, "it exists already; 'tarn key rotate' gives it a new secret");
     if (draft->keys.count >= ACCESS_KEYS_MAX)
         return error_set(err, ERR_TOO_LARGE, "a cluster can have at most %d keys", ACCESS_KEYS_MAX);
     if (!json_flag_of(body, "inherit") && check_no_legacy(draft, change->name, err) < 0)
         return err->code;
 
-    struct key_entry *key = ARENA_PUSH(&draft->arena, &draft->keys);
+    struct key_entry *key = catalog_add_key(draft);
     key->name = arena_copy(&draft->arena, change->name);
     key->admin = json_flag_of(body, "admin");
     key->create_buckets = key->admin || json_flag_of(body, "create_buckets");
@@ -208,7 +208,7 @@ int admin_create_key(struct admin_call *call, struct error *err)
 static int rotate_key(struct catalog *draft, void *argument, struct error *err)
 {
     const struct key_change *change = argument;
-    struct key_entry *key = find_named(draft, change->name);
+    struct key_entry *key = edit_named(draft, change->name);
 
     return key ? issue(draft, key, change) : no_such_key(err);
 }
@@ -216,7 +216,7 @@ static int rotate_key(struct catalog *draft, void *argument, struct error *err)
 static int remove_key(struct catalog *draft, void *argument, struct error *err)
 {
     const struct key_change *change = argument;
-    struct key_entry *key = find_named(draft, change->name);
+    struct key_entry *key = edit_named(draft, change->name);
 
     if (!key)
         return no_such_key(err);
@@ -277,7 +277,7 @@ static struct key_grant *find_grant(const struct key_entry *key, const struct ke
 static int add_grant(struct catalog *draft, void *argument, struct error *err)
 {
     const struct key_change *change = argument;
-    struct key_entry *key = find_named(draft, change->name);
+    struct key_entry *key = edit_named(draft, change->name);
 
     if (!key)
         return no_such_key(err);
@@ -303,7 +303,7 @@ static int add_grant(struct catalog *draft, void *argument, struct error *err)
 static int take_grant(struct catalog *draft, void *argument, struct error *err)
 {
     const struct key_change *change = argument;
-    struct key_entry *key = find_named(draft, change->name);
+    struct key_entry *key = edit_named(draft, change->name);
 
     if (!key)
         return no_such_key(err);

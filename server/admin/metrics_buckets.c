@@ -38,7 +38,7 @@ static void follow_catalog(struct usage_cache *cache, const struct catalog *cata
     struct counted_bucket *moved = ARENA_ARRAY(arena, struct counted_bucket, shown);
 
     for (size_t i = 0; i < shown; i++) {
-        moved[i].id = catalog->buckets.items[i].id;
+        moved[i].id = catalog->buckets.items[i]->id;
         for (size_t step = 0; step < BUCKETS_SHOWN_MAX; step++)
             if (cache->buckets[(i + step) % BUCKETS_SHOWN_MAX].id == moved[i].id) {
                 moved[i] = cache->buckets[(i + step) % BUCKETS_SHOWN_MAX];
@@ -94,20 +94,20 @@ void metrics_add_buckets(struct exposition *out, struct usage_cache *cache, stru
                          bool can_count)
 {
     const struct catalog *catalog = session->catalog;
-    const struct bucket_entry *buckets = catalog->buckets.items;
+    const struct bucket_entry *const *buckets = catalog->buckets.items;
     size_t shown = MIN(catalog->buckets.count, BUCKETS_SHOWN_MAX);
     const char **labels = ARENA_ARRAY(out->arena, const char *, shown);
 
     expose_gauge(out, "bucket_quota_bytes", "For buckets that have one.");
     for (size_t i = 0; i < shown; i++) {
-        labels[i] = expose_label(out, "", "bucket", buckets[i].name);
-        if (buckets[i].quota_bytes > 0)
-            expose_sample(out, labels[i], (double)buckets[i].quota_bytes);
+        labels[i] = expose_label(out, "", "bucket", buckets[i]->name);
+        if (buckets[i]->quota_bytes > 0)
+            expose_sample(out, labels[i], (double)buckets[i]->quota_bytes);
     }
     expose_gauge(out, "bucket_quota_objects", "For buckets that have one.");
     for (size_t i = 0; i < shown; i++)
-        if (buckets[i].quota_objects > 0)
-            expose_sample(out, labels[i], (double)buckets[i].quota_objects);
+        if (buckets[i]->quota_objects > 0)
+            expose_sample(out, labels[i], (double)buckets[i]->quota_objects);
 
     LOCK_SCOPE(&cache->lock);
     follow_catalog(cache, catalog, shown, out->arena);

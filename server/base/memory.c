@@ -63,10 +63,9 @@ char *memory_string(struct slice text)
     return copy_terminated(memory_resize(NULL, text.size + 1, 1), text);
 }
 
-/* A large allocation gets a block of its own, behind the one that is being filled. */
-static struct arena_block *add_block(struct arena *arena, size_t needed)
+/* A dedicated block goes behind the one that is being filled. */
+static struct arena_block *add_block(struct arena *arena, size_t needed, bool dedicated)
 {
-    bool dedicated = needed > ARENA_BLOCK_BYTES / 2;
     size_t size = dedicated ? needed : ARENA_BLOCK_BYTES;
     struct arena_block *block = memory_resize(NULL, 1, sizeof *block + size);
     struct arena_block **link = dedicated && arena->blocks ? &arena->blocks->next : &arena->blocks;
@@ -87,11 +86,17 @@ static void *arena_take(struct arena *arena, size_t size)
     struct arena_block *block = arena->blocks;
 
     if (!block || block->size - block->used < padded)
-        block = add_block(arena, padded);
+        block = add_block(arena, padded, padded > ARENA_BLOCK_BYTES / 2);
     void *memory = block->data + block->used;
     block->used += padded;
     ASAN_UNPOISON_MEMORY_REGION(memory, size);
     return memory;
+}
+
+void arena_expect(struct arena *arena, size_t count, size_t bytes)
+{
+    if (!arena->blocks)
+        add_block(arena, total_size(bytes, 1) + total_size(count, _Alignof(max_align_t)), true);
 }
 
 void *arena_zeroed(struct arena *arena, size_t count, size_t size)

@@ -5,8 +5,9 @@
 #include <string.h>
 
 /* Unlike bsearch, this allows an empty array to be NULL. */
-#define SEARCH(key, vector, compare)                                                                         \
-    ((vector).count > 0 ? bsearch((key), (vector).items, (vector).count, sizeof(vector).items[0], (compare)) \
+#define SEARCH(key, vector, compare)                                                   \
+    ((vector).count > 0 ? bsearch((key), (const void *)(vector).items, (vector).count, \
+                                  sizeof(__typeof__((vector).items[0])), (compare))    \
                         : NULL)
 
 static int compare_ids(uint32_t a, uint32_t b)
@@ -26,12 +27,13 @@ static int compare_device(const void *id, const void *entry)
 
 static int compare_bucket(const void *name, const void *entry)
 {
-    return slice_compare(*(const struct slice *)name, ((const struct bucket_entry *)entry)->name);
+    return slice_compare(*(const struct slice *)name, (*(const struct bucket_entry *const *)entry)->name);
 }
 
 static int compare_key(const void *access_key, const void *entry)
 {
-    return slice_compare(*(const struct slice *)access_key, ((const struct key_entry *)entry)->access_key);
+    return slice_compare(*(const struct slice *)access_key,
+                         (*(const struct key_entry *const *)entry)->access_key);
 }
 
 struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id)
@@ -57,22 +59,55 @@ struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id)
     return SEARCH(&id, catalog->stores, compare_device);
 }
 
-struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name)
+const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name)
 {
-    return SEARCH(&name, catalog->buckets, compare_bucket);
+    const struct bucket_entry *const *found =
+        (const struct bucket_entry *const *)SEARCH(&name, catalog->buckets, compare_bucket);
+
+    return found ? *found : NULL;
 }
 
-struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id)
+/* The number of buckets if there is none. */
+static size_t index_of_bucket(const struct catalog *catalog, uint64_t id)
 {
-    for (size_t i = 0; i < catalog->buckets.count; i++)
-        if (catalog->buckets.items[i].id == id)
-            return &catalog->buckets.items[i];
-    return NULL;
+    size_t at = 0;
+
+    while (at < catalog->buckets.count && catalog->buckets.items[at]->id != id)
+        at++;
+    return at;
 }
 
-struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key)
+const struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id)
 {
-    return SEARCH(&access_key, catalog->keys, compare_key);
+    size_t at = index_of_bucket(catalog, id);
+
+    return at < catalog->buckets.count ? catalog->buckets.items[at] : NULL;
+}
+
+const struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key)
+{
+    const struct key_entry *const *found =
+        (const struct key_entry *const *)SEARCH(&access_key, catalog->keys, compare_key);
+
+    return found ? *found : NULL;
+}
+
+size_t bucket_documents_bytes(const struct bucket_entry *bucket)
+{
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < BUCKET_DOCUMENTS; i++)
+        bytes += bucket->documents[i].size;
+    return bytes;
+}
+
+size_t key_grants_bytes(const struct key_entry *key)
+{
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < key->grants.count; i++)
+        bytes += GRANT_BYTES + key->grants.items[i].prefix.size;
+    return bytes;
 }
 
 bool catalog_drive_is_closed(const struct catalog *catalog, uint32_t id)
@@ -88,11 +123,42 @@ uint64_t catalog_new_id(struct catalog *draft)
     return draft->next_id++;
 }
 
-void catalog_remove_bucket(struct catalog *draft, struct bucket_entry *bucket)
+bool catalog_shares_bucket(const struct catalog *draft, const struct bucket_entry *bucket)
 {
-    size_t later = --draft->buckets.count - (size_t)(bucket - draft->buckets.items);
+    return draft->base && catalog_bucket(draft->base, bucket->name) == bucket;
+}
 
-    memmove(bucket, bucket + 1, later * sizeof *bucket);
+struct bucket_entry *catalog_add_bucket(struct catalog *draft)
+{
+    struct bucket_entry *bucket = ARENA_NEW(&draft->arena, struct bucket_entry);
+
+    *ARENA_PUSH(&draft->arena, &draft->buckets) = bucket;
+    return bucket;
+}
+
+struct bucket_entry *catalog_edit_bucket(struct catalog *draft, uint64_t id)
+{
+    size_t at = index_of_bucket(draft, id);
+
+    if (at == draft->buckets.count)
+        return NULL;
+    if (catalog_shares_bucket(draft, draft->buckets.items[at])) {
+        struct bucket_entry *copy = ARENA_NEW(&draft->arena, struct bucket_entry);
+
+        *copy = *draft->buckets.items[at];
+        draft->buckets.items[at] = copy;
+    }
+    return (struct bucket_entry *)draft->buckets.items[at];
+}
+
+void catalog_remove_bucket(struct catalog *draft, const struct bucket_entry *bucket)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < draft->buckets.count; i++)
+        if (draft->buckets.items[i] != bucket)
+            draft->buckets.items[kept++] = draft->buckets.items[i];
+    draft->buckets.count = kept;
 }
 
 static size_t remove_devices(struct device_entry *devices, size_t count, uint32_t id)
@@ -115,11 +181,43 @@ void catalog_remove_member(struct catalog *draft, uint32_t id)
     draft->stores.count = remove_devices(draft->stores.items, draft->stores.count, id);
 }
 
-void catalog_remove_key(struct catalog *draft, struct key_entry *key)
+bool catalog_shares_key(const struct catalog *draft, const struct key_entry *key)
 {
-    size_t later = --draft->keys.count - (size_t)(key - draft->keys.items);
+    return draft->base && catalog_key(draft->base, key->access_key) == key;
+}
 
-    memmove(key, key + 1, later * sizeof *key);
+struct key_entry *catalog_add_key(struct catalog *draft)
+{
+    struct key_entry *key = ARENA_NEW(&draft->arena, struct key_entry);
+
+    *ARENA_PUSH(&draft->arena, &draft->keys) = key;
+    return key;
+}
+
+struct key_entry *catalog_edit_key(struct catalog *draft, size_t index)
+{
+    const struct key_entry *key = draft->keys.items[index];
+
+    if (!catalog_shares_key(draft, key))
+        return (struct key_entry *)key;
+    struct key_entry *copy = ARENA_NEW(&draft->arena, struct key_entry);
+    *copy = *key;
+    copy->grants.capacity = key->grants.count;
+    copy->grants.items = ARENA_ARRAY(&draft->arena, struct key_grant, key->grants.count);
+    for (size_t i = 0; i < key->grants.count; i++)
+        copy->grants.items[i] = key->grants.items[i];
+    draft->keys.items[index] = copy;
+    return copy;
+}
+
+void catalog_remove_key(struct catalog *draft, const struct key_entry *key)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < draft->keys.count; i++)
+        if (draft->keys.items[i] != key)
+            draft->keys.items[kept++] = draft->keys.items[i];
+    draft->keys.count = kept;
 }
 
 const char *member_state_name(enum member_state state)

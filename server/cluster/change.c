@@ -62,19 +62,15 @@ static int commit(struct attempt *attempt, const struct catalog *base, struct sl
                   const struct catalog *next, struct error *err)
 {
     struct cluster *cluster = attempt->cluster;
-    SCOPED(pieces) before = {0};
-    SCOPED(pieces) after = {0};
     SCOPED(pieces) changes = {0};
-    size_t size = edition_bundle(next).size;
 
-    if (size > CATALOG_BYTES_MAX && size > edition_bundle(base).size)
+    if (edition_excess(next) > CATALOG_EXCESS_BYTES_MAX && edition_excess(next) > edition_excess(base))
         return error_set(err, ERR_TOO_LARGE,
-                         "the catalog would outgrow its limit of %s: remove buckets or keys",
-                         text_size(CATALOG_BYTES_MAX).text);
-    pieces_encode(base, cluster_secret(cluster), &before);
-    pieces_encode(next, cluster_secret(cluster), &after);
-    if (pieces_difference(&before, &after, &changes, err) < 0)
-        return err->code;
+                         "a bucket's settings may take %s and a key's grants %s, and all of them together "
+                         "another %s, which is used up: shorten or remove some large ones",
+                         text_size(BUCKET_ALLOWANCE_BYTES).text, text_size(KEY_ALLOWANCE_BYTES).text,
+                         text_size(CATALOG_EXCESS_BYTES_MAX).text);
+    piece_set_difference(edition_pieces(base), edition_pieces(next), &changes);
     if (cluster->etcd)
         return authority_commit(cluster, base_head, &changes, next, attempt->deadline_ms, err);
     return embedded_commit(cluster, next, attempt->overruling, attempt->deadline_ms, err) < 0 ? err->code : 1;
@@ -90,7 +86,7 @@ static int try_change(struct attempt *attempt, struct error *err)
     SCOPED(catalog) draft = {0};
     int code = find_base(attempt, &base, &head, err);
 
-    if (code < 0 || (code = catalog_decode(edition_bundle(base), secret, &draft, err)) < 0)
+    if (code < 0 || (code = edition_draft(base, secret, &draft, err)) < 0)
         return code;
     code = attempt->edit(&draft, attempt->argument, err);
     if (code <= 0) {

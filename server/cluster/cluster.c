@@ -73,16 +73,17 @@ static size_t memory_share(const struct cluster_options *options, size_t percent
 /* ---- Finding the catalog ---- */
 
 /* A store that cannot show its copy might hold the newest, so it must not count as one that holds none. */
-static int read_copy(struct devices *devices, struct device *device, struct buffer *copy, uint64_t *revision,
-                     struct error *err)
+static int read_revision(struct devices *devices, struct device *device, uint64_t *revision,
+                         struct error *err)
 {
+    SCOPED(buffer) root = {0};
     SCOPED(catalog) head = {0};
-    int code = store_read_catalog(device->store, copy, err);
+    int code = store_read_catalog(device->store, &root, err);
 
     if (code == ERR_NOT_FOUND)
         return 0;
     if (code == 0)
-        code = catalog_peek(buffer_slice(copy), &head, err);
+        code = catalog_peek(buffer_slice(&root), &head, err);
     if (code == ERR_UNSUPPORTED)
         return code;
     if (code < 0)
@@ -95,23 +96,29 @@ static int read_copy(struct devices *devices, struct device *device, struct buff
     return 0;
 }
 
-static int read_newest_copy(struct devices *devices, struct buffer *newest, struct error *err)
+/* Replaces the copy in `newest`, which is of `newest_revision`, if a store has a later one. */
+static int read_newest_copy(struct devices *devices, struct buffer *newest, uint64_t *newest_revision,
+                            struct error *err)
 {
-    uint64_t newest_revision = 0;
+    for (;;) {
+        struct device *source = NULL;
+        uint64_t highest = *newest_revision;
 
-    for (size_t i = 0; i < devices->count; i++) {
-        SCOPED(buffer) copy = {0};
-        uint64_t revision = 0;
+        for (struct device *device = devices->all; device < devices->all + devices->count; device++) {
+            uint64_t revision = 0;
 
-        if (devices->all[i].store && read_copy(devices, &devices->all[i], &copy, &revision, err) < 0)
-            return err->code;
-        if (revision > newest_revision) {
-            newest_revision = revision;
-            newest->size = 0;
-            buffer_add(newest, buffer_slice(&copy));
+            if (device->store && read_revision(devices, device, &revision, err) < 0)
+                return err->code;
+            source = revision > highest ? device : source;
+            highest = MAX(highest, revision);
         }
+        if (!source)
+            return 0;
+        *newest_revision = copy_read(source->store, newest, err) == 0 ? highest : 0;
+        if (*newest_revision > 0)
+            return 0;
+        device_close(devices, source, err->message);
     }
-    return 0;
 }
 
 /* A store that was added while the node served may hold a later copy, which may name yet more folders. */
@@ -119,6 +126,7 @@ static int open_all(struct cluster *cluster, struct buffer *copy, struct error *
 {
     struct devices *devices = &cluster->devices;
     size_t known = 0;
+    uint64_t revision = 0;
 
     if (devices_open(devices, cluster->options, memory_share(cluster->options, CACHE_MEMORY_PERCENT), err) <
         0)
@@ -127,7 +135,7 @@ static int open_all(struct cluster *cluster, struct buffer *copy, struct error *
         SCOPED(catalog) members = {0};
 
         known = devices->count;
-        if (read_newest_copy(devices, copy, err) < 0)
+        if (read_newest_copy(devices, copy, &revision, err) < 0)
             return err->code;
         struct slice newest = copy->size > 0 ? buffer_slice(copy) : cluster->options->restored_catalog;
         if (newest.size > 0 && (catalog_peek_members(newest, &members, err) < 0 ||
@@ -286,6 +294,7 @@ void cluster_stop(struct cluster *cluster)
     mover_stop(cluster);
     ticker_stop(cluster->tender);
     authority_stop(cluster);
+    fetch_stop(cluster);
     heartbeats_stop(cluster);
     if (cluster->peers)
         peers_stop(cluster->peers);

@@ -1,6 +1,8 @@
 /* entries.c - the head, buckets and access keys, as fields. */
 #include "server/cluster/entries.h"
 
+#define FIRST_LEVEL_WITH_DIGEST 2
+
 enum {
     STORAGE_PRESET = 1,
     STORAGE_INLINE_MAX = 2,
@@ -21,6 +23,8 @@ enum {
     HEAD_TOPOLOGY_M = 9,
     HEAD_HISTORY = 10,
     HEAD_DRAINS_CANCELLED = 11,
+    HEAD_DIGEST = 12,
+    HEAD_CHANGED = 13,
 };
 
 enum {
@@ -107,7 +111,8 @@ static void take_storage(struct field_reader *outer, struct arena *arena, struct
     outer->damaged |= in.damaged || settings->profile.k + settings->profile.m > PROFILE_SHARDS_MAX;
 }
 
-bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys, struct buffer *out)
+bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys,
+                 const struct piece_hash *digest, struct buffer *out)
 {
     field_put_uint(out, HEAD_FEATURE_LEVEL, catalog->feature_level);
     field_put_bytes(out, HEAD_CLUSTER_ID, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));
@@ -125,6 +130,11 @@ bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys,
         varint_put(out, catalog->history.items[i].change_id);
     }
     field_end_nested(out, mark);
+    if (catalog->feature_level >= FIRST_LEVEL_WITH_DIGEST) {
+        field_put_bytes(out, HEAD_DIGEST, slice_of(digest->bytes, sizeof digest->bytes));
+        for (size_t i = 0; i < catalog->history.count; i++)
+            field_put_bytes(out, HEAD_CHANGED, catalog->history.items[i].changed);
+    }
     return put_unknown(out, &catalog->unknown) || frozen;
 }
 
@@ -143,6 +153,7 @@ int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_ch
                 struct error *err)
 {
     struct field_reader in = field_read(message);
+    size_t listed = 0;
 
     while (field_next(&in)) {
         switch (in.number) {
@@ -175,6 +186,14 @@ int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_ch
             break;
         case HEAD_DRAINS_CANCELLED:
             catalog->drains_cancelled = field_u32(&in);
+            break;
+        case HEAD_DIGEST:
+            catalog->has_digest = true;
+            field_fixed(&in, catalog->digest.bytes, sizeof catalog->digest.bytes);
+            break;
+        case HEAD_CHANGED:
+            if (listed < catalog->history.count)
+                catalog->history.items[listed++].changed = field_bytes(&in);
             break;
         case HEAD_HISTORY:
             take_history(&in, catalog);
@@ -220,9 +239,8 @@ static void take_document(struct field_reader *in, struct arena *arena, struct b
         field_keep(in, arena, &bucket->unknown);
 }
 
-int bucket_decode(struct slice message, struct catalog *catalog, struct error *err)
+int bucket_decode(struct slice message, struct arena *arena, struct bucket_entry *bucket, struct error *err)
 {
-    struct bucket_entry *bucket = ARENA_PUSH(&catalog->arena, &catalog->buckets);
     struct field_reader in = field_read(message);
 
     while (field_next(&in)) {
@@ -249,7 +267,7 @@ int bucket_decode(struct slice message, struct catalog *catalog, struct error *e
             bucket->delete_marked_ms = (int64_t)field_u64(&in);
             break;
         case BUCKET_FIELD_STORAGE:
-            take_storage(&in, &catalog->arena, &bucket->storage);
+            take_storage(&in, arena, &bucket->storage);
             break;
         case BUCKET_FIELD_VERSIONING:
             bucket->versioning = (enum versioning)field_at_most(&in, VERSIONING_SUSPENDED);
@@ -264,7 +282,7 @@ int bucket_decode(struct slice message, struct catalog *catalog, struct error *e
             bucket->lifecycle_day_ms = (int64_t)field_at_most(&in, INT32_MAX);
             break;
         default:
-            take_document(&in, &catalog->arena, bucket);
+            take_document(&in, arena, bucket);
         }
     }
     return field_finish(&in, "a bucket", err);
@@ -325,13 +343,28 @@ bool key_encode(const struct key_entry *key, const struct sealing_keys *keys, st
     return put_unknown(out, &key->unknown) || frozen;
 }
 
-int key_decode(struct slice message, const struct sealing_keys *keys, struct catalog *catalog,
-               struct error *err)
+/* A key may have an arena to itself, which should be no larger than it needs. */
+static void make_room_for_key(struct slice message, struct arena *arena, struct key_entry *key)
 {
-    struct key_entry *key = ARENA_PUSH(&catalog->arena, &catalog->keys);
+    struct field_reader in = field_read(message);
+    size_t secret_bytes = 0;
+
+    while (field_next(&in)) {
+        key->grants.capacity += in.number == KEY_GRANT;
+        if (in.number == KEY_SECRET)
+            secret_bytes = field_bytes(&in).size;
+    }
+    arena_expect(arena, 2, key->grants.capacity * sizeof(struct key_grant) + secret_bytes);
+    key->grants.items = ARENA_ARRAY(arena, struct key_grant, key->grants.capacity);
+}
+
+int key_decode(struct slice message, const struct sealing_keys *keys, struct arena *arena,
+               struct key_entry *key, struct error *err)
+{
     struct field_reader in = field_read(message);
     struct slice sealed_secret = {0};
 
+    make_room_for_key(message, arena, key);
     while (field_next(&in)) {
         switch (in.number) {
         case KEY_NAME:
@@ -353,15 +386,15 @@ int key_decode(struct slice message, const struct sealing_keys *keys, struct cat
             key->created_ms = (int64_t)field_u64(&in);
             break;
         case KEY_GRANT:
-            take_grant(&in, &catalog->arena, ARENA_PUSH(&catalog->arena, &key->grants));
+            take_grant(&in, arena, ARENA_PUSH(arena, &key->grants));
             break;
         default:
-            field_keep(&in, &catalog->arena, &key->unknown);
+            field_keep(&in, arena, &key->unknown);
         }
     }
     if (field_finish(&in, "an access key", err) < 0)
         return err->code;
-    if (!sealing_open(keys, key->access_key, sealed_secret, &catalog->arena, &key->secret))
+    if (!sealing_open(keys, key->access_key, sealed_secret, arena, &key->secret))
         return error_set(err, ERR_CORRUPT, "the sealed secret of access key '%.*s' does not verify",
                          SLICE_ARGS(key->access_key));
     return 0;

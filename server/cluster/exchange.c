@@ -1,9 +1,8 @@
-/* exchange.c - moves catalogs between nodes. Whoever is behind fetches; a change is only announced. */
+/* exchange.c - tells the other nodes of a change, until every quorum has it. Whoever is behind fetches. */
 #include <inttypes.h>
 
 #include "server/cluster/member.h"
 
-#define FETCH_TIMEOUT_MS (3 * SECOND_MS)
 #define ANNOUNCE_TIMEOUT_MS (3 * SECOND_MS)
 #define ANNOUNCE_RETRY_MS 100
 
@@ -17,66 +16,16 @@ uint64_t exchange_revision(void *context)
     return ((struct cluster *)context)->revision;
 }
 
-/* One thread fetches for all that are behind. False if there is no need any more, or no time. */
-static bool begin_fetch(struct cluster *cluster, uint64_t revision, int64_t deadline_ms)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    while (cluster->offered->revision < revision && !cluster->stopping) {
-        if (!cluster->fetching)
-            return cluster->fetching = true;
-        if (!condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
-            break;
-    }
-    return false;
-}
-
-static void end_fetch(struct cluster *cluster)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    cluster->fetching = false;
-    condition_broadcast(&cluster->moved);
-}
-
-static int fetch(struct cluster *cluster, uint32_t node, int64_t deadline_ms, struct error *err)
-{
-    SCOPED(buffer) bundle = {0};
-    int64_t limit_ms = clock_monotonic_ms() + FETCH_TIMEOUT_MS;
-    struct peer_call call = {.node = node,
-                             .method = CLUSTER_FETCH,
-                             .revision = cluster->revision,
-                             .deadline_ms = MIN(deadline_ms, limit_ms)};
-
-    if (peers_call(cluster->peers, &call, &bundle, err) < 0)
-        return err->code;
-    return cluster_offer_bundle(cluster, buffer_slice(&bundle), err);
-}
-
 int exchange_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err)
 {
     struct cluster *cluster = context;
 
-    if (node != cluster->self && begin_fetch(cluster, revision, deadline_ms)) {
-        int code = fetch(cluster, node, deadline_ms, err);
-
-        end_fetch(cluster);
-        if (code < 0) {
-            /* The news may be that very node's new address. */
-            authority_wake(cluster);
-            return code;
-        }
+    if (node != cluster->self && fetch_await(cluster, node, revision, deadline_ms, err) < 0) {
+        /* The news may be that very node's new address. */
+        authority_wake(cluster);
+        return err->code;
     }
     return cluster_await(cluster, revision, deadline_ms, err);
-}
-
-static int serve_fetch(void *context, const struct peer_request *request, struct peer_reply *reply,
-                       struct error *err)
-{
-    HELD_CATALOG catalog = cluster_catalog(context);
-
-    (void)request;
-    (void)err;
-    buffer_add(&reply->head, edition_bundle(catalog));
-    return 0;
 }
 
 static int serve_announce(void *context, const struct peer_request *request, struct peer_reply *reply,
@@ -95,7 +44,7 @@ static int serve_announce(void *context, const struct peer_request *request, str
 
 void exchange_register(struct cluster *cluster)
 {
-    peers_handle(cluster->peers, CLUSTER_FETCH, serve_fetch, cluster);
+    peers_handle(cluster->peers, CLUSTER_FETCH, fetch_serve, cluster);
     peers_handle(cluster->peers, CLUSTER_ANNOUNCE, serve_announce, cluster);
 }
 

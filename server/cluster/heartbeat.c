@@ -12,8 +12,6 @@
 #define BEAT_TIMEOUT_MS (3 * SECOND_MS)
 #define LISTEN_SLICE_MS 25
 #define FIRST_ROUND_WAIT_MS (2 * SECOND_MS)
-#define FETCH_TIMEOUT_MS (5 * SECOND_MS)
-#define FETCH_TAG SIZE_MAX
 
 enum {
     BEAT_REVISION = 1,
@@ -38,7 +36,6 @@ struct heartbeats {
     struct fanout *fanout;
     VECTOR(struct beat) beats;
     int64_t own_due_ms;
-    bool fetching;
 };
 
 /* ---- This node's report ---- */
@@ -185,23 +182,11 @@ static void start_call(struct cluster *cluster, uint32_t node, uint8_t method, i
 static void take_result(struct cluster *cluster, const struct peer_result *result)
 {
     struct heartbeats *heartbeats = cluster->heartbeats;
-    struct error err;
 
-    if (result->tag == FETCH_TAG) {
-        heartbeats->fetching = false;
-        if (result->error.code == 0 && cluster_offer_bundle(cluster, result->head, &err) < 0)
-            log_error("cannot use the catalog of node %u: %s", result->node, err.message);
-        return;
-    }
     heartbeats->beats.items[result->tag].in_flight = false;
     if (result->answered && result->error.code == ERR_BUSY)
         return; /* alive, with no news */
-    uint64_t revision = take_answer(cluster, result);
-    HELD_CATALOG offered = cluster_offered(cluster);
-    if (revision > offered->revision && !heartbeats->fetching) {
-        heartbeats->fetching = true;
-        start_call(cluster, result->node, CLUSTER_FETCH, FETCH_TIMEOUT_MS, FETCH_TAG);
-    }
+    fetch_soon(cluster, result->node, take_answer(cluster, result));
 }
 
 static struct beat *beat_of(struct heartbeats *heartbeats, uint32_t node)

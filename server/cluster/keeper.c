@@ -104,20 +104,6 @@ int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct
     return 0;
 }
 
-int cluster_offer_bundle(struct cluster *cluster, struct slice bundle, struct error *err)
-{
-    HELD_CATALOG known = cluster_offered(cluster);
-    HELD_CATALOG edition = NULL;
-    SCOPED(catalog) head = {0};
-
-    if (catalog_peek(bundle, &head, err) < 0)
-        return err->code;
-    if (head.revision <= known->revision)
-        return 0;
-    int code = edition_decode(bundle, cluster_secret(cluster), &edition, err);
-    return code < 0 ? code : cluster_offer(cluster, edition, err);
-}
-
 const struct catalog *cluster_offered(struct cluster *cluster)
 {
     LOCK_SCOPE(&cluster->mutex);
@@ -191,8 +177,7 @@ static int64_t keep(struct ticker *ticker, void *argument)
     HELD_CATALOG offered = cluster_offered(cluster);
     bool installed = keeper->installed >= offered->revision;
     if (!installed && keeper->health.online) {
-        installed = store_install_catalog(keeper->store, keeper->id, &offered->map, edition_bundle(offered),
-                                          &err) == 0;
+        installed = copy_install(keeper->store, keeper->id, offered, keeper->installed, &err) == 0;
         if (!installed && keeper->tried < offered->revision)
             log_warning("store %u cannot take catalog revision %" PRIu64 ": %s", keeper->id,
                         offered->revision, err.message);

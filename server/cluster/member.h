@@ -41,6 +41,13 @@ struct local_drive {
     bool retired;
 };
 
+/* The thread that fetches catalogs from other nodes. */
+struct fetcher {
+    struct ticker *ticker;
+    uint32_t source;      /* the node that it is asking; 0: none */
+    struct error outcome; /* of the last fetch */
+};
+
 struct cluster {
     /* Fixed by cluster_open. */
     const struct cluster_options *options;
@@ -63,7 +70,8 @@ struct cluster {
     int64_t offered_ms;        /* since when they have differed */
     _Atomic uint64_t revision; /* current's */
     uint64_t spread_revision;  /* known to hold on every node */
-    bool fetching, changing, stopping;
+    bool changing, stopping;
+    struct fetcher fetcher;
     struct keeper keepers[NODE_STORES_MAX];
     size_t keeper_count;
     VECTOR(struct local_drive) local_drives;
@@ -109,13 +117,34 @@ void keepers_settle(struct cluster *cluster, int64_t deadline_ms);
 void cluster_begin_with(struct cluster *cluster, const struct catalog *edition);
 /* Takes its own reference, and ignores an old edition. ERR_CONFLICT for one from another history. */
 int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err) MUST_CHECK;
-/* Decodes it, if it is new. */
-int cluster_offer_bundle(struct cluster *cluster, struct slice bundle, struct error *err) MUST_CHECK;
 /* The offered catalog, held. */
 const struct catalog *cluster_offered(struct cluster *cluster);
 /* Until the current catalog has at least this revision. */
 int cluster_await(struct cluster *cluster, uint64_t revision, int64_t deadline_ms,
                   struct error *err) MUST_CHECK;
+
+/* ---- copy.c ---- */
+
+/* `installed` is the revision that this process last gave the store, or 0. */
+int copy_install(struct store *store, uint32_t id, const struct catalog *edition, uint64_t installed,
+                 struct error *err) MUST_CHECK;
+/* Replaces `bundle` by the store's whole catalog. */
+int copy_read(struct store *store, struct buffer *bundle, struct error *err) MUST_CHECK;
+
+/* ---- fetch.c ---- */
+
+/* CLUSTER_FETCH. An empty request asks only for the revision. */
+peer_handler fetch_serve;
+uint64_t fetch_revision_of(struct slice reply);
+/* Offers that node's catalog. */
+int fetch_from(struct cluster *cluster, uint32_t node, struct error *err) MUST_CHECK;
+/* The same in the background, unless `revision` is offered already, or a fetch is under way. */
+void fetch_soon(struct cluster *cluster, uint32_t node, uint64_t revision);
+/* Waits for `revision` to be offered, until the deadline at most. Fails only if the node failed to give it.
+ */
+int fetch_await(struct cluster *cluster, uint32_t node, uint64_t revision, int64_t deadline_ms,
+                struct error *err) MUST_CHECK;
+void fetch_stop(struct cluster *cluster);
 
 /* ---- exchange.c ---- */
 

@@ -28,9 +28,9 @@ static int check_profiles(const struct catalog *draft, const struct promise *bef
     if (check_profile(before, after, draft->defaults.profile, err) < 0)
         return error_wrap(err, "the server's --profile would no longer fit");
     for (size_t i = 0; i < draft->buckets.count; i++)
-        if (check_profile(before, after, draft->buckets.items[i].storage.profile, err) < 0)
+        if (check_profile(before, after, draft->buckets.items[i]->storage.profile, err) < 0)
             return error_wrap(err, "the profile of bucket '%.*s' would no longer fit",
-                              SLICE_ARGS(draft->buckets.items[i].name));
+                              SLICE_ARGS(draft->buckets.items[i]->name));
     return 0;
 }
 

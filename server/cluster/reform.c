@@ -172,7 +172,7 @@ int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
 
 void cluster_export_catalog(const struct catalog *catalog, struct buffer *bundle)
 {
-    buffer_add(bundle, edition_bundle(catalog));
+    edition_bundle(catalog, bundle);
 }
 
 struct slice cluster_export_secret(struct cluster *cluster, bool *is_own)

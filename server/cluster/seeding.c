@@ -103,7 +103,7 @@ static int seed(struct cluster *cluster, const struct found *found, const struct
 
     for (size_t i = 0; i < found->entries.list.count; i++)
         etcd_pairs_add(&removals, "", found->entries.list.items[i].key, SLICE(""));
-    pieces_encode(catalog, cluster_secret(cluster), &pieces);
+    piece_set_difference(&(struct piece_set){0}, edition_pieces(catalog), &pieces);
     for (const struct catalog_piece *at = pieces.list.items; at < pieces.list.items + pieces.list.count; at++)
         etcd_pairs_add(slice_is(at->name, HEAD_PIECE) ? &ends : &entries, CATALOG_KEYS, at->name, at->sealed);
     if (write_all(cluster, &expected, &removals, err) < 0 || write_all(cluster, &expected, &entries, err) < 0)
@@ -130,7 +130,7 @@ int seeding_grow(struct cluster *cluster, struct slice copy, const struct catalo
         return code;
     if (!cluster->revision_reserved || found.head.revision >= resealed->revision)
         return error_set(err, ERR_CONFLICT, "cannot grow without this node's stores: bring them back");
-    if ((code = catalog_decode(edition_bundle(resealed), cluster_secret(cluster), &draft, err)) < 0)
+    if ((code = edition_draft(resealed, cluster_secret(cluster), &draft, err)) < 0)
         return code;
     draft.embedded = false;
     draft.nodes.items[0].name = slice_from(cluster->options->node_name);
@@ -176,7 +176,8 @@ static bool gather_newest(struct cluster *cluster)
                                                  .revision = cluster->revision,
                                                  .deadline_ms = deadline_ms});
     for (const struct peer_result *result; (result = fanout_wait(fanout, deadline_ms));)
-        if (result->error.code == 0 && cluster_offer_bundle(cluster, result->head, &ignored) == 0)
+        if (result->error.code == 0 && (fetch_revision_of(result->head) <= known->revision ||
+                                        fetch_from(cluster, result->node, &ignored) == 0))
             presence_add(&answered, result->node);
     fanout_free(fanout, STRAGGLERS_CANCEL);
 
@@ -206,7 +207,7 @@ int cluster_reseed(struct cluster *cluster, bool forced, struct error *err)
                          "stores that are out of reach may hold a later catalog than revision %" PRIu64
                          ": bring them back, or give --force to lose what only they know",
                          ours->revision);
-    if (catalog_decode(edition_bundle(ours), cluster_secret(cluster), &draft, err) < 0)
+    if (edition_draft(ours, cluster_secret(cluster), &draft, err) < 0)
         return err->code;
     /* With no history, it also replaces a change that reached only nodes which are away. */
     draft.history.count = 0;

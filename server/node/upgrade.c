@@ -145,16 +145,15 @@ static int swap_head(struct cluster *cluster, const struct catalog *base, const 
                      struct error *err)
 {
     SCOPED(catalog) draft = {0};
-    SCOPED(pieces) pieces = {0};
     SCOPED(etcd_pairs) writes = {0};
+    HELD_CATALOG raised = NULL;
 
-    if (catalog_decode(edition_bundle(base), cluster_secret(cluster), &draft, err) < 0)
+    if (edition_draft(base, cluster_secret(cluster), &draft, err) < 0)
         return err->code;
     catalog_stamp(&draft, base->revision + 1);
-    pieces_encode(&draft, cluster_secret(cluster), &pieces);
-    for (size_t i = 0; i < pieces.list.count; i++)
-        if (slice_is(pieces.list.items[i].name, HEAD_PIECE))
-            etcd_pairs_add(&writes, CATALOG_KEYS, SLICE(HEAD_PIECE), pieces.list.items[i].sealed);
+    if (edition_from_draft(&draft, cluster_secret(cluster), &raised, err) < 0)
+        return err->code;
+    etcd_pairs_add(&writes, CATALOG_KEYS, SLICE(HEAD_PIECE), edition_head(raised));
     return etcd_swap(cluster->etcd, expected, &writes, err);
 }
 

@@ -41,7 +41,7 @@ static int add_bucket(struct catalog *draft, void *argument, struct error *err)
         return error_set_reason(err, ERR_TOO_LARGE, S3_TOO_MANY_BUCKETS,
                                 "a cluster can have at most %d buckets", BUCKETS_MAX);
 
-    struct bucket_entry *bucket = ARENA_PUSH(&draft->arena, &draft->buckets);
+    struct bucket_entry *bucket = catalog_add_bucket(draft);
     bucket->id = catalog_new_id(draft);
     bucket->name = arena_copy(&draft->arena, creation->name);
     bucket->owner = arena_copy(&draft->arena, creation->owner);
@@ -69,7 +69,7 @@ struct versioning_change {
 static int set_versioning(struct catalog *draft, void *argument, struct error *err)
 {
     const struct versioning_change *change = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, change->bucket);
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, change->bucket);
 
     if (!bucket)
         return error_no_bucket(err);
@@ -103,7 +103,7 @@ static bool bears(const struct bucket_entry *bucket, const struct mark *mark)
 static int put_mark(struct catalog *draft, void *argument, struct error *err)
 {
     struct mark *mark = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, mark->bucket);
 
     if (!bucket)
         return error_no_bucket(err);
@@ -119,7 +119,7 @@ static int put_mark(struct catalog *draft, void *argument, struct error *err)
 static int take_mark_off(struct catalog *draft, void *argument, struct error *err)
 {
     const struct mark *mark = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, mark->bucket);
 
     if (!bucket)
         return error_no_bucket(err);
@@ -129,6 +129,14 @@ static int take_mark_off(struct catalog *draft, void *argument, struct error *er
     bucket->delete_token = 0;
     bucket->delete_marked_ms = 0;
     return 1;
+}
+
+static bool has_grant_on(const struct key_entry *key, struct slice bucket)
+{
+    for (size_t i = 0; i < key->grants.count; i++)
+        if (slice_equal(key->grants.items[i].bucket, bucket))
+            return true;
+    return false;
 }
 
 /* Grants name their bucket, and must not pass to whoever takes the name next. */
@@ -145,7 +153,7 @@ static void drop_grants(struct key_entry *key, struct slice bucket)
 static int remove_marked(struct catalog *draft, void *argument, struct error *err)
 {
     const struct mark *mark = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+    const struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
 
     if (!bucket)
         return 0; /* by a deleter that shared the mark */
@@ -153,7 +161,8 @@ static int remove_marked(struct catalog *draft, void *argument, struct error *er
         return error_set_reason(err, ERR_CONFLICT, S3_OPERATION_ABORTED,
                                 "a write to the bucket interrupted its deletion");
     for (size_t i = 0; i < draft->keys.count; i++)
-        drop_grants(&draft->keys.items[i], bucket->name);
+        if (has_grant_on(draft->keys.items[i], bucket->name))
+            drop_grants(catalog_edit_key(draft, i), bucket->name);
     catalog_remove_bucket(draft, bucket);
     return 1;
 }

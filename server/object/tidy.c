@@ -241,7 +241,7 @@ int objects_tidy(struct objects *objects, bool (*keep_going)(void *context), voi
     session_init(&tidying.session, objects->cluster);
     const struct catalog *catalog = tidying.session.catalog;
     for (size_t i = 0; i < catalog->buckets.count && goes_on(&tidying); i++)
-        if (tidy_bucket(&tidying, catalog->buckets.items[i].id, err) < 0)
+        if (tidy_bucket(&tidying, catalog->buckets.items[i]->id, err) < 0)
             failure = *err;
     for (uint64_t i = 0; i < MIN(GONE_BUCKETS_PER_PASS, catalog->next_id) && goes_on(&tidying); i++) {
         uint64_t id = next_id_to_try(objects, catalog);

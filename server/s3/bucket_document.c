@@ -12,7 +12,7 @@ struct document_change {
 static int edit_document(struct catalog *draft, void *argument, struct error *err)
 {
     const struct document_change *change = argument;
-    struct bucket_entry *bucket = catalog_bucket_by_id(draft, change->bucket);
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, change->bucket);
 
     if (!bucket)
         return s3_fail(err, S3_NO_SUCH_BUCKET, "The specified bucket does not exist");

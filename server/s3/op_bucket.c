@@ -37,7 +37,7 @@ static struct slice render_buckets(struct buffer *xml, const struct s3_request *
     struct slice last = {0};
 
     for (size_t i = 0; i < catalog->buckets.count; i++) {
-        const struct bucket_entry *bucket = &catalog->buckets.items[i];
+        const struct bucket_entry *bucket = catalog->buckets.items[i];
 
         if (!is_listed(request, bucket))
             continue;

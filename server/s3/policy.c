@@ -83,7 +83,7 @@ bool policy_is_public(const struct policy *policy)
 static bool key_exists(const struct catalog *catalog, struct slice name)
 {
     for (size_t i = 0; i < catalog->keys.count; i++)
-        if (slice_equal(catalog->keys.items[i].name, name))
+        if (slice_equal(catalog->keys.items[i]->name, name))
             return true;
     return slice_is(name, S3_ROOT_NAME);
 }

@@ -294,7 +294,7 @@ static void take_share(struct expirer *expirer, struct arena *arena, pass_list *
     struct map kept = {0};
 
     for (size_t i = 0; i < catalog->buckets.count; i++) {
-        const struct bucket_entry *bucket = &catalog->buckets.items[i];
+        const struct bucket_entry *bucket = catalog->buckets.items[i];
         struct slice id = slice_of(&bucket->id, sizeof bucket->id);
 
         if (bucket->documents[BUCKET_LIFECYCLE].size == 0)

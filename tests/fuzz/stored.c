@@ -200,7 +200,7 @@ static int recode_catalog(struct slice input, struct arena *arena, struct buffer
     if (catalog_decode(input, SECRET, &catalog, err) < 0)
         return err->code;
     for (size_t i = 0; i < catalog.buckets.count; i++)
-        catalog_storage_rules(&catalog, &catalog.buckets.items[i].storage);
+        catalog_storage_rules(&catalog, &catalog.buckets.items[i]->storage);
     encode_catalog(&catalog, out);
     return 0;
 }
@@ -235,12 +235,12 @@ static void seed_catalog(struct arena *arena)
         (struct node_entry){1, SLICE("node"), SLICE("host:1"), .state = MEMBER_ACTIVE};
     *ARENA_PUSH(arena, &catalog.drives) = drive;
     *ARENA_PUSH(arena, &catalog.stores) = store;
-    *ARENA_PUSH(arena, &catalog.buckets) = (struct bucket_entry){
+    *catalog_add_bucket(&catalog) = (struct bucket_entry){
         .id = 4, .name = SLICE("bucket"), .storage.preset = PRESET_LATENCY, .documents = {SLICE("private")}};
-    *ARENA_PUSH(arena, &catalog.keys) = (struct key_entry){.name = SLICE("key"),
-                                                           .access_key = SLICE("access"),
-                                                           .secret = SLICE("hidden"),
-                                                           .grants = {&grant, 1, 1}};
+    *catalog_add_key(&catalog) = (struct key_entry){.name = SLICE("key"),
+                                                    .access_key = SLICE("access"),
+                                                    .secret = SLICE("hidden"),
+                                                    .grants = {&grant, 1, 1}};
     CHECK(catalog_lay_out(&catalog, &err) == 0);
     catalog_stamp(&catalog, 1);
     encode_catalog(&catalog, &input);

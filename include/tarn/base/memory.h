@@ -26,6 +26,9 @@ struct arena {
     struct arena_block *blocks;
 };
 
+/* For an empty arena that will hold little: its first block fits just `count` allocations of `bytes` in all.
+ */
+void arena_expect(struct arena *arena, size_t count, size_t bytes);
 void *arena_zeroed(struct arena *arena, size_t count, size_t size) ALLOCATES;
 /* The copy is followed by a NUL that its size does not count. */
 struct slice arena_copy(struct arena *arena, struct slice bytes);

@@ -57,7 +57,7 @@ void fixture_catalog(struct shape shape, struct catalog *out)
 
 struct bucket_entry *fixture_add_bucket(struct catalog *draft, const char *name)
 {
-    struct bucket_entry *bucket = ARENA_PUSH(&draft->arena, &draft->buckets);
+    struct bucket_entry *bucket = catalog_add_bucket(draft);
 
     bucket->id = catalog_new_id(draft);
     bucket->name = arena_copy(&draft->arena, slice_from(name));

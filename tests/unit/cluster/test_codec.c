@@ -23,6 +23,11 @@ static int decode(const struct buffer *bundle, struct catalog *out)
     return catalog_decode(buffer_slice(bundle), SECRET, out, &err);
 }
 
+static struct bucket_entry *edit_bucket(struct catalog *draft, size_t index)
+{
+    return catalog_edit_bucket(draft, draft->buckets.items[index]->id);
+}
+
 static void fill(struct catalog *catalog)
 {
     fixture_catalog((struct shape){.nodes = 12, .drives = {3}}, catalog);
@@ -36,7 +41,7 @@ static void fill(struct catalog *catalog)
     bucket->versioning = VERSIONING_SUSPENDED;
     bucket->created_ms = 1700000000000;
     bucket->documents[BUCKET_TAGS] = SLICE("tags");
-    struct key_entry *key = ARENA_PUSH(&catalog->arena, &catalog->keys);
+    struct key_entry *key = catalog_add_key(catalog);
     *key = (struct key_entry){
         .name = SLICE("ada"), .access_key = SLICE("AKIA"), .secret = KEY_SECRET, .admin = true};
     *ARENA_PUSH(&catalog->arena, &key->grants) = (struct key_grant){.bucket = SLICE("apple"), .write = true};
@@ -57,7 +62,7 @@ static void a_catalog_survives_the_round_trip(void **state)
     assert_true(slice_equal(buffer_slice(&first), buffer_slice(&second)));
 
     const struct bucket_entry *bucket = catalog_bucket(&copy, SLICE("apple"));
-    assert_ptr_equal(bucket, &copy.buckets.items[0]);
+    assert_ptr_equal(bucket, copy.buckets.items[0]);
     assert_true(bucket->storage.has_inline_max && !bucket->storage.has_copies_max);
     assert_int_equal(bucket->versioning, VERSIONING_SUSPENDED);
     assert_int_equal(bucket->created_ms, 1700000000000);
@@ -120,10 +125,10 @@ static void unknown_fields_and_entries_are_kept(void **state)
                                        &catalog.nodes.items[0].unknown,
                                        &catalog.drives.items[1].unknown,
                                        &catalog.stores.items[2].unknown,
-                                       &catalog.buckets.items[0].unknown,
-                                       &catalog.buckets.items[1].storage.unknown,
-                                       &catalog.keys.items[0].unknown,
-                                       &catalog.keys.items[0].grants.items[0].unknown};
+                                       &edit_bucket(&catalog, 0)->unknown,
+                                       &edit_bucket(&catalog, 1)->storage.unknown,
+                                       &catalog_edit_key(&catalog, 0)->unknown,
+                                       &catalog_edit_key(&catalog, 0)->grants.items[0].unknown};
     for (size_t i = 0; i < COUNT_OF(places); i++)
         places[i]->raw = buffer_slice(&field);
     *ARENA_PUSH(&catalog.arena, &catalog.unknown_pieces) =
@@ -156,13 +161,13 @@ static void an_entry_with_an_unknown_critical_field_cannot_change(void **state)
     (void)state;
     fill(&catalog);
     field_put_uint(&field, 999 | FIELD_CRITICAL, 1);
-    catalog.buckets.items[1].storage.unknown.raw = buffer_slice(&field);
+    edit_bucket(&catalog, 1)->storage.unknown.raw = buffer_slice(&field);
     encode(&catalog, &bundle);
     assert_int_equal(decode(&bundle, &catalog), 0);
     pieces_encode(&catalog, SECRET, &before);
-    catalog_bucket(&catalog, SLICE("zebra"))->quota_bytes = 1;
-    assert_int_equal(count_changes(&before, &catalog), 1);
-    catalog_bucket(&catalog, SLICE("apple"))->quota_bytes = 1;
+    edit_bucket(&catalog, 1)->quota_bytes = 1;
+    assert_int_equal(count_changes(&before, &catalog), 2); /* with the head */
+    edit_bucket(&catalog, 0)->quota_bytes = 1;
     assert_int_equal(count_changes(&before, &catalog), ERR_UNSUPPORTED);
     catalog_remove_bucket(&catalog, catalog_bucket(&catalog, SLICE("apple")));
     assert_int_equal(count_changes(&before, &catalog), ERR_UNSUPPORTED);
@@ -182,11 +187,10 @@ static void a_large_cluster_stays_within_etcds_limits(void **state)
 
     for (unsigned i = 0; i < 5000; i++)
         fixture_add_bucket(&catalog, arena_printf(&catalog.arena, "bucket-%u", i));
-    *ARENA_PUSH(&catalog.arena, &catalog.keys) =
-        (struct key_entry){.access_key = SLICE("A"), .secret = KEY_SECRET};
+    *catalog_add_key(&catalog) = (struct key_entry){.access_key = SLICE("A"), .secret = KEY_SECRET};
     pieces_encode(&catalog, SECRET, &pieces);
     fixture_add_bucket(&catalog, "one-more");
-    catalog_remove_bucket(&catalog, &catalog.buckets.items[17]);
+    catalog_remove_bucket(&catalog, catalog.buckets.items[17]);
     catalog_stamp(&catalog, 2);
     assert_int_equal(count_changes(&pieces, &catalog), 3);
 }

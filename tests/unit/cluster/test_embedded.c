@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "server/cluster/edition.h"
 #include "server/cluster/folder.h"
+#include "server/cluster/member.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/s3_reason.h"
@@ -113,14 +113,12 @@ static uint64_t crash_while_creating(struct node *node, int drive, const char *n
     stop(node);
     const char *path = arena_printf(&node->arena, "%s/" DRIVE_STORE_FOLDER, node->drives[drive]);
     assert_int_equal(store_open(path, MIB, &store, &err), 0);
-    assert_int_equal(store_read_catalog(store, &copy, &err), 0);
+    assert_int_equal(copy_read(store, &copy, &err), 0);
     assert_int_equal(catalog_decode(buffer_slice(&copy), SECRET, &draft, &err), 0);
     fixture_add_bucket(&draft, name);
     catalog_stamp(&draft, draft.revision + 1);
     assert_int_equal(edition_from_draft(&draft, SECRET, &next, &err), 0);
-    assert_int_equal(
-        store_install_catalog(store, draft.stores.items[drive].id, &next->map, edition_bundle(next), &err),
-        0);
+    assert_int_equal(copy_install(store, draft.stores.items[drive].id, next, 0, &err), 0);
     store_close(store);
     return draft.revision;
 }

@@ -169,7 +169,8 @@ void rig_publish_map(const struct partition_map *map)
     for (size_t i = 0; i < rig.store_count; i++) {
         const char *catalog = arena_printf(&rig.arena, "catalog %" PRIu64, map->revision);
 
-        assert_ok(store_install_catalog(rig.stores[i], (uint32_t)i + 1, map, slice_from(catalog), &rig.err));
+        assert_ok(store_install_catalog(rig.stores[i], (uint32_t)i + 1, map,
+                                        &(struct catalog_copy){.root = slice_from(catalog)}, &rig.err));
     }
 }
 

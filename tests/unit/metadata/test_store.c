@@ -135,6 +135,8 @@ static void test_notes_keep_to_their_space_and_may_change_during_a_scan(void **s
     assert_string_equal(buffer_string(&value), "other");
 }
 
+static const struct catalog_copy no_copy;
+
 static void test_the_catalog_never_goes_back(void **state)
 {
     SCOPED(buffer) catalog = {0};
@@ -143,7 +145,7 @@ static void test_the_catalog_never_goes_back(void **state)
     rig_start(1, 1, 1);
     const struct partition_map *first = rig.map;
     rig_publish_map(rig_draft_map());
-    assert_int_equal(store_install_catalog(rig.stores[0], 2, rig_draft_map(), SLICE("x"), &rig.err),
+    assert_int_equal(store_install_catalog(rig.stores[0], 2, rig_draft_map(), &no_copy, &rig.err),
                      ERR_CONFLICT);
     rig.map = first;
     rig_restart_nodes();
@@ -166,8 +168,7 @@ static void install_or_leave(size_t index)
         return;
     }
     next.revision++;
-    installed_too_soon =
-        store_install_catalog(rig.stores[0], 1, &next, SLICE(""), &err) < 0 || !call_has_left;
+    installed_too_soon = store_install_catalog(rig.stores[0], 1, &next, &no_copy, &err) < 0 || !call_has_left;
 }
 
 static void test_a_new_revision_waits_for_older_calls(void **state)
@@ -209,8 +210,9 @@ static void test_after_a_failed_write_the_store_reopens_and_catches_up_with_the_
     assert_true(rig_try_put(0, SLICE("key"), "value", &rig.err) < 0);
     writes_fail = false;
     rig.map = rig_draft_map();
-    assert_int_equal(store_install_catalog(rig.stores[0], 1, rig.map, SLICE(""), &rig.err), ERR_UNAVAILABLE);
+    assert_int_equal(store_install_catalog(rig.stores[0], 1, rig.map, &no_copy, &rig.err), ERR_UNAVAILABLE);
     await_online(0);
+    assert_ok(store_install_catalog(rig.stores[0], 1, rig.map, &no_copy, &rig.err));
     assert_string_equal(rig_get(0, "kept"), "value");
 }
 

@@ -8,7 +8,7 @@
 static int put_document(struct catalog *draft, void *argument, struct error *err)
 {
     (void)err;
-    catalog_bucket(draft, lake.bucket)->documents[BUCKET_LIFECYCLE] =
+    catalog_edit_bucket(draft, catalog_bucket(draft, lake.bucket)->id)->documents[BUCKET_LIFECYCLE] =
         arena_copy(&draft->arena, buffer_slice(argument));
     return 1;
 }

@@ -251,7 +251,7 @@ static void a_blob_that_the_orphan_sweep_has_fenced_cannot_enter(void **state)
 
 static int mark_bucket(struct catalog *draft, void *argument, struct error *err)
 {
-    struct bucket_entry *bucket = catalog_bucket(draft, lake.bucket);
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, catalog_bucket(draft, lake.bucket)->id);
 
     (void)argument;
     (void)err;

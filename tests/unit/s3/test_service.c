@@ -20,20 +20,23 @@ static struct key_entry rotated = {
 static struct bucket_entry hers = {.owner = SLICE("alice")};
 static struct bucket_entry not_hers = {.owner = SLICE("bob")};
 
-static const struct catalog no_key = {.buckets = {&hers, 1, 1}};
-static const struct catalog owner = {.buckets = {&hers, 1, 1}, .keys = {&alice, 1, 1}};
-static const struct catalog stranger = {.buckets = {&not_hers, 1, 1}, .keys = {&alice, 1, 1}};
-static const struct catalog new_secret = {.buckets = {&hers, 1, 1}, .keys = {&rotated, 1, 1}};
+static const struct catalog no_key = {.buckets = {(const struct bucket_entry *[]){&hers}, 1, 1}};
+static const struct catalog owner = {.buckets = {(const struct bucket_entry *[]){&hers}, 1, 1},
+                                     .keys = {(const struct key_entry *[]){&alice}, 1, 1}};
+static const struct catalog stranger = {.buckets = {(const struct bucket_entry *[]){&not_hers}, 1, 1},
+                                        .keys = {(const struct key_entry *[]){&alice}, 1, 1}};
+static const struct catalog new_secret = {.buckets = {(const struct bucket_entry *[]){&hers}, 1, 1},
+                                          .keys = {(const struct key_entry *[]){&rotated}, 1, 1}};
 
-struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key)
+const struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key)
 {
-    return catalog->keys.count && slice_is(access_key, "ALICE") ? catalog->keys.items : NULL;
+    return catalog->keys.count && slice_is(access_key, "ALICE") ? catalog->keys.items[0] : NULL;
 }
 
-struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name)
+const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name)
 {
     (void)name;
-    return catalog->buckets.items;
+    return catalog->buckets.items[0];
 }
 
 void session_init(struct session *session, struct cluster *cluster)
@@ -52,7 +55,7 @@ int session_confirm(struct session *session, struct error *err)
         return 0;
     session->catalog = newest;
     if (session->bucket)
-        session->bucket = session->catalog->buckets.items;
+        session->bucket = session->catalog->buckets.items[0];
     return session->recheck(session, session->recheck_context, err) < 0 ? err->code : 1;
 }
 
@@ -60,7 +63,7 @@ int session_select_bucket(struct session *session, struct slice name, struct err
 {
     (void)name;
     (void)err;
-    session->bucket = session->catalog->buckets.items;
+    session->bucket = session->catalog->buckets.items[0];
     return 0;
 }
 
