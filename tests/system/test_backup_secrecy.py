@@ -12,7 +12,7 @@ import pytest
 from harness.environment import SECRET_KEY
 from harness.members import ask, refusal
 from harness.objects import get, put
-from test_recovery import restore, start_from_catalog
+from test_recovery import lose_all_stores, restore, start_from_catalog
 from test_released_stores import check_objects, check_settings
 
 OTHER_SECRET = "another-secret-0123456789"
@@ -30,7 +30,6 @@ def refused_start(node, backup):
     node.flags += ["--restore-catalog", backup]
     node.start(wait=False)
     assert node.wait_exit() != 0
-    del node.flags[-2:]
     return node.log()
 
 
@@ -52,7 +51,7 @@ def test_a_single_nodes_backup_opens_with_its_drives_or_its_root_key(deploy, tmp
     for clear in (b"inline bytes", b"first-name", bucket.encode(), key["access_key"].encode()):
         assert clear not in backup.read_bytes()
 
-    node.kill()
+    lose_all_stores(node)
     for drive in node.drives:
         (drive / DRIVE_KEY).rename(tmp_path / DRIVE_KEY)
     node.env["TARN_SECRET_KEY"] = OTHER_SECRET
@@ -62,7 +61,7 @@ def test_a_single_nodes_backup_opens_with_its_drives_or_its_root_key(deploy, tmp
         node.env["TARN_SECRET_KEY"] = SECRET_KEY
     else:
         (tmp_path / DRIVE_KEY).rename(node.drives[-1] / DRIVE_KEY)
-    start_from_catalog(node, backup)
+    node.start()
     loader = {"AWS_ACCESS_KEY_ID": key["access_key"], "AWS_SECRET_ACCESS_KEY": key["secret_key"]}
     restore(node, backup, env=loader)
     assert get(node.client(key["access_key"], key["secret_key"]), bucket, "first-name") == b"inline bytes"
@@ -75,11 +74,11 @@ def test_with_a_cluster_secret_only_that_opens_it(deploy, tmp_path):
     assert reply["secret"] == "TARN_CLUSTER_SECRET" and b"inline bytes" not in backup.read_bytes()
     assert not (node.drives[0] / DRIVE_KEY).exists()
 
-    node.kill()
+    lose_all_stores(node)
     node.env["TARN_CLUSTER_SECRET"] = OTHER_SECRET + "?"
     assert "opens only with the TARN_CLUSTER_SECRET" in refused_start(node, backup)
     node.env["TARN_CLUSTER_SECRET"] = OTHER_SECRET
-    start_from_catalog(node, backup)
+    node.start()
     restore(node, backup)
     assert get(node.s3, bucket, "first-name") == b"inline bytes"
 

@@ -122,12 +122,16 @@ def test_a_backup_restores_a_node_that_lost_all_its_stores(deploy, tmp_path):
     assert ask(node, "partitions", "show")["reclaim_suspended"] == 0
 
 
-def start_from_catalog(node, backup):
+def lose_all_stores(node):
     node.kill()
     for store in node.stores:
         empty_folder(store)
     for drive in node.drives:
         remove_folder(drive / "store")
+
+
+def start_from_catalog(node, backup):
+    lose_all_stores(node)
     node.flags += ["--restore-catalog", backup]
     node.start()
 
