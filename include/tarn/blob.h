@@ -21,6 +21,15 @@ static inline uint32_t blob_width(const struct blob *blob)
     return blob->layout.k + blob->layout.m;
 }
 
+/* A blob that is widened gets a new id, which begins as the old one does. So it is known to have the same
+ * bytes. */
+#define BLOB_LINEAGE_BYTES 8
+
+static inline struct slice blob_lineage(const uint8_t id[16])
+{
+    return slice_of(id, BLOB_LINEAGE_BYTES);
+}
+
 /* Appends the fields of a nested message. The decoder's results live in `arena` and in `message`. */
 void blob_encode(const struct blob *blob, struct buffer *out);
 int blob_decode(struct slice message, struct arena *arena, struct blob *out, struct error *err) MUST_CHECK;
@@ -36,6 +45,10 @@ struct blob_writer;
  */
 int blob_writer_new(struct session *session, const struct blob_owner *owner, struct profile profile,
                     uint64_t size, struct blob_writer **out, struct error *err) MUST_CHECK;
+/* The same, for the bytes of `narrow` at the profile that it wanted. */
+int blob_writer_new_widening(struct session *session, const struct blob_owner *owner,
+                             const struct blob *narrow, struct blob_writer **out,
+                             struct error *err) MUST_CHECK;
 /* Earlier stripes are sent and written while later bytes arrive. */
 int blob_writer_write(struct blob_writer *writer, struct slice bytes, struct error *err) MUST_CHECK;
 /* Returns once enough shards are durable. From then on the shards are the caller's to name or discard. They

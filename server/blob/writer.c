@@ -98,8 +98,8 @@ static int start(struct blob_writer *writer, struct session *session, const stru
     return 0;
 }
 
-int blob_writer_new(struct session *session, const struct blob_owner *owner, struct profile profile,
-                    uint64_t size, struct blob_writer **out, struct error *err)
+static int new_writer(struct session *session, const struct blob_owner *owner, struct profile profile,
+                      uint64_t size, const struct blob *ancestor, struct blob_writer **out, struct error *err)
 {
     struct placement placement;
 
@@ -112,6 +112,8 @@ int blob_writer_new(struct session *session, const struct blob_owner *owner, str
 
     writer->pool = cluster_pool(session->cluster);
     writer->layout = new_layout(placement.profile, size);
+    if (ancestor)
+        memcpy(writer->layout.id, ancestor->layout.id, BLOB_LINEAGE_BYTES);
     if (placement.profile.k != profile.k || placement.profile.m != profile.m)
         writer->wanted = profile;
     if (start(writer, session, owner, &placement, err) < 0) {
@@ -120,6 +122,18 @@ int blob_writer_new(struct session *session, const struct blob_owner *owner, str
     }
     *out = writer;
     return 0;
+}
+
+int blob_writer_new(struct session *session, const struct blob_owner *owner, struct profile profile,
+                    uint64_t size, struct blob_writer **out, struct error *err)
+{
+    return new_writer(session, owner, profile, size, NULL, out, err);
+}
+
+int blob_writer_new_widening(struct session *session, const struct blob_owner *owner,
+                             const struct blob *narrow, struct blob_writer **out, struct error *err)
+{
+    return new_writer(session, owner, narrow->wanted, narrow->layout.size, narrow, out, err);
 }
 
 static void offer_unit(struct blob_writer *writer, uint32_t shard)

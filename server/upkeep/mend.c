@@ -46,7 +46,8 @@ static int admit(void *context, const struct blob_owner *owner, const struct blo
         struct treatment treatment = {.patient = patient, .swap.owner = *owner};
         SCOPED(buffer) encoded = {0};
 
-        if (mending->found[i] || memcmp(patient->blob_id, blob->layout.id, sizeof patient->blob_id) != 0)
+        if (mending->found[i] || memcmp(patient->blob_id, blob->layout.id,
+                                        patient->stray ? BLOB_LINEAGE_BYTES : sizeof patient->blob_id) != 0)
             continue;
         mending->found[i] = true;
         treatment.swap.owner.key = arena_copy(arena, owner->key);

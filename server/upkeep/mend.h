@@ -15,10 +15,10 @@ struct patient {
     uint8_t blob_id[16];
     bool verify;                        /* read all its shards, to find the bad ones */
     uint32_t moves[PROFILE_SHARDS_MAX]; /* where rebalancing wants shard i, or 0 */
-    /* Unless its drive is 0: a copy of one shard that the record does not name. Then that shard alone is
-     * mended. */
-    struct shard_location stray;
-    uint32_t stray_index;
+    /* Unless NULL: a shard that the record does not name, of this blob or of one that it was widened to.
+     * Then that shard alone is mended. */
+    const struct shard_header *stray;
+    struct shard_location stray_place;
 };
 
 /* Some blobs of one record. What they need is decided afresh when their turn comes. */

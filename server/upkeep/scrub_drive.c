@@ -21,7 +21,7 @@ struct step {
     uint32_t drive;
     struct map records_read; /* one record may name many of a page's shards */
     struct map named;        /* their places on this drive */
-    struct map named_blobs;  /* by id */
+    struct map named_blobs;  /* by lineage */
 };
 
 static void step_release(struct step *step)
@@ -59,7 +59,7 @@ static int note_named(void *context, const struct blob_owner *owner, const struc
 
     (void)owner;
     (void)err;
-    map_put(&step->named_blobs, slice_of(blob->layout.id, sizeof blob->layout.id), step);
+    map_put(&step->named_blobs, blob_lineage(blob->layout.id), step);
     for (uint32_t i = 0; i < blob_width(blob); i++) {
         struct place place = {blob->shards[i].segment, blob->shards[i].offset};
 
@@ -96,7 +96,7 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
 static void offer_stray(struct board *board, const struct shard_header *header,
                         const struct shard_location *at)
 {
-    struct patient patient = {.stray = *at, .stray_index = header->index};
+    struct patient patient = {.stray = header, .stray_place = *at};
     struct chore chore;
 
     memcpy(patient.blob_id, header->layout.id, sizeof patient.blob_id);
@@ -116,7 +116,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
         return named;
     shards[header->index] = *at;
     if (named == 0) {
-        if (map_get(&step->named_blobs, slice_of(header->layout.id, sizeof header->layout.id)))
+        if (map_get(&step->named_blobs, blob_lineage(header->layout.id)))
             offer_stray(board, header, at);
         /* Its writer may still commit it: reclaim waits for the expiry, and then proves that none can. */
         releases_add(board->releases, &header->owner, &blob, header->expiry_us);

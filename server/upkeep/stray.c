@@ -17,11 +17,12 @@ static int check_named_blob(void *context, const struct blob_owner *owner, const
 {
     struct stray *stray = context;
     bool same = memcmp(blob->layout.id, stray->blob_id, sizeof blob->layout.id) == 0;
-    /* A blob that was widened got a new id. */
+    bool related = slice_equal(blob_lineage(blob->layout.id), blob_lineage(stray->blob_id));
+    /* At feature level 1, widening left no lineage. */
     bool narrowed = blob->wanted.k != 0 && owner->part == stray->owner->part &&
                     slice_equal(owner->upload, stray->owner->upload);
 
-    if ((!same && !narrowed) ||
+    if ((!related && !narrowed) ||
         blob_is_in_place(stray->session, blob, same ? stray->shards : STRAY_ANY_SHARD))
         return 0;
     stray->wanted = true;

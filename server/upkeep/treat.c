@@ -166,8 +166,9 @@ static int place_shards(struct plan *plan, const struct patient *patient, struct
 
 /* ---- Writing some shards ---- */
 
-static int write_shards(struct plan *plan, struct treatment *treatment, struct arena *arena,
-                        struct error *err)
+/* They go into a copy of `base`. */
+static int write_shards(struct plan *plan, const struct blob *base, struct treatment *treatment,
+                        struct arena *arena, struct error *err)
 {
     struct blob_swap *swap = &treatment->swap;
     uint32_t planned = 0;
@@ -180,12 +181,12 @@ static int write_shards(struct plan *plan, struct treatment *treatment, struct a
         return err->code;
 
     swap->expiry_us = plan->rebuild.expiry_us;
-    swap->after = swap->before;
+    swap->after = *base;
     swap->after.shards = ARENA_ARRAY(arena, struct shard_location, blob_width(plan->blob));
     for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
         bool written = plan->rebuild.shards[i].drive != 0;
 
-        swap->after.shards[i] = written ? plan->rebuild.shards[i] : swap->before.shards[i];
+        swap->after.shards[i] = written ? plan->rebuild.shards[i] : base->shards[i];
         treatment->replaced |= written ? mask_bit(i) : 0;
     }
     treatment->written_bytes = mask_count(treatment->replaced) * plan->diagnosis->shard_bytes;
@@ -195,27 +196,49 @@ static int write_shards(struct plan *plan, struct treatment *treatment, struct a
     return 0;
 }
 
+/* The blob that the stray belongs in, if that lacks it; or NULL. A narrow blob that is beyond repair gives
+ * way to the one that it was widened to, which starts with no shard. */
+static const struct blob *find_home(const struct plan *plan, struct treatment *treatment, struct arena *arena)
+{
+    const struct shard_header *stray = treatment->patient->stray;
+    const struct blob *named = &treatment->swap.before;
+    struct diagnosis *diagnosis = &treatment->diagnosis;
+    bool same = memcmp(named->layout.id, stray->layout.id, sizeof named->layout.id) == 0;
+    uint32_t doubted = diagnosis->online & (same ? mask_bit(stray->index) : UINT32_MAX);
+
+    *diagnosis = diagnose(plan->terrain, named, blob_check_headers(plan->session, named, doubted));
+    if (same)
+        return diagnosis->gone & mask_bit(stray->index) ? named : NULL;
+    if (!diagnosis->unrecoverable || stray->layout.size != named->layout.size ||
+        stray->layout.k != named->wanted.k || stray->layout.m != named->wanted.m)
+        return NULL;
+
+    struct blob *wide = ARENA_NEW(arena, struct blob);
+    wide->layout = stray->layout;
+    wide->shards = ARENA_ARRAY(arena, struct shard_location, blob_width(wide));
+    *diagnosis = diagnose(plan->terrain, wide, 0);
+    return wide;
+}
+
 /* The stray is copied, not named: it is past its expiry, and reclaim may have proven it unnamed already. */
 static int copy_stray(struct plan *plan, struct treatment *treatment, struct arena *arena, struct error *err)
 {
-    const struct blob *blob = &treatment->swap.before;
-    uint32_t shard = treatment->patient->stray_index, wanted = mask_bit(shard);
+    const struct blob *blob = find_home(plan, treatment, arena);
+    uint32_t shard = treatment->patient->stray->index;
     struct blob *source = ARENA_NEW(arena, struct blob);
 
-    treatment->diagnosis = diagnose(
-        plan->terrain, blob, blob_check_headers(plan->session, blob, wanted & treatment->diagnosis.online));
-    if (!(treatment->diagnosis.gone & wanted))
+    if (!blob)
         return 0;
     *source = *blob;
     source->shards = ARENA_ARRAY(arena, struct shard_location, blob_width(blob));
     for (uint32_t i = 0; i < blob_width(blob); i++) {
-        source->shards[i] = i == shard ? treatment->patient->stray : blob->shards[i];
+        source->shards[i] = i == shard ? treatment->patient->stray_place : blob->shards[i];
         plan->places[i] = treatment->diagnosis.gone & mask_bit(i) ? 0 : blob->shards[i].drive;
     }
     plan->blob = source;
     if (place_gone(plan, shard, err) < 0)
         return explain_placement(plan, err);
-    return write_shards(plan, treatment, arena, err);
+    return write_shards(plan, blob, treatment, arena, err);
 }
 
 /* ---- Writing the whole blob at its wanted profile ---- */
@@ -259,7 +282,7 @@ static int widen(struct session *session, struct treatment *treatment, struct ar
     if (placement.profile.k != blob->wanted.k || placement.profile.m != blob->wanted.m)
         return error_set(err, ERR_NO_SPACE, "too few drives can take a blob at %u+%u", blob->wanted.k,
                          blob->wanted.m);
-    if (blob_writer_new(session, &swap->owner, blob->wanted, blob->layout.size, &writer, err) < 0)
+    if (blob_writer_new_widening(session, &swap->owner, blob, &writer, err) < 0)
         return err->code;
 
     bool sealed = copy_bytes(session, blob, writer, err) == 0 &&
@@ -296,7 +319,7 @@ int treat(struct session *session, const struct terrain *terrain, struct treatme
     struct error unverified = {0}, unplaced = {0}, unwidened = {0};
 
     *diagnosis = diagnose(terrain, blob, 0);
-    if (treatment->patient->stray.drive != 0)
+    if (treatment->patient->stray)
         return copy_stray(&plan, treatment, arena, err);
     if (diagnosis->spare < 0)
         return explain_shortage(treatment, err);
@@ -308,7 +331,7 @@ int treat(struct session *session, const struct terrain *terrain, struct treatme
         return 0;
 
     int placed = place_shards(&plan, treatment->patient, &unplaced);
-    if (write_shards(&plan, treatment, arena, err) < 0)
+    if (write_shards(&plan, blob, treatment, arena, err) < 0)
         return err->code;
     *err = placed < 0 ? unplaced : unverified.code < 0 || treatment->replaced ? unverified : unwidened;
     return err->code;

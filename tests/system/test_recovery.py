@@ -210,7 +210,7 @@ def test_shards_that_moved_after_the_backup_are_kept_and_found_again(deploy, tmp
 
 
 @pytest.mark.heavy
-def test_a_blob_that_was_widened_after_the_backup_is_kept_until_its_object_goes(deploy, tmp_path):
+def test_a_blob_that_was_widened_after_the_backup_is_kept_and_found_again(deploy, tmp_path):
     site, node, faults = start_in_the_past(deploy, 3)
     bucket = site.new_bucket()
     unmount(node.drives[0])
@@ -223,9 +223,11 @@ def test_a_blob_that_was_widened_after_the_backup_is_kept_until_its_object_goes(
 
     restore_and_resume_later(site, faults, tmp_path / "backup")
     assert used(node.drives) > 6 * MIB
-    node.s3.delete_object(Bucket=bucket, Key="key")
     run_to_end(node, "scrub")
-    wait_for_space(node.drives)
+    assert get(node.s3, bucket, "key") == payload(4 * MIB)
+    wait_until(lambda: run_to_end(node, "scrub")["scrub"]["orphans"] == 0, "the spare shards are reclaimed")
+    lose(node, node.drives[0])
+    assert get(node.s3, bucket, "key") == payload(4 * MIB)
 
 
 @pytest.mark.heavy
