@@ -5,6 +5,8 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/audit.h \
 	tests/sim/campaign.c \
 	tests/sim/campaign.h \
+	tests/sim/disaster.c \
+	tests/sim/disaster.h \
 	tests/sim/faults.c \
 	tests/sim/faults.h \
 	tests/sim/history.c \
@@ -16,12 +18,15 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/node.h \
 	tests/sim/operator.c \
 	tests/sim/operator.h \
+	tests/sim/recovery_audit.c \
+	tests/sim/recovery_audit.h \
 	tests/sim/request_list.c \
 	tests/sim/request_object.c \
 	tests/sim/request_upload.c \
 	tests/sim/requests.h \
 	tests/sim/scenario.c \
 	tests/sim/scenario.h \
+	tests/sim/seam_backup.c \
 	tests/sim/seam_base.c \
 	tests/sim/seam_disk.c \
 	tests/sim/seam_etcd.c \

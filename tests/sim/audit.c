@@ -7,6 +7,8 @@
 #include "server/object/history.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/hash.h"
+#include "tests/sim/ledger.h"
+#include "tests/sim/recovery_audit.h"
 #include "tests/sim/storage.h"
 #include "tests/sim/table.h"
 
@@ -16,6 +18,7 @@ struct named_shard {
     uint32_t drive;
     const char *file;
     uint64_t offset;
+    uint32_t value;
 };
 
 struct latest_row {
@@ -78,7 +81,7 @@ static int note_blob(void *context, uint32_t part, const struct blob *blob, stru
                 (struct named_shard){at->drive,
                                      arena_printf(&forever, "%s/" SEGMENTS_FOLDER "/%010" PRIu64,
                                                   drive_paths[at->drive], at->segment),
-                                     at->offset};
+                                     at->offset, value_of_size(blob->layout.size)};
     return 0;
 }
 
@@ -95,6 +98,8 @@ static int note_version(void *context, const struct version *version, bool is_la
 
 static void check_shards(const struct latest_row *latest, const char *cause)
 {
+    if (recovery_excuses_key(row_key_parse(latest->key).name))
+        return;
     for (size_t i = 0; i < latest->shards.count; i++) {
         const struct named_shard *shard = &latest->shards.items[i];
 
@@ -109,6 +114,7 @@ void audit_shards(const char *cause)
 {
     for (size_t i = 0; i < latest_rows.count; i++)
         check_shards(&latest_rows.items[i], cause);
+    recovery_audit_shards(cause);
 }
 
 static struct latest_row *latest_row_of(struct slice key)
@@ -135,6 +141,12 @@ static void note_object_row(struct slice key, const struct row *row, struct aren
         object_record_walk(&record, &(struct page_source){.read = read_page}, UINT64_MAX, note_version,
                            latest, &err) < 0)
         world_fail("a record is unreadable: %s", err.message);
+    recovery_note_row(row_key_parse(key).name);
+    for (size_t i = 0; i < latest->shards.count; i++) {
+        const struct named_shard *shard = &latest->shards.items[i];
+
+        recovery_note_shard(row_key_parse(key).name, shard->value, shard->file, shard->offset);
+    }
     check_shards(latest, "it was not there when a store took the row");
 }
 

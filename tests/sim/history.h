@@ -28,6 +28,7 @@ struct call {
     enum verb verb;
     uint32_t value;
     bool conditional;
+    bool rewrites; /* a read that also changes the record, but not its value */
     uint32_t expected;
     enum outcome outcome;
     uint64_t began, ended; /* on one counter */

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "server/upkeep/reclaim.h"
+#include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
 
 struct reading {
@@ -125,7 +126,7 @@ void request_delete(struct key *key)
 static void touch(struct node *node, struct session *session, void *argument)
 {
     struct key *key = argument;
-    struct call *call = ledger_begin(key, (struct call){.verb = VERB_READ});
+    struct call *call = ledger_begin(key, (struct call){.verb = VERB_READ, .rewrites = true});
     struct pairs tags = {&(struct pair){SLICE("tag"), etag_of(dice_below(1000))}, 1};
     SCOPED(arena) arena = {0};
     struct object_info info = {0};
@@ -157,6 +158,10 @@ void check_bytes(struct object_view *view, int *code, struct error *err)
             if (piece.data[i] != value_byte(view->info.size, offset))
                 world_fail("a read gives wrong bytes: value %u at %" PRIu64, value_of_size(view->info.size),
                            offset);
+    if (*code < 0 && recovery_may_be_astray(value_of_size(view->info.size))) {
+        *code = recovery_may_be_gone(value_of_size(view->info.size)) ? 0 : *code;
+        return;
+    }
     /* Reclaim spares what is being read, unless the reader's node has been silent for very long. */
     if (*code == ERR_CORRUPT && world.now_us < SILENT_NODE_WAIT_MS * MILLISECOND_US)
         world_fail("a read loses its shards: value %u: %s", value_of_size(view->info.size), err->message);

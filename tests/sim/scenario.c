@@ -7,11 +7,14 @@
 #include <unistd.h>
 
 #include "tarn/bucket.h"
+#include "tests/sim/disaster.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/operator.h"
+#include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
 
 #define BURSTS 24
+#define DISASTER_EVERY 5
 #define CLIENTS_MAX 6
 #define REQUESTS_PER_BURST_MAX 3
 /* Once the faults end, the cluster has this long for each thing that it owes. */
@@ -23,6 +26,7 @@ typedef void request(struct key *key);
 static struct verdict *result;
 static VECTOR(request *) menu;
 static unsigned clients_busy;
+static bool has_disaster;
 
 static void await(bool (*holds)(void *), void *argument, const char *what)
 {
@@ -159,14 +163,19 @@ static void direct(void *node_count)
     faults_calm_weather();
     form_cluster(*(unsigned *)node_count ? *(unsigned *)node_count
                                          : DICE_PICK(unsigned, 1, 3, 3, 3, 3, 4, 4, 4, 5, 6));
-    faults_begin(dice_one_in(2));
-    for (int i = 0; i < BURSTS; i++)
-        burst();
+    if (has_disaster) {
+        disaster_play(burst);
+    } else {
+        faults_begin(dice_one_in(2));
+        for (int i = 0; i < BURSTS; i++)
+            burst();
+    }
     faults_end();
     await(members_rest, NULL, "a node does not start, or a partition does not arrive");
     await(all_is_answered, NULL, "a request never ends");
     for (size_t i = 0; i < ledger.key_count; i++)
         await(reads_back, &ledger.keys[i], "a key cannot be read");
+    recovery_judge();
     if (ledger.versioned)
         await(versions_read_back, NULL, "a version cannot be read");
     ledger_check();
@@ -194,6 +203,7 @@ void scenario_run(uint64_t seed, bool verbose, struct verdict *verdict)
     unsigned node_count = seed % LARGE_EVERY == 0 ? 32 : 0;
 
     result = verdict;
+    has_disaster = seed % DISASTER_EVERY == DISASTER_EVERY - 1;
     world.verbose = verbose;
     world.on_failure = conclude;
     stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = take_log_line});

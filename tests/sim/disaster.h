@@ -1,0 +1,10 @@
+/* disaster.h - a run in which most or all of some partitions' stores are lost, and an operator follows
+ * docs/operations.md: backup, new stores, re-forming, restore, scrub and resume. Clients and faults go on
+ * through every step. recovery_audit.h says what may come of it. */
+#ifndef TESTS_SIM_DISASTER_H
+#define TESTS_SIM_DISASTER_H
+
+/* It begins and ends the faults itself. `burst` lets clients act and faults strike for a moment. */
+void disaster_play(void (*burst)(void));
+
+#endif

@@ -1,0 +1,237 @@
+#include "tests/sim/recovery_audit.h"
+
+#include <inttypes.h>
+
+#include "tests/sim/ledger.h"
+#include "tests/sim/node.h"
+#include "tests/sim/storage.h"
+
+struct known_shard {
+    const struct key *key;
+    uint32_t value;
+    const char *file;
+    uint64_t offset;
+    bool latest; /* the key's latest row names it; until the loss */
+    bool guarded;
+};
+
+struct recovery recovery;
+
+static bool watching, classified;
+static bool hit[LEDGER_KEYS_MAX];
+static VECTOR(struct known_shard) shards;
+
+static bool may_be_hit(const struct key *key)
+{
+    return classified ? hit[key - ledger.keys] : recovery.lost != 0;
+}
+
+/* ---- Shards ---- */
+
+static bool is_in_place(const struct known_shard *shard)
+{
+    return disks_hold_block(shard->file, shard->offset);
+}
+
+void recovery_note_row(struct slice name)
+{
+    for (size_t i = 0; !recovery.lost && i < shards.count; i++)
+        shards.items[i].latest &= !slice_equal(shards.items[i].key->name, name);
+}
+
+void recovery_note_shard(struct slice name, uint32_t value, const char *file, uint64_t offset)
+{
+    struct known_shard *shard = shards.items;
+
+    if (!watching)
+        return;
+    while (shard < shards.items + shards.count &&
+           (shard->offset != offset || !slice_is(slice_from(file), shard->file)))
+        shard++;
+    if (shard == shards.items + shards.count) {
+        shard = VECTOR_PUSH(&shards);
+        *shard =
+            (struct known_shard){.key = ledger_find(name), .value = value, .file = file, .offset = offset};
+    }
+    shard->latest |= !recovery.lost;
+}
+
+bool recovery_excuses_key(struct slice name)
+{
+    return watching && may_be_hit(ledger_find(name));
+}
+
+void recovery_audit_shards(const char *cause)
+{
+    for (size_t i = 0; !recovery.resuming && i < shards.count; i++) {
+        const struct known_shard *shard = &shards.items[i];
+
+        if (shard->guarded && !is_in_place(shard))
+            world_fail("a shard is deleted while reclaim is suspended: '%.*s' had %s at %" PRIu64 ", and %s",
+                       SLICE_ARGS(shard->key->name), shard->file, shard->offset, cause);
+    }
+}
+
+/* Only those that were gone before the guard was set count: no other may go while a row names it. */
+static bool astray[SIZE_CLASS_BYTES];
+
+static void find_missing_shards(void)
+{
+    for (const struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++)
+        astray[shard->value] |= !is_in_place(shard);
+}
+
+bool recovery_may_be_astray(uint32_t value)
+{
+    if (recovery.lost && !classified)
+        find_missing_shards();
+    for (size_t i = 0; astray[value] && i < shards.count; i++)
+        if (shards.items[i].value == value)
+            return may_be_hit(shards.items[i].key);
+    return false;
+}
+
+bool recovery_may_be_gone(uint32_t value)
+{
+    for (size_t i = 0; i < shards.count; i++)
+        if (shards.items[i].value == value && shards.items[i].latest)
+            return false;
+    return recovery_may_be_astray(value);
+}
+
+/* ---- The steps ---- */
+
+void recovery_audit_begin(void)
+{
+    watching = true;
+}
+
+void recovery_audit_loss(void)
+{
+    recovery.lost = ++ledger.stamps;
+}
+
+void recovery_audit_suspension(const struct catalog *catalog)
+{
+    uint64_t bucket = catalog_bucket(catalog, LEDGER_BUCKET)->id;
+
+    for (size_t i = 0; i < ledger.key_count; i++) {
+        struct record_key key = {bucket, RECORD_OBJECT, ledger.keys[i].name};
+
+        hit[i] = catalog->map.partitions[register_partition_of(&catalog->map, &key)].reclaim_suspended;
+        world_note("'%.*s' is %s", SLICE_ARGS(key.name), hit[i] ? "hit" : "spared");
+    }
+    for (uint32_t i = 0; i < catalog->map.count; i++)
+        recovery.suspended |= catalog->map.partitions[i].reclaim_suspended;
+    classified = true;
+    find_missing_shards();
+    for (struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++)
+        shard->guarded = may_be_hit(shard->key) && is_in_place(shard);
+}
+
+/* ---- Histories ---- */
+
+#define EACH_CALL(call, history)                           \
+    for (struct call **at = (history)->calls.items, *call; \
+         at < (history)->calls.items + (history)->calls.count && (call = *at); at++)
+
+static bool is_done_write(const struct call *call)
+{
+    return call->verb == VERB_WRITE && call->outcome == OUTCOME_DONE;
+}
+
+static bool may_come_after(const struct call *call, uint64_t stamp)
+{
+    return call->outcome == OUTCOME_UNKNOWN || (call->outcome == OUTCOME_DONE && call->ended > stamp);
+}
+
+/* The last PUT that the backup must hold, or hold a successor of. NULL if there is none, or R3 does not
+ * apply. */
+static const struct call *backed_up_write(const struct history *history)
+{
+    const struct call *put = NULL;
+
+    EACH_CALL(call, history)
+    if (is_done_write(call) && call->value != 0 && call->ended < recovery.backup_began &&
+        (!put || call->began > put->began))
+        put = call;
+    if (!put)
+        return NULL;
+    EACH_CALL(call, history)
+    {
+        bool deletes = call->verb == VERB_WRITE && call->value == 0;
+
+        if ((deletes && call->began < recovery.backup_ended && may_come_after(call, put->began)) ||
+            (call->rewrites && call->began < recovery.restored &&
+             (!call->ended || call->ended > recovery.lost)))
+            return NULL;
+    }
+    return put;
+}
+
+static bool may_follow(const struct history *history, const struct call *put, uint32_t value)
+{
+    EACH_CALL(call, history)
+    /* A refused write may lie on a survivor that missed the round which buried it. */
+    if (call->verb == VERB_WRITE && call->value == value &&
+        (!call->ended || call->outcome == OUTCOME_UNKNOWN || call->ended > put->began))
+        return true;
+    return false;
+}
+
+static void check_restored(const struct key *key)
+{
+    const struct call *put = recovery.restored ? backed_up_write(&key->history) : NULL;
+
+    EACH_CALL(call, &key->history)
+    if (put && call->verb == VERB_READ && call->outcome == OUTCOME_DONE && call->began > recovery.restored &&
+        !may_follow(&key->history, put, call->value))
+        world_fail("a restore leaves a record out: '%.*s' has %u, and the backup %u or later",
+                   SLICE_ARGS(key->name), call->value, put->value);
+}
+
+/* A DELETE of a missing key leaves no trace if it has a condition, or once reclaim is resumed. */
+static const struct call *first_new_write(const struct history *history)
+{
+    const struct call *first = NULL;
+
+    EACH_CALL(call, history)
+    if (is_done_write(call) && call->began > recovery.reformed &&
+        (call->value != 0 || (!call->conditional && call->ended < recovery.resuming)) &&
+        (!first || call->ended < first->ended))
+        first = call;
+    return first;
+}
+
+/* Of what began before `first` had ended, only the writes that may follow it stay. Their conditions were
+ * judged on a state that is not known. */
+static void cut_history(struct history *history)
+{
+    const struct call *first = first_new_write(history);
+    struct history kept = {0};
+
+    EACH_CALL(call, history)
+    {
+        if (first && call->began < first->ended) {
+            bool straddles = call->began < recovery.reformed;
+
+            if (call->verb != VERB_WRITE || !may_come_after(call, straddles ? recovery.lost : first->began))
+                continue;
+            if (straddles || (call->conditional && call->value == 0))
+                call->outcome = OUTCOME_UNKNOWN;
+            call->conditional = false;
+        }
+        if (first)
+            *VECTOR_PUSH(&kept.calls) = call;
+    }
+    *history = kept;
+}
+
+void recovery_judge(void)
+{
+    for (size_t i = 0; i < ledger.key_count; i++)
+        if (hit[i]) {
+            check_restored(&ledger.keys[i]);
+            cut_history(&ledger.keys[i].history);
+        }
+}

@@ -1,0 +1,48 @@
+/* recovery_audit.h - what may and may not come of a disaster. A key is *hit* if re-forming suspends reclaim
+ * in its partition.
+ *
+ * R1. A key that is not hit keeps every promise, as in any other run.
+ * R2. A hit key may show any earlier state, until a write that began after the re-forming is acknowledged.
+ *     From that write on it is linearizable: nothing that survived, joined or was restored beats it.
+ * R3. After a restore, a key shows nothing older than a write that had returned when the backup began, unless
+ *     it was deleted or changed in place meanwhile.
+ * R4. While reclaim is suspended, no shard that any row of a hit key has ever named is deleted.
+ * R5. An object that had not been replaced when the stores were lost can be read after a scrub, wherever
+ * repair had moved its shards. Only one that had been replaced may come back without its bytes. */
+#ifndef TESTS_SIM_RECOVERY_AUDIT_H
+#define TESTS_SIM_RECOVERY_AUDIT_H
+
+#include "tarn/catalog.h"
+
+/* The operator's steps, in the ledger's stamps; 0 until then. */
+struct recovery {
+    uint64_t backup_began, backup_ended, lost, reformed, restored, resuming;
+    bool suspended;
+};
+
+extern struct recovery recovery;
+
+/* ---- For disaster.c, in this order. In a run without these, the others do nothing ---- */
+
+void recovery_audit_begin(void);
+void recovery_audit_loss(void);
+/* Once every node knows of the re-forming. */
+void recovery_audit_suspension(const struct catalog *catalog);
+
+/* ---- For the other checks ---- */
+
+/* A key has a new latest row; its shards follow. */
+void recovery_note_row(struct slice name);
+void recovery_note_shard(struct slice name, uint32_t value, const char *file, uint64_t offset);
+/* Whether its rows may name shards that are gone. */
+bool recovery_excuses_key(struct slice name);
+/* R4, after something that may have destroyed a shard. */
+void recovery_audit_shards(const char *cause);
+/* Whether the value's bytes may be unreadable for now, or for good. */
+bool recovery_may_be_astray(uint32_t value);
+bool recovery_may_be_gone(uint32_t value);
+/* Checks R3, and cuts each hit key's history down to what R2 covers. No call may follow but reads of
+ * versions. */
+void recovery_judge(void);
+
+#endif
