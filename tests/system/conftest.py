@@ -159,12 +159,12 @@ def network():
 
 @pytest.fixture
 def volume(request, tmp_path_factory):
-    """Makes XFS file systems, or skips the test. Name it before `deploy`, to outlast the servers."""
+    """Makes file systems, or skips the test. Name it before `deploy`, to outlast the servers."""
 
-    def make(size=VOLUME_BYTES):
+    def make(size=VOLUME_BYTES, kind="xfs"):
         made = Volume(tmp_path_factory.mktemp("volume") / "xfs")
         request.addfinalizer(made.destroy)
-        made.create(size)
+        made.create(size, kind)
         return made
 
     return make

@@ -1,4 +1,4 @@
-"""Real XFS file systems on loop devices, which can fill up and lose power."""
+"""Real file systems, XFS unless another is named, on loop devices, which can fill up and lose power."""
 
 import ctypes
 import os
@@ -36,22 +36,22 @@ class Volume:
         self.image = path.with_suffix(".img")
         self.ballast = path / "ballast"
 
-    def create(self, size=VOLUME_BYTES):
+    def create(self, size=VOLUME_BYTES, kind="xfs"):
         """Skips the test where this cannot be done."""
-        if not shutil.which("mkfs.xfs", path=TOOLS_PATH):
-            pytest.skip("mkfs.xfs is missing: install xfsprogs")
+        if not shutil.which(f"mkfs.{kind}", path=TOOLS_PATH):
+            pytest.skip(f"mkfs.{kind} is missing: install xfsprogs and e2fsprogs")
         self.path.mkdir()
         with self.image.open("wb") as image:
             image.truncate(size)
         try:
             _own_mounts()
-            _run("mkfs.xfs", "-q", self.image)
+            _run(f"mkfs.{kind}", "-q", self.image)
             self.mount()
         except subprocess.CalledProcessError as error:
-            pytest.skip(f"XFS on a loop device is not allowed here: {error.stderr.strip()}")
+            pytest.skip(f"{kind} on a loop device is not allowed here: {error.stderr.strip()}")
 
     def mount(self):
-        _run("mount", "-t", "xfs", "-o", "loop", self.image, self.path)
+        _run("mount", "-o", "loop", self.image, self.path)
 
     def unmount(self):
         """Open files keep working, and the loop device goes with the last of them."""
