@@ -23,6 +23,8 @@
 /* The kernel cuts each piece of advice down to the device's read-ahead window, which may be this small. */
 #define ADVICE_BYTES (128 * KIB)
 #define PROBED_PAGES_MAX 1024
+/* More than XFS's largest extent, which bounds its speculation. */
+#define TRIM_BYTES (16 * GIB)
 
 void disk_close(int handle)
 {
@@ -365,6 +367,29 @@ int disk_allocate(int file, uint64_t offset, uint64_t size, struct error *err)
     if (failure && failure != EOPNOTSUPP)
         return error_set_errno(err, failure, "cannot set space aside");
     return 0;
+}
+
+/* ext4 needs none of this: what it keeps ready for a growing file still counts as free. */
+static bool is_on_xfs(int file)
+{
+    struct statfs status;
+
+    return fstatfs(file, &status) == 0 && status.f_type == XFS_SUPER_MAGIC;
+}
+
+void disk_allocate_ahead(int file, uint64_t offset, uint64_t size)
+{
+    if (is_on_xfs(file))
+        (void)change_space(file, FALLOC_FL_KEEP_SIZE, offset, size);
+}
+
+void disk_trim(int file)
+{
+    struct stat status;
+
+    if (is_on_xfs(file) && fstat(file, &status) == 0)
+        (void)change_space(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (uint64_t)status.st_size,
+                           TRIM_BYTES);
 }
 
 void disk_start_write_back(int file, uint64_t offset, uint64_t size)

@@ -69,6 +69,12 @@ int disk_write(int file, uint64_t offset, struct slice first, struct slice secon
                struct error *err) MUST_CHECK;
 /* Sets space aside, contiguous where possible. Does nothing on a file system that cannot. */
 int disk_allocate(int file, uint64_t offset, uint64_t size, struct error *err) MUST_CHECK;
+/* These two are advice, for XFS: it answers a write past a file's last extent by taking up to twice that
+ * extent's size on speculation, and keeps that for good in a file that disk_allocate has touched. Space that
+ * is set aside beforehand, past the end of the file, forestalls it. */
+void disk_allocate_ahead(int file, uint64_t offset, uint64_t size);
+/* Frees what lies past the end. Only for a file that can never grow again. */
+void disk_trim(int file);
 /* Errors surface in the next disk_sync. */
 void disk_start_write_back(int file, uint64_t offset, uint64_t size);
 /* Also fails if the file has lost its name, since nobody could find the bytes again. */

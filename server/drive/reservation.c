@@ -8,6 +8,9 @@
 #include "tarn/base/text.h"
 
 #define RESERVATIONS_MAX 16384
+/* What is allocated ahead of a tail: at most this, and at most this part of the drive's free space. */
+#define AHEAD_BYTES_MAX (64 * MIB)
+#define AHEAD_SHARE 128
 
 struct reserved_place {
     uint64_t segment, offset;
@@ -25,7 +28,8 @@ static struct reserved_place place_of(const struct reservation *reservation)
 
 /* ---- Handing out ranges ---- */
 
-static int check_room(struct volume *volume, uint64_t span, struct error *err)
+/* Sets *spare_bytes to what would be left. */
+static int check_room(struct volume *volume, uint64_t span, uint64_t *spare_bytes, struct error *err)
 {
     struct disk_space space;
 
@@ -33,11 +37,17 @@ static int check_room(struct volume *volume, uint64_t span, struct error *err)
         return err->code;
     if (span > space.free_bytes)
         return error_set(err, ERR_NO_SPACE, "it is too full for a shard of %s", text_size(span).text);
+    *spare_bytes = space.free_bytes - span;
 
     LOCK_SCOPE(&volume->lock);
     if (volume->reservations.count >= RESERVATIONS_MAX)
         return error_set(err, ERR_BUSY, "%d shards are being written to it", RESERVATIONS_MAX);
     return 0;
+}
+
+static bool is_shared(const struct volume *volume, const struct tail *tail)
+{
+    return tail == &volume->small_tail || tail == &volume->large_tail;
 }
 
 static void close_tail(struct volume *volume, struct tail *tail)
@@ -64,7 +74,7 @@ static bool place_at_tail(struct volume *volume, struct tail *tail, struct reser
     reservation->segment = segment;
     reservation->offset = tail->offset;
     tail->offset = end;
-    segment->is_private = tail != &volume->small_tail && tail != &volume->large_tail;
+    segment->is_private = !is_shared(volume, tail);
     segment->reservations++;
     segment->users++;
 
@@ -84,13 +94,25 @@ static int place(struct volume *volume, struct tail *tail, struct reservation *r
 {
     while (!place_at_tail(volume, tail, reservation)) {
         close_tail(volume, tail);
-        tail->offset = 0;
+        *tail = (struct tail){0};
         if (segment_create(volume, &tail->segment, err) < 0) {
             note_failure(volume);
             return err->code;
         }
     }
     return 0;
+}
+
+/* In steps that double, so that the segment has few extents and a drive that is hardly used loses little. */
+static void allocate_ahead(struct tail *tail, uint64_t spare_bytes)
+{
+    if (tail->offset <= tail->allocated)
+        return;
+    uint64_t ahead = MIN(MIN(tail->offset, AHEAD_BYTES_MAX), spare_bytes / AHEAD_SHARE);
+    uint64_t end = tail->offset + ahead / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
+
+    disk_allocate_ahead(tail->segment->file, tail->allocated, end - tail->allocated);
+    tail->allocated = end;
 }
 
 static struct tail *choose_tail(struct volume *volume, uint64_t data_bytes, bool in_pieces)
@@ -110,12 +132,12 @@ static struct tail *choose_tail(struct volume *volume, uint64_t data_bytes, bool
 int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool in_pieces,
                      struct reservation **out, struct error *err)
 {
-    uint64_t span = shard_span(data_bytes);
+    uint64_t span = shard_span(data_bytes), spare_bytes = 0;
     /* Held until the space is taken, so that two large shards cannot both count on it. */
     LOCK_SCOPE(data_bytes < LARGE_BYTES ? &volume->small_tail_lock : &volume->large_tails_lock);
     struct tail *tail = choose_tail(volume, data_bytes, in_pieces);
 
-    if (check_room(volume, span, err) < 0)
+    if (check_room(volume, span, &spare_bytes, err) < 0)
         return err->code;
 
     struct reservation *reservation = NEW(struct reservation);
@@ -127,6 +149,8 @@ int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t 
         free(reservation);
         return err->code;
     }
+    if (is_shared(volume, tail))
+        allocate_ahead(tail, spare_bytes);
     if (in_pieces && disk_allocate(reservation->segment->file, reservation->offset, span, err) < 0) {
         mutex_lock(&volume->lock);
         reservation->writers--;

@@ -200,15 +200,36 @@ static void suspect_empty(struct volume *volume, struct segment *segment)
     segment->maybe_empty = true;
 }
 
+static bool take_inherited(struct volume *volume, uint64_t *number)
+{
+    LOCK_SCOPE(&volume->lock);
+
+    if (volume->inherited.sorted.count == 0)
+        return false;
+    *number = volume->inherited.sorted.items[--volume->inherited.sorted.count];
+    return true;
+}
+
+void segments_revisit(struct volume *volume, size_t count)
+{
+    for (uint64_t number = 0; count > 0 && take_inherited(volume, &number); count--) {
+        struct segment *segment = NULL;
+        struct error ignored;
+
+        if (segment_get(volume, number, &segment, &ignored) == 0) {
+            suspect_empty(volume, segment);
+            segment_put(volume, segment);
+        }
+    }
+}
+
 int segments_recover(struct volume *volume, struct error *err)
 {
-    SCOPED(segment_numbers) numbers = {0};
-
-    if (segments_enumerate(volume, &numbers, err) < 0)
+    if (segments_enumerate(volume, &volume->inherited, err) < 0)
         return err->code;
 
-    size_t count = numbers.sorted.count;
-    uint64_t newest = count ? numbers.sorted.items[count - 1] : 0;
+    size_t count = volume->inherited.sorted.count;
+    uint64_t newest = count ? volume->inherited.sorted.items[count - 1] : 0;
     if (counter_load(volume->segments_folder, &volume->counter, err) < 0) {
         if (err->code == ERR_UNSUPPORTED)
             return err->code;
@@ -216,15 +237,7 @@ int segments_recover(struct volume *volume, struct error *err)
         newest += LOST_COUNTER_GAP;
     }
     volume->next_segment = MAX(volume->counter, newest + 1);
-
-    for (size_t i = count - MIN(count, RECENT_SEGMENTS); i < count; i++) {
-        struct segment *segment = NULL;
-
-        if (segment_get(volume, numbers.sorted.items[i], &segment, err) == 0) {
-            suspect_empty(volume, segment);
-            segment_put(volume, segment);
-        }
-    }
+    segments_revisit(volume, RECENT_SEGMENTS);
     segments_tidy(volume);
     return 0;
 }
@@ -303,6 +316,7 @@ void segments_tidy(struct volume *volume)
     for (struct segment *suspect = take_suspect(volume); suspect; suspect = take_suspect(volume)) {
         struct error err;
 
+        disk_trim(suspect->file);
         if (remove_if_empty(volume, suspect, &err) < 0)
             log_warning("drive %s: segment %" PRIu64 ": %s", volume->path, suspect->number, err.message);
         segment_put(volume, suspect);
@@ -321,4 +335,5 @@ void segments_release(struct volume *volume)
 {
     map_each(&volume->segments, free_entry, NULL);
     map_release(&volume->segments);
+    segment_numbers_release(&volume->inherited);
 }

@@ -7,6 +7,8 @@
 
 #define RESERVE_BYTES_MIN (256 * MIB)
 #define RESERVE_BYTES_MAX (32 * GIB)
+/* Each may cost a few seeks. */
+#define SEGMENTS_PER_CHORE 8
 
 static int mount_volume(struct volume *volume, const struct drive_identity *expected, struct arena *arena,
                         struct identity *identity, struct error *err)
@@ -121,6 +123,7 @@ static int do_chores(struct job *job)
     volume->chores_queued = false;
     mutex_unlock(&volume->lock);
     reservations_reap(volume, job);
+    segments_revisit(volume, SEGMENTS_PER_CHORE);
     segments_tidy(volume);
     return 0;
 }

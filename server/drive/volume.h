@@ -59,12 +59,17 @@ struct segment {
 struct tail {
     struct segment *segment;
     uint64_t offset;
+    uint64_t allocated; /* up to here, in a tail that shards share */
 };
 
 /* A sync writes out all of its segment, and so costs each unfinished shard in there a seek. Therefore a long
  * shard that comes in pieces has a segment to itself until it is acknowledged, while there are enough. */
 #define LONG_BYTES (4 * MIB)
 #define PRIVATE_TAILS_MAX 32
+
+struct segment_numbers {
+    VECTOR(uint64_t) sorted;
+};
 
 struct volume {
     atomic_int references;
@@ -84,8 +89,9 @@ struct volume {
     uint64_t next_segment, counter;
 
     struct mutex lock;
-    struct map segments;     /* those with a descriptor, by number */
-    struct map reservations; /* by segment and offset */
+    struct map segments;              /* those with a descriptor, by number */
+    struct map reservations;          /* by segment and offset */
+    struct segment_numbers inherited; /* from earlier runs, and not tidied yet */
     struct attempts attempts;
     bool chores_queued;
 };
@@ -119,14 +125,12 @@ void volume_job_release(struct job *job);
 
 /* ---- segment.c: call these without the lock, and all but two only on a worker ---- */
 
-struct segment_numbers {
-    VECTOR(uint64_t) sorted;
-};
-
 int segments_enumerate(struct volume *volume, struct segment_numbers *out, struct error *err) MUST_CHECK;
 void segment_numbers_release(struct segment_numbers *numbers);
-/* Finds where numbering goes on, and clears away what the last run left empty. */
+/* Finds where numbering goes on, and tidies the segments that the last run may have left open. */
 int segments_recover(struct volume *volume, struct error *err) MUST_CHECK;
+/* Has the next tidying look at up to `count` more of the segments from earlier runs, the newest first. */
+void segments_revisit(struct volume *volume, size_t count);
 
 /* Each of these three counts the caller as a user. ERR_NOT_FOUND if the segment is gone. */
 int segment_get(struct volume *volume, uint64_t number, struct segment **out, struct error *err) MUST_CHECK;
@@ -142,7 +146,7 @@ int segment_read_header(struct volume *volume, struct segment *segment, uint64_t
 /* Punches the data, then the header: a crash between the two leaves a shard that can be found again. */
 int segment_erase(struct volume *volume, struct segment *segment, uint64_t offset, uint64_t data_bytes,
                   struct error *err) MUST_CHECK;
-/* Unlinks closed segments that have become empty, and closes descriptors that are not needed. */
+/* Trims closed segments, unlinks those that have become empty, and closes descriptors that are not needed. */
 void segments_tidy(struct volume *volume);
 void segments_release(struct volume *volume);
 

@@ -427,6 +427,16 @@ int disk_allocate(int file, uint64_t offset, uint64_t size, struct error *err)
     return maybe_fail(err);
 }
 
+void disk_allocate_ahead(int file, uint64_t offset, uint64_t size)
+{
+    disk_read_ahead(file, offset, size);
+}
+
+void disk_trim(int file)
+{
+    disk_read_ahead(file, 0, 0);
+}
+
 void disk_start_write_back(int file, uint64_t offset, uint64_t size)
 {
     disk_read_ahead(file, offset, size);

@@ -1,11 +1,13 @@
 """File systems that are really full: PUT fails cleanly, GET and DELETE work, and the space returns."""
 
 import itertools
+import subprocess
 
 import pytest
 
 from harness.ledger import Ledger
 from harness.objects import KIB, MIB, SIZE_CLASSES, outcome
+from harness.space import used, wait_for_space
 from harness.waiting import wait_until
 
 pytestmark = pytest.mark.heavy
@@ -44,6 +46,41 @@ def test_drives_that_tarn_fills(volume, deploy):
     site.node.restart()
     ledger.check(site.s3)
     delete_all_and_write_again(site, ledger, 8 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [("xfs", [900 * KIB]), ("xfs", [2 * MIB, *[900 * KIB] * 12]), ("xfs", [400 * KIB]), ("ext4", [900 * KIB])],
+    ids=["large", "mixed", "small", "ext4"],
+)
+def test_a_drive_holds_all_that_fits_and_a_small_delete_makes_room(volume, deploy, tmp_path, kind, sizes):
+    disk = volume(400 * MIB, kind)
+    site, ledger = build(deploy, [disk.folder("drive")], tmp_path / "meta")
+    room, stored = site.node.status()["nodes"][0]["drives"][0]["free_bytes"], 0
+    for number, size in enumerate(itertools.cycle(sizes)):
+        if not ledger.put(site.s3, f"key{number}", size):
+            break
+        stored += size
+    assert set(ledger.errors) == FULL and stored > 0.96 * room
+    for doomed in range(0, number, 14):
+        assert ledger.delete(site.s3, f"key{doomed}")
+    wait_until(lambda: ledger.put(site.s3, "again", sizes[0]), "the space returns")
+
+
+def test_space_past_the_end_of_old_segments_returns(volume, deploy, tmp_path):
+    disk = volume()
+    site, ledger = build(deploy, [disk.folder("drive")], tmp_path / "meta")
+    assert ledger.put(site.s3, "key", 900_001)
+    site.node.stop()
+    (oldest,) = disk.path.glob("drive/segments/0*")
+    subprocess.run(["fallocate", "--keep-size", "--length", "100MiB", oldest], check=True)
+    for number in range(100, 170):  # More than a start looks at.
+        oldest.with_name(f"{number:010}").touch()
+    assert used(site.drives) >= 100 * MIB
+    site.start()
+    wait_for_space(site.drives, MIB)
+    site.node.restart()
+    ledger.check(site.s3)
 
 
 def test_a_store_that_tarn_fills(volume, deploy, tmp_path):
