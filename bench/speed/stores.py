@@ -91,12 +91,13 @@ class Store(ABC):
 
 
 class Tarn(Store):
-    """With default settings, and a --meta folder on each node."""
+    """With default settings, and enough --meta folders to keep the stores off the drives."""
 
     name = "tarn"
 
     def __init__(self, folder: Path, nodes: int = NODES, drives: int = DRIVES, flags: Sequence[str] = ()):
-        self.site = Deployment(folder, nodes, drives, meta=1, flags=flags)
+        meta = 3 if nodes == 1 and drives > 1 else 1
+        self.site = Deployment(folder, nodes, drives, meta=meta, flags=flags)
         self.drives = self.site.drives
         self.endpoints = self.site.nodes
         self.processes = self.site.processes

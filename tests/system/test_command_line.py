@@ -55,10 +55,11 @@ def test_status_gives_members_capacity_and_tolerance(node):
 
 
 @pytest.mark.heavy
-def test_status_of_many_drives_lists_the_ailing_and_warns_of_a_lone_store(deploy):
-    node = deploy(drives=65, meta=1, flags=["--profile", "8+0"]).node
+def test_status_of_many_drives_lists_the_ailing_and_warns_of_too_few_stores(deploy):
+    node = deploy(drives=65, meta=3).node
+    empty_folder(node.stores[0])
     empty_folder(node.drives[7])
-    wait_until(lambda: "64 of 65 drives" in node.tarn("status").stdout, "the drive is offline")
+    wait_until(lambda: "64 of 65 drives, 2 of 3" in node.tarn("status").stdout, "both are offline")
     text = node.tarn("status").stdout
     drives = [line for line in text.splitlines() if line.startswith("  drive ")]
     assert any(line.endswith(str(node.drives[7])) for line in drives)

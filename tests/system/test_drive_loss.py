@@ -33,7 +33,7 @@ def running_without(node, drives):
     ("k", "m"), [(2, 1), (1, 2), pytest.param(2, 3, marks=heavy), pytest.param(4, 2, marks=heavy)]
 )
 def test_every_loss_of_up_to_m_drives_decodes(deploy, k, m):
-    single = deploy(drives=k + m, meta=3, flags=["--profile", f"{k}+{m}"])
+    single = deploy(drives=k + m, meta=5 if m > 2 else 3, flags=["--profile", f"{k}+{m}"])
     node, corpus = single.node, Corpus(single.new_bucket())
     for size in {edge + step for edge in (16 * KIB, 256 * KIB, k * MIB) for step in (-1, 0, 1)}:
         corpus.add(node.s3, str(size), size)

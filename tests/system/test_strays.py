@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness.deployment import empty_folder
 from harness.healing import bytes_used, run_to_end
-from harness.members import refusal
+from harness.members import refusal, wait_settled
 from harness.objects import MIB, get, payload, put
 from harness.space import wait_for_space
 from harness.waiting import wait_until
@@ -20,9 +20,11 @@ def test_a_drive_stays_until_the_shards_that_moved_there_after_the_backup_are_fo
     wait_for_space([source])
 
     node.kill()
-    empty_folder(node.stores[0])
+    for store in node.stores:
+        empty_folder(store)
     node.flags += ["--restore-catalog", backup]
     node.start()
+    wait_settled(node)
     node.tarn("store", "restore", backup)
     node.tarn("partitions", "resume", "--yes")
     with ThreadPoolExecutor(1) as pool:
