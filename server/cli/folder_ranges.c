@@ -97,6 +97,11 @@ static bool add_paths(const struct pattern *pattern, size_t index, const char *s
     }
 }
 
+static bool is_missing(const char *path)
+{
+    return access(path, F_OK) < 0 && (errno == ENOENT || errno == ENAMETOOLONG);
+}
+
 static bool is_empty_folder(const char *path)
 {
     DIR *folder = opendir(path);
@@ -115,10 +120,16 @@ static int read_pattern(const char *path, struct pattern *out, struct error *err
 {
     if (strlen(path) >= PATH_MAX)
         return error_set(err, ERR_INVALID, "a path may have at most %d bytes", PATH_MAX - 1);
+    const char *name = strrchr(path, '/');
+    if (strpbrk(name ? name : path, "*?[$") && is_missing(path))
+        return error_set(err, ERR_INVALID,
+                         "there is no folder '%s', and tarn expands no wildcards or variables: name each "
+                         "folder, or write a range such as {1..6}",
+                         path);
     bool understood = parse_pattern(path, out);
     if (understood && out->count == 0)
         return 0;
-    if (access(path, F_OK) < 0 && (errno == ENOENT || errno == ENAMETOOLONG))
+    if (is_missing(path))
         return understood ? 0
                           : error_set(err, ERR_INVALID,
                                       "cannot understand the braces in '%s': a path takes up to %d rising "

@@ -110,10 +110,17 @@ static int parse_items(const struct option *option, const char *text, void *fiel
 {
     struct slice item;
 
-    for (struct slice rest = slice_from(text); slice_next_piece(&rest, ',', &item);)
-        if (slice_trim(item).size > 0 &&
-            option->parse(arena_string(arena, slice_trim(item)), field, arena, err) < 0)
+    for (struct slice rest = slice_from(text); slice_next_piece(&rest, ',', &item);) {
+        item = slice_trim(item);
+        if (item.size == 0)
+            continue;
+        if (strchr("\"'", item.data[0]) || slice_starts_with(item, SLICE("“")) ||
+            slice_starts_with(item, SLICE("‘")))
+            return error_set(err, ERR_INVALID, "the items of a list take no quotes, and %.*s has them",
+                             SLICE_ARGS(item));
+        if (option->parse(arena_string(arena, item), field, arena, err) < 0)
             return err->code;
+    }
     return 0;
 }
 

@@ -89,19 +89,21 @@ static void check_own_device(const struct folder *folders, size_t index, struct 
     report_ok(topic, "shares no disk with the folders before it");
 }
 
-/* In a cluster, the other nodes hold the replicas. Without --meta, the drives do. */
+/* In a cluster, the other nodes hold the replicas. A single node makes up the missing ones on its drives. */
 static void check_store_count(const struct cluster_options *options, struct checkup *checkup)
 {
     struct topic topic = {checkup, "store-count", "this node"};
-    const char *fix =
-        "give it three stores on different SSDs: with --meta, or 'tarn store add' once it has run";
+    struct profile profile = options->defaults.profile;
 
     if (options->etcd_count > 0 || options->meta_count == 0)
         return;
-    if (options->meta_count == 1)
-        report_warning(topic, fix, "every record is in one store: losing its disk loses every object");
-    else if (options->meta_count == 2)
-        report_warning(topic, fix, "losing either of the two stores stops all service");
+    if (profile.k > 0 ? profile.m == 0 : options->drive_count == 1)
+        report_warning(
+            topic, "give the node several drives, and a profile with parity",
+            "without parity each record is in one store, as each object is on its drives only once");
+    else if (options->meta_count < 3)
+        report_warning(topic, "for speed, give it three --meta folders on different SSDs",
+                       "the missing stores are made up on the drives, so every write waits for those");
     else
         report_ok(topic, "%zu stores", options->meta_count);
 }

@@ -46,7 +46,7 @@ def test_a_missing_folder_beside_a_mounted_disk_is_refused(volume, deploy):
     assert not node.drives[1].exists() and not any(disk.iterdir())
 
 
-def test_a_mistyped_path_is_neither_added_nor_restored_to_nor_passed_by_the_doctor(deploy):
+def test_a_mistyped_path_is_neither_added_nor_passed_by_the_doctor(deploy):
     site = deploy(drives=1, meta=1)
     node, typo = site.node, site.folder / "mtn" / "disk2"
     for kind in ("drive", "store"):
@@ -111,6 +111,25 @@ def test_braces_that_are_no_range_and_ranges_past_the_limit_are_refused(deploy):
         node.env |= {"TARN_DRIVES": f"{here}/good", variable: f"{here}/disk{braces}"}
         assert phrase in start_fails(node, status=2), braces
     assert [path.name for path in here.iterdir()] == ["log"]
+
+
+@pytest.mark.parametrize(
+    ("line", "phrase"),
+    [
+        ("drives = HERE/disk*", "expands no wildcards"),
+        ("drives = HERE/disk[1-6]", "expands no wildcards"),
+        ("drives = HERE/$DISK", "expands no wildcards or variables"),
+        ('drives = "HERE/a", "HERE/b"', "line 1: drives: the items of a list take no quotes"),
+        ("domain = 'a.test', 'b.test'\ndrives = HERE/a", "line 1: domain: the items of a list take no quotes"),
+        ("drives = HERE/a HERE/b", "there is no folder"),
+        ("drives = HERE/a; HERE/b", "there is no folder"),
+    ],
+)
+def test_other_ways_to_write_a_list_make_no_folder_of_that_name(deploy, line, phrase):
+    _, node, here = with_file(deploy, line)
+    node.start(wait=False)
+    assert node.wait_exit() > 0 and phrase in node.log()
+    assert sorted(path.name for path in here.iterdir()) == ["log", "tarn.ini"]
 
 
 def test_a_node_in_a_folder_that_is_named_like_a_range_keeps_its_data_and_can_move_out(deploy):
