@@ -8,7 +8,7 @@
 #define RESERVE_BYTES_MIN (256 * MIB)
 #define RESERVE_BYTES_MAX (32 * GIB)
 /* Each may cost a few seeks. */
-#define SEGMENTS_PER_CHORE 8
+#define SEGMENTS_PER_CHORE 4
 
 static int mount_volume(struct volume *volume, const struct drive_identity *expected, struct arena *arena,
                         struct identity *identity, struct error *err)
