@@ -168,6 +168,26 @@ static void a_single_node_keeps_its_replicas_until_there_are_three_nodes(void **
     expect_even(&catalog, 3);
 }
 
+static void stores_on_drives_make_up_for_one_meta_store_which_is_asked_first(void **state)
+{
+    SCOPED(catalog) catalog;
+
+    (void)state;
+    fixture_catalog((struct shape){.nodes = 1, .drives = {6}, .stores = 1, .meta = true}, &catalog);
+    uint32_t node = catalog.nodes.items[0].id, meta = catalog.stores.items[0].id;
+    for (size_t i = 0; i < catalog.drives.count && plan_wants_store(&catalog, node); i++) {
+        struct device_entry store = {
+            .id = (uint32_t)catalog_new_id(&catalog), .node = node, .on_drive = catalog.drives.items[i].id};
+
+        *ARENA_PUSH(&catalog.arena, &catalog.stores) = store;
+    }
+    assert_int_equal(catalog.stores.count, 5);
+    follow_plan(&catalog, NULL);
+    assert_int_equal(catalog_replicas(&catalog), 5);
+    for (uint32_t i = 0; i < PARTITION_COUNT; i++)
+        assert_int_equal(catalog.map.partitions[i].current.members[0].store, meta);
+}
+
 static void a_node_beyond_the_limit_is_refused(void **state)
 {
     SCOPED(catalog) catalog = {0};
@@ -190,6 +210,7 @@ int main(void)
         cmocka_unit_test(a_lost_store_stays_until_there_is_a_substitute),
         cmocka_unit_test(a_partition_without_its_majority_does_not_move),
         cmocka_unit_test(a_single_node_keeps_its_replicas_until_there_are_three_nodes),
+        cmocka_unit_test(stores_on_drives_make_up_for_one_meta_store_which_is_asked_first),
         cmocka_unit_test(a_node_beyond_the_limit_is_refused),
     };
 
