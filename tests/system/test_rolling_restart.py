@@ -1,4 +1,4 @@
-"""The steps of a rolling upgrade in docs/upgrading.md, with one binary for old and new."""
+"""Nodes restart one at a time, as for maintenance or an upgrade within a feature level."""
 
 import itertools
 import threading

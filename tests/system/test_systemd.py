@@ -31,15 +31,19 @@ ADD_DISK = """
 """
 
 
+def build_package(source, path):
+    build = 'DEB_BUILD_OPTIONS="nocheck noopt" CC="$2" "$0/deploy/build-deb" "$1"'
+    compiler = "ccache gcc" if shutil.which("ccache") else "gcc"
+    shutil.move(shell(build, source, path.parent, compiler, timeout_s=BUILD_TIMEOUT_S).strip(), path)
+
+
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory):
     """A folder that every guest sees, with the package as tarn.deb."""
     if not shutil.which("dpkg"):
         pytest.skip("dpkg is missing")
     folder = tmp_path_factory.mktemp("shared")
-    build = 'DEB_BUILD_OPTIONS="nocheck noopt" CC="$2" "$0/deploy/build-deb" "$1"'
-    compiler = "ccache gcc" if shutil.which("ccache") else "gcc"
-    shutil.move(shell(build, ROOT, folder, compiler, timeout_s=BUILD_TIMEOUT_S).strip(), folder / "tarn.deb")
+    build_package(ROOT, folder / "tarn.deb")
     return folder
 
 
@@ -50,8 +54,8 @@ def root(shared, tmp_path_factory):
     shutil.rmtree(folder)
 
 
-def install(host, *disks):
-    host.run("dpkg --install /shared/tarn.deb")
+def install(host, *disks, package="tarn.deb"):
+    host.run("dpkg --install /shared/$0", package)
     host.run(SPIN_UP)
     for disk in disks:
         host.run(ADD_DISK, disk)
@@ -168,13 +172,15 @@ def test_a_boot_waits_for_slow_disks_but_not_for_a_dead_one(root, shared, sent, 
         wait_until(lambda: admin.online("drives") == 6, "the late drive is taken into service")
 
 
-def test_four_nodes_from_bundles_through_renewal_and_a_rolling_upgrade(root, shared, sent, tmp_path):
+def test_four_nodes_from_bundles_through_an_upgrade_and_a_renewal(root, shared, sent, tmp_path):
     addresses = {f"node{number}": f"10.0.0.1{number}" for number in range(1, 5)}
-    make_bundles = ('"$0/deploy/four-nodes/make-bundles" "$1/site"', ROOT, shared)
-    shell(*make_bundles)
+    release = shell('"$0/tests/release"', ROOT, timeout_s=BUILD_TIMEOUT_S).strip()
+    build_package(release, shared / "old.deb")
+    make_bundles = '"$0/deploy/four-nodes/make-bundles" "$1/site"'
+    shell(make_bundles, release, shared)
     with debians(tmp_path, addresses, root, shared) as hosts:
         for host in hosts:
-            install(host, "disk1", "disk2", "disk3", "ssd1")
+            install(host, "disk1", "disk2", "disk3", "ssd1", package="old.deb")
             host.run('"/shared/site/$0/install"', host.name)
         for host in hosts[:3]:
             host.run("systemctl restart --no-block etcd")
@@ -187,21 +193,27 @@ def test_four_nodes_from_bundles_through_renewal_and_a_rolling_upgrade(root, sha
 
         admins = [Admin(host, shared / "site/ca.pem") for host in hosts]
         wait_until(lambda: all(admin.online("drives") == 12 for admin in admins), "all see all")
-        report = hosts[3].run("runuser -u tarn -- tarn doctor --json --config /etc/tarn/tarn.ini || true")
-        network = [it for it in json.loads(report)["findings"] if it["check"] in ("etcd", "peer")]
-        assert [it["verdict"] for it in network] == ["ok"] * 6
         admins[0].aws("s3", "mb", "s3://lake")
         admins[0].aws("s3", "cp", sent, "s3://lake/object")
 
+        for host in hosts:
+            host.run("dpkg --install --force-confold /shared/tarn.deb")
+        hosts[0].run("systemctl restart --no-block tarn")
+        wait_until(lambda: "restart the other nodes" in hosts[0].journal("tarn"), "it says what to do")
+        assert hosts[0].property("tarn", "ActiveState") == "activating"
+        for host in hosts[1:]:
+            host.run("systemctl restart --no-block tarn")
+        for host, admin in zip(hosts, admins, strict=True):
+            wait_until(lambda host=host: host.journal("tarn").count("serves S3") == 2, "it serves again")
+            wait_until(lambda admin=admin: admin.online("drives") == 12, "all see all again")
+        report = hosts[3].run("runuser -u tarn -- tarn doctor --json --config /etc/tarn/tarn.ini || true")
+        network = [it for it in json.loads(report)["findings"] if it["check"] in ("etcd", "peer")]
+        assert [it["verdict"] for it in network] == ["ok"] * 6
+
         old = admins[0].certificate()
-        shell(*make_bundles)
+        shell(make_bundles, ROOT, shared)
         hosts[0].run("/shared/site/node1/install; systemctl reload tarn")
         wait_until(lambda: admins[0].certificate() != old, "the new certificate is served")
-
-        for host, admin in zip(hosts, admins, strict=True):
-            host.run("dpkg --install /shared/tarn.deb; systemctl restart tarn")
-            wait_until(lambda: all(it.online("drives") == 12 for it in admins), "the node is back")
-            admin.tarn("repair", "--wait")
 
         for host in hosts:
             host.cut_power()

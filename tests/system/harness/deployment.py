@@ -8,7 +8,7 @@ from .endpoint import Endpoint
 from .environment import ACCESS_KEY, BINARY, CLUSTER_SECRET, SECRET_KEY
 from .etcd import Etcd
 from .ports import free_port
-from .process import Process
+from .process import Process, run_tarn
 from .waiting import wait_until
 
 _bucket_numbers = itertools.count(1)
@@ -30,12 +30,13 @@ def empty_folder(folder):
 
 
 class Node(Process, Endpoint):
-    """One server. `drives`, `flags` and `env` may be changed before the next start."""
+    """One server. `binary`, `drives`, `flags` and `env` may be changed before the next start."""
 
     def __init__(self, folder, drives, meta, certificates, flags, env):
         folder.mkdir()
         Process.__init__(self, folder.name, folder / "log")
         Endpoint.__init__(self, free_port(), certificates.ca if certificates else None)
+        self.binary = BINARY
         self.drives = [folder / f"drive{number}" for number in range(1, drives + 1)]
         self.stores = [folder / f"meta{number}" for number in range(1, meta + 1)]
         self.flags = ["--listen", self.address, *flags]
@@ -48,9 +49,14 @@ class Node(Process, Endpoint):
             self.flags += ["--tls-cert", certificates.certificate, "--tls-key", certificates.key]
 
     def start(self, wait=True):
-        self.launch([BINARY, "server", *self.flags, *self.drives], self.env)
+        self.launch([self.binary, "server", *self.flags, *self.drives], self.env)
         if wait:
             self.wait_ready()
+
+    def tarn(self, *arguments, env=None, check=True):
+        """The command is of the node's own release."""
+        environment = self.client_environment() | (env or {})
+        return run_tarn(*arguments, env=environment, check=check, executable=self.binary)
 
     def wait_ready(self, route="ready"):
         def answers():
