@@ -10,7 +10,7 @@ AM_PROG_AR
 AC_PROG_RANLIB
 
 PKG_CHECK_MODULES([DEPS],
-    [libmicrohttpd gnutls libcrypto libisal rocksdb libcurl expat jansson inih libxxhash libarchive], [],
+    [libmicrohttpd gnutls libssl libcrypto libisal rocksdb libcurl expat jansson inih libxxhash libarchive], [],
     [AC_MSG_ERROR([$DEPS_PKG_ERRORS
 On Debian 12, deploy/bootstrap installs every library that tarn needs.])])
 dnl RocksDB's pkg-config file carries C++ flags, and Debian keeps all these headers on the default path.

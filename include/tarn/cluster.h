@@ -35,6 +35,7 @@ struct cluster_options {
     const char *etcd_prefix; /* NULL: "/tarn/" */
     const char *etcd_ca_file, *etcd_cert_file, *etcd_key_file;
     const char *peer_ca_file, *peer_cert_file, *peer_key_file;
+    bool peer_unencrypted;
 
     const atomic_bool *stopping; /* ends the wait for etcd or the other nodes with ERR_CANCELLED */
 };

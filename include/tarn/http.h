@@ -1,4 +1,4 @@
-/* http.h - the HTTP/1.1 server behind the S3 port and the peer port.
+/* http.h - the HTTP/1.1 server behind the S3 port.
  *
  * Each connection has a thread, and every callback for a request runs on it, so handlers may block:
  *
@@ -69,9 +69,6 @@ void http_reply_clear_headers(struct http_request *request);
  * `release` may be NULL, for static text or what the request holds anyway. */
 void http_reply_memory(struct http_request *request, unsigned status, struct slice body,
                        void (*release)(void *), void *argument);
-/* No copy either: the bytes of the pieces last until the handler's release. */
-void http_reply_slices(struct http_request *request, unsigned status, const struct slice *pieces,
-                       size_t count);
 /* Copies `body`, and sets Content-Type. */
 void http_reply_text(struct http_request *request, unsigned status, const char *content_type,
                      struct slice body);
@@ -84,15 +81,6 @@ typedef int http_source(void *argument, struct slice *piece);
  * a GET would have; `source` is not called, and may be NULL. */
 void http_reply_stream(struct http_request *request, unsigned status, uint64_t size, http_source *source,
                        void *argument);
-
-/* Has the socket until it returns, and does not close it. The socket blocks, up to the idle timeout. Its
- * input ends when the server begins to stop. */
-typedef void http_conversation(void *argument, int socket);
-
-/* Answers 101, and leaves the connection to `converse`, before the handler's release. Only from `end`, and
- * not over TLS. A client that sends more before it has the answer is cut off instead. */
-void http_reply_upgrade(struct http_request *request, const char *protocol, http_conversation *converse,
-                        void *argument);
 
 /* 0 until there is a reply. */
 unsigned http_reply_status(const struct http_request *request);

@@ -1,7 +1,8 @@
 /* peer.h - calls between nodes. A call to this node takes the same path without the network.
  *
- * A message is a `head` of tagged fields, which the transport seals and authenticates, and optional `bulk`
- * bytes, which it does not copy. Everything here is thread-safe but a single fanout. */
+ * A message is a `head` of tagged fields and optional `bulk` bytes, which the transport does not copy. Only
+ * holders of the cluster secret can make or answer a call. Everything here is thread-safe but a single
+ * fanout. */
 #ifndef TARN_PEER_H
 #define TARN_PEER_H
 
@@ -145,7 +146,8 @@ struct peer_options {
     uint8_t cluster_id[16];
     struct slice secret;
     size_t memory_bytes; /* for messages being served; part of it is reserved for calls without bulk */
-    const char *tls_cert_file, *tls_key_file, *tls_ca_file; /* all NULL for plain HTTP */
+    const char *tls_cert_file, *tls_key_file, *tls_ca_file; /* all NULL: TLS is keyed by the secret */
+    bool unencrypted;                                       /* no TLS, and so no files */
 
     /* This node's catalog revision, which every reply carries. */
     uint64_t (*revision)(void *context);
@@ -158,12 +160,25 @@ struct peer_options {
 int peers_new(const struct peer_options *options, struct peers **out, struct error *err) MUST_CHECK;
 /* "HOST:PORT". A single node never listens. */
 int peers_listen(struct peers *peers, const char *address, struct error *err) MUST_CHECK;
-/* Reads the certificate and key files again. */
+/* Reads the TLS files again, for new connections. */
 int peers_reload_tls(struct peers *peers, struct error *err) MUST_CHECK;
 void peers_set_address(struct peers *peers, uint32_t node, const char *address);
 uint32_t peers_self(const struct peers *peers);
 /* Stops serving and waits for running handlers and stragglers; later calls fail with ERR_CANCELLED. */
 void peers_stop(struct peers *peers);
 void peers_free(struct peers *peers);
+
+/* ---- For tarn doctor ---- */
+
+struct peer_probe {
+    bool connected;
+    bool refused;    /* nothing listens at the address */
+    int64_t wall_ms; /* the node's clock during the probe; 0 unless it greeted as a peer port */
+};
+
+/* Shakes hands as a node with these options would, and makes no call. Fills *out also when it fails. After
+ * `connected`, ERR_NOT_FOUND means that only the cluster's id differs. */
+int peer_probe(const struct peer_options *options, const char *address, int64_t deadline_ms,
+               struct peer_probe *out, struct error *err) MUST_CHECK;
 
 #endif

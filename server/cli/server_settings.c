@@ -58,6 +58,16 @@ static int parse_positive_size(const char *text, void *field, struct arena *aren
     return *(uint64_t *)field > 0 ? 0 : error_set(err, ERR_INVALID, "it must be more than 0");
 }
 
+static int parse_unencrypted(const char *text, void *field, struct arena *arena, struct error *err)
+{
+    bool is_on;
+
+    if (option_switch(text, &is_on, arena, err) < 0)
+        return error_set(err, ERR_INVALID, "write on or off");
+    *(bool *)field = !is_on;
+    return 0;
+}
+
 static int parse_log_level(const char *text, void *field, struct arena *arena, struct error *err)
 {
     (void)arena;
@@ -117,7 +127,10 @@ const struct option server_options[] = {
      "where they reach it; default --peer-listen", 0},
     {"cluster-secret", "FILE", option_text, AT(cluster_secret),
      "holds the secret that all nodes share; or set TARN_CLUSTER_SECRET", OPTION_SECRET},
-    {"peer-tls-cert", "FILE", option_text, AT(cluster.peer_cert_file), "use TLS between nodes, with this certificate", 0},
+    {"peer-encryption", "on|off", parse_unencrypted, AT(cluster.peer_unencrypted),
+     "off sends calls between nodes in the clear; default on", 0},
+    {"peer-tls-cert", "FILE", option_text, AT(cluster.peer_cert_file),
+     "this node's certificate, if nodes are to check certificates too", 0},
     {"peer-tls-key", "FILE", option_text, AT(cluster.peer_key_file), "its private key", 0},
     {"peer-tls-ca", "FILE", option_text, AT(cluster.peer_ca_file), "who signed the other nodes' certificates", 0},
     {"etcd-prefix", "PREFIX", option_text, AT(cluster.etcd_prefix), "this cluster's keys in etcd; default /tarn/", 0},
@@ -183,6 +196,7 @@ static int check_membership(const struct server_settings *settings, struct error
         {"--nodes N", settings->first_nodes > 0, false},
         {"--grow", cluster->grow, false},
         {"--peer-advertise", cluster->peer_advertise, false},
+        {"--peer-encryption", cluster->peer_unencrypted, false},
         {"--peer-tls-*", cluster->peer_cert_file || cluster->peer_key_file || cluster->peer_ca_file, false},
         {"--etcd-prefix", cluster->etcd_prefix, false},
         {"--etcd-tls-*", cluster->etcd_cert_file || cluster->etcd_key_file || cluster->etcd_ca_file, false},
@@ -202,6 +216,18 @@ static int check_membership(const struct server_settings *settings, struct error
             "a node of a cluster needs TARN_CLUSTER_SECRET or TARN_CLUSTER_SECRET_FILE, the same on all");
     if (settings->first_nodes > NODES_MAX)
         return error_set(err, ERR_INVALID, "--nodes may be at most %d", NODES_MAX);
+    return 0;
+}
+
+static int check_peer_tls(const struct cluster_options *cluster, struct error *err)
+{
+    if (!cluster->peer_cert_file != !cluster->peer_key_file ||
+        (cluster->peer_ca_file && !cluster->peer_cert_file))
+        return error_set(err, ERR_INVALID,
+                         "a certificate between nodes needs both --peer-tls-cert and --peer-tls-key");
+    if (cluster->peer_cert_file && cluster->peer_unencrypted)
+        return error_set(err, ERR_INVALID,
+                         "--peer-tls-* cannot go with --peer-encryption off: leave out one");
     return 0;
 }
 
@@ -275,7 +301,8 @@ int server_settings_complete(struct server_settings *settings, struct option_set
     if (!options_given(options, "log-level"))
         settings->log_level = LOG_LEVEL_INFO;
     if (check_limits(settings, err) < 0 || check_credentials(settings, err) < 0 ||
-        check_membership(settings, err) < 0 || check_etcd_tls(settings, err) < 0)
+        check_membership(settings, err) < 0 || check_peer_tls(&settings->cluster, err) < 0 ||
+        check_etcd_tls(settings, err) < 0)
         return err->code;
     complete_cluster(settings);
     if (settings->backup_file && backup_read_catalog(settings->backup_file, slice_from(settings->secret_key),

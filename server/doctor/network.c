@@ -1,6 +1,5 @@
 /* network.c - reaching etcd and the other nodes as the server would, and comparing clocks with them. */
 #include <curl/curl.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +7,12 @@
 #include "server/doctor/checks.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
+#include "tarn/peer.h"
 #include "tarn/survey.h"
 
 #define KNOCK_TIMEOUT_MS 3000L
 #define SKEW_WARNING_MS (2 * SECOND_MS)
 #define SKEW_FAILURE_MS MINUTE_MS
-#define PEER_GREETING "This port is for the nodes of a tarn cluster"
 
 struct credentials {
     const char *ca_file, *cert_file, *key_file;
@@ -22,20 +21,22 @@ struct credentials {
 /* What one unsigned GET tells of a server. */
 struct knock {
     CURLcode code;
-    long cause; /* errno */
     char detail[CURL_ERROR_SIZE];
-    char body[sizeof PEER_GREETING];
     bool has_date;
-    int64_t skew_ms; /* the least by which its clock can be ahead of ours, or behind */
+    int64_t skew_ms;
 };
 
-static size_t keep_start(char *data, size_t size, size_t count, void *argument)
+static size_t drop_body(char *data, size_t size, size_t count, void *argument)
 {
-    char *body = argument;
-    size_t used = strlen(body);
-
-    memcpy(body + used, data, MIN(size * count, sizeof PEER_GREETING - 1 - used));
+    (void)data, (void)argument;
     return size * count;
+}
+
+/* The least by which its clock can be ahead of ours, or behind. It read from `low_ms` to `high_ms` at some
+ * time since `sent_ms`. */
+static int64_t least_skew_ms(int64_t low_ms, int64_t high_ms, int64_t sent_ms)
+{
+    return MAX(low_ms - clock_wall_ms(), 0) + MIN(high_ms - sent_ms, 0);
 }
 
 /* The header is cut to whole seconds, and was written at some time during the request. */
@@ -47,7 +48,7 @@ static void read_date(CURL *curl, int64_t sent_ms, struct knock *knock)
         return;
     int64_t theirs_ms = curl_getdate(date->value, NULL) * SECOND_MS;
     knock->has_date = theirs_ms >= 0;
-    knock->skew_ms = MAX(theirs_ms - clock_wall_ms(), 0) + MIN(theirs_ms + SECOND_MS - sent_ms, 0);
+    knock->skew_ms = least_skew_ms(theirs_ms, theirs_ms + SECOND_MS, sent_ms);
 }
 
 static void knock_at(const char *url, struct credentials tls, struct knock *knock)
@@ -62,8 +63,7 @@ static void knock_at(const char *url, struct credentials tls, struct knock *knoc
     curl_easy_setopt(curl, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, KNOCK_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, knock->detail);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, keep_start);
-    curl_easy_setopt(curl, CURLOPT_WRITEDATA, knock->body);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, drop_body);
     curl_easy_setopt(curl, CURLOPT_SSLCERT, tls.cert_file);
     curl_easy_setopt(curl, CURLOPT_SSLKEY, tls.key_file);
     if (tls.ca_file) {
@@ -75,7 +75,6 @@ static void knock_at(const char *url, struct credentials tls, struct knock *knoc
         read_date(curl, sent_ms, knock);
     else if (!knock->detail[0])
         (void)snprintf(knock->detail, sizeof knock->detail, "%s", curl_easy_strerror(knock->code));
-    curl_easy_getinfo(curl, CURLINFO_OS_ERRNO, &knock->cause);
     curl_easy_cleanup(curl);
 }
 
@@ -96,18 +95,18 @@ static const char *fix_for(const struct knock *knock)
     }
 }
 
-static void check_skew(const struct knock *knock, struct topic topic)
+static void check_skew(int64_t skew_ms, struct topic topic)
 {
     const char *fix = "run chrony or systemd-timesyncd on both machines, with the same time servers";
-    const char *way = knock->skew_ms > 0 ? "ahead of" : "behind";
-    int64_t apart_ms = imaxabs(knock->skew_ms);
+    const char *way = skew_ms > 0 ? "ahead of" : "behind";
+    int64_t apart_ms = imaxabs(skew_ms);
 
     topic.check = "clock";
     if (apart_ms >= SKEW_FAILURE_MS)
         report_failure(topic, fix, "its clock is %s %s this one", text_duration(apart_ms).text, way);
     else if (apart_ms >= SKEW_WARNING_MS)
         report_warning(topic, fix, "its clock is %s %s this one", text_duration(apart_ms).text, way);
-    else if (knock->has_date)
+    else
         report_ok(topic, "its clock agrees with this one");
 }
 
@@ -143,28 +142,46 @@ static const struct catalog *check_etcd(const struct cluster_options *options, s
     else
         report_failure(topic, "use this cluster's secret, --etcd-prefix and version of tarn", "%s",
                        err.message);
-    check_skew(&knock, topic);
+    if (knock.has_date)
+        check_skew(knock.skew_ms, topic);
     return catalog;
 }
 
-static void check_peer(const struct cluster_options *options, const char *address, bool must_run,
-                       struct topic topic)
+/* `catalog` is NULL for an address that the operator named, where no node need run yet. */
+static void check_peer(const struct cluster_options *options, const struct catalog *catalog,
+                       const char *address, struct topic topic)
 {
-    struct knock knock;
+    struct peer_options ours = {.secret = options->secret,
+                                .tls_cert_file = options->peer_cert_file,
+                                .tls_key_file = options->peer_key_file,
+                                .tls_ca_file = options->peer_ca_file,
+                                .unencrypted = options->peer_unencrypted};
+    int64_t sent_ms = clock_wall_ms();
+    struct peer_probe probe;
+    struct error err;
 
-    knock_at(
-        arena_printf(&topic.checkup->arena, "%s://%s/", options->peer_cert_file ? "https" : "http", address),
-        (struct credentials){.ca_file = options->peer_ca_file}, &knock);
-    if (knock.code == CURLE_COULDNT_CONNECT && knock.cause == ECONNREFUSED && !must_run)
-        report_ok(topic, "the machine answers, and nothing listens there yet");
-    else if (knock.code != CURLE_OK)
-        report_failure(topic, fix_for(&knock), "%s", knock.detail);
-    else if (strcmp(knock.body, PEER_GREETING) != 0)
-        report_failure(topic, "check that node's --peer-listen and --peer-advertise",
-                       "it is not a node's peer port");
-    else
+    if (catalog)
+        memcpy(ours.cluster_id, catalog->cluster_id, sizeof ours.cluster_id);
+    int code = peer_probe(&ours, address, clock_monotonic_ms() + KNOCK_TIMEOUT_MS, &probe, &err);
+    bool is_peer_port = probe.wall_ms != 0;
+    if (code == 0 || (is_peer_port && !catalog && (code == ERR_NOT_FOUND || options->secret.size == 0)))
         report_ok(topic, "answers at %s", address);
-    check_skew(&knock, topic);
+    else if (probe.refused && !catalog)
+        report_ok(topic, "the machine answers, and nothing listens there yet");
+    else if (is_peer_port || code == ERR_INVALID)
+        report_failure(
+            topic,
+            "give every node the same release, secret and --peer-encryption; a certificate must name "
+            "its node's address, and be signed by the authority in --peer-tls-ca",
+            "%s", err.message);
+    else if (probe.connected)
+        report_failure(topic, "check that node's release, --peer-listen and --peer-advertise", "%s",
+                       err.message);
+    else
+        report_failure(topic, "start it, and check the name, the address, the route and the firewall", "%s",
+                       err.message);
+    if (is_peer_port)
+        check_skew(least_skew_ms(probe.wall_ms, probe.wall_ms, sent_ms), topic);
 }
 
 static void check_members(const struct cluster_options *options, const struct catalog *catalog,
@@ -174,7 +191,7 @@ static void check_members(const struct cluster_options *options, const struct ca
         const struct node_entry *node = &catalog->nodes.items[i];
 
         if (!slice_is(node->name, options->node_name))
-            check_peer(options, arena_string(&checkup->arena, node->peer_address), true,
+            check_peer(options, catalog, arena_string(&checkup->arena, node->peer_address),
                        (struct topic){checkup, "peer", arena_string(&checkup->arena, node->name)});
     }
 }
@@ -200,6 +217,6 @@ void check_network(const struct doctor_options *options, struct checkup *checkup
                        "not tried, since no catalog gives their addresses");
     catalog_drop(catalog);
     for (size_t i = 0; i < options->more_peer_count; i++)
-        check_peer(cluster, options->more_peers[i], false,
+        check_peer(cluster, NULL, options->more_peers[i],
                    (struct topic){checkup, "peer", options->more_peers[i]});
 }

@@ -17,6 +17,4 @@ libtarn_a_SOURCES += server/http/reply.c
 libtarn_a_SOURCES += server/http/server.c
 libtarn_a_SOURCES += server/http/stalls.c
 libtarn_a_SOURCES += server/http/stalls.h
-libtarn_a_SOURCES += server/http/upgrade.c
-libtarn_a_SOURCES += server/http/upgrade.h
 libtarn_a_SOURCES += server/http/wire.c

@@ -6,7 +6,6 @@
 
 #include "server/http/forwarding.h"
 #include "server/http/stalls.h"
-#include "server/http/upgrade.h"
 #include "tarn/http.h"
 
 struct reply_header {
@@ -19,9 +18,7 @@ struct reply {
     VECTOR(struct reply_header) headers;
     bool streamed;
     uint64_t size;
-    struct slice bytes;       /* the body; or, of a stream, what is left of the present piece */
-    struct MHD_IoVec *pieces; /* the body, if it is in several */
-    unsigned piece_count;
+    struct slice bytes;  /* the body; or, of a stream, what is left of the present piece */
     http_source *source; /* NULL once it has ended */
     int source_status;
     void (*release)(void *);
@@ -42,7 +39,6 @@ struct exchange {
     bool is_watched;
     struct stall_watch watch;
     struct reply reply;
-    struct upgrade upgrade;
     char target[];
 };
 

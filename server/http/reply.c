@@ -44,18 +44,6 @@ void http_reply_memory(struct http_request *request, unsigned status, struct sli
     reply->argument = argument;
 }
 
-void http_reply_slices(struct http_request *request, unsigned status, const struct slice *pieces,
-                       size_t count)
-{
-    struct reply *reply = &exchange_of(request)->reply;
-
-    http_reply_memory(request, status, SLICE(""), NULL, NULL);
-    reply->pieces = ARENA_ARRAY(&request->arena, struct MHD_IoVec, count);
-    for (size_t i = 0; i < count; i++)
-        if (pieces[i].size > 0)
-            reply->pieces[reply->piece_count++] = (struct MHD_IoVec){pieces[i].data, pieces[i].size};
-}
-
 void http_reply_text(struct http_request *request, unsigned status, const char *content_type,
                      struct slice body)
 {
@@ -74,17 +62,6 @@ void http_reply_stream(struct http_request *request, unsigned status, uint64_t s
     reply->size = size;
     reply->source = source;
     reply->argument = argument;
-}
-
-void http_reply_upgrade(struct http_request *request, const char *protocol, http_conversation *converse,
-                        void *argument)
-{
-    struct upgrade *upgrade = &exchange_of(request)->upgrade;
-
-    http_reply_header(request, MHD_HTTP_HEADER_UPGRADE, slice_from(protocol));
-    http_reply_memory(request, MHD_HTTP_SWITCHING_PROTOCOLS, SLICE(""), NULL, NULL);
-    upgrade->converse = converse;
-    upgrade->argument = argument;
 }
 
 unsigned http_reply_status(const struct http_request *request)
@@ -128,8 +105,6 @@ static ssize_t read_stream(void *context, uint64_t position, char *out, size_t r
 
 static struct MHD_Response *respond_from_memory(const struct reply *reply)
 {
-    if (reply->piece_count > 0)
-        return MHD_create_response_from_iovec(reply->pieces, reply->piece_count, NULL, NULL);
     return MHD_create_response_from_buffer(reply->bytes.size, (void *)reply->bytes.data,
                                            MHD_RESPMEM_PERSISTENT);
 }
@@ -156,8 +131,6 @@ static struct MHD_Response *respond(struct exchange *exchange)
     struct reply *reply = &exchange->reply;
     bool bodiless = exchange->request.method == HTTP_HEAD || reply->status == MHD_HTTP_NOT_MODIFIED;
 
-    if (reply->status == MHD_HTTP_SWITCHING_PROTOCOLS)
-        return upgrade_response(&exchange->upgrade);
     return reply->streamed ? respond_from_stream(reply, bodiless) : respond_from_memory(reply);
 }
 
@@ -170,7 +143,7 @@ enum MHD_Result reply_queue(struct exchange *exchange, bool last)
         return MHD_NO;
     for (size_t i = 0; i < reply->headers.count; i++)
         MHD_add_response_header(response, reply->headers.items[i].name, reply->headers.items[i].value);
-    if (last && reply->status != MHD_HTTP_SWITCHING_PROTOCOLS)
+    if (last)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONNECTION, "close");
 
     enum MHD_Result result = MHD_queue_response(exchange->connection, reply->status, response);
@@ -182,19 +155,15 @@ void reply_interrupt(struct exchange *exchange)
 {
     const struct reply *reply = &exchange->reply;
     SCOPED(buffer) text = {0};
-    SCOPED(buffer) body = {0};
 
     if (reply->streamed)
         return;
-    buffer_add(&body, reply->bytes);
-    for (size_t i = 0; i < reply->piece_count; i++)
-        buffer_add(&body, slice_of(reply->pieces[i].iov_base, reply->pieces[i].iov_len));
     buffer_printf(&text, "HTTP/1.1 %u %s\r\nConnection: close\r\nContent-Length: %zu\r\n", reply->status,
-                  MHD_get_reason_phrase_for(reply->status), body.size);
+                  MHD_get_reason_phrase_for(reply->status), reply->bytes.size);
     for (size_t i = 0; i < reply->headers.count; i++)
         buffer_printf(&text, "%s: %s\r\n", reply->headers.items[i].name, reply->headers.items[i].value);
     buffer_add_string(&text, "\r\n");
     if (exchange->request.method != HTTP_HEAD)
-        buffer_add(&text, buffer_slice(&body));
+        buffer_add(&text, reply->bytes);
     wire_send(exchange->connection, exchange->request.secure, buffer_slice(&text));
 }

@@ -30,7 +30,6 @@ struct http_server {
     atomic_size_t connections, connections_limit;
     atomic_bool stopping;
     struct stalls stalls;
-    struct upgrades upgrades;
 
     char *cert_file, *key_file; /* NULL for plain HTTP */
     struct mutex certificate_lock;
@@ -49,7 +48,6 @@ static void *on_target(void *context, const char *target, struct MHD_Connection 
     struct exchange *exchange =
         exchange_new(connection, target ? target : "", &server->handler, server->cert_file != NULL);
 
-    exchange->upgrade.all = &server->upgrades;
     exchange->proxies = &server->proxies;
     exchange->peer = network_of_socket(
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
@@ -151,8 +149,7 @@ static void on_connection(void *context, struct MHD_Connection *connection, void
 
 static struct MHD_Daemon *start_daemon(struct http_server *server, const struct http_options *options)
 {
-    unsigned flags =
-        MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC | MHD_ALLOW_UPGRADE;
+    unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
     unsigned connections = options->connections_max ? options->connections_max : DEFAULT_CONNECTIONS_MAX;
     unsigned timeout_s = options->idle_timeout_s ? options->idle_timeout_s : DEFAULT_IDLE_TIMEOUT_S;
     size_t memory_bytes =
@@ -160,7 +157,6 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
     struct MHD_OptionItem listening[2] = {{MHD_OPTION_LISTEN_SOCKET, server->listener, NULL}};
     struct MHD_OptionItem tls[4] = {{MHD_OPTION_END, 0, NULL}};
 
-    server->upgrades.idle_timeout_s = timeout_s;
     if (server->proxies.use_proxy_protocol) {
         flags |= MHD_USE_NO_LISTEN_SOCKET;
         listening[0].option = MHD_OPTION_END;
@@ -286,10 +282,8 @@ void http_server_stop(struct http_server *server, int64_t grace_ms)
         acceptor_stop(server->acceptor);
     else if (listener != MHD_INVALID_SOCKET)
         shutdown(listener, SHUT_RDWR);
-    upgrades_end_input(&server->upgrades);
     while (atomic_load(&server->running) > 0 && clock_monotonic_ms() < deadline_ms)
         clock_sleep_us(STOP_POLL_US);
-    upgrades_break(&server->upgrades);
     MHD_stop_daemon(server->daemon);
     if (listener != MHD_INVALID_SOCKET)
         close(listener);

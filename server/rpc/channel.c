@@ -13,20 +13,20 @@
 #define DRAIN_MS SECOND_MS
 
 struct channels {
-    const struct link_tls *tls;
+    struct transport *transport;
     struct roster *roster;
     struct mutex lock;
-    struct channel *idle; /* the last used first, for its connections are warm */
+    struct channel *idle; /* the last used first */
     size_t idle_count;
     struct ticker *janitor;
     bool janitor_awake, draining;
 };
 
-struct channels *channels_new(const struct link_tls *tls, struct roster *roster)
+struct channels *channels_new(struct transport *transport, struct roster *roster)
 {
     struct channels *channels = NEW(struct channels);
 
-    channels->tls = tls;
+    channels->transport = transport;
     channels->roster = roster;
     return channels;
 }
@@ -131,7 +131,7 @@ struct channel *channel_borrow(struct channels *channels)
     if (channel)
         return channel;
 
-    struct link *link = link_new(channels->tls);
+    struct link *link = link_new(channels->transport);
     if (!link)
         return NULL;
     channel = NEW(struct channel);

@@ -1,33 +1,50 @@
-/* dialer.h - a link's use of libcurl. Over TLS it carries whole transfers. Otherwise it only finds the
- * address and connects, and hands the transfer back with its connection. */
+/* dialer.h - finds a node's address and connects to it. Nothing here blocks. */
 #ifndef TARN_RPC_DIALER_H
 #define TARN_RPC_DIALER_H
 
-#include <poll.h>
+#include <netinet/in.h>
 
-#include "server/rpc/link.h"
+#include "tarn/base/thread.h"
 
-#define CONNECTIONS_KEPT_MAX 96L
-/* Below the port's idle timeout, so that a connection is rarely closed just as it is reused. */
-#define CONNECTION_IDLE_S_MAX 45L
+#define ENDPOINTS_MAX 4
 
-struct dialer;
+struct endpoints {
+    size_t count;
+    union endpoint {
+        struct sockaddr any;
+        struct sockaddr_in v4;
+        struct sockaddr_in6 v6;
+    } items[ENDPOINTS_MAX];
+};
 
-/* Takes the socket over. It does not block. */
-typedef void dialer_connected(void *context, int socket, const char *address, struct transfer *transfer);
+/* A HOST:PORT, and what it was last found to mean. A name is looked up on a thread. Thread-safe. */
+struct location {
+    char *host, *port;
+    struct mutex lock;
+    struct endpoints endpoints;
+    bool is_numeric, is_looking;
+    int failure; /* of the last look-up, as getaddrinfo gives it */
+    int64_t looked_ms;
+    struct thread *lookup;
+};
 
-/* NULL if libcurl cannot start. */
-struct dialer *dialer_new(const struct link_tls *tls, dialer_connected *connected, void *context);
-void dialer_free(struct dialer *dialer);
-/* `is_repeat` says that the call may have run already. Nothing is sent before dialer_advance. */
-void dialer_start(struct dialer *dialer, const char *address, struct transfer *transfer, bool is_repeat);
-void dialer_abort(struct dialer *dialer, struct transfer *transfer);
-bool dialer_is_busy(const struct dialer *dialer);
-/* Until libcurl has something to do, or one of the others is ready. */
-void dialer_wait(struct dialer *dialer, const struct pollfd *others, size_t count, int wait_ms);
-void dialer_advance(struct dialer *dialer);
+/* On zeroed storage. */
+void location_init(struct location *location, const char *address);
+/* Waits for a running look-up. */
+void location_release(struct location *location);
 
-/* `http_status` is 0 if there was none. */
-void transfer_end(struct transfer *transfer, long http_status);
+/* One attempt to connect. Set `location`, and `socket` to -1; zero the rest. */
+struct dial {
+    struct location *location;
+    int socket; /* to poll for POLLOUT; -1 while the name is looked up. The owner closes it. */
+    struct endpoints endpoints;
+    size_t tried, refusals;
+    int64_t give_up_ms;
+};
+
+/* 1 once `socket` is connected, 0 until then. Call it now and then also if nothing happens. */
+int dial_advance(struct dial *dial, struct error *err) MUST_CHECK;
+/* After a failure: nothing listens at any of the addresses. */
+bool dial_was_refused(const struct dial *dial);
 
 #endif

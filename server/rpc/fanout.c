@@ -105,7 +105,7 @@ void fanout_start(struct fanout *fanout, const struct peer_call *call)
         fail_at_once(fanout, call, &err);
         return;
     }
-    struct remote_call *remote = remote_call_new(&peers->service.key, peers_self(peers), call);
+    struct remote_call *remote = remote_call_new(peers_self(peers), call);
     struct remote_call **end = &fanout->remotes;
     attend(fanout, remote->began_us / 1000);
     while (*end)

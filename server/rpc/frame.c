@@ -1,9 +1,10 @@
 #include "server/rpc/frame.h"
 
+#include <string.h>
+
 #include "tarn/base/bytes.h"
 #include "tarn/base/field.h"
 #include "tarn/base/hash.h"
-#include "tarn/peer.h"
 
 #define FORMAT "TPEE"
 #define FORMAT_VERSION 1
@@ -13,7 +14,6 @@ enum {
     IS_REPLY = 1,
     FROM_NODE = 2,
     TO_NODE = 3,
-    NONCE = 4,
     REVISION = 5,
     METHOD = 6,
     TIMEOUT_MS = 7,
@@ -21,39 +21,17 @@ enum {
     ERROR_CODE = 9,
     ERROR_MESSAGE = 10,
     HEAD_SIZE = 11,
-    HEAD_HASH = 12,
     BULK_SIZE = 13,
     BULK_CRC = 14,
 };
-
-void frame_key_init(struct hmac *key, struct slice secret, const uint8_t cluster_id[16])
-{
-    struct hmac derivation;
-
-    hmac_init(&derivation, CHECKSUM_SHA256, secret);
-    hmac_add(&derivation, SLICE("tarn peer calls"));
-    hmac_add(&derivation, slice_of(cluster_id, 16));
-    struct checksum derived = hmac_result(&derivation);
-    hmac_init(key, CHECKSUM_SHA256, checksum_slice(&derived));
-}
-
-static struct checksum mac_of(const struct hmac *key, struct slice bytes)
-{
-    struct hmac hmac = *key;
-
-    hmac_add(&hmac, bytes);
-    return hmac_result(&hmac);
-}
 
 static uint32_t crc_of_bulk(const struct envelope *envelope, struct slice bulk)
 {
     return envelope->is_reply && envelope->caller_verifies_bulk ? 0 : hash_crc32c(0, bulk);
 }
 
-void frame_encode(const struct hmac *key, const struct envelope *envelope, struct slice head,
-                  struct slice bulk, struct buffer *out)
+void frame_encode(const struct envelope *envelope, struct slice head, struct slice bulk, struct buffer *out)
 {
-    struct checksum head_hash = digest_of(CHECKSUM_SHA256, head);
     size_t start = out->size;
 
     buffer_reserve(out, 256 + head.size);
@@ -62,7 +40,6 @@ void frame_encode(const struct hmac *key, const struct envelope *envelope, struc
     field_put_nonzero(out, IS_REPLY, envelope->is_reply);
     field_put_nonzero(out, FROM_NODE, envelope->from_node);
     field_put_nonzero(out, TO_NODE, envelope->to_node);
-    field_put_nonzero(out, NONCE, envelope->nonce);
     field_put_nonzero(out, REVISION, envelope->revision);
     field_put_nonzero(out, METHOD, envelope->method);
     field_put_nonzero(out, TIMEOUT_MS, envelope->timeout_ms);
@@ -70,14 +47,10 @@ void frame_encode(const struct hmac *key, const struct envelope *envelope, struc
     field_put_nonzero(out, ERROR_CODE, (uint64_t)-envelope->code);
     field_put_nonempty(out, ERROR_MESSAGE, slice_take(envelope->message, ERROR_MESSAGE_BYTES));
     field_put_nonzero(out, HEAD_SIZE, head.size);
-    field_put_bytes(out, HEAD_HASH, checksum_slice(&head_hash));
     field_put_nonzero(out, BULK_SIZE, bulk.size > 0 ? bulk.size : envelope->bulk_size);
     field_put_nonzero(out, BULK_CRC, crc_of_bulk(envelope, bulk));
     field_end_sealed(out, mark);
     store_be16(out->data + start, (uint16_t)(out->size - mark));
-
-    struct checksum mac = mac_of(key, slice_skip(buffer_slice(out), start));
-    buffer_add(out, checksum_slice(&mac));
     buffer_add(out, head);
 }
 
@@ -95,9 +68,6 @@ static int decode_envelope(struct slice message, struct envelope *out, struct er
             break;
         case TO_NODE:
             out->to_node = field_u32(&in);
-            break;
-        case NONCE:
-            out->nonce = field_u64(&in);
             break;
         case REVISION:
             out->revision = field_u64(&in);
@@ -119,9 +89,6 @@ static int decode_envelope(struct slice message, struct envelope *out, struct er
             break;
         case HEAD_SIZE:
             out->head_size = field_at_most(&in, PEER_HEAD_BYTES_MAX);
-            break;
-        case HEAD_HASH:
-            field_fixed(&in, out->head_hash, sizeof out->head_hash);
             break;
         case BULK_SIZE:
             out->bulk_size = field_at_most(&in, PEER_BULK_BYTES_MAX);
@@ -154,17 +121,12 @@ static int feed_prologue(struct frame_reader *reader, struct slice *input, struc
 {
     if (!fill(reader, reader->prologue, 0, SIZE_BYTES, input))
         return FRAME_NEEDS_BYTES;
-    struct slice covered = slice_of(reader->prologue, SIZE_BYTES + (size_t)load_be16(reader->prologue));
-    if (covered.size > SIZE_BYTES + ENVELOPE_BYTES_MAX)
-        return error_set(err, ERR_DENIED, "this is not a message between tarn nodes");
-    if (!fill(reader, reader->prologue, 0, covered.size + SHA256_BYTES, input))
+    struct slice message, sealed = slice_of(reader->prologue + SIZE_BYTES, load_be16(reader->prologue));
+    if (sealed.size > ENVELOPE_BYTES_MAX)
+        return error_set(err, ERR_CORRUPT, "a peer message has an envelope of %zu bytes", sealed.size);
+    if (!fill(reader, reader->prologue, 0, SIZE_BYTES + sealed.size, input))
         return FRAME_NEEDS_BYTES;
-
-    struct checksum mac = mac_of(reader->key, covered);
-    struct slice message;
-    if (!secrets_equal(checksum_slice(&mac), slice_of(covered.data + covered.size, SHA256_BYTES)))
-        return error_set(err, ERR_DENIED, "the message was not made with this cluster's secret");
-    if (field_unseal(slice_skip(covered, SIZE_BYTES), FORMAT, FORMAT_VERSION, &message, err) < 0 ||
+    if (field_unseal(sealed, FORMAT, FORMAT_VERSION, &message, err) < 0 ||
         decode_envelope(message, &reader->envelope, err) < 0)
         return err->code;
     reader->has_envelope = true;
@@ -201,9 +163,7 @@ int frame_reader_finish(const struct frame_reader *reader, struct error *err)
 
     if (!reader->has_envelope || reader->received != envelope->head_size + envelope->bulk_size)
         return error_set(err, ERR_CORRUPT, "a peer message is cut short");
-    struct checksum head_hash = digest_of(CHECKSUM_SHA256, slice_of(reader->head, envelope->head_size));
-    if (memcmp(head_hash.bytes, envelope->head_hash, SHA256_BYTES) != 0 ||
-        crc_of_bulk(envelope, slice_of(reader->bulk, envelope->bulk_size)) != envelope->bulk_crc)
+    if (crc_of_bulk(envelope, slice_of(reader->bulk, envelope->bulk_size)) != envelope->bulk_crc)
         return error_set(err, ERR_CORRUPT, "a peer message was damaged on its way");
     return 0;
 }

@@ -1,21 +1,22 @@
 /* link.h - a set of transfers with other nodes over kept-alive connections. One thread drives a link at a
- * time. A seam: link.c uses the network, and the simulator brings its own. */
+ * time. A seam: link.c and transport.c use the network, and the simulator brings its own. */
 #ifndef TARN_RPC_LINK_H
 #define TARN_RPC_LINK_H
 
-#include "tarn/base/error.h"
-#include "tarn/base/slice.h"
+#include "tarn/peer.h"
 
-/* All NULL for plain HTTP. */
-struct link_tls {
-    const char *cert_file, *key_file, *ca_file;
-};
+/* What all of a node's links and its port share. Thread-safe. */
+struct transport;
+
+int transport_new(const struct peer_options *options, struct transport **out, struct error *err) MUST_CHECK;
+int transport_reload_tls(struct transport *transport, struct error *err) MUST_CHECK;
+/* After its links and its port. */
+void transport_free(struct transport *transport);
 
 /* It stays in place, with the bytes that it sends, until it has ended or was aborted. */
 struct transfer {
     struct slice front, bulk; /* sent one after the other */
-    size_t expected_bytes;    /* about how long the reply will be; 0 for short */
-    /* The reply, piece by piece. False fails the transfer. */
+    /* The reply, piece by piece. False, with `error` set, fails the transfer. */
     bool (*receive)(struct transfer *transfer, struct slice bytes);
     /* Where the next *size bytes of the reply belong, or NULL. Bytes received there are not copied. */
     uint8_t *(*find_room)(struct transfer *transfer, size_t *size);
@@ -29,8 +30,8 @@ struct transfer {
 
 struct link;
 
-/* `tls` outlives the link. NULL if the system has no descriptors left. */
-struct link *link_new(const struct link_tls *tls);
+/* NULL if the system has no descriptors left. */
+struct link *link_new(struct transport *transport);
 /* No transfer may be running. */
 void link_free(struct link *link);
 void link_start(struct link *link, const char *address, struct transfer *transfer);

@@ -6,23 +6,16 @@
 #define LOCAL_THREADS_MAX 256
 #define LOCAL_QUEUE_MAX 8192
 
-static const char *keep_name(struct peers *peers, const char *name)
-{
-    return name ? arena_string(&peers->arena, slice_from(name)) : NULL;
-}
-
 int peers_new(const struct peer_options *options, struct peers **out, struct error *err)
 {
-    if (!options->tls_cert_file != !options->tls_key_file ||
-        (options->tls_ca_file && !options->tls_cert_file))
-        return error_set(err, ERR_INVALID, "TLS between nodes needs both --peer-tls-cert and --peer-tls-key");
+    struct transport *transport;
 
+    if (transport_new(options, &transport, err) < 0)
+        return err->code;
     struct peers *peers = NEW(struct peers);
-    peers->tls.cert_file = keep_name(peers, options->tls_cert_file);
-    peers->tls.key_file = keep_name(peers, options->tls_key_file);
-    peers->tls.ca_file = keep_name(peers, options->tls_ca_file);
+    peers->transport = transport;
     service_init(&peers->service, options);
-    peers->channels = channels_new(&peers->tls, &peers->roster);
+    peers->channels = channels_new(transport, &peers->roster);
     peers->record_workers = workers_new("record-call", LOCAL_THREADS_MAX, LOCAL_QUEUE_MAX);
     peers->other_workers = workers_new("local-call", LOCAL_THREADS_MAX, LOCAL_QUEUE_MAX);
     *out = peers;
@@ -38,12 +31,12 @@ void peers_handle(struct peers *peers, uint8_t method, peer_handler *handler, vo
 
 int peers_listen(struct peers *peers, const char *address, struct error *err)
 {
-    return peer_port_start(&peers->service, address, &peers->tls, &peers->port, err);
+    return peer_port_start(&peers->service, peers->transport, address, &peers->port, err);
 }
 
 int peers_reload_tls(struct peers *peers, struct error *err)
 {
-    return peers->port && peers->tls.cert_file ? peer_port_reload_tls(peers->port, err) : 0;
+    return transport_reload_tls(peers->transport, err);
 }
 
 void peers_set_address(struct peers *peers, uint32_t node, const char *address)
@@ -111,6 +104,6 @@ void peers_free(struct peers *peers)
     channels_free(peers->channels);
     roster_release(&peers->roster);
     service_release(&peers->service);
-    arena_release(&peers->arena);
+    transport_free(peers->transport);
     free(peers);
 }

@@ -9,8 +9,7 @@
 #include "tarn/base/worker.h"
 
 struct peers {
-    struct arena arena;
-    struct link_tls tls;
+    struct transport *transport;
     struct service service;
     struct roster roster;
     struct channels *channels;

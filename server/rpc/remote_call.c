@@ -3,16 +3,14 @@
 #include <stdlib.h>
 
 #include "tarn/base/clock.h"
-#include "tarn/base/random.h"
 
 static int make_room(struct remote_call *remote, struct error *err)
 {
     const struct envelope *envelope = &remote->reader.envelope;
     uint8_t *room = remote->call.reply_room;
 
-    if (!envelope->is_reply || envelope->nonce != remote->nonce || envelope->from_node != remote->call.node)
-        return error_set(err, ERR_UNAVAILABLE,
-                         "its reply belongs to another call, or another node has its address");
+    if (!envelope->is_reply || envelope->from_node != remote->call.node)
+        return error_set(err, ERR_UNAVAILABLE, "another node has its address");
     if (room && envelope->bulk_size > remote->call.reply_room_size)
         return error_set(err, ERR_TOO_LARGE, "its reply is larger than was asked for");
     remote->reader.head =
@@ -41,7 +39,7 @@ static uint8_t *find_room(struct transfer *transfer, size_t *size)
     return remote->orphaned ? NULL : frame_reader_bulk_room(&remote->reader, size);
 }
 
-struct remote_call *remote_call_new(const struct hmac *key, uint32_t self, const struct peer_call *call)
+struct remote_call *remote_call_new(uint32_t self, const struct peer_call *call)
 {
     struct remote_call *remote = NEW(struct remote_call);
 
@@ -49,24 +47,20 @@ struct remote_call *remote_call_new(const struct hmac *key, uint32_t self, const
     remote->call.head = (struct slice){0};
     chunk_ref(call->bulk_owner);
     chunk_ref(call->reply_owner);
-    remote->nonce = random_u64();
     remote->began_us = clock_monotonic_us();
-    remote->reader.key = key;
 
     int64_t timeout_ms = MAX(call->deadline_ms - remote->began_us / 1000, 0);
     struct envelope envelope = {
         .from_node = self,
         .to_node = call->node,
-        .nonce = remote->nonce,
         .revision = call->revision,
         .method = call->method,
         .timeout_ms = (uint32_t)MIN(timeout_ms, DAY_MS),
         .caller_verifies_bulk = call->reply_room != NULL,
     };
-    frame_encode(key, &envelope, call->head, call->bulk, &remote->front);
+    frame_encode(&envelope, call->head, call->bulk, &remote->front);
     remote->transfer.front = buffer_slice(&remote->front);
     remote->transfer.bulk = call->bulk;
-    remote->transfer.expected_bytes = call->reply_room_size;
     remote->transfer.receive = receive;
     remote->transfer.find_room = find_room;
     return remote;

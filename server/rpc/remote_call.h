@@ -11,7 +11,6 @@ struct remote_call {
     struct transfer transfer; /* first */
     struct remote_call *next;
     struct peer_call call; /* its head is not kept */
-    uint64_t nonce;
     int64_t began_us;
     bool orphaned; /* nobody wants the reply */
     struct buffer front;
@@ -19,7 +18,7 @@ struct remote_call {
     struct frame_reader reader;
 };
 
-struct remote_call *remote_call_new(const struct hmac *key, uint32_t self, const struct peer_call *call);
+struct remote_call *remote_call_new(uint32_t self, const struct peer_call *call);
 /* It must have ended. NULL is allowed. */
 void remote_call_free(struct remote_call *remote);
 /* True once it has ended; a call past its deadline is aborted here. */

@@ -16,7 +16,6 @@ void service_init(struct service *service, const struct peer_options *options)
         .catch_up = options->catch_up,
         .context = options->context,
     };
-    frame_key_init(&service->key, options->secret, options->cluster_id);
     service->head_pool = pool_new(head_bytes);
     service->bulk_pool =
         pool_new(MAX(options->memory_bytes, head_bytes + 2 * PEER_BULK_BYTES_MAX) - head_bytes);
@@ -67,12 +66,6 @@ void peer_reply_release(struct peer_reply *reply)
     *reply = (struct peer_reply){0};
 }
 
-void incoming_init(struct incoming *incoming, struct service *service)
-{
-    incoming->service = service;
-    incoming->reader.key = &service->key;
-}
-
 static int make_room(struct incoming *incoming, struct error *err)
 {
     const struct envelope *envelope = &incoming->reader.envelope;
@@ -100,17 +93,12 @@ bool incoming_feed(struct incoming *incoming, struct slice bytes)
     while (incoming->failure.code == 0 && bytes.size > 0)
         if (frame_reader_feed(&incoming->reader, &bytes, &incoming->failure) == FRAME_NEEDS_ROOM)
             make_room(incoming, &incoming->failure);
-    return incoming->failure.code == 0 || incoming_is_authentic(incoming);
+    return incoming->failure.code == 0 || incoming->reader.has_envelope;
 }
 
 uint8_t *incoming_bulk_room(const struct incoming *incoming, size_t *size)
 {
     return incoming->failure.code == 0 ? frame_reader_bulk_room(&incoming->reader, size) : NULL;
-}
-
-bool incoming_is_authentic(const struct incoming *incoming)
-{
-    return incoming->reader.has_envelope;
 }
 
 static int run_call(struct incoming *incoming, struct error *err)
@@ -143,14 +131,13 @@ bool incoming_answer(struct incoming *incoming, struct slice frame[2])
 {
     const struct envelope *call = &incoming->reader.envelope;
 
-    if (!incoming_is_authentic(incoming))
+    if (!incoming->reader.has_envelope)
         return false;
     int code = incoming->failure.code < 0 ? incoming->failure.code : run_call(incoming, &incoming->failure);
     struct envelope envelope = {
         .is_reply = true,
         .from_node = incoming->service->options.self,
         .to_node = call->from_node,
-        .nonce = call->nonce,
         .revision = own_revision(incoming->service),
         .caller_verifies_bulk = call->caller_verifies_bulk,
         .code = code,
@@ -159,8 +146,7 @@ bool incoming_answer(struct incoming *incoming, struct slice frame[2])
     };
     release_request(incoming);
     frame[1] = code < 0 ? (struct slice){0} : incoming->reply.bulk;
-    frame_encode(&incoming->service->key, &envelope, buffer_slice(&incoming->reply.head), frame[1],
-                 &incoming->front);
+    frame_encode(&envelope, buffer_slice(&incoming->reply.head), frame[1], &incoming->front);
     frame[0] = buffer_slice(&incoming->front);
     return true;
 }

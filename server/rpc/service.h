@@ -7,7 +7,6 @@
 
 struct service {
     struct peer_options options; /* without the secret and the file names */
-    struct hmac key;
     /* Apart, so that a flood of shard data cannot hold up record calls. */
     struct pool *head_pool, *bulk_pool;
     struct {
@@ -22,25 +21,22 @@ int service_run(struct service *service, uint8_t method, const struct peer_reque
                 struct peer_reply *reply, struct error *err);
 void peer_reply_release(struct peer_reply *reply);
 
-/* A call from another node, as its bytes arrive. Zero it and call incoming_init. */
+/* A call from another node, as its bytes arrive. Set `service`, and zero the rest. */
 struct incoming {
     struct service *service;
     bool can_send_file; /* the transport sends reply.bulk_file behind the frame's two slices */
     struct frame_reader reader;
     int64_t deadline_ms;
     struct chunk *head, *bulk;
-    struct error failure; /* of an authentic call: the rest of it is dropped, and this is the answer */
+    struct error failure; /* once the envelope has come: the rest of it is dropped, and this is the answer */
     struct peer_reply reply;
     struct buffer front;
 };
 
-void incoming_init(struct incoming *incoming, struct service *service);
-/* False if the sender has not shown the cluster secret: it gets no reply frame. */
+/* False if the envelope cannot be read, so that there is nobody to reply to. */
 bool incoming_feed(struct incoming *incoming, struct slice bytes) MUST_CHECK;
 /* Where the next *size bytes belong, or NULL. Bytes that are fed from there are not copied. */
 uint8_t *incoming_bulk_room(const struct incoming *incoming, size_t *size);
-/* Whether the sender has shown the cluster secret. */
-bool incoming_is_authentic(const struct incoming *incoming);
 /* Runs the call. The reply frame is the two slices, one after the other. False as above. */
 bool incoming_answer(struct incoming *incoming, struct slice frame[2]) MUST_CHECK;
 void incoming_release(struct incoming *incoming);

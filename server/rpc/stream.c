@@ -1,167 +1,168 @@
 #include "server/rpc/stream.h"
 
 #include <errno.h>
-#include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
-#include "tarn/base/bytes.h"
-#include "tarn/base/text.h"
+#include "server/rpc/port.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/memory.h"
 
-#define PIECES_MAX 3
+#define LOOKUP_POLL_MS 2
+#define DIAL_POLL_MS 100
+/* A connection keeps one key. These hold it well below the 2^24.5 records that RFC 8446 allows AES-GCM. */
+#define CARRIED_BYTES_MAX (64 * GIB)
+#define CALLS_MAX (1 << 22)
 
-void stream_begin(struct stream *stream, const char *address, struct transfer *transfer)
+static void reset(struct stream *stream, struct location *location)
 {
-    size_t frame_size = transfer->front.size + transfer->bulk.size;
-
-    if (stream->is_upgraded) {
-        store_be32(stream->request, (uint32_t)frame_size);
-        stream->request_size = STREAM_LENGTH_BYTES;
-    } else {
-        stream->request_size = (size_t)snprintf((char *)stream->request, sizeof stream->request,
-                                                "POST / HTTP/1.1\r\nHost: %.400s\r\nConnection: Upgrade\r\n"
-                                                "Upgrade: " STREAM_PROTOCOL "\r\nContent-Length: %zu\r\n\r\n",
-                                                address, frame_size);
-    }
-    stream->transfer = transfer;
-    stream->sent = stream->reply_size = 0;
-    stream->is_answered = false;
+    stream->stage = STREAM_DIALS;
+    stream->dial = (struct dial){.location = location, .socket = -1};
+    stream->connection = (struct connection){
+        .socket = -1, .role = CALLER, .credentials = stream->credentials, .host = location->host};
+    stream->calls = 0;
 }
 
-static bool is_all_sent(const struct stream *stream)
+struct stream *stream_new(const struct credentials *credentials, struct location *location)
 {
-    return stream->sent == stream->request_size + stream->transfer->front.size + stream->transfer->bulk.size;
+    struct stream *stream = NEW(struct stream);
+
+    stream->credentials = credentials;
+    reset(stream, location);
+    return stream;
+}
+
+void stream_free(struct stream *stream)
+{
+    for (struct stream *next; stream; stream = next) {
+        next = stream->next;
+        if (stream->dial.socket >= 0)
+            close(stream->dial.socket);
+        connection_release(&stream->connection);
+        free(stream);
+    }
+}
+
+void stream_begin(struct stream *stream, struct transfer *transfer)
+{
+    stream->transfer = transfer;
+    stream->may_have_run = false;
+}
+
+/* ---- The stages. Each returns 1 when it is over. ---- */
+
+static int connect_socket(struct stream *stream, struct error *err)
+{
+    int progress = dial_advance(&stream->dial, err);
+
+    if (progress < 0 && stream->transfer)
+        stream->transfer->refused = dial_was_refused(&stream->dial) && !stream->may_have_run;
+    if (progress > 0) {
+        stream->connection.socket = stream->dial.socket;
+        stream->dial.socket = -1;
+        stream->since_ms = clock_monotonic_ms();
+    }
+    return progress;
+}
+
+static int receive_reply(struct stream *stream, struct error *err)
+{
+    struct transfer *transfer = stream->transfer;
+    uint8_t scratch[CONNECTION_SCRATCH_BYTES];
+
+    while (!connection_has_whole_frame(&stream->connection)) {
+        size_t size = 0;
+        uint8_t *room = transfer->find_room(transfer, &size);
+        struct slice bytes;
+        int progress = connection_receive(&stream->connection, room ? room : scratch,
+                                          room ? size : sizeof scratch, false, &bytes, err);
+
+        if (progress <= 0)
+            return progress;
+        if (!transfer->receive(transfer, bytes))
+            return (*err = transfer->error).code;
+    }
+    return 1;
+}
+
+static int go_through_stages(struct stream *stream, struct error *err)
+{
+    int progress;
+
+    if (stream->stage == STREAM_DIALS) {
+        if ((progress = connect_socket(stream, err)) <= 0)
+            return progress;
+        stream->stage = STREAM_SHAKES;
+    }
+    if (stream->stage == STREAM_SHAKES) {
+        if ((progress = connection_shake(&stream->connection, err)) <= 0)
+            return progress;
+        stream->stage = STREAM_IDLE;
+    }
+    if (!stream->transfer)
+        return 1;
+    if (stream->stage == STREAM_IDLE) {
+        connection_begin_frame(&stream->connection, stream->transfer->front, stream->transfer->bulk, 0);
+        stream->stage = STREAM_SENDS;
+    }
+    if (stream->stage == STREAM_SENDS) {
+        if ((progress = connection_send(&stream->connection, err)) > 0)
+            stream->stage = STREAM_RECEIVES;
+        return MIN(progress, 0); /* no reply can be here yet */
+    }
+    if ((progress = receive_reply(stream, err)) <= 0)
+        return progress;
+    stream->stage = STREAM_IDLE;
+    stream->since_ms = clock_monotonic_ms();
+    stream->calls++;
+    stream->transfer = NULL;
+    return 1;
+}
+
+/* A kept connection may have been closed just as it was reused. And the port drops a handshake that drags on,
+ * as one does whose owner is busy with a slow client. */
+static bool deserves_new_connection(const struct stream *stream)
+{
+    if (stream->stage == STREAM_SHAKES)
+        return clock_monotonic_ms() - stream->since_ms >= PORT_HANDSHAKE_MS_MIN / 2;
+    return stream->calls > 0 && stream->connection.in.prefix_size == 0;
+}
+
+int stream_advance(struct stream *stream, struct error *err)
+{
+    int progress = go_through_stages(stream, err);
+
+    if (progress != ERR_UNAVAILABLE || !deserves_new_connection(stream))
+        return progress;
+    stream->may_have_run |= stream->stage > STREAM_IDLE && stream->connection.out.sent > 0;
+    connection_release(&stream->connection);
+    reset(stream, stream->dial.location);
+    return go_through_stages(stream, err);
 }
 
 struct pollfd stream_interest(const struct stream *stream)
 {
-    return (struct pollfd){.fd = stream->socket, .events = is_all_sent(stream) ? POLLIN : POLLIN | POLLOUT};
+    if (stream->stage == STREAM_DIALS)
+        return (struct pollfd){.fd = stream->dial.socket, .events = POLLOUT};
+    if (stream->stage == STREAM_SHAKES)
+        return (struct pollfd){.fd = stream->connection.socket,
+                               .events = connection_shake_interest(&stream->connection)};
+    return (struct pollfd){.fd = stream->connection.socket,
+                           .events = stream->stage == STREAM_RECEIVES ? POLLIN : POLLOUT};
 }
 
-static enum stream_state fail(struct stream *stream, const char *why)
+int stream_patience_ms(const struct stream *stream)
 {
-    if (stream->transfer->error.code == 0)
-        error_set(&stream->transfer->error, ERR_UNAVAILABLE, "%s", why);
-    return STREAM_FAILED;
+    if (stream->stage != STREAM_DIALS)
+        return SECOND_MS;
+    return stream->dial.socket < 0 ? LOOKUP_POLL_MS : DIAL_POLL_MS;
 }
 
-static enum stream_state judge_errno(struct stream *stream)
-{
-    if (errno == EAGAIN || errno == EINTR)
-        return STREAM_GOING;
-    error_set_errno(&stream->transfer->error, errno, "the connection broke");
-    stream->transfer->error.code = ERR_UNAVAILABLE;
-    return STREAM_FAILED;
-}
-
-ssize_t stream_send_rest(int socket, const struct slice *pieces, size_t count, size_t sent, int flags)
-{
-    struct iovec runs[PIECES_MAX];
-    struct msghdr message = {.msg_iov = runs};
-
-    for (size_t i = 0; i < MIN(count, PIECES_MAX); i++) {
-        if (sent < pieces[i].size)
-            runs[message.msg_iovlen++] =
-                (struct iovec){(void *)(pieces[i].data + sent), pieces[i].size - sent};
-        sent -= MIN(sent, pieces[i].size);
-    }
-    return sendmsg(socket, &message, flags | MSG_NOSIGNAL);
-}
-
-enum stream_state stream_send(struct stream *stream)
-{
-    const struct slice pieces[] = {slice_of(stream->request, stream->request_size), stream->transfer->front,
-                                   stream->transfer->bulk};
-    ssize_t count = stream_send_rest(stream->socket, pieces, COUNT_OF(pieces), stream->sent, 0);
-
-    if (count < 0)
-        return judge_errno(stream);
-    stream->sent += (size_t)count;
-    return STREAM_GOING;
-}
-
-/* Returns how many of the bytes fitted into the reply's first `size`. */
-static size_t collect(struct stream *stream, struct slice bytes, size_t size)
-{
-    size_t count = MIN(bytes.size, size - stream->reply_size);
-
-    memcpy(stream->reply + stream->reply_size, bytes.data, count);
-    stream->reply_size += count;
-    return count;
-}
-
-/* Consumes from *bytes. False if the head is anything but a 101. */
-static bool take_http_head(struct stream *stream, struct slice *bytes)
-{
-    const struct slice version = SLICE("HTTP/1.1 "), blank_line = SLICE("\r\n\r\n");
-    size_t before = stream->reply_size, count = collect(stream, *bytes, sizeof stream->reply), end;
-    struct slice head = slice_of(stream->reply, stream->reply_size);
-    uint64_t status;
-
-    if (!slice_find(head, blank_line, &end)) {
-        *bytes = slice_skip(*bytes, count);
-        return stream->reply_size < sizeof stream->reply;
-    }
-    if (!slice_starts_with(head, version) ||
-        !text_parse_u64(slice_take(slice_skip(head, version.size), 3), &status))
-        return false;
-    *bytes = slice_skip(*bytes, end + blank_line.size - before);
-    stream->reply_size = 0;
-    stream->status = (unsigned)status;
-    stream->is_upgraded = status == 101;
-    return stream->is_upgraded;
-}
-
-static enum stream_state take(struct stream *stream, struct slice bytes)
-{
-    stream->is_answered = true;
-    if (!stream->is_upgraded && !take_http_head(stream, &bytes))
-        return fail(stream, "its answer is not that of a tarn node's peer port");
-    if (!stream->is_upgraded)
-        return STREAM_GOING;
-    if (stream->reply_size < STREAM_LENGTH_BYTES) {
-        bytes = slice_skip(bytes, collect(stream, bytes, STREAM_LENGTH_BYTES));
-        if (stream->reply_size < STREAM_LENGTH_BYTES)
-            return STREAM_GOING;
-        stream->body_left = load_be32(stream->reply);
-    }
-    if (bytes.size > stream->body_left ||
-        (bytes.size > 0 && !stream->transfer->receive(stream->transfer, bytes)))
-        return fail(stream, "its answer is longer than it says");
-    stream->body_left -= bytes.size;
-    if (stream->body_left > 0)
-        return STREAM_GOING;
-    stream->is_last |= !is_all_sent(stream);
-    return STREAM_DONE;
-}
-
-enum stream_state stream_receive(struct stream *stream)
-{
-    uint8_t scratch[STREAM_SCRATCH_BYTES];
-
-    for (;;) {
-        size_t size = 0;
-        uint8_t *room = stream->transfer->find_room(stream->transfer, &size);
-
-        if (!room) {
-            room = scratch;
-            size = sizeof scratch;
-        }
-        ssize_t count = recv(stream->socket, room, size, 0);
-        if (count < 0)
-            return judge_errno(stream);
-        if (count == 0)
-            return fail(stream, "it closed the connection");
-
-        enum stream_state state = take(stream, slice_of(room, (size_t)count));
-        if (state != STREAM_GOING || (size_t)count < size)
-            return state;
-    }
-}
-
-bool stream_is_open(const struct stream *stream)
+bool stream_is_usable(const struct stream *stream)
 {
     char byte;
 
-    return recv(stream->socket, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
+    return stream->connection.carried_bytes < CARRIED_BYTES_MAX && stream->calls < CALLS_MAX &&
+           recv(stream->connection.socket, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
 }

@@ -1,51 +1,47 @@
-/* stream.h - calls over a plain TCP connection that libcurl has opened, one after the other.
- *
- * The first call is a POST that asks for an upgrade. From its reply on, each frame travels behind its length
- * alone, so that neither end parses HTTP or copies bulk. This is the calling end, and nothing here blocks. */
+/* stream.h - the calling end of a connection: it dials, shakes hands, and carries one transfer after another.
+ * For one thread at a time, and nothing here blocks. */
 #ifndef TARN_RPC_STREAM_H
 #define TARN_RPC_STREAM_H
 
 #include <poll.h>
-#include <sys/types.h>
 
+#include "server/rpc/connection.h"
+#include "server/rpc/dialer.h"
 #include "server/rpc/link.h"
 
-#define STREAM_PROTOCOL "tarn-frames"
-#define STREAM_LENGTH_BYTES 4
-#define STREAM_HEAD_BYTES_MAX 512
-/* Holds a record with its inline bytes. Bulk has room of its own. */
-#define STREAM_SCRATCH_BYTES (20 * KIB)
+enum stream_stage {
+    STREAM_DIALS,
+    STREAM_SHAKES,
+    STREAM_IDLE,
+    STREAM_SENDS,
+    STREAM_RECEIVES,
+};
 
-/* Set `socket`, which must not block, and zero the rest. */
 struct stream {
-    int socket;
-    bool is_upgraded;
+    struct stream *next; /* the owner's */
+    const struct credentials *credentials;
+    enum stream_stage stage;
+    struct dial dial;
+    struct connection connection;
+    int64_t since_ms; /* it has shaken hands, or been idle */
+    uint64_t calls;   /* that it has carried to their end */
     struct transfer *transfer;
-    uint8_t request[STREAM_HEAD_BYTES_MAX]; /* what goes before the frame */
-    size_t request_size, sent;
-
-    uint8_t reply[STREAM_HEAD_BYTES_MAX]; /* its HTTP head, then its length */
-    size_t reply_size;
-    bool is_answered; /* a byte of the reply has come */
-    unsigned status;  /* of the HTTP head, once that is whole */
-    uint64_t body_left;
-    bool is_last; /* the connection cannot take another call */
+    bool may_have_run; /* the transfer went out on an earlier connection */
 };
 
-enum stream_state {
-    STREAM_GOING,
-    STREAM_DONE,
-    STREAM_FAILED, /* with the transfer's error set */
-};
-
-void stream_begin(struct stream *stream, const char *address, struct transfer *transfer);
-/* What to poll for. */
+/* Both arguments outlive it. */
+struct stream *stream_new(const struct credentials *credentials, struct location *location);
+/* Frees those after it in its list too. NULL is allowed. */
+void stream_free(struct stream *stream);
+/* On a new or idle stream. Nothing is sent before stream_advance. */
+void stream_begin(struct stream *stream, struct transfer *transfer);
+/* 1 once the transfer is done, or, with none, once the stream is open; 0 if it must wait. After a failure it
+ * can only be freed. */
+int stream_advance(struct stream *stream, struct error *err) MUST_CHECK;
+/* What to poll for, and for how long at most. */
 struct pollfd stream_interest(const struct stream *stream);
-enum stream_state stream_send(struct stream *stream);
-enum stream_state stream_receive(struct stream *stream);
-/* For both ends: one sendmsg of up to three pieces, less their first `sent` bytes. */
-ssize_t stream_send_rest(int socket, const struct slice *pieces, size_t count, size_t sent, int flags);
-/* Between calls: whether the other end has left it open. */
-bool stream_is_open(const struct stream *stream);
+int stream_patience_ms(const struct stream *stream);
+/* Whether an idle stream should take another call. */
+bool stream_is_usable(const struct stream *stream);
 
 #endif

@@ -10,14 +10,6 @@
 
 /* ---- Frames ---- */
 
-static struct hmac frame_key(void)
-{
-    struct hmac key;
-
-    frame_key_init(&key, SLICE("secret"), (const uint8_t[16]){7});
-    return key;
-}
-
 /* The rooms are of just the size that was asked for, so the sanitizer sees any overrun. */
 static int feed(struct frame_reader *reader, struct slice input, size_t piece_size, struct error *err)
 {
@@ -39,8 +31,7 @@ static int feed(struct frame_reader *reader, struct slice input, size_t piece_si
 
 static int recode_frame(struct slice input, struct arena *arena, struct buffer *out, struct error *err)
 {
-    struct hmac key = frame_key();
-    struct frame_reader reader = {.key = &key};
+    struct frame_reader reader = {0};
     const struct envelope *envelope = &reader.envelope;
     int code = feed(&reader, input, 1 + input.size % 61, err);
 
@@ -48,7 +39,7 @@ static int recode_frame(struct slice input, struct arena *arena, struct buffer *
     if (code == 0) {
         struct slice bulk = slice_of(reader.bulk, envelope->bulk_size);
 
-        frame_encode(&key, envelope, slice_of(reader.head, envelope->head_size), bulk, out);
+        frame_encode(envelope, slice_of(reader.head, envelope->head_size), bulk, out);
         buffer_add(out, bulk);
     }
     free(reader.head);
@@ -64,21 +55,20 @@ static void run_frame(struct slice input, struct arena *arena)
 static void seed_frame(struct arena *arena)
 {
     const struct envelope envelopes[] = {
-        {.from_node = 1, .to_node = 2, .nonce = 3, .revision = 4, .method = METHOD_READ, .timeout_ms = 5},
+        {.from_node = 1, .to_node = 2, .revision = 4, .method = METHOD_READ, .timeout_ms = 5},
         {.is_reply = true, .caller_verifies_bulk = true, .code = ERR_STALE, .message = SLICE("stale")},
     };
-    struct hmac key = frame_key();
     SCOPED(buffer) input = {0};
 
     (void)arena;
     for (size_t i = 0; i < COUNT_OF(envelopes); i++) {
-        frame_encode(&key, &envelopes[i], SLICE("head"), SLICE("bulk"), &input);
+        frame_encode(&envelopes[i], SLICE("head"), SLICE("bulk"), &input);
         buffer_add_string(&input, "bulk");
         fuzz_seed(&input);
     }
 }
 
-const struct target frame_target = {"frame", run_frame, .seed = seed_frame, .forgives_macs = true};
+const struct target frame_target = {"frame", run_frame, .seed = seed_frame};
 
 /* ---- Replies ---- */
 

@@ -1,5 +1,6 @@
 /* seam_network.c - carries the real frames between the real callers and services.
- * A message is a copy, so it can arrive after its sender has given up, or has died. */
+ * Handshakes and TLS are left out. A message is a copy, so it can arrive after its sender has given up, or
+ * has died. */
 #include <stdlib.h>
 
 #include "server/rpc/port.h"
@@ -101,12 +102,11 @@ static void serve(void *argument)
 {
     struct message *message = argument;
     struct peer_port *port = message->port;
-    struct incoming incoming = {0};
+    struct incoming incoming = {.service = port->service};
     struct slice frame[2];
 
-    incoming_init(&incoming, port->service);
     if (!incoming_feed(&incoming, buffer_slice(&message->bytes)) || !incoming_answer(&incoming, frame))
-        world_fail("a node takes another for a stranger");
+        world_fail("a node cannot read another's call");
     message->bytes.size = 0;
     buffer_add(&message->bytes, frame[0]);
     buffer_add(&message->bytes, frame[1]);
@@ -133,9 +133,28 @@ static void reach_callee(void *argument)
 
 /* ---- link.h ---- */
 
-struct link *link_new(const struct link_tls *tls)
+int transport_new(const struct peer_options *options, struct transport **out, struct error *err)
 {
-    (void)tls;
+    (void)options;
+    (void)err;
+    *out = NULL;
+    return 0;
+}
+
+int transport_reload_tls(struct transport *transport, struct error *err)
+{
+    (void)transport;
+    return error_set(err, ERR_UNSUPPORTED, "the simulated network has no TLS");
+}
+
+void transport_free(struct transport *transport)
+{
+    (void)transport;
+}
+
+struct link *link_new(struct transport *transport)
+{
+    (void)transport;
     return NEW(struct link);
 }
 
@@ -215,22 +234,16 @@ void link_wake(struct link *link)
 
 /* ---- port.h ---- */
 
-int peer_port_start(struct service *service, const char *address, const struct link_tls *tls,
+int peer_port_start(struct service *service, struct transport *transport, const char *address,
                     struct peer_port **out, struct error *err)
 {
     struct peer_port *port = NEW(struct peer_port);
 
-    (void)tls;
+    (void)transport;
     (void)err;
     *port = (struct peer_port){.service = service, .process = fiber_process()};
     *out = ports[world_machine_of(address)->index] = port;
     return 0;
-}
-
-int peer_port_reload_tls(struct peer_port *port, struct error *err)
-{
-    (void)port;
-    return error_set(err, ERR_UNSUPPORTED, "the simulated network has no TLS");
 }
 
 void peer_port_stop(struct peer_port *port)

@@ -13,6 +13,9 @@ from harness.waiting import wait_until
         ("https", "--etcd-tls-key {key}", "needs both --etcd-tls-cert and --etcd-tls-key"),
         ("https", "--etcd-tls-cert {certificate} --etcd-tls-key {key}.gone", "cannot read the TLS file"),
         ("http", "--peer-tls-cert {certificate} --peer-tls-key {key} --peer-tls-ca {ca}.gone", "ca.pem.gone"),
+        ("http", "--peer-tls-cert {certificate}", "needs both --peer-tls-cert and --peer-tls-key"),
+        ("http", "--peer-tls-cert {certificate} --peer-tls-key {key} --peer-encryption off", "leave out one"),
+        ("http", "--peer-encryption maybe", "write on or off"),
     ],
 )
 def test_settings_that_cannot_work_stop_the_start(deploy, certificates, scheme, flags, complaint):
@@ -26,10 +29,15 @@ def test_settings_that_cannot_work_stop_the_start(deploy, certificates, scheme, 
     assert not any(list(drive.iterdir()) for drive in node.drives)
 
 
-def test_a_peer_from_another_authority_is_refused_and_named(deploy, certificates, tmp_path):
+@pytest.mark.parametrize("mistake", ["authority", "address"])
+def test_a_peer_with_the_wrong_certificate_is_refused_and_named(deploy, certificates, tmp_path, mistake):
     site = deploy(nodes=3, drives=2, start=False)
     site.etcd.start()
-    for node, own in zip(site.nodes, (certificates, certificates, Certificates(tmp_path)), strict=True):
+    third = Certificates(tmp_path) if mistake == "authority" else certificates
+    if mistake == "address":
+        flags = site.nodes[2].flags
+        flags[flags.index("--peer-listen") + 1] = f"127.0.0.2:{site.nodes[2].peer_port}"
+    for node, own in zip(site.nodes, (certificates, certificates, third), strict=True):
         node.flags += ["--peer-tls-cert", own.certificate, "--peer-tls-key", own.key]
         node.flags += ["--peer-tls-ca", certificates.ca]
         node.start(wait=False)

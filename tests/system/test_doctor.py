@@ -127,7 +127,8 @@ def test_a_cluster_before_and_after_it_forms(deploy):
     assert all(
         found[check, peer.name].startswith("ok") for check in ("peer", "clock") for peer in (late, down)
     )
-    assert found["peer", late.address] == "failure: it is not a node's peer port"
+    assert found["peer", late.address].startswith("failure: it answers in HTTP")
+    assert "peer-encryption = off" in examine(node, "--peer-encryption", "off")["peer", late.name]
     assert examine(node, env={"TARN_CLUSTER_SECRET": "another secret"})[etcd].startswith("failure")
 
     down.kill()

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 import pytest
 from botocore.exceptions import ClientError
 
+from harness import peer_port
 from harness.endpoint import Endpoint
 from harness.environment import BINARY, ROOT
 from harness.machines import machines, shell
@@ -35,6 +36,7 @@ class Host:
         self.tarn = Process(machine.name, machine.folder / "tarn.log")
         self.etcd = Process(f"{machine.name}'s etcd", machine.folder / "etcd.log")
         self.secret = (site / "secret-key").read_text().strip()
+        self.cluster_secret = (site / "cluster-secret").read_text().strip()
         self.endpoint = Endpoint(S3_PORT, self.ca, machine.address)
         self.s3 = self.endpoint.client("admin", self.secret)
         machine.run(PREPARE, BINARY)
@@ -49,11 +51,14 @@ class Host:
     def start_tarn(self):
         self.tarn.launch([*self.machine.as_user("tarn"), "/mnt/tarn", "server", *CONFIG])
 
-    def sees_online(self):
+    def status(self):
         self.tarn.check()
         keys = {"AWS_ACCESS_KEY_ID": "admin", "AWS_SECRET_ACCESS_KEY": self.secret}
-        output = self.endpoint.tarn("status", "--json", env=keys, check=False).stdout
-        return sum(node["online"] for node in json.loads(output)["nodes"]) if output else 0
+        return json.loads(self.endpoint.tarn("status", "--json", env=keys, check=False).stdout or "null")
+
+    def sees_online(self):
+        status = self.status()
+        return sum(node["online"] for node in status["nodes"]) if status else 0
 
     def doctor(self, check):
         command = [*self.machine.as_user("tarn"), "/mnt/tarn", "doctor", "--json", *CONFIG]
@@ -62,6 +67,10 @@ class Host:
 
     def connect(self, port):
         plain = socket.create_connection((self.machine.address, port), PATIENCE_S)
+        if port == PEER_PORT:
+            cluster_id = bytes.fromhex(self.status()["cluster_id"])
+            plain.sendall(peer_port.hello(self.cluster_secret, cluster_id, peer_port.CERTIFICATES))
+            peer_port.receive(plain, peer_port.HELLO_BYTES)
         return ssl.create_default_context(cafile=self.ca).wrap_socket(
             plain, server_hostname=self.machine.address
         )

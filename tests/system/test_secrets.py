@@ -1,13 +1,11 @@
-"""The peer port does nothing without the cluster secret, and no secret reaches a log."""
+"""No secret reaches a log, etcd, or the wire between nodes even when that is not encrypted."""
 
 import base64
-import hmac
 import re
 import urllib.request
 
 import pytest
 
-from harness.endpoint import Endpoint
 from harness.environment import CLUSTER_SECRET, SECRET_KEY
 from harness.ledger import Ledger
 from harness.objects import SIZE_CLASSES, outcome
@@ -15,13 +13,13 @@ from harness.users import User
 from harness.waiting import wait_until
 from harness.wire import Signer
 
-MAC_BYTES = 32
 WRONG_SECRET = "another-secret-0123456789abcdefghijklmnopq"
 
 
 @pytest.fixture
 def site(network, deploy):
-    site = deploy(nodes=3, drives=1, flags=["--log-level", "debug"], start=False)
+    site = deploy(nodes=3, drives=1, flags=["--log-level", "debug", "--peer-encryption", "off"], start=False)
+    network.is_recording = True
     for node in site.nodes:
         network.attach(node)
         node.flags += ["--access-log", node.log_path.with_name("access.log")]
@@ -30,49 +28,6 @@ def site(network, deploy):
     for name, size in SIZE_CLASSES.items():
         assert site.ledger.put(site.s3, name, size)
     return site
-
-
-def sign_frame(frame, secret, cluster_id):
-    end = 2 + int.from_bytes(frame[:2])
-    key = hmac.digest(secret.encode(), b"tarn peer calls" + cluster_id, "sha256")
-    return frame[:end] + hmac.digest(key, frame[:end], "sha256") + frame[end + MAC_BYTES :]
-
-
-def whole_calls(network, node):
-    for receiver, head, frame in list(network.calls):
-        if receiver is node and len(frame) == int(re.search(rb"(?i)content-length: (\d+)", head)[1]):
-            yield frame
-
-
-def test_the_peer_port_does_nothing_without_the_secret(network, site, rng):
-    node = site.nodes[1]
-    port, cluster_id = Endpoint(node.peer_port), bytes.fromhex(node.status()["cluster_id"])
-    frames = list(whole_calls(network, node))
-
-    def post(body):
-        reply = port.request("POST", "/", body=body, signed=False)
-        return reply.status, reply.body
-
-    refusal = post(b"")
-    assert refusal[0] == 403
-    assert post(sign_frame(frames[0], CLUSTER_SECRET, cluster_id))[0] == 200
-    for frame in frames[:10]:
-        assert post(sign_frame(frame, WRONG_SECRET, cluster_id)) == refusal
-        assert post(sign_frame(frame, "", cluster_id)) == refusal
-        assert post(sign_frame(frame, CLUSTER_SECRET, bytes(16))) == refusal
-    frame = frames[0]
-    for at in range(2 + int.from_bytes(frame[:2]) + MAC_BYTES):
-        assert post(frame[:at]) == refusal
-        assert post(frame[:at] + bytes([frame[at] ^ 1]) + frame[at + 1 :]) == refusal
-    for size in (1, 100, 5000):
-        assert post(rng.randbytes(size)) == refusal
-
-    # Nor is it a second way in to S3 or the admin API, even for the root key.
-    for method in ("GET", "PUT", "POST", "DELETE"):
-        for target in ("/", f"/{site.ledger.bucket}/inline", "/-/metrics", "/-/health/ready"):
-            reply = port.request(method, target)
-            assert (reply.status, reply.body) == refusal
-    site.ledger.check(node.s3)
 
 
 def spellings(secret):
@@ -119,7 +74,7 @@ def test_no_secret_reaches_a_log_or_the_wire(network, site):
     printed += [each.log_path.with_name("access.log").read_text() for each in site.nodes]
     assert bucket in printed[-len(site.nodes)]
     assert "debug" in node.log().lower()
-    wire = b"".join(head + frame for _, head, frame in network.calls).decode("latin-1")
+    wire = network.recorded_bytes().decode("latin-1")
     stored = b"".join(path.read_bytes()[: 1 << 20] for path in site.etcd.data.rglob("*.wal")).decode(
         "latin-1"
     )

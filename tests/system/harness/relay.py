@@ -3,22 +3,29 @@
 import asyncio
 import threading
 from contextlib import suppress
+from dataclasses import dataclass, field
 
+from .peer_port import HELLO_BYTES, sender_of
 from .ports import free_port
 
 HELD_POLL_S = 0.02
 
 
-def _sender_of(frame):
-    """The node id in a call's envelope: field 2 comes first, after the size, the format and the version."""
-    return frame[8] if frame[7] == 2 << 2 else None
+@dataclass
+class Recording:
+    """One connection to `node`."""
+
+    node: object
+    there: bytearray = field(default_factory=bytearray)
+    back: bytearray = field(default_factory=bytearray)
 
 
 class Network:
     """A cut link is silent, as a real one is, and delivers what it held when it is mended."""
 
     def __init__(self):
-        self.calls = []  # How each connection began: (receiving node, HTTP head, start of the frame).
+        self.is_recording = False
+        self.recordings = []
         self._ids = {}
         self._cuts = set()
         self._loop = asyncio.new_event_loop()
@@ -49,12 +56,17 @@ class Network:
     def mend(self):
         self._cuts = set()
 
-    async def _pump(self, reader, writer, link, data):
+    def recorded_bytes(self):
+        return b"".join(bytes(way) for it in list(self.recordings) for way in (it.there, it.back))
+
+    async def _pump(self, reader, writer, link, data, recording):
         """`link` is asked each time: a connection may be older than what is known of its caller."""
         with suppress(OSError):
             while True:
                 while link() in self._cuts:
                     await asyncio.sleep(HELD_POLL_S)
+                if self.is_recording:
+                    recording += data
                 writer.write(data)
                 await writer.drain()
                 if not (data := await reader.read(1 << 20)):
@@ -63,14 +75,13 @@ class Network:
 
     async def _serve(self, node, from_caller, to_caller):
         with suppress(OSError, asyncio.IncompleteReadError, asyncio.CancelledError):
-            head = await from_caller.readuntil(b"\r\n\r\n")
-            frame = await from_caller.readexactly(9) + await from_caller.read(1 << 20)
-            self.calls.append((node, head, frame[:4096]))
-            caller = _sender_of(frame)
+            hello = await from_caller.readexactly(HELLO_BYTES)
+            caller, seen = sender_of(hello), Recording(node)
             from_node, to_node = await asyncio.open_connection("127.0.0.1", node.peer_port, limit=1 << 20)
+            self.recordings.append(seen)
             await asyncio.gather(
-                self._pump(from_caller, to_node, lambda: (self._ids.get(caller), node.name), head + frame),
-                self._pump(from_node, to_caller, lambda: (node.name, self._ids.get(caller)), b""),
+                self._pump(from_caller, to_node, lambda: (self._ids.get(caller), node.name), hello, seen.there),
+                self._pump(from_node, to_caller, lambda: (node.name, self._ids.get(caller)), b"", seen.back),
             )
         to_caller.close()
 

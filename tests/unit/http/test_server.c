@@ -1,6 +1,5 @@
 /* A real server on a loopback port, spoken to through plain sockets. */
 #include <arpa/inet.h>
-#include <netinet/tcp.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -50,19 +49,6 @@ static void on_body(void *context, struct http_request *request, struct slice by
         http_reply_text(request, 400, "text/plain", SLICE("bad byte."));
 }
 
-static void echo_until_the_end(void *argument, int socket)
-{
-    int sends_at_once = 0;
-    char byte;
-
-    (void)argument;
-    getsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &sends_at_once, &(socklen_t){sizeof sends_at_once});
-    send(socket, sends_at_once ? "prompt." : "nagled.", 7, MSG_NOSIGNAL);
-    while (recv(socket, &byte, 1, 0) == 1)
-        send(socket, &byte, 1, MSG_NOSIGNAL);
-    send(socket, "bye.", 4, MSG_NOSIGNAL);
-}
-
 static void on_end(void *context, struct http_request *request)
 {
     struct progress *progress = request->state;
@@ -75,10 +61,6 @@ static void on_end(void *context, struct http_request *request)
         http_reply_stream(request, 200, 15, next_piece, progress);
     } else if (slice_is(request->target, "/unsized")) {
         http_reply_stream(request, 200, HTTP_SIZE_UNKNOWN, next_piece, progress);
-    } else if (slice_is(request->target, "/slices")) {
-        http_reply_slices(request, 200, (struct slice[]){SLICE("one"), {0}, SLICE("two")}, 3);
-    } else if (slice_is(request->target, "/upgrade")) {
-        http_reply_upgrade(request, "echo", echo_until_the_end, NULL);
     } else if (slice_is(request->target, "/unchanged")) {
         http_reply_stream(request, 304, 15, NULL, NULL);
     } else {
@@ -265,8 +247,6 @@ static void streams(void **state)
     assert_memory_equal(hear(fd, "\r\n\r\n"), "HTTP/1.1 304", 12);
     say(fd, "GET /sized HTTP/1.1\r\nHost: h\r\n\r\n");
     assert_memory_equal(hear(fd, "\r\n\r\npiecepiecepiece"), "HTTP/1.1 200", 12);
-    say(fd, "GET /slices HTTP/1.1\r\nHost: h\r\n\r\n");
-    assert_contains(hear(fd, "\r\n\r\nonetwo"), "Content-Length: 6\r\n");
     say(fd, "GET /unsized HTTP/1.1\r\nHost: h\r\n\r\n");
     hear(fd, "5\r\npiece\r\n5\r\npiece\r\n5\r\npiece\r\n0\r\n\r\n");
     say(fd, "GET /broken HTTP/1.1\r\nHost: h\r\n\r\n");
@@ -294,22 +274,6 @@ static void stop_lets_a_running_request_finish(void **state)
     say(fd, "abc");
     assert_contains(hear(fd, NULL), "/a [] 3.");
     thread_join(stopper);
-    close(fd);
-}
-
-static void an_upgraded_connection_sends_at_once_and_may_answer_a_stop(void **state)
-{
-    int fd = dial();
-
-    (void)state;
-    say(fd, "GET /upgrade HTTP/1.1\r\nHost: h\r\nConnection: Upgrade\r\nUpgrade: echo\r\n\r\n");
-    assert_contains(hear(fd, "\r\n\r\n"), "HTTP/1.1 101");
-    assert_string_equal(hear(fd, "."), "prompt.");
-    say(fd, "ping.");
-    assert_string_equal(hear(fd, "."), "ping.");
-    http_server_stop(server, 30000);
-    server = NULL;
-    assert_string_equal(hear(fd, NULL), "bye.");
     close(fd);
 }
 
@@ -342,7 +306,6 @@ int main(void)
         SERVER_TEST(cut_body_never_ends),
         SERVER_TEST(streams),
         SERVER_TEST(stop_lets_a_running_request_finish),
-        SERVER_TEST(an_upgraded_connection_sends_at_once_and_may_answer_a_stop),
         SERVER_TEST(listening_errors_name_the_cause),
     };
 

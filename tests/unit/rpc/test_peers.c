@@ -1,5 +1,7 @@
-/* Two nodes in one process, over loopback. Node 1 calls itself and node 2. */
+/* Two nodes in one process, over loopback. Node 1 calls itself and node 2. All of it runs under TLS, and
+ * again in the clear. */
 #include <arpa/inet.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -7,9 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "server/rpc/frame.h"
-#include "server/rpc/stream.h"
-#include "tarn/base/bytes.h"
+#include "server/rpc/port.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 #include "tarn/peer.h"
@@ -29,6 +29,7 @@ struct side {
     _Atomic uint64_t revision;
 };
 
+static bool unencrypted;
 static struct side sides[2];
 static struct pool *pool;
 static struct mutex blocker;
@@ -93,7 +94,8 @@ static int catch_up(void *context, uint32_t node, uint64_t revision, int64_t dea
     return 0;
 }
 
-static void pick_address(char *out, size_t size)
+/* Returns a socket that is bound to it. */
+static int pick_address(char *out, size_t size)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     socklen_t length = sizeof address;
@@ -101,14 +103,15 @@ static void pick_address(char *out, size_t size)
 
     assert_int_equal(bind(fd, (struct sockaddr *)&address, length), 0);
     assert_int_equal(getsockname(fd, (struct sockaddr *)&address, &length), 0);
-    close(fd);
     (void)snprintf(out, size, "127.0.0.1:%u", ntohs(address.sin_port));
+    return fd;
 }
 
 static void start_side(struct side *side, uint32_t node, const char *secret)
 {
     struct peer_options options = {.self = node,
                                    .secret = slice_from(secret),
+                                   .unencrypted = unencrypted,
                                    .revision = revision_of,
                                    .catch_up = catch_up,
                                    .context = side};
@@ -120,7 +123,7 @@ static void start_side(struct side *side, uint32_t node, const char *secret)
     peers_handle(side->peers, REFUSE, refuse, side);
     peers_handle(side->peers, BLOCK, block, side);
     peers_handle(side->peers, FROM_FILE, from_file, side);
-    pick_address(side->address, sizeof side->address);
+    close(pick_address(side->address, sizeof side->address));
     assert_int_equal(peers_listen(side->peers, side->address, &err), 0);
 }
 
@@ -200,6 +203,10 @@ static void bulk_leaves_from_a_file_only_whole_and_to_a_caller_that_verifies_it(
     struct peer_call call = call_to(2, FROM_FILE), cut = call;
 
     (void)state;
+    if (!unencrypted) {
+        assert_int_equal(try_echo(call, MIB, true), ERR_UNSUPPORTED);
+        return;
+    }
     cut.head = SLICE("short");
     assert_int_equal(try_echo(call, MIB + 1, true), 0);
     assert_int_equal(try_echo(call, PEER_BULK_BYTES_MAX, true), 0);
@@ -303,86 +310,236 @@ static void the_wrong_secret_or_node_runs_nothing(void **state)
     assert_int_equal(handled, 0);
 }
 
-static struct buffer echo_frame(const char *secret)
+static void another_setting_is_named_and_runs_nothing(void **state)
 {
-    struct envelope envelope = {.from_node = 1, .to_node = 2, .method = ECHO, .timeout_ms = MINUTE_MS};
-    struct buffer frame = {0};
-    struct hmac key;
+    struct peer_call call = call_to(2, ECHO);
+    struct side other;
+    struct error err;
 
-    frame_key_init(&key, slice_from(secret), (uint8_t[16]){0});
-    frame_encode(&key, &envelope, SLICE("hello"), SLICE(""), &frame);
-    return frame;
+    (void)state;
+    unencrypted = !unencrypted;
+    start_side(&other, 3, "the secret");
+    unencrypted = !unencrypted;
+    peers_set_address(other.peers, 2, sides[1].address);
+    assert_int_equal(peers_call(other.peers, &call, NULL, &err), ERR_UNAVAILABLE);
+    assert_non_null(
+        strstr(err.message, unencrypted ? "it has peer-encryption = off" : "it has peer-encryption = on"));
+    peers_free(other.peers);
+    assert_int_equal(handled, 0);
 }
 
-/* Reads up to the end of an echo. False if the connection ends first. */
-static bool await_echo(int fd)
+static void another_cluster_with_the_same_secret_is_refused(void **state)
 {
-    SCOPED(buffer) got = {0};
-    size_t at;
+    struct peer_options options = {.secret = SLICE("the secret"), .unencrypted = unencrypted};
+    int64_t deadline_ms = clock_monotonic_ms() + MINUTE_MS;
+    struct peer_probe probe;
+    struct error err;
 
-    while (!slice_find(buffer_slice(&got), SLICE("hello"), &at))
-        if (recv(fd, buffer_extend(&got, 1), 1, 0) != 1)
-            return false;
-    return true;
+    (void)state;
+    assert_int_equal(peer_probe(&options, sides[1].address, deadline_ms, &probe, &err), 0);
+    options.cluster_id[15] = 1;
+    assert_int_equal(peer_probe(&options, sides[1].address, deadline_ms, &probe, &err), ERR_NOT_FOUND);
+    assert_string_equal(err.message, "it belongs to another cluster");
 }
 
-static int open_stream(const struct buffer *frame)
+static void a_node_is_found_by_its_host_name(void **state)
+{
+    char address[64];
+
+    (void)state;
+    (void)snprintf(address, sizeof address, "localhost%s", strchr(sides[1].address, ':'));
+    peers_set_address(sides[0].peers, 2, address);
+    assert_int_equal(try_echo(call_to(2, ECHO), 10, false), 0);
+}
+
+/* ---- A relay in front of node 2, for one connection ---- */
+
+struct relay {
+    int listener, to_node;
+    size_t flip_at[2]; /* a byte to change, on the way there and on the way back */
+    struct buffer seen[2];
+    struct thread *thread;
+    atomic_bool is_stopping;
+};
+
+static int connect_to_node_2(void)
 {
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     int fd = socket(AF_INET, SOCK_STREAM, 0);
-    SCOPED(buffer) request = {0};
 
     address.sin_port = htons((uint16_t)strtoul(strchr(sides[1].address, ':') + 1, NULL, 10));
     assert_int_equal(connect(fd, (struct sockaddr *)&address, sizeof address), 0);
-    buffer_printf(&request, "POST / HTTP/1.1\r\nHost: x\r\nUpgrade: %s\r\nContent-Length: %zu\r\n\r\n",
-                  STREAM_PROTOCOL, frame->size);
-    buffer_add(&request, buffer_slice(frame));
-    assert_int_equal(send(fd, request.data, request.size, 0), request.size);
-    assert_true(await_echo(fd));
     return fd;
 }
 
-/* A byte at a time, so that the length and the envelope arrive in pieces. */
-static bool is_echoed(int fd, const struct buffer *frame, size_t claimed_size)
+static bool pass_on(struct relay *relay, size_t way, int from, int to)
 {
-    SCOPED(buffer) bytes = {0};
+    struct buffer *seen = &relay->seen[way];
+    uint8_t *room = buffer_reserve(seen, 64 * KIB);
+    ssize_t count = recv(from, room, 64 * KIB, 0);
 
-    store_be32(buffer_extend(&bytes, STREAM_LENGTH_BYTES), (uint32_t)claimed_size);
-    buffer_add(&bytes, buffer_slice(frame));
-    for (size_t i = 0; i < bytes.size; i++)
-        (void)send(fd, bytes.data + i, 1, MSG_NOSIGNAL);
-    return await_echo(fd);
+    if (count <= 0)
+        return false;
+    if (relay->flip_at[way] >= seen->size && relay->flip_at[way] < seen->size + (size_t)count)
+        seen->data[relay->flip_at[way]] ^= 1;
+    seen->size += (size_t)count;
+    return send(to, room, (size_t)count, MSG_NOSIGNAL) == count;
 }
 
-static void each_call_on_a_stream_must_be_authentic_and_whole(void **state)
+static void run_relay(void *argument)
 {
-    SCOPED(buffer) good = echo_frame("the secret");
-    SCOPED(buffer) forged = echo_frame("another secret");
-    const struct {
-        const struct buffer *frame;
-        size_t claimed_size;
-    } bad_calls[] = {{&forged, forged.size}, {&good, 0}, {&good, 9}};
+    struct relay *relay = argument;
+    struct pollfd ends[2] = {{.fd = accept(relay->listener, NULL, NULL), .events = POLLIN},
+                             {.fd = relay->to_node, .events = POLLIN}};
+    bool is_open = true;
+
+    close(relay->listener);
+    while (is_open && !relay->is_stopping && poll(ends, 2, 5) >= 0)
+        for (size_t way = 0; way < 2 && is_open; way++)
+            is_open = !ends[way].revents || pass_on(relay, way, ends[way].fd, ends[1 - way].fd);
+    close(ends[0].fd);
+}
+
+static void relay_start(struct relay *relay, size_t flip_there, size_t flip_back)
+{
+    char address[32];
+    struct error err;
+
+    *relay = (struct relay){.listener = pick_address(address, sizeof address),
+                            .to_node = connect_to_node_2(),
+                            .flip_at = {flip_there, flip_back}};
+    assert_int_equal(listen(relay->listener, 1), 0);
+    assert_int_equal(thread_start("relay", run_relay, relay, &relay->thread, &err), 0);
+    peers_set_address(sides[0].peers, 2, address);
+}
+
+/* Its connection to node 2 stays open. */
+static void relay_stop(struct relay *relay)
+{
+    relay->is_stopping = true;
+    thread_join(relay->thread);
+    relay->thread = NULL;
+}
+
+static void relay_release(struct relay *relay)
+{
+    relay_stop(relay);
+    close(relay->to_node);
+    buffer_release(&relay->seen[0]);
+    buffer_release(&relay->seen[1]);
+}
+
+/* Returns once the node has closed the connection. */
+static void send_and_drain(int fd, struct slice bytes)
+{
+    uint8_t room[KIB];
+
+    assert_int_equal(send(fd, bytes.data, bytes.size, MSG_NOSIGNAL), bytes.size);
+    shutdown(fd, SHUT_WR);
+    while (recv(fd, room, sizeof room, 0) > 0)
+        continue;
+}
+
+static void calls_share_a_connection_and_show_only_in_the_clear(void **state)
+{
+    SCOPED(relay) relay;
+    size_t at;
 
     (void)state;
-    for (size_t i = 0; i < COUNT_OF(bad_calls); i++) {
-        int fd = open_stream(&good);
+    relay_start(&relay, SIZE_MAX, SIZE_MAX);
+    for (size_t size = 0; size < 10; size++)
+        assert_int_equal(try_echo(call_to(2, ECHO), size, false), 0);
+    relay_stop(&relay);
+    for (size_t way = 0; way < 2; way++)
+        assert_int_equal(slice_find(buffer_slice(&relay.seen[way]), SLICE("hello"), &at), unencrypted);
+}
 
-        assert_true(is_echoed(fd, &good, good.size));
-        assert_false(is_echoed(fd, bad_calls[i].frame, bad_calls[i].claimed_size));
-        assert_int_equal(handled, 2 * (i + 1));
-        close(fd);
+static void a_recorded_call_runs_nothing_on_its_own_connection_or_a_new_one(void **state)
+{
+    struct peer_call call = call_to(2, ECHO);
+    SCOPED(relay) relay;
+    struct error err;
+    size_t at;
+
+    (void)state;
+    relay_start(&relay, SIZE_MAX, SIZE_MAX);
+    assert_int_equal(peers_call(sides[0].peers, &call, NULL, &err), 0);
+    relay_stop(&relay);
+    struct slice all = buffer_slice(&relay.seen[0]);
+    int fresh = connect_to_node_2();
+    send_and_drain(fresh, all);
+    close(fresh);
+
+    /* The call is the last thing sent: its prefix and the envelope's size come before the envelope's format.
+     */
+    if (unencrypted)
+        at = slice_find(all, SLICE("TPEE"), &at) ? at - 2 - 40 : 0;
+    else
+        for (size_t next = at = 94; next < all.size;
+             next += 5 + (size_t)(all.data[at + 3] << 8 | all.data[at + 4]))
+            at = next;
+    assert_in_range(at, 94 + 32, all.size - 1);
+    send_and_drain(relay.to_node, slice_skip(all, at));
+    assert_int_equal(handled, 1);
+}
+
+/* Under TLS, only the last record's bytes: some of the handshake's are there to be ignored. */
+static void no_changed_call_runs_and_no_changed_reply_is_taken(void **state)
+{
+    size_t sizes[2];
+
+    (void)state;
+    {
+        SCOPED(relay) relay;
+
+        relay_start(&relay, SIZE_MAX, SIZE_MAX);
+        assert_int_equal(try_echo(call_to(2, ECHO), 4, false), 0);
+        relay_stop(&relay);
+        sizes[0] = relay.seen[0].size;
+        sizes[1] = relay.seen[1].size;
     }
+    for (size_t way = 0; way < 2; way++)
+        for (size_t at = unencrypted ? 0 : sizes[way] - 40; at < sizes[way]; at++) {
+            struct peer_call call = call_to(2, ECHO);
+            SCOPED(relay) relay;
+
+            call.deadline_ms = clock_monotonic_ms() + 200; /* a larger size makes the other end wait */
+            relay_start(&relay, way == 0 ? at : SIZE_MAX, way == 1 ? at : SIZE_MAX);
+            handled = 0;
+            int code = try_echo(call, 4, false);
+            relay_stop(&relay);
+            /* A call's size varies by a byte or two with the time that it has left. */
+            bool was_changed = relay.seen[way].size > at;
+            assert_false(was_changed && (code == 0 || (way == 0 && handled > 0)));
+        }
 }
 
-static void a_stopping_node_closes_its_idle_streams(void **state)
+static void a_stopping_node_closes_its_idle_connections(void **state)
 {
-    SCOPED(buffer) frame = echo_frame("the secret");
-    int fd = open_stream(&frame);
+    SCOPED(relay) relay;
+    uint8_t byte;
 
     (void)state;
+    relay_start(&relay, SIZE_MAX, SIZE_MAX);
+    assert_int_equal(try_echo(call_to(2, ECHO), 0, false), 0);
+    relay_stop(&relay);
     peers_stop(sides[1].peers);
-    assert_false(is_echoed(fd, &frame, frame.size));
-    close(fd);
+    assert_int_equal(recv(relay.to_node, &byte, 1, 0), 0);
+}
+
+/* As when the caller's thread waits for a slow client. */
+static void a_call_outlasts_a_handshake_that_the_port_gave_up(void **state)
+{
+    struct fanout *fanout = fanout_new(sides[0].peers);
+    struct peer_call call = call_to(2, ECHO);
+
+    (void)state;
+    fanout_start(fanout, &call);
+    assert_null(fanout_wait(fanout, 0));
+    clock_sleep_us((PORT_HANDSHAKE_MS_MAX + 500) * 1000);
+    assert_int_equal(fanout_wait(fanout, INT64_MAX)->error.code, 0);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+    assert_int_equal(handled, 1);
 }
 
 static void a_dead_node_is_suspect_until_it_answers(void **state)
@@ -405,42 +562,6 @@ static void a_dead_node_is_suspect_until_it_answers(void **state)
     assert_true(peers_responsive(sides[0].peers, 2));
 }
 
-static bool frame_is_accepted(const struct hmac *key, struct slice frame)
-{
-    struct frame_reader reader = {.key = key};
-    uint8_t head[4], bulk[4];
-    struct error err;
-
-    reader.head = head;
-    reader.bulk = bulk;
-    for (size_t i = 0; i < frame.size; i++) {
-        struct slice byte = slice_of(frame.data + i, 1);
-
-        if (frame_reader_feed(&reader, &byte, &err) < 0)
-            return false;
-    }
-    return frame_reader_finish(&reader, &err) == 0;
-}
-
-static void no_changed_or_cut_frame_is_accepted(void **state)
-{
-    SCOPED(buffer) frame = {0};
-    struct hmac key;
-
-    (void)state;
-    frame_key_init(&key, SLICE("the secret"), (uint8_t[16]){1});
-    frame_encode(&key, &(struct envelope){.from_node = 1, .to_node = 2}, SLICE("head"), SLICE("bulk"),
-                 &frame);
-    buffer_add(&frame, SLICE("bulk"));
-    assert_true(frame_is_accepted(&key, buffer_slice(&frame)));
-    for (size_t i = 0; i < frame.size; i++) {
-        assert_false(frame_is_accepted(&key, slice_of(frame.data, i)));
-        frame.data[i] ^= 1;
-        assert_false(frame_is_accepted(&key, buffer_slice(&frame)));
-        frame.data[i] ^= 1;
-    }
-}
-
 #define WITH_TWO_NODES(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -453,11 +574,19 @@ int main(void)
         WITH_TWO_NODES(stragglers_run_with_nobody_waiting),
         WITH_TWO_NODES(whoever_is_behind_catches_up),
         WITH_TWO_NODES(the_wrong_secret_or_node_runs_nothing),
-        WITH_TWO_NODES(each_call_on_a_stream_must_be_authentic_and_whole),
-        WITH_TWO_NODES(a_stopping_node_closes_its_idle_streams),
+        WITH_TWO_NODES(another_setting_is_named_and_runs_nothing),
+        WITH_TWO_NODES(another_cluster_with_the_same_secret_is_refused),
+        WITH_TWO_NODES(a_node_is_found_by_its_host_name),
+        WITH_TWO_NODES(calls_share_a_connection_and_show_only_in_the_clear),
+        WITH_TWO_NODES(a_recorded_call_runs_nothing_on_its_own_connection_or_a_new_one),
+        WITH_TWO_NODES(no_changed_call_runs_and_no_changed_reply_is_taken),
+        WITH_TWO_NODES(a_stopping_node_closes_its_idle_connections),
         WITH_TWO_NODES(a_dead_node_is_suspect_until_it_answers),
-        cmocka_unit_test(no_changed_or_cut_frame_is_accepted),
     };
+    const struct CMUnitTest slow[] = {WITH_TWO_NODES(a_call_outlasts_a_handshake_that_the_port_gave_up)};
+    int failed = cmocka_run_group_tests_name("under TLS", tests, NULL, NULL) +
+                 cmocka_run_group_tests(slow, NULL, NULL);
 
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    unencrypted = true;
+    return failed + cmocka_run_group_tests_name("in the clear", tests, NULL, NULL);
 }
