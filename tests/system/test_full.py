@@ -50,7 +50,12 @@ def test_drives_that_tarn_fills(volume, deploy):
 
 @pytest.mark.parametrize(
     ("kind", "sizes"),
-    [("xfs", [900 * KIB]), ("xfs", [2 * MIB, *[900 * KIB] * 12]), ("xfs", [400 * KIB]), ("ext4", [900 * KIB])],
+    [
+        ("xfs", [900 * KIB]),
+        ("xfs", [2 * MIB, *[900 * KIB] * 12]),
+        ("xfs", [400 * KIB]),
+        ("ext4", [900 * KIB]),
+    ],
     ids=["large", "mixed", "small", "ext4"],
 )
 def test_a_drive_holds_all_that_fits_and_a_small_delete_makes_room(volume, deploy, tmp_path, kind, sizes):

@@ -120,7 +120,10 @@ def test_braces_that_are_no_range_and_ranges_past_the_limit_are_refused(deploy):
         ("drives = HERE/disk[1-6]", "expands no wildcards"),
         ("drives = HERE/$DISK", "expands no wildcards or variables"),
         ('drives = "HERE/a", "HERE/b"', "line 1: drives: the items of a list take no quotes"),
-        ("domain = 'a.test', 'b.test'\ndrives = HERE/a", "line 1: domain: the items of a list take no quotes"),
+        (
+            "domain = 'a.test', 'b.test'\ndrives = HERE/a",
+            "line 1: domain: the items of a list take no quotes",
+        ),
         ("drives = HERE/a HERE/b", "there is no folder"),
         ("drives = HERE/a; HERE/b", "there is no folder"),
     ],

@@ -20,12 +20,12 @@ CALL = re.compile(r"\d+ +(\w+)\((.*)")
 NOT_THE_SERVERS = {"adjtimex", "gethostname", "getpagesize"}
 # What each further line of the unit forbids, as strace prints it.
 FORBIDDEN = {
-    "MemoryDenyWriteExecute": r"mmap\(.*PROT_WRITE\|PROT_EXEC|(pkey_)?mprotect\(.*PROT_EXEC|shmat\(.*SHM_EXEC",
+    "MemoryDenyWriteExecute": r"mmap\(.*PROT_WRITE\|PROT_EXEC|\w*mprotect\(.*PROT_EXEC|shmat\(.*SHM_EXEC",
     "RestrictNamespaces": r"(clone3?|unshare)\(.*CLONE_NEW|setns\(",
     "RestrictRealtime": r"sched_set(scheduler|attr)\(.*SCHED_(FIFO|RR|DEADLINE)",
     "RestrictSUIDSGID": r"(f?chmod|open|mkdir|mknod)\w*\(.*, 0[2-7][0-7]{3}\b",
     "LockPersonality": r"personality\(",
-    "CapabilityBoundingSet": r"setpriority\(.*, -\d|ioprio_set\(.*IOPRIO_CLASS_RT|mlock|setsockopt\(.*BUFFORCE",
+    "CapabilityBoundingSet": r"setpriority\(.*, -\d|ioprio_set\(.*CLASS_RT|mlock|setsockopt\(.*BUFFORCE",
     "PrivateDevices": r'open\w*\(.*"/dev/(?!(null|zero|full|u?random|tty)")',
     "ProtectProc": r'open\w*\(.*"/proc/\d',
 }
@@ -44,7 +44,9 @@ def unit():
 def calls_in(name):
     if not name.startswith("@"):
         return {name}
-    listed = subprocess.run(["systemd-analyze", "syscall-filter", name], capture_output=True, text=True, check=True)
+    listed = subprocess.run(
+        ["systemd-analyze", "syscall-filter", name], capture_output=True, text=True, check=True
+    )
     return set().union(*map(calls_in, re.findall(r"^ +([@\w-]+)$", listed.stdout, re.M)))
 
 
@@ -78,7 +80,9 @@ def work(site, node):
 @pytest.mark.parametrize("nodes", [1, 3])
 def test_the_unit_allows_all_that_a_working_server_does(volume, deploy, tmp_path, nodes):
     disk = volume()
-    site = deploy(nodes=nodes, drives=4 if nodes == 1 else 2, tls=True, flags=["--profile", "2+1"], start=False)
+    site = deploy(
+        nodes=nodes, drives=4 if nodes == 1 else 2, tls=True, flags=["--profile", "2+1"], start=False
+    )
     node, trace = site.node, site.folder / "trace"
     node.drives[0] = disk.folder("drive")
     node.flags += ["--access-log", site.folder / "access.log"]
@@ -97,7 +101,9 @@ def test_the_unit_allows_all_that_a_working_server_does(volume, deploy, tmp_path
         work(site, node)
         process = node.child.pid
         node.stop()
-    wait_until(lambda: re.search(rf"^{process} +\+\+\+ exited", trace.read_text(), re.M), "the trace is whole")
+    wait_until(
+        lambda: re.search(rf"^{process} +\+\+\+ exited", trace.read_text(), re.M), "the trace is whole"
+    )
 
     calls = [found for line in trace.read_text().splitlines() if (found := CALL.match(line))]
     lines = {f"{call[1]}({call[2]}" for call in calls}
@@ -114,7 +120,9 @@ def test_the_unit_allows_all_that_a_working_server_does(volume, deploy, tmp_path
 
 
 def test_the_unit_allows_the_calls_that_no_workload_may_reach():
-    symbols = subprocess.run(["nm", "--dynamic", "--undefined-only", BINARY], capture_output=True, text=True, check=True)
+    symbols = subprocess.run(
+        ["nm", "--dynamic", "--undefined-only", BINARY], capture_output=True, text=True, check=True
+    )
     linked = set(re.findall(r" U (\w+)", symbols.stdout)) & calls_in("@known")
     assert "fdatasync" in linked
     assert linked - allowed_calls() - NOT_THE_SERVERS == set()
