@@ -1,12 +1,79 @@
-/* peer.c - frames, and the heads of replies. node.c has the calls. */
+/* peer.c - connections, frames, and the heads of replies. node.c has the calls. */
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "metadata/message.h"
 #include "metadata/row.h"
 #include "server/drive/messages.h"
 #include "server/rpc/frame.h"
+#include "server/rpc/stream_service.h"
+#include "tarn/base/bytes.h"
+#include "tarn/base/level.h"
 #include "tarn/release.h"
 #include "tests/fuzz/fuzz.h"
+
+/* ---- Connections ---- */
+
+#define CONNECTION_INPUT_BYTES_MAX (64 * KIB) /* what a socket holds */
+
+static struct credentials credentials_in_the_clear(void)
+{
+    struct credentials credentials = {
+        .hello = {.level = FEATURE_LEVEL, .protection = PROTECTION_CLEAR, .node = 2}};
+
+    hello_key_init(&credentials.key, SLICE("secret"));
+    return credentials;
+}
+
+/* The input is all that the other end sends, to a caller and then to a callee. */
+static void run_connection(struct slice input, struct arena *arena)
+{
+    const struct credentials credentials = credentials_in_the_clear();
+    SCOPED(service) service = {0};
+    struct error err;
+
+    (void)arena;
+    input = slice_take(input, CONNECTION_INPUT_BYTES_MAX);
+    service_init(&service, &(struct peer_options){.self = 2});
+    for (enum role role = CALLER; role <= CALLEE; role++) {
+        int ends[2];
+
+        CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
+        CHECK(send(ends[1], input.data, input.size, 0) == (ssize_t)input.size &&
+              shutdown(ends[1], SHUT_WR) == 0);
+        SCOPED(connection) connection = {.socket = ends[0], .role = role, .credentials = &credentials};
+        int progress = connection_shake(&connection, &err);
+        CHECK(progress != 0);
+        if (progress > 0)
+            stream_serve(&service, &connection);
+        close(ends[1]);
+    }
+}
+
+static void seed_connection(struct arena *arena)
+{
+    const struct credentials credentials = credentials_in_the_clear();
+    const struct slice any_mac = slice_of((const uint8_t[SHA256_BYTES]){0}, SHA256_BYTES);
+    SCOPED(buffer) input = {0};
+    SCOPED(buffer) front = {0};
+    struct hellos hellos;
+
+    (void)arena;
+    hello_encode(&credentials.hello, &credentials.key, CALLER, &hellos);
+    frame_encode(&(struct envelope){.from_node = 1, .to_node = 2}, SLICE("head"), SLICE("bulk"), &front);
+    buffer_add(&input, slice_of(hellos.bytes[CALLER], HELLO_BYTES));
+    buffer_add(&input, any_mac);
+    store_be32(buffer_extend(&input, 4), (uint32_t)front.size);
+    store_be32(buffer_extend(&input, 4), 4);
+    buffer_add(&input, any_mac);
+    buffer_add(&input, buffer_slice(&front));
+    buffer_add_string(&input, "bulk");
+    fuzz_seed(&input);
+}
+
+const struct target connection_target = {"connection", run_connection, .seed = seed_connection,
+                                         .forgives_macs = true};
 
 /* ---- Frames ---- */
 

@@ -66,7 +66,7 @@ def test_missing_and_shared_folders_and_the_root_disk(tmp_path):
 
 def test_a_single_node_with_too_few_stores(deploy):
     for count, verdict in ((1, "warning"), (2, "warning"), (3, "ok")):
-        node = deploy(drives=1, meta=count, start=False).node
+        node = deploy(drives=3, meta=count, start=False).node
         assert examine(node)["store-count", "this node"].startswith(verdict)
 
 
