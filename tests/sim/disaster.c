@@ -3,6 +3,7 @@
 #include "server/admin/members.h"
 #include "server/cluster/member.h"
 #include "tarn/backup.h"
+#include "tarn/drive.h"
 #include "tarn/members.h"
 #include "tarn/upkeep.h"
 #include "tests/sim/faults.h"
@@ -206,6 +207,9 @@ static void strike(void *unused)
         if (wiped.items[i].on_drive == 0)
             disks_wipe(path);
     }
+    /* It may have made another since the list was drawn up. */
+    for (size_t i = 0; is_total_loss_of_a_single_node && i < nodes[0].options.drive_count; i++)
+        stores_wipe(arena_printf(&forever, "%s/" DRIVE_STORE_FOLDER, nodes[0].drive_paths[i]));
     /* Ballot time lives on in a process, and in a store. */
     for (struct node *node = nodes; node < nodes + world.machine_count; node++) {
         node->machine->skew_us = 0;
