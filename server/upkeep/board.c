@@ -43,14 +43,14 @@ void board_release(struct board *board)
     lost_list_release(&board->suspects_lost);
 }
 
-bool board_is_lost(struct board *board, uint32_t id)
+struct absence board_absence(struct board *board, uint32_t id)
 {
     LOCK_SCOPE(&board->lock);
 
     for (size_t i = 0; i < board->absences.count; i++)
         if (board->absences.items[i].id == id)
-            return board->absences.items[i].lost;
-    return false;
+            return board->absences.items[i];
+    return (struct absence){0};
 }
 
 void board_count(struct board *board, enum repair_count count, uint64_t more)

@@ -50,6 +50,7 @@ struct absence {
     uint32_t id;
     int64_t since_ms;
     bool lost;
+    bool may_be_restarting; /* its whole node is offline, and has not been for --rebuild-node-after */
 };
 
 struct board {
@@ -88,7 +89,8 @@ struct board {
 void board_release(struct board *board);
 
 /* All of these take the lock. */
-bool board_is_lost(struct board *board, uint32_t id);
+/* Zeroes for a member that is online. */
+struct absence board_absence(struct board *board, uint32_t id);
 void board_count(struct board *board, enum repair_count count, uint64_t more);
 /* Lowers a count of the last findings, so that progress shows before the next survey. */
 void board_discount(struct board *board, enum repair_count count, uint64_t less);

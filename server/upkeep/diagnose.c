@@ -52,6 +52,37 @@ uint32_t width_at_level(const struct terrain *terrain, const uint32_t drives[NOD
     return width;
 }
 
+/* A rebuilt shard takes the old one's place in the record. So the blob must then survive the loss of as many
+ * nodes as it would with the old one back, as far as the records do. */
+static void spare_returning_shards(const struct terrain *terrain, const struct blob *blob, uint32_t bad,
+                                   struct diagnosis *out)
+{
+    struct diagnosis back = *out;
+    uint32_t returning = 0;
+
+    for (uint32_t rest = out->gone & ~bad; rest != 0; rest &= rest - 1) {
+        const struct terrain_drive *drive = terrain_drive(terrain, blob->shards[mask_first(rest)].drive);
+
+        if (drive && drive->may_return) {
+            returning |= mask_bit(mask_first(rest));
+            back.on_node[drive->node]++;
+            back.spare++;
+        }
+    }
+    if (returning == 0)
+        return;
+    int of_records = MAX(1, (int)(terrain->catalog->map.partitions[0].current.count - 1) / 2);
+    int survived = diagnosis_nodes_spare(terrain, &back);
+    if (survived < 1)
+        return;
+    out->node_limit = blob->layout.m / (uint32_t)MIN(survived, of_records);
+    out->awaits_node = width_at_level(terrain, terrain->welcoming, out->node_limit) < blob_width(blob);
+    if (out->awaits_node) {
+        out->gone &= ~returning;
+        out->away |= returning;
+    }
+}
+
 static bool promises_a_node(const struct terrain *terrain, const struct blob *blob)
 {
     return blob->layout.m > 0 && (terrain->staying_nodes >= NODES_TO_SURVIVE_ONE ||
@@ -105,8 +136,9 @@ struct diagnosis diagnose(const struct terrain *terrain, const struct blob *blob
 
     out.spare = (int)mask_count(out.online) - (int)blob->layout.k;
     out.degraded = out.gone || out.away || lacks_copies;
-    out.unrecoverable = mask_count(out.gone) > blob->layout.m;
     out.lacks_room = mask_count(out.gone | out.leaving) > room;
+    spare_returning_shards(terrain, blob, bad, &out);
+    out.unrecoverable = mask_count(out.gone) > blob->layout.m;
     judge_spread(terrain, blob, &out);
     if (out.gone || out.away)
         out.surplus = 0;
@@ -146,4 +178,12 @@ int diagnosis_explain_room(const struct terrain *terrain, const struct blob *blo
         "online and not draining; add %u drive%s, or bring back what is offline",
         blob->layout.k, blob->layout.m, blob_width(blob), terrain->open_drives, lacking,
         lacking == 1 ? "" : "s");
+}
+
+int diagnosis_explain_restart(struct error *err)
+{
+    return error_set(
+        err, ERR_NO_SPACE,
+        "a node is offline, and what it holds would be less safe on the others than with the node "
+        "back; start it, add a node, or wait for --rebuild-node-after");
 }

@@ -319,7 +319,7 @@ static const char *explain_absence(struct board *board, const struct terrain *te
             return arena_printf(arena,
                                 "drive %u is offline and is still waited for; 'tarn repair' rebuilds it now",
                                 terrain->drives[i].id);
-    if (terrain->absent_store && !board_is_lost(board, terrain->absent_store))
+    if (terrain->absent_store && !board_absence(board, terrain->absent_store).lost)
         return arena_printf(arena,
                             "store %u is offline and is still waited for; 'tarn repair' replaces it now",
                             terrain->absent_store);

@@ -48,6 +48,8 @@ static void note_problem(struct error *problem, const struct terrain *terrain, c
                   "could bring them back");
     else if (problem->code == 0 && diagnosis->lacks_room && !diagnosis->widens)
         diagnosis_explain_room(terrain, blob, problem);
+    else if (problem->code == 0 && diagnosis->awaits_node)
+        diagnosis_explain_restart(problem);
     else if (problem->code == 0 && diagnosis->crowded && !diagnosis->away &&
              diagnosis->urgency == URGENCY_NONE)
         error_set(

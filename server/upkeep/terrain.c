@@ -28,7 +28,9 @@ static void describe_drives(struct terrain *terrain, struct board *board)
             .total_bytes = status->total_bytes,
         };
 
-        drive.lost = !drive.online && (drive.draining || board_is_lost(board, drive.id));
+        struct absence absence = board_absence(board, drive.id);
+        drive.lost = !drive.online && (drive.draining || absence.lost);
+        drive.may_return = drive.lost && !drive.draining && absence.may_be_restarting;
         drive.welcoming = terrain_drive_is_open(&drive) && !status->slow && !status->full;
         terrain->drives[i] = drive;
         terrain->welcoming[drive.node] += drive.welcoming;
@@ -42,7 +44,7 @@ static void describe_drives(struct terrain *terrain, struct board *board)
         }
         mix(terrain, drive.id,
             (uint32_t)(drive.online | drive.lost << 1 | drive.draining << 2 |
-                       (drive.online && status->slow) << 3 | entry->closed << 4));
+                       (drive.online && status->slow) << 3 | entry->closed << 4 | drive.may_return << 5));
     }
 }
 

@@ -10,9 +10,10 @@ struct terrain_drive {
     uint32_t id;
     uint32_t node; /* its index in the catalog */
     bool online;
-    bool lost;      /* offline, and not waited for */
-    bool draining;  /* itself, or with its node */
-    bool welcoming; /* online, staying, and neither slow nor full */
+    bool lost;       /* offline, and not waited for */
+    bool may_return; /* lost only since a repair was asked for, while its node may merely restart */
+    bool draining;   /* itself, or with its node */
+    bool welcoming;  /* online, staying, and neither slow nor full */
     uint64_t total_bytes;
 };
 
@@ -64,7 +65,10 @@ struct diagnosis {
     uint32_t surplus; /* to be moved to a node that holds fewer */
     int spare;        /* online shards beyond k */
     bool degraded, unrecoverable, crowded;
-    bool lacks_room;            /* every drive that could take a shard has one */
+    bool lacks_room; /* every drive that could take a shard has one */
+    /* Unless 0: some shards may return with their node, and no other node may come to hold more than this. */
+    uint32_t node_limit;
+    bool awaits_node;           /* they do not fit under that limit, so they count as away */
     bool widens;                /* it is to be written anew at the profile that it wanted */
     uint8_t on_node[NODES_MAX]; /* online shards */
     uint32_t level;             /* the most that a node holds in an even spread */
@@ -85,5 +89,7 @@ struct diagnosis diagnose(const struct terrain *terrain, const struct blob *blob
 int diagnosis_nodes_spare(const struct terrain *terrain, const struct diagnosis *diagnosis);
 /* ERR_NO_SPACE, with what to add, for a blob that lacks room. */
 int diagnosis_explain_room(const struct terrain *terrain, const struct blob *blob, struct error *err);
+/* ERR_NO_SPACE, for what is left alone since its node may return. */
+int diagnosis_explain_restart(struct error *err);
 
 #endif

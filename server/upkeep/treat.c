@@ -75,13 +75,16 @@ static void assign(struct plan *plan, uint32_t shard, uint32_t drive)
     plan->places[shard] = plan->rebuild.drives[shard] = drive;
 }
 
-/* A shard on its old drive, or on a crowded node, is better than none. */
+/* A shard on its old drive, or on a crowded node, is better than none, unless the old one may return. */
 static int place_gone(struct plan *plan, uint32_t shard, struct error *err)
 {
-    uint32_t m = plan->blob->layout.m, drive = 0;
+    const struct terrain_drive *old = terrain_drive(plan->terrain, plan->blob->shards[shard].drive);
+    bool strict = old && old->may_return && plan->diagnosis->node_limit > 0;
+    uint32_t limit = strict ? plan->diagnosis->node_limit : plan->blob->layout.m, drive = 0;
 
-    if (draw_drive(plan, shard, m, plan->blob->shards[shard].drive, &drive, err) < 0 &&
-        draw_drive(plan, shard, m, 0, &drive, err) < 0 && draw_drive(plan, shard, 0, 0, &drive, err) < 0)
+    if (draw_drive(plan, shard, limit, plan->blob->shards[shard].drive, &drive, err) < 0 &&
+        draw_drive(plan, shard, limit, 0, &drive, err) < 0 &&
+        (strict || draw_drive(plan, shard, 0, 0, &drive, err) < 0))
         return err->code;
     assign(plan, shard, drive);
     return 0;

@@ -57,7 +57,9 @@ static void note_absent(struct roll_call *call, const char *kind, uint32_t id, u
     for (size_t i = 0; i < board->absences.count; i++)
         if (board->absences.items[i].id == id)
             absence = board->absences.items[i];
-    if (!absence.lost && (asked || call->now_ms - absence.since_ms >= patience_ms)) {
+    bool overdue = call->now_ms - absence.since_ms >= patience_ms;
+    absence.may_be_restarting = !overdue && !call->status->nodes[index].online;
+    if (!absence.lost && (asked || overdue)) {
         absence.lost = board->absences_unsaved = true;
         log_warning("%s %u counts as lost, and what it held is rebuilt: it was offline %s%s", kind, id,
                     asked ? "when a repair was asked for" : "for ",
@@ -125,7 +127,8 @@ static void restore_lost(void *context, struct slice message)
 
     while (field_next(&in))
         if (in.number == LOST_ID)
-            *VECTOR_PUSH(&board->absences) = (struct absence){.id = field_u32(&in), .lost = true};
+            *VECTOR_PUSH(&board->absences) =
+                (struct absence){.id = field_u32(&in), .since_ms = clock_monotonic_ms(), .lost = true};
 }
 
 static void notice_clients(struct watcher *watcher)
@@ -188,9 +191,15 @@ static void replace_lost_stores(struct board *board, const struct terrain *terra
     VECTOR(uint32_t) lost = {0};
     struct error failure = {0};
 
-    for (size_t i = 0; terrain->absent_store && i < terrain->catalog->stores.count; i++)
-        if (board_is_lost(board, terrain->catalog->stores.items[i].id))
-            *ARENA_PUSH(&arena, &lost) = terrain->catalog->stores.items[i].id;
+    for (size_t i = 0; terrain->absent_store && i < terrain->catalog->stores.count; i++) {
+        struct absence absence = board_absence(board, terrain->catalog->stores.items[i].id);
+
+        /* With two nodes, every replica would end up on the other. */
+        if (absence.lost && absence.may_be_restarting && terrain->catalog->nodes.count == 2)
+            diagnosis_explain_restart(&failure);
+        else if (absence.lost)
+            *ARENA_PUSH(&arena, &lost) = absence.id;
+    }
     if (lost.count > 0 && cluster_replace_stores(board->cluster, lost.items, lost.count, &failure) == 0)
         failure = (struct error){0};
 
