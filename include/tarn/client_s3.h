@@ -82,6 +82,7 @@ struct client_put {
     /* After a lost reply, the retry of a conditional write can fail on the write's own result. */
     bool if_absent;
     const char *if_match;
+    bool is_copy; /* a multipart upload whose parts come from client_copy: it names no checksum */
 };
 
 /* An object or a part that the store holds. */
@@ -123,6 +124,19 @@ int client_upload_parts(struct client *client, struct client_upload *upload, str
 int client_list_uploads(struct client *client, struct client_object prefix,
                         int (*visit)(void *context, const struct client_upload *upload, struct error *err),
                         void *context, struct error *err) MUST_CHECK;
+
+/* Some bytes of an object that must still have that ETag. */
+struct client_original {
+    struct client_object object;
+    const char *etag;
+    uint64_t offset, size;
+};
+
+/* Has the store copy bytes to part `number` of the upload. With number 0 it copies the whole original to the
+ * upload's object, and needs no id. `out` gets no CRC. */
+int client_copy(struct client *client, const struct client_original *original,
+                const struct client_upload *upload, unsigned number, struct client_stored *out,
+                struct error *err) MUST_CHECK;
 
 /* ---- Listing and deleting ---- */
 

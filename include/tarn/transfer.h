@@ -53,13 +53,16 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
                    struct error *err) MUST_CHECK;
 
 struct archive_request {
-    const char *folder;
+    const char *folder; /* or a single file */
     struct location target;
     uint64_t rank, world;
     const char *attempt; /* the same on all ranks; may be empty */
     uint64_t keep;       /* 0 keeps all */
-    /* The folder is one of a series: it is ordered among the others by when it was saved. */
-    bool in_series;
+    const char *pin;     /* the name to pin before anything is pruned, or NULL */
+    const char *marker;  /* the file that is written last; NULL leaves that to the trainers' layouts */
+    /* Each start of the job has its own attempt, so ranks are combined however far apart they were saved. */
+    bool is_attempt_unique;
+    bool replaces; /* also with what looks older than the checkpoint in the lake, or like its remains */
 };
 
 int transfer_archive(struct transfer *transfer, const struct archive_request *request, json_t *result,
@@ -67,7 +70,6 @@ int transfer_archive(struct transfer *transfer, const struct archive_request *re
 
 struct watch_request {
     struct archive_request archive; /* its folder holds the checkpoints */
-    const char *marker;
     int64_t interval_ms;
     bool once;
     void (*report)(void *context, const json_t *result);
@@ -77,15 +79,22 @@ struct watch_request {
 /* Unless `once`, it runs until the client is cancelled, which is a success. */
 int transfer_watch(struct transfer *transfer, const struct watch_request *request,
                    struct error *err) MUST_CHECK;
-/* `folder` may be NULL. */
+/* `folder` and `marker` may be NULL. */
 int transfer_list(struct transfer *transfer, const char *folder, struct location lake, const char *marker,
                   json_t *result, struct error *err) MUST_CHECK;
+
+/* --keep spares a pinned checkpoint. Unless it `may_come_later`, it must be in the lake. */
+int transfer_pin(struct transfer *transfer, struct location lake, const char *name, bool may_come_later,
+                 struct error *err) MUST_CHECK;
+int transfer_unpin(struct transfer *transfer, struct location lake, const char *name,
+                   struct error *err) MUST_CHECK;
 
 struct restore_request {
     struct location source;
     const char *folder;
     const char *name; /* NULL for the latest */
     bool allow_none;
+    bool in_subfolder; /* of the checkpoint's name, as the trainer saved it */
 };
 
 int transfer_restore(struct transfer *transfer, const struct restore_request *request, json_t *result,

@@ -5,15 +5,17 @@
 struct restore_flags {
     struct transfer_flags shared;
     const char *name;
-    bool latest, allow_none;
+    bool latest, allow_none, subfolder;
 };
 
 #define FLAG(field) offsetof(struct restore_flags, field)
 static const struct option options[] = {
-    {"latest", NULL, option_switch, FLAG(latest), "the most recently committed checkpoint", 0},
+    {"latest", NULL, option_switch, FLAG(latest), "the checkpoint that training should resume from", 0},
     {"name", "NAME", option_text, FLAG(name), "the checkpoint of that name", 0},
     {"allow-none", NULL, option_switch, FLAG(allow_none),
      "with --latest: succeed if there is no checkpoint yet", 0},
+    {"subfolder", NULL, option_switch, FLAG(subfolder),
+     "restore into DIR/NAME, where its trainer looks for it", 0},
     TRANSFER_OPTIONS,
     {0},
 };
@@ -22,7 +24,8 @@ static int restore(struct invocation *invocation, struct transfer *transfer, jso
                    struct error *err)
 {
     const struct restore_flags *flags = invocation->values;
-    struct restore_request request = {.name = flags->name, .allow_none = flags->allow_none};
+    struct restore_request request = {
+        .name = flags->name, .allow_none = flags->allow_none, .in_subfolder = flags->subfolder};
 
     if (flags->latest == (flags->name != NULL))
         return transfer_usage_error(invocation, "give either --latest or --name NAME", err);

@@ -1,4 +1,5 @@
 /* multipart.c - the calls of a multipart upload. */
+#include <inttypes.h>
 #include <stdio.h>
 
 #include "server/client/request.h"
@@ -32,7 +33,7 @@ static int start(struct client *client, const struct client_put *put, bool with_
 int client_upload_start(struct client *client, const struct client_put *put, struct client_upload *out,
                         struct error *err)
 {
-    if (!client->lacks_crc && !client->policy.unchecked) {
+    if (!client->lacks_crc && !client->policy.unchecked && !put->is_copy) {
         if (start(client, put, true, out, err) == 0)
             return 0;
         if (!refusal_may_concern_checksum(err))
@@ -54,6 +55,40 @@ int client_upload_part(struct client *client, const struct client_upload *upload
         .method = "PUT", .object = upload->object, .query = query, .source = source};
 
     return client_send_checked(client, &request, upload->has_crc, out, err);
+}
+
+int client_copy(struct client *client, const struct client_original *original,
+                const struct client_upload *upload, unsigned number, struct client_stored *out,
+                struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(buffer) source = {0};
+    const struct client_pair query[] = {
+        {"partNumber", slice_from(arena_printf(&arena, "%u", number))},
+        {"uploadId", slice_from(upload->id)},
+        {0},
+    };
+    struct client_request request = {.method = "PUT",
+                                     .object = upload->object,
+                                     .query = number ? query : NULL,
+                                     .body = SLICE(""),
+                                     .may_fail_late = true};
+    const struct xml_node *root;
+
+    buffer_printf(&source, "/%s/", original->object.bucket);
+    text_add_percent(&source, original->object.key, true);
+    request_add_header(&request, "x-amz-copy-source", buffer_string(&source));
+    request_add_header(&request, "x-amz-copy-source-if-match",
+                       arena_printf(&arena, "\"%s\"", original->etag));
+    if (number)
+        request_add_header(&request, "x-amz-copy-source-range",
+                           arena_printf(&arena, "bytes=%" PRIu64 "-%" PRIu64, original->offset,
+                                        original->offset + original->size - 1));
+    if (client_send_for_xml(client, &request, number ? "CopyPartResult" : "CopyObjectResult", &arena, &root,
+                            err) < 0)
+        return err->code;
+    *out = (struct client_stored){.size = original->size, .etag = etag_from(xml_child_text(root, "ETag"))};
+    return 0;
 }
 
 static void add_parts(struct buffer *out, const struct client_stored *parts, size_t count, bool with_crc)
@@ -78,7 +113,7 @@ static bool was_completed(struct client *client, struct client_object object, st
     struct client_info info;
     struct error unused;
 
-    if (client_head(client, object, 0, &info, &unused) < 0)
+    if (whole->crc.algorithm == CHECKSUM_NONE || client_head(client, object, 0, &info, &unused) < 0)
         return false;
     whole->etag = info.etag;
     return info.size == whole->size && checksum_equal(&info.checksum, &whole->crc);
@@ -97,7 +132,9 @@ int client_upload_complete(struct client *client, const struct client_upload *up
     const struct xml_node *root;
 
     for (size_t i = 0; i < count; i++) {
-        if (!client->policy.unchecked)
+        if (parts[i].crc.algorithm == CHECKSUM_NONE)
+            whole.crc = parts[i].crc;
+        else if (whole.crc.algorithm != CHECKSUM_NONE)
             whole.crc = checksum_combine(&whole.crc, &parts[i].crc, parts[i].size);
         whole.size += parts[i].size;
     }

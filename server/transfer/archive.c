@@ -1,295 +1,221 @@
-/* archive.c - one rank's part in archiving one checkpoint.
- *
- * 1. Compare each file with the object that may already stand for it.
- * 2. If any object is to change: write this rank's manifest as unfinished, and withdraw the checkpoint's.
- * 3. Upload, check that the folder is as it was, and write this rank's manifest as finished.
- * 4. Commit, if all ranks of the same attempt and generation have finished; then prune.
- *
- * A rank that finds its own earlier manifest with other files starts a new generation, which the others join.
- * So ranks are never mixed across two saves that both left a trace, even without --attempt. */
-#include <inttypes.h>
-#include <limits.h>
-#include <stdlib.h>
+/* 1. Compare each file with the object that may already stand for it.
+ * 2. Refuse what would take the place of something better.
+ * 3. If any object is to be written: write this rank's manifest as unfinished, and upload. No object that the
+ *    checkpoint's manifest names gets other bytes; see settle.h.
+ * 4. Check that the folder is as it was, and write this rank's manifest as finished.
+ * 5. Commit, if all ranks of the same save have finished; then prune. */
+#include "server/transfer/archive.h"
+
 #include <string.h>
 #include <sys/file.h>
 
 #include "server/transfer/commit.h"
-#include "server/transfer/jobs.h"
+#include "server/transfer/draft.h"
 #include "server/transfer/lock.h"
 #include "server/transfer/presence.h"
-#include "server/transfer/proof.h"
 #include "server/transfer/prune.h"
-#include "server/transfer/tree.h"
+#include "server/transfer/revision.h"
+#include "server/transfer/settle.h"
 #include "server/transfer/upload.h"
-#include "tarn/base/hash.h"
 
-#define PART_BYTES (16 * MIB)
-#define KEY_BYTES_MAX 1024
+/* Between the nodes that write to a shared file system. */
+#define CLOCK_SKEW_MS (5 * SECOND_MS)
 
 struct archive {
-    struct transfer *transfer;
-    const struct archive_request *request;
-    json_t *result;
-    struct arena arena;
-    const char *name;
-    struct descriptor folder;
-    struct tree tree;
-    struct checkpoint before;
-    const struct manifest *earlier; /* this rank's, or NULL */
-    struct manifest own;            /* its files match the tree's, and have a CRC once the lake has them */
+    struct draft draft;
+    struct shipment *shipment;
+    struct revision revision;
     struct upload_plan plan;
 };
 
 static void archive_release(struct archive *archive)
 {
-    checkpoint_release(&archive->before);
-    tree_release(&archive->tree);
-    descriptor_release(&archive->folder);
-    arena_release(&archive->arena);
+    draft_release(&archive->draft);
 }
 
-static int find_name(struct archive *archive, struct error *err)
+/* Whether the confirmed checkpoint has each of this rank's files as it is, as after a restore. */
+static bool is_covered(const struct archive *archive)
 {
-    struct slice path = slice_from(archive->request->folder);
-    char resolved[PATH_MAX];
+    const struct draft *draft = &archive->draft;
 
-    while (slice_ends_with(path, SLICE("/")))
-        path.size--;
-    archive->name = path_leaf(arena_string(&archive->arena, path));
-    if (strcmp(archive->name, ".") == 0 || strcmp(archive->name, "..") == 0) {
-        if (!realpath(archive->request->folder, resolved))
-            return local_failure(err, "resolve", archive->request->folder);
-        archive->name = arena_string(&archive->arena, slice_from(path_leaf(resolved)));
-    }
-    return checkpoint_check_name(archive->name, err);
+    for (size_t i = 0; i < draft->own.files.count; i++)
+        if (!checkpoint_placement_of(&draft->before, &draft->own.files.items[i]).object)
+            return false;
+    return draft->before.confirmed && archive->plan.parcels.count == 0;
 }
 
-static int read_folder(struct archive *archive, struct error *err)
+/* A run that lacks --rank by mistake must not cut a checkpoint down to the files of one node. */
+static bool is_share_of_ranks(const struct archive *archive)
 {
-    const char *path = archive->request->folder;
-    struct file_state restoring;
-
-    if (folder_open(archive->transfer, path, FOLDER_READ, &archive->folder, err) < 0 ||
-        find_name(archive, err) < 0)
-        return err->code;
-    /* Two runs would only get in each other's way. Some file systems cannot lock a folder; the commit's own
-     * checks remain. */
-    if (!archive->transfer->options.dry_run &&
-        lock_wait(archive->transfer, archive->folder.fd, LOCK_EX, path, err) == ERR_CANCELLED)
-        return err->code;
-    if (file_state_at(archive->folder.fd, RESTORING_FOLDER, false, &restoring, err) == 0 &&
-        restoring.kind != FILE_ABSENT)
-        return error_set(err, ERR_CONFLICT, "'%s' is only partly restored; run 'tarn restore' again", path);
-    if (tree_read(archive->transfer, &archive->folder, &archive->tree, err) < 0)
-        return err->code;
-    if (archive->tree.files.count == 0)
-        return error_set(err, ERR_INVALID, "'%s' holds no files", path);
-    size_t prefix_size = strlen(archive->request->target.prefix) + strlen(archive->name) + 1;
-    for (size_t i = 0; i < archive->tree.files.count; i++)
-        if (prefix_size + strlen(archive->tree.files.items[i].path) > KEY_BYTES_MAX)
-            return error_set(err, ERR_INVALID, "a key would be longer than 1024 bytes: '%s'",
-                             archive->tree.files.items[i].path);
-    return 0;
+    return archive->draft.own.world == 1 && archive->draft.before.manifest.world > 1 && is_covered(archive);
 }
 
-static void draft_manifest(struct archive *archive)
+/* The files that this rank is known to have had. */
+static const struct manifest *find_share(const struct draft *draft)
 {
-    const struct archive_request *request = archive->request;
-    struct manifest *own = &archive->own;
-
-    *own = (struct manifest){
-        .world = request->world,
-        .saved_ms = archive->tree.newest_ms,
-        .rank = request->rank,
-        .generation = 1,
-        .attempt = request->attempt,
-        .fingerprint = arena_printf(&archive->arena, "%016" PRIx64, tree_fingerprint(&archive->tree)),
-    };
-    for (size_t i = 0; i < archive->tree.files.count; i++) {
-        const struct tree_file *file = &archive->tree.files.items[i];
-
-        *ARENA_PUSH(&archive->arena, &own->files) =
-            (struct manifest_file){.path = file->path, .size = file->state.size};
-    }
-    for (size_t i = 0; i < archive->before.ranks.count; i++) {
-        const struct manifest *other = &archive->before.ranks.items[i];
-        bool is_own = other->rank == own->rank;
-
-        if (is_own)
-            archive->earlier = other;
-        if (ranks_share_attempt(other, own))
-            own->generation =
-                MAX(own->generation,
-                    other->generation + (is_own && strcmp(other->fingerprint, own->fingerprint) != 0));
-    }
+    if (draft->own.world == 1 && draft->before.manifest.exists)
+        return &draft->before.manifest;
+    if (!draft->earlier || draft->earlier->world != draft->own.world)
+        return NULL;
+    return draft->own.world == 1 || ranks_share_attempt(draft->earlier, &draft->own) ? draft->earlier : NULL;
 }
 
-/* Returns 1 if the object has these bytes, whose CRC is given. */
-static int is_in_lake(const struct archive *archive, const struct lake_object *object,
-                      const struct checksum *crc, const struct client_source *source, struct error *err)
+/* When the newest file was written that differs from the committed one, reports aside. */
+static int64_t find_last_change_ms(const struct draft *draft)
 {
-    SCOPED(arena) arena = {0};
-    struct client *client = archive->transfer->client;
-    const char *path = (const char *)object->path.data;
-    const struct manifest_file *known = manifest_find(&archive->before.manifest, path);
-    struct client_object name = lake_name(&arena, archive->before.at, path);
-    struct client_info info;
+    int64_t newest_ms = 0;
 
-    if (known && strcmp(known->etag, object->etag) == 0)
-        return checksum_equal(&known->crc, crc);
-    int verdict = proof_head(client, name, object->etag, &info, err);
-    if (verdict == 0) {
-        struct proof proof = proof_from(&info);
+    for (size_t i = 0; i < draft->own.files.count; i++) {
+        const struct manifest_file *file = &draft->own.files.items[i];
+        const struct manifest_file *known = manifest_find(&draft->before.manifest, file->path);
 
-        if (proof.part_count == 0 && proof.expected.algorithm == crc->algorithm)
-            return checksum_equal(&proof.expected, crc);
-        verdict = proof_check(client, name, object->etag, &proof, source, err);
+        if (known && !known->is_late && !manifest_same_bytes(known, file) && !path_is_report(file->path))
+            newest_ms = MAX(newest_ms, draft->save->tree.files.items[i].state.modified_ns / 1000000);
     }
-    if (verdict == ERR_PRECONDITION || verdict == ERR_NOT_FOUND)
-        return 0;
-    return verdict < 0 ? verdict : verdict == VERDICT_SAME;
+    return newest_ms;
 }
 
-static int compare_with_lake(void *context, size_t index, struct error *err)
+/* People may take files out of a folder of their own making. A trainer's checkpoint needs all of them. */
+static bool may_shrink(const struct archive *archive)
 {
-    struct archive *archive = context;
-    struct manifest_file *entry = &archive->own.files.items[index];
-    const struct lake_object *object = lake_find(&archive->before.listing, entry->path);
-    SCOPED(open_file) file = {0};
-    struct client_source source = open_file_source(&file, 0, entry->size);
-    struct digest digest;
+    const struct manifest *base = &archive->draft.before.manifest;
 
-    if (!object || object->size != entry->size)
-        return 0;
-    digest_init(&digest, CHECKSUM_CRC64NVME);
-    if (tree_open_file(&archive->folder, &archive->tree.files.items[index], &file, err) < 0 ||
-        client_source_digest(&source, &digest, err) < 0)
-        return err->code;
-    struct checksum crc = digest_result(&digest);
-    int same = is_in_lake(archive, object, &crc, &source, err);
-    if (same > 0) {
-        entry->crc = crc;
-        entry->etag = object->etag;
+    return !archive->shipment->is_unattended &&
+           (archive->draft.request->replaces || !(base->trainer || manifest_find(base, DEFAULT_MARKER)));
+}
+
+/* Why the checkpoint in the lake should stay as it is, or NULL. */
+static const char *find_objection(struct archive *archive)
+{
+    struct draft *draft = &archive->draft;
+    const struct revision *revision = &archive->revision;
+    const struct manifest *base = &draft->before.manifest, *own = &draft->own, *earlier = draft->earlier;
+    bool is_unattended = archive->shipment->is_unattended;
+    const char *lost = !revision->is_new_save && !may_shrink(archive) ? revision->lost : NULL;
+
+    /* An upload that was cut off still tells which files the save had. */
+    if (!lost && is_unattended && earlier && ranks_share_attempt(earlier, own) &&
+        own->written_ms <= earlier->written_ms && revision->is_new_save)
+        lost = revision_find_lost(earlier, own);
+    if (lost)
+        return arena_printf(&draft->arena, "it has lost '%s'", lost);
+    if (!base->exists || !revision->is_new_save)
+        return NULL;
+    if (base->trainer && own->world == 1 && draft->save->layout.state == LAYOUT_UNFINISHED)
+        return draft->save->layout.reason;
+    int64_t change_ms = find_last_change_ms(draft);
+    if (is_unattended && (own->written_ms == base->written_ms || change_ms > own->written_ms + CLOCK_SKEW_MS))
+        return "its files have changed, but no new save has finished";
+    if (is_unattended ? !revision->is_later
+                      : MAX(own->written_ms, change_ms) + ORDER_CLOSE_MS < base->saved_ms)
+        return "the lake has a later save under that name";
+    /* A name with a number stands for one model. Names such as "best" follow the trainer. */
+    if (lake_find(&draft->before.listing, PIN_PATH) && order_parse_name(draft->save->name).number_count > 0)
+        return "the lake has another save under that name, which is pinned";
+    return NULL;
+}
+
+static void apply_revision(struct archive *archive)
+{
+    struct draft *draft = &archive->draft;
+    struct manifest *own = &draft->own;
+
+    if (archive->revision.is_new_save) {
+        own->saved_ms = MAX(own->saved_ms, MIN(find_last_change_ms(draft), clock_wall_ms()));
+        return;
     }
-    return same;
+    for (size_t i = 0; i < own->files.count; i++) {
+        const struct manifest_file *known = manifest_find(&draft->before.manifest, own->files.items[i].path);
+
+        own->files.items[i].is_late = !known || known->is_late;
+    }
 }
 
 static int open_part(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
                      struct open_file *file, struct buffer *buffer, struct client_source *out,
                      struct error *err)
 {
-    const struct archive *archive = context;
+    const struct draft *draft = context;
 
     (void)buffer;
     *out = open_file_source(file, offset, size);
-    return tree_open_file(&archive->folder, parcel->owner, file, err);
+    return tree_open_file(&draft->save->folder, parcel->owner, file, err);
 }
 
 static int check_parcel(void *context, const struct parcel *parcel, struct error *err)
 {
-    return tree_check_file(&((struct archive *)context)->folder, parcel->owner, err);
+    return tree_check_file(&((struct draft *)context)->save->folder, parcel->owner, err);
 }
 
 static void plan_uploads(struct archive *archive)
 {
+    struct draft *draft = &archive->draft;
+
     archive->plan = (struct upload_plan){
-        .target = archive->before.at,
+        .target = draft->before.at,
         .verb = "archiving",
-        .part_bytes = PART_BYTES,
-        .context = archive,
+        .part_bytes = CHECKPOINT_PART_BYTES,
+        .context = draft,
         .open = open_part,
         .check = check_parcel,
     };
-    for (size_t i = 0; i < archive->tree.files.count; i++) {
-        const struct tree_file *file = &archive->tree.files.items[i];
+    for (size_t i = 0; i < draft->own.files.count; i++) {
+        const struct manifest_file *file = &draft->own.files.items[i];
 
-        if (!archive->own.files.items[i].etag)
-            *ARENA_PUSH(&archive->arena, &archive->plan.parcels) =
-                (struct parcel){.path = file->path, .size = file->state.size, .owner = file};
+        if (!file->etag)
+            *ARENA_PUSH(&draft->arena, &archive->plan.parcels) =
+                (struct parcel){.path = file->incoming ? file->incoming : file->path,
+                                .size = file->size,
+                                .owner = &draft->save->tree.files.items[i]};
     }
 }
 
-/* Whether the confirmed checkpoint has each of this rank's files as it is, as after a restore. */
-static bool is_covered(const struct archive *archive)
-{
-    for (size_t i = 0; i < archive->own.files.count; i++)
-        if (!manifest_find(&archive->before.manifest, archive->own.files.items[i].path))
-            return false;
-    return archive->before.confirmed && archive->plan.parcels.count == 0;
-}
-
-/* Whether the confirmed checkpoint already has just these files of this rank. */
-static bool is_archived(const struct archive *archive)
-{
-    const struct manifest *whole = &archive->before.manifest, *own = &archive->own;
-    const struct manifest *share = own->world == 1 ? whole : archive->earlier;
-
-    if (!is_covered(archive) || whole->world != own->world || !share ||
-        share->files.count != own->files.count)
-        return false;
-    for (size_t i = 0; i < own->files.count; i++)
-        if (!manifest_find(share, own->files.items[i].path))
-            return false;
-    return true;
-}
-
-/* A run that lacks --rank by mistake must not cut a checkpoint down to the files of one node. */
-static bool is_share_of_ranks(const struct archive *archive)
-{
-    return archive->own.world == 1 && archive->before.manifest.world > 1 && is_covered(archive);
-}
-
 /* Remembers the paths of a manifest that is about to be replaced, so that the commit can clear them away. */
-static void inherit(struct archive *archive, const struct manifest *from, struct map *seen)
+static void inherit(struct draft *draft, const struct manifest *from, struct map *seen)
 {
     for (size_t i = 0; from && i < from->files.count + from->obsolete.count; i++) {
         const char *path =
             i < from->files.count ? from->files.items[i].path : from->obsolete.items[i - from->files.count];
 
-        if (!manifest_find(&archive->own, path) && lake_find(&archive->before.listing, path) &&
-            !map_put(seen, slice_from(path), seen))
-            *ARENA_PUSH(&archive->arena, &archive->own.obsolete) = path;
+        if (!manifest_find(&draft->own, path) && !manifest_find(&draft->before.manifest, path) &&
+            lake_find(&draft->before.listing, path) && !map_put(seen, slice_from(path), seen))
+            *ARENA_PUSH(&draft->arena, &draft->own.obsolete) = path;
     }
 }
 
-static int write_own(struct archive *archive, struct error *err)
+static int write_own(struct draft *draft, struct error *err)
 {
-    return manifest_write(archive->transfer->client, archive->before.at,
-                          manifest_rank_path(&archive->arena, archive->own.rank), &archive->own, err);
+    return manifest_write(draft->transfer->client, draft->before.at,
+                          manifest_rank_path(&draft->arena, draft->own.rank), &draft->own, err);
 }
 
-static int withdraw(struct archive *archive, struct error *err)
+/* It takes over from a pruning that was cut off. */
+static int announce(struct draft *draft, struct map *inherited, struct error *err)
 {
-    SCOPED(map) seen = {0};
-    struct client *client = archive->transfer->client;
-    struct checkpoint *before = &archive->before;
+    struct client *client = draft->transfer->client;
+    struct checkpoint *before = &draft->before;
     struct manifest pruning = {0};
-    bool was_pruned = lake_find(&before->listing, PRUNING_PATH);
+    bool was_pruned = !before->manifest.exists && lake_find(&before->listing, PRUNING_PATH);
 
-    if (was_pruned && manifest_read(client, before->at, PRUNING_PATH, &archive->arena, &pruning, err) < 0 &&
+    if (was_pruned && manifest_read(client, before->at, PRUNING_PATH, &draft->arena, &pruning, err) < 0 &&
         err->code != ERR_CORRUPT)
         return err->code;
-    inherit(archive, archive->earlier, &seen);
-    inherit(archive, &before->manifest, &seen);
-    inherit(archive, &pruning, &seen);
-    if (write_own(archive, err) < 0 || (was_pruned && lake_delete(client, before->at, PRUNING_PATH, err) < 0))
+    inherit(draft, &pruning, inherited);
+    if (write_own(draft, err) < 0)
         return err->code;
-    if (before->confirmed)
-        transfer_note(archive->transfer,
-                      "'%s' is in the lake with other content; it is incomplete until this replaces it",
-                      archive->name);
-    return lake_find(&before->listing, MANIFEST_PATH) ? lake_delete(client, before->at, MANIFEST_PATH, err)
-                                                      : 0;
+    return was_pruned ? lake_delete(client, before->at, PRUNING_PATH, err) : 0;
 }
 
 static int send_files(struct archive *archive, struct error *err)
 {
-    if (withdraw(archive, err) < 0 || upload_all(archive->transfer, &archive->plan, err) < 0)
+    struct draft *draft = &archive->draft;
+
+    if (upload_all(draft->transfer, &archive->plan, err) < 0)
         return err->code;
     for (size_t i = 0; i < archive->plan.parcels.count; i++) {
         const struct parcel *parcel = &archive->plan.parcels.items[i];
         struct manifest_file *entry =
-            &archive->own.files.items[(const struct tree_file *)parcel->owner - archive->tree.files.items];
+            &draft->own.files.items[(const struct tree_file *)parcel->owner - draft->save->tree.files.items];
 
         entry->crc = parcel->stored.crc;
         entry->etag = parcel->stored.etag.text;
@@ -299,30 +225,26 @@ static int send_files(struct archive *archive, struct error *err)
 
 static int finish(struct archive *archive, struct error *err)
 {
-    archive->own.finished = true;
-    if (tree_check(archive->transfer, &archive->folder, &archive->tree, err) < 0 ||
-        write_own(archive, err) < 0)
+    struct draft *draft = &archive->draft;
+
+    draft->own.finished = true;
+    if (save_check(draft->transfer, draft->save, err) < 0 || write_own(draft, err) < 0)
         return err->code;
-    return commit_checkpoint(archive->transfer, archive->request, archive->name, &archive->own,
-                             archive->result, err);
+    return commit_checkpoint(draft->transfer, draft->request, draft->save->name, &draft->own,
+                             may_shrink(archive), archive->shipment->result, err);
 }
 
 static int ship(struct archive *archive, struct error *err)
 {
+    SCOPED(map) inherited = {0};
+    struct draft *draft = &archive->draft;
     struct lake_presence presence;
 
-    /* No object changes, so the manifest stays until a commit replaces it: the other ranks may never come. */
-    if (is_covered(archive)) {
-        SCOPED(map) seen = {0};
-
-        inherit(archive, archive->earlier, &seen);
-        if (!is_archived(archive))
-            inherit(archive, &archive->before.manifest, &seen);
+    inherit(draft, draft->earlier, &inherited);
+    if (is_covered(archive))
         return finish(archive, err);
-    }
-    int code =
-        presence_start(&presence, archive->transfer->client, archive->before.at, archive->own.rank, err);
-    if (code == 0 && (code = send_files(archive, err)) == 0)
+    int code = presence_start(&presence, draft->transfer->client, draft->before.at, draft->own.rank, err);
+    if (code == 0 && (code = announce(draft, &inherited, err)) == 0 && (code = send_files(archive, err)) == 0)
         code = finish(archive, err);
     presence_stop(&presence, code);
     return code;
@@ -330,53 +252,124 @@ static int ship(struct archive *archive, struct error *err)
 
 static void rehearse(struct archive *archive)
 {
+    const struct draft *draft = &archive->draft;
+    json_t *result = archive->shipment->result;
+
     for (size_t i = 0; i < archive->plan.parcels.count; i++)
-        result_add_step(archive->transfer, archive->result, "upload", archive->plan.parcels.items[i].path);
-    result_set_text(archive->result, "state",
-                    is_covered(archive)                     ? "confirmed"
-                    : archive->before.listing.objects.count ? "incomplete"
-                                                            : "local");
-    json_object_set_new(archive->result, "committed", json_boolean(!is_archived(archive)));
+        result_add_step(draft->transfer, result, "upload",
+                        ((const struct tree_file *)archive->plan.parcels.items[i].owner)->path);
+    result_set_text(result, "state",
+                    is_covered(archive)                   ? "confirmed"
+                    : draft->before.listing.objects.count ? "incomplete"
+                                                          : "local");
+    json_object_set_new(result, "committed", json_boolean(!is_covered(archive) || archive->revision.lost));
 }
 
 static void describe(const struct archive *archive)
 {
-    json_t *result = archive->result;
+    const struct save *save = archive->draft.save;
+    json_t *result = archive->shipment->result;
 
-    result_set_text(result, "name", archive->name);
-    result_set_count(result, "files", archive->tree.files.count);
-    result_set_count(result, "bytes", archive->tree.bytes);
+    result_set_text(result, "name", save->name);
+    result_set_count(result, "files", save->tree.files.count);
+    result_set_count(result, "bytes", save->tree.bytes);
     result_set_count(result, "uploaded", archive->plan.parcels.count);
-    result_set_count(result, "unchanged", archive->tree.files.count - archive->plan.parcels.count);
+    result_set_count(result, "unchanged", save->tree.files.count - archive->plan.parcels.count);
     json_object_set_new(result, "committed", json_false());
     json_object_set_new(result, "waiting_for", json_array());
     json_object_set_new(result, "pruned", json_array());
 }
 
-int transfer_archive(struct transfer *transfer, const struct archive_request *request, json_t *result,
-                     struct error *err)
+/* Also settles what a killed run left, since that checkpoint may be gone from the disk by now. */
+static int tend_neighbours(struct archive *archive, struct error *err)
 {
-    SCOPED(archive) archive = {.transfer = transfer, .request = request, .result = result};
+    SCOPED(inventory) inventory = {0};
+    const struct draft *draft = &archive->draft;
+    struct transfer *transfer = draft->transfer;
+    const struct archive_request *request = draft->request;
+    const struct save *save = draft->save;
+    json_t *result = archive->shipment->result;
+    bool dry_run = transfer->options.dry_run, is_news = json_flag_of(result, "committed");
 
-    if (read_folder(&archive, err) < 0 ||
-        checkpoint_load(transfer, request->target, archive.name, &archive.before, err) < 0 ||
-        checkpoint_load_ranks(transfer->client, &archive.before, err) < 0)
-        return err->code;
-    draft_manifest(&archive);
-    if (archive.before.listing.objects.count > 0 &&
-        jobs_each(transfer, archive.tree.files.count, compare_with_lake, &archive, err) < 0)
+    if (json_array_size(json_object_get(result, "waiting_for")) > 0 || (request->keep == 0 && !is_news))
+        return 0;
+    if (inventory_take(transfer, request->target, &inventory, err) < 0)
+        return request->keep == 0
+                   ? 0
+                   : error_wrap(err, "'%s' is confirmed, but nothing could be pruned", save->name);
+    if (dry_run && is_news && archive->revision.is_new_save)
+        inventory_suppose(&inventory, save->name, save->is_file, draft->own.saved_ms);
+    for (size_t i = 0; i < inventory.checkpoints.count && !dry_run; i++) {
+        const struct summary *other = &inventory.checkpoints.items[i];
+
+        if (other->confirmed && other->has_incoming && !other->active &&
+            strcmp(other->key.name, save->name) != 0)
+            checkpoint_settle(transfer, request->target, other->key.name);
+    }
+    bool prunes = request->keep > 0 && (!save->layout.has_torn_file || request->replaces);
+    int code = prunes ? checkpoints_prune(transfer, request, &inventory, save->name, result, err) : 0;
+    inventory_report_conflicts(transfer, &inventory, result);
+    return code;
+}
+
+int archive_save(struct transfer *transfer, struct shipment *shipment, struct error *err)
+{
+    const struct archive_request *request = shipment->request;
+    SCOPED(archive) archive = {.draft = {transfer, request, shipment->save}, .shipment = shipment};
+    struct draft *draft = &archive.draft;
+
+    if (draft_make(draft, err) < 0)
         return err->code;
     plan_uploads(&archive);
+    archive.revision = revision_between(&draft->before.manifest, find_share(draft), &draft->own);
+    const char *objection =
+        request->replaces || is_share_of_ranks(&archive) ? NULL : find_objection(&archive);
+    if (objection)
+        return error_set(err, ERR_EXISTS, "%s", objection);
+    apply_revision(&archive);
     describe(&archive);
     if (is_share_of_ranks(&archive))
-        result_set_text(result, "state", "confirmed");
+        result_set_text(shipment->result, "state", "confirmed");
     else if (transfer->options.dry_run)
         rehearse(&archive);
     else if (ship(&archive, err) < 0)
         return err->code;
-    if (request->keep > 0 && json_array_size(json_object_get(result, "waiting_for")) == 0 &&
-        checkpoints_prune(transfer, request->target, archive.name, request->keep, result, err) < 0)
-        return err->code;
-    transfer_add_totals(transfer, result);
+    if (tend_neighbours(&archive, err) < 0) {
+        shipment->prune_failure = *err;
+        result_set_text(shipment->result, "prune_error", err->message);
+    }
+    transfer_add_totals(transfer, shipment->result);
     return 0;
+}
+
+/* Two runs would only get in each other's way. Without the lock, the commit's own checks remain. */
+int archive_lock(struct transfer *transfer, const struct save *save, struct error *err)
+{
+    if (transfer->options.dry_run || save->is_file)
+        return 0;
+    return lock_wait(transfer, save->folder.fd, LOCK_EX, save->name, err) == ERR_CANCELLED ? err->code : 0;
+}
+
+int transfer_archive(struct transfer *transfer, const struct archive_request *request, json_t *result,
+                     struct error *err)
+{
+    SCOPED(save) save = {0};
+    struct shipment shipment = {request, &save, .result = result};
+
+    if (save_open(transfer, request->folder, &save, err) < 0 || archive_lock(transfer, &save, err) < 0 ||
+        save_read(transfer, &save, err) < 0 || save_judge(&save, NULL, request->world > 1, err) < 0 ||
+        (request->pin && transfer_pin(transfer, request->target, request->pin,
+                                      strcmp(request->pin, save.name) == 0, err) < 0))
+        return err->code;
+    if (save.layout.state == LAYOUT_UNFINISHED && request->world == 1)
+        transfer_note(transfer, "'%s' does not look finished: %s%s", save.name, save.layout.reason,
+                      save.layout.has_torn_file && request->keep > 0 && !request->replaces
+                          ? "; nothing is pruned for it"
+                          : "");
+    if (archive_save(transfer, &shipment, err) < 0)
+        return err->code != ERR_EXISTS
+                   ? err->code
+                   : error_wrap(err, "'%s' stays as it is in the lake, unless you give --replace", save.name);
+    *err = shipment.prune_failure;
+    return err->code;
 }

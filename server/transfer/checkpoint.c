@@ -2,6 +2,12 @@
 
 #include <string.h>
 
+#include "server/transfer/proof.h"
+
+/* How much of a checkpoint is read to tell whether another tool's copies have the right bytes. */
+#define READ_BYTES_MAX (64 * MIB)
+#define LOAD_TRIES_MAX 5
+
 void checkpoint_release(struct checkpoint *checkpoint)
 {
     lake_listing_release(&checkpoint->listing);
@@ -16,49 +22,129 @@ int checkpoint_check_name(const char *name, struct error *err)
     return flaw ? error_set(err, ERR_INVALID, "'%s' cannot be a checkpoint's name: %s", name, flaw) : 0;
 }
 
-int checkpoint_holds(struct client *client, const struct checkpoint *checkpoint,
-                     const struct manifest_file *file, struct error *err)
+bool is_incoming(const struct lake_object *object)
 {
-    SCOPED(arena) arena = {0};
-    const struct lake_object *object = lake_find(&checkpoint->listing, file->path);
-    struct client_info info;
-
-    if (!object || object->size != file->size)
-        return 0;
-    if (strcmp(object->etag, file->etag) == 0)
-        return 1;
-    /* A copy that was made with other part sizes has another ETag, but the same CRC. */
-    if (client_head(client, lake_name(&arena, checkpoint->at, file->path), 0, &info, err) < 0)
-        return err->code == ERR_NOT_FOUND ? 0 : err->code;
-    return !info.composite && checksum_equal(&info.checksum, &file->crc);
+    return slice_starts_with(object->path, SLICE(INCOMING_PATH_START));
 }
 
-int checkpoint_load(const struct transfer *transfer, struct location lake, const char *name,
-                    struct checkpoint *out, struct error *err)
+/* While it is replaced, a checkpoint has old files, incoming ones and their copies, beside our documents. */
+uint64_t checkpoint_spare_objects(const struct transfer *transfer)
 {
-    struct client *client = transfer->client;
+    return 2 * MIN(transfer->options.files_max, UINT32_MAX) + 3 * (uint64_t)TRANSFER_WORLD_MAX;
+}
+
+static int add_to_digest(void *context, uint64_t offset, struct slice bytes, struct error *err)
+{
+    (void)offset;
+    (void)err;
+    digest_add(context, bytes);
+    return 0;
+}
+
+/* Returns a verdict on an object of the right size. */
+static int compare_bytes(struct client *client, struct checkpoint *checkpoint,
+                         const struct lake_object *object, const struct checksum *crc, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct digest digest;
+    struct client_get get = {.object = lake_name(&arena, checkpoint->at, (const char *)object->path.data),
+                             .if_match = object->etag,
+                             .sink = {add_to_digest, &digest}};
+    struct client_info info;
+
+    if (proof_head(client, get.object, object->etag, &info, err) < 0)
+        return err->code;
+    if (info.composite || info.checksum.algorithm != crc->algorithm) {
+        if (object->size > READ_BYTES_MAX - checkpoint->read_bytes)
+            return VERDICT_UNKNOWN;
+        checkpoint->read_bytes += object->size;
+        digest_init(&digest, crc->algorithm);
+        if (client_get(client, &get, NULL, err) < 0)
+            return err->code;
+        info.checksum = digest_result(&digest);
+    }
+    return checksum_equal(&info.checksum, crc) ? VERDICT_SAME : VERDICT_DIFFERENT;
+}
+
+int checkpoint_locate(struct client *client, struct checkpoint *checkpoint, const struct manifest_file *file,
+                      struct placement *out, struct error *err)
+{
+    const struct lake_object *own = lake_find(&checkpoint->listing, file->path);
+    const struct lake_object *incoming =
+        file->incoming ? lake_find(&checkpoint->listing, file->incoming) : NULL;
+    /* While the incoming object is there, the other may be the earlier file, of the same size. */
+    const struct lake_object *object =
+        incoming && !(own && strcmp(own->etag, file->etag) == 0) ? incoming : own;
+
+    *out = (struct placement){0};
+    if (!object || object->size != file->size)
+        return 0;
+    int verdict = strcmp(object->etag, file->etag) == 0
+                      ? VERDICT_SAME
+                      : compare_bytes(client, checkpoint, object, &file->crc, err);
+    if (verdict < 0)
+        return verdict == ERR_NOT_FOUND || verdict == ERR_PRECONDITION ? 0 : verdict;
+    if (verdict != VERDICT_DIFFERENT)
+        *out = (struct placement){object, verdict == VERDICT_UNKNOWN};
+    return 0;
+}
+
+struct placement checkpoint_placement_of(const struct checkpoint *checkpoint,
+                                         const struct manifest_file *file)
+{
+    const struct manifest_file *known = manifest_find(&checkpoint->manifest, file->path);
+
+    return known && manifest_same_bytes(known, file)
+               ? checkpoint->placements[known - checkpoint->manifest.files.items]
+               : (struct placement){0};
+}
+
+static int load_once(const struct transfer *transfer, struct location lake, const char *name,
+                     struct checkpoint *out, struct error *err)
+{
+    const struct manifest *manifest = &out->manifest;
 
     out->at = lake_folder(&out->arena, lake, name);
     /* The manifest comes first: a listing from before it was written could lack files. */
-    if (manifest_read(client, out->at, MANIFEST_PATH, &out->arena, &out->manifest, err) < 0) {
+    if (manifest_read(transfer->client, out->at, MANIFEST_PATH, &out->arena, &out->manifest, err) < 0) {
         if (err->code != ERR_CORRUPT)
             return err->code;
         out->flaw = arena_string(&out->arena, slice_from(err->message));
     }
-    if (lake_list(transfer, out->at, &out->listing, err) < 0)
+    out->listing.spare = checkpoint_spare_objects(transfer);
+    if ((manifest->exists && transfer_admit_file(transfer, manifest->files.count - 1, err) < 0) ||
+        lake_list(transfer, out->at, &out->listing, err) < 0)
         return err->code;
-    for (size_t i = 0; i < out->manifest.files.count && !out->flaw; i++) {
-        const struct manifest_file *file = &out->manifest.files.items[i];
-        int held = checkpoint_holds(client, out, file, err);
+    out->placements = ARENA_ARRAY(&out->arena, struct placement, manifest->files.count);
+    for (size_t i = 0; i < manifest->files.count; i++) {
+        const struct manifest_file *file = &manifest->files.items[i];
 
-        if (held < 0)
-            return held;
-        if (!held)
+        if (checkpoint_locate(transfer->client, out, file, &out->placements[i], err) < 0)
+            return err->code;
+        out->is_unproven |= out->placements[i].is_unproven;
+        if (!out->placements[i].object && !out->flaw)
             out->flaw =
                 arena_printf(&out->arena, "'%s' is missing, or not what the manifest describes", file->path);
     }
-    out->confirmed = out->manifest.exists && !out->flaw;
+    out->confirmed = manifest->exists && !out->flaw;
     return 0;
+}
+
+/* A commit or a pruning between the manifest and the listing looks like damage. Real damage looks the same
+ * twice. */
+int checkpoint_load(const struct transfer *transfer, struct location lake, const char *name,
+                    struct checkpoint *out, struct error *err)
+{
+    int64_t committed_ms = -1;
+
+    for (int tries = 1;; tries++) {
+        if (load_once(transfer, lake, name, out, err) < 0)
+            return err->code;
+        if (!out->flaw || out->manifest.committed_ms == committed_ms || tries == LOAD_TRIES_MAX)
+            return 0;
+        committed_ms = out->manifest.committed_ms;
+        checkpoint_release(out);
+    }
 }
 
 int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, struct error *err)

@@ -5,10 +5,13 @@
 
 #include "server/transfer/checkpoint.h"
 
-/* Whether two ranks took part in the same attempt, as far as their arguments tell. */
-bool ranks_share_attempt(const struct manifest *a, const struct manifest *b);
-/* Sets the result's "state", "committed" and "waiting_for". Ranks that are missing are no error. */
+/* Whether two ranks' files can be of one save, whatever their generations. */
+bool ranks_share_save(const struct archive_request *request, const struct manifest *a,
+                      const struct manifest *b);
+/* Sets the result's "state", "committed" and "waiting_for". Ranks that are missing are no error. Unless
+ * `may_shrink`, the same save with fewer files is not committed. */
 int commit_checkpoint(struct transfer *transfer, const struct archive_request *request, const char *name,
-                      const struct manifest *own, json_t *result, struct error *err) MUST_CHECK;
+                      const struct manifest *own, bool may_shrink, json_t *result,
+                      struct error *err) MUST_CHECK;
 
 #endif

@@ -171,7 +171,7 @@ int folder_move(const struct descriptor *from_folder, const char *from, const st
     return local_failure(err, "give its name to", to);
 }
 
-static void remove_empty_folders(const struct descriptor *folder, const char *path)
+void folder_tidy(const struct descriptor *folder, const char *path)
 {
     SCOPED(arena) arena = {0};
     char *ancestor = arena_string(&arena, slice_from(path));
@@ -196,7 +196,7 @@ int folder_remove(const struct descriptor *folder, const char *path, bool tidies
     if (unlinkat(parent.fd, path_leaf(path), 0) < 0 && errno != ENOENT)
         return local_failure(err, "remove", path);
     if (tidies)
-        remove_empty_folders(folder, path);
+        folder_tidy(folder, path);
     return 0;
 }
 

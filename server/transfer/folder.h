@@ -37,6 +37,8 @@ int folder_move(const struct descriptor *from_folder, const char *from, const st
 /* Also removes the folders that this leaves empty, if it `tidies`. A missing file is a success. */
 int folder_remove(const struct descriptor *folder, const char *path, bool tidies,
                   struct error *err) MUST_CHECK;
+/* Removes the folders on the way to `path`, the deepest first, as far as they are empty. */
+void folder_tidy(const struct descriptor *folder, const char *path);
 /* Syncs each folder on the way to `path` that is not in `synced` yet, and adds it. It stops where the folders
  * do. */
 int folder_sync_names(const struct descriptor *folder, const char *path, struct map *synced,

@@ -2,25 +2,33 @@
 #ifndef TARN_TRANSFER_INVENTORY_H
 #define TARN_TRANSFER_INVENTORY_H
 
-#include "server/transfer/run.h"
+#include "server/transfer/manifest.h"
+#include "server/transfer/order.h"
 
 struct summary {
-    const char *name;
+    struct order_key key;
     bool is_ours; /* it has something in STATE_FOLDER */
-    bool confirmed, active, pruning;
-    char flaw[ERROR_MESSAGE_BYTES];
-    uint64_t files, bytes;
-    int64_t order, saved_ms, committed_ms;
+    bool confirmed, is_unproven, active, pruning, pinned;
+    bool has_incoming;
+    char flaw[ERROR_MESSAGE_BYTES]; /* empty unless it was whole once, and is damaged */
+    uint64_t files, bytes, content_hash;
 };
 
 struct inventory {
     struct arena arena;
-    VECTOR(struct summary) checkpoints; /* the most recently committed first, those without a manifest last */
+    VECTOR(struct summary) checkpoints; /* the latest first, those without a manifest last */
 };
 
 void inventory_release(struct inventory *inventory);
 int inventory_take(struct transfer *transfer, struct location lake, struct inventory *out,
                    struct error *err) MUST_CHECK;
 struct summary *inventory_find(const struct inventory *inventory, const char *name);
+/* Makes it as it would be after this commit. The name is borrowed. */
+void inventory_suppose(struct inventory *inventory, const char *name, bool is_file, int64_t saved_ms);
+/* The confirmed checkpoint that sorts first among those before `summary` and in conflict with it, or NULL. */
+const struct summary *inventory_find_conflict(const struct inventory *inventory,
+                                              const struct summary *summary);
+/* Says where times and numbers disagree, on the screen and in the result's "conflicts". */
+void inventory_report_conflicts(struct transfer *transfer, const struct inventory *inventory, json_t *result);
 
 #endif

@@ -58,7 +58,8 @@ static int take_object(void *context, const struct client_entry *entry, struct e
     listing->seen++;
     if (listing->takes && !listing->takes(listing->context, path))
         return 0;
-    if (transfer_admit_file(gathering->transfer, listing->objects.count, err) < 0)
+    if (listing->objects.count >= listing->spare &&
+        transfer_admit_file(gathering->transfer, listing->objects.count - listing->spare, err) < 0)
         return err->code;
     lake_listing_add(listing, path, entry->etag, entry->size);
     return 0;
@@ -159,9 +160,16 @@ void document_add_text(struct buffer *out, const json_t *json, size_t flags)
 int lake_write_document(struct client *client, struct location at, const char *path, const json_t *json,
                         struct error *err)
 {
+    return lake_replace_document(client, at, path, NULL, json, err);
+}
+
+int lake_replace_document(struct client *client, struct location at, const char *path, const char *etag,
+                          const json_t *json, struct error *err)
+{
     SCOPED(arena) arena = {0};
     SCOPED(buffer) text = {0};
-    struct client_put put = {.object = lake_name(&arena, at, path), .content_type = "application/json"};
+    struct client_put put = {
+        .object = lake_name(&arena, at, path), .content_type = "application/json", .if_match = etag};
 
     document_add_text(&text, json, JSON_INDENT(1));
     if (text.size > DOCUMENT_BYTES_MAX)

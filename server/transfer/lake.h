@@ -16,7 +16,8 @@ struct lake_listing {
     /* If it is set beforehand, only the objects that it takes are kept. */
     bool (*takes)(const void *context, struct slice path);
     const void *context;
-    uint64_t seen; /* with those that it did not take */
+    uint64_t spare; /* it may hold this many objects beyond the run's files_max */
+    uint64_t seen;  /* with those that it did not take */
     struct arena arena;
     VECTOR(struct lake_object) objects; /* on the heap, in order of path */
 };
@@ -46,6 +47,9 @@ int lake_read_document(struct client *client, struct location at, const char *pa
                        struct document *out, struct error *err) MUST_CHECK;
 int lake_write_document(struct client *client, struct location at, const char *path, const json_t *json,
                         struct error *err) MUST_CHECK;
+/* The same, with ERR_PRECONDITION unless the object has that ETag. */
+int lake_replace_document(struct client *client, struct location at, const char *path, const char *etag,
+                          const json_t *json, struct error *err) MUST_CHECK;
 int lake_delete(struct client *client, struct location at, const char *path, struct error *err) MUST_CHECK;
 
 /* Paths to delete together. */

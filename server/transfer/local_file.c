@@ -46,6 +46,7 @@ int file_state_at(int fd, const char *name, bool follows_link, struct file_state
                 : S_ISDIR(found.stx_mode) ? FILE_FOLDER
                 : S_ISLNK(found.stx_mode) ? FILE_LINK
                                           : FILE_SPECIAL,
+        .mode = found.stx_mode & ALLPERMS,
         .size = found.stx_size,
         .disk_bytes = found.stx_blocks * 512,
         .inode = found.stx_ino,

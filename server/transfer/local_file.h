@@ -25,6 +25,7 @@ struct file_state {
         FILE_LINK,
         FILE_SPECIAL
     } kind;
+    unsigned mode; /* the permission bits */
     uint64_t size, disk_bytes, inode;
     int64_t born_ns; /* 0 where the file system does not say */
     int64_t modified_ns, changed_ns, read_ns;

@@ -1,6 +1,5 @@
 #include "server/transfer/locals.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,23 +8,18 @@ void locals_release(struct locals *locals)
     arena_release(&locals->arena);
 }
 
-/* Links such as "latest" would only repeat a checkpoint, and hidden folders are someone's work in progress.
- */
+/* Links such as "latest" would only repeat a checkpoint, and what is hidden is someone's work in progress. */
 static int take_local(void *context, int fd, const char *name, struct error *err)
 {
     struct locals *locals = context;
-    struct file_state folder, marker;
+    struct file_state state;
 
-    if (file_state_at(fd, name, false, &folder, err) < 0)
+    if (file_state_at(fd, name, false, &state, err) < 0)
         return err->code;
-    if (name[0] == '.' || folder.kind != FILE_FOLDER || path_flaw(slice_from(name)))
+    if (name[0] == '.' || (state.kind != FILE_FOLDER && state.kind != FILE_REGULAR))
         return 0;
-    bool is_marked = file_state_at(fd, arena_printf(&locals->arena, "%s/%s", name, locals->marker), true,
-                                   &marker, err) == 0 &&
-                     marker.kind != FILE_ABSENT;
-    struct local local = {arena_string(&locals->arena, slice_from(name)), is_marked,
-                          (is_marked ? marker : folder).modified_ns};
-    *ARENA_PUSH(&locals->arena, &locals->folders) = local;
+    struct local local = {arena_string(&locals->arena, slice_from(name)), state};
+    *ARENA_PUSH(&locals->arena, &locals->entries) = local;
     return 0;
 }
 
@@ -33,8 +27,8 @@ static int compare_oldest_first(const void *a, const void *b)
 {
     const struct local *first = a, *second = b;
 
-    if (first->stamp_ns != second->stamp_ns)
-        return first->stamp_ns < second->stamp_ns ? -1 : 1;
+    if (first->state.modified_ns != second->state.modified_ns)
+        return first->state.modified_ns < second->state.modified_ns ? -1 : 1;
     return strverscmp(first->name, second->name);
 }
 
@@ -42,17 +36,7 @@ int locals_read(const struct descriptor *folder, struct locals *locals, struct e
 {
     if (folder_each(folder, ".", take_local, locals, err) < 0)
         return err->code;
-    if (locals->folders.count > 1)
-        qsort(locals->folders.items, locals->folders.count, sizeof(struct local), compare_oldest_first);
+    if (locals->entries.count > 1)
+        qsort(locals->entries.items, locals->entries.count, sizeof(struct local), compare_oldest_first);
     return 0;
-}
-
-int locals_read_tree(const struct transfer *transfer, const struct descriptor *folder, const char *name,
-                     struct tree *tree, struct error *err)
-{
-    SCOPED(descriptor) inner = {0};
-
-    if (!descriptor_take(&inner, openat(folder->fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
-        return local_failure(err, "open the folder", name);
-    return tree_read(transfer, &inner, tree, err);
 }

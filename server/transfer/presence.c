@@ -98,5 +98,6 @@ int presence_check(struct client *client, struct location at, const char *path, 
         return 0;
     if (strcmp(json_text_of(document.json, "host"), this_host().text) != 0 || pid <= 0 || pid > INT_MAX)
         return 1;
-    return is_running((pid_t)pid);
+    /* Our own is one that we were not allowed to delete. */
+    return pid != getpid() && is_running((pid_t)pid);
 }

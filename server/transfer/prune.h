@@ -2,12 +2,14 @@
 #ifndef TARN_TRANSFER_PRUNE_H
 #define TARN_TRANSFER_PRUNE_H
 
-#include "server/transfer/run.h"
+#include "server/transfer/inventory.h"
 
-/* Deletes the confirmed checkpoints that are older than `name` and not among the newest `keep`, and finishes
- * prunings that were cut off. It does nothing unless `name` is confirmed; a dry run takes it to be the newest
- * if it is not. */
-int checkpoints_prune(struct transfer *transfer, struct location lake, const char *name, uint64_t keep,
-                      json_t *result, struct error *err) MUST_CHECK;
+/* Whether it is not pinned, not in conflict with the latest, and superseded by `keep` whole checkpoints. */
+bool prune_is_due(const struct inventory *inventory, const struct summary *summary, uint64_t keep);
+/* Deletes those that are due, but never `name`, and finishes prunings that were cut off. It goes on after a
+ * refusal, and returns the first. Those that went are no longer confirmed in the inventory. */
+int checkpoints_prune(struct transfer *transfer, const struct archive_request *request,
+                      struct inventory *inventory, const char *name, json_t *result,
+                      struct error *err) MUST_CHECK;
 
 #endif

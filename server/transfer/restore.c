@@ -1,7 +1,8 @@
-/* restore.c - puts a confirmed checkpoint's files into a folder, and leaves the other files there alone.
+/* restore.c - chooses a confirmed checkpoint, and fetches what a folder lacks of it.
  *
- * Loaders take the marker for a sign that the checkpoint is whole. So it is removed before any file changes,
- * and arrives last. */
+ * Loaders take the marker for a sign that the checkpoint is whole. So it is put aside before anything is
+ * fetched, and arrives last. Nothing else changes until all files are verified; see restored.h. */
+#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -10,51 +11,43 @@
 #include "server/transfer/inventory.h"
 #include "server/transfer/jobs.h"
 #include "server/transfer/lock.h"
-#include "tarn/base/hash.h"
+#include "server/transfer/restored.h"
 
 #define LOCK_NAME "lock"
 #define LOCK_PATH RESTORING_FOLDER "/" LOCK_NAME
+/* A watcher may replace or prune the checkpoint while it is fetched. */
+#define TRIES_MAX 5
 
 struct restore {
     struct transfer *transfer;
-    struct arena arena;
+    const struct restore_request *request;
     const char *name;
+    struct arena arena;
     struct checkpoint checkpoint;
-    struct descriptor folder, lock;
-    bool *is_needed; /* for each file of the manifest */
+    struct descriptor above, folder, lock; /* `above` is open if the folder is the checkpoint's own */
+    struct restored restored;
+    /* For each file of the manifest. */
+    bool *is_needed, *is_fetched;
+    struct lake_object *objects;
     atomic_uint_least64_t replaced_bytes;
     struct download_plan plan;
+    bool is_intact; /* no restore, this or an earlier one, has half changed the folder */
 };
 
 static void restore_release(struct restore *restore)
 {
+    restored_release(&restore->restored);
     descriptor_release(&restore->lock);
     descriptor_release(&restore->folder);
+    descriptor_release(&restore->above);
     checkpoint_release(&restore->checkpoint);
     arena_release(&restore->arena);
 }
 
-/* Leaves the name NULL if there is none. */
-static int find_latest(struct restore *restore, struct location lake, struct error *err)
-{
-    SCOPED(inventory) inventory = {0};
-
-    if (inventory_take(restore->transfer, lake, &inventory, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < inventory.checkpoints.count; i++) {
-        const struct summary *summary = &inventory.checkpoints.items[i];
-
-        if (summary->confirmed && !restore->name)
-            restore->name = arena_string(&restore->arena, slice_from(summary->name));
-        if (summary->flaw[0] && (!restore->name || summary->order < 0))
-            transfer_note(restore->transfer, "passing over '%s': %s", summary->name, summary->flaw);
-    }
-    return 0;
-}
-
-static int load(struct restore *restore, struct location lake, struct error *err)
+static int load(struct restore *restore, struct error *err)
 {
     const struct checkpoint *checkpoint = &restore->checkpoint;
+    struct location lake = restore->request->source;
 
     if (checkpoint_check_name(restore->name, err) < 0 ||
         checkpoint_load(restore->transfer, lake, restore->name, &restore->checkpoint, err) < 0)
@@ -63,60 +56,85 @@ static int load(struct restore *restore, struct location lake, struct error *err
         return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", restore->name,
                          lake.bucket, lake.prefix);
     if (!checkpoint->confirmed)
-        return error_set(err, ERR_CONFLICT, "the checkpoint '%s' is incomplete: %s", restore->name,
+        return error_set(err, checkpoint->flaw ? ERR_CORRUPT : ERR_NOT_FOUND,
+                         "the checkpoint '%s' is incomplete: %s", restore->name,
                          checkpoint->flaw ? checkpoint->flaw : "it has no manifest");
     return 0;
 }
 
+static int open_folder(struct restore *restore, struct error *err)
+{
+    struct transfer *transfer = restore->transfer;
+    const char *path = restore->request->folder;
+    struct file_state restoring;
+
+    if (restore->request->in_subfolder && !restore->checkpoint.manifest.is_file) {
+        if (folder_open(transfer, path, FOLDER_WRITE, &restore->above, err) < 0)
+            return err->code;
+        path = arena_printf(&restore->arena, "%s/%s", path, restore->name);
+    }
+    if (folder_open(transfer, path, FOLDER_WRITE, &restore->folder, err) < 0 ||
+        folder_examine(&restore->folder, RESTORING_FOLDER, &restoring, err) < 0)
+        return err->code;
+    restore->is_intact = restoring.kind == FILE_ABSENT;
+    if (!transfer->options.dry_run &&
+        lock_file(transfer, &restore->folder, LOCK_PATH, &restore->lock, err) < 0)
+        return err->code;
+    restore->restored =
+        (struct restored){transfer, &restore->folder, &restore->checkpoint.manifest, .stale_bytes = 0};
+    return restored_read(&restore->restored, err);
+}
+
 static int compare_with_folder(void *context, size_t index, struct error *err)
 {
+    SCOPED(arena) arena = {0};
     struct restore *restore = context;
     const struct manifest_file *entry = &restore->checkpoint.manifest.files.items[index];
-    SCOPED(open_file) file = {.path = entry->path};
-    struct client_source source = open_file_source(&file, 0, entry->size);
-    struct file_state state;
-    struct digest digest;
+    const char *ready_path = restored_ready_path(&arena, entry->path);
+    struct file_state state, ready;
+    int code = folder_examine(&restore->folder, entry->path, &state, err);
 
+    if (code == 0 && state.kind == FILE_FOLDER)
+        code = error_set(err, ERR_CONFLICT, "'%s' is a folder, where the checkpoint has a file", entry->path);
+    /* What is in the way may go with the files of the last restore. */
+    if (code < 0 && (code != ERR_CONFLICT || restore->restored.stale.count == 0))
+        return code;
+    if ((code = restored_has_bytes(&restore->folder, entry->path, &state, entry, err)) != 0)
+        return code;
     restore->is_needed[index] = true;
-    if (folder_examine(&restore->folder, entry->path, &state, err) < 0)
-        return err->code;
-    if (state.kind == FILE_FOLDER)
-        return error_set(err, ERR_CONFLICT, "'%s' is a folder, where the checkpoint has a file", entry->path);
     restore->replaced_bytes += state.disk_bytes;
-    if (state.kind != FILE_REGULAR || state.size != entry->size)
-        return 0;
-    digest_init(&digest, CHECKSUM_CRC64NVME);
-    if (folder_open_file(&restore->folder, entry->path, &file.descriptor, err) < 0 ||
-        client_source_digest(&source, &digest, err) < 0)
+    if (folder_examine(&restore->folder, ready_path, &ready, err) < 0 ||
+        (code = restored_has_bytes(&restore->folder, ready_path, &ready, entry, err)) < 0)
         return err->code;
-    struct checksum crc = digest_result(&digest);
-    restore->is_needed[index] = !checksum_equal(&crc, &entry->crc);
-    restore->replaced_bytes -= restore->is_needed[index] ? 0 : state.disk_bytes;
+    restore->is_fetched[index] = code > 0;
     return 0;
 }
 
 static void publish(void *context, struct arrival *batch, size_t count)
 {
+    SCOPED(arena) arena = {0};
     const struct restore *restore = context;
 
-    for (size_t i = 0; i < count; i++)
-        if (batch[i].outcome.code == 0)
-            arrival_name(&batch[i], &restore->folder, true);
+    for (struct arrival *arrival = batch; arrival < batch + count; arrival++) {
+        const char *path = restore->checkpoint.manifest.files.items[arrival->object - restore->objects].path;
+
+        if (arrival->outcome.code == 0)
+            arrival->outcome.code =
+                folder_move(&arrival->partial.workshop->folder, arrival->partial.name.text, &restore->folder,
+                            restored_ready_path(&arena, path), true, &arrival->outcome);
+    }
 }
 
-static void want(struct restore *restore, const struct manifest_file *entry)
+/* Returns how many files are to be restored. */
+static size_t make_plan(struct restore *restore)
 {
-    *ARENA_PUSH(&restore->arena, &restore->plan.files) =
-        (struct wanted){lake_find(&restore->checkpoint.listing, entry->path), &entry->crc};
-}
-
-/* The marker, if there is one, is the plan's last file. */
-static void make_plan(struct restore *restore, const struct manifest_file *marker)
-{
-    const struct manifest *manifest = &restore->checkpoint.manifest;
+    const struct checkpoint *checkpoint = &restore->checkpoint;
+    const struct manifest *manifest = &checkpoint->manifest;
+    bool changes = restore->restored.stale.count > 0;
+    size_t count = 0;
 
     restore->plan = (struct download_plan){
-        .source = restore->checkpoint.at,
+        .source = checkpoint->at,
         .folder = &restore->folder,
         .partial_folder = RESTORING_FOLDER,
         .verb = "restoring",
@@ -124,10 +142,43 @@ static void make_plan(struct restore *restore, const struct manifest_file *marke
         .publish = publish,
     };
     for (size_t i = 0; i < manifest->files.count; i++)
-        if (restore->is_needed[i] && &manifest->files.items[i] != marker)
-            want(restore, &manifest->files.items[i]);
-    if (marker && (restore->plan.files.count > 0 || restore->is_needed[marker - manifest->files.items]))
-        want(restore, marker);
+        changes |= restore->is_needed[i];
+    for (size_t i = 0; i < manifest->files.count; i++) {
+        restore->is_needed[i] |= changes && restored_is_marker(manifest, manifest->files.items[i].path);
+        restore->objects[i] = *checkpoint->placements[i].object;
+        count += restore->is_needed[i];
+        if (restore->is_fetched[i])
+            restore->transfer->resumed_bytes += manifest->files.items[i].size;
+        else if (restore->is_needed[i])
+            *ARENA_PUSH(&restore->arena, &restore->plan.files) =
+                (struct wanted){&restore->objects[i], &manifest->files.items[i].crc};
+    }
+    return count;
+}
+
+/* Puts the markers that are to be replaced aside, or back. */
+static int move_markers(struct restore *restore, bool back, struct error *err)
+{
+    SCOPED(map) synced = {0};
+    const struct manifest *manifest = &restore->checkpoint.manifest;
+    const struct descriptor *folder = &restore->folder;
+
+    for (size_t i = 0; i < manifest->files.count; i++) {
+        const char *path = manifest->files.items[i].path;
+        struct file_state state;
+
+        if (!restore->is_needed[i] || !restored_is_marker(manifest, path))
+            continue;
+        const char *aside = arena_printf(&restore->arena, RESTORING_FOLDER "/marker-%zu", i),
+                   *from = back ? aside : path;
+        if (folder_examine(folder, from, &state, err) < 0 || state.kind == FILE_ABSENT ||
+            state.kind == FILE_FOLDER)
+            continue;
+        if (folder_move(folder, from, folder, back ? path : aside, true, err) < 0 ||
+            folder_sync_names(folder, path, &synced, err) < 0)
+            return err->code;
+    }
+    return 0;
 }
 
 static int weigh_partial(void *context, int fd, const char *name, struct error *err)
@@ -139,49 +190,31 @@ static int weigh_partial(void *context, int fd, const char *name, struct error *
     return code;
 }
 
-static int remove_replaced(struct restore *restore, struct error *err)
+static int make_way(struct restore *restore, struct error *err)
 {
-    transfer_note(restore->transfer,
-                  "the disk cannot hold old and new files together, so the old ones go first");
-    for (size_t i = 0; i < restore->plan.files.count; i++)
-        if (folder_remove(&restore->folder, (const char *)restore->plan.files.items[i].object->path.data,
-                          false, err) < 0)
-            return err->code;
-    return 0;
-}
-
-static int make_way(struct restore *restore, bool has_marker, struct error *err)
-{
-    SCOPED(map) synced = {0};
+    const struct manifest *manifest = &restore->checkpoint.manifest;
     uint64_t needed = 0, partial_bytes = 0;
 
-    for (size_t i = 0; i < restore->plan.files.count; i++)
-        needed += restore->plan.files.items[i].object->size;
+    for (size_t i = 0; i < manifest->files.count; i++)
+        needed += restore->is_needed[i] ? manifest->files.items[i].size : 0;
     if (folder_each(&restore->folder, RESTORING_FOLDER, weigh_partial, &partial_bytes, err) < 0)
         return err->code;
-    int is_tight = folder_check_room(&restore->folder, needed, partial_bytes, restore->replaced_bytes, err);
-    if (is_tight < 0 ||
-        (has_marker && (folder_remove(&restore->folder, DEFAULT_MARKER, false, err) < 0 ||
-                        folder_sync_names(&restore->folder, DEFAULT_MARKER, &synced, err) < 0)))
+    int is_tight = folder_check_room(&restore->folder, needed, partial_bytes,
+                                     restore->replaced_bytes + restore->restored.stale_bytes, err);
+    if (is_tight < 0 || move_markers(restore, false, err) < 0)
         return err->code;
-    return is_tight ? remove_replaced(restore, err) : 0;
-}
-
-static int fetch(struct restore *restore, bool has_marker, struct error *err)
-{
-    struct download_plan *plan = &restore->plan;
-
-    if (make_way(restore, has_marker, err) < 0)
+    if (!is_tight)
+        return 0;
+    transfer_note(restore->transfer,
+                  "the disk cannot hold old and new files together, so the old ones go first");
+    restore->is_intact = false;
+    if (restored_remove_stale(&restore->restored, err) < 0)
         return err->code;
-    if (!has_marker)
-        return download_all(restore->transfer, plan, err);
-    plan->files.count--;
-    if (download_all(restore->transfer, plan, err) < 0)
-        return err->code;
-    plan->files.items += plan->files.count;
-    plan->files.count = 1;
-    plan->verb = "restoring the marker";
-    return download_all(restore->transfer, plan, err);
+    for (size_t i = 0; i < manifest->files.count; i++)
+        if (restore->is_needed[i] &&
+            folder_remove(&restore->folder, manifest->files.items[i].path, false, err) < 0)
+            return err->code;
+    return 0;
 }
 
 static int remove_partial(void *context, int fd, const char *name, struct error *err)
@@ -190,52 +223,151 @@ static int remove_partial(void *context, int fd, const char *name, struct error 
     return strcmp(name, LOCK_NAME) != 0 && unlinkat(fd, name, 0) < 0 ? local_failure(err, "remove", name) : 0;
 }
 
-static int restore_files(struct restore *restore, json_t *result, struct error *err)
+static int tidy(struct restore *restore, struct error *err)
+{
+    if (folder_each(&restore->folder, RESTORING_FOLDER, remove_partial, NULL, err) < 0)
+        return err->code;
+    return folder_remove(&restore->folder, LOCK_PATH, true, err);
+}
+
+/* Leaves the folder as it was, where this checkpoint cannot be had. A trainer would take even an empty folder
+ * of its name for the latest. */
+static int give_up(struct restore *restore, struct error *err)
+{
+    struct error unused;
+
+    if (restore->is_intact && move_markers(restore, true, &unused) == 0 && tidy(restore, &unused) == 0 &&
+        restore->above.is_open)
+        (void)unlinkat(restore->above.fd, restore->name, AT_REMOVEDIR);
+    return err->code;
+}
+
+static void describe(struct restore *restore, size_t restored_count, json_t *result)
 {
     const struct manifest *manifest = &restore->checkpoint.manifest;
-    const struct manifest_file *marker = manifest_find(manifest, DEFAULT_MARKER);
-    const struct download_plan *plan = &restore->plan;
+    const struct restored *restored = &restore->restored;
 
-    restore->is_needed = ARENA_ARRAY(&restore->arena, bool, manifest->files.count);
-    if (jobs_each(restore->transfer, manifest->files.count, compare_with_folder, restore, err) < 0)
-        return err->code;
-    make_plan(restore, marker);
     result_set_text(result, "name", restore->name);
     result_set_count(result, "files", manifest->files.count);
     result_set_count(result, "bytes", manifest_bytes(manifest));
-    result_set_count(result, "restored", plan->files.count);
-    result_set_count(result, "unchanged", manifest->files.count - plan->files.count);
-    if (restore->transfer->options.dry_run) {
-        for (size_t i = 0; i < plan->files.count; i++)
-            result_add_step(restore->transfer, result, "restore",
-                            (const char *)plan->files.items[i].object->path.data);
-        return 0;
-    }
-    if ((plan->files.count > 0 && fetch(restore, marker != NULL, err) < 0) ||
-        folder_each(&restore->folder, RESTORING_FOLDER, remove_partial, NULL, err) < 0)
+    result_set_count(result, "restored", restored_count);
+    result_set_count(result, "unchanged", manifest->files.count - restored_count);
+    result_set_count(result, "removed", restored->stale.count);
+    if (!restore->transfer->options.dry_run)
+        return;
+    for (size_t i = 0; i < restored->stale.count; i++)
+        result_add_step(restore->transfer, result, "remove", restored->stale.items[i]->path);
+    for (size_t i = 0; i < manifest->files.count; i++)
+        if (restore->is_needed[i])
+            result_add_step(restore->transfer, result, "restore", manifest->files.items[i].path);
+}
+
+/* ERR_CORRUPT if it is damaged. ERR_NOT_FOUND or ERR_PRECONDITION if it is gone, or was replaced meanwhile.
+ */
+static int restore_one(struct transfer *transfer, const struct restore_request *request, const char *name,
+                       json_t *result, struct error *err)
+{
+    SCOPED(restore) restore = {.transfer = transfer, .request = request, .name = name};
+    const struct manifest *manifest = &restore.checkpoint.manifest;
+
+    if (load(&restore, err) < 0)
         return err->code;
-    return folder_remove(&restore->folder, LOCK_PATH, true, err);
+    restore.is_needed = ARENA_ARRAY(&restore.arena, bool, manifest->files.count);
+    restore.is_fetched = ARENA_ARRAY(&restore.arena, bool, manifest->files.count);
+    restore.objects = ARENA_ARRAY(&restore.arena, struct lake_object, manifest->files.count);
+    if (open_folder(&restore, err) < 0 ||
+        jobs_each(transfer, manifest->files.count, compare_with_folder, &restore, err) < 0)
+        return restore.lock.is_open ? give_up(&restore, err) : err->code;
+    describe(&restore, make_plan(&restore), result);
+    if (transfer->options.dry_run)
+        return 0;
+    if (make_way(&restore, err) < 0)
+        return give_up(&restore, err);
+    if (download_all(transfer, &restore.plan, err) < 0)
+        return err->code == ERR_CORRUPT ? give_up(&restore, err) : err->code;
+    if (restored_switch(&restore.restored, restore.is_needed, err) < 0 ||
+        (manifest->pointer && restore.above.is_open &&
+         restored_write_pointer(&restore.restored, &restore.above, err) < 0))
+        return err->code;
+    if (manifest->pointer && !restore.above.is_open)
+        transfer_note(transfer, "its trainer looks for '%s' beside a folder '%s'; --subfolder restores it so",
+                      manifest->pointer, name);
+    return tidy(&restore, err);
+}
+
+static void pass_over(struct transfer *transfer, const char *name, const char *reason, json_t *damaged)
+{
+    json_t *entry = json_object();
+
+    transfer_note(transfer, "WARNING: passing over '%s', which is damaged: %s", name, reason);
+    result_set_text(entry, "name", name);
+    result_set_text(entry, "reason", reason);
+    json_array_append_new(damaged, entry);
+}
+
+static int report_none(struct transfer *transfer, const struct restore_request *request,
+                       const struct inventory *inventory, const json_t *damaged, struct error *err)
+{
+    struct location lake = request->source;
+
+    if (json_array_size(damaged) > 0)
+        return error_set(err, ERR_CORRUPT, "no checkpoint in s3://%s/%s is whole, and '%s' is damaged: %s",
+                         lake.bucket, lake.prefix, json_text_of(json_array_get(damaged, 0), "name"),
+                         json_text_of(json_array_get(damaged, 0), "reason"));
+    for (size_t i = 0; i < inventory->checkpoints.count; i++)
+        if (inventory->checkpoints.items[i].files > 0)
+            transfer_note(transfer, "the upload of '%s' has not finished",
+                          inventory->checkpoints.items[i].key.name);
+    if (request->allow_none)
+        return 0;
+    return error_set(err, ERR_CONFLICT, "there is no complete checkpoint in s3://%s/%s", lake.bucket,
+                     lake.prefix);
+}
+
+static int restore_latest(struct transfer *transfer, const struct restore_request *request, json_t *result,
+                          struct error *err)
+{
+    SCOPED(inventory) inventory = {0};
+    json_t *damaged = json_array();
+
+    json_object_set_new(result, "damaged", damaged);
+    if (inventory_take(transfer, request->source, &inventory, err) < 0)
+        return err->code;
+    const struct summary *summaries = inventory.checkpoints.items;
+    inventory_report_conflicts(transfer, &inventory, result);
+    /* Without a manifest nothing tells its age. */
+    for (size_t i = 0; i < inventory.checkpoints.count; i++)
+        if (summaries[i].flaw[0] && !summaries[i].key.is_committed)
+            pass_over(transfer, summaries[i].key.name, summaries[i].flaw, damaged);
+    for (size_t i = 0; i < inventory.checkpoints.count && summaries[i].key.is_committed; i++) {
+        const char *name = summaries[i].key.name;
+        int code = summaries[i].confirmed ? restore_one(transfer, request, name, result, err) : ERR_CORRUPT;
+
+        if (code == 0 && json_array_size(damaged) > 0)
+            transfer_note(transfer,
+                          "WARNING: falling back to '%s'; what was trained after it is not restored", name);
+        if (code != ERR_CORRUPT)
+            return code;
+        pass_over(transfer, name, summaries[i].confirmed ? err->message : summaries[i].flaw, damaged);
+    }
+    json_object_set_new(result, "name", json_null());
+    return report_none(transfer, request, &inventory, damaged, err);
 }
 
 int transfer_restore(struct transfer *transfer, const struct restore_request *request, json_t *result,
                      struct error *err)
 {
-    SCOPED(restore) restore = {.transfer = transfer, .name = request->name};
-    struct location lake = request->source;
+    if (folder_check_mount(transfer, request->folder, err) < 0)
+        return err->code;
+    for (int tries = 1;; tries++) {
+        int code = request->name ? restore_one(transfer, request, request->name, result, err)
+                                 : restore_latest(transfer, request, result, err);
 
-    if (folder_check_mount(transfer, request->folder, err) < 0 ||
-        (!restore.name && find_latest(&restore, lake, err) < 0))
-        return err->code;
-    if (!restore.name && !request->allow_none)
-        return error_set(err, ERR_NOT_FOUND, "there is no complete checkpoint in s3://%s/%s", lake.bucket,
-                         lake.prefix);
-    json_object_set_new(result, "name", json_null());
-    if (restore.name && (load(&restore, lake, err) < 0 ||
-                         folder_open(transfer, request->folder, FOLDER_WRITE, &restore.folder, err) < 0 ||
-                         (!transfer->options.dry_run &&
-                          lock_file(transfer, &restore.folder, LOCK_PATH, &restore.lock, err) < 0) ||
-                         restore_files(&restore, result, err) < 0))
-        return err->code;
+        if (code == 0)
+            break;
+        if ((code != ERR_NOT_FOUND && code != ERR_PRECONDITION) || tries == TRIES_MAX)
+            return code;
+    }
     transfer_add_totals(transfer, result);
     return 0;
 }

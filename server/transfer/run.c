@@ -48,7 +48,7 @@ void transfer_note(struct transfer *transfer, const char *format, ...)
 
 static void describe(const struct progress *progress, bool with_bar, struct buffer *line)
 {
-    uint64_t moved = progress->moved_bytes, total = progress->total_bytes;
+    uint64_t moved = progress->moved_bytes + progress->copied_bytes, total = progress->total_bytes;
     uint64_t done = MIN(moved + progress->resumed_bytes, total);
     double share = total > 0 ? (double)done / (double)total : 1;
     double per_ms = (double)moved / (double)MAX(clock_monotonic_ms() - progress->started_ms, 1);

@@ -13,6 +13,7 @@ struct progress {
     atomic_uint_least64_t files;
     atomic_uint_least64_t moved_bytes;
     atomic_uint_least64_t resumed_bytes; /* found in place, from an earlier run */
+    atomic_uint_least64_t copied_bytes;  /* within the store */
     int64_t started_ms, shown_ms;
     struct ticker *ticker;
 };

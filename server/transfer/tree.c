@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tarn/base/hash.h"
-
 /* No key is longer. It also ends a walk that links lead in circles. */
 #define PATH_BYTES_MAX 1024
 
@@ -34,8 +32,14 @@ static int take_entry(void *context, int fd, const char *name, struct error *err
     if (file.state.kind == FILE_FOLDER) {
         struct tree_walk below = {walk->transfer, walk->folder, tree,
                                   arena_printf(&tree->arena, "%s/", file.path)};
+        size_t found = tree->files.count + tree->empty_folders.count;
 
-        return folder_each(walk->folder, file.path, take_entry, &below, err);
+        if (folder_each(walk->folder, file.path, take_entry, &below, err) < 0)
+            return err->code;
+        if (tree->files.count + tree->empty_folders.count > found)
+            return 0;
+        *ARENA_PUSH(&tree->arena, &tree->empty_folders) = file.path;
+        return transfer_admit_file(walk->transfer, tree->empty_folders.count - 1, err);
     }
     if (file.state.kind == FILE_ABSENT)
         return error_set(err, ERR_CONFLICT, "'%s' is a broken link, or changed while it was being read",
@@ -46,7 +50,6 @@ static int take_entry(void *context, int fd, const char *name, struct error *err
         return err->code;
     *VECTOR_PUSH(&tree->files) = file;
     tree->bytes += file.state.size;
-    tree->newest_ms = MAX(tree->newest_ms, file.state.modified_ns / 1000000);
     return 0;
 }
 
@@ -69,19 +72,6 @@ void tree_release(struct tree *tree)
 {
     free(tree->files.items);
     arena_release(&tree->arena);
-}
-
-uint64_t tree_fingerprint(const struct tree *tree)
-{
-    uint64_t hash = 0;
-
-    for (size_t i = 0; i < tree->files.count; i++) {
-        const struct tree_file *file = &tree->files.items[i];
-
-        hash = hash_bytes(hash + file->state.size, slice_from(file->path));
-        hash = hash_bytes(hash + (uint64_t)file->state.modified_ns, slice_from(file->path));
-    }
-    return hash;
 }
 
 /* The change time also shows a writer that put the modification time back. */

@@ -13,15 +13,13 @@ struct tree {
     struct arena arena;
     VECTOR(struct tree_file) files; /* on the heap, in order of path */
     uint64_t bytes;
-    int64_t newest_ms; /* the latest modification */
+    VECTOR(const char *) empty_folders; /* in the arena */
 };
 
 void tree_release(struct tree *tree);
 /* Follows symbolic links, and leaves out STATE_FOLDER. What cannot become an object is an error. */
 int tree_read(const struct transfer *transfer, const struct descriptor *folder, struct tree *tree,
               struct error *err) MUST_CHECK;
-/* Of the names, sizes and modification times. */
-uint64_t tree_fingerprint(const struct tree *tree);
 
 /* These give ERR_CONFLICT if the file, or anything in the tree, is no longer as it was. */
 int tree_open_file(const struct descriptor *folder, const struct tree_file *file, struct open_file *out,

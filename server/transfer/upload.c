@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "server/transfer/jobs.h"
-#include "server/transfer/lake.h"
 #include "server/transfer/proof.h"
 
 struct uploads {
@@ -56,7 +55,9 @@ static int begin_multipart(struct sending *upload, struct error *err)
     struct client_upload *multipart = &upload->multipart;
 
     upload->parts = ARENA_ARRAY(&upload->arena, struct client_stored, upload->part_count);
-    if (client_list_uploads(client, upload->put.object, adopt_or_abort, upload, err) < 0 &&
+    /* Two runs may make the same copy, and neither must end the other's upload. */
+    if (!upload->put.is_copy &&
+        client_list_uploads(client, upload->put.object, adopt_or_abort, upload, err) < 0 &&
         unless_unlisted(err) < 0)
         return err->code;
     if (multipart->id[0]) {
@@ -85,6 +86,7 @@ static int open_upload(void *context, size_t index, void *item, struct error *er
         .object = lake_name(&upload->arena, all->plan->target, parcel->path),
         .content_type = all->plan->content_type,
         .label = parcel->label,
+        .is_copy = parcel->original != NULL,
     };
     upload->part_bytes = MAX(all->plan->part_bytes, (parcel->size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
     upload->part_count = pieces_in(parcel->size, upload->part_bytes);
@@ -117,6 +119,21 @@ static int resume_part(struct client_stored *part, const struct client_source *s
     return 1;
 }
 
+static int copy_part(const struct upload_plan *plan, struct sending *upload, size_t index, uint64_t size,
+                     struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    const struct lake_object *object = upload->parcel->original;
+    struct client_original original = {lake_name(&arena, plan->target, (const char *)object->path.data),
+                                       object->etag, index * upload->part_bytes, size};
+
+    if (upload->part_count > 1)
+        return client_copy(upload->client, &original, &upload->multipart, (unsigned)index + 1,
+                           &upload->parts[index], err);
+    return client_copy(upload->client, &original, &(struct client_upload){.object = upload->put.object}, 0,
+                       &upload->parcel->stored, err);
+}
+
 static int send_part(void *context, void *item, size_t index, struct error *err)
 {
     const struct uploads *all = context;
@@ -127,9 +144,13 @@ static int send_part(void *context, void *item, size_t index, struct error *err)
     SCOPED(open_file) file = {0};
     SCOPED(buffer) buffer = {0};
     struct client_source source;
+
+    if (upload->parcel->original) {
+        progress->copied_bytes += size;
+        return copy_part(all->plan, upload, index, size, err);
+    }
     int code =
         all->plan->open(all->plan->context, upload->parcel, offset, size, &file, &buffer, &source, err);
-
     if (code == 0 && upload->part_count == 1)
         code = client_put(upload->client, &upload->put, &source, &upload->parcel->stored, err);
     else if (code == 0 && (code = resume_part(&upload->parts[index], &source, err)) == 0)

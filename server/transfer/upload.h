@@ -4,13 +4,15 @@
 #define TARN_TRANSFER_UPLOAD_H
 
 #include "server/transfer/folder.h"
+#include "server/transfer/lake.h"
 
 struct parcel {
     const char *path;
     uint64_t size;
     const char *label; /* may be NULL. An unfinished upload does not show its label, so none is resumed */
     const void *owner;
-    struct client_stored stored; /* the result */
+    const struct lake_object *original; /* if set, the store copies this object of the target folder */
+    struct client_stored stored;        /* the result */
 };
 
 struct upload_plan {

@@ -160,4 +160,4 @@ def test_a_restore_outlasts_the_tidying_of_another(node, bucket, tmp_path):
         run(node, *restore)
         rule.lift()
         assert second.wait(PATIENCE_S) == 0, second.stderr.read()
-    assert read_tree(tmp_path / "out") == files and not (tmp_path / "out/.tarn").exists()
+    assert read_tree(tmp_path / "out") == files and not (tmp_path / "out/.tarn/restoring").exists()
