@@ -10,6 +10,8 @@
 #include "tarn/s3_reason.h"
 
 #define API_PREFIX "admin/v1/"
+/* jansson takes up to 320 bytes for a value that is written in three. */
+#define BODY_VALUES_MAX 8192
 
 /* These need no signature. */
 struct public_route {
@@ -84,12 +86,26 @@ static const struct api_route *find_api(enum http_method method, struct slice pa
     return NULL;
 }
 
+/* Every value but the outermost follows one of these. Those inside strings count too, which does no harm. */
+static size_t most_values_in(struct slice text)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < text.size; i++)
+        count += text.data[i] == ',' || text.data[i] == '[' || text.data[i] == '{';
+    return count;
+}
+
 static json_t *parse_body(struct slice text, struct error *err)
 {
     json_error_t failure;
 
     if (text.size == 0)
         return json_object();
+    if (most_values_in(text) > BODY_VALUES_MAX) {
+        error_set(err, ERR_INVALID, "the body has too many values: the most is %d", BODY_VALUES_MAX);
+        return NULL;
+    }
     json_t *body = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES, &failure);
     if (json_is_object(body))
         return body;

@@ -34,6 +34,7 @@ struct pool {
     atomic_size_t limit_bytes; /* at most bytes_max */
     struct mutex lock;
     size_t used_bytes, idle_bytes;
+    size_t reserved_bytes; /* the part of used_bytes that is no chunk */
     struct pooled *idle[SIZE_STEPS];
     struct waiter *waiters;
 };
@@ -138,16 +139,23 @@ static bool wait_for_room(struct pool *pool, size_t bytes, int64_t wait_ms)
     return has_room(pool, bytes);
 }
 
-/* Counts the step's bytes as used, and gives an idle chunk of that size if there is one. */
-static bool reserve(struct pool *pool, size_t step, int64_t wait_ms, struct pooled **reused)
+static bool count_as_used(struct pool *pool, size_t bytes, int64_t wait_ms)
 {
-    size_t bytes = step_bytes(step);
-    LOCK_SCOPE(&pool->lock);
-
     bool may_pass = !pool->waiters || is_small(pool, bytes);
+
     if (!(may_pass && has_room(pool, bytes)) && (wait_ms <= 0 || !wait_for_room(pool, bytes, wait_ms)))
         return false;
     pool->used_bytes += bytes;
+    return true;
+}
+
+/* Counts the step's bytes as used, and gives an idle chunk of that size if there is one. */
+static bool reserve(struct pool *pool, size_t step, int64_t wait_ms, struct pooled **reused)
+{
+    LOCK_SCOPE(&pool->lock);
+
+    if (!count_as_used(pool, step_bytes(step), wait_ms))
+        return false;
     *reused = take_idle(pool, step);
     trim_to_limit(pool);
     return true;
@@ -199,6 +207,29 @@ int pool_take(struct pool *pool, size_t size, int64_t wait_ms, struct chunk **ou
     return 0;
 }
 
+int pool_reserve(struct pool *pool, size_t size, int64_t wait_ms, struct error *err)
+{
+    size_t bytes = MIN(size, pool->bytes_max);
+    LOCK_SCOPE(&pool->lock);
+
+    if (!count_as_used(pool, bytes, wait_ms))
+        return error_set(err, ERR_BUSY, "all memory for transfers is in use");
+    pool->reserved_bytes += bytes;
+    trim_to_limit(pool);
+    return 0;
+}
+
+void pool_unreserve(struct pool *pool, size_t size)
+{
+    size_t bytes = MIN(size, pool->bytes_max);
+    LOCK_SCOPE(&pool->lock);
+
+    pool->used_bytes -= bytes;
+    pool->reserved_bytes -= bytes;
+    if (pool->waiters)
+        condition_signal(&pool->waiters->turn);
+}
+
 size_t pool_bytes_used(struct pool *pool)
 {
     LOCK_SCOPE(&pool->lock);
@@ -210,7 +241,7 @@ size_t pool_bytes_held(struct pool *pool)
 {
     LOCK_SCOPE(&pool->lock);
 
-    return pool->used_bytes + pool->idle_bytes;
+    return pool->used_bytes - pool->reserved_bytes + pool->idle_bytes;
 }
 
 bool pool_has_waiters(struct pool *pool)

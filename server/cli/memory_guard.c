@@ -18,6 +18,9 @@
 #define REQUESTS_MIN 4
 #define CONNECTIONS_MIN 64
 
+#define HEAPS_PER_CORE 8 /* glibc's own rule */
+#define BOUND_BYTES_PER_HEAP (32 * MIB)
+
 #define STALLED_UPLOAD_MS (3 * SECOND_MS)
 #define TRIM_INTERVAL_MS SECOND_MS
 
@@ -30,6 +33,13 @@
 size_t memory_for_pools(size_t bound_bytes)
 {
     return bound_bytes / 100 * POOLS_PERCENT;
+}
+
+void memory_limit_heaps(size_t bound_bytes)
+{
+    size_t usual = HEAPS_PER_CORE * (size_t)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+
+    mallopt(M_ARENA_MAX, (int)MIN(usual, bound_bytes / BOUND_BYTES_PER_HEAP));
 }
 
 /* 0 if it is unknown. */

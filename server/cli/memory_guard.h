@@ -22,6 +22,9 @@ struct memory_guard {
 
 /* The part of --memory that the pools and caches may fill. */
 size_t memory_for_pools(size_t bound_bytes);
+/* Before any thread starts. Each of malloc's heaps keeps megabytes of what was freed in it, which no pool
+ * counts and no trim returns, and a machine with many cores would get hundreds. */
+void memory_limit_heaps(size_t bound_bytes);
 /* Call it at the interval above, from one thread. */
 void memory_guard_check(struct memory_guard *guard);
 

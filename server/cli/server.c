@@ -180,6 +180,7 @@ static int run_server(struct invocation *invocation, struct error *err)
     }
     log_set_level(node.settings->log_level);
     prepare_process();
+    memory_limit_heaps(node.settings->memory_bytes);
     notify_starting();
     if (node_start(&node, err) < 0)
         return err->code == ERR_CANCELLED && stop_wanted ? 0 : err->code;

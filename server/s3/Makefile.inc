@@ -36,6 +36,7 @@ libtarn_a_SOURCES += server/s3/cors.c
 libtarn_a_SOURCES += server/s3/cors.h
 libtarn_a_SOURCES += server/s3/date.c
 libtarn_a_SOURCES += server/s3/date.h
+libtarn_a_SOURCES += server/s3/document_room.h
 libtarn_a_SOURCES += server/s3/error.c
 libtarn_a_SOURCES += server/s3/error.h
 libtarn_a_SOURCES += server/s3/expiry_headers.c

@@ -13,7 +13,11 @@ struct s3_service {
     struct policy_cache *policies;
     struct workers *long_calls;
     _Atomic uint64_t next_id;
-    atomic_size_t buffered_bytes; /* of all the bodies that are held in memory */
+    struct pool *pool;
+    /* Of all the bodies that wait for their signature's proof. Strangers can send those, so they stay out of
+     * the pool that everyone needs. */
+    atomic_size_t awaited_bytes;
+    size_t awaited_bytes_max;
 };
 
 struct long_call {
@@ -40,7 +44,9 @@ struct call {
     struct pairs new_tags;
 
     struct payload payload;
-    struct buffer buffered;
+    struct buffer awaited;  /* the body as it came, while awaits_body */
+    struct buffer buffered; /* decoded, for a route that takes it whole */
+    size_t reserved_bytes;  /* in the pool, for that and what is made of it */
 
     struct session source;
     bool source_authorized;

@@ -42,7 +42,7 @@ int completion_parse_parts(struct slice document, struct arena *arena, struct co
     VECTOR(struct chosen_part) parts = {0};
     const struct xml_node *root;
 
-    if (xml_parse(document, "CompleteMultipartUpload", arena, &root, err) < 0)
+    if (xml_parse_request(document, "CompleteMultipartUpload", arena, &root, err) < 0)
         return err->code;
     if (!root->child)
         return xml_malformed(err, "CompleteMultipartUpload must list at least one part");

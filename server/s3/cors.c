@@ -103,7 +103,7 @@ int cors_encode(struct slice document, struct arena *arena, struct buffer *out, 
 {
     const struct xml_node *root;
 
-    if (xml_parse(document, "CORSConfiguration", arena, &root, err) < 0)
+    if (xml_parse_request(document, "CORSConfiguration", arena, &root, err) < 0)
         return err->code;
     if (!root->child || xml_child_count(root, "CORSRule") > RULES_MAX)
         return xml_malformed(err, "CORSConfiguration must hold 1 to %d rules", RULES_MAX);

@@ -7,20 +7,22 @@
 /* The last second of the year 9999: an HTTP date can spell no later one. */
 #define DATE_MAX_MS (253402300799 * SECOND_MS)
 
-/* Rules that cannot be read are not applied either. */
-static struct lifecycle rules_of(struct s3_request *request)
+/* Rules that cannot be read are not applied either. A thousand are large, so they do not stay for the
+ * download. */
+static struct lifecycle rules_of(const struct s3_request *request, struct arena *arena)
 {
     struct lifecycle lifecycle;
     struct error ignored;
 
-    if (lifecycle_of_bucket(request->session.bucket, &request->arena, &lifecycle, &ignored) < 0)
+    if (lifecycle_of_bucket(request->session.bucket, arena, &lifecycle, &ignored) < 0)
         return (struct lifecycle){0};
     return lifecycle;
 }
 
 void render_expiration(struct s3_request *request, const struct object_info *object)
 {
-    struct lifecycle lifecycle = rules_of(request);
+    SCOPED(arena) arena = {0};
+    struct lifecycle lifecycle = rules_of(request, &arena);
     struct expiry expiry = lifecycle_current_expiry(&lifecycle, request->key, object);
     SCOPED(buffer) id = {0};
 
@@ -33,7 +35,8 @@ void render_expiration(struct s3_request *request, const struct object_info *obj
 
 void render_abort_date(struct s3_request *request, const struct upload_info *upload)
 {
-    struct lifecycle lifecycle = rules_of(request);
+    SCOPED(arena) arena = {0};
+    struct lifecycle lifecycle = rules_of(request, &arena);
     struct expiry expiry = lifecycle_upload_expiry(&lifecycle, request->key, upload->created_ms);
     SCOPED(buffer) id = {0};
 

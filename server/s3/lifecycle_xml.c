@@ -260,7 +260,7 @@ int lifecycle_parse(struct slice document, struct arena *arena, struct lifecycle
     SCOPED(map) ids = {0};
     const struct xml_node *root;
 
-    if (xml_parse(document, "LifecycleConfiguration", arena, &root, err) < 0)
+    if (xml_parse_request(document, "LifecycleConfiguration", arena, &root, err) < 0)
         return err->code;
     if (!root->child || xml_child_count(root, "Rule") != count_children(root))
         return xml_malformed(err, "LifecycleConfiguration must hold one or more Rule elements");

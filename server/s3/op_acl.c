@@ -158,7 +158,7 @@ static int parse_change(struct acl_change *change, struct error *err)
         return s3_fail(err, S3_INVALID_REQUEST, "Give either x-amz-acl or an AccessControlPolicy, not both");
     if (header.size > 0)
         return acl_parse(header, &change->acl, err);
-    if (xml_parse(request->body.bytes, "AccessControlPolicy", &request->arena, &root, err) < 0 ||
+    if (xml_parse_request(request->body.bytes, "AccessControlPolicy", &request->arena, &root, err) < 0 ||
         xml_check_fields(root, fields, err) < 0)
         return err->code;
     if (xml_child(root, "Owner") && !note_user(change, xml_child(root, "Owner")))

@@ -94,7 +94,7 @@ static int parse_configuration(struct s3_request *request, struct slice *documen
 
     if (slice_trim(request->body.bytes).size == 0)
         return 0;
-    if (xml_parse(request->body.bytes, "CreateBucketConfiguration", &request->arena, &root, err) < 0)
+    if (xml_parse_request(request->body.bytes, "CreateBucketConfiguration", &request->arena, &root, err) < 0)
         return err->code;
     if (xml_child(root, "Location") || xml_child(root, "Bucket"))
         return s3_fail(err, S3_NOT_IMPLEMENTED, "Directory buckets are not implemented");

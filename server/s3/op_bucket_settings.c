@@ -22,7 +22,7 @@ int op_put_bucket_versioning(struct s3_request *request, struct error *err)
     static const char *const fields[] = {"Status", "MfaDelete", NULL};
     const struct xml_node *root;
 
-    if (xml_parse(request->body.bytes, "VersioningConfiguration", &request->arena, &root, err) < 0 ||
+    if (xml_parse_request(request->body.bytes, "VersioningConfiguration", &request->arena, &root, err) < 0 ||
         xml_check_fields(root, fields, err) < 0)
         return err->code;
 

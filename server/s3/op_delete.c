@@ -9,6 +9,8 @@
 #include "tarn/base/log.h"
 
 #define DELETE_KEYS_MAX 1000
+/* Of all keys and version ids. One that is too long fails alone, but the reply repeats it. */
+#define NAMES_BYTES_MAX (DELETE_KEYS_MAX * (OBJECT_KEY_BYTES_MAX + (size_t)256))
 
 struct delete_list {
     VECTOR(struct deletion) deletions;
@@ -76,17 +78,28 @@ static int parse_deletion(const struct xml_node *node, struct deletion *deletion
                                &deletion->conditions, err);
 }
 
+static int check_names(const struct delete_list *list, struct error *err)
+{
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < list->deletions.count; i++)
+        bytes += list->deletions.items[i].key.size + list->deletions.items[i].version_id.size;
+    return bytes > NAMES_BYTES_MAX ? xml_malformed(err, "The keys or version ids are far too long") : 0;
+}
+
 static int parse_delete_list(struct s3_request *request, struct delete_list *list, struct error *err)
 {
     const struct xml_node *root;
 
-    if (xml_parse(request->body.bytes, "Delete", &request->arena, &root, err) < 0)
+    if (xml_parse_request(request->body.bytes, "Delete", &request->arena, &root, err) < 0)
         return err->code;
 
     size_t count = xml_child_count(root, "Object");
 
     if (count < 1 || count > DELETE_KEYS_MAX)
         return xml_malformed(err, "Delete must hold 1 to %d objects, not %zu", DELETE_KEYS_MAX, count);
+    list->deletions.items = ARENA_ARRAY(&request->arena, struct deletion, count);
+    list->deletions.capacity = count;
     for (const struct xml_node *node = root->child; node; node = node->next) {
         if (xml_is(node, "Quiet"))
             list->quiet = slice_is_nocase(slice_trim(node->text), "true");
@@ -95,7 +108,7 @@ static int parse_delete_list(struct s3_request *request, struct delete_list *lis
         else if (parse_deletion(node, ARENA_PUSH(&request->arena, &list->deletions), err) < 0)
             return err->code;
     }
-    return 0;
+    return check_names(list, err);
 }
 
 static void render_deletion(struct buffer *xml, const struct deletion *deletion)

@@ -31,7 +31,7 @@ int op_put_ownership_controls(struct s3_request *request, struct error *err)
     static const char *const root_fields[] = {"Rule", NULL}, *const rule_fields[] = {"ObjectOwnership", NULL};
     const struct xml_node *root;
 
-    if (xml_parse(request->body.bytes, "OwnershipControls", &request->arena, &root, err) < 0 ||
+    if (xml_parse_request(request->body.bytes, "OwnershipControls", &request->arena, &root, err) < 0 ||
         xml_check_fields(root, root_fields, err) < 0)
         return err->code;
     if (!root->child)

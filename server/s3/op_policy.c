@@ -81,7 +81,7 @@ int op_put_public_access_block(struct s3_request *request, struct error *err)
     SCOPED(buffer) encoded = {0};
     unsigned switches = 0;
 
-    if (xml_parse(request->body.bytes, BLOCK_ROOT, &request->arena, &root, err) < 0 ||
+    if (xml_parse_request(request->body.bytes, BLOCK_ROOT, &request->arena, &root, err) < 0 ||
         xml_check_fields(root, switch_names, err) < 0)
         return err->code;
     for (unsigned i = 0; switch_names[i]; i++) {

@@ -38,7 +38,8 @@ struct policy_answer policy_ask(const struct policy *policy, const struct access
 /* Thread-safe. */
 struct policy_cache;
 
-struct policy_cache *policy_cache_new(void);
+/* It keeps parsed policies of at most `bytes_max`, or else the last one alone. */
+struct policy_cache *policy_cache_new(size_t bytes_max);
 void policy_cache_free(struct policy_cache *cache);
 /* The policy of the session's bucket, held. NULL if it has none that this version can read. */
 const struct policy *policy_cache_get(struct policy_cache *cache, const struct session *session);

@@ -155,6 +155,8 @@ static int parse_operands(struct policy *policy, const json_t *value, struct pol
 
     if (policy_read_values(policy, value, "A condition's value", &texts, err) < 0)
         return err->code;
+    condition->operands.items = ARENA_ARRAY(&policy->arena, struct operand, texts.count);
+    condition->operands.capacity = texts.count;
     for (size_t i = 0; i < texts.count; i++) {
         struct slice text = texts.items[i];
 

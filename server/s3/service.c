@@ -8,16 +8,23 @@
 
 #include "server/s3/arguments.h"
 #include "server/s3/call.h"
+#include "server/s3/document_room.h"
 #include "server/s3/policy.h"
 #include "server/s3/reply.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/pool.h"
 #include "tarn/base/random.h"
 #include "tarn/base/worker.h"
 #include "tarn/traffic.h"
 
 #define DEFAULT_REGION "us-east-1"
 #define UNUSED_BODY_BYTES_MAX (64 * KIB)
-#define ALL_BUFFERED_BYTES_MAX (128 * MIB)
+/* The HTTP server cuts off only larger bodies that stall, so a smaller one gets its room once it is whole. */
+#define UNRESERVED_BODY_BYTES_MAX (64 * KIB)
+#define ROOM_WAIT_MS (8 * SECOND_MS)
+/* These come on top of the pool, and are sized by it. */
+#define AWAITED_BODIES_PERCENT 20
+#define POLICY_CACHE_PERCENT 15
 #define LONG_CALL_THREADS_MAX 256
 #define LONG_CALL_QUEUE_MAX 1024
 
@@ -165,23 +172,47 @@ static void on_begin(void *context, struct http_request *http)
 
 /* ---- The body ---- */
 
+/* Once, and all at once, so that whoever waits for the pool holds nothing of it. */
+static int reserve_room(struct call *call, size_t document_size, struct error *err)
+{
+    if (call->reserved_bytes > 0 || document_size <= DOCUMENT_FREE_BYTES)
+        return 0;
+    if (pool_reserve(call->service->pool, document_room(document_size), ROOM_WAIT_MS, err) < 0)
+        return err->code;
+    call->reserved_bytes = document_room(document_size);
+    return 0;
+}
+
 static int keep(struct call *call, struct slice bytes, struct error *err)
 {
-    atomic_size_t *all = &call->service->buffered_bytes;
+    const struct payload *payload = &call->payload;
 
-    if (atomic_fetch_add(all, bytes.size) + bytes.size > ALL_BUFFERED_BYTES_MAX) {
-        atomic_fetch_sub(all, bytes.size);
-        return error_set(err, ERR_BUSY, "too many request bodies are held in memory");
-    }
+    if (call->buffered.size + bytes.size > UNRESERVED_BODY_BYTES_MAX &&
+        reserve_room(call, MIN(payload->size, payload->size_max), err) < 0)
+        return err->code;
     buffer_add(&call->buffered, bytes);
     return 0;
 }
 
 static int hold_back(struct call *call, struct slice bytes, struct error *err)
 {
-    if (call->buffered.size + bytes.size > call->awaited_bytes_max)
+    struct s3_service *service = call->service;
+
+    if (call->awaited.size + bytes.size > call->awaited_bytes_max)
         return call_refuse_unsigned_body(err);
-    return keep(call, bytes, err);
+    if (atomic_fetch_add(&service->awaited_bytes, bytes.size) + bytes.size > service->awaited_bytes_max) {
+        atomic_fetch_sub(&service->awaited_bytes, bytes.size);
+        return error_set(err, ERR_BUSY, "too many bodies wait for the proof of their signature");
+    }
+    buffer_add(&call->awaited, bytes);
+    return 0;
+}
+
+static void drop_awaited(struct call *call)
+{
+    if (call->awaited.size > 0)
+        atomic_fetch_sub(&call->service->awaited_bytes, call->awaited.size);
+    buffer_release(&call->awaited);
 }
 
 static int deliver(struct call *call, struct slice data, struct error *err)
@@ -221,13 +252,13 @@ static void on_body(void *context, struct http_request *http, struct slice bytes
 /* The body was held back for its signature, and now goes the way that any other has gone. */
 static int catch_up(struct call *call, struct error *err)
 {
-    SCOPED(buffer) held = call->buffered;
+    struct slice body = buffer_slice(&call->awaited);
 
-    call->buffered = (struct buffer){0};
-    atomic_fetch_sub(&call->service->buffered_bytes, held.size);
-    if (call_authenticate_with_body(call, buffer_slice(&held), err) < 0 || admit(call, err) < 0)
+    if (call_authenticate_with_body(call, body, err) < 0 || admit(call, err) < 0 ||
+        receive(call, body, err) < 0)
         return err->code;
-    return receive(call, buffer_slice(&held), err);
+    drop_awaited(call);
+    return 0;
 }
 
 /* Here a bare code is about what the operator asked for. */
@@ -275,7 +306,8 @@ static int finish(struct call *call, struct error *err)
     struct s3_request *request = &call->request;
 
     if ((call->awaits_body && catch_up(call, err) < 0) ||
-        payload_finish(&call->payload, &request->body.md5, &request->body.checksum, err) < 0)
+        payload_finish(&call->payload, &request->body.md5, &request->body.checksum, err) < 0 ||
+        reserve_room(call, call->buffered.size, err) < 0)
         return err->code;
     request->body.size = call->payload.size;
     request->body.bytes = call->buffered.size ? buffer_slice(&call->buffered) : SLICE("");
@@ -313,14 +345,15 @@ static void on_release(void *context, struct http_request *http)
         call_log_access(call, service->options.access_log);
     if (request->route && request->route->release)
         request->route->release(request);
-    if (call->buffered.size > 0)
-        atomic_fetch_sub(&service->buffered_bytes, call->buffered.size);
+    drop_awaited(call);
     buffer_release(&call->buffered);
     buffer_release(&request->reply.owned_body);
     if (call->source.cluster)
         session_release(&call->source);
     session_release(&request->session);
     arena_release(&request->arena);
+    if (call->reserved_bytes > 0)
+        pool_unreserve(service->pool, call->reserved_bytes);
 }
 
 /* ---- The service ---- */
@@ -333,7 +366,10 @@ struct s3_service *s3_service_new(const struct s3_options *options)
     if (!options->region)
         service->options.region = DEFAULT_REGION;
     service->keys = key_cache_new();
-    service->policies = policy_cache_new();
+    service->pool = cluster_pool(options->cluster);
+    service->awaited_bytes_max =
+        MAX(pool_bytes_max(service->pool) / 100 * AWAITED_BODIES_PERCENT, CALL_AWAITED_BYTES_MAX);
+    service->policies = policy_cache_new(pool_bytes_max(service->pool) / 100 * POLICY_CACHE_PERCENT);
     service->long_calls = workers_new("s3-long-call", LONG_CALL_THREADS_MAX, LONG_CALL_QUEUE_MAX);
     atomic_init(&service->next_id, random_u64());
     return service;

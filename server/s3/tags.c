@@ -120,7 +120,8 @@ int tags_parse_document(struct slice document, size_t count_max, struct arena *a
     static const char *const fields[] = {"TagSet", NULL};
     const struct xml_node *root;
 
-    if (xml_parse(document, "Tagging", arena, &root, err) < 0 || xml_check_fields(root, fields, err) < 0)
+    if (xml_parse_request(document, "Tagging", arena, &root, err) < 0 ||
+        xml_check_fields(root, fields, err) < 0)
         return err->code;
     if (!root->child)
         return xml_malformed(err, "Tagging must hold a TagSet");

@@ -34,6 +34,8 @@ void *arena_zeroed(struct arena *arena, size_t count, size_t size) ALLOCATES;
 struct slice arena_copy(struct arena *arena, struct slice bytes);
 char *arena_string(struct arena *arena, struct slice text) ALLOCATES;
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3) ALLOCATES;
+/* What it has taken from the heap. */
+size_t arena_bytes(const struct arena *arena);
 void arena_release(struct arena *arena);
 
 #define ARENA_NEW(arena, type) ((type *)arena_zeroed((arena), 1, sizeof(type)))

@@ -25,8 +25,12 @@ void pool_free(struct pool *pool);
 /* ERR_BUSY if `size` bytes do not come free within wait_ms; ERR_TOO_LARGE if they never could. */
 int pool_take(struct pool *pool, size_t size, int64_t wait_ms, struct chunk **out,
               struct error *err) MUST_CHECK;
+/* Room for what the caller will allocate on the heap. It waits and counts as a chunk would. More than the
+ * whole pool counts as all of it. Give it back with the same `size`. */
+int pool_reserve(struct pool *pool, size_t size, int64_t wait_ms, struct error *err) MUST_CHECK;
+void pool_unreserve(struct pool *pool, size_t size);
 size_t pool_bytes_used(struct pool *pool);
-/* What is in use, and what is kept for reuse. All of it is resident. */
+/* The chunks that are in use, and those that are kept for reuse. All of it is resident. */
 size_t pool_bytes_held(struct pool *pool);
 bool pool_has_waiters(struct pool *pool);
 /* Makes the pool smaller than bytes_max for now. Chunks that are out stay out. Small requests, and one to

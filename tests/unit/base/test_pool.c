@@ -25,6 +25,25 @@ static void a_pool_refuses_what_it_does_not_have(void **state)
     pool_free(pool);
 }
 
+static void reserved_room_is_used_but_not_held(void **state)
+{
+    struct pool *pool = pool_new(4 * MIB);
+    struct chunk *chunk;
+    struct error err;
+
+    (void)state;
+    assert_int_equal(pool_reserve(pool, 3 * MIB, 0, &err), 0);
+    assert_int_equal(pool_bytes_held(pool), 0);
+    assert_int_equal(pool_take(pool, 2 * MIB, 10, &chunk, &err), ERR_BUSY);
+    assert_int_equal(pool_reserve(pool, 2 * MIB, 10, &err), ERR_BUSY);
+    pool_unreserve(pool, 3 * MIB);
+    assert_int_equal(pool_reserve(pool, 5 * MIB, 0, &err), 0);
+    assert_int_equal(pool_bytes_used(pool), 4 * MIB);
+    pool_unreserve(pool, 5 * MIB);
+    assert_int_equal(pool_bytes_used(pool), 0);
+    pool_free(pool);
+}
+
 struct crowd {
     struct pool *pool;
     atomic_size_t turn, served, holding, faults;
@@ -86,6 +105,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_pool_refuses_what_it_does_not_have),
+        cmocka_unit_test(reserved_room_is_used_but_not_held),
         cmocka_unit_test(every_waiter_is_served_within_the_bound),
         cmocka_unit_test(a_full_queue_refuses_at_once),
     };

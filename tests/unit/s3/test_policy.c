@@ -244,7 +244,7 @@ static void a_policy_is_parsed_once_and_an_unreadable_one_denies(void **state)
     struct bucket_entry bucket = {.id = 7, .name = SLICE("lake"), .owner = SLICE("alice")};
     struct s3_request request = {.session = {.catalog = &catalog, .bucket = &bucket},
                                  .principal.name = SLICE("alice"),
-                                 .policies = policy_cache_new()};
+                                 .policies = policy_cache_new(MIB)};
     struct access_question question = {&request, &request.session, .action = S3_ACTION_DELETE_BUCKET};
 
     (void)state;

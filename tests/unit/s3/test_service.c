@@ -7,6 +7,7 @@
 #include "server/s3/reply.h"
 #include "server/s3/xml_writer.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/pool.h"
 #include "tests/unit/unit.h"
 
 /* ---- A node whose catalog is `held` until someone confirms it, and then `newest` ---- */
@@ -37,6 +38,14 @@ const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct 
 {
     (void)name;
     return catalog->buckets.items[0];
+}
+
+static struct pool *pool;
+
+struct pool *cluster_pool(struct cluster *cluster)
+{
+    (void)cluster;
+    return pool;
 }
 
 void session_init(struct session *session, struct cluster *cluster)
@@ -225,6 +234,7 @@ static int set_up(void **state)
     struct error err;
 
     (void)state;
+    pool = pool_new(64 * MIB);
     service = s3_service_new(
         &(struct s3_options){.root_access_key = SLICE("ROOT"), .root_secret_key = SLICE("root")});
     return http_server_start(
@@ -237,6 +247,7 @@ static int tear_down(void **state)
     (void)state;
     http_server_stop(server, 0);
     s3_service_free(service);
+    pool_free(pool);
     buffer_release(&heard);
     return 0;
 }

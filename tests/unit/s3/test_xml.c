@@ -12,7 +12,7 @@ static const struct xml_node *parsed(struct slice document, struct arena *arena)
     const struct xml_node *root = NULL;
     struct error err;
 
-    if (xml_parse(document, "R", arena, &root, &err) < 0)
+    if (xml_parse_request(document, "R", arena, &root, &err) < 0)
         fail_msg("%s", err.message);
     return root;
 }
@@ -23,7 +23,7 @@ static void assert_malformed(struct slice document, const char *cause)
     const struct xml_node *root;
     struct error err;
 
-    assert_int_equal(xml_parse(document, "R", &arena, &root, &err), ERR_INVALID);
+    assert_int_equal(xml_parse_request(document, "R", &arena, &root, &err), ERR_INVALID);
     assert_int_equal(err.reason, S3_MALFORMED_XML);
     if (!strstr(err.message, cause))
         fail_msg("'%s' does not mention '%s'", err.message, cause);
@@ -85,6 +85,34 @@ static void limits_hold_exactly(void **state)
     parsed(repeated(&text, "<A/>", "", XML_ELEMENTS_MAX - 1), &arena);
     assert_malformed(repeated(&text, "<A/>", "", XML_ELEMENTS_MAX), "too many");
     assert_malformed(repeated(&text, "12345678", "", XML_BYTES_MAX / 8), "larger than");
+}
+
+static void only_requests_have_the_small_limits(void **state)
+{
+    static const struct {
+        const char *piece;
+        size_t count_max;
+        const char *cause;
+    } cases[] = {
+        {"<A b='' c=''/>", XML_REQUEST_ATTRIBUTES_MAX / 2, "too many attributes"},
+        {"&amp;", XML_REQUEST_TEXT_BYTES_MAX, "text is too long"},
+    };
+    SCOPED(arena) arena = {0};
+    SCOPED(buffer) text = {0};
+    const struct xml_node *root;
+    struct error err;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        parsed(repeated(&text, cases[i].piece, "", cases[i].count_max), &arena);
+        assert_malformed(repeated(&text, cases[i].piece, "", cases[i].count_max + 1), cases[i].cause);
+        assert_int_equal(xml_parse(buffer_slice(&text), "R", &arena, &root, &err), 0);
+    }
+    /* Expat's memory is all given back after a refusal, or later documents would have less. */
+    for (size_t i = 0; i < 100; i++)
+        assert_malformed(slice_from(arena_printf(&arena, "<R a='%*s'/>", 200000, "")), "tag or a comment");
+    /* Some clients repeat the namespace on each element. */
+    parsed(repeated(&text, "<A xmlns='http://s3.amazonaws.com/doc/2006-03-01/'/>", "", 50000), &arena);
 }
 
 static void unknown_and_repeated_fields_are_refused(void **state)
@@ -197,6 +225,7 @@ int main(void)
         cmocka_unit_test(reads_any_spelling_of_the_same_tree),
         cmocka_unit_test(refuses_broken_documents_and_dtds),
         cmocka_unit_test(limits_hold_exactly),
+        cmocka_unit_test(only_requests_have_the_small_limits),
         cmocka_unit_test(unknown_and_repeated_fields_are_refused),
         cmocka_unit_test(text_comes_back_exactly_or_is_replaced),
         cmocka_unit_test(any_bytes_stay_well_formed),
