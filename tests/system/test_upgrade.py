@@ -9,11 +9,13 @@ import pytest
 
 from harness.environment import BINARY, ROOT
 from harness.ledger import Ledger
+from harness.members import stock
 from harness.objects import SIZE_CLASSES, get, outcome, payload
 from harness.transfers import read_tree, write_tree
 from harness.waiting import wait_until
 from harness.workloads import Checkpoint, Shard
 from test_released_stores import PARTS, check_objects, check_settings, write_store
+from test_setup import check_without_meta, wait_for_stores, with_file
 
 pytestmark = pytest.mark.timeout(900)  # The first test may have to build the release.
 
@@ -105,7 +107,9 @@ def test_all_that_the_old_release_stored_is_served_after_the_step(released, old,
     assert read_tree(tmp_path / "restored") == CHECKPOINT
     where = {"Bucket": "data", "Key": "unfinished", "UploadId": chosen["upload"]}
     (part,) = s3.list_parts(**where)["Parts"]
-    s3.complete_multipart_upload(**where, MultipartUpload={"Parts": [{"PartNumber": 1, "ETag": part["ETag"]}]})
+    s3.complete_multipart_upload(
+        **where, MultipartUpload={"Parts": [{"PartNumber": 1, "ETag": part["ETag"]}]}
+    )
     assert get(s3, "data", "unfinished") == PARTS[1]
     if nodes > 1:
         later = Checkpoint(site.new_bucket(), tmp_path, "step-200"), Shard(bucket, "shard-001.tar")
@@ -167,7 +171,9 @@ def test_a_majority_goes_on_without_an_old_node_which_follows_later(released, ol
     assert "refused until they run this release: 'node4'" in "".join(node.log() for node in early)
     for node in early:
         wait_until(
-            lambda node=node: any("'node4'" in it and "earlier release" in it for it in node.log().splitlines()),
+            lambda node=node: any(
+                "'node4'" in it and "earlier release" in it for it in node.log().splitlines()
+            ),
             f"{node.name} names the old node",
         )
     wait_until(lambda: "upgrade this node" in late.log() and late.health() == 503, "the old node knows")
@@ -232,3 +238,25 @@ def test_what_this_release_sets_up_starts_at_its_level(deploy, old, nodes):
     site.stop_nodes()
     assert WAITS not in site.node.log()
     is_refused_by(old, site.node)
+
+
+@pytest.mark.parametrize("meta", [1, 2])
+def test_a_single_node_with_too_few_meta_folders_then_survives_their_loss(released, meta):
+    site = released(drives=6, meta=meta)
+    node, ledger = site.node, stock(site, small=8)
+    assert node.status()["tolerance"]["stores"] == 0
+    restart_with(BINARY, node)
+    node.wait_ready()
+    wait_for_stores(node, 5)
+    check_without_meta(site, ledger)
+
+
+def test_a_node_in_one_folder_that_is_named_like_a_range_stays_there(deploy, old):
+    site, node, here = with_file(deploy, "drives = HERE/disk{1..6}\n")
+    node.binary = old
+    site.start()
+    ledger = stock(site, small=4)
+    restart_with(BINARY, node)
+    node.wait_ready()
+    ledger.check(node.s3)
+    assert "taken as ONE folder" in node.log() and not (here / "disk1").exists()
