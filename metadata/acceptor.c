@@ -4,13 +4,25 @@
 /* On a full disk a row may still grow by this much: deleting can mean adding a marker or a state. */
 #define FULL_GROWTH_BYTES_MAX 4096
 
-static int check_key(const struct store *store, struct slice key, struct error *err)
+static int refuse_in_doubt(const struct store *store, struct error *err)
 {
+    return error_set(err, ERR_UNAVAILABLE,
+                     "store %u has not heard from a majority of the partition since its node started",
+                     store->installed.store_id);
+}
+
+static int check_key(const struct exchange *exchange, struct slice key, struct error *err)
+{
+    const struct store *store = exchange->store;
+
     if (!row_key_is_valid(key))
         return error_set(err, ERR_INVALID, "a row's key has %zu bytes", key.size);
     if (!store_votes_on(store, key))
         return error_set(err, ERR_UNAVAILABLE, "store %u is not a member of the key's partition",
                          store->installed.store_id);
+    if (exchange->doubted &&
+        partition_set_has(exchange->doubted, row_key_partition(key, store->installed.map.count)))
+        return refuse_in_doubt(store, err);
     return 0;
 }
 
@@ -157,7 +169,7 @@ static int write_replacement(struct store *store, struct slice key, const struct
     batch_replace_row(batch, key, row_key_partition(key, store->installed.map.count), &change->old,
                       &change->next);
     store->shelved_rows += change->next.shelved;
-    return store_commit(store, batch, true, err);
+    return store_commit_vote(store, batch, err);
 }
 
 static int serve_accept(struct exchange *exchange, struct error *err)
@@ -235,8 +247,7 @@ static int serve_inspect(struct exchange *exchange, struct error *err)
         struct slice key = request->items.items[i].key;
         struct item answer = {0};
 
-        if (check_key(exchange->store, key, err) < 0 ||
-            inspect(exchange->store, key, &answer.ballot, err) < 0)
+        if (check_key(exchange, key, err) < 0 || inspect(exchange->store, key, &answer.ballot, err) < 0)
             return err->code;
         message_add(&exchange->reply, exchange->arena, answer);
     }
@@ -265,7 +276,9 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
     if (methods[method].locks && store_is_stalled(exchange->store))
         return error_set(err, ERR_BUSY, "writes to store %u have stalled",
                          exchange->store->installed.store_id);
-    if (methods[method].one_key && check_key(exchange->store, exchange->request.key, err) < 0)
+    if (methods[method].one_key && check_key(exchange, exchange->request.key, err) < 0)
         return err->code;
+    if (!methods[method].one_key && exchange->doubted)
+        return refuse_in_doubt(exchange->store, err);
     return methods[method].serve(exchange, err);
 }

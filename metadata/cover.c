@@ -103,7 +103,7 @@ static void ask(struct gathering *gathering, size_t index)
     struct message request = {0};
 
     gathering->question->compose(gathering->question->context, index, &request);
-    registers_send(gathering->fanout,
+    registers_send(gathering->op->registers, gathering->fanout,
                    &(struct store_call){.address = store->address,
                                         .method = gathering->question->method,
                                         .revision = gathering->cover->map->revision,
@@ -163,5 +163,5 @@ int cover_gather(struct cover *cover, struct operation *op, const struct cover_q
     }
     for (size_t i = 0; gathering.widened && i < cover->stores.count; i++)
         cover->stores.items[i].wanted = cover->stores.items[i].ready;
-    return 0;
+    return operation_check_witness(op, err);
 }

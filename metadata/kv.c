@@ -3,7 +3,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <rocksdb/c.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,8 +15,9 @@
 #define MEMORY_BYTES_MIN (4 * MIB)
 #define MEMTABLE_BYTES_MAX (64 * MIB)
 #define FILE_BYTES_MIN (8 * MIB)
-/* Several times what opening writes to the LOG. */
-#define PROBE_BYTES (256 * KIB)
+#define INFO_LOG_FOLDER "/dev/shm/tarn-XXXXXX"
+/* Several times what opening writes to the info log. */
+#define INFO_LOG_BYTES (256 * KIB)
 #define READ_TIER_MEMORY 1 /* kBlockCacheTier */
 
 struct kv {
@@ -33,9 +36,15 @@ static _Thread_local bool memory_only;
 
 static const char *const family_names[KV_FAMILIES] = {"default", "rows", "pages", "counters", "shelf"};
 
-/* RocksDB's default recovery stops silently at a damaged log record, which would forget votes. Only a record
- * that a crash cut short may be dropped. */
-static const char fixed_options[] = "wal_recovery_mode=kTolerateCorruptedTailRecords;"
+static const int recovery_modes[] = {
+    [KV_CREATE] = rocksdb_tolerate_corrupted_tail_records_recovery,
+    [KV_WHOLE] = rocksdb_tolerate_corrupted_tail_records_recovery,
+    [KV_PEEK] = rocksdb_point_in_time_recovery,
+    [KV_UP_TO_DAMAGE] = rocksdb_point_in_time_recovery,
+    [KV_AROUND_DAMAGE] = rocksdb_skip_any_corrupted_records_recovery,
+};
+
+static const char fixed_options[] = "atomic_flush=true;"
                                     "paranoid_checks=true;"
                                     "allow_fallocate=false;"
                                     "enable_write_thread_adaptive_yield=false;"
@@ -50,7 +59,6 @@ static const char fixed_options[] = "wal_recovery_mode=kTolerateCorruptedTailRec
                                     "bytes_per_sync=1048576;"
                                     "arena_block_size=131072;"
                                     "info_log_level=HEADER_LEVEL;"
-                                    "max_log_file_size=1048576;"
                                     "keep_log_file_num=2;"
                                     "stats_dump_period_sec=0;"
                                     "stats_persist_period_sec=0";
@@ -144,15 +152,16 @@ static void share_memory(rocksdb_options_t *options, size_t memory_bytes)
     rocksdb_cache_destroy(cache);
 }
 
-static rocksdb_options_t *make_options(bool create, size_t memory_bytes, char **message)
+static rocksdb_options_t *make_options(enum kv_mode mode, size_t memory_bytes, char **message)
 {
     rocksdb_options_t *defaults = rocksdb_options_create();
     rocksdb_options_t *options = rocksdb_options_create();
 
     rocksdb_get_options_from_string(defaults, fixed_options, options, message);
     rocksdb_options_destroy(defaults);
-    rocksdb_options_set_create_if_missing(options, create);
-    rocksdb_options_set_create_missing_column_families(options, create);
+    rocksdb_options_set_create_if_missing(options, mode == KV_CREATE);
+    rocksdb_options_set_create_missing_column_families(options, mode == KV_CREATE);
+    rocksdb_options_set_wal_recovery_mode(options, recovery_modes[mode]);
     /* A file that changes its compression is rewritten, and sheds its deletions. Any other may just be moved
      * to the last level, and keep them for ever. */
     rocksdb_options_set_compression_per_level(options,
@@ -165,29 +174,13 @@ static rocksdb_options_t *make_options(bool create, size_t memory_bytes, char **
     return options;
 }
 
-/* RocksDB 7.8 aborts at the next line after a write to its own LOG has failed. So it logs only while it opens
- * (HEADER_LEVEL), and opens only in a folder that has just taken more than that. */
-static int check_writable(const char *path, struct error *err)
+static int open_engine(const char *path, enum kv_mode mode, size_t memory_bytes, const char *info_log_folder,
+                       struct kv **out, struct error *err)
 {
-    int probe = open(path, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-
-    if (probe < 0)
-        return 0; /* RocksDB reports it, unless it is only O_TMPFILE that is missing */
-    void *zeros = memory_zeroed(PROBE_BYTES, 1);
-    ssize_t written = write(probe, zeros, PROBE_BYTES);
-    int cause = written < 0 ? errno : (size_t)written < PROBE_BYTES ? ENOSPC : 0;
-    free(zeros);
-    close(probe);
-    return cause ? error_set(err, ERR_IO, "cannot open the store: cannot write there: %s", strerror(cause))
-                 : 0;
-}
-
-int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out, struct error *err)
-{
-    if (check_writable(path, err) < 0)
-        return err->code;
     char *message = NULL;
-    rocksdb_options_t *options = make_options(create, memory_bytes, &message);
+    rocksdb_options_t *options = make_options(mode, memory_bytes, &message);
+
+    rocksdb_options_set_db_log_dir(options, info_log_folder);
     rocksdb_options_t *page_options = rocksdb_options_create_copy(options);
     const rocksdb_options_t *family_options[KV_FAMILIES] = {[KV_NOTES] = options,
                                                             [KV_ROWS] = options,
@@ -201,7 +194,10 @@ int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
      */
     rocksdb_options_set_target_file_size_base(options, FILE_BYTES_MIN);
     rocksdb_options_set_target_file_size_multiplier(options, 2);
-    if (!message)
+    if (!message && mode == KV_PEEK)
+        kv->db = rocksdb_open_for_read_only_column_families(options, path, KV_FAMILIES, family_names,
+                                                            family_options, kv->families, false, &message);
+    else if (!message)
         kv->db = rocksdb_open_column_families(options, path, KV_FAMILIES, family_names, family_options,
                                               kv->families, &message);
     rocksdb_options_destroy(page_options);
@@ -218,6 +214,41 @@ int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
     rocksdb_writeoptions_set_sync(kv->write_synced, 1);
     *out = kv;
     return 0;
+}
+
+/* 0, or why the folder cannot take the info log. */
+static int check_room(const char *folder)
+{
+    int probe = open(folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+
+    if (probe < 0)
+        return errno == EOPNOTSUPP ? 0 : errno;
+    int cause = posix_fallocate(probe, 0, INFO_LOG_BYTES);
+    close(probe);
+    return cause;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+/* RocksDB 7.8 aborts at the next line after a write to its info log has failed, and its C API cannot turn
+ * that log off. So it logs only while it opens (HEADER_LEVEL), and into memory, which no failing disk
+ * reaches. The store's folder stands in where shared memory is full. */
+int kv_open(const char *path, enum kv_mode mode, size_t memory_bytes, struct kv **out, struct error *err)
+{
+    char scratch[] = INFO_LOG_FOLDER;
+    bool made = mkdtemp(scratch), in_memory = made && check_room(scratch) == 0;
+    int cause = in_memory ? 0 : check_room(path);
+    int status =
+        cause ? error_set(err, ERR_IO, "cannot open the store: cannot write there: %s", strerror(cause))
+              : open_engine(path, mode, memory_bytes, in_memory ? scratch : "", out, err);
+
+    if (made)
+        nftw(scratch, remove_entry, 2, FTW_DEPTH | FTW_PHYS);
+    return status;
 }
 
 void kv_close(struct kv *kv)

@@ -1,5 +1,5 @@
 /* kv.h - the ordered key-value engine under a store, and its folder. A seam: the simulator links its own
- * kv.c and kv_folder.c. Thread-safe, except for a single batch. */
+ * kv.c, kv_folder.c and kv_marks.c. Thread-safe, except for a single batch. */
 #ifndef METADATA_KV_H
 #define METADATA_KV_H
 
@@ -20,8 +20,17 @@ enum kv_family {
 struct kv;
 struct kv_batch;
 
+enum kv_mode {
+    KV_CREATE,
+    /* ERR_CORRUPT if the log is damaged. A log that is missing or seems cut short passes unnoticed. */
+    KV_WHOLE,
+    KV_UP_TO_DAMAGE,  /* drops the log from there on */
+    KV_PEEK,          /* shows the same, for reading only, and changes nothing */
+    KV_AROUND_DAMAGE, /* keeps every batch that it can read */
+};
+
 /* ERR_CONFLICT if it is open already, in any process. */
-int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out,
+int kv_open(const char *path, enum kv_mode mode, size_t memory_bytes, struct kv **out,
             struct error *err) MUST_CHECK;
 /* NULL is allowed. */
 void kv_close(struct kv *kv);
@@ -49,12 +58,25 @@ size_t kv_batch_bytes(struct kv_batch *batch);
  * becomes visible; concurrent callers share one sync. After a failure, close the engine and open it again. */
 int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
 
-/* Moves its writes out of memory. Only then can what they deleted be compacted away. */
+/* Moves its writes out of memory. Only then can what they deleted be compacted away. The engine's own
+ * flushes take all families at once. */
 int kv_flush(struct kv *kv, enum kv_family family, struct error *err) MUST_CHECK;
+
+/* ---- The file of marks: bytes that are overwritten in place ---- */
+
+struct kv_marks;
+
+/* Makes it if it is missing, and appends what it holds. */
+int kv_marks_open(const char *path, struct kv_marks **out, struct buffer *contents,
+                  struct error *err) MUST_CHECK;
+int kv_marks_write(struct kv_marks *marks, size_t offset, struct slice bytes, struct error *err) MUST_CHECK;
+int kv_marks_sync(struct kv_marks *marks, struct error *err) MUST_CHECK;
+/* NULL is allowed. */
+void kv_marks_close(struct kv_marks *marks);
 
 /* ---- The folder ---- */
 
-/* Formatting is begin, kv_open with `create`, finish. One that was cut short may begin again. */
+/* Formatting is begin, kv_open with KV_CREATE, finish. One that was cut short may begin again. */
 int kv_folder_begin_format(const char *path, struct slice label, struct error *err) MUST_CHECK;
 int kv_folder_finish_format(const char *path, struct error *err) MUST_CHECK;
 /* Atomic and durable. */

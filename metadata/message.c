@@ -17,6 +17,7 @@ enum {
     FIELD_ROWS_MAX,
     FIELD_BYTES_MAX,
     FIELD_ITEM,
+    FIELD_MARKS,
 };
 
 enum {
@@ -58,6 +59,7 @@ void message_encode(const struct message *message, struct buffer *out)
     field_put_nonzero(out, FIELD_CLOCK, message->clock_us);
     field_put_nonzero(out, FIELD_ROWS_MAX, message->rows_max);
     field_put_nonzero(out, FIELD_BYTES_MAX, message->bytes_max);
+    field_put_nonempty(out, FIELD_MARKS, message->marks);
     for (size_t i = 0; i < message->items.count; i++) {
         const struct item *item = &message->items.items[i];
         size_t mark = field_begin_nested(out, FIELD_ITEM);
@@ -124,6 +126,9 @@ static bool take_field(struct field_reader *in, struct arena *arena, struct mess
         return true;
     case FIELD_BYTES_MAX:
         out->bytes_max = field_u32(in);
+        return true;
+    case FIELD_MARKS:
+        out->marks = field_bytes(in);
         return true;
     case FIELD_ITEM:
         if (out->items.count == DECODED_ITEMS_MAX ||

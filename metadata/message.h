@@ -58,6 +58,7 @@ struct message {
     uint64_t floor_us;
     uint64_t clock_us; /* in every reply: the node's ballot time */
     uint32_t rows_max, bytes_max;
+    struct slice marks; /* in every message between two nodes; see witness.h */
     VECTOR(struct item) items;
 };
 

@@ -16,6 +16,7 @@ int operation_init(struct operation *op, struct register_caller *caller, const s
     *op = (struct operation){.caller = caller,
                              .registers = caller->registers,
                              .map = caller->map,
+                             .caught = caller->registers->witness.caught,
                              .deadline_ms = clock_monotonic_ms() + caller->timeout_ms};
     if (!key)
         return 0;
@@ -84,6 +85,14 @@ int operation_retry(struct operation *op, struct error *err)
         return error_wrap(err, "out of time");
     }
     op->map = op->caller->map;
+    op->caught = op->registers->witness.caught;
+    return 0;
+}
+
+int operation_check_witness(const struct operation *op, struct error *err)
+{
+    if (op->caught != op->registers->witness.caught)
+        return error_set(err, ERR_UNAVAILABLE, "a store of this node has forgotten some of its writes");
     return 0;
 }
 

@@ -14,7 +14,8 @@ struct operation {
     bool required_is_damaged; /* so it has said of its row */
     int64_t deadline_ms;
     unsigned contentions, outages;
-    bool in_doubt; /* a write is out, and every wait gives others time to push it out of the row's memory */
+    unsigned caught; /* the witness's count when the attempt began */
+    bool in_doubt;   /* a write is out, and every wait gives others time to push it out of the row's memory */
 };
 
 /* `key` may be NULL. */
@@ -25,6 +26,9 @@ void operation_release(struct operation *op);
 /* Given why an attempt failed, refreshes the map or waits, and returns 0 if another is worth making.
  * Attempts fail with ERR_STALE, ERR_CONFLICT (another proposer), ERR_BUSY, ERR_UNAVAILABLE, or for good. */
 int operation_retry(struct operation *op, struct error *err) MUST_CHECK;
+
+/* Fails if a local store has been found out since the attempt began, whose vote it may have counted. */
+int operation_check_witness(const struct operation *op, struct error *err) MUST_CHECK;
 
 /* Keeps in `worst`, which starts zeroed, the store's error that says most about what to do next. */
 void failure_note(struct error *worst, const struct error *failure);

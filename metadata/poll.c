@@ -79,7 +79,7 @@ void poll_ask(struct poll *poll, unsigned set)
 
     for (size_t i = 0; i < poll->voters.count; i++)
         if (set & VOTER(i))
-            registers_send(poll->fanout,
+            registers_send(poll->op->registers, poll->fanout,
                            &(struct store_call){.address = poll->voters.addresses[i],
                                                 .method = poll->method,
                                                 .revision = poll->op->map->revision,
@@ -119,7 +119,8 @@ enum poll_event poll_wait(struct poll *poll, int64_t until_ms, struct arena *are
         return POLL_SILENCE;
     out->voter = result->tag;
     poll->pending &= ~VOTER(out->voter);
-    if (registers_receive(poll->op->registers, result, arena, &out->reply, &out->error) == 0) {
+    if (registers_receive(poll->op->registers, result, arena, &out->reply, &out->error) == 0 &&
+        operation_check_witness(poll->op, &out->error) == 0) {
         if (!(out->reply.flags & MESSAGE_REFUSED))
             return POLL_REPLY;
         error_set(&out->error, ERR_CONFLICT, "other changes of the record keep getting in the way");

@@ -67,17 +67,45 @@ static struct store *find_store(struct registers *registers, uint32_t store_id)
 
 void registers_attach_store(struct registers *registers, uint32_t store_id, struct store *store)
 {
-    LOCK_SCOPE(&registers->lock);
+    size_t at = 0;
 
-    if (find_store(registers, store_id) == store)
-        return;
-    if (registers->store_count == LOCAL_STORES_MAX) {
+    witness_recall(registers, store_kept_marks(store));
+    now_at_least(registers, store->start_us);
+    LOCK_SCOPE(&registers->witness.lock);
+    witness_meet(&registers->witness, store);
+    while (at < registers->store_count && registers->stores[at].store != store)
+        at++;
+    if (at == LOCAL_STORES_MAX) {
         log_error("store %u is not served: a node takes at most %d", store_id, LOCAL_STORES_MAX);
         return;
     }
-    registers->stores[registers->store_count] = (struct local_store){store_id, store};
-    registers->store_count++;
-    advance(registers, store->start_us);
+    registers->stores[at].id = store_id;
+    if (at == registers->store_count) {
+        registers->stores[at].store = store;
+        registers->store_count++;
+    }
+}
+
+/* The store has been entered. */
+static int answer(const struct route *route, const struct peer_request *request, struct exchange *exchange,
+                  struct error *err)
+{
+    struct partition_set doubted;
+
+    if (exchange->store->installed.store_id != exchange->request.store)
+        return error_set(err, ERR_UNAVAILABLE, "store %u has taken a new id", exchange->request.store);
+    int status = witness_doubts(route->registers, exchange->store, request->deadline_ms, &doubted, err);
+    if (status < 0)
+        return status;
+    exchange->doubted = status > 0 ? &doubted : NULL;
+    /* A caller that is stuck on a hung disk cannot turn to other stores. An accept is inline only if there
+     * are none. */
+    exchange->must_not_wait = request->is_inline && route->method != METHOD_ACCEPT;
+    kv_read_memory_only(exchange->must_not_wait);
+    status = acceptor_serve(route->method, exchange, err);
+    kv_read_memory_only(false);
+    exchange->doubted = NULL;
+    return status;
 }
 
 static int serve(void *context, const struct peer_request *request, struct peer_reply *reply,
@@ -85,26 +113,25 @@ static int serve(void *context, const struct peer_request *request, struct peer_
 {
     const struct route *route = context;
     SCOPED(arena) arena = {0};
+    SCOPED(buffer) marks = {0};
     struct exchange exchange = {.arena = &arena};
 
     if (message_decode(request->head, &arena, &exchange.request, err) < 0)
         return err->code;
+    witness_hear(route->registers, exchange.request.marks);
     exchange.store = find_store(route->registers, exchange.request.store);
     if (!exchange.store)
         return error_set(err, ERR_UNAVAILABLE, "store %u is not open on its node", exchange.request.store);
     if (store_enter(exchange.store, request->revision, request->deadline_ms, err) < 0)
         return err->code;
-    /* A caller that is stuck on a hung disk cannot turn to other stores. An accept is inline only if there
-     * are none. */
-    exchange.must_not_wait = request->is_inline && route->method != METHOD_ACCEPT;
-    kv_read_memory_only(exchange.must_not_wait);
-    int status = acceptor_serve(route->method, &exchange, err);
-    kv_read_memory_only(false);
+    int status = answer(route, request, &exchange, err);
     reply->wants_worker = exchange.must_not_wait && status == ERR_BUSY;
     store_leave(exchange.store);
     if (status < 0)
         return status;
     exchange.reply.clock_us = now_at_least(route->registers, exchange.request.ballot.time_us);
+    witness_reply(route->registers, request->from_node, &marks);
+    exchange.reply.marks = buffer_slice(&marks);
     message_encode(&exchange.reply, &reply->head);
     return 0;
 }
@@ -119,12 +146,17 @@ enum reach registers_reach(struct registers *registers, struct store_address add
     return store && store_is_prompt(store) ? REACH_LOCAL : REACH_SUSPECT;
 }
 
-void registers_send(struct fanout *fanout, const struct store_call *call, struct message *request)
+void registers_send(struct registers *registers, struct fanout *fanout, const struct store_call *call,
+                    struct message *request)
 {
     SCOPED(buffer) head = {0};
+    SCOPED(buffer) marks = {0};
 
+    witness_testify(registers, call->address.node, &marks);
     request->store = call->address.store;
+    request->marks = buffer_slice(&marks);
     message_encode(request, &head);
+    request->marks = (struct slice){0};
     fanout_start(fanout, &(struct peer_call){.node = call->address.node,
                                              .method = (uint8_t)call->method,
                                              .revision = call->revision,
@@ -143,6 +175,7 @@ int registers_receive(struct registers *registers, const struct peer_result *res
     }
     if (message_decode(arena_copy(arena, result->head), arena, reply, err) < 0)
         return err->code;
+    witness_hear(registers, reply->marks);
     registers_observe(registers, MAX(reply->clock_us, reply->ballot.time_us));
     return 0;
 }
@@ -152,7 +185,7 @@ int registers_call(struct registers *registers, const struct store_call *call, s
 {
     struct fanout *fanout = fanout_new(registers->peers);
 
-    registers_send(fanout, call, request);
+    registers_send(registers, fanout, call, request);
     const struct peer_result *result = fanout_wait(fanout, call->deadline_ms);
     int status = result ? registers_receive(registers, result, arena, reply, err)
                         : error_set(err, ERR_TIMEOUT, "store %u does not answer", call->address.store);
@@ -199,5 +232,6 @@ void registers_free(struct registers *registers)
         return;
     ticker_stop(registers->ceiling_keeper);
     record_upkeep_stop(registers->upkeep);
+    free(registers->witness.sightings.items);
     free(registers);
 }

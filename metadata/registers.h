@@ -6,6 +6,7 @@
 
 #include "metadata/key_lock.h"
 #include "metadata/message.h"
+#include "metadata/store/witness.h"
 #include "tarn/store.h"
 
 #define LOCAL_STORES_MAX 64
@@ -13,7 +14,7 @@
 #define PATIENCE_MS 40
 
 struct local_store {
-    uint32_t id;
+    _Atomic uint32_t id; /* a store that has forgotten takes a new one */
     struct store *store;
 };
 
@@ -34,6 +35,7 @@ struct registers {
 
     struct local_store stores[LOCAL_STORES_MAX]; /* only ever appended to */
     atomic_size_t store_count;
+    struct witness witness;
 
     struct key_locks rounds;
     struct key_locks readers; /* of the readers that need a round on a key, one at a time asks for it */
@@ -63,7 +65,8 @@ struct store_call {
 };
 
 /* Addresses `request` to the store, and starts the call. */
-void registers_send(struct fanout *fanout, const struct store_call *call, struct message *request);
+void registers_send(struct registers *registers, struct fanout *fanout, const struct store_call *call,
+                    struct message *request);
 /* The result's error, or its reply, copied into `arena`. */
 int registers_receive(struct registers *registers, const struct peer_result *result, struct arena *arena,
                       struct message *reply, struct error *err) MUST_CHECK;

@@ -56,7 +56,7 @@ void shelving_send(struct record_upkeep *upkeep)
 
     struct fanout *fanout = fanout_new(upkeep->registers->peers);
     for (size_t i = 0; i < notices.calls.count; i++)
-        registers_send(fanout,
+        registers_send(upkeep->registers, fanout,
                        &(struct store_call){.address = notices.calls.items[i].address,
                                             .method = METHOD_SHELVE,
                                             .revision = notices.revision,

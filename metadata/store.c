@@ -15,6 +15,9 @@
 
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
+/* In the mark's count. A machine that is resumed from a snapshot goes on with its run, and may write for
+ * hours before it meets a witness. But it accepts nothing, so it cannot make up for one lost vote. */
+#define VOTE_WEIGHT 4096
 
 static void encode_label(const struct store_identity *identity, struct buffer *out)
 {
@@ -33,7 +36,8 @@ int store_format(const char *path, struct error *err)
 
     random_fill(identity.uuid, sizeof identity.uuid);
     encode_label(&identity, &label);
-    if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 || kv_open(path, true, 0, &kv, err) < 0)
+    if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 ||
+        kv_open(path, KV_CREATE, 0, &kv, err) < 0)
         return error_wrap(err, "cannot format a store in '%s'", path);
     kv_close(kv);
     return kv_folder_finish_format(path, err);
@@ -89,8 +93,7 @@ int store_open(const char *path, size_t cache_bytes, struct store **out, struct 
     store->cache_bytes = cache_bytes;
     store->identity = identity;
     store->reserved_bytes = 1; /* an earlier run may have left a reserve, of any size */
-    if (check_folder(store, &health, err) < 0 || kv_open(path, false, cache_bytes, &store->kv, err) < 0 ||
-        slots_load(store, err) < 0) {
+    if (check_folder(store, &health, err) < 0 || engine_start(store, err) < 0 || slots_load(store, err) < 0) {
         store_close(store);
         return error_wrap(err, "'%s'", path);
     }
@@ -101,9 +104,15 @@ int store_open(const char *path, size_t cache_bytes, struct store **out, struct 
 
 void store_close(struct store *store)
 {
+    struct store_health health;
+    struct error err;
+
     if (!store)
         return;
-    kv_close(store->kv);
+    if (store->online && check_folder(store, &health, &err) == 0)
+        engine_flush(store);
+    engine_stop(store);
+    buffer_release(&store->kept_marks);
     installation_release(&store->installed);
     free(store->roles);
     free(store->left);
@@ -152,16 +161,14 @@ static bool is_online(struct store *store)
     return store->online;
 }
 
-/* False while the engine still has users. */
+/* Of a store that is offline, and so gains no users. False while it still has some. */
 static bool close_engine(struct store *store)
 {
     mutex_lock(&store->lock);
     bool idle = store->users == 0;
-    struct kv *kv = idle ? store->kv : NULL;
-    if (idle)
-        store->kv = NULL;
     mutex_unlock(&store->lock);
-    kv_close(kv);
+    if (idle)
+        engine_stop(store);
     return idle;
 }
 
@@ -169,18 +176,16 @@ static bool close_engine(struct store *store)
 static void reopen_engine(struct store *store)
 {
     struct error err;
-    struct kv *kv;
 
     if (clock_monotonic_ms() < store->reopen_at_ms)
         return;
     store->reopen_at_ms = clock_monotonic_ms() + REOPEN_DELAY_MS;
-    if (kv_open(store->path, false, store->cache_bytes, &kv, &err) < 0) {
+    if (engine_start(store, &err) < 0) {
         log_debug("the store in '%s' stays offline: %s", store->path, err.message);
         return;
     }
     store->purge_position.size = 0; /* what was not synced is back */
     LOCK_SCOPE(&store->lock);
-    store->kv = kv;
     store->online = true;
     log_info("the store in '%s' is online again", store->path);
 }
@@ -201,9 +206,10 @@ void store_check(struct store *store, struct store_health *out)
         go_offline(store, &err);
     if (!is_online(store) && close_engine(store) && status == 0)
         reopen_engine(store);
-    if (is_online(store) && store_purge_left(store, &err) < 0)
+    out->forgotten = is_online(store) && store_has_forgotten(store);
+    if (is_online(store) && !out->forgotten && store_purge_left(store, &err) < 0)
         log_debug("the store in '%s' keeps rows that it has given up: %s", store->path, err.message);
-    out->online = is_online(store);
+    out->online = is_online(store) && !out->forgotten;
 }
 
 void store_retire(struct store *store)
@@ -235,13 +241,18 @@ void store_unuse(struct store *store)
     store->users--;
 }
 
-int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err)
+/* A weight of 0 is not synced. */
+static int commit(struct store *store, struct kv_batch *batch, uint64_t weight, struct error *err)
 {
+    if (weight > 0)
+        count_in_batch(batch, weight);
     if (store->writers == 0)
         store->write_progress_ms = clock_monotonic_ms();
     store->writers++;
     size_t bytes = kv_batch_bytes(batch);
-    int status = kv_batch_commit(batch, sync, err);
+    int status = kv_batch_commit(batch, weight > 0, err);
+    if (status == 0 && weight > 0)
+        status = count_advance(store, weight, err);
     store->write_progress_ms = clock_monotonic_ms();
     store->writers--;
     if (status < 0)
@@ -249,6 +260,16 @@ int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct 
     else
         store_count_written(store, bytes);
     return status;
+}
+
+int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err)
+{
+    return commit(store, batch, sync, err);
+}
+
+int store_commit_vote(struct store *store, struct kv_batch *batch, struct error *err)
+{
+    return commit(store, batch, VOTE_WEIGHT, err);
 }
 
 static void flush(struct store *store, enum kv_family family)
@@ -276,7 +297,8 @@ void store_shed_dropped(struct store *store)
         return;
     store->dropped_rows = 0;
     for (enum kv_family family = 0; family < KV_FAMILIES; family++)
-        flush(store, family);
+        if (family != KV_COUNTERS) /* the count must not be flushed ahead of what it counts */
+            flush(store, family);
 }
 
 bool store_is_stalled(struct store *store)
@@ -286,7 +308,9 @@ bool store_is_stalled(struct store *store)
 
 bool store_is_prompt(struct store *store)
 {
-    return is_online(store) && !store_is_stalled(store);
+    LOCK_SCOPE(&store->lock);
+
+    return store->online && store->id >= store->void_below && !store_is_stalled(store);
 }
 
 /* ---- The store's own state: a sealed note under the name of each format ---- */

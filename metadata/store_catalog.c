@@ -71,6 +71,16 @@ static int save_membership(struct store *store, const struct membership *next,
     return store_commit(store, batch, true, err);
 }
 
+int store_load_id(struct store *store, uint32_t *out, struct error *err)
+{
+    SCOPED(membership) membership = {0};
+
+    if (load_membership(store, &membership, err) < 0)
+        return err->code;
+    *out = membership.store_id;
+    return 0;
+}
+
 int store_read_catalog(struct store *store, struct buffer *out, struct error *err)
 {
     SCOPED(membership) membership = {0};
@@ -81,7 +91,7 @@ int store_read_catalog(struct store *store, struct buffer *out, struct error *er
     store_unuse(store);
     if (status < 0)
         return status;
-    if (membership.sealed.size == 0)
+    if (membership.catalog.size == 0)
         return error_set(err, ERR_NOT_FOUND, "the store in '%s' has no catalog yet", store->path);
     buffer_add(out, membership.catalog);
     return 0;
@@ -98,6 +108,8 @@ int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, str
 {
     LOCK_SCOPE(&store->lock);
 
+    if (store->id < store->void_below)
+        return store_refuse_forgotten(store, err);
     if (store->online && is_behind(store, revision) && !store_is_stalled(store)) {
         int64_t until_ms = clock_monotonic_ms() + GATE_WAIT_MS;
 
@@ -152,6 +164,7 @@ static void open_gate(struct store *store, struct installation *next, uint8_t *r
 
     if (roles) {
         installation_release(&store->installed);
+        store->id = next->store_id;
         store->installed = *next;
         *next = (struct installation){0};
         free(store->roles);
@@ -311,6 +324,55 @@ int store_install_catalog(struct store *store, uint32_t store_id, const struct p
     int status = install(store, &next, copy, err);
     store_unuse(store);
     return status < 0 ? error_wrap(err, "cannot install the catalog in '%s'", store->path) : 0;
+}
+
+/* ---- Taking a new id ---- */
+
+/* A move ends only once its joiners have seen it. So another copy of this folder has served under the id. */
+static bool has_missed_joining(uint32_t store_id, const struct partition_map *map)
+{
+    for (uint32_t i = 0; i < map->count; i++)
+        if (replica_set_has(&map->partitions[i].current, store_id) && !map->partitions[i].emptied)
+            return true;
+    return false;
+}
+
+/* It may have rows of any partition: its roles can be among what it forgot. */
+static int leave_all(struct store *store, uint32_t store_id, const struct partition_map *map,
+                     struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(membership) membership = {0};
+    uint8_t *roles = memset(ARENA_ARRAY(&arena, uint8_t, map->count), ROLE_LEFT, map->count);
+
+    if (load_membership(store, &membership, err) < 0 ||
+        (has_missed_joining(store_id, map) &&
+         store_condemn(store, store_id, "it is an old copy, from before its present id", err) < 0))
+        return err->code;
+    membership.store_id = store_id;
+    membership.roles = slice_of(roles, map->count);
+    if (close_gate(store, err) < 0 ||
+        save_membership(store, &membership, &(struct entry_changes){0}, err) < 0) {
+        open_gate(store, NULL, NULL);
+        return err->code;
+    }
+    free(store->left);
+    store->left = NULL;
+    open_gate(store, &(struct installation){.store_id = store_id}, NEW_ARRAY(uint8_t, map->count));
+    return 0;
+}
+
+int store_take_id(struct store *store, uint32_t store_id, const struct partition_map *map, struct error *err)
+{
+    LOCK_SCOPE(&store->maintenance);
+
+    if (store_id <= store->id || (store->id == 0 && !store_has_forgotten(store)))
+        return 0;
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = leave_all(store, store_id, map, err);
+    store_unuse(store);
+    return status;
 }
 
 /* ---- Partitions that the store has left ---- */

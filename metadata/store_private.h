@@ -7,7 +7,7 @@
  * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
  * S6. A row is in KV_ROWS, or, only if it is a chosen tombstone, in KV_SHELF.
  * S7. A damaged row is never shown as a vote. An accept may replace it: its slot remembers a ballot as high.
- * Locks, in order: `maintenance`, slots by their index, `bounds`, `lock`. */
+ * Locks, in order: `maintenance`, slots by their index, `bounds`, `marking`, `lock`. */
 #ifndef METADATA_STORE_PRIVATE_H
 #define METADATA_STORE_PRIVATE_H
 
@@ -15,12 +15,18 @@
 
 #include "metadata/kv.h"
 #include "metadata/message.h"
+#include "metadata/store/mark.h"
+#include "tarn/base/bytes.h"
 #include "tarn/base/thread.h"
 #include "tarn/store.h"
 
 #define SLOT_BITS 14
 #define COUNTER_KEY_BYTES 12 /* bucket and partition */
 #define FLUSH_AFTER_DELETIONS 1024
+/* In KV_COUNTERS, after every bucket's: the count of the store's mark. */
+#define COUNT_KEY SLICE("\xff\xff")
+#define RUNS_MAX 64
+#define SEEN_FURTHER "a witness has seen it further on, so this may be an old copy of its folder"
 
 /* Spaces in KV_NOTES that follow the public ones. */
 enum {
@@ -51,15 +57,28 @@ struct installation {
     struct partition_map map;
 };
 
+/* From one opening of the engine to the next. */
+struct run {
+    uint64_t id;
+    uint64_t start; /* the count */
+};
+
 struct store {
     char *path;
     size_t cache_bytes;
     struct store_identity identity;
+    struct buffer kept_marks;
 
     struct mutex lock;
     struct condition changed;
-    struct kv *kv; /* stays open while there are users */
+    struct kv *kv;               /* stays open while there are users */
+    struct kv_marks *marks_file; /* likewise */
     bool online;
+    uint32_t id;
+    uint32_t void_below; /* it has forgotten what it did under any lower id */
+    uint64_t count;
+    struct run runs[RUNS_MAX]; /* the latest, oldest first */
+    size_t run_count;
     size_t users;
     size_t calls;                  /* the users that came through the revision gate */
     bool gate_closed;              /* calls wait, so that older ones can drain */
@@ -71,8 +90,13 @@ struct store {
     struct buffer purge_position; /* a row key */
     bool purge_held;
     bool retired;
+    bool has_started; /* its engine, at least once */
     int64_t reopen_at_ms;
     uint64_t reserved_bytes;
+
+    struct mutex marking;              /* held to write its mark */
+    _Atomic uint64_t vouched_revision; /* under which its witnesses leave no doubt */
+    bool has_served;                   /* under the witness's lock */
 
     atomic_bool full, nearly_full;
     _Atomic int64_t bytes_until_measurement;
@@ -96,18 +120,49 @@ int store_use(struct store *store, struct error *err) MUST_CHECK;
 void store_unuse(struct store *store);
 /* Frees the batch. A failure takes the store offline. */
 int store_commit(struct store *store, struct kv_batch *batch, bool sync, struct error *err) MUST_CHECK;
+/* The same, synced, for an accept. */
+int store_commit_vote(struct store *store, struct kv_batch *batch, struct error *err) MUST_CHECK;
 /* After many of either, these get the engine to forget what it has deleted, which scans step over until then.
  */
 void store_shed_shelved(struct store *store);
 void store_shed_dropped(struct store *store);
 /* Its writes have stopped ending: the device may hang. */
 bool store_is_stalled(struct store *store);
-/* Online and not stalled. */
+/* Online, not stalled, and it has not forgotten. */
 bool store_is_prompt(struct store *store);
 /* Reads one of the store's own sealed notes into `sealed`; the message is empty if there is none. */
 int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
                      struct error *err) MUST_CHECK;
 void store_put_state(struct kv_batch *batch, const char *format, struct slice message);
+
+/* ---- store/engine.c: while the store has no users ---- */
+
+/* Opens the engine and the file of marks, checks the one against the other, and begins a run. */
+int engine_start(struct store *store, struct error *err) MUST_CHECK;
+/* Leaves nothing resting on the log. */
+void engine_flush(struct store *store);
+void engine_stop(struct store *store);
+
+/* ---- store/runs.c ---- */
+
+static inline uint64_t store_folder(const struct store *store)
+{
+    return load_le64(store->identity.uuid);
+}
+
+int count_load(struct kv *kv, uint64_t *out, struct error *err) MUST_CHECK;
+void count_in_batch(struct kv_batch *batch, uint64_t weight);
+/* Once that batch is durable. It writes the mark to its file. */
+int count_advance(struct store *store, uint64_t weight, struct error *err) MUST_CHECK;
+int runs_load(struct store *store, struct error *err) MUST_CHECK;
+int runs_begin(struct store *store, struct error *err) MUST_CHECK;
+/* False if it has forgotten. */
+bool store_mark(struct store *store, struct mark *out);
+/* True if the mark, which is of its folder, shows for the first time that it has forgotten. */
+bool store_compare(struct store *store, const struct mark *mark, const char *evidence);
+/* It has forgotten what it did under `id`. That is durable on success. */
+int store_condemn(struct store *store, uint32_t id, const char *evidence, struct error *err) MUST_CHECK;
+int store_refuse_forgotten(const struct store *store, struct error *err);
 
 /* ---- store_space.c ---- */
 
@@ -118,6 +173,8 @@ void store_count_written(struct store *store, size_t bytes);
 
 /* ---- store_catalog.c ---- */
 
+/* 0 before its first installation. */
+int store_load_id(struct store *store, uint32_t *out, struct error *err) MUST_CHECK;
 /* The revision gate. It includes store_use. */
 int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, struct error *err) MUST_CHECK;
 void store_leave(struct store *store);
@@ -182,6 +239,7 @@ struct exchange {
     struct store *store;
     struct arena *arena;
     struct message request, reply;
+    const struct partition_set *doubted; /* on these it may not vote yet; NULL if there are none */
     bool must_not_wait; /* for the disk, or for a lock that is held across a write: ERR_BUSY instead */
 };
 

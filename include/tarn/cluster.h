@@ -136,6 +136,7 @@ struct node_status {
 struct store_status {
     uint32_t id, node;
     bool online, nearly_full;
+    bool forgotten; /* offline, since it has lost writes */
     uint64_t total_bytes, free_bytes;
 };
 

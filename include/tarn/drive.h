@@ -37,6 +37,9 @@ void drive_label(struct drive *drive, struct buffer *out);
 int drive_set_label(struct drive *drive, struct slice label, struct error *err) MUST_CHECK;
 /* Durably marks the folder with FEATURE_LEVEL, so that releases of earlier levels refuse it. */
 int drive_mark_level(struct drive *drive, struct error *err) MUST_CHECK;
+/* The stores' marks, as witness.h exports them. Each waits for the device, for two seconds at most. */
+int drive_load_marks(struct drive *drive, struct buffer *out, struct error *err) MUST_CHECK;
+int drive_save_marks(struct drive *drive, struct slice marks, struct error *err) MUST_CHECK;
 
 /* Since the drive was opened. */
 struct drive_counters {

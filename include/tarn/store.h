@@ -24,6 +24,7 @@ int store_mark_level(struct store *store, struct error *err) MUST_CHECK;
 
 struct store_health {
     bool online;
+    bool forgotten;   /* and so not online; see witness.h */
     bool nearly_full; /* new bytes should not go inline */
     uint64_t total_bytes, free_bytes;
 };
@@ -83,9 +84,16 @@ int store_read_entries(struct store *store, entry_visitor *visit, void *context,
 int store_install_catalog(struct store *store, uint32_t store_id, const struct partition_map *map,
                           const struct catalog_copy *copy, struct error *err) MUST_CHECK;
 
+/* Whether it is known to have lost writes. It serves no call then, until it takes a new id. */
+bool store_has_forgotten(struct store *store);
+/* Does nothing unless `store_id` is later than its own. Then it leaves every partition, with its rows intact,
+ * and serves nothing before the next installation. */
+int store_take_id(struct store *store, uint32_t store_id, const struct partition_map *map,
+                  struct error *err) MUST_CHECK;
+
 /* Registers the acceptor's peer methods, and makes this node's proposer. */
 int registers_new(struct peers *peers, struct registers **out, struct error *err) MUST_CHECK;
-/* Routes calls for `store_id` to the store, which must outlive the registers. */
+/* Routes calls for `store_id` to the store, in place of any earlier id. It must outlive the registers. */
 void registers_attach_store(struct registers *registers, uint32_t store_id, struct store *store);
 /* After peers_stop. */
 void registers_free(struct registers *registers);

@@ -44,6 +44,7 @@ static json_t *stores_json(const struct catalog *catalog, const struct cluster_s
         json_t *item =
             device_json(&catalog->stores.items[i], store->online, store->total_bytes, store->free_bytes);
         json_object_set_new(item, "nearly_full", json_boolean(store->nearly_full));
+        json_object_set_new(item, "forgotten", json_boolean(store->forgotten));
         json_array_append_new(list, item);
     }
     return list;

@@ -25,6 +25,8 @@ static const char *health_of(struct table *table, const json_t *member)
 
     if (json_flag_of(member, "rebuilt"))
         return "OFFLINE, rebuilt elsewhere";
+    if (json_flag_of(member, "forgotten"))
+        return "OFFLINE, has forgotten writes";
     if (!json_flag_of(member, "online") && offline_for_ms >= 1000)
         return arena_printf(&table->arena, "OFFLINE for %s", text_duration(offline_for_ms).text);
     if (!json_flag_of(member, "online"))

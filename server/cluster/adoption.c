@@ -7,6 +7,7 @@
 
 #include "server/cluster/folder.h"
 #include "server/cluster/member.h"
+#include "server/node/renewal.h"
 #include "server/node/upgrade.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
@@ -303,10 +304,14 @@ static bool make_store(struct cluster *cluster, const struct catalog *catalog)
     return false;
 }
 
-static void tend_devices(struct cluster *cluster, const struct catalog *catalog)
+static bool awaits_majority(struct cluster *cluster)
 {
-    /* A single node that started without a majority may have passed over a store with a later catalog. */
-    bool with_stores = cluster->etcd || cluster->revision_reserved;
+    return !cluster->etcd && !cluster->revision_reserved;
+}
+
+static void tend_devices(struct cluster *cluster)
+{
+    HELD_CATALOG catalog = cluster_offered(cluster);
     struct error err;
 
     LOCK_SCOPE(&cluster->devices_mutex);
@@ -314,10 +319,16 @@ static void tend_devices(struct cluster *cluster, const struct catalog *catalog)
     for (size_t i = 0; i < cluster->devices.count; i++) {
         struct device *device = &cluster->devices.all[i];
 
-        if ((with_stores || !device->is_store) &&
-            device_reopen(&cluster->devices, device, catalog, cluster->self) &&
-            upgrade_mark_device(&cluster->devices, device, &err) == 0)
-            cluster_await_device(cluster, device);
+        if (!device_reopen(&cluster->devices, device, catalog, cluster->self) ||
+            upgrade_mark_device(&cluster->devices, device, &err) < 0)
+            continue;
+        if (device->store && awaits_majority(cluster) &&
+            embedded_take_copy(cluster, device->store, &err) < 0) {
+            log_warning("store '%s' stays offline: %s", device->path, err.message);
+            device_close(&cluster->devices, device, err.message);
+            continue;
+        }
+        cluster_await_device(cluster, device);
     }
 }
 
@@ -325,10 +336,14 @@ static int64_t tend(struct ticker *ticker, void *argument)
 {
     struct cluster *cluster = argument;
     HELD_CATALOG catalog = cluster_catalog(cluster);
+    struct error err;
 
     (void)ticker;
     keepers_retire_drives(cluster);
-    tend_devices(cluster, catalog);
+    tend_devices(cluster);
+    if (awaits_majority(cluster) && embedded_resume(cluster, &err) < 0)
+        log_warning("the catalog cannot change yet: %s", err.message);
+    renewal_tend(cluster);
     if (plan_wants_store(catalog, cluster->self) && make_store(cluster, catalog))
         return NEXT_STORE_MS;
     return TEND_INTERVAL_MS;

@@ -5,6 +5,7 @@
 
 #include "server/cluster/etcd.h"
 #include "server/cluster/member.h"
+#include "server/node/testimony.h"
 #include "server/node/upgrade.h"
 #include "tarn/base/log.h"
 #include "tarn/base/text.h"
@@ -142,6 +143,7 @@ static int open_all(struct cluster *cluster, struct buffer *copy, struct error *
                                 devices_open_added(devices, &members, devices->identity.node, err) < 0))
             return err->code;
     }
+    testimony_examine(devices);
     return 0;
 }
 
@@ -193,6 +195,7 @@ static int make_services(struct cluster *cluster, const struct catalog *catalog,
         .tls_cert_file = options->peer_cert_file,
         .tls_key_file = options->peer_key_file,
         .tls_ca_file = options->peer_ca_file,
+        .unencrypted = options->peer_unencrypted,
         .revision = exchange_revision,
         .catch_up = exchange_catch_up,
         .context = cluster,
@@ -268,6 +271,8 @@ int cluster_open(const struct cluster_options *options, struct cluster **out, st
 
 int cluster_start(struct cluster *cluster, struct error *err)
 {
+    if (testimony_start(cluster, err) < 0)
+        return err->code;
     if (cluster->etcd && peers_listen(cluster->peers, cluster->options->peer_listen, err) < 0)
         return err->code;
     if (heartbeats_start(cluster, err) < 0 || (cluster->etcd && authority_start(cluster, err) < 0))
@@ -299,6 +304,7 @@ void cluster_stop(struct cluster *cluster)
     if (cluster->peers)
         peers_stop(cluster->peers);
     keepers_stop(cluster);
+    testimony_stop(cluster);
 }
 
 void cluster_free(struct cluster *cluster)

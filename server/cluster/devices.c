@@ -28,6 +28,7 @@ void device_close(struct devices *devices, struct device *device, const char *tr
 
 void device_refuse(struct devices *devices, struct device *device, const char *trouble)
 {
+    memcpy(device->refused_uuid, device_uuid(device), UUID_BYTES);
     device_close(devices, device, trouble);
     device->refused = true;
 }

@@ -20,6 +20,7 @@ struct device {
     struct label label;
     uint32_t id;  /* set by devices_match */
     bool refused; /* it was opened, and is not this node's */
+    uint8_t refused_uuid[16];
 };
 
 /* Zero-initialise it. */

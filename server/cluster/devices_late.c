@@ -130,11 +130,24 @@ static bool is_missed(const struct devices *devices, const struct device *device
     return false;
 }
 
+/* The catalog that refused it may have come from an old copy of a store. */
+static bool is_listed_after_all(const struct device *device, const struct catalog *catalog, uint32_t node)
+{
+    const struct device_entry *entries = device->is_store ? catalog->stores.items : catalog->drives.items;
+    size_t count = device->is_store ? catalog->stores.count : catalog->drives.count;
+
+    for (size_t i = 0; i < count; i++)
+        if (entries[i].node == node && memcmp(entries[i].uuid, device->refused_uuid, UUID_BYTES) == 0)
+            return true;
+    return false;
+}
+
 bool device_reopen(struct devices *devices, struct device *device, const struct catalog *catalog,
                    uint32_t node)
 {
     struct error err;
 
+    device->refused = device->refused && !is_listed_after_all(device, catalog, node);
     if (device_is_open(device) || device->refused || (device->on_drive && device->on_drive->refused) ||
         !is_missed(devices, device, catalog, node) ||
         (device_open(devices, device, &err) < 0 && !device_is_open(device)))

@@ -144,12 +144,14 @@ static uint64_t reserve_revision(struct cluster *cluster, const struct catalog *
     struct store *members[NODE_STORES_MAX];
     struct error err;
 
+    LOCK_SCOPE(&cluster->devices_mutex);
     for (size_t i = 0; i < cluster->devices.count && read < NODE_STORES_MAX; i++) {
         const struct device *device = &cluster->devices.all[i];
         SCOPED(buffer) room = {0};
         struct field_reader in = {0};
 
-        if (!device->store || !embedded_is_voter(device_find(device, newest)))
+        if (!device->store || store_has_forgotten(device->store) ||
+            !embedded_is_voter(device_find(device, newest)))
             continue;
         int code = read_note(device->store, &reserved_note, &room, &in, &err);
         if (code < 0 && code != ERR_NOT_FOUND)
@@ -161,6 +163,20 @@ static uint64_t reserve_revision(struct cluster *cluster, const struct catalog *
     for (size_t i = 0; read >= majority && i < read; i++)
         written += write_note(members[i], &reserved_note, buffer_slice(&field), &err) == 0;
     return written >= majority ? highest + 2 : 0;
+}
+
+/* I3. Leaves *out as it is while no majority can reserve a revision. */
+static int restamp(struct cluster *cluster, struct catalog *draft, const struct catalog **out,
+                   struct error *err)
+{
+    uint64_t revision = draft->unknown.critical ? 0 : reserve_revision(cluster, draft);
+
+    if (revision == 0)
+        return 0;
+    if (settings_apply(draft, cluster, err) < 0)
+        return err->code;
+    catalog_stamp(draft, revision);
+    return edition_from_draft(draft, cluster_secret(cluster), out, err);
 }
 
 static int reopen(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
@@ -178,21 +194,17 @@ static int reopen(struct cluster *cluster, struct slice copy, const struct catal
     if (draft.nodes.count != 1)
         return error_set(err, ERR_CORRUPT, "an embedded catalog names %zu nodes", draft.nodes.count);
     cluster->self = draft.nodes.items[0].id;
-    if ((code = catalog_check_storage(&draft, &cluster->options->defaults, err)) < 0)
+    if ((code = catalog_check_storage(&draft, &cluster->options->defaults, err)) < 0 ||
+        (code = restamp(cluster, &draft, out, err)) < 0)
         return code;
-    uint64_t revision = draft.unknown.critical ? 0 : reserve_revision(cluster, &draft);
-    if (revision == 0) {
-        log_error(
-            "no majority of this node's %zu stores can take a change, so buckets and keys stay as they are: "
-            "bring the stores back and restart, or see 'tarn partitions reform'",
-            embedded_voters(&draft));
-        return edition_decode(copy, cluster_secret(cluster), out, err);
-    }
-    if ((code = settings_apply(&draft, cluster, err)) < 0)
-        return code;
-    cluster->revision_reserved = true;
-    catalog_stamp(&draft, revision);
-    return edition_from_draft(&draft, cluster_secret(cluster), out, err);
+    cluster->revision_reserved = *out != NULL;
+    if (*out)
+        return 0;
+    log_error(
+        "no majority of this node's %zu stores can take a change, so buckets and keys stay as they are: "
+        "bring the stores back, or see 'tarn partitions reform'",
+        embedded_voters(&draft));
+    return edition_decode(copy, cluster_secret(cluster), out, err);
 }
 
 int embedded_open(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
@@ -271,6 +283,36 @@ int embedded_restore(struct cluster *cluster, const struct catalog **out, struct
 }
 
 /* ---- While it runs ---- */
+
+int embedded_take_copy(struct cluster *cluster, struct store *store, struct error *err)
+{
+    SCOPED(buffer) copy = {0};
+    HELD_CATALOG edition = NULL;
+    int code = copy_read(store, &copy, err);
+
+    if (code == ERR_NOT_FOUND)
+        return 0;
+    if (code < 0 || (code = edition_decode(buffer_slice(&copy), cluster_secret(cluster), &edition, err)) < 0)
+        return code;
+    cluster_offer_any(cluster, edition);
+    return 0;
+}
+
+int embedded_resume(struct cluster *cluster, struct error *err)
+{
+    HELD_CATALOG newest = cluster_offered(cluster);
+    HELD_CATALOG next = NULL;
+    SCOPED(catalog) draft = {0};
+
+    if (edition_draft(newest, cluster_secret(cluster), &draft, err) < 0 ||
+        restamp(cluster, &draft, &next, err) < 0 || (next && cluster_offer(cluster, next, err) < 0))
+        return err->code;
+    if (next) {
+        cluster->revision_reserved = true;
+        log_info("a majority of this node's stores is here, so the catalog can change again");
+    }
+    return 0;
+}
 
 void embedded_forget_own_secret(struct cluster *cluster)
 {

@@ -14,6 +14,7 @@ enum {
     DEVICE_TOTAL_BYTES = 4,
     DEVICE_FREE_BYTES = 5,
     DEVICE_LATENCY = 6,
+    DEVICE_FORGOTTEN = 7,
     DEVICE_LATENCIES = 16, /* varints, by enum drive_gauge */
 };
 
@@ -156,6 +157,7 @@ static void put_device(struct buffer *report, uint32_t number, const struct devi
     field_put_nonzero(report, DEVICE_TOTAL_BYTES, device->total_bytes);
     field_put_nonzero(report, DEVICE_FREE_BYTES, device->free_bytes);
     field_put_nonzero(report, DEVICE_LATENCY, (uint64_t)device->latency_us);
+    field_put_nonzero(report, DEVICE_FORGOTTEN, device->forgotten);
     put_latencies(report, &device->latencies);
     field_end_nested(report, mark);
 }
@@ -186,6 +188,9 @@ static struct device_health take_device(struct field_reader *outer)
         case DEVICE_SLOW:
             device.slow = field_at_most(&in, 1);
             break;
+        case DEVICE_FORGOTTEN:
+            device.forgotten = field_at_most(&in, 1);
+            break;
         case DEVICE_TOTAL_BYTES:
             device.total_bytes = field_u64(&in);
             break;
@@ -210,7 +215,7 @@ static void lose_device(struct device_health *device, int64_t now_ms)
 {
     if (device->online)
         device->offline_since_ms = now_ms;
-    device->online = false;
+    device->online = device->forgotten = false;
 }
 
 static void lose_devices(struct health *health, const struct node_health *node, int64_t now_ms)
@@ -240,6 +245,9 @@ int health_take_report(struct health *health, uint32_t node, struct slice report
             in.number == REPORT_DRIVE ? health_drive(health, told.id) : health_store(health, told.id);
 
         if (in.damaged || !known || &health->nodes[known->node_index] != reporter)
+            continue;
+        known->forgotten = told.forgotten;
+        if (told.forgotten)
             continue;
         told.node_index = known->node_index;
         told.draining = known->draining;

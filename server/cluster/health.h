@@ -12,7 +12,8 @@ struct device_health {
     uint32_t node_index;
     bool online, slow, draining;
     bool vacated;
-    bool full; /* for a store: nearly */
+    bool full;      /* for a store: nearly */
+    bool forgotten; /* a store that is offline because it has lost writes */
     int64_t offline_since_ms;
     uint64_t total_bytes, free_bytes;
     int64_t latency_us;
@@ -52,7 +53,8 @@ struct device_health *health_store(const struct health *health, uint32_t id);
  * drives to compare. */
 bool health_typical_latencies(const struct health *health, struct drive_latencies *out);
 
-/* A report is one node's word on its own drives and stores. What it leaves out is offline. */
+/* A report is one node's word on its own drives and stores. What it leaves out is offline, and so is a
+ * store that has forgotten. */
 void report_add_drive(struct buffer *report, const struct device_health *drive);
 void report_add_store(struct buffer *report, const struct device_health *store);
 int health_take_report(struct health *health, uint32_t node, struct slice report, int64_t now_ms,

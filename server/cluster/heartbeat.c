@@ -7,6 +7,7 @@
 #include "server/cluster/member.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
+#include "tarn/witness.h"
 
 #define BEAT_INTERVAL_MS 500
 #define BEAT_TIMEOUT_MS (3 * SECOND_MS)
@@ -16,7 +17,8 @@
 enum {
     BEAT_REVISION = 1,
     BEAT_WALL_CLOCK = 2,
-    BEAT_REPORT = 3
+    BEAT_REPORT = 3,
+    BEAT_MARKS = 4, /* in the request too */
 };
 
 struct beat {
@@ -46,21 +48,13 @@ static void report_stores(struct cluster *cluster, struct buffer *report)
     for (size_t i = 0; i < cluster->keeper_count; i++) {
         const struct keeper *keeper = &cluster->keepers[i];
 
-        if (keeper_is_online(keeper) && keeper->installed > 0)
+        if (keeper->health.forgotten || (keeper_is_online(keeper) && keeper->installed > 0))
             report_add_store(report, &(struct device_health){.id = keeper->id,
+                                                             .forgotten = keeper->health.forgotten,
                                                              .full = keeper->health.nearly_full,
                                                              .total_bytes = keeper->health.total_bytes,
                                                              .free_bytes = keeper->health.free_bytes});
     }
-}
-
-static bool local_drive_at(struct cluster *cluster, size_t index, struct local_drive *out)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    if (index >= cluster->local_drives.count)
-        return false;
-    *out = cluster->local_drives.items[index];
-    return true;
 }
 
 static void report_drives(struct cluster *cluster, struct buffer *report)
@@ -71,7 +65,7 @@ static void report_drives(struct cluster *cluster, struct buffer *report)
     mutex_lock(&cluster->health_mutex);
     bool has_peers = health_typical_latencies(&cluster->health, &typical);
     mutex_unlock(&cluster->health_mutex);
-    for (size_t i = 0; local_drive_at(cluster, i, &local); i++) {
+    for (size_t i = 0; cluster_local_drive(cluster, i, &local); i++) {
         struct drive_health health;
 
         drive_compare(local.drive, has_peers ? &typical : NULL);
@@ -102,6 +96,15 @@ static void renew_own_report(struct cluster *cluster)
     cluster->heartbeats->own_report = report;
 }
 
+static void hear_marks(struct cluster *cluster, struct slice message)
+{
+    struct field_reader in = field_read(message);
+
+    while (field_next(&in))
+        if (in.number == BEAT_MARKS)
+            witness_hear(cluster->registers, field_bytes(&in));
+}
+
 static int serve_beat(void *context, const struct peer_request *request, struct peer_reply *reply,
                       struct error *err)
 {
@@ -109,6 +112,10 @@ static int serve_beat(void *context, const struct peer_request *request, struct 
     struct heartbeats *heartbeats = cluster->heartbeats;
 
     (void)err;
+    hear_marks(cluster, request->head);
+    size_t nested = field_begin_nested(&reply->head, BEAT_MARKS);
+    witness_reply(cluster->registers, request->from_node, &reply->head);
+    field_end_nested(&reply->head, nested);
     field_put_uint(&reply->head, BEAT_REVISION, cluster->revision);
     field_put_uint(&reply->head, BEAT_WALL_CLOCK, (uint64_t)clock_wall_ms());
     LOCK_SCOPE(&cluster->health_mutex);
@@ -169,13 +176,19 @@ static uint64_t take_answer(struct cluster *cluster, const struct peer_result *r
     return node->online ? node->revision : 0;
 }
 
-static void start_call(struct cluster *cluster, uint32_t node, uint8_t method, int64_t timeout_ms, size_t tag)
+static void start_beat(struct cluster *cluster, uint32_t node, size_t tag)
 {
+    SCOPED(buffer) request = {0};
+    size_t nested = field_begin_nested(&request, BEAT_MARKS);
+
+    witness_testify(cluster->registers, node, &request);
+    field_end_nested(&request, nested);
     fanout_start(cluster->heartbeats->fanout,
                  &(struct peer_call){.node = node,
-                                     .method = method,
+                                     .method = CLUSTER_HEARTBEAT,
                                      .revision = cluster->revision,
-                                     .deadline_ms = clock_monotonic_ms() + timeout_ms,
+                                     .deadline_ms = clock_monotonic_ms() + BEAT_TIMEOUT_MS,
+                                     .head = buffer_slice(&request),
                                      .tag = tag});
 }
 
@@ -186,6 +199,8 @@ static void take_result(struct cluster *cluster, const struct peer_result *resul
     heartbeats->beats.items[result->tag].in_flight = false;
     if (result->answered && result->error.code == ERR_BUSY)
         return; /* alive, with no news */
+    if (result->error.code == 0)
+        hear_marks(cluster, result->head);
     fetch_soon(cluster, result->node, take_answer(cluster, result));
 }
 
@@ -224,8 +239,7 @@ static int64_t start_due_beats(struct cluster *cluster, int64_t now_ms)
         if (!beat->in_flight && beat->due_ms <= now_ms) {
             beat->in_flight = true;
             beat->due_ms = heartbeats->own_due_ms;
-            start_call(cluster, beat->node, CLUSTER_HEARTBEAT, BEAT_TIMEOUT_MS,
-                       (size_t)(beat - heartbeats->beats.items));
+            start_beat(cluster, beat->node, (size_t)(beat - heartbeats->beats.items));
         }
         next_ms = MIN(next_ms, beat->due_ms);
     }
@@ -281,6 +295,7 @@ int heartbeats_start(struct cluster *cluster, struct error *err)
     while (!all_online(&cluster->health) &&
            condition_wait_until(&heartbeats->answered, &cluster->health_mutex, deadline_ms))
         ;
+    witness_end_wait(cluster->registers);
     return 0;
 }
 

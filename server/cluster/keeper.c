@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "server/cluster/member.h"
+#include "server/node/testimony.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 
@@ -83,15 +84,8 @@ void cluster_begin_with(struct cluster *cluster, const struct catalog *edition)
     make_current(cluster);
 }
 
-int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err)
+static void offer(struct cluster *cluster, const struct catalog *edition)
 {
-    LOCK_SCOPE(&cluster->mutex);
-    if (edition->revision <= cluster->offered->revision)
-        return 0;
-    if (catalog_descends_from(edition, cluster->offered) == DESCENT_NO)
-        return error_set(err, ERR_CONFLICT,
-                         "catalog revision %" PRIu64 " did not come of this node's revision %" PRIu64,
-                         edition->revision, cluster->offered->revision);
     if (cluster->offered == cluster->current)
         cluster->offered_ms = clock_monotonic_ms();
     catalog_drop(cluster->offered);
@@ -101,7 +95,26 @@ int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct
         ticker_wake(cluster->keepers[i].ticker);
     promote_if_ready(cluster);
     condition_broadcast(&cluster->moved);
+}
+
+int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    if (edition->revision <= cluster->offered->revision)
+        return 0;
+    if (catalog_descends_from(edition, cluster->offered) == DESCENT_NO)
+        return error_set(err, ERR_CONFLICT,
+                         "catalog revision %" PRIu64 " did not come of this node's revision %" PRIu64,
+                         edition->revision, cluster->offered->revision);
+    offer(cluster, edition);
     return 0;
+}
+
+void cluster_offer_any(struct cluster *cluster, const struct catalog *edition)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    if (edition->revision > cluster->offered->revision)
+        offer(cluster, edition);
 }
 
 const struct catalog *cluster_offered(struct cluster *cluster)
@@ -163,6 +176,29 @@ static void check_store(struct keeper *keeper)
     LOCK_SCOPE(&keeper->cluster->mutex);
     keeper->health = health;
     keeper->checked_ms = clock_monotonic_ms();
+    if (!health.forgotten)
+        keeper->remembered_ms = keeper->checked_ms;
+}
+
+/* The catalog knows a folder by its uuid, and lists it under a new id once it has forgotten. */
+static void follow_id(struct keeper *keeper, const struct catalog *offered)
+{
+    struct cluster *cluster = keeper->cluster;
+    const struct device_entry *entry =
+        device_find(&(struct device){.is_store = true, .store = keeper->store}, offered);
+    struct error err;
+
+    if (!entry)
+        return;
+    if (entry->id != keeper->id) {
+        registers_attach_store(cluster->registers, entry->id, keeper->store);
+        LOCK_SCOPE(&cluster->mutex);
+        keeper->id = entry->id;
+        keeper->installed = 0;
+        keeper->remembered_ms = clock_monotonic_ms();
+    }
+    if (store_take_id(keeper->store, keeper->id, &offered->map, &err) < 0)
+        log_debug("the store cannot take id %u yet: %s", keeper->id, err.message);
 }
 
 /* Only this thread writes the keeper's fields, so it reads them without the lock. */
@@ -173,8 +209,9 @@ static int64_t keep(struct ticker *ticker, void *argument)
     struct error err;
 
     (void)ticker;
-    check_store(keeper);
     HELD_CATALOG offered = cluster_offered(cluster);
+    follow_id(keeper, offered);
+    check_store(keeper);
     bool installed = keeper->installed >= offered->revision;
     if (!installed && keeper->health.online) {
         installed = copy_install(keeper->store, keeper->id, offered, keeper->installed, &err) == 0;
@@ -184,12 +221,15 @@ static int64_t keep(struct ticker *ticker, void *argument)
     }
     if (!catalog_store(offered, keeper->id))
         store_retire(keeper->store);
-    LOCK_SCOPE(&cluster->mutex);
+    mutex_lock(&cluster->mutex);
     keeper->tried = offered->revision;
     if (installed)
         keeper->installed = offered->revision;
     promote_if_ready(cluster);
     condition_broadcast(&cluster->moved);
+    mutex_unlock(&cluster->mutex);
+    testimony_keep_in_store(keeper);
+    LOCK_SCOPE(&cluster->mutex);
     return cluster->offered == offered ? CHECK_INTERVAL_MS : 0;
 }
 
@@ -204,7 +244,8 @@ static int attach_store(struct cluster *cluster, uint32_t id, struct store *stor
                               .id = id,
                               .store = store,
                               .health.online = true,
-                              .checked_ms = clock_monotonic_ms()};
+                              .checked_ms = clock_monotonic_ms(),
+                              .remembered_ms = clock_monotonic_ms()};
     if (ticker_start("store-keeper", keep, keeper, &keeper->ticker, err) < 0)
         return err->code;
     cluster->keeper_count++;
@@ -252,6 +293,15 @@ void cluster_await_device(struct cluster *cluster, const struct device *device)
     LOCK_SCOPE(&cluster->mutex);
     *VECTOR_PUSH(&cluster->awaited) = *device;
     attach_awaited(cluster);
+}
+
+bool cluster_local_drive(struct cluster *cluster, size_t index, struct local_drive *out)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    if (index >= cluster->local_drives.count)
+        return false;
+    *out = cluster->local_drives.items[index];
+    return true;
 }
 
 bool keepers_have_room(struct cluster *cluster)

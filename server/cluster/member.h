@@ -26,13 +26,16 @@ enum {
 /* One local store, and the thread that makes the calls which may hang on it. */
 struct keeper {
     struct cluster *cluster;
-    uint32_t id;
     struct store *store;
     struct ticker *ticker;
     /* Under the cluster's mutex. */
+    uint32_t id;
     uint64_t tried, installed; /* revisions */
     struct store_health health;
     int64_t checked_ms;
+    int64_t remembered_ms; /* the last check that did not find it forgotten */
+
+    uint64_t marks_generation;
 };
 
 struct local_drive {
@@ -62,7 +65,7 @@ struct cluster {
 
     struct mutex devices_mutex;
     struct devices devices;
-    int64_t store_complaint_ms; /* the tender's */
+    int64_t store_complaint_ms, renewal_complaint_ms; /* the tender's */
 
     struct mutex mutex;
     struct condition moved; /* any of these changed */
@@ -86,6 +89,8 @@ struct cluster {
     struct health health;
     struct heartbeats *heartbeats;
 
+    struct testimony *testimony;
+
     bool settings_published; /* the watcher's, once it runs */
 };
 
@@ -101,6 +106,8 @@ int cluster_attach(struct cluster *cluster, uint32_t id, const struct device *de
                    struct error *err) MUST_CHECK;
 /* Attaches it once the offered catalog lists it, which may be now. */
 void cluster_await_device(struct cluster *cluster, const struct device *device);
+/* False past the last. */
+bool cluster_local_drive(struct cluster *cluster, size_t index, struct local_drive *out);
 bool keepers_have_room(struct cluster *cluster);
 /* Lets go of the drives that the catalog no longer has. Each keeper does so for its store. */
 void keepers_retire_drives(struct cluster *cluster);
@@ -117,6 +124,8 @@ void keepers_settle(struct cluster *cluster, int64_t deadline_ms);
 void cluster_begin_with(struct cluster *cluster, const struct catalog *edition);
 /* Takes its own reference, and ignores an old edition. ERR_CONFLICT for one from another history. */
 int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err) MUST_CHECK;
+/* The same from any history: a single node may have started on a change that a later start buried. */
+void cluster_offer_any(struct cluster *cluster, const struct catalog *edition);
 /* The offered catalog, held. */
 const struct catalog *cluster_offered(struct cluster *cluster);
 /* Until the current catalog has at least this revision. */
@@ -243,6 +252,10 @@ int formation_read_applicant(struct cluster *cluster, const char *name, struct c
 /* The stores whose majority decides an embedded catalog: all but the abandoned. */
 size_t embedded_voters(const struct catalog *catalog);
 bool embedded_is_voter(const struct device_entry *store);
+/* For a node that started without a majority of its stores. The first is for each store that arrives, before
+ * it is attached, and offers its catalog if that is newer. The second goes on once there is a majority. */
+int embedded_take_copy(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
+int embedded_resume(struct cluster *cluster, struct error *err) MUST_CHECK;
 /* Gives a new store the secret, if the node keeps its own. */
 int embedded_share_own_secret(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
 /* Once the first catalog is installed. */

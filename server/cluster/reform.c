@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "server/cluster/member.h"
+#include "server/node/renewal.h"
 #include "tarn/base/log.h"
 #include "tarn/members.h"
 
@@ -10,6 +11,8 @@ struct reform {
     size_t count;
     const struct presence *presence;
     struct reform_outcome outcome;
+    const uint32_t
+        *renewed; /* index for index, if not NULL: the new id of a store that has forgotten, or 0 */
 };
 
 static bool is_abandoned(const struct reform *reform, uint32_t id)
@@ -32,6 +35,19 @@ static struct replica_set survivors_of(const struct catalog *catalog, const stru
             survivors.members[survivors.count++] = set->members[i];
     }
     return survivors;
+}
+
+/* What they still know is better than nothing. */
+static struct replica_set renewed_of(const struct reform *reform, const struct replica_set *set)
+{
+    struct replica_set renewed = {0};
+
+    for (uint32_t i = 0; reform->renewed && i < set->count; i++)
+        for (size_t j = 0; j < reform->count; j++)
+            if (reform->abandoned[j] == set->members[i].store && reform->renewed[j] != 0)
+                renewed.members[renewed.count++] =
+                    (struct store_address){reform->renewed[j], set->members[i].node};
+    return renewed;
 }
 
 /* A single node's survivors may have missed the catalog that ended the move, and all that the new set chose
@@ -62,6 +78,8 @@ static struct partition reformed(const struct catalog *catalog, struct reform *r
     }
     if (left == 0)
         next.current = survivors_of(catalog, reform, &old->next);
+    if (next.current.count == 0)
+        next.current = renewed_of(reform, &old->current);
     next.reclaim_suspended |= !intact;
     next.emptied |= left == 0;
     reform->outcome.intact += intact;
@@ -134,18 +152,54 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
 int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t count,
                    const struct presence *presence, struct error *err)
 {
-    return reform_partitions(draft, &(struct reform){abandoned, count, presence, {0}}, err);
+    return reform_partitions(
+        draft, &(struct reform){.abandoned = abandoned, .count = count, .presence = presence}, err);
+}
+
+struct order {
+    struct cluster *cluster;
+    struct reform reform;
+};
+
+static bool has_forgotten(struct cluster *cluster, uint32_t id)
+{
+    LOCK_SCOPE(&cluster->health_mutex);
+    const struct device_health *store = health_store(&cluster->health, id);
+
+    return store && store->forgotten;
+}
+
+/* Those of the stores that have only forgotten go on under new ids. */
+static int renew_and_reform(struct catalog *draft, void *argument, struct error *err)
+{
+    struct order *order = argument;
+    struct reform reform = order->reform;
+    SCOPED(presence) presence = cluster_presence(order->cluster);
+    uint32_t *renewed = ARENA_ARRAY(&draft->arena, uint32_t, reform.count + 1);
+
+    for (size_t i = 0; i < reform.count; i++) {
+        const struct device_entry *store = catalog_store(draft, reform.abandoned[i]);
+
+        if (!store || store->state == MEMBER_ABANDONED || !has_forgotten(order->cluster, store->id))
+            continue;
+        renewed[i] = catalog_renew_store(draft, store->id);
+        presence_add(&presence, renewed[i]);
+    }
+    reform.presence = &presence;
+    reform.renewed = renewed;
+    int code = reform_partitions(draft, &reform, err);
+    order->reform.outcome = reform.outcome;
+    return code;
 }
 
 int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
                    struct reform_outcome *out, struct error *err)
 {
-    SCOPED(presence) presence = cluster_presence(cluster);
-    struct reform reform = {abandoned, count, &presence, {0}};
+    struct order order = {cluster, {.abandoned = abandoned, .count = count}};
 
-    if (change_overruling(cluster, reform_partitions, &reform, err) < 0)
+    if (change_overruling(cluster, renew_and_reform, &order, err) < 0)
         return err->code;
-    *out = reform.outcome;
+    *out = order.reform.outcome;
     log_warning("%zu stores are given up: %u partitions are re-formed from survivors, and %u start empty",
                 count, out->with_survivors, out->emptied);
     return 0;

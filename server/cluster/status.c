@@ -52,8 +52,13 @@ static struct store_status describe_store(const struct health *health, const str
 
     if (!store)
         return (struct store_status){.id = entry->id, .node = entry->node};
-    return (struct store_status){entry->id,   entry->node,        store->online,
-                                 store->full, store->total_bytes, store->free_bytes};
+    return (struct store_status){.id = entry->id,
+                                 .node = entry->node,
+                                 .online = store->online,
+                                 .nearly_full = store->full,
+                                 .forgotten = store->forgotten,
+                                 .total_bytes = store->total_bytes,
+                                 .free_bytes = store->free_bytes};
 }
 
 void status_list_members(const struct health *health, const struct catalog *catalog, int64_t now_ms,

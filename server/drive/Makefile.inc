@@ -14,6 +14,7 @@ libtarn_a_SOURCES += server/drive/header.h
 libtarn_a_SOURCES += server/drive/identity.c
 libtarn_a_SOURCES += server/drive/identity.h
 libtarn_a_SOURCES += server/drive/list.c
+libtarn_a_SOURCES += server/drive/marks.c
 libtarn_a_SOURCES += server/drive/messages.c
 libtarn_a_SOURCES += server/drive/messages.h
 libtarn_a_SOURCES += server/drive/probe.c

@@ -41,7 +41,7 @@ BREAKS = [
         "1b",
         "an accept is not synced",
         "metadata/acceptor.c",
-        "return store_commit(store, batch, true, err);",
+        "return store_commit_vote(store, batch, err);",
         "return store_commit(store, batch, false, err);",
     ),
     Break(

@@ -1,8 +1,9 @@
-/* seam_kv.c - kv.h in memory. Each change that is not synced yet keeps what it replaced. */
+/* seam_kv.c - kv.h in memory. Each change in the log keeps what it replaced. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "metadata/kv.h"
+#include "metadata/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/storage.h"
@@ -17,15 +18,23 @@ struct write {
     bool begins_batch; /* in the undo log */
 };
 
+struct kv_marks {
+    struct kv *kv;
+    struct buffer seen, synced;
+};
+
 struct kv {
     const char *path;
     struct kv *next;
     struct buffer label;
     bool formatted, failed;
+    bool damaged; /* its log ends in what RocksDB reports as corruption */
     struct process *user;
     struct table families[KV_FAMILIES];
     struct arena undo_arena;
-    VECTOR(struct write) undo;
+    VECTOR(struct write) undo; /* since the last flush */
+    size_t synced;             /* of those */
+    struct kv_marks marks;
     struct kv_batch *limbo; /* its commit failed, yet it reached the log */
 };
 
@@ -54,10 +63,28 @@ static struct kv *find(const char *path)
     return kv;
 }
 
-static void make_durable(struct kv *kv)
+static void flush(struct kv *kv)
 {
-    kv->undo.count = 0;
+    kv->undo.count = kv->synced = 0;
     arena_release(&kv->undo_arena);
+}
+
+/* Keeps at most so many of the log's writes, in whole batches. */
+static void cut_log(struct kv *kv, size_t kept)
+{
+    for (bool whole = true; kv->undo.count > kept || !whole;) {
+        struct write *old = &kv->undo.items[--kv->undo.count];
+
+        table_set(&kv->families[old->family], old->key, old->value);
+        whole = old->begins_batch;
+    }
+    kv->synced = kv->undo.count;
+}
+
+static void assign(struct buffer *to, const struct buffer *from)
+{
+    to->size = 0;
+    buffer_add(to, buffer_slice(from));
 }
 
 void stores_cut_power(const struct machine *machine)
@@ -65,15 +92,71 @@ void stores_cut_power(const struct machine *machine)
     for (struct kv *kv = all; kv; kv = kv->next) {
         if (!kv->path[0] || world_machine_of(kv->path) != machine)
             continue;
-        size_t kept = dice_one_in(2) ? 0 : dice_below(kv->undo.count + 1);
-        for (bool whole = true; kv->undo.count > kept || !whole;) {
-            struct write *old = &kv->undo.items[--kv->undo.count];
-
-            table_set(&kv->families[old->family], old->key, old->value);
-            whole = old->begins_batch;
-        }
-        make_durable(kv);
+        cut_log(kv, kv->synced + (dice_one_in(2) ? 0 : dice_below(kv->undo.count - kv->synced + 1)));
+        kv->damaged |= kv->marks.synced.size > 0 && dice_one_in(3);
+        if (dice_one_in(2))
+            assign(&kv->marks.seen, &kv->marks.synced);
+        assign(&kv->marks.synced, &kv->marks.seen);
     }
+}
+
+static void copy_contents(struct kv *to, const struct kv *from)
+{
+    for (size_t family = 0; family < KV_FAMILIES; family++) {
+        const struct table *table = &from->families[family];
+
+        to->families[family] = (struct table){0};
+        for (size_t i = 0; i < table->entries.count; i++)
+            table_set(&to->families[family], table->entries.items[i].key, table->entries.items[i].value);
+    }
+    assign(&to->marks.seen, &from->marks.seen);
+    assign(&to->marks.synced, &from->marks.seen);
+    to->limbo = NULL;
+    to->damaged = false;
+    flush(to);
+}
+
+struct kv *stores_copy(const char *path)
+{
+    struct kv *copy = find(path) ? NEW(struct kv) : NULL;
+
+    if (copy)
+        copy_contents(copy, find(path));
+    return copy;
+}
+
+void stores_put_back(const char *path, const struct kv *copy)
+{
+    copy_contents(find(path), copy);
+}
+
+static uint64_t count_of(const struct kv *kv)
+{
+    struct slice count = table_get(&kv->families[KV_COUNTERS], COUNT_KEY);
+
+    return count.data ? load_le64(count.data) : 0;
+}
+
+bool stores_damage_log(const char *path)
+{
+    struct kv *kv = find(path);
+    struct slice file = kv ? slice_take(buffer_slice(&kv->marks.seen), MARK_SLOT_BYTES) : (struct slice){0};
+    struct mark mark;
+    size_t oldest = 0;
+
+    if (!mark_take(&file, &mark))
+        return false;
+    while (oldest < kv->undo.count && !slice_equal(kv->undo.items[oldest].key, COUNT_KEY))
+        oldest++;
+    if (oldest == kv->undo.count ||
+        (kv->undo.items[oldest].value.data ? load_le64(kv->undo.items[oldest].value.data) : 0) >= mark.count)
+        return false;
+    cut_log(kv, dice_below(kv->undo.count));
+    while (count_of(kv) >= mark.count)
+        cut_log(kv, kv->undo.count - 1);
+    kv->limbo = NULL;
+    kv->damaged = dice_one_in(2);
+    return true;
 }
 
 void stores_wipe(const char *path)
@@ -193,35 +276,42 @@ int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
         return error_set(err, ERR_IO, "cannot write to the store: a simulated failure");
     apply(batch);
     if (sync)
-        make_durable(kv);
+        kv->synced = kv->undo.count;
     fiber_give_way();
     return 0;
 }
 
 int kv_flush(struct kv *kv, enum kv_family family, struct error *err)
 {
-    (void)family;
-    return kv_batch_commit(kv_batch_new(kv), true, err);
+    if (kv_batch_commit(kv_batch_new(kv), true, err) < 0)
+        return err->code;
+    if (family == KV_COUNTERS)
+        flush(kv);
+    return 0;
 }
 
 /* ---- Opening and reading ---- */
 
-int kv_open(const char *path, bool create, size_t memory_bytes, struct kv **out, struct error *err)
+int kv_open(const char *path, enum kv_mode mode, size_t memory_bytes, struct kv **out, struct error *err)
 {
     struct kv *kv = find(path);
 
     (void)memory_bytes;
-    if (!kv || (!kv->formatted && !create))
+    if (!kv || (!kv->formatted && mode != KV_CREATE))
         return error_set(err, ERR_IO, "cannot open the store: '%s' holds none", path);
     if (kv->user && !kv->user->dead)
         return error_set(err, ERR_CONFLICT, "cannot open the store: it is in use");
+    if (kv->damaged && mode == KV_WHOLE)
+        return error_set(err, ERR_CORRUPT, "cannot open the store: its log is damaged");
+    *out = kv;
+    if (mode == KV_PEEK)
+        return 0;
     if (kv->limbo)
         apply(kv->limbo);
-    make_durable(kv);
+    flush(kv);
     kv->limbo = NULL;
-    kv->failed = false;
+    kv->failed = kv->damaged = false;
     kv->user = fiber_process();
-    *out = kv;
     return 0;
 }
 
@@ -276,6 +366,47 @@ int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slic
     return 0;
 }
 
+/* ---- The file of marks ---- */
+
+int kv_marks_open(const char *path, struct kv_marks **out, struct buffer *contents, struct error *err)
+{
+    if (!find(path))
+        return error_set(err, ERR_IO, "cannot open the marks in '%s'", path);
+    *out = &find(path)->marks;
+    buffer_add(contents, buffer_slice(&(*out)->seen));
+    return 0;
+}
+
+int kv_marks_write(struct kv_marks *marks, size_t offset, struct slice bytes, struct error *err)
+{
+    size_t missing = offset + bytes.size > marks->seen.size ? offset + bytes.size - marks->seen.size : 0;
+
+    fiber_give_way();
+    if (!marks->kv->path[0] || dice_rate(world.weather.io_error_rate / 4))
+        return error_set(err, ERR_IO, "cannot write the store's marks: a simulated failure");
+    if (missing > 0)
+        memset(buffer_extend(&marks->seen, missing), 0, missing);
+    if (bytes.size > 0)
+        memcpy(marks->seen.data + offset, bytes.data, bytes.size);
+    return 0;
+}
+
+int kv_marks_sync(struct kv_marks *marks, struct error *err)
+{
+    SCOPED(buffer) covered = {0};
+
+    (void)err;
+    assign(&covered, &marks->seen);
+    storage_await_sync();
+    assign(&marks->synced, &covered);
+    return 0;
+}
+
+void kv_marks_close(struct kv_marks *marks)
+{
+    (void)marks;
+}
+
 /* ---- The folder ---- */
 
 int kv_folder_begin_format(const char *path, struct slice label, struct error *err)
@@ -286,6 +417,7 @@ int kv_folder_begin_format(const char *path, struct slice label, struct error *e
     struct kv *kv = NEW(struct kv);
     kv->path = memory_string(slice_from(path));
     buffer_add(&kv->label, label);
+    kv->marks.kv = kv;
     kv->next = all;
     all = kv;
     storage_await_sync();

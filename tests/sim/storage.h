@@ -12,6 +12,14 @@ void storage_await_sync(void);
 /* A store keeps a prefix of its unsynced batches. */
 void stores_cut_power(const struct machine *machine);
 void stores_wipe(const char *path);
+
+/* A store's folder at one instant, with all that was not synced. NULL if it holds no store. */
+struct kv *stores_copy(const char *path);
+/* A process that has the store open goes on with the copy. */
+void stores_put_back(const char *path, const struct kv *copy);
+/* Of a store that is not in use: loses the end of its log, down to before a batch that its file of marks has
+ * seen. False if there is none. */
+bool stores_damage_log(const char *path);
 bool stores_occupy(const char *path);
 
 /* A file keeps any of its unsynced blocks. */

@@ -33,6 +33,7 @@ const fillOf = (device) => (device.total_bytes ? 1 - device.free_bytes / device.
 // Gives [tone, words] for a node, a drive or a store.
 function healthOf(member) {
   if (member.rebuilt) return ["offline", "offline, and rebuilt elsewhere"];
+  if (member.forgotten) return ["offline", "offline, as it has forgotten writes"];
   if (!member.online) return ["offline", member.offline_for_ms ? `offline for ${duration(member.offline_for_ms)}` : "offline"];
   if (member.slow) return ["slow", `slow: a read takes ${latency(member.latency_us)}`];
   if (member.state === "draining") return ["draining", "draining"];

@@ -24,3 +24,7 @@ tests_unit_metadata_test_shelf_LDFLAGS = $(METADATA_RIG_WRAPS)
 check_PROGRAMS += tests/unit/metadata/test_store
 tests_unit_metadata_test_store_SOURCES = tests/unit/metadata/test_store.c $(METADATA_RIG)
 tests_unit_metadata_test_store_LDFLAGS = $(METADATA_RIG_WRAPS) -Wl,--wrap=kv_folder_space,--wrap=kv_batch_commit
+
+check_PROGRAMS += tests/unit/metadata/test_witness
+tests_unit_metadata_test_witness_SOURCES = tests/unit/metadata/test_witness.c $(METADATA_RIG)
+tests_unit_metadata_test_witness_LDFLAGS = $(METADATA_RIG_WRAPS)

@@ -163,6 +163,17 @@ struct partition_map *rig_draft_map(void)
     return map;
 }
 
+void rig_beat(size_t from, size_t to)
+{
+    SCOPED(buffer) call = {0};
+    SCOPED(buffer) reply = {0};
+
+    witness_testify(rig.nodes[from].registers, (uint32_t)to + 1, &call);
+    witness_hear(rig.nodes[to].registers, buffer_slice(&call));
+    witness_reply(rig.nodes[to].registers, (uint32_t)from + 1, &reply);
+    witness_hear(rig.nodes[from].registers, buffer_slice(&reply));
+}
+
 void rig_publish_map(const struct partition_map *map)
 {
     rig.map = map;
@@ -171,6 +182,11 @@ void rig_publish_map(const struct partition_map *map)
 
         assert_ok(store_install_catalog(rig.stores[i], (uint32_t)i + 1, map,
                                         &(struct catalog_copy){.root = slice_from(catalog)}, &rig.err));
+    }
+    for (size_t from = 0; from < rig.node_count; from++) {
+        for (size_t to = 0; to < rig.node_count && !rig.without_heartbeats; to++)
+            rig_beat(from, to);
+        witness_end_wait(rig.nodes[from].registers);
     }
 }
 

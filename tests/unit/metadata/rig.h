@@ -44,6 +44,7 @@ struct rig {
     atomic_size_t deletions_scanned; /* RocksDB's own markers, which scans have stepped over */
     const struct partition_map *_Atomic map;
     atomic_int lost_reply_code;
+    bool without_heartbeats; /* else all nodes exchange marks with each map */
     uint64_t seed;
     struct arena arena; /* these two are for the test's main thread */
     struct error err;
@@ -58,6 +59,8 @@ void rig_restart_nodes(void);
 /* A copy of the present map with the next revision, to edit and then publish. */
 struct partition_map *rig_draft_map(void);
 void rig_publish_map(const struct partition_map *map);
+/* The marks of one heartbeat and its reply. */
+void rig_beat(size_t from, size_t to);
 struct store_address rig_address(size_t store);
 const char *rig_store_path(size_t store);
 struct register_caller rig_caller(size_t node);

@@ -1,0 +1,37 @@
+/* witness.h - catches stores that have forgotten what they voted. Thread-safe.
+ *
+ * A store's mark says how far its synced writes have come. Every node keeps the latest mark that it has seen
+ * of each store, in its own stores' folders and on its drives. Marks travel and are kept as opaque bytes.
+ *
+ * W1. Every record call and heartbeat carries the marks that the caller holds of the callee's stores, and
+ *     every reply those of the caller's. So a machine that is resumed from a snapshot is caught too.
+ * W2. A store shows its mark only in a reply, after it has been compared. So no witness trades a mark for one
+ *     from another branch.
+ * W3. A store votes on a partition only once it and the stores that have replied are a majority of it. */
+#ifndef TARN_WITNESS_H
+#define TARN_WITNESS_H
+
+#include "tarn/store.h"
+
+/* For a call to `node`. */
+void witness_testify(struct registers *registers, uint32_t node, struct buffer *out);
+/* For a reply to `node`: the same, and the marks of this node's stores. */
+void witness_reply(struct registers *registers, uint32_t node, struct buffer *out);
+/* Takes in what either of them made. */
+void witness_hear(struct registers *registers, struct slice marks);
+/* The other nodes have had their time to reply. No store votes before. */
+void witness_end_wait(struct registers *registers);
+
+/* Appends all the marks, to be kept. False if none has changed since `generation`, which it moves on. */
+bool witness_export(struct registers *registers, uint64_t *generation, struct buffer *out);
+/* Takes in what an earlier run exported. */
+void witness_recall(struct registers *registers, struct slice marks);
+
+/* Keeps exported marks in the store's folder, and syncs its own mark with them. */
+int store_keep_marks(struct store *store, struct slice marks, struct error *err) MUST_CHECK;
+/* What its folder held when it was opened. */
+struct slice store_kept_marks(const struct store *store);
+/* For a store that is not attached yet: compares it with those of the marks that are its own. */
+void store_compare_marks(struct store *store, struct slice marks);
+
+#endif
