@@ -119,15 +119,19 @@ static void apply_revision(struct archive *archive)
 {
     struct draft *draft = &archive->draft;
     struct manifest *own = &draft->own;
+    bool is_new_save = archive->revision.is_new_save;
 
-    if (archive->revision.is_new_save) {
+    if (is_new_save)
         own->saved_ms = MAX(own->saved_ms, MIN(find_last_change_ms(draft), clock_wall_ms()));
-        return;
-    }
     for (size_t i = 0; i < own->files.count; i++) {
-        const struct manifest_file *known = manifest_find(&draft->before.manifest, own->files.items[i].path);
+        struct manifest_file *file = &own->files.items[i];
+        const struct manifest_file *known = manifest_find(&draft->before.manifest, file->path);
 
-        own->files.items[i].is_late = !known || known->is_late;
+        /* A late file that a new save has not changed yet is still to come. */
+        if (is_new_save)
+            file->is_late |= known && known->is_late && manifest_same_bytes(known, file);
+        else
+            file->is_late = !known || known->is_late;
     }
 }
 
@@ -280,6 +284,20 @@ static void describe(const struct archive *archive)
     json_object_set_new(result, "pruned", json_array());
 }
 
+/* What a crash left is no reason to prune. But a script's own layout may only resemble a trainer's, and then
+ * none of its checkpoints looks finished. */
+static bool is_doubtful(const struct draft *draft, const struct inventory *inventory)
+{
+    const struct layout *layout = &draft->save->layout;
+
+    if (draft->request->replaces || draft->request->marker || layout->state != LAYOUT_UNFINISHED)
+        return false;
+    for (size_t i = 0; i < inventory->checkpoints.count && draft->own.world == 1; i++)
+        if (inventory->checkpoints.items[i].has_layout)
+            return true;
+    return layout->has_torn_file;
+}
+
 /* Also settles what a killed run left, since that checkpoint may be gone from the disk by now. */
 static int tend_neighbours(struct archive *archive, struct error *err)
 {
@@ -306,7 +324,9 @@ static int tend_neighbours(struct archive *archive, struct error *err)
             strcmp(other->key.name, save->name) != 0)
             checkpoint_settle(transfer, request->target, other->key.name);
     }
-    bool prunes = request->keep > 0 && (!save->layout.has_torn_file || request->replaces);
+    bool prunes = request->keep > 0 && !is_doubtful(draft, &inventory);
+    if (request->keep > 0 && !prunes)
+        transfer_note(transfer, "nothing is pruned for '%s', which does not look finished", save->name);
     int code = prunes ? checkpoints_prune(transfer, request, &inventory, save->name, result, err) : 0;
     inventory_report_conflicts(transfer, &inventory, result);
     return code;
@@ -362,10 +382,7 @@ int transfer_archive(struct transfer *transfer, const struct archive_request *re
                                       strcmp(request->pin, save.name) == 0, err) < 0))
         return err->code;
     if (save.layout.state == LAYOUT_UNFINISHED && request->world == 1)
-        transfer_note(transfer, "'%s' does not look finished: %s%s", save.name, save.layout.reason,
-                      save.layout.has_torn_file && request->keep > 0 && !request->replaces
-                          ? "; nothing is pruned for it"
-                          : "");
+        transfer_note(transfer, "'%s' does not look finished: %s", save.name, save.layout.reason);
     if (archive_save(transfer, &shipment, err) < 0)
         return err->code != ERR_EXISTS
                    ? err->code

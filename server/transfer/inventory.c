@@ -102,6 +102,7 @@ static int summarise(void *context, size_t index, struct error *err)
                                    : "");
     summary->confirmed = checkpoint.confirmed;
     summary->is_unproven = checkpoint.is_unproven;
+    summary->has_layout = manifest->trainer != NULL;
     summary->key.is_committed = manifest->exists;
     summary->key.is_file = manifest->is_file;
     summary->key.saved_ms = manifest->saved_ms;

@@ -10,6 +10,7 @@ struct summary {
     bool is_ours; /* it has something in STATE_FOLDER */
     bool confirmed, is_unproven, active, pruning, pinned;
     bool has_incoming;
+    bool has_layout;                /* it was recognised as a trainer's, and finished */
     char flaw[ERROR_MESSAGE_BYTES]; /* empty unless it was whole once, and is damaged */
     uint64_t files, bytes, content_hash;
 };

@@ -16,6 +16,7 @@
 #include "tarn/base/clock.h"
 
 #define NS_PER_MS 1000000
+#define LATE_SIZE_RATIO 100
 /* A file that is overwritten in place keeps the time of its birth, from an earlier save. */
 #define SAVE_MS_MAX (60 * MINUTE_MS)
 
@@ -124,14 +125,19 @@ static int64_t find_end_ms(const struct save *save)
     return newest_ms > 0 ? newest_ms : save->touched_ms;
 }
 
+/* In a copy of a folder the weights may be newer than the marker too, and they are never late. */
 bool save_is_late(const struct save *save, const struct tree_file *file)
 {
-    return file->state.modified_ns / NS_PER_MS > save->written_ms && path_is_report(file->path);
+    return file->state.modified_ns / NS_PER_MS > save->written_ms &&
+           (path_is_report(file->path) || file->state.size < save->largest_bytes / LATE_SIZE_RATIO);
 }
 
 static void date_files(struct save *save)
 {
     save->begun_ms = save->written_ms = find_end_ms(save);
+    for (size_t i = 0; i < save->tree.files.count; i++)
+        if (save->tree.files.items[i].state.modified_ns / NS_PER_MS <= save->written_ms)
+            save->largest_bytes = MAX(save->largest_bytes, save->tree.files.items[i].state.size);
     for (size_t i = 0; i < save->tree.files.count; i++) {
         const struct tree_file *file = &save->tree.files.items[i];
         const struct file_state *state = &file->state;

@@ -18,6 +18,7 @@ struct save {
     /* From save_judge. */
     struct layout layout;
     int64_t begun_ms, written_ms; /* when the trainer began it, and when it finished */
+    uint64_t largest_bytes;       /* of a file that was there by then */
     uint64_t fingerprint;         /* of the paths, sizes and times of what the trainer wrote */
 };
 
@@ -29,7 +30,7 @@ int save_open(const struct transfer *transfer, const char *path, struct save *sa
 int save_read(const struct transfer *transfer, struct save *save, struct error *err) MUST_CHECK;
 /* With a `marker`, that file alone says whether it is finished. */
 int save_judge(struct save *save, const char *marker, bool is_share, struct error *err) MUST_CHECK;
-/* Whether the file is a report from after the save. */
+/* Whether the file came after the save, and is a report or small beside the trainer's files. */
 bool save_is_late(const struct save *save, const struct tree_file *file);
 /* A file that some process on this machine has open for writing, or NULL. Not every file system tells. */
 const char *save_find_open_file(const struct save *save);

@@ -1,9 +1,10 @@
 /* watch.c - follows a local folder of checkpoints, and ships each once its trainer has finished it.
  *
- * Each look first sorts out which entries are ready, and then ships those, oldest first. Nothing is kept on
+ * Each look first sorts out which entries are ready, and then ships those. Nothing is kept on
  * disk: a watcher that starts again compares everything with the lake. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "server/transfer/archive.h"
 #include "server/transfer/commit.h"
@@ -11,6 +12,7 @@
 #include "server/transfer/prune.h"
 
 #define RETRY_MS_MAX (5 * MINUTE_MS)
+#define BACKLOG_BYTES_MAX (256 * MIB)
 #define CLOCK_SKEW_MS (5 * SECOND_MS)
 /* How long nothing must change in a checkpoint whose end nothing marks. */
 #define QUIET_MS (5 * SECOND_MS)
@@ -32,10 +34,8 @@ struct history {
 };
 
 struct candidate {
-    const char *name;
+    struct order_key key;
     struct history *history;
-    int64_t written_ms;
-    bool is_file;
 };
 
 struct watch {
@@ -44,6 +44,7 @@ struct watch {
     bool is_once;
     struct map histories; /* on the heap */
     int64_t wait_ms;      /* until an entry of this look has been quiet for long enough */
+    uint64_t shipped;     /* how many have needed an upload */
     struct error failure;
 };
 
@@ -224,12 +225,11 @@ static int is_superseded(const struct watch *watch, const struct candidate *cand
         return 0;
     if (inventory_take(watch->transfer, request->target, &inventory, err) < 0)
         return err->code == ERR_TOO_LARGE || err->code == ERR_UNSUPPORTED ? 0 : err->code;
-    const struct summary *known = inventory_find(&inventory, candidate->name);
+    const struct summary *known = inventory_find(&inventory, candidate->key.name);
     if (known && known->key.is_committed)
         return 0;
-    inventory_suppose(&inventory, candidate->name, candidate->is_file,
-                      MIN(candidate->written_ms, clock_wall_ms()));
-    return prune_is_due(&inventory, inventory_find(&inventory, candidate->name), request->keep);
+    inventory_suppose(&inventory, candidate->key.name, candidate->key.is_file, candidate->key.saved_ms);
+    return prune_is_due(&inventory, inventory_find(&inventory, candidate->key.name), request->keep);
 }
 
 /* Earlier uploads may have taken long, so the entry is read again. */
@@ -243,20 +243,22 @@ static int ship(struct watch *watch, const struct candidate *candidate, struct e
     history->is_done = superseded > 0;
     if (superseded != 0)
         return MIN(superseded, 0);
-    if (open_entry(watch, candidate->name, &save, err) < 0 || archive_lock(watch->transfer, &save, err) < 0 ||
-        save_read(watch->transfer, &save, err) < 0 || judge(watch, &save, err) < 0)
+    if (open_entry(watch, candidate->key.name, &save, err) < 0 ||
+        archive_lock(watch->transfer, &save, err) < 0 || save_read(watch->transfer, &save, err) < 0 ||
+        judge(watch, &save, err) < 0)
         return err->code;
     if (save.stamp != history->stamp)
-        return file_changed(err, candidate->name);
+        return file_changed(err, candidate->key.name);
     struct archive_request request = request_for(watch, &save);
     struct shipment shipment = {&request, &save, .is_unattended = true, .result = result.json};
     int code = archive_save(watch->transfer, &shipment, err);
     history->is_done = code == 0 || code == ERR_EXISTS;
     if (code == ERR_EXISTS)
-        report_passed_over(watch, candidate->name, history, err->message, "; the lake keeps what it has");
+        report_passed_over(watch, candidate->key.name, history, err->message, "; the lake keeps what it has");
     if (code < 0)
         return code == ERR_EXISTS ? 0 : code;
     history->was_reported = false;
+    watch->shipped += json_integer_of(result.json, "uploaded") > 0;
     watch->request->report(watch->request->context, result.json);
     if (shipment.prune_failure.code < 0) {
         watch->failure = shipment.prune_failure;
@@ -293,13 +295,25 @@ static int put_off(struct watch *watch, const struct descriptor *folder, const c
     return 0;
 }
 
-static int compare_oldest_first(const void *a, const void *b)
+/* A watcher that is far behind starts with the latest, and then looks again. Else a trainer that saves faster
+ * than it ships could rotate each checkpoint away in mid-upload. Ranks keep to one order, to meet. */
+static int ship_all(struct watch *watch, const struct descriptor *folder, struct candidate *ready,
+                    size_t count, uint64_t bytes, struct error *err)
 {
-    const struct candidate *first = a, *second = b;
+    bool is_behind = bytes > BACKLOG_BYTES_MAX && watch->request->archive.world == 1;
 
-    if (first->written_ms != second->written_ms)
-        return first->written_ms < second->written_ms ? -1 : 1;
-    return strverscmp(first->name, second->name);
+    order_sort(ready, count, sizeof *ready);
+    for (size_t i = 0; i < count; i++) {
+        const struct candidate *candidate = &ready[is_behind ? i : count - 1 - i];
+        uint64_t shipped = watch->shipped;
+
+        if (ship(watch, candidate, err) < 0 &&
+            put_off(watch, folder, candidate->key.name, candidate->history, err) < 0)
+            return err->code;
+        if (is_behind && !watch->is_once && watch->shipped > shipped)
+            break;
+    }
+    return 0;
 }
 
 static int look(struct watch *watch, struct error *err)
@@ -307,6 +321,7 @@ static int look(struct watch *watch, struct error *err)
     SCOPED(descriptor) folder = {0};
     SCOPED(locals) locals = {0};
     VECTOR(struct candidate) ready = {0};
+    uint64_t ready_bytes = 0;
 
     if (folder_open(watch->transfer, watch->request->archive.folder, FOLDER_WRITE, &folder, err) < 0 ||
         locals_read(&folder, &locals, err) < 0)
@@ -323,19 +338,17 @@ static int look(struct watch *watch, struct error *err)
             continue;
         history->changed_ns = local->state.changed_ns;
         int code = examine(watch, local->name, history, &save, err);
-        if (code > 0)
-            *ARENA_PUSH(&locals.arena, &ready) =
-                (struct candidate){local->name, history, save.written_ms, save.is_file};
-        else if (code < 0 && put_off(watch, &folder, local->name, history, err) < 0)
+        if (code < 0 && put_off(watch, &folder, local->name, history, err) < 0)
             return err->code;
+        if (code <= 0)
+            continue;
+        *ARENA_PUSH(&locals.arena, &ready) =
+            (struct candidate){{local->name, .is_committed = true, .is_file = save.is_file,
+                                .saved_ms = MIN(save.written_ms, clock_wall_ms())},
+                               history};
+        ready_bytes += save.tree.bytes;
     }
-    if (ready.count > 1)
-        qsort(ready.items, ready.count, sizeof *ready.items, compare_oldest_first);
-    for (size_t i = 0; i < ready.count; i++)
-        if (ship(watch, &ready.items[i], err) < 0 &&
-            put_off(watch, &folder, ready.items[i].name, ready.items[i].history, err) < 0)
-            return err->code;
-    return 0;
+    return ship_all(watch, &folder, ready.items, ready.count, ready_bytes, err);
 }
 
 static int look_once(struct watch *watch, struct error *err)
@@ -355,6 +368,17 @@ static int look_once(struct watch *watch, struct error *err)
     return err->code;
 }
 
+static void warn_if_checkpoint(const struct watch *watch)
+{
+    SCOPED(arena) arena = {0};
+    const struct archive_request *request = &watch->request->archive;
+    const char *marker = request->marker ? request->marker : DEFAULT_MARKER;
+
+    if (access(arena_printf(&arena, "%s/%s", request->folder, marker), F_OK) == 0)
+        transfer_note(watch->transfer, "'%s' is a checkpoint itself; to ship it, watch the folder above it",
+                      request->folder);
+}
+
 int transfer_watch(struct transfer *transfer, const struct watch_request *request, struct error *err)
 {
     SCOPED(watch) watch = {transfer, request, .is_once = request->once || transfer->options.dry_run};
@@ -362,6 +386,7 @@ int transfer_watch(struct transfer *transfer, const struct watch_request *reques
 
     if (archive->pin && transfer_pin(transfer, archive->target, archive->pin, true, err) < 0)
         return err->code;
+    warn_if_checkpoint(&watch);
     if (watch.is_once)
         return look_once(&watch, err);
     while (look(&watch, err) == 0)

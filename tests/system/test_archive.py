@@ -265,6 +265,13 @@ def test_what_happens_to_an_old_checkpoint_does_not_make_it_the_latest(node, buc
     assert list(states(node, lake)) == ["step-300", "step-400"]
 
 
+def test_nothing_is_pruned_for_what_a_crash_left(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+    run(node, "archive", save(tmp_path / "step-1", {"__0_0.distcp": b"1", ".metadata": b"m"}, HOUR), lake)
+    done = node.tarn("archive", save(tmp_path / "step-2", {"__0_0.distcp": b"2"}), lake, "--keep", 1)
+    assert "does not look finished" in done.stderr and states(node, lake)["step-1"] == "confirmed"
+
+
 def test_a_pinned_checkpoint_is_kept_until_it_is_unpinned(node, s3, bucket, tmp_path):
     lake = f"s3://{bucket}"
 

@@ -4,6 +4,7 @@ import io
 import os
 import select
 import shutil
+import time
 import zipfile
 from contextlib import closing
 
@@ -11,6 +12,7 @@ import pytest
 
 from harness.checkpoints import DAY, HOUR, latest, marked, objects, restored, run_until, save, watch_once
 from harness.gate import DENIED, Gate, deletes
+from harness.objects import MIB
 from harness.transfers import read_tree, run, running, states, write_tree
 from harness.waiting import PATIENCE_S, wait_until
 
@@ -214,3 +216,38 @@ def test_watchers_without_the_marker_follow_rank_0(node, bucket, tmp_path):
         wait_until(lambda: states(node, lake) == {"b": "confirmed"}, "b has replaced a")
     run(node, "restore", lake, tmp_path / "out", "--latest")
     assert read_tree(tmp_path / "out") == {".metadata": b"m", "part-0": b"b", "part-1": b"b"}
+
+
+@pytest.mark.parametrize("in_time", [True, False])
+def test_a_file_that_a_script_writes_after_the_marker_follows_each_save(node, bucket, tmp_path, in_time):
+    lake, folder = f"s3://{bucket}", tmp_path / "c/last"
+    for step, age in ((1, DAY), (2, HOUR), (3, HOUR / 2)):
+        files, extra = marked(step) | {"model": b"%d" % step * 1000}, {"loader.pt": b"%d" % step}
+        save(folder, files, age)
+        if not in_time:
+            watch_once(node, folder.parent, lake)
+        save(folder, extra, age - 30)
+        watch_once(node, folder.parent, lake)
+        assert restored(node, lake, tmp_path / "out") == files | extra
+
+
+def test_a_watcher_that_is_far_behind_starts_with_the_latest(node, bucket, tmp_path):
+    os.truncate(save(tmp_path / "step-1", marked(1), DAY) / "model", 300 * MIB)
+    save(tmp_path / "step-2", marked(2), HOUR)
+    results = watch_once(node, tmp_path, f"s3://{bucket}", "--keep", 1)[0]
+    assert [result["name"] for result in results] == ["step-2"]
+
+
+def test_watching_a_checkpoint_instead_of_its_run_is_reported(node, bucket, tmp_path):
+    assert "the folder above" in watch_once(node, save(tmp_path, marked(1)), f"s3://{bucket}")[1]
+
+
+def test_a_follower_does_not_ship_a_share_that_has_lost_files(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+    save(tmp_path / "1/step-1", {"part-1": b"1", "part-2": b"2"})
+    save(tmp_path / "0/step-1", marked(1))
+    (tmp_path / "1/step-1/part-2").unlink()
+    os.utime(tmp_path / "1/step-1", (time.time() + HOUR,) * 2)
+    for rank in range(2):
+        watch_once(node, tmp_path / str(rank), lake, "--rank", rank, "--world", 2)
+    assert states(node, lake) == {"step-1": "incomplete"}
