@@ -1,6 +1,7 @@
 """Calls between nodes: encrypted with no set-up, safe from replay, and closed to whoever lacks the secret."""
 
 import os
+import re
 import socket
 import time
 from contextlib import ExitStack
@@ -137,7 +138,7 @@ def test_a_node_with_another_setting_is_named_and_never_followed(deploy, certifi
 
     setting = "peer-encryption = off" if odd_one == "off" else "peer-tls-cert"
     wait_until(lambda: f"it has {setting}, and this node has peer-encryption = on" in first.log(), "it is named")
-    wait_until(lambda: f"this node has {setting}" in odd.log(), "it names the others")
-    assert "'node1'" in odd.log() or "'node2'" in odd.log()
-    assert [node["online"] for node in first.status()["nodes"]] == [True, True, False]
+    named = re.compile(f"cannot reach node 'node1'.*this node has {setting}")
+    wait_until(lambda: named.search(odd.log()), "it names the others")
+    wait_until(lambda: [it["online"] for it in first.status()["nodes"]] == [True, True, False], "it is out")
     assert odd.health() == 503
