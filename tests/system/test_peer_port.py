@@ -108,7 +108,9 @@ def test_connections_without_a_proof_get_no_thread_and_little_time(deploy):
     with ExitStack() as stack:
         held = []
         for data in [recorded] * (HANDSHAKES_MAX + 50) + [recorded[:5]] * 400:
-            held.append(stack.enter_context(socket.create_connection(("127.0.0.1", node.peer_port), PATIENCE_S)))
+            held.append(
+                stack.enter_context(socket.create_connection(("127.0.0.1", node.peer_port), PATIENCE_S))
+            )
             held[-1].sendall(data)
         assert len(peer_port.receive(held[HANDSHAKES_MAX + 49], HELLO_BYTES)) == HELLO_BYTES
         assert len(os.listdir(process / "task")) < threads + 20
@@ -137,7 +139,9 @@ def test_a_node_with_another_setting_is_named_and_never_followed(deploy, certifi
     odd.start(wait=False)
 
     setting = "peer-encryption = off" if odd_one == "off" else "peer-tls-cert"
-    wait_until(lambda: f"it has {setting}, and this node has peer-encryption = on" in first.log(), "it is named")
+    wait_until(
+        lambda: f"it has {setting}, and this node has peer-encryption = on" in first.log(), "it is named"
+    )
     named = re.compile(f"cannot reach node 'node1'.*this node has {setting}")
     wait_until(lambda: named.search(odd.log()), "it names the others")
     wait_until(lambda: [it["online"] for it in first.status()["nodes"]] == [True, True, False], "it is out")

@@ -80,7 +80,9 @@ class Network:
             from_node, to_node = await asyncio.open_connection("127.0.0.1", node.peer_port, limit=1 << 20)
             self.recordings.append(seen)
             await asyncio.gather(
-                self._pump(from_caller, to_node, lambda: (self._ids.get(caller), node.name), hello, seen.there),
+                self._pump(
+                    from_caller, to_node, lambda: (self._ids.get(caller), node.name), hello, seen.there
+                ),
                 self._pump(from_node, to_caller, lambda: (node.name, self._ids.get(caller)), b"", seen.back),
             )
         to_caller.close()
