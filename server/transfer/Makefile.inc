@@ -66,6 +66,7 @@ libtarn_a_SOURCES += server/transfer/shards.c
 libtarn_a_SOURCES += server/transfer/shards.h
 libtarn_a_SOURCES += server/transfer/stage.c
 libtarn_a_SOURCES += server/transfer/stage.h
+libtarn_a_SOURCES += server/transfer/stage_packs.c
 libtarn_a_SOURCES += server/transfer/stage_room.c
 libtarn_a_SOURCES += server/transfer/tree.c
 libtarn_a_SOURCES += server/transfer/tree.h

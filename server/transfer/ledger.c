@@ -195,8 +195,7 @@ static int load(struct ledger *ledger, struct error *err)
         if (folder_create_file(ledger->folder, LEDGER_PATH, &ledger->file, err) < 0)
             return err->code;
     }
-    SCOPED(ledger_turn) turn = {ledger};
-    return turn_begin(&turn, err);
+    return ledger_catch_up(ledger, err);
 }
 
 int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct descriptor *folder, bool alone,
@@ -228,6 +227,13 @@ void ledger_release(struct ledger *ledger)
     descriptor_release(&ledger->run_lock);
     map_release(&ledger->by_path);
     arena_release(&ledger->arena);
+}
+
+int ledger_catch_up(struct ledger *ledger, struct error *err)
+{
+    SCOPED(ledger_turn) turn = {ledger};
+
+    return turn_begin(&turn, err);
 }
 
 int ledger_examine(struct ledger *ledger, const char *path, struct ledger_finding *out, struct error *err)

@@ -41,6 +41,9 @@ int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct d
                 struct error *err) MUST_CHECK;
 void ledger_release(struct ledger *ledger);
 
+/* Reads what other runs have entered. */
+int ledger_catch_up(struct ledger *ledger, struct error *err) MUST_CHECK;
+
 enum standing {
     STANDING_ABSENT,
     STANDING_STAGED,

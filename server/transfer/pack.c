@@ -7,14 +7,13 @@
 #include <string.h>
 
 #include "server/transfer/jobs.h"
+#include "tarn/base/text.h"
 
-#define INDEX_PATH "index.json"
-#define INDEX_FORMAT "tarn-pack"
-#define MEMBERS_PATH "index.members.jsonl"
 #define MEMBERS_LABEL "members"
 
 static void pack_release(struct pack *pack)
 {
+    map_release(&pack->pieces);
     lake_listing_release(&pack->target);
     lake_listing_release(&pack->objects);
     tree_release(&pack->tree);
@@ -31,6 +30,11 @@ static int open_part(void *context, const struct parcel *parcel, uint64_t offset
     (void)file;
     *out = (struct client_source){.size = size, .memory = bytes};
     return pack_render(context, parcel->owner, offset, bytes, size, err);
+}
+
+static int check_parcel(void *context, const struct parcel *parcel, struct error *err)
+{
+    return pack_verify(context, parcel->owner, err);
 }
 
 static int head_in_target(const struct pack *pack, const char *path, struct client_info *info,
@@ -63,8 +67,10 @@ static int compare_with_lake(void *context, size_t index, struct error *err)
         return 0;
     if (head_ours(pack, shard->name, &info, err) < 0)
         return err->code;
+    if (info.checksum.algorithm != CHECKSUM_CRC64NVME || info.composite)
+        info.checksum = (struct checksum){0};
     if (strcmp(info.label, shard->label) == 0 && info.size == shard->size)
-        pack->etags[index] = object->etag;
+        pack->stored[index] = (struct client_stored){info.size, info.etag, info.checksum};
     return 0;
 }
 
@@ -84,13 +90,14 @@ static int plan_uploads(struct pack *pack, struct error *err)
 {
     struct location target = pack->request->target;
 
-    pack->etags = ARENA_ARRAY(&pack->arena, const char *, pack->layout.shards.count);
+    pack->stored = ARENA_ARRAY(&pack->arena, struct client_stored, pack->layout.shards.count);
     pack->plan = (struct upload_plan){.target = target,
                                       .verb = "packing",
                                       .content_type = "application/x-tar",
                                       .part_bytes = PACK_PART_BYTES,
                                       .context = pack,
-                                      .open = open_part};
+                                      .open = open_part,
+                                      .check = check_parcel};
     if (lake_list(pack->transfer, target, &pack->target, err) < 0 || check_indexes(pack, err) < 0)
         return err->code;
     if (jobs_each(pack->transfer, pack->layout.shards.count, compare_with_lake, pack, err) < 0)
@@ -98,7 +105,7 @@ static int plan_uploads(struct pack *pack, struct error *err)
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const struct shard *shard = &pack->layout.shards.items[i];
 
-        if (!pack->etags[i])
+        if (!pack->stored[i].etag.text[0])
             *ARENA_PUSH(&pack->arena, &pack->plan.parcels) = (struct parcel){
                 .path = shard->name, .size = shard->size, .label = shard->label, .owner = shard};
     }
@@ -146,7 +153,8 @@ static int write_members(struct pack *pack, struct error *err)
         }
     }
     if (client_put(pack->transfer->client, &put,
-                   &(struct client_source){.size = lines.size, .memory = lines.data}, NULL, err) < 0)
+                   &(struct client_source){.size = lines.size, .memory = lines.data}, &pack->stored_members,
+                   err) < 0)
         return error_wrap(err, "cannot write " MEMBERS_PATH);
     return 0;
 }
@@ -164,6 +172,22 @@ static void add_counts(const struct pack *pack, json_t *json)
     result_set_count(json, "bytes", bytes);
 }
 
+/* The CRC still tells the object after a tool has copied it and given it another ETag. */
+static json_t *describe_object(const char *name, const struct client_stored *stored)
+{
+    SCOPED(buffer) crc = {0};
+    json_t *entry = json_object();
+
+    result_set_text(entry, "name", name);
+    result_set_count(entry, "size", stored->size);
+    result_set_text(entry, "etag", stored->etag.text);
+    if (stored->crc.algorithm == CHECKSUM_CRC64NVME) {
+        text_add_base64(&crc, checksum_slice(&stored->crc));
+        result_set_text(entry, "crc64nvme", buffer_string(&crc));
+    }
+    return entry;
+}
+
 static int write_index(struct pack *pack, struct error *err)
 {
     SCOPED(document) index = {document_new(INDEX_FORMAT)};
@@ -173,16 +197,14 @@ static int write_index(struct pack *pack, struct error *err)
     json_object_set_new(index.json, "seed",
                         pack->request->shuffle ? json_count(pack->request->seed) : json_null());
     result_set_text(index.json, "members", MEMBERS_PATH);
+    json_object_set_new(index.json, "members_object", describe_object(MEMBERS_PATH, &pack->stored_members));
     json_object_set_new(index.json, "shards", shards);
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const struct shard *shard = &pack->layout.shards.items[i];
-        json_t *entry = json_object();
+        json_t *entry = describe_object(shard->name, &pack->stored[i]);
 
-        result_set_text(entry, "name", shard->name);
-        result_set_count(entry, "size", shard->size);
         result_set_count(entry, "samples", shard->sample_count);
         result_set_count(entry, "files", shard->member_count);
-        result_set_text(entry, "etag", pack->etags[i]);
         json_array_append_new(shards, entry);
     }
     return lake_write_document(pack->transfer->client, pack->request->target, INDEX_PATH, index.json, err);
@@ -199,7 +221,7 @@ static int check_shards(struct pack *pack, struct error *err)
         const char *name = pack->layout.shards.items[i].name;
         const struct lake_object *object = lake_find(&now, name);
 
-        if (!object || strcmp(object->etag, pack->etags[i]) != 0)
+        if (!object || strcmp(object->etag, pack->stored[i].etag.text) != 0)
             return error_set(err, ERR_CONFLICT, "'%s' was replaced or deleted in the lake meanwhile", name);
     }
     return 0;
@@ -224,8 +246,7 @@ static int publish(struct pack *pack, struct doomed *surplus, struct error *err)
     for (size_t i = 0; i < pack->plan.parcels.count; i++) {
         const struct parcel *parcel = &pack->plan.parcels.items[i];
 
-        pack->etags[(const struct shard *)parcel->owner - pack->layout.shards.items] =
-            parcel->stored.etag.text;
+        pack->stored[(const struct shard *)parcel->owner - pack->layout.shards.items] = parcel->stored;
     }
     if (doomed_delete(client, surplus, err) < 0 || upload_sweep(client, target, shard_is_name, err) < 0 ||
         check_shards(pack, err) < 0 || write_members(pack, err) < 0)
@@ -271,6 +292,8 @@ int transfer_pack(struct transfer *transfer, const struct pack_request *request,
     } else if (publish(&pack, &surplus, err) < 0) {
         return err->code;
     }
+    if (pack.has_unverified)
+        transfer_note(transfer, "the store has no checksum for some sources: only their sizes were checked");
     transfer_add_totals(transfer, result);
     return 0;
 }

@@ -7,8 +7,6 @@
 #include "server/transfer/tree.h"
 #include "server/transfer/upload.h"
 
-#define PACK_PART_BYTES (8 * MIB)
-
 struct pack {
     struct transfer *transfer;
     const struct pack_request *request;
@@ -20,8 +18,12 @@ struct pack {
     struct lake_listing objects;
     struct shards layout;
     struct lake_listing target;
-    const char **etags; /* for each shard, once the lake has it */
+    struct client_stored *stored; /* for each shard; it has an ETag once the lake has the shard */
+    struct client_stored stored_members;
     struct upload_plan plan;
+    struct mutex lock; /* for the arena and the pieces, during the upload */
+    struct map pieces; /* by path: what was read of each object that is too large to be read whole */
+    atomic_bool has_unverified;
 };
 
 /* Lists the source, and makes each of its files a member of the layout. */
@@ -29,5 +31,7 @@ int pack_find_members(struct pack *pack, struct error *err) MUST_CHECK;
 /* Fills `out` with that span of the shard, from the source. Thread-safe. */
 int pack_render(struct pack *pack, const struct shard *shard, uint64_t offset, uint8_t *out, size_t size,
                 struct error *err) MUST_CHECK;
+/* Verifies the large objects in a shard, once all of it has been rendered. Thread-safe. */
+int pack_verify(struct pack *pack, const struct shard *shard, struct error *err) MUST_CHECK;
 
 #endif

@@ -1,4 +1,5 @@
 /* pack_source.c - finds and reads what `pack` packs: the files of a folder, or the objects under a prefix. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "server/transfer/manifest.h"
@@ -87,7 +88,17 @@ static int fill_window(void *context, uint64_t offset, struct slice bytes, struc
     return 0;
 }
 
-static int fetch_window(const struct pack *pack, const struct lake_object *object, struct window *window,
+static int take_verdict(struct pack *pack, int verdict, struct error *err)
+{
+    if (verdict == VERDICT_UNKNOWN)
+        pack->has_unverified = true;
+    return verdict == VERDICT_DIFFERENT
+               ? error_set(err, ERR_CORRUPT, "the bytes that came do not match its checksum")
+               : MIN(verdict, 0);
+}
+
+/* Verifies the window if it is the whole object. */
+static int fetch_window(struct pack *pack, const struct lake_object *object, struct window *window,
                         struct error *err)
 {
     SCOPED(arena) arena = {0};
@@ -109,13 +120,34 @@ static int fetch_window(const struct pack *pack, const struct lake_object *objec
     struct proof proof = proof_from(&info);
     int verdict = proof_check(client, get.object, object->etag, &proof,
                               &(struct client_source){.size = window->size, .memory = window->bytes}, err);
-    return verdict == VERDICT_DIFFERENT
-               ? error_set(err, ERR_CORRUPT, "the bytes that came do not match its checksum")
-               : MIN(verdict, 0);
+    return take_verdict(pack, verdict, err);
 }
 
-/* An object that two parts share is fetched whole for each, so that it can be verified, unless it is large.
- */
+struct piece {
+    uint64_t offset, size;
+    struct checksum crc;
+};
+
+struct pieces {
+    VECTOR(struct piece) list;
+    uint64_t bytes;
+};
+
+static void add_piece(struct pack *pack, const struct member *member, const struct window *window)
+{
+    struct checksum crc = digest_of(CHECKSUM_CRC64NVME, slice_of(window->bytes, window->size));
+    LOCK_SCOPE(&pack->lock);
+    struct pieces *pieces = map_get(&pack->pieces, slice_from(member->path));
+
+    if (!pieces) {
+        pieces = ARENA_NEW(&pack->arena, struct pieces);
+        map_put(&pack->pieces, slice_from(member->path), pieces);
+    }
+    *ARENA_PUSH(&pack->arena, &pieces->list) = (struct piece){window->offset, window->size, crc};
+    pieces->bytes += window->size;
+}
+
+/* A small object that two parts share is fetched whole for each. A large one is verified by pack_verify. */
 static int read_object(void *context, const struct member *member, uint64_t offset, void *out, size_t size,
                        struct error *err)
 {
@@ -126,6 +158,8 @@ static int read_object(void *context, const struct member *member, uint64_t offs
         window = (struct window){.size = member->size, .bytes = buffer_extend(&whole, member->size)};
     if (fetch_window(context, member->owner, &window, err) < 0)
         return error_wrap(err, "cannot read '%s'", member->path);
+    if (window.size < member->size)
+        add_piece(context, member, &window);
     if (whole.size > 0)
         memcpy(out, whole.data + offset, size);
     return 0;
@@ -135,4 +169,91 @@ int pack_render(struct pack *pack, const struct shard *shard, uint64_t offset, u
                 struct error *err)
 {
     return shard_render(shard, offset, out, size, pack->folder.is_open ? read_file : read_object, pack, err);
+}
+
+/* A second reading of an object, from start to end, for a checksum that cannot be put together from pieces.
+ */
+struct rereading {
+    struct pack *pack;
+    const struct lake_object *object;
+    struct buffer block;
+    uint64_t block_offset;
+    struct digest crc;
+};
+
+static void rereading_release(struct rereading *reading)
+{
+    buffer_release(&reading->block);
+}
+
+static int read_again(void *context, uint64_t offset, void *out, size_t size, struct error *err)
+{
+    struct rereading *reading = context;
+
+    if (offset + size > reading->block_offset + reading->block.size) {
+        struct window window = {.offset = offset,
+                                .size = MAX(size, MIN(PACK_PART_BYTES, reading->object->size - offset))};
+
+        reading->block.size = 0;
+        reading->block_offset = offset;
+        window.bytes = buffer_extend(&reading->block, window.size);
+        if (fetch_window(reading->pack, reading->object, &window, err) < 0)
+            return err->code;
+    }
+    memcpy(out, reading->block.data + (offset - reading->block_offset), size);
+    digest_add(&reading->crc, slice_of(out, size));
+    return 0;
+}
+
+/* Returns the verdict on bytes whose CRC64NVME is `packed`. */
+static int judge_packed(struct pack *pack, const struct lake_object *object, const struct checksum *packed,
+                        struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(rereading) reading = {.pack = pack, .object = object};
+    struct client *client = pack->transfer->client;
+    struct client_object name = lake_name(&arena, pack->source, (const char *)object->path.data);
+    struct client_source source = {.size = object->size, .read = read_again, .context = &reading};
+    struct client_info info;
+
+    if (proof_head(client, name, object->etag, &info, err) < 0)
+        return err->code;
+    struct proof proof = proof_from(&info);
+    if (proof.expected.algorithm != CHECKSUM_CRC64NVME || proof.part_count > 0) {
+        digest_init(&reading.crc, CHECKSUM_CRC64NVME);
+        int verdict = proof_check(client, name, object->etag, &proof, &source, err);
+        if (verdict != VERDICT_SAME)
+            return verdict;
+        proof.expected = digest_result(&reading.crc);
+    }
+    return checksum_equal(packed, &proof.expected) ? VERDICT_SAME : VERDICT_DIFFERENT;
+}
+
+static int compare_pieces(const void *a, const void *b)
+{
+    uint64_t first = ((const struct piece *)a)->offset, second = ((const struct piece *)b)->offset;
+
+    return (first > second) - (first < second);
+}
+
+int pack_verify(struct pack *pack, const struct shard *shard, struct error *err)
+{
+    for (const struct member *member = shard->members; member < shard->members + shard->member_count;
+         member++) {
+        mutex_lock(&pack->lock);
+        struct pieces *pieces = map_get(&pack->pieces, slice_from(member->path));
+        mutex_unlock(&pack->lock);
+
+        /* Some are missing only if the upload has failed already. */
+        if (!pieces || pieces->bytes < member->size)
+            continue;
+        struct piece *list = pieces->list.items;
+        qsort(list, pieces->list.count, sizeof *list, compare_pieces);
+        struct checksum packed = list[0].crc;
+        for (size_t i = 1; i < pieces->list.count; i++)
+            packed = checksum_combine(&packed, &list[i].crc, list[i].size);
+        if (take_verdict(pack, judge_packed(pack, member->owner, &packed, err), err) < 0)
+            return error_wrap(err, "cannot read '%s'", member->path);
+    }
+    return 0;
 }

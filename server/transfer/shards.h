@@ -5,6 +5,12 @@
 
 #include "tarn/transfer.h"
 
+/* What lies beside the shards. */
+#define INDEX_PATH "index.json"
+#define INDEX_FORMAT "tarn-pack"
+#define MEMBERS_PATH "index.members.jsonl"
+#define PACK_PART_BYTES (8 * MIB)
+
 struct member {
     const char *path;
     uint64_t size;

@@ -10,6 +10,7 @@
 #include "server/transfer/manifest.h"
 #include "server/transfer/proof.h"
 #include "server/transfer/selection.h"
+#include "server/transfer/shards.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 
@@ -17,6 +18,9 @@
 
 static void stage_release(struct stage *stage)
 {
+    map_release(&stage->packs);
+    map_release(&stage->indexed);
+    map_release(&stage->doubtful);
     lake_listing_release(&stage->listing);
     arena_release(&stage->arena);
 }
@@ -60,7 +64,7 @@ static int list_one_object(struct stage *stage, struct error *err)
     return error_set(err, ERR_NOT_FOUND, "there is nothing under s3://%s/%s", source->bucket, source->prefix);
 }
 
-static bool is_selected(const struct stage *stage, struct slice path)
+bool stage_is_selected(const struct stage *stage, struct slice path)
 {
     SCOPED(buffer) text = {0};
 
@@ -68,12 +72,14 @@ static bool is_selected(const struct stage *stage, struct slice path)
     return !manifest_is_path(path) && selection_matches(stage->request, buffer_string(&text));
 }
 
-/* Of the objects that are not selected, we only need to know whether their staged copies are stale. */
+/* Of the objects that are not selected, we only need the indexes, and those whose staged copies may be stale.
+ */
 static bool is_of_interest(const void *context, struct slice path)
 {
     const struct stage *stage = context;
 
-    return map_get(&stage->ledger->by_path, path) || is_selected(stage, path);
+    return map_get(&stage->ledger->by_path, path) || stage_is_selected(stage, path) ||
+           slice_ends_with(path, SLICE(INDEX_PATH)) || slice_ends_with(path, SLICE(MEMBERS_PATH));
 }
 
 static int list(struct stage *stage, struct error *err)
@@ -119,10 +125,12 @@ static void choose(struct stage *stage)
         const struct lake_object *object = &stage->listing.objects.items[i];
         const char *flaw = path_flaw(object->path);
 
-        if (!is_selected(stage, object->path))
+        if (!stage_is_selected(stage, object->path))
             continue;
         if (flaw)
             add_problem(stage, object, flaw);
+        else if (stage_is_outside_pack(stage, object->path))
+            add_problem(stage, object, "the pack's index does not list it; delete it, or exclude it");
         else
             *ARENA_PUSH(&stage->arena, &stage->chosen) = object;
     }
@@ -190,6 +198,17 @@ static void mark_used(const struct stage *stage, const char *path)
         (void)utimensat(stage->plan.folder->fd, path, times, AT_SYMLINK_NOFOLLOW);
 }
 
+static int verify_in_folder(struct stage *stage, const struct lake_object *object, struct error *err)
+{
+    SCOPED(open_file) file = {.path = path_of(object)};
+
+    if (!map_get(&stage->doubtful, object->path))
+        return 0;
+    if (folder_open_file(stage->plan.folder, file.path, &file.descriptor, err) < 0)
+        return err->code;
+    return stage_verify_part(stage, object, &file, err);
+}
+
 static int compare_with_folder(void *context, size_t index, struct error *err)
 {
     struct stage *stage = context;
@@ -201,6 +220,12 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
         same = stage_is_current(stage, finding.staged, object);
     else if (same == 0)
         same = has_same_content(stage, object, &finding.state, err);
+    if (same > 0 && verify_in_folder(stage, object, err) < 0) {
+        same = err->code;
+        if (same == ERR_CORRUPT && finding.standing == STANDING_STAGED && !stage->transfer->options.dry_run &&
+            ledger_remove(stage->ledger, path_of(object), finding.staged, err) < 0)
+            return err->code;
+    }
     if (same < 0)
         return take_failure(stage, object, err);
     if (same && finding.standing == STANDING_STAGED)
@@ -231,6 +256,10 @@ static void publish(void *context, struct arrival *batch, size_t count)
 {
     struct stage *stage = context;
 
+    for (size_t i = 0; i < count; i++)
+        if (batch[i].outcome.code == 0)
+            batch[i].outcome.code =
+                stage_verify_part(stage, batch[i].object, &batch[i].partial.file, &batch[i].outcome);
     ledger_publish(stage->ledger, stage->source, batch, count);
     for (size_t i = 0; i < count; i++)
         stage->counts->staged += batch[i].outcome.code == 0;
@@ -261,20 +290,43 @@ static int fetch(struct stage *stage, struct error *err)
     return code;
 }
 
+/* A run that listed another version of a pack may have been at work in the folder meanwhile. */
+static int check_packs_in_folder(struct stage *stage, struct error *err)
+{
+    int changes = stage_remove_other_packs(stage, err);
+    bool must_be_whole = json_array_size(json_object_get(stage->result, "problems")) == 0;
+
+    for (size_t i = 0; i < stage->chosen.count && changes == 0 && must_be_whole; i++) {
+        const struct lake_object *object = stage->chosen.items[i];
+        struct ledger_finding finding;
+
+        if (!stage_is_in_pack(stage, object->path))
+            continue;
+        if (ledger_examine(stage->ledger, path_of(object), &finding, err) < 0)
+            return err->code;
+        changes = finding.standing == STANDING_ABSENT;
+    }
+    return changes > 0
+               ? error_set(err, ERR_PRECONDITION, "another run is staging another pack into the folder")
+               : changes;
+}
+
 static int run_pass(struct stage *stage, struct error *err)
 {
     json_object_set_new(stage->result, "problems", json_array());
-    if (list(stage, err) < 0)
+    if (list(stage, err) < 0 || stage_read_packs(stage, err) < 0)
         return err->code;
     choose(stage);
     result_set_count(stage->result, "files", stage->chosen.count);
     result_set_count(stage->result, "bytes", stage->chosen_bytes);
-    if (stage_remove_stale(stage, err) < 0 ||
+    if (stage_remove_stale(stage, err) < 0 || stage_remove_other_packs(stage, err) < 0 ||
         jobs_each(stage->transfer, stage->chosen.count, compare_with_folder, stage, err) < 0 ||
         fetch(stage, err) < 0)
         return err->code;
     result_set_count(stage->result, "unchanged", stage->unchanged);
-    return 0;
+    return stage->packs.count == 0 || stage->lake_moved || stage->transfer->options.dry_run
+               ? 0
+               : check_packs_in_folder(stage, err);
 }
 
 static void report(struct transfer *transfer, const struct stage_counts *counts, json_t *result)
@@ -331,6 +383,10 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
         };
         code = run_pass(&stage, err);
         again = stage.lake_moved;
+        if (code == ERR_PRECONDITION && !stage.is_last_pass) {
+            again = true;
+            code = 0;
+        }
     }
     report(transfer, &counts, result);
     return ledger_sync_removals(&ledger, code < 0 ? &later : err) < 0 ? err->code : code;

@@ -1,4 +1,4 @@
-/* stage.h - one pass of `stage` over one listing, as stage.c and stage_room.c share it. */
+/* stage.h - one pass of `stage` over one listing, as stage.c, stage_packs.c and stage_room.c share it. */
 #ifndef TARN_TRANSFER_STAGE_H
 #define TARN_TRANSFER_STAGE_H
 
@@ -30,7 +30,10 @@ struct stage {
     struct need {
         bool is_needed;
         uint64_t replaced_bytes;
-    } * needs; /* for each chosen object */
+    } * needs;           /* for each chosen object */
+    struct map packs;    /* by the folder's path, which is empty or ends with '/' */
+    struct map indexed;  /* the paths that their indexes list */
+    struct map doubtful; /* by path: the objects of packs that only their bytes can prove */
     struct download_plan plan;
     struct mutex lock; /* for the result */
     bool is_last_pass;
@@ -40,6 +43,23 @@ struct stage {
 
 bool stage_is_current(const struct stage *stage, const struct staged *staged,
                       const struct lake_object *object);
+bool stage_is_selected(const struct stage *stage, struct slice path);
+/* Finds the packs in the listing, and checks what is selected of each against its index. ERR_PRECONDITION if
+ * one is not whole, which another listing may mend. */
+int stage_read_packs(struct stage *stage, struct error *err) MUST_CHECK;
+/* Whether the path is named as a shard or an index is, in a folder that gets a pack. */
+bool stage_is_in_pack(const struct stage *stage, struct slice path);
+/* Whether it is named so, but the index does not list it. */
+bool stage_is_outside_pack(const struct stage *stage, struct slice path);
+/* For a staged file that is named so: whether it is not of this version of the pack. */
+bool stage_is_of_other_pack(const struct stage *stage, const char *path, const struct staged *staged);
+/* Reads the file if its object is doubtful. ERR_CORRUPT if it is not what the index describes. */
+int stage_verify_part(const struct stage *stage, const struct lake_object *object, struct open_file *file,
+                      struct error *err) MUST_CHECK;
+
+/* Removes the files of other packs from the folders that get one, durably. Returns how many there were, or
+ * ERR_PRECONDITION for one that is newer than the listing. */
+int stage_remove_other_packs(struct stage *stage, struct error *err) MUST_CHECK;
 /* Removes staged files whose objects are gone, or have changed and are not about to be fetched. */
 int stage_remove_stale(struct stage *stage, struct error *err) MUST_CHECK;
 /* Removes the old copies of the files in the plan. One stays readable while its successor is fetched, if

@@ -56,7 +56,7 @@ int stage_remove_stale(struct stage *stage, struct error *err)
         const struct ledger_entry *entry = stage->ledger->entries.items[i];
         struct ledger_finding finding;
 
-        if (map_get(&chosen, slice_from(entry->path)) ||
+        if (map_get(&chosen, slice_from(entry->path)) || stage_is_in_pack(stage, slice_from(entry->path)) ||
             (!is_stale(stage, entry->path, entry->latest) && !is_stale(stage, entry->path, entry->earlier)))
             continue;
         int code = find_staged(stage, entry, &finding, err);
@@ -69,6 +69,34 @@ int stage_remove_stale(struct stage *stage, struct error *err)
         stage->counts->removed += (uint64_t)code;
     }
     return 0;
+}
+
+int stage_remove_other_packs(struct stage *stage, struct error *err)
+{
+    int count = 0;
+
+    if (stage->packs.count == 0)
+        return 0;
+    if (ledger_catch_up(stage->ledger, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < stage->ledger->entries.count; i++) {
+        const struct ledger_entry *entry = stage->ledger->entries.items[i];
+        struct ledger_finding finding;
+        int code =
+            stage_is_in_pack(stage, slice_from(entry->path)) ? find_staged(stage, entry, &finding, err) : 0;
+
+        if (code < 0)
+            return code;
+        if (code == 0 || !stage_is_of_other_pack(stage, entry->path, finding.staged))
+            continue;
+        if (finding.staged->modified_ns >= stage->listed_ns && !stage->is_last_pass)
+            return error_set(err, ERR_PRECONDITION, "another run may know of a newer pack");
+        if ((code = remove_staged(stage, "remove", entry->path, finding.staged, err)) < 0)
+            return code;
+        count += code;
+    }
+    stage->counts->removed += (uint64_t)count;
+    return ledger_sync_removals(stage->ledger, err) < 0 ? err->code : count;
 }
 
 void stage_remove_outdated(struct stage *stage)

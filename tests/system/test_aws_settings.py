@@ -93,7 +93,8 @@ def home(tmp_path):
 
     script(
         "#!/bin/sh\nprintf '%s' "
-        """'{"Version": 1, "AccessKeyId": "PROCESS", "SecretAccessKey": "process", "SessionToken": "'"$1"'"}'"""
+        """'{"Version": 1, "AccessKeyId": "PROCESS", "SecretAccessKey": "process", """
+        """ "SessionToken": "'"$1"'"}'"""
     )
     yield SimpleNamespace(
         path=tmp_path, seen=seen, times=times, a=servers["a"], script=script, prepare=prepare, tarn=tarn
