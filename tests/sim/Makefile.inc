@@ -9,6 +9,8 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/disaster.h \
 	tests/sim/faults.c \
 	tests/sim/faults.h \
+	tests/sim/forgetting.c \
+	tests/sim/forgetting.h \
 	tests/sim/history.c \
 	tests/sim/history.h \
 	tests/sim/ledger.c \
@@ -40,6 +42,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/table.h \
 	tests/sim/world.c \
 	tests/sim/world.h
+tests_sim_simulate_LDFLAGS = -Wl,--wrap=acceptor_serve
 
 check_PROGRAMS += tests/sim/test_history
 tests_sim_test_history_SOURCES = tests/sim/test_history.c tests/sim/history.c

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/cluster/test_mover"
 SHELF_TEST = "tests/unit/metadata/test_shelf"
+WITNESS_TEST = "tests/unit/metadata/test_witness"
 
 
 @dataclass(frozen=True)
@@ -179,6 +180,108 @@ BREAKS = [
         "row_is_tombstone(&change.next) && ballot_equal(slot->chosen, change.next.ballot);",
         "row_is_tombstone(&change.next);",
         SHELF_TEST,
+    ),
+    Break(
+        "mark-a",
+        "a store does not compare its log with its own mark",
+        "metadata/store/engine.c",
+        "    if (mark)\n        store_compare(",
+        "    if (false)\n        store_compare(",
+    ),
+    Break(
+        "mark-b",
+        "a torn write keeps a store shut",
+        "metadata/store/engine.c",
+        "if (status == ERR_CORRUPT && mark)",
+        "if (false)",
+    ),
+    Break(
+        "mark-c",
+        "a mark counts writes that are not synced",
+        "metadata/store.c",
+        "return commit(store, batch, sync, err);",
+        "if (sync) return commit(store, batch, 1, err); count_in_batch(batch, 1);"
+        " return commit(store, batch, 0, err) < 0 ? err->code : count_advance(store, 1, err);",
+    ),
+    Break(
+        "mark-d",
+        "a store votes before its witnesses have replied",
+        "metadata/store/witness.c",
+        "return replied > set->count / 2;",
+        "return true;",
+    ),
+    Break(
+        "mark-e",
+        "witnesses forget at a restart",
+        "metadata/store/witness.c",
+        "take_in(registers, marks, false);",
+        "",
+    ),
+    Break(
+        "mark-f",
+        "drives are no witnesses",
+        "server/drive/marks.c",
+        "return call(drive, save, marks, NULL, err);",
+        "return 0;",
+    ),
+    Break(
+        "mark-g",
+        "a call's marks are not compared",
+        "metadata/registers.c",
+        "witness_hear(route->registers, exchange.request.marks);",
+        "",
+    ),
+    Break(
+        "mark-h",
+        "a store that has forgotten still serves",
+        "metadata/store_catalog.c",
+        "if (store->id < store->void_below)",
+        "if (false)",
+    ),
+    Break(
+        "mark-i",
+        "a mark from another branch passes",
+        "metadata/store/runs.c",
+        "return store->run_count == RUNS_MAX && mark->count <= store->runs[0].start;",
+        "return mark->count <= store->count;",
+        WITNESS_TEST,
+    ),
+    Break(
+        "mark-j",
+        "a resumed machine counts its own store's vote",
+        "metadata/operation.c",
+        "if (op->caught != op->registers->witness.caught)",
+        "if (false)",
+        WITNESS_TEST,
+    ),
+    Break(
+        "mark-k",
+        "a store does not wait for all its witnesses",
+        "metadata/store/witness.c",
+        "while (!witness->wait_is_over)",
+        "while (false)",
+        WITNESS_TEST,
+    ),
+    Break(
+        "renew-a",
+        "a store takes a new id that nothing can refill",
+        "server/node/renewal.c",
+        "if (!is_pair_with_other_online(set, renewal))\n",
+        "if (!is_pair_with_other_online(set, renewal)) continue; if (false)\n",
+    ),
+    Break(
+        "renew-b",
+        "a store keeps its old rows under its new id",
+        "metadata/store_catalog.c",
+        "ROLE_LEFT, map->count);",
+        "ROLE_NONE, map->count);",
+    ),
+    Break(
+        "late",
+        "a single node needs a restart once its stores are back",
+        "server/cluster/adoption.c",
+        "if (awaits_majority(cluster) && embedded_resume(cluster, &err) < 0)",
+        "if (false)",
     ),
     Break(
         "reclaim",

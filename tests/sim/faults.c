@@ -17,8 +17,6 @@
 /* Longer than a shard's expiry and than upkeep's waits. */
 #define LONG_SLEEP_US (40 * MINUTE_MS * MILLISECOND_US)
 
-typedef void fault(void);
-
 static VECTOR(fault *) repertoire;
 
 static int64_t some_time_us(void)
@@ -199,11 +197,16 @@ struct kind {
     unsigned weight;
 };
 
+void faults_add(fault *strike, unsigned weight)
+{
+    for (unsigned copies = weight; copies > 0; copies--)
+        *VECTOR_PUSH(&repertoire) = strike;
+}
+
 static void draw_from(const struct kind *kinds, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        for (unsigned copies = dice_one_in(2) ? kinds[i].weight : 0; copies > 0; copies--)
-            *VECTOR_PUSH(&repertoire) = kinds[i].strike;
+        faults_add(kinds[i].strike, dice_one_in(2) ? kinds[i].weight : 0);
 }
 
 void faults_begin(bool with_operator)

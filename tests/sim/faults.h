@@ -5,9 +5,13 @@
 
 #include <stdbool.h>
 
+typedef void fault(void);
+
 void faults_calm_weather(void);
 /* With the operator, members come and go as well. */
 void faults_begin(bool with_operator);
+/* One more kind, until the faults end. */
+void faults_add(fault *strike, unsigned weight);
 /* One fault, which ends by itself. It does not wait. */
 void faults_strike(void);
 /* Mends the network and starts every node. Clocks stay wrong. */

@@ -14,7 +14,7 @@
 static unsigned new_nodes;
 static struct node *bereft; /* it lost its store */
 static uint32_t lost_store, drained;
-static bool drive_lost;
+static bool drive_lost, spares_devices;
 
 static void tell(const char *what, uint32_t id, int code, const struct error *err)
 {
@@ -160,7 +160,7 @@ static void lose_store(struct node *node, struct session *session, void *unused)
         device_at(catalog->stores.items, catalog->stores.count, node->store_path);
 
     (void)unused;
-    if (bereft || !store)
+    if (bereft || spares_devices || !store)
         return;
     world_note("its store is lost");
     bereft = node;
@@ -183,7 +183,7 @@ static void lose_drive(struct node *node, struct session *session, void *unused)
     SCOPED(arena) arena = {0};
 
     (void)unused;
-    if (drive_lost || !drive)
+    if (drive_lost || spares_devices || !drive)
         return;
     world_note("%s is lost", path);
     drive_lost = true;
@@ -195,6 +195,11 @@ static void lose_drive(struct node *node, struct session *session, void *unused)
 void operator_lose_drive(void)
 {
     delegate(lose_drive, NULL);
+}
+
+void operator_spare_devices(void)
+{
+    spares_devices = true;
 }
 
 /* ---- Upkeep ---- */

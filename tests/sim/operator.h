@@ -13,6 +13,8 @@ void operator_toggle_drain(void);
 void operator_remove_drives(void);
 void operator_lose_store(void);
 void operator_lose_drive(void);
+/* For a run that has losses of its own: those two do nothing from here on. */
+void operator_spare_devices(void);
 /* A scrub, with its orphan sweep, or a repair. */
 void operator_request_upkeep(void);
 

@@ -1,6 +1,5 @@
 /* scenario.c - clients act in bursts, and faults strike during the bursts: races need company. */
 #include "tests/sim/scenario.h"
-#include "server/cluster/member.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 #include "tarn/bucket.h"
 #include "tests/sim/disaster.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/forgetting.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
@@ -26,7 +26,7 @@ typedef void request(struct key *key);
 static struct verdict *result;
 static VECTOR(request *) menu;
 static unsigned clients_busy;
-static bool has_disaster;
+static bool has_disaster, has_forgetting;
 
 static void await(bool (*holds)(void *), void *argument, const char *what)
 {
@@ -123,20 +123,10 @@ static void burst(void)
 
 /* ---- The reckoning ---- */
 
-/* A single node that starts without a majority of its stores changes no catalog, and asks for a restart. */
-static void restart_if_asked(struct node *node)
-{
-    if (world.machine_count > 1 || !node->cluster || node->cluster->revision_reserved)
-        return;
-    node_crash(node, false);
-    node_boot(node);
-}
-
 static bool members_rest(void *unused)
 {
     (void)unused;
-    restart_if_asked(&nodes[0]);
-    return operator_is_done();
+    return forgetting_is_healed() && operator_is_done();
 }
 
 static bool all_is_answered(void *unused)
@@ -166,12 +156,17 @@ static void direct(void *node_count)
     if (has_disaster) {
         disaster_play(burst);
     } else {
+        if (has_forgetting)
+            forgetting_prepare(burst);
         faults_begin(dice_one_in(2));
+        if (has_forgetting)
+            forgetting_begin();
         for (int i = 0; i < BURSTS; i++)
             burst();
     }
     faults_end();
-    await(members_rest, NULL, "a node does not start, or a partition does not arrive");
+    await(members_rest, NULL,
+          "a node does not start, a store is not renewed, or a partition does not arrive");
     await(all_is_answered, NULL, "a request never ends");
     for (size_t i = 0; i < ledger.key_count; i++)
         await(reads_back, &ledger.keys[i], "a key cannot be read");
@@ -204,6 +199,7 @@ void scenario_run(uint64_t seed, bool verbose, struct verdict *verdict)
 
     result = verdict;
     has_disaster = seed % DISASTER_EVERY == DISASTER_EVERY - 1;
+    has_forgetting = seed % FORGETTING_EVERY == 2;
     world.verbose = verbose;
     world.on_failure = conclude;
     stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = take_log_line});

@@ -9,6 +9,8 @@
 
 /* Seeds that are multiples of this have 32 nodes. */
 #define LARGE_EVERY 100
+/* In one seed of this many, a store forgets. */
+#define FORGETTING_EVERY 4
 
 struct verdict {
     bool passed;

@@ -141,6 +141,14 @@ void disks_wipe(const char *path)
     find_or_make(path, true);
 }
 
+void disks_lose_marks(const char *path)
+{
+    struct inode *inode = find(join(path, "tarn-marks"));
+
+    if (inode)
+        unlink_inode(inode);
+}
+
 bool disks_hold_block(const char *path, uint64_t offset)
 {
     const struct inode *inode = find(path);

@@ -28,7 +28,8 @@ struct kv {
     struct kv *next;
     struct buffer label;
     bool formatted, failed;
-    bool damaged; /* its log ends in what RocksDB reports as corruption */
+    bool tampered; /* it was put back, or lost some of its log */
+    bool damaged;  /* its log ends in what RocksDB reports as corruption */
     struct process *user;
     struct table families[KV_FAMILIES];
     struct arena undo_arena;
@@ -128,6 +129,7 @@ struct kv *stores_copy(const char *path)
 void stores_put_back(const char *path, const struct kv *copy)
 {
     copy_contents(find(path), copy);
+    find(path)->tampered = true;
 }
 
 static uint64_t count_of(const struct kv *kv)
@@ -137,26 +139,27 @@ static uint64_t count_of(const struct kv *kv)
     return count.data ? load_le64(count.data) : 0;
 }
 
-bool stores_damage_log(const char *path)
+uint32_t stores_damage_log(const char *path)
 {
     struct kv *kv = find(path);
     struct slice file = kv ? slice_take(buffer_slice(&kv->marks.seen), MARK_SLOT_BYTES) : (struct slice){0};
     struct mark mark;
     size_t oldest = 0;
 
-    if (!mark_take(&file, &mark))
-        return false;
+    if (!mark_take(&file, &mark) || mark.count == UINT64_MAX || mark.store == 0)
+        return 0;
     while (oldest < kv->undo.count && !slice_equal(kv->undo.items[oldest].key, COUNT_KEY))
         oldest++;
     if (oldest == kv->undo.count ||
         (kv->undo.items[oldest].value.data ? load_le64(kv->undo.items[oldest].value.data) : 0) >= mark.count)
-        return false;
+        return 0;
     cut_log(kv, dice_below(kv->undo.count));
     while (count_of(kv) >= mark.count)
         cut_log(kv, kv->undo.count - 1);
     kv->limbo = NULL;
     kv->damaged = dice_one_in(2);
-    return true;
+    kv->tampered = true;
+    return mark.store;
 }
 
 void stores_wipe(const char *path)
@@ -380,7 +383,11 @@ int kv_marks_open(const char *path, struct kv_marks **out, struct buffer *conten
 int kv_marks_write(struct kv_marks *marks, size_t offset, struct slice bytes, struct error *err)
 {
     size_t missing = offset + bytes.size > marks->seen.size ? offset + bytes.size - marks->seen.size : 0;
+    struct slice own = offset == 0 ? bytes : (struct slice){0};
+    struct mark mark;
 
+    if (!marks->kv->tampered && mark_take(&own, &mark) && mark.count == UINT64_MAX && marks->kv->path[0])
+        world_fail("a store that remembers is accused: %s", marks->kv->path);
     fiber_give_way();
     if (!marks->kv->path[0] || dice_rate(world.weather.io_error_rate / 4))
         return error_set(err, ERR_IO, "cannot write the store's marks: a simulated failure");

@@ -18,14 +18,15 @@ struct kv *stores_copy(const char *path);
 /* A process that has the store open goes on with the copy. */
 void stores_put_back(const char *path, const struct kv *copy);
 /* Of a store that is not in use: loses the end of its log, down to before a batch that its file of marks has
- * seen. False if there is none. */
-bool stores_damage_log(const char *path);
+ * seen. Returns the id that the store had, or 0 if it has lost nothing. */
+uint32_t stores_damage_log(const char *path);
 bool stores_occupy(const char *path);
 
 /* A file keeps any of its unsynced blocks. */
 void disks_cut_power(const struct machine *machine);
 /* Leaves an empty folder, as a new drive would. */
 void disks_wipe(const char *path);
+void disks_lose_marks(const char *path);
 /* Whether the block at `offset` was synced, and has not been punched since. */
 bool disks_hold_block(const char *path, uint64_t offset);
 

@@ -51,6 +51,17 @@ static void test_a_store_votes_only_once_a_majority_of_the_partition_has_replied
     assert_ok(read_from(1, 0, "key"));
 }
 
+static void test_a_store_waits_for_all_before_a_majority_will_do(void **state)
+{
+    (void)state;
+    rig_start(3, 3, 3);
+    rig.nodes[0].registers->witness.wait_is_over = false;
+
+    assert_int_equal(read_from(1, 0, "key"), ERR_BUSY);
+    witness_end_wait(rig.nodes[0].registers);
+    assert_ok(read_from(1, 0, "key"));
+}
+
 static void test_a_call_finds_out_a_machine_that_was_resumed(void **state)
 {
     (void)state;
@@ -148,6 +159,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         RIG_TEST(test_a_store_votes_only_once_a_majority_of_the_partition_has_replied),
+        RIG_TEST(test_a_store_waits_for_all_before_a_majority_will_do),
         RIG_TEST(test_a_call_finds_out_a_machine_that_was_resumed),
         RIG_TEST(test_a_resumed_machine_takes_back_the_vote_of_its_own_store),
         RIG_TEST(test_only_marks_beyond_a_run_or_off_its_branch_accuse),
