@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.deployment import empty_folder
 from harness.environment import BINARY, ROOT
 from harness.ledger import Ledger
 from harness.members import stock
@@ -230,6 +231,26 @@ def test_the_level_does_not_rise_on_an_old_copy_of_etcd(released, old, tmp_path)
     restart_with(BINARY, *site.nodes)
     all_serve(site)
     assert outcome(site.s3.head_bucket, Bucket="later") == 200
+
+
+def test_a_cluster_that_lost_its_stores_and_etcd_starts_from_an_old_backup(released, tmp_path):
+    site = released(nodes=2, drives=1, meta=1)
+    first, second = site.nodes
+    first.tarn("store", "backup", tmp_path / "backup")
+    site.stop_nodes()
+    site.etcd.stop()
+    shutil.rmtree(site.etcd.data)
+    site.etcd.start()
+    for node in site.nodes:
+        empty_folder(node.stores[0])
+
+    first.flags += ["--restore-catalog", tmp_path / "backup"]
+    restart_with(BINARY, first)
+    wait_until(lambda: first.tarn("status", check=False).stdout, "it answers")
+    first.tarn("catalog", "reseed", "--force")
+    restart_with(BINARY, second)
+    wait_until(lambda: all(node["online"] for node in first.status()["nodes"]), "the other is online")
+    assert WAITS not in first.log() + second.log()
 
 
 @pytest.mark.parametrize("nodes", [1, 2])
