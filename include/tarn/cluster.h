@@ -32,7 +32,8 @@ struct cluster_options {
     /* From a backup, for a node that has lost all its stores; see cluster_export_catalog. */
     struct slice restored_catalog, restored_secret;
 
-    const char *etcd_prefix; /* NULL: "/tarn/" */
+    const char *etcd_prefix;               /* NULL: "/tarn/" */
+    const char *etcd_user, *etcd_password; /* both or neither */
     const char *etcd_ca_file, *etcd_cert_file, *etcd_key_file;
     const char *peer_ca_file, *peer_cert_file, *peer_key_file;
     bool peer_unencrypted;

@@ -15,6 +15,7 @@ enum s3_reason {
     S3_BUCKET_ALREADY_EXISTS,
     S3_BUCKET_ALREADY_OWNED_BY_YOU,
     S3_BUCKET_NOT_EMPTY,
+    S3_CATALOG_FULL,
     S3_CONFLICT, /* under /-/; unlike OperationAborted, no reason to try again */
     S3_CONTENT_SHA256_MISMATCH,
     S3_ENCRYPTION_CONFIGURATION_NOT_FOUND,

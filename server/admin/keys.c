@@ -47,14 +47,15 @@ static json_t *owned_json(const struct catalog *catalog, struct slice name)
     return list;
 }
 
-static void describe(json_t *out, const struct catalog *catalog, const struct key_entry *key)
+/* Takes `owned` over. */
+static void describe(json_t *out, const struct key_entry *key, json_t *owned)
 {
     json_object_set_new(out, "name", json_slice(key->name));
     json_object_set_new(out, "access_key", json_slice(key->access_key));
     json_object_set_new(out, "admin", json_boolean(key->admin));
     json_object_set_new(out, "create_buckets", json_boolean(key->create_buckets));
     json_object_set_new(out, "created_ms", json_integer(key->created_ms));
-    json_object_set_new(out, "owns", owned_json(catalog, key->name));
+    json_object_set_new(out, "owns", owned);
     json_object_set_new(out, "grants", grants_json(key));
 }
 
@@ -63,20 +64,36 @@ static int compare_names(const void *a, const void *b)
     return slice_compare(((const struct key_entry *)a)->name, ((const struct key_entry *)b)->name);
 }
 
+static int compare_owners(const void *a, const void *b)
+{
+    const struct bucket_entry *left = a, *right = b;
+    int order = slice_compare(left->owner, right->owner);
+
+    return order != 0 ? order : slice_compare(left->name, right->name);
+}
+
 int admin_list_keys(struct admin_call *call, struct error *err)
 {
     const struct catalog *catalog = call->session->catalog;
-    struct key_entry *sorted = ARENA_ARRAY(call->arena, struct key_entry, catalog->keys.count);
+    struct key_entry *keys = ARENA_ARRAY(call->arena, struct key_entry, catalog->keys.count);
+    struct bucket_entry *buckets = ARENA_ARRAY(call->arena, struct bucket_entry, catalog->buckets.count);
     json_t *list = json_array();
+    size_t at = 0;
 
     (void)err;
     for (size_t i = 0; i < catalog->keys.count; i++)
-        sorted[i] = *catalog->keys.items[i];
-    qsort(sorted, catalog->keys.count, sizeof *sorted, compare_names);
+        keys[i] = *catalog->keys.items[i];
+    for (size_t i = 0; i < catalog->buckets.count; i++)
+        buckets[i] = *catalog->buckets.items[i];
+    qsort(keys, catalog->keys.count, sizeof *keys, compare_names);
+    qsort(buckets, catalog->buckets.count, sizeof *buckets, compare_owners);
     for (size_t i = 0; i < catalog->keys.count; i++) {
-        json_t *entry = json_object();
+        json_t *entry = json_object(), *owned = json_array();
 
-        describe(entry, catalog, &sorted[i]);
+        for (; at < catalog->buckets.count && slice_compare(buckets[at].owner, keys[i].name) <= 0; at++)
+            if (slice_equal(buckets[at].owner, keys[i].name))
+                json_array_append_new(owned, json_slice(buckets[at].name));
+        describe(entry, &keys[i], owned);
         json_array_append_new(list, entry);
     }
     json_object_set_new(call->reply, "keys", list);
@@ -154,7 +171,7 @@ static int issue(struct catalog *draft, struct key_entry *key, const struct key_
 {
     key->access_key = arena_copy(&draft->arena, change->access_key);
     key->secret = arena_copy(&draft->arena, change->secret);
-    describe(change->call->reply, draft, key);
+    describe(change->call->reply, key, owned_json(draft, key->name));
     json_object_set_new(change->call->reply, "secret_key", json_slice(key->secret));
     return 1;
 }
@@ -220,7 +237,7 @@ static int remove_key(struct catalog *draft, void *argument, struct error *err)
 
     if (!key)
         return no_such_key(err);
-    describe(change->call->reply, draft, key);
+    describe(change->call->reply, key, owned_json(draft, key->name));
     catalog_remove_key(draft, key);
     return 1;
 }
@@ -296,7 +313,7 @@ static int add_grant(struct catalog *draft, void *argument, struct error *err)
     }
     grant->read |= change->grant.read;
     grant->write |= change->grant.write;
-    describe(change->call->reply, draft, key);
+    describe(change->call->reply, key, owned_json(draft, key->name));
     return 1;
 }
 
@@ -317,7 +334,7 @@ static int take_grant(struct catalog *draft, void *argument, struct error *err)
     grant->write &= !change->grant.write;
     if (!grant->read && !grant->write)
         *grant = key->grants.items[--key->grants.count];
-    describe(change->call->reply, draft, key);
+    describe(change->call->reply, key, owned_json(draft, key->name));
     return 1;
 }
 

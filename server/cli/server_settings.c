@@ -134,6 +134,9 @@ const struct option server_options[] = {
     {"peer-tls-key", "FILE", option_text, AT(cluster.peer_key_file), "its private key", 0},
     {"peer-tls-ca", "FILE", option_text, AT(cluster.peer_ca_file), "who signed the other nodes' certificates", 0},
     {"etcd-prefix", "PREFIX", option_text, AT(cluster.etcd_prefix), "this cluster's keys in etcd; default /tarn/", 0},
+    {"etcd-user", "NAME", option_text, AT(cluster.etcd_user), "for an etcd that demands a login", 0},
+    {"etcd-password", "FILE", option_text, AT(cluster.etcd_password), "holds that user's password; or set TARN_ETCD_PASSWORD",
+     OPTION_SECRET},
     {"etcd-tls-cert", "FILE", option_text, AT(cluster.etcd_cert_file), "a client certificate for etcd", 0},
     {"etcd-tls-key", "FILE", option_text, AT(cluster.etcd_key_file), "its private key", 0},
     {"etcd-tls-ca", "FILE", option_text, AT(cluster.etcd_ca_file), "who signed etcd's certificate", 0},
@@ -199,6 +202,7 @@ static int check_membership(const struct server_settings *settings, struct error
         {"--peer-encryption", cluster->peer_unencrypted, false},
         {"--peer-tls-*", cluster->peer_cert_file || cluster->peer_key_file || cluster->peer_ca_file, false},
         {"--etcd-prefix", cluster->etcd_prefix, false},
+        {"--etcd-user", cluster->etcd_user, false},
         {"--etcd-tls-*", cluster->etcd_cert_file || cluster->etcd_key_file || cluster->etcd_ca_file, false},
     };
     bool clustered = settings->etcd_urls.count > 0;
@@ -231,10 +235,14 @@ static int check_peer_tls(const struct cluster_options *cluster, struct error *e
     return 0;
 }
 
-static int check_etcd_tls(const struct server_settings *settings, struct error *err)
+static int check_etcd_access(const struct server_settings *settings, struct error *err)
 {
     const struct cluster_options *cluster = &settings->cluster;
 
+    if (!cluster->etcd_user != !cluster->etcd_password)
+        return error_set(
+            err, ERR_INVALID,
+            "a login to etcd needs both --etcd-user and TARN_ETCD_PASSWORD or TARN_ETCD_PASSWORD_FILE");
     if (!cluster->etcd_cert_file != !cluster->etcd_key_file)
         return error_set(err, ERR_INVALID,
                          "a client certificate needs both --etcd-tls-cert and --etcd-tls-key");
@@ -302,7 +310,7 @@ int server_settings_complete(struct server_settings *settings, struct option_set
         settings->log_level = LOG_LEVEL_INFO;
     if (check_limits(settings, err) < 0 || check_credentials(settings, err) < 0 ||
         check_membership(settings, err) < 0 || check_peer_tls(&settings->cluster, err) < 0 ||
-        check_etcd_tls(settings, err) < 0)
+        check_etcd_access(settings, err) < 0)
         return err->code;
     complete_cluster(settings);
     if (settings->backup_file && backup_read_catalog(settings->backup_file, slice_from(settings->secret_key),

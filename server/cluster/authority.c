@@ -1,70 +1,16 @@
-/* authority.c - the catalog in etcd: reading it, swapping in a change, and polling.
- *
- * Every change rewrites the head, so comparing the head guards all the other entries. */
+#include "server/cluster/authority.h"
+
 #include <inttypes.h>
 #include <string.h>
 
-#include "server/cluster/etcd.h"
 #include "server/cluster/member.h"
 #include "tarn/base/log.h"
 
 #define POLL_INTERVAL_MS SECOND_MS
-#define RETRY_PAUSE_MS 200
-
-static int read_bundle(struct cluster *cluster, struct buffer *bundle, struct buffer *head, struct error *err)
-{
-    SCOPED(etcd_pairs) pairs = {0};
-    SCOPED(pieces) pieces = {0};
-
-    if (etcd_get(cluster->etcd, CATALOG_KEYS, &pairs, err) < 0)
-        return err->code;
-    if (pairs.list.count == 0)
-        return error_set(err, ERR_NOT_FOUND, "%s holds no catalog", etcd_name(cluster->etcd));
-    head->size = 0;
-    for (size_t i = 0; i < pairs.list.count; i++) {
-        struct catalog_piece *piece = ARENA_PUSH(&pieces.arena, &pieces.list);
-
-        piece->name = slice_skip(pairs.list.items[i].key, strlen(CATALOG_KEYS));
-        piece->sealed = pairs.list.items[i].value;
-        if (slice_is(piece->name, HEAD_PIECE))
-            buffer_add(head, piece->sealed);
-    }
-    pieces_bundle(&pieces, bundle);
-    return 0;
-}
-
-static int read_edition(struct cluster *cluster, const struct catalog **out, struct buffer *head,
-                        struct error *err)
-{
-    SCOPED(buffer) bundle = {0};
-    int code = read_bundle(cluster, &bundle, head, err);
-
-    if (code == 0 && (code = edition_decode(buffer_slice(&bundle), cluster_secret(cluster), out, err)) < 0)
-        error_wrap(err, "%s", etcd_name(cluster->etcd));
-    return code;
-}
-
-int authority_read(struct cluster *cluster, const struct catalog **out, struct error *err)
-{
-    SCOPED(buffer) head = {0};
-
-    return read_edition(cluster, out, &head, err);
-}
-
-/* With no catalog there, `out` keeps revision 0. */
-static int read_head(struct cluster *cluster, struct buffer *sealed, struct catalog *out, struct error *err)
-{
-    SCOPED(etcd_pairs) pairs = {0};
-
-    if (etcd_get(cluster->etcd, CATALOG_KEYS HEAD_PIECE, &pairs, err) < 0)
-        return err->code;
-    if (pairs.list.count == 0)
-        return 0;
-    buffer_add(sealed, pairs.list.items[0].value);
-    if (catalog_peek_head(arena_copy(&out->arena, buffer_slice(sealed)), out, err) < 0)
-        return error_wrap(err, "%s", etcd_name(cluster->etcd));
-    return 0;
-}
+/* Before it reads all of a catalog larger than this, a node gives its peers time to send what differs. */
+#define SMALL_CATALOG_BYTES MIB
+#define PEERS_WAIT_MS (2 * SECOND_MS)
+#define AFTER_ALARM_MS (5 * SECOND_MS)
 
 /* `ours` must be from before `theirs` was read, or a change in between would make etcd look old. */
 static int check_lineage(struct cluster *cluster, const struct catalog *theirs, const struct catalog *ours,
@@ -94,29 +40,49 @@ static int check_lineage(struct cluster *cluster, const struct catalog *theirs, 
     return 0;
 }
 
-static int sync_with_etcd(struct cluster *cluster, const struct catalog **base, struct buffer *head,
+static bool is_far_behind(const struct catalog *theirs, const struct catalog *ours)
+{
+    SCOPED(pieces) changed = {0};
+
+    return edition_pieces(ours)->bytes > SMALL_CATALOG_BYTES &&
+           !catalog_changes_since(theirs, catalog_last_stamp(ours), &changed);
+}
+
+/* Leaves *base NULL if it waited for the peers instead. */
+static int sync_with_etcd(struct cluster *cluster, bool may_wait, const struct catalog **base,
                           struct error *err)
 {
     HELD_CATALOG ours = cluster_offered(cluster);
     HELD_CATALOG newer = NULL;
-    SCOPED(catalog) theirs = {0};
-    int code = read_head(cluster, head, &theirs, err);
+    SCOPED(etcd_head) head = {0};
+    int code = etcd_read_head(cluster->etcd, &head, err);
 
-    if (code < 0 || (code = check_lineage(cluster, &theirs, ours, err)) < 0)
+    if (code < 0 || (code = check_lineage(cluster, &head.fields, ours, err)) < 0)
         return code;
-    if (theirs.revision > ours->revision && ((code = read_edition(cluster, &newer, head, err)) < 0 ||
-                                             (code = check_lineage(cluster, newer, ours, err)) < 0 ||
-                                             (code = cluster_offer(cluster, newer, err)) < 0))
+    if (may_wait && is_far_behind(&head.fields, ours)) {
+        struct error ignored;
+
+        (void)!cluster_await(cluster, head.fields.revision, clock_monotonic_ms() + PEERS_WAIT_MS, &ignored);
+        return 0;
+    }
+    if (head.fields.revision > ours->revision &&
+        ((code = etcd_read_catalog(cluster->etcd, &head, ours, cluster_secret(cluster), &newer, err)) < 0 ||
+         (code = check_lineage(cluster, newer, ours, err)) < 0 ||
+         (code = cluster_offer(cluster, newer, err)) < 0))
         return code;
     *base = edition_hold(newer ? newer : ours);
     return 0;
 }
 
-int authority_sync(struct cluster *cluster, const struct catalog **base, struct buffer *head,
-                   struct error *err)
+int authority_find_base(struct cluster *cluster, const struct catalog **base, struct error *err)
 {
-    int code = sync_with_etcd(cluster, base, head, err);
+    *base = NULL;
+    int code = sync_with_etcd(cluster, true, base, err);
 
+    if (code == 0 && !*base)
+        code = sync_with_etcd(cluster, false, base, err);
+    if (code == ERR_CANCELLED)
+        return code;
     LOCK_SCOPE(&cluster->mutex);
     if (code != cluster->etcd_trouble && code == 0)
         log_info("%s is back: the catalog can be changed again", etcd_name(cluster->etcd));
@@ -128,51 +94,48 @@ int authority_sync(struct cluster *cluster, const struct catalog **base, struct 
     return code;
 }
 
-/* After a swap that may have been applied failed when it was repeated: was it our own change that came first?
- */
-static int find_in_history(struct cluster *cluster, const struct catalog *next, struct error *err)
-{
-    SCOPED(buffer) sealed = {0};
-    SCOPED(catalog) head = {0};
+/* ---- Committing ---- */
 
-    if (read_head(cluster, &sealed, &head, err) < 0)
-        return err->code;
-    enum descent descent = catalog_descends_from(&head, next);
-    if (descent == DESCENT_UNKNOWN)
-        return error_set(err, ERR_UNKNOWN_OUTCOME, "too many other changes have followed");
-    return descent == DESCENT_YES;
+/* All that a tenant can do to fill etcd: anything but shrinking a bucket's documents, or deleting it. */
+static bool adds_to_bucket(const struct bucket_entry *old, const struct bucket_entry *new)
+{
+    return bucket_documents_bytes(new) >= bucket_documents_bytes(old) && new->state == old->state;
 }
 
-/* Repeating the swap is safe, and settles it: once the head has moved, no copy still on its way can apply. */
-static int settle(struct cluster *cluster, const struct etcd_pairs *expected, const struct etcd_pairs *writes,
-                  const struct catalog *next, int64_t deadline_ms, struct error *err)
+static bool is_addition(const struct catalog *base, const struct catalog *next, const struct pieces *changes)
 {
-    const atomic_bool *stopping = cluster->options->stopping;
+    bool adds = next->buckets.count > base->buckets.count || next->keys.count > base->keys.count;
 
-    while (clock_monotonic_ms() < deadline_ms && !(stopping && *stopping)) {
-        int code = etcd_swap(cluster->etcd, expected, writes, err);
+    for (size_t i = 0; i < changes->list.count && !adds; i++) {
+        struct slice name = changes->list.items[i].name;
+        const struct shared_piece *old = piece_set_find(edition_pieces(base), name);
+        const struct shared_piece *new = piece_set_find(edition_pieces(next), name);
 
-        if (code == 0)
-            code = find_in_history(cluster, next, err);
-        if (code >= 0)
-            return code;
-        clock_sleep_us(RETRY_PAUSE_MS * 1000LL);
+        if (old && new &&piece_kind_of(name) == PIECE_BUCKET)
+            adds = adds_to_bucket(&old->bucket, &new->bucket);
+        if (old && new &&piece_kind_of(name) == PIECE_KEY)
+            adds = key_grants_bytes(&new->key) > key_grants_bytes(&old->key);
     }
-    err->code = ERR_UNKNOWN_OUTCOME;
-    return error_wrap(err, "the change may or may not be saved");
+    return adds;
 }
 
-int authority_commit(struct cluster *cluster, struct slice base_head, const struct pieces *changes,
-                     const struct catalog *next, int64_t deadline_ms, struct error *err)
+int authority_submit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
+                     struct error *err)
 {
-    SCOPED(etcd_pairs) expected = {0};
-    SCOPED(etcd_pairs) writes = {0};
+    SCOPED(pieces) changes = {0};
+    size_t bytes = 0;
 
-    etcd_pairs_add(&expected, CATALOG_KEYS, SLICE(HEAD_PIECE), base_head);
-    for (size_t i = 0; i < changes->list.count; i++)
-        etcd_pairs_add(&writes, CATALOG_KEYS, changes->list.items[i].name, changes->list.items[i].sealed);
-    int code = etcd_swap(cluster->etcd, &expected, &writes, err);
-    return code == ERR_UNKNOWN_OUTCOME ? settle(cluster, &expected, &writes, next, deadline_ms, err) : code;
+    piece_set_difference(edition_pieces(base), edition_pieces(next), &changes);
+    for (size_t i = 0; i < changes.list.count; i++)
+        bytes += changes.list.items[i].sealed.size;
+    if (etcd_make_room(change->etcd, edition_pieces(next)->bytes, bytes, err) < 0 &&
+        is_addition(base, next, &changes))
+        return err->code;
+    int code = etcd_commit(change, base, next, &changes, err);
+    if (code != ERR_NO_SPACE || !etcd_clear_alarm(change->etcd))
+        return code;
+    change->deadline_ms = MAX(change->deadline_ms, clock_monotonic_ms() + AFTER_ALARM_MS);
+    return 0;
 }
 
 /* ---- Polling ---- */
@@ -180,15 +143,15 @@ int authority_commit(struct cluster *cluster, struct slice base_head, const stru
 static int look(struct cluster *cluster, struct error *err)
 {
     HELD_CATALOG base = NULL;
-    SCOPED(buffer) head = {0};
-    int code = authority_sync(cluster, &base, &head, err);
+    int code = authority_find_base(cluster, &base, err);
 
     if (code < 0 || cluster->settings_published)
         return code;
     code = change_unconfirmed(cluster, settings_apply, cluster, err);
     if (code < 0)
         log_warning("cannot enter this node's settings in the catalog: %s", err->message);
-    cluster->settings_published = code != ERR_UNAVAILABLE && code != ERR_UNKNOWN_OUTCOME && code != ERR_BUSY;
+    cluster->settings_published =
+        code != ERR_UNAVAILABLE && code != ERR_UNKNOWN_OUTCOME && code != ERR_BUSY && code != ERR_NO_SPACE;
     return code;
 }
 

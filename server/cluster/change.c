@@ -1,7 +1,9 @@
 /* change.c - edits the catalog: one change at a time on each node, and compare-and-swap between nodes. */
+#include "server/cluster/authority.h"
 #include "server/cluster/member.h"
 #include "tarn/base/random.h"
 #include "tarn/base/text.h"
+#include "tarn/s3_reason.h"
 
 #define TURN_TIMEOUT_MS (10 * SECOND_MS)
 #define COMMIT_TIMEOUT_MS (10 * SECOND_MS)
@@ -14,7 +16,7 @@ struct attempt {
     catalog_edit *edit;
     void *argument;
     bool overruling;
-    int64_t deadline_ms;
+    struct etcd_change in_etcd; /* its deadline holds on a single node too */
     /* Once the edit has had its say: the catalog that its answer rests on, held. */
     const struct catalog *outcome;
     bool committed;
@@ -42,27 +44,26 @@ static void end_turn(struct cluster *cluster)
 }
 
 /* To the caller, an etcd that is refused is one that is away. */
-static int find_base(struct attempt *attempt, const struct catalog **base, struct buffer *head,
-                     struct error *err)
+static int find_base(struct attempt *attempt, const struct catalog **base, struct error *err)
 {
     struct cluster *cluster = attempt->cluster;
 
     if (!cluster->etcd) {
         *base = cluster_offered(cluster);
-    } else if (authority_sync(cluster, base, head, err) < 0) {
+    } else if (authority_find_base(cluster, base, err) < 0) {
         err->code = ERR_UNAVAILABLE;
         error_wrap(err, "cannot change the catalog");
         return ERR_UNAVAILABLE;
     }
-    return attempt->overruling ? 0 : cluster_await(cluster, (*base)->revision, attempt->deadline_ms, err);
+    return attempt->overruling ? 0
+                               : cluster_await(cluster, (*base)->revision, attempt->in_etcd.deadline_ms, err);
 }
 
 /* 1 if it is committed, 0 if another change came first. */
-static int commit(struct attempt *attempt, const struct catalog *base, struct slice base_head,
-                  const struct catalog *next, struct error *err)
+static int commit(struct attempt *attempt, const struct catalog *base, const struct catalog *next,
+                  struct error *err)
 {
     struct cluster *cluster = attempt->cluster;
-    SCOPED(pieces) changes = {0};
 
     if (edition_excess(next) > CATALOG_EXCESS_BYTES_MAX && edition_excess(next) > edition_excess(base))
         return error_set(err, ERR_TOO_LARGE,
@@ -70,10 +71,14 @@ static int commit(struct attempt *attempt, const struct catalog *base, struct sl
                          "another %s, which is used up: shorten or remove some large ones",
                          text_size(BUCKET_ALLOWANCE_BYTES).text, text_size(KEY_ALLOWANCE_BYTES).text,
                          text_size(CATALOG_EXCESS_BYTES_MAX).text);
-    piece_set_difference(edition_pieces(base), edition_pieces(next), &changes);
-    if (cluster->etcd)
-        return authority_commit(cluster, base_head, &changes, next, attempt->deadline_ms, err);
-    return embedded_commit(cluster, next, attempt->overruling, attempt->deadline_ms, err) < 0 ? err->code : 1;
+    if (!cluster->etcd)
+        return embedded_commit(cluster, next, attempt->overruling, attempt->in_etcd.deadline_ms, err) < 0
+                   ? err->code
+                   : 1;
+    int code = authority_submit(&attempt->in_etcd, base, next, err);
+    if (code == ERR_NO_SPACE)
+        err->reason = S3_CATALOG_FULL;
+    return code;
 }
 
 /* Leaves `outcome` NULL if it failed, or must be tried again. */
@@ -82,9 +87,8 @@ static int try_change(struct attempt *attempt, struct error *err)
     struct slice secret = cluster_secret(attempt->cluster);
     HELD_CATALOG base = NULL;
     HELD_CATALOG next = NULL;
-    SCOPED(buffer) head = {0};
     SCOPED(catalog) draft = {0};
-    int code = find_base(attempt, &base, &head, err);
+    int code = find_base(attempt, &base, err);
 
     if (code < 0 || (code = edition_draft(base, secret, &draft, err)) < 0)
         return code;
@@ -98,11 +102,21 @@ static int try_change(struct attempt *attempt, struct error *err)
     else
         catalog_stamp(&draft, base->revision + 1);
     if ((code = edition_from_draft(&draft, secret, &next, err)) < 0 ||
-        (code = commit(attempt, base, buffer_slice(&head), next, err)) <= 0)
+        (code = commit(attempt, base, next, err)) <= 0)
         return code;
     attempt->outcome = edition_hold(next);
     attempt->committed = true;
     return 0;
+}
+
+/* That may take a while, in which the other nodes can already fetch the change from this one. */
+static void give_up_lock(struct attempt *attempt)
+{
+    struct error reported_later;
+
+    if (attempt->committed)
+        (void)!cluster_offer(attempt->cluster, attempt->outcome, &reported_later);
+    etcd_end_change(&attempt->in_etcd);
 }
 
 static int decide(struct attempt *attempt, struct error *err)
@@ -111,14 +125,18 @@ static int decide(struct attempt *attempt, struct error *err)
 
     if (take_turn(attempt->cluster, err) < 0)
         return err->code;
-    attempt->deadline_ms = clock_monotonic_ms() + COMMIT_TIMEOUT_MS;
+    attempt->in_etcd = (struct etcd_change){.etcd = attempt->cluster->etcd,
+                                            .stopping = attempt->cluster->options->stopping,
+                                            .deadline_ms = clock_monotonic_ms() + COMMIT_TIMEOUT_MS};
     while ((code = try_change(attempt, err)) == 0 && !attempt->outcome) {
-        if (clock_monotonic_ms() >= attempt->deadline_ms) {
+        if (clock_monotonic_ms() >= attempt->in_etcd.deadline_ms) {
             code = error_set(err, ERR_BUSY, "other nodes keep changing the catalog");
             break;
         }
         clock_sleep_us((int64_t)random_below(BACKOFF_US_MAX));
     }
+    if (attempt->in_etcd.token != 0)
+        give_up_lock(attempt);
     end_turn(attempt->cluster);
     return code;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "server/cluster/entries.h"
-#include "server/cluster/etcd.h"
+#include "server/cluster/etcd_catalog.h"
 #include "server/cluster/member.h"
 #include "tarn/base/log.h"
 
@@ -290,12 +290,17 @@ static void wait_because(struct formation *formation, const struct error *reason
 static int await_catalog(struct cluster *cluster, const struct catalog **out, struct error *err)
 {
     SCOPED(formation) formation = {.cluster = cluster};
+    HELD_CATALOG seen = NULL;
     const atomic_bool *stopping = cluster->options->stopping;
 
     while (!stopping || !*stopping) {
         HELD_CATALOG catalog = NULL;
-        int code = authority_read(cluster, &catalog, err);
+        int code = etcd_read_newest(cluster->etcd, seen, cluster_secret(cluster), &catalog, err);
 
+        if (code == 0) {
+            catalog_drop(seen);
+            seen = edition_hold(catalog);
+        }
         if (code == 0 && !is_stranger(cluster, catalog)) {
             *out = edition_hold(catalog);
             return 0;

@@ -263,17 +263,8 @@ void embedded_forget_own_secret(struct cluster *cluster);
 int embedded_commit(struct cluster *cluster, const struct catalog *next, bool overruling, int64_t deadline_ms,
                     struct error *err) MUST_CHECK;
 
-/* ---- authority.c: the catalog in etcd ---- */
+/* ---- authority.c: polling etcd ---- */
 
-/* ERR_NOT_FOUND if etcd holds none. */
-int authority_read(struct cluster *cluster, const struct catalog **out, struct error *err) MUST_CHECK;
-/* Offers etcd's catalog if it is newer, and refuses an older or foreign one. Gives the base for a change,
- * held, and its head as etcd has it. */
-int authority_sync(struct cluster *cluster, const struct catalog **base, struct buffer *head,
-                   struct error *err) MUST_CHECK;
-/* 1 if `next` is committed, 0 if another change came first. */
-int authority_commit(struct cluster *cluster, struct slice base_head, const struct pieces *changes,
-                     const struct catalog *next, int64_t deadline_ms, struct error *err) MUST_CHECK;
 /* Looks at etcd once, then keeps polling. */
 int authority_start(struct cluster *cluster, struct error *err) MUST_CHECK;
 void authority_wake(struct cluster *cluster);

@@ -1,114 +1,109 @@
 /* seeding.c - writes a whole catalog into etcd: when a single node grows into a cluster, or etcd has lost it.
  *
  * That may take many transactions. The first removes the head and takes a token, which each later one checks,
- * and the last writes the head. Without a head etcd is refused, so an interrupted seeding is simply repeated.
- */
+ * and the last writes the head. Without a head etcd is refused, so an interrupted seeding is simply repeated,
+ * and then writes only what is still missing. */
 #include <inttypes.h>
 #include <string.h>
 
-#include "server/cluster/etcd.h"
+#include "server/cluster/etcd_catalog.h"
 #include "server/cluster/member.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 #include "tarn/members.h"
 
 #define TOKEN_KEY "seeding"
-/* Below etcd's default limits of 128 operations and 1.5 MiB. */
-#define BATCH_WRITES_MAX 100
-#define BATCH_BYTES_MAX (512 * KIB)
 #define GATHER_TIMEOUT_MS (5 * SECOND_MS)
 
-/* What etcd holds. */
-struct found {
-    struct etcd_pairs entries;
-    struct slice sealed_head;
-    struct catalog head; /* revision 0 if there is none */
-};
-
-static void found_release(struct found *found)
+static int look(struct cluster *cluster, const struct catalog *ours, struct etcd_head *out, struct error *err)
 {
-    catalog_release(&found->head);
-    etcd_pairs_release(&found->entries);
-}
-
-static int look(struct cluster *cluster, const struct catalog *ours, struct found *out, struct error *err)
-{
-    if (etcd_get(cluster->etcd, CATALOG_KEYS, &out->entries, err) < 0)
+    if (etcd_read_head(cluster->etcd, out, err) < 0)
         return err->code;
-    for (size_t i = 0; i < out->entries.list.count; i++)
-        if (slice_is(out->entries.list.items[i].key, CATALOG_KEYS HEAD_PIECE))
-            out->sealed_head = out->entries.list.items[i].value;
-    if (out->sealed_head.size == 0)
-        return 0;
-    if (catalog_peek_head(out->sealed_head, &out->head, err) < 0)
-        return error_wrap(err, "%s", etcd_name(cluster->etcd));
-    if (memcmp(out->head.cluster_id, ours->cluster_id, sizeof ours->cluster_id) != 0)
+    if (out->sealed.size > 0 &&
+        memcmp(out->fields.cluster_id, ours->cluster_id, sizeof ours->cluster_id) != 0)
         return error_set(err, ERR_CONFLICT, "%s holds another cluster's catalog: give another --etcd-prefix",
                          etcd_name(cluster->etcd));
     return 0;
 }
 
-static bool is_as_new(const struct found *found, const struct catalog *ours)
+static bool is_as_new(const struct etcd_head *found, const struct catalog *ours)
 {
-    return found->head.revision >= ours->revision && catalog_descends_from(&found->head, ours) != DESCENT_NO;
+    return found->fields.revision >= ours->revision &&
+           catalog_descends_from(&found->fields, ours) != DESCENT_NO;
 }
 
-static int swap(struct cluster *cluster, const struct etcd_pairs *expected, struct etcd_pairs *writes,
-                struct error *err)
+/* For what etcd_swap and etcd_write_all return. */
+static int check_written(struct cluster *cluster, int code, struct error *err)
 {
-    int code = etcd_swap(cluster->etcd, expected, writes, err);
-
-    writes->list.count = 0;
     if (code == 0)
         return error_set(err, ERR_CONFLICT, "%s was changed meanwhile: try again", etcd_name(cluster->etcd));
     return MIN(code, 0);
 }
 
-static int write_all(struct cluster *cluster, const struct etcd_pairs *expected, const struct etcd_pairs *all,
-                     struct error *err)
-{
-    SCOPED(etcd_pairs) writes = {0};
-    size_t bytes = 0;
+/* Collects what etcd has right already, and the removal of what the catalog lacks. */
+struct comparison {
+    const struct piece_set *wanted;
+    struct piece_set right;
+    struct etcd_pairs writes;
+};
 
-    for (size_t i = 0; i < all->list.count; i++) {
-        *ARENA_PUSH(&writes.arena, &writes.list) = all->list.items[i];
-        bytes += all->list.items[i].value.size;
-        if (i + 1 < all->list.count && writes.list.count < BATCH_WRITES_MAX && bytes < BATCH_BYTES_MAX)
-            continue;
-        if (swap(cluster, expected, &writes, err) < 0)
-            return err->code;
-        bytes = 0;
-    }
-    return 0;
+static void comparison_release(struct comparison *comparison)
+{
+    piece_set_release(&comparison->right);
+    etcd_pairs_release(&comparison->writes);
 }
 
-static int seed(struct cluster *cluster, const struct found *found, const struct catalog *catalog,
+static void compare_piece(struct etcd_pair pair, void *context)
+{
+    struct comparison *comparison = context;
+    struct shared_piece *piece =
+        piece_set_find(comparison->wanted, slice_skip(pair.key, strlen(CATALOG_KEYS)));
+
+    if (!piece)
+        etcd_pairs_add(&comparison->writes, "", pair.key, SLICE(""));
+    else if (slice_equal(piece->sealed, pair.value))
+        piece_set_share(&comparison->right, piece);
+}
+
+static int write_pieces(struct cluster *cluster, const struct etcd_pairs *expected,
+                        const struct catalog *catalog, struct error *err)
+{
+    SCOPED(comparison) comparison = {.wanted = edition_pieces(catalog)};
+    SCOPED(pieces) lacking = {0};
+    int64_t moment = 0;
+
+    if (etcd_scan(cluster->etcd, SLICE(CATALOG_KEYS), &moment, compare_piece, &comparison, err) < 0)
+        return err->code == ERR_STALE ? check_written(cluster, 0, err) : err->code;
+    piece_set_difference(&comparison.right, comparison.wanted, &lacking);
+    for (size_t i = 0; i < lacking.list.count; i++)
+        if (!slice_is(lacking.list.items[i].name, HEAD_PIECE))
+            etcd_pairs_add(&comparison.writes, CATALOG_KEYS, lacking.list.items[i].name,
+                           lacking.list.items[i].sealed);
+    return check_written(cluster, etcd_write_all(cluster->etcd, expected, &comparison.writes, NULL, err),
+                         err);
+}
+
+static int seed(struct cluster *cluster, const struct etcd_head *found, const struct catalog *catalog,
                 struct error *err)
 {
-    SCOPED(pieces) pieces = {0};
     SCOPED(etcd_pairs) expected = {0};
-    SCOPED(etcd_pairs) ends = {0};
-    SCOPED(etcd_pairs) removals = {0};
-    SCOPED(etcd_pairs) entries = {0};
+    SCOPED(etcd_pairs) first = {0};
+    SCOPED(etcd_pairs) last = {0};
     uint64_t token = random_u64();
 
-    etcd_pairs_add(&expected, CATALOG_KEYS, SLICE(HEAD_PIECE), found->sealed_head);
-    etcd_pairs_add(&ends, CATALOG_KEYS, SLICE(HEAD_PIECE), SLICE(""));
-    etcd_pairs_add(&ends, "", SLICE(TOKEN_KEY), slice_of(&token, sizeof token));
-    if (swap(cluster, &expected, &ends, err) < 0)
+    etcd_pairs_add(&expected, CATALOG_KEYS, SLICE(HEAD_PIECE), found->sealed);
+    etcd_pairs_add(&first, CATALOG_KEYS, SLICE(HEAD_PIECE), SLICE(""));
+    etcd_pairs_add(&first, CHANGE_KEYS, SLICE(""), SLICE(""));
+    etcd_pairs_add(&first, "", SLICE(TOKEN_KEY), slice_of(&token, sizeof token));
+    if (check_written(cluster, etcd_swap(cluster->etcd, &expected, &first, err), err) < 0)
         return err->code;
     expected.list.items[0].value = SLICE("");
     etcd_pairs_add(&expected, "", SLICE(TOKEN_KEY), slice_of(&token, sizeof token));
-    etcd_pairs_add(&ends, "", SLICE(TOKEN_KEY), SLICE(""));
-
-    for (size_t i = 0; i < found->entries.list.count; i++)
-        etcd_pairs_add(&removals, "", found->entries.list.items[i].key, SLICE(""));
-    piece_set_difference(&(struct piece_set){0}, edition_pieces(catalog), &pieces);
-    for (const struct catalog_piece *at = pieces.list.items; at < pieces.list.items + pieces.list.count; at++)
-        etcd_pairs_add(slice_is(at->name, HEAD_PIECE) ? &ends : &entries, CATALOG_KEYS, at->name, at->sealed);
-    if (write_all(cluster, &expected, &removals, err) < 0 || write_all(cluster, &expected, &entries, err) < 0)
+    etcd_pairs_add(&last, CATALOG_KEYS, SLICE(HEAD_PIECE), edition_head(catalog));
+    etcd_pairs_add(&last, "", SLICE(TOKEN_KEY), SLICE(""));
+    if (write_pieces(cluster, &expected, catalog, err) < 0)
         return err->code;
-    return swap(cluster, &expected, &ends, err);
+    return check_written(cluster, etcd_swap(cluster->etcd, &expected, &last, err), err);
 }
 
 /* ---- Growing ---- */
@@ -119,16 +114,17 @@ int seeding_grow(struct cluster *cluster, struct slice copy, const struct catalo
     HELD_CATALOG grown = NULL;
     SCOPED(catalog) old = {0};
     SCOPED(catalog) draft = {0};
-    SCOPED(found) found = {0};
+    SCOPED(etcd_head) found = {0};
     int code = catalog_peek(copy, &old, err);
 
     if (code < 0 || (code = look(cluster, &old, &found, err)) < 0)
         return code;
     if (is_as_new(&found, &old))
-        return authority_read(cluster, out, err); /* an earlier start got that far */
+        return etcd_read_catalog(cluster->etcd, &found, NULL, cluster_secret(cluster), out,
+                                 err); /* an earlier start got that far */
     if ((code = embedded_open(cluster, copy, &resealed, err)) < 0)
         return code;
-    if (!cluster->revision_reserved || found.head.revision >= resealed->revision)
+    if (!cluster->revision_reserved || found.fields.revision >= resealed->revision)
         return error_set(err, ERR_CONFLICT, "cannot grow without this node's stores: bring them back");
     if ((code = edition_draft(resealed, cluster_secret(cluster), &draft, err)) < 0)
         return code;
@@ -192,7 +188,7 @@ int cluster_reseed(struct cluster *cluster, bool forced, struct error *err)
 {
     HELD_CATALOG next = NULL;
     SCOPED(catalog) draft = {0};
-    SCOPED(found) found = {0};
+    SCOPED(etcd_head) found = {0};
 
     if (!cluster->etcd)
         return error_set(err, ERR_CONFLICT, "a single node has no etcd");
@@ -211,7 +207,7 @@ int cluster_reseed(struct cluster *cluster, bool forced, struct error *err)
         return err->code;
     /* With no history, it also replaces a change that reached only nodes which are away. */
     draft.history.count = 0;
-    catalog_leap(&draft, MAX(ours->revision, found.head.revision));
+    catalog_leap(&draft, MAX(ours->revision, found.fields.revision));
     int code = edition_from_draft(&draft, cluster_secret(cluster), &next, err);
     if (code < 0 || (code = seed(cluster, &found, next, err)) < 0 ||
         (code = cluster_offer(cluster, next, err)) < 0)

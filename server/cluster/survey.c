@@ -1,40 +1,33 @@
 #include "tarn/survey.h"
 
-#include <string.h>
+#include "server/cluster/etcd_catalog.h"
 
-#include "server/cluster/edition.h"
-#include "server/cluster/etcd.h"
-
-static int read_catalog(struct etcd *etcd, struct slice secret, const struct catalog **out, struct error *err)
+static int look(struct etcd *etcd, const struct catalog *known, struct slice secret, struct etcd_survey *out,
+                struct error *err)
 {
-    SCOPED(etcd_pairs) pairs = {0};
-    SCOPED(pieces) pieces = {0};
-    SCOPED(buffer) bundle = {0};
+    SCOPED(etcd_head) head = {0};
+    struct error ignored; /* it leaves zeroes */
 
-    if (etcd_get(etcd, CATALOG_KEYS, &pairs, err) < 0)
+    if (etcd_read_head(etcd, &head, err) < 0)
         return err->code;
-    if (pairs.list.count == 0)
-        return error_set(err, ERR_NOT_FOUND, "no cluster has formed yet");
-    for (size_t i = 0; i < pairs.list.count; i++)
-        *ARENA_PUSH(&pieces.arena, &pieces.list) = (struct catalog_piece){
-            .name = slice_skip(pairs.list.items[i].key, strlen(CATALOG_KEYS)),
-            .sealed = pairs.list.items[i].value,
-        };
-    pieces_bundle(&pieces, &bundle);
-    return edition_decode(buffer_slice(&bundle), secret, out, err);
+    out->has_answered = true;
+    (void)!etcd_measure(etcd, &out->space, &ignored);
+    int code = etcd_read_catalog(etcd, &head, known, secret, &out->catalog, err);
+    return code == ERR_NOT_FOUND ? error_set(err, code, "no cluster has formed yet") : code;
 }
 
-int survey_catalog(const struct cluster_options *options, size_t url_index, const struct catalog **out,
-                   struct error *err)
+int survey_etcd(const struct cluster_options *options, size_t url_index, const struct catalog *known,
+                struct etcd_survey *out, struct error *err)
 {
     struct cluster_options one = *options;
     struct etcd *etcd;
 
+    *out = (struct etcd_survey){0};
     one.etcd_urls += url_index;
     one.etcd_count = 1;
     if (etcd_new(&one, &etcd, err) < 0)
         return err->code;
-    int code = read_catalog(etcd, options->secret, out, err);
+    int code = look(etcd, known, options->secret, out, err);
     etcd_free(etcd);
     return code;
 }

@@ -110,16 +110,44 @@ static void check_skew(int64_t skew_ms, struct topic topic)
         report_ok(topic, "its clock agrees with this one");
 }
 
+static void check_etcd_space(const struct etcd_space *space, struct topic topic)
+{
+    const char *fix =
+        "run 'etcdctl compact REVISION', and give etcd an --auto-compaction-retention or a larger "
+        "--quota-backend-bytes";
+
+    topic.check = "etcd-space";
+    if (space->has_alarm)
+        report_failure(
+            topic, "run 'etcdctl compact REVISION', 'etcdctl defrag --cluster' and 'etcdctl alarm disarm'",
+            "has raised its NOSPACE alarm, and takes no change");
+    else if (space->quota_bytes == 0)
+        report_warning(topic, "let tarn read /metrics at this URL",
+                       "does not tell its size and quota, so tarn cannot keep it from filling up");
+    else if (space->used_bytes > etcd_space_for_additions(space))
+        report_failure(topic, fix, "has used %s of its %s, so tarn only deletes and changes members",
+                       text_size(space->used_bytes).text, text_size(space->quota_bytes).text);
+    else if (space->is_shared && space->used_bytes > space->quota_bytes / 2)
+        report_warning(topic, fix,
+                       "has used %s of its %s, and tarn leaves the history of a shared etcd alone",
+                       text_size(space->used_bytes).text, text_size(space->quota_bytes).text);
+    else
+        report_ok(topic, "has used %s of its %s; %s", text_size(space->used_bytes).text,
+                  text_size(space->quota_bytes).text,
+                  space->is_shared ? "it may be shared, so tarn does not compact its history"
+                                   : "tarn compacts its history");
+}
+
 /* Returns the catalog, or NULL. */
 static const struct catalog *check_etcd(const struct cluster_options *options, size_t index,
-                                        struct checkup *checkup)
+                                        const struct catalog *known, struct checkup *checkup)
 {
     const char *url = options->etcd_urls[index];
     struct topic topic = {checkup, "etcd", url};
-    const struct catalog *catalog = NULL;
+    struct etcd_survey survey;
     struct knock knock;
     struct error err;
-    int code = survey_catalog(options, index, &catalog, &err);
+    int code = survey_etcd(options, index, known, &survey, &err);
 
     if (code == ERR_INVALID) { /* The URL may hold a password. */
         topic.subject = "--etcd";
@@ -130,11 +158,14 @@ static const struct catalog *check_etcd(const struct cluster_options *options, s
              (struct credentials){options->etcd_ca_file, options->etcd_cert_file, options->etcd_key_file},
              &knock);
     if (code == 0)
-        report_ok(topic, "holds a cluster of %zu nodes", catalog->nodes.count);
+        report_ok(topic, "holds a cluster of %zu nodes", survey.catalog->nodes.count);
     else if (code == ERR_NOT_FOUND)
         report_ok(topic, "answers; %s", err.message);
     else if (knock.code != CURLE_OK)
         report_failure(topic, fix_for(&knock), "%s", knock.detail);
+    else if (code == ERR_DENIED && !survey.has_answered)
+        report_failure(topic, "give tarn a user that may read and write the keys under --etcd-prefix", "%s",
+                       err.message);
     else if (code == ERR_UNAVAILABLE)
         report_failure(
             topic, "start most of etcd's members; with TLS, their certificates must serve as clients' too",
@@ -144,7 +175,9 @@ static const struct catalog *check_etcd(const struct cluster_options *options, s
                        err.message);
     if (knock.has_date)
         check_skew(knock.skew_ms, topic);
-    return catalog;
+    if (survey.has_answered)
+        check_etcd_space(&survey.space, topic);
+    return survey.catalog;
 }
 
 /* `catalog` is NULL for an address that the operator named, where no node need run yet. */
@@ -202,7 +235,7 @@ void check_network(const struct doctor_options *options, struct checkup *checkup
     const struct catalog *catalog = NULL;
 
     for (size_t i = 0; i < cluster->etcd_count; i++) {
-        const struct catalog *found = check_etcd(cluster, i, checkup);
+        const struct catalog *found = check_etcd(cluster, i, catalog, checkup);
 
         if (catalog)
             catalog_drop(found);

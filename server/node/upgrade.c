@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "server/cluster/etcd.h"
+#include "server/cluster/etcd_catalog.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 
@@ -219,7 +219,7 @@ static int look(struct waiting *waiting, const struct catalog **out, struct erro
     }
     if (head.list.count == 0)
         return check_lineage(waiting, &(struct catalog){0}, err);
-    if ((code = authority_read(cluster, &theirs, err)) < 0 ||
+    if ((code = etcd_read_newest(cluster->etcd, waiting->own, cluster_secret(cluster), &theirs, err)) < 0 ||
         (code = check_lineage(waiting, theirs, err)) < 0)
         return code;
     if (theirs->feature_level == FEATURE_LEVEL) {

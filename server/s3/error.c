@@ -23,6 +23,8 @@ static const struct {
     [S3_BUCKET_ALREADY_EXISTS] = {"BucketAlreadyExists", 409, NULL},
     [S3_BUCKET_ALREADY_OWNED_BY_YOU] = {"BucketAlreadyOwnedByYou", 409, NULL},
     [S3_BUCKET_NOT_EMPTY] = {"BucketNotEmpty", 409, NULL},
+    [S3_CATALOG_FULL] = {"InsufficientStorage", 507,
+                         "The cluster's etcd is full. 'tarn doctor' tells how to make room."},
     [S3_CONFLICT] = {"Conflict", 409, NULL},
     [S3_CONTENT_SHA256_MISMATCH] = {"XAmzContentSHA256Mismatch", 400, NULL},
     [S3_ENCRYPTION_CONFIGURATION_NOT_FOUND] = {"ServerSideEncryptionConfigurationNotFoundError", 404, NULL},

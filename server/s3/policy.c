@@ -117,7 +117,10 @@ bool s3_policy_names_key(const struct bucket_entry *bucket, struct slice name)
     struct error unreadable;
     size_t at;
 
-    if (text.size == 0)
+    /* A new key asks this of every bucket, and parsing is slow. JSON can only hide a name's letters as
+     * \uXXXX. */
+    if (!slice_find(text, name, &at) &&
+        !(slice_find(text, SLICE("\\"), &at) && slice_find(text, SLICE("\\u"), &at)))
         return false;
     if (policy_parse(text, bucket->name, &policy, &unreadable) < 0)
         return slice_find(text, name, &at);

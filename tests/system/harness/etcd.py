@@ -1,5 +1,7 @@
 """A one-member etcd on ports of its own."""
 
+import base64
+import json
 import signal
 import urllib.request
 
@@ -16,6 +18,8 @@ class Etcd(Process):
         self.data = folder / "etcd"
         self.url = f"http://127.0.0.1:{free_port()}"
         self.peer_url = f"http://127.0.0.1:{free_port()}"
+        self.flags = {}  # More of them, for the next start.
+        self.token = None
 
     def start(self):
         flags = {
@@ -31,8 +35,24 @@ class Etcd(Process):
             "logger": "zap",
             "log-level": "error",
         }
-        self.launch(["etcd", *(f"--{name}={value}" for name, value in flags.items())])
+        self.launch(["etcd", *(f"--{name}={value}" for name, value in (flags | self.flags).items())])
         wait_until(self._healthy, "etcd is healthy")
+
+    def call(self, path, **request):
+        """One call of the JSON gateway. Bytes go as base64."""
+        body = json.dumps(request, default=lambda data: base64.b64encode(data).decode()).encode()
+        headers = {"Authorization": self.token} if self.token else {}
+        with urllib.request.urlopen(urllib.request.Request(f"{self.url}/v3/{path}", body, headers)) as reply:
+            return json.load(reply)
+
+    def keys(self, folder):
+        found = self.call("kv/range", key=folder, range_end=folder[:-1] + b"0", keys_only=True)
+        return [base64.b64decode(pair["key"]) for pair in found.get("kvs", [])]
+
+    def compact(self):
+        self.call(
+            "kv/compaction", revision=self.call("kv/range", key=b"any")["header"]["revision"], physical=True
+        )
 
     def _healthy(self):
         self.check()

@@ -2,6 +2,9 @@ CLUSTER_FIXTURE = tests/unit/cluster/fixture.c tests/unit/cluster/fixture.h
 
 check_PROGRAMS += tests/unit/cluster/test_codec
 tests_unit_cluster_test_codec_SOURCES = tests/unit/cluster/test_codec.c $(CLUSTER_FIXTURE)
+check_PROGRAMS += tests/unit/cluster/test_edition
+tests_unit_cluster_test_edition_SOURCES = tests/unit/cluster/test_edition.c $(CLUSTER_FIXTURE)
+tests_unit_cluster_test_edition_LDFLAGS = -Wl,--wrap=kv_batch_commit
 check_PROGRAMS += tests/unit/cluster/test_embedded
 tests_unit_cluster_test_embedded_SOURCES = tests/unit/cluster/test_embedded.c $(CLUSTER_FIXTURE)
 check_PROGRAMS += tests/unit/cluster/test_placement
