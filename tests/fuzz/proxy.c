@@ -69,7 +69,7 @@ static void run_forwarding(struct slice input, struct arena *arena)
 {
     struct network trusted = network_named("10.0.0.0/9"), proxy = network_named("10.0.0.1");
     struct proxy_header header = {.has_source = true, .source = network_named("192.0.2.1")};
-    struct http_proxies proxies = {.trusted = {&trusted, 1}};
+    struct http_proxies proxies = {.trusted = {&trusted, 1, 1}};
     struct http_request request = {0};
 
     fuzz_take_request(&input, arena, &request);

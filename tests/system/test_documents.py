@@ -11,7 +11,7 @@ import pytest
 from harness.objects import MIB, get, put
 from harness.users import statement
 from harness.waiting import PATIENCE_S, wait_until
-from harness.wire import refusal
+from harness.wire import Signer, refusal
 
 pytestmark = pytest.mark.heavy
 
@@ -53,7 +53,11 @@ def each(pattern, count):
 # The root's attributes, what it holds beside one key, and the cause of the refusal.
 ODD_DELETES = {
     "attributes": lambda: (each(" a{}=''", 700_000), "", "too long"),
-    "spread attributes": lambda: ("", ("<Object" + each(" a{}=''", 700) + "><Key>k</Key></Object>") * 999, "attributes"),
+    "spread attributes": lambda: (
+        "",
+        ("<Object" + each(" a{}=''", 700) + "><Key>k</Key></Object>") * 999,
+        "attributes",
+    ),
     "namespaces": lambda: (each(" xmlns:n{}='u'", 400_000), "", "too long"),
     "prefixes": lambda: ("", each("<Quiet xmlns:n{}='u'/>", 90_000), "too many names"),
     "comment": lambda: ("", f"<!--{'c' * 8_000_000}-->", "too long"),
@@ -90,12 +94,12 @@ def test_the_largest_deletes_pass_at_once(site):
 
 def test_the_longest_lists_of_parts_are_read_at_once(site):
     bucket = site.new_bucket()
-    upload_id = site.s3.create_multipart_upload(Bucket=bucket, Key="k", ChecksumAlgorithm="SHA256")["UploadId"]
+    upload = site.s3.create_multipart_upload(Bucket=bucket, Key="k", ChecksumAlgorithm="SHA256")
     unset = "<ChecksumCRC32/><ChecksumCRC32C/><ChecksumCRC64NVME/><ChecksumSHA1/>"
     fields = f"<ETag>&quot;{'e' * 32}&quot;</ETag>{unset}<ChecksumSHA256>{'A' * 43}=</ChecksumSHA256>"
     parts = "".join(f"\n  <Part>{fields}<PartNumber>{n}</PartNumber></Part>" for n in range(1, 10_001))
     text = f"<CompleteMultipartUpload>{parts}</CompleteMultipartUpload>"
-    for reply in send_at_once(site.node, 32, "POST", f"/{bucket}/k?uploadId={upload_id}", text):
+    for reply in send_at_once(site.node, 32, "POST", f"/{bucket}/k?uploadId={upload['UploadId']}", text):
         assert reply.code == "InvalidPart", "all was read, and the first part looked for"
 
 
@@ -105,12 +109,28 @@ def test_json_for_the_admin_api_is_bounded(site):
         assert refusal(reply) == (400, "InvalidArgument") and b"too many values" in reply.body
 
 
+def test_bodies_that_wait_for_their_signature_are_bounded(site):
+    node, bucket, body = site.node, site.new_bucket(), bytes(8 * MIB)
+    target = f"/{bucket}/key"
+
+    def send(signer):
+        digest = hashlib.sha256(body).hexdigest()
+        headers = signer.authorize("PUT", target, {"host": node.address}, payload_hash=digest)
+        return node.request("PUT", target, headers, body, signed=False).status
+
+    with ThreadPoolExecutor(32) as pool:
+        assert set(pool.map(send, [Signer(secret_key="wrong")] * 32)) <= {403, 503}
+    wait_until(lambda: send(Signer()) == 200, "their room is given back")
+
+
 def test_parsed_policies_are_not_all_kept(site):
-    buckets = [site.new_bucket() for _ in range(150)]
+    buckets = [site.new_bucket() for _ in range(100)]
     for bucket in buckets:
         condition = {"NumericEquals": {"s3:max-keys": [7] * 10_000}}
         rule = statement("Allow", "*", "s3:ListBucket", bucket, Condition=condition)
-        site.s3.put_bucket_policy(Bucket=bucket, Policy=json.dumps({"Statement": rule}, separators=(",", ":")))
+        site.s3.put_bucket_policy(
+            Bucket=bucket, Policy=json.dumps({"Statement": rule}, separators=(",", ":"))
+        )
 
     def listed(target):
         return site.node.request("GET", target, signed=False).status

@@ -32,7 +32,7 @@ WITH_PROTOCOL = [*TRUSTING, "--proxy-protocol"]
 
 @pytest.fixture
 def haproxy(tmp_path, certificates, request):
-    """Starts one of the examples in front of `targets`. `edits` are further pairs of a pattern and its text."""
+    """Starts one of the examples in front of `targets`. `edits` are pairs of a pattern and its new text."""
     both = tmp_path / "s3.pem"
     both.write_bytes(certificates.certificate.read_bytes() + certificates.key.read_bytes())
 
@@ -142,7 +142,13 @@ def test_a_proxy_that_is_not_trusted_lets_nobody_in(deploy, haproxy):
         ("pass-tls.cfg", WITH_PROTOCOL, [], True, True),
         ("pass-tls.cfg", WITH_PROTOCOL, [("send-proxy-v2", "send-proxy")], True, True),
         ("pass-tls.cfg", WITH_PROTOCOL, [("send-proxy-v2", "send-proxy"), PLAIN_BACK], False, False),
-        ("pass-tls.cfg", WITH_PROTOCOL, [("-v2", "-v2-ssl proxy-v2-options crc32c"), PLAIN_BACK], False, False),
+        (
+            "pass-tls.cfg",
+            WITH_PROTOCOL,
+            [("-v2", "-v2-ssl proxy-v2-options crc32c"), PLAIN_BACK],
+            False,
+            False,
+        ),
         (
             "pass-tls.cfg",
             WITH_PROTOCOL,
