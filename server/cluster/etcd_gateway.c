@@ -130,11 +130,26 @@ struct exchange {
     const char *url, *path;
     const char *request; /* NULL: a GET */
     long timeout_ms;
+    bool repeatable, has_begun;
     long status;
     struct buffer *body;
 };
 
-/* libcurl may send a request again on a new connection, so only its count of bytes proves that none left. */
+/* When a kept connection breaks before any reply, libcurl sends the request again on a new one. A swap that
+ * was applied the first time would then fail its comparison, and pass for one that had lost a race. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): libcurl's signature */
+static int before_sending(void *argument, char *address, char *own_address, int port, int own_port)
+{
+    struct exchange *exchange = argument;
+
+    (void)address, (void)own_address, (void)port, (void)own_port;
+    if (exchange->has_begun && !exchange->repeatable)
+        return CURL_PREREQFUNC_ABORT;
+    exchange->has_begun = true;
+    return CURL_PREREQFUNC_OK;
+}
+
+/* The error may be that of a second connection, so only the count of bytes proves that none left. */
 static int send_request(struct etcd *etcd, struct exchange *exchange, struct error *err)
 {
     SCOPED(buffer) target = {0};
@@ -153,6 +168,8 @@ static int send_request(struct etcd *etcd, struct exchange *exchange, struct err
     if (exchange->request)
         curl_easy_setopt(curl, CURLOPT_POSTFIELDS, exchange->request);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, exchange->body);
+    curl_easy_setopt(curl, CURLOPT_PREREQFUNCTION, before_sending);
+    curl_easy_setopt(curl, CURLOPT_PREREQDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_ERRORBUFFER, detail);
     CURLcode code = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange->status);
@@ -165,6 +182,9 @@ static int send_request(struct etcd *etcd, struct exchange *exchange, struct err
     if (code == CURLE_WRITE_ERROR)
         return error_set(err, ERR_TOO_LARGE, "etcd at %s answered with more than %s", exchange->url,
                          text_size(REPLY_BYTES_MAX).text);
+    if (code == CURLE_ABORTED_BY_CALLBACK)
+        return error_set(err, ERR_UNKNOWN_OUTCOME, "etcd at %s closed the connection without an answer",
+                         exchange->url);
     /* Only the detail tells what TLS refused. Others hold timings, and would make every try look new. */
     bool is_tls = strstr(detail, "SSL") || strstr(detail, "certificate") || strstr(detail, "private key");
     return error_set(err, sent_bytes > 0 ? ERR_UNKNOWN_OUTCOME : ERR_UNAVAILABLE,
@@ -234,7 +254,7 @@ static int call_once(struct etcd *etcd, const char *url, struct etcd_call *call,
 {
     SCOPED(buffer) body = {0};
     char *request = json_dumps(call->request, JSON_COMPACT);
-    struct exchange exchange = {url, call->path, request, call->timeout_ms, .body = &body};
+    struct exchange exchange = {url, call->path, request, call->timeout_ms, call->repeatable, .body = &body};
 
     if (!request)
         return error_set(err, ERR_UNAVAILABLE, "cannot encode a request to etcd");
@@ -257,7 +277,8 @@ static int log_in(struct etcd *etcd, const char *url, struct error *err)
     login = {.path = "auth/authenticate",
              .request = json_pack("{s:s, s:s}", "name", etcd->options->etcd_user, "password",
                                   etcd->options->etcd_password),
-             .timeout_ms = CALL_TIMEOUT_MS};
+             .timeout_ms = CALL_TIMEOUT_MS,
+             .repeatable = true};
 
     if (!login.request)
         return error_set(err, ERR_DENIED, "--etcd-user and TARN_ETCD_PASSWORD must be UTF-8");
@@ -307,7 +328,7 @@ int etcd_perform(struct etcd *etcd, struct etcd_call *call, struct error *err)
 int etcd_read_metrics(struct etcd *etcd, struct buffer *out, struct error *err)
 {
     struct exchange exchange = {etcd->urls[etcd->preferred], "metrics", .timeout_ms = CALL_TIMEOUT_MS,
-                                .body = out};
+                                .repeatable = true, .body = out};
 
     if (send_request(etcd, &exchange, err) < 0)
         return err->code = ERR_UNAVAILABLE;

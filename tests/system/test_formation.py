@@ -11,6 +11,7 @@ import pytest
 from harness.deployment import empty_folder, new_bucket_name
 from harness.objects import get, outcome, payload, put, refused
 from harness.ports import free_port
+from harness.users import User
 from harness.waiting import race, wait_until
 
 DATA = payload(700_000)
@@ -24,9 +25,14 @@ def trio(deploy):
 class LossyRelay(BaseHTTPRequestHandler):
     """Passes calls on to etcd, and loses the request or the reply of the transactions in `server.losses`."""
 
+    # Like etcd, it keeps connections. libcurl sends a request again by itself if a kept one breaks.
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
     def do_POST(self):
         request = self.rfile.read(int(self.headers["Content-Length"]))
         loss = self.server.losses.pop() if self.path.endswith("/txn") and self.server.losses else None
+        self.close_connection = loss is not None
         if loss == "request":
             return
         etcd = http.client.HTTPConnection(self.server.etcd_address)
@@ -36,6 +42,7 @@ class LossyRelay(BaseHTTPRequestHandler):
         etcd.close()
         if loss != "reply":
             self.send_response(reply.status)
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)
 
@@ -276,6 +283,15 @@ def test_a_change_whose_outcome_is_unknown_is_applied_once(relay, deploy):
         relay.losses = ["reply"]
         cluster.s3.delete_bucket(Bucket=bucket)
     assert bucket_names(cluster.nodes[1]) == set()
+
+    # Unlike those, these edits give another answer when they meet their own result.
+    relay.losses = ["reply"]
+    user = User(cluster.node)
+    revision = cluster.node.status()["catalog"]["revision"]
+    relay.losses = ["reply"]
+    user.rotate()
+    assert not relay.losses and cluster.node.status()["catalog"]["revision"] == revision + 1
+    user.client(cluster.nodes[1]).list_buckets()
 
 
 def test_an_older_empty_or_foreign_etcd_is_refused(trio, deploy):
