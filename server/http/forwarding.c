@@ -2,7 +2,7 @@
  *
  * I1. Only a trusted proxy's word about the hop before it is believed.
  * I2. A proxy's address never passes for a client's, since proxies tend to lie in the very networks that
- *     policies allow. So the client is in doubt if a trusted peer names none, and if the walk ends at a hop
+ *     policies allow. So the client is in doubt if a trusted hop names none, and if the walk ends at a hop
  *     that is not trusted but says that it forwards. */
 #include "server/http/forwarding.h"
 
@@ -93,7 +93,7 @@ static void read_scheme(const struct http_request *request, struct http_client *
     }
 }
 
-/* Moves *at from the socket's peer to the farthest hop that is vouched for. True if that is the client. */
+/* Moves *at from the socket's peer to the farthest hop that is vouched for. False if it hides another. */
 static bool trace(const struct http_proxies *proxies, const struct proxy_header *header,
                   const struct http_request *request, struct network *at, struct http_client *client)
 {
@@ -123,7 +123,7 @@ struct http_client forwarding_find_client(const struct http_proxies *proxies, co
     struct http_client client = {.secure = request->secure};
     struct network at = *peer;
 
-    if (!trace(proxies, header, request, &at, &client))
+    if (!trace(proxies, header, request, &at, &client) || proxies_include(proxies, &at))
         client.address_in_doubt = client.scheme_in_doubt = true;
     client.address = network_address_text(&at);
     if (proxies_include(proxies, peer))
