@@ -207,6 +207,13 @@ def test_every_hop_must_be_trusted(deploy, haproxy, trusted):
     assert [readable(front, bucket, source) for source in (INSIDE, OUTSIDE)] == expected
 
 
+def test_an_outer_proxy_that_names_no_client_does_not_pass_for_one(deploy, haproxy):
+    site = deploy(drives=1, tls=True, flags=["--trusted-proxies", f"{PROXY}, {OTHER_PROXY}"])
+    bucket, inner = guarded_bucket(site), haproxy("end-tls.cfg", site.nodes)
+    front = haproxy("end-tls.cfg", [inner], (r"    option forwardfor\n", ""), source=OTHER_PROXY)
+    assert readable(front, bucket, OUTSIDE) == set()
+
+
 def test_only_a_trusted_proxy_may_send_a_proxy_header_and_it_must(deploy):
     site = deploy(drives=1, flags=WITH_PROTOCOL)
     node, bucket = site.node, guarded_bucket(site)
