@@ -285,6 +285,11 @@ static bool make_store(struct cluster *cluster, const struct catalog *catalog)
     SCOPED(arena) arena = {0};
     struct error err = {0};
 
+    /* One that counted as lost while the node was away is about to count again. */
+    for (const struct device_entry *store = catalog->stores.items;
+         store < catalog->stores.items + catalog->stores.count; store++)
+        if (store->node == cluster->self && store->state == MEMBER_LOST && is_present(&presence, store->id))
+            return false;
     for (size_t i = 0; i < catalog->drives.count; i++) {
         const struct device_entry *drive = &catalog->drives.items[i];
         struct adoption adoption = {.cluster = cluster, .device.is_store = true, .automatic = true};

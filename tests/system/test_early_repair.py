@@ -4,6 +4,7 @@ import pytest
 
 from harness.corpus import Corpus
 from harness.healing import run_to_end
+from harness.members import devices, wait_settled
 from harness.waiting import wait_until
 
 
@@ -34,3 +35,17 @@ def test_a_node_that_stays_away_is_rebuilt_all_the_same(deploy):
     stop(dead, first)
     first.tarn("repair")
     wait_until(lambda: first.status()["repair"]["shards_rebuilt"] == 2, "its shards are rebuilt")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("drives", [1, 2])
+def test_a_store_on_a_drive_takes_its_share_again(deploy, drives):
+    site = deploy(nodes=4, drives=drives, flags=["--profile", "2+1"])
+    first, restarting = site.nodes[0], site.nodes[-1]
+    before = wait_settled(first)["stores"]
+    stop(restarting, first)
+    run_to_end(first, "repair")
+    restarting.start()
+    wait_until(lambda: all(store["online"] for store in devices(first, "stores")), "it is back")
+    run_to_end(first, "repair")
+    wait_until(lambda: wait_settled(first)["stores"] == before, "the stores are as before")
