@@ -319,6 +319,17 @@ int edit_begin(struct object_edit *edit, const struct record *row, struct page_s
     return object_record_check_understood(&edit->record, err);
 }
 
+static int push(struct object_edit *edit, const struct version *named, struct error *err)
+{
+    if (make_way(edit, named, err) < 0)
+        return err->code;
+    set_current(edit, named);
+    if (named->name.is_null)
+        edit->record.null_order = named->name.order;
+    edit->changed = true;
+    return 0;
+}
+
 int edit_push(struct object_edit *edit, const struct version *version, enum versioning versioning,
               struct error *err)
 {
@@ -331,13 +342,19 @@ int edit_push(struct object_edit *edit, const struct version *version, enum vers
     named.name.order = MAX(edit->ballot_us, edit->record.current.name.order + 1);
     named.name.order = MAX(named.name.order, named.name.id_order);
     named.modified_ms = edit->now_ms;
-    if (make_way(edit, &named, err) < 0)
-        return err->code;
-    set_current(edit, &named);
-    if (named.name.is_null)
-        edit->record.null_order = named.name.order;
-    edit->changed = true;
-    return 0;
+    return push(edit, &named, err);
+}
+
+int edit_push_again(struct object_edit *edit, const struct version *version, struct error *err)
+{
+    struct version named = *version;
+
+    if (named.name.order <= edit->record.current.name.order) {
+        named.name.id_order = named.name.is_null ? 0 : version_id_order(&version->name);
+        named.name.order = edit->record.current.name.order + 1;
+    }
+    edit->now_ms = named.modified_ms;
+    return push(edit, &named, err);
 }
 
 int edit_remove(struct object_edit *edit, const struct version *version, struct error *err)

@@ -36,6 +36,8 @@ int edit_begin(struct object_edit *edit, const struct record *row, struct page_s
  * enabled it becomes the null version, in place of any other. A name with an id_order keeps its id. */
 int edit_push(struct object_edit *edit, const struct version *version, enum versioning versioning,
               struct error *err) MUST_CHECK;
+/* The same for a version that has been in a record before, and keeps its id and its date. */
+int edit_push_again(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
 /* Both take a version that object_record_find gave. A replacement keeps the name, the size and the pages. */
 int edit_remove(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
 int edit_replace(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;

@@ -11,6 +11,7 @@ enum {
     RECORD_NONCURRENT_OBJECTS = 4,
     RECORD_NONCURRENT_BYTES = 5,
     RECORD_NONCURRENT_RAW_BYTES = 6,
+    RECORD_LOST_FROM_ORDER = 7,
 };
 enum {
     PAGE_ID = 1,
@@ -71,6 +72,7 @@ void object_record_encode(const struct object_record *record, struct buffer *out
     field_put_nonzero(out, RECORD_NONCURRENT_OBJECTS, record->noncurrent_objects);
     field_put_nonzero(out, RECORD_NONCURRENT_BYTES, record->noncurrent_bytes);
     field_put_nonzero(out, RECORD_NONCURRENT_RAW_BYTES, record->noncurrent_raw_bytes);
+    field_put_nonzero(out, RECORD_LOST_FROM_ORDER, record->lost_from_order);
     buffer_add(out, record->unknown.raw);
     field_end_sealed(out, sealed);
 }
@@ -96,6 +98,9 @@ int object_record_decode(const struct record *row, struct arena *arena, struct o
             break;
         case RECORD_HISTORY_PAGE:
             take_history_page(&in, arena, ARENA_PUSH(arena, &out->history));
+            break;
+        case RECORD_LOST_FROM_ORDER:
+            out->lost_from_order = field_u64(&in);
             break;
         case RECORD_NULL_ORDER:
             out->null_order = field_u64(&in);

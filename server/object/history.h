@@ -22,6 +22,8 @@ struct object_record {
     VECTOR(struct history_page) history;
     /* Outlives the null version, so that a listing can go on from one that was deleted meanwhile. */
     uint64_t null_order;
+    /* Unless 0: it was written after a re-forming, and may lack earlier versions from this order on. */
+    uint64_t lost_from_order;
     /* Totals of the history. */
     uint64_t noncurrent_objects, noncurrent_bytes, noncurrent_raw_bytes;
     struct unknown_fields unknown;

@@ -1,0 +1,97 @@
+/* lost_versions.c - takes the new versions off, and then replays the lost ones and the new ones in turn. */
+#include "tarn/lost_versions.h"
+
+#include "server/object/edit.h"
+
+/* Newest first, with loose pages. */
+struct gathering {
+    struct arena *arena;
+    const struct page_source *source;
+    uint64_t from_order;
+    VECTOR(struct version) versions;
+};
+
+static int read_saved_page(const struct page_source *source, uint64_t id, struct arena *arena,
+                           struct slice *out, struct error *err)
+{
+    const struct page *pages = source->context;
+
+    (void)arena;
+    for (size_t i = 0; i < source->record->page_count; i++)
+        if (pages[i].id == id) {
+            *out = pages[i].bytes;
+            return 0;
+        }
+    return error_set(err, ERR_CORRUPT, "a saved record lacks one of its pages");
+}
+
+static int gather(void *context, const struct version *version, bool is_latest, struct error *err)
+{
+    struct gathering *gathering = context;
+    SCOPED(buffer) encoded = {0};
+
+    (void)is_latest;
+    if (version->name.order < gathering->from_order)
+        return 0;
+    struct version *copy = ARENA_PUSH(gathering->arena, &gathering->versions);
+    version_encode(version, &encoded);
+    if (version_check_understood(version, err) < 0 ||
+        version_decode(arena_copy(gathering->arena, buffer_slice(&encoded)), gathering->arena, copy, err) <
+            0 ||
+        body_loosen(gathering->source, gathering->arena, copy, err) < 0)
+        return err->code;
+    return 1;
+}
+
+static int replay(struct object_edit *edit, const struct gathering *gathering, struct error *err)
+{
+    for (size_t i = gathering->versions.count; i > 0; i--)
+        if (edit_push_again(edit, &gathering->versions.items[i - 1], err) < 0)
+            return err->code;
+    return 0;
+}
+
+static int put_beneath(struct object_edit *edit, const struct gathering *lost, struct error *err)
+{
+    struct gathering later = {edit->arena, &edit->pages, .from_order = lost->from_order};
+
+    if (object_record_walk(&edit->record, &edit->pages, UINT64_MAX, gather, &later, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < later.versions.count; i++) {
+        struct version newest = edit->record.current;
+
+        if (edit_remove(edit, &newest, err) < 0)
+            return err->code;
+    }
+    if (replay(edit, lost, err) < 0)
+        return err->code;
+    edit->record.lost_from_order = edit->record.current.name.order + 1;
+    return replay(edit, &later, err);
+}
+
+int lost_versions_put_back(struct round *round, const struct record *saved, const struct page *pages,
+                           struct error *err)
+{
+    struct page_source source = {.read = read_saved_page, .context = (void *)pages, .record = saved};
+    struct object_record record;
+    struct object_edit edit;
+
+    if (edit_begin(&edit, &round->current, page_source_of_round(round), round->ballot.time_us, round->arena,
+                   err) < 0)
+        return err->code;
+    struct gathering lost = {round->arena, &source, .from_order = edit.record.lost_from_order};
+    if (lost.from_order == 0)
+        return ROUND_KEEP;
+    if (object_record_decode(saved, round->arena, &record, err) < 0 ||
+        object_record_walk(&record, &source, UINT64_MAX, gather, &lost, err) < 0)
+        return err->code;
+    if (lost.versions.count == 0)
+        return ROUND_KEEP;
+    if (put_beneath(&edit, &lost, err) < 0 || edit_finish(&edit, &round->next, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < edit.added.count; i++)
+        *ARENA_PUSH(round->arena, &round->new_pages) = edit.added.items[i];
+    round->next.changed_us = round->current.changed_us;
+    round->next.era = round->current.era;
+    return ROUND_WRITE;
+}
