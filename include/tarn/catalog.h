@@ -169,9 +169,11 @@ struct catalog {
     VECTOR(const struct key_entry *) keys;       /* by access key; likewise */
 
     /* Kept by server/cluster; an edit leaves these alone. */
-    bool embedded;                        /* a single node's: its stores are the authority, not etcd */
-    struct profile topology_profile;      /* applies where no setting names a profile */
-    uint32_t drains_cancelled;            /* tells one drain of a member from the next */
+    bool embedded;                   /* a single node's: its stores are the authority, not etcd */
+    struct profile topology_profile; /* applies where no setting names a profile */
+    uint32_t drains_cancelled;       /* tells one drain of a member from the next */
+    struct slice fork;               /* see server/cluster/fork.h */
+    uint64_t scrub_ticket; /* unless 0, records may lack shards that a scrub for this ticket would find */
     VECTOR(struct catalog_stamp) history; /* the last few changes, oldest first */
     const struct catalog *base;           /* a draft's: the catalog whose entries it shares, if any */
     bool has_digest;                      /* not at feature level 1 */

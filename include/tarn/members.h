@@ -99,6 +99,12 @@ int cluster_reseed(struct cluster *cluster, bool forced, struct error *err) MUST
  * one that only its stores know. */
 void cluster_export_catalog(const struct catalog *catalog, struct buffer *bundle);
 struct slice cluster_export_secret(struct cluster *cluster, bool *is_own);
-bool catalog_is_of_cluster(struct slice bundle, const struct catalog *catalog);
+/* Checks that a backup's catalog is this cluster's, and brings back the changes in it that were lost with the
+ * stores. `left_out` gets a line for each that cannot come back. It can be repeated. */
+int cluster_restore_catalog(struct cluster *cluster, struct slice bundle, struct slice own_secret,
+                            struct buffer *left_out, struct error *err) MUST_CHECK;
+/* These set the catalog's scrub ticket to the present time, and clear it if it is still `ticket`. */
+int cluster_owe_scrub(struct cluster *cluster, struct error *err) MUST_CHECK;
+int cluster_note_scrubbed(struct cluster *cluster, uint64_t ticket, struct error *err) MUST_CHECK;
 
 #endif

@@ -59,7 +59,7 @@ struct partition_map {
     bool move_fenced; /* floor_us is past every vote from before that move */
     /* Every store that serves under this map refuses ballots up to this, for good. It never falls. */
     uint64_t floor_us;
-    /* Rises with each re-forming; 0 before the first. Ballots order a key's changes only within one era,
+    /* A new id at each re-forming; 0 before the first. Ballots order a key's changes only within one era,
      * since the stores that knew the highest may be gone. */
     uint64_t era;
 };

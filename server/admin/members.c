@@ -281,31 +281,12 @@ int admin_member_progress(struct admin_call *call, struct error *err)
     return 0;
 }
 
-/* Its drives may hold shards that only lost records named, which a restore would want. */
-static bool may_hold_unnamed_data(const struct admin_call *call, uint32_t id)
-{
-    const struct catalog *catalog = call->session->catalog;
-    struct drive_status drive;
-
-    if (cluster_partition_status(call->admin->cluster, catalog).reclaim_suspended == 0)
-        return false;
-    for (size_t i = 0; i < catalog->drives.count; i++)
-        if (cluster_drive_status(call->admin->cluster, catalog->drives.items[i].id, &drive) && drive.online &&
-            (drive.id == id || drive.node == id))
-            return true;
-    return false;
-}
-
 int admin_remove_member(struct admin_call *call, struct error *err)
 {
     uint32_t id = 0;
 
-    if (read_leaving(call, &id, err) < 0)
+    if (read_leaving(call, &id, err) < 0 || admin_check_unnamed_data(call, id, err) < 0)
         return err->code;
-    if (may_hold_unnamed_data(call, id))
-        return error_set(err, ERR_CONFLICT,
-                         "it may hold data whose records were lost: restore those, and run "
-                         "'tarn partitions resume' first");
     struct progress progress = measure(call, id);
     if (!progress.done && progress.problem)
         return error_set(err, ERR_CONFLICT, "it drains now, but that has come to a stop: %s",

@@ -9,6 +9,9 @@ admin_handler admin_member_progress;
 admin_handler admin_partitions, admin_reform, admin_resume_reclaim, admin_reseed;
 admin_handler admin_backup, admin_restore;
 
+/* Refuses to remove a member whose drives may hold shards that a recovery has yet to find. */
+int admin_check_unnamed_data(const struct admin_call *call, uint32_t member, struct error *err) MUST_CHECK;
+
 /* Passes `code` on, after giving an error about a member or a folder a code whose message reaches the caller.
  */
 int admin_explain(int code, struct error *err);

@@ -3,6 +3,7 @@
  */
 #include "server/admin/members.h"
 #include "tarn/members.h"
+#include "tarn/upkeep.h"
 
 static void add_outcome(json_t *reply, struct reform_outcome outcome)
 {
@@ -78,6 +79,50 @@ int admin_resume_reclaim(struct admin_call *call, struct error *err)
         return err->code;
     json_object_set_new(call->reply, "resumed", json_count(before.reclaim_suspended));
     return 0;
+}
+
+/* A drive that is online is searched for such shards before it counts as empty. One that is offline cannot
+ * be, so a scrub must have shown that no blob lacks any. */
+static int check_scrubbed(const struct admin_call *call, struct error *err)
+{
+    const struct catalog *catalog = call->session->catalog;
+    struct repair_report report;
+
+    upkeep_report(call->admin->upkeep, catalog, (struct upkeep_request){REQUEST_SCRUB, catalog->scrub_ticket},
+                  call->arena, &report);
+    if (report.scrubbing || report.silent_nodes > 0 || report.scrub_problem ||
+        report.counts.of[LEFT_SUSPECTS] > 0)
+        return error_set(
+            err, ERR_CONFLICT,
+            "it is offline, and may hold shards that recovered records lack: run 'tarn scrub --wait', "
+            "and then repeat this");
+    if (report.counts.of[LEFT_DAMAGED] > 0)
+        return error_set(
+            err, ERR_CONFLICT,
+            "it is offline, and may hold shards that recovered records lack: bring it back and run "
+            "'tarn scrub --wait', or delete the objects which that lists as lost");
+    return cluster_note_scrubbed(call->admin->cluster, catalog->scrub_ticket, err);
+}
+
+int admin_check_unnamed_data(const struct admin_call *call, uint32_t member, struct error *err)
+{
+    const struct catalog *catalog = call->session->catalog;
+    bool has_drive = false, has_offline_drive = false;
+
+    for (size_t i = 0; i < catalog->drives.count; i++) {
+        struct drive_status drive;
+
+        if (!cluster_drive_status(call->admin->cluster, catalog->drives.items[i].id, &drive) ||
+            (drive.id != member && drive.node != member))
+            continue;
+        has_drive = true;
+        has_offline_drive |= !drive.online;
+    }
+    if (has_drive && cluster_partition_status(call->admin->cluster, catalog).reclaim_suspended > 0)
+        return error_set(err, ERR_CONFLICT,
+                         "it may hold data whose records were lost: restore those, and run "
+                         "'tarn partitions resume' first");
+    return has_offline_drive && catalog->scrub_ticket != 0 ? check_scrubbed(call, err) : 0;
 }
 
 int admin_reseed(struct admin_call *call, struct error *err)

@@ -4,8 +4,10 @@
 #include "server/admin/backup_step.h"
 #include "server/admin/members.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/log.h"
 #include "tarn/base/thread.h"
 #include "tarn/base/worker.h"
+#include "tarn/lost_versions.h"
 #include "tarn/members.h"
 
 #define RESTORE_THREADS 16
@@ -36,12 +38,23 @@ static bool is_newer(const struct record *saved, const struct record *current)
                                                     : saved->written_us > current->written_us;
 }
 
+static bool may_have_lost(const struct partition_map *map, const struct record_key *key)
+{
+    return map->partitions[register_partition_of(map, key)].reclaim_suspended;
+}
+
 static int put_back(struct round *round, void *argument, struct error *err)
 {
     struct saved_record *saved = argument;
 
-    if (!register_partition(round->caller, round->key)->reclaim_suspended)
+    if (!may_have_lost(round->caller->map, round->key))
         return error_set(err, ERR_CONFLICT, "reclaim was resumed before the restore had ended");
+    if (saved->key.kind == RECORD_OBJECT && round->current.exists && saved->record.era < round->current.era) {
+        int verdict = lost_versions_put_back(round, &saved->record, saved->pages, err);
+
+        round->outcome = verdict == ROUND_WRITE ? saved : NULL;
+        return verdict;
+    }
     if (!is_newer(&saved->record, &round->current))
         return ROUND_KEEP;
     round->next = saved->record;
@@ -74,8 +87,7 @@ static void restore_one(void *argument)
 
 static bool is_wanted(const struct catalog *catalog, const struct record_key *key)
 {
-    return catalog->map.partitions[register_partition_of(&catalog->map, key)].reclaim_suspended &&
-           catalog_bucket_by_id(catalog, key->bucket);
+    return may_have_lost(&catalog->map, key) && catalog_bucket_by_id(catalog, key->bucket);
 }
 
 static int restore_batch(struct store_restore *restore, const struct catalog *catalog,
@@ -100,25 +112,20 @@ static int restore_batch(struct store_restore *restore, const struct catalog *ca
     return code;
 }
 
-static int check_cluster(const struct admin_call *call, struct backup_file *file,
-                         const struct backup_ending *ending, struct error *err)
+static int check_era(const struct admin_call *call, uint64_t era, struct error *err)
 {
-    SCOPED(buffer) bundle = {0};
-
-    if (backup_file_read_catalog(file, ending, &bundle, err) < 0)
-        return err->code;
-    if (!catalog_is_of_cluster(buffer_slice(&bundle), call->session->catalog))
-        return error_set(err, ERR_CONFLICT, "the backup is of another cluster");
+    if (call->session->catalog->map.era != era)
+        return error_set(err, ERR_CONFLICT, "partitions were re-formed during the restore: repeat it");
     return 0;
 }
 
-static int check_restorable(const struct admin_call *call, struct error *err)
+static int check_restorable(const struct admin_call *call, uint64_t era, struct error *err)
 {
     const struct catalog *catalog = call->session->catalog;
     struct partition_status partitions = cluster_partition_status(call->admin->cluster, catalog);
 
-    if (step_count(call, "offset") > 0 && step_count(call, "era") != catalog->map.era)
-        return error_set(err, ERR_CONFLICT, "partitions were re-formed during the restore: repeat it");
+    if (check_era(call, era, err) < 0)
+        return err->code;
     if (partitions.reclaim_suspended == 0)
         return error_set(err, ERR_CONFLICT,
                          "no partition has lost records: a backup is restored only after 'tarn partitions "
@@ -131,8 +138,65 @@ static int check_restorable(const struct admin_call *call, struct error *err)
     return 0;
 }
 
+/* It runs before the first record, whose bucket may be among what it brings back, and after the last. */
+static int restore_catalog(const struct admin_call *call, struct backup_file *file,
+                           const struct backup_ending *ending, struct buffer *left_out, struct error *err)
+{
+    SCOPED(buffer) bundle = {0};
+
+    if (backup_file_read_catalog(file, ending, &bundle, err) < 0 ||
+        cluster_restore_catalog(call->admin->cluster, buffer_slice(&bundle), ending->own_secret, left_out,
+                                err) < 0 ||
+        cluster_owe_scrub(call->admin->cluster, err) < 0 || session_confirm(call->session, err) < 0)
+        return err->code;
+    return 0;
+}
+
+static int report_left_out(struct slice lines, struct error *err)
+{
+    struct slice first = {0}, line;
+    size_t count = 0;
+
+    while (lines.size > 0) {
+        slice_cut(lines, '\n', &line, &lines);
+        log_warning("a restore leaves something out: %.*s", SLICE_ARGS(line));
+        first = count++ == 0 ? line : first;
+    }
+    if (count == 0)
+        return 0;
+    return error_set(
+        err, ERR_CONFLICT,
+        "the records are restored, but not all of the catalog: %.*s. The node's log lists what is "
+        "left out (%zu in all)",
+        SLICE_ARGS(first), count);
+}
+
+static int restore_step(struct admin_call *call, struct store_restore *restore, struct backup_file *file,
+                        const struct backup_ending *ending, struct error *err)
+{
+    uint64_t era =
+        step_count(call, "offset") == 0 ? call->session->catalog->map.era : step_count(call, "era");
+    SCOPED(buffer) left_out = {0};
+
+    if (check_restorable(call, era, err) < 0 ||
+        (step_count(call, "offset") == 0 &&
+         (restore_catalog(call, file, ending, &left_out, err) < 0 || check_restorable(call, era, err) < 0)))
+        return err->code;
+    int64_t until_ms = clock_monotonic_ms() + STEP_MS;
+    do {
+        if (restore_batch(restore, call->session->catalog, file, ending, err) < 0)
+            return err->code;
+    } while (file->offset < ending->offset && clock_monotonic_ms() < until_ms);
+    if (file->offset < ending->offset)
+        return 0;
+    if (restore_catalog(call, file, ending, &left_out, err) < 0 || check_era(call, era, err) < 0)
+        return err->code;
+    return report_left_out(buffer_slice(&left_out), err);
+}
+
 int admin_restore(struct admin_call *call, struct error *err)
 {
+    static const char *const members[] = {"file", "offset", "restored", "kept", "era", NULL};
     struct store_restore restore = {.cluster = call->admin->cluster,
                                     .restored = step_count(call, "restored"),
                                     .kept = step_count(call, "kept")};
@@ -140,18 +204,10 @@ int admin_restore(struct admin_call *call, struct error *err)
     struct backup_ending ending = {0};
     const char *path;
 
-    if (admin_check_members(call, (const char *[]){"file", "offset", "restored", "kept", "era", NULL}, err) <
-            0 ||
-        step_read_path(call, &path, err) < 0 ||
+    if (admin_check_members(call, members, err) < 0 || step_read_path(call, &path, err) < 0 ||
         backup_file_read_at(&file, path, step_count(call, "offset"), &ending, err) < 0 ||
-        (step_count(call, "offset") == 0 && check_cluster(call, &file, &ending, err) < 0) ||
-        check_restorable(call, err) < 0)
+        restore_step(call, &restore, &file, &ending, err) < 0)
         return admin_explain(err->code, err);
-    int64_t until_ms = clock_monotonic_ms() + STEP_MS;
-    do {
-        if (restore_batch(&restore, call->session->catalog, &file, &ending, err) < 0)
-            return admin_explain(err->code, err);
-    } while (file.offset < ending.offset && clock_monotonic_ms() < until_ms);
     json_object_set_new(call->reply, "records", json_count(ending.records));
     json_object_set_new(call->reply, "restored", json_count(restore.restored));
     json_object_set_new(call->reply, "kept", json_count(restore.kept));

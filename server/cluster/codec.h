@@ -90,8 +90,8 @@ int catalog_peek_members(struct slice bundle, struct catalog *out, struct error 
 
 /* Makes a draft a new change, with this revision. */
 void catalog_stamp(struct catalog *draft, uint64_t revision);
-/* The same for a draft that may lack changes which only lost copies had: its revision and its new ids leap
- * far past those of `revision`. */
+/* The same for a draft that may lack changes which only lost copies had: its revision, its new ids and an era
+ * that it begins leap far past those of `revision`. */
 void catalog_leap(struct catalog *draft, uint64_t revision);
 
 enum descent {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "server/cluster/codec.h"
+#include "server/cluster/fork.h"
 #include "tarn/base/random.h"
 
 #define HISTORY_LENGTH 32
@@ -21,7 +22,10 @@ void catalog_stamp(struct catalog *draft, uint64_t revision)
 
 void catalog_leap(struct catalog *draft, uint64_t revision)
 {
+    fork_note(draft, revision + LEAP);
     draft->next_id += LEAP;
+    if (draft->base && draft->map.era != draft->base->map.era)
+        draft->map.era = catalog_new_id(draft);
     catalog_stamp(draft, revision + LEAP);
 }
 

@@ -34,6 +34,8 @@ enum {
     MAP_FLOOR = 8,
     MAP_EMPTIED = 9,
     MAP_ERA = 10,
+    MAP_FORK = 11,
+    MAP_SCRUB_TICKET = 12,
 };
 
 static bool put_device(struct buffer *out, uint32_t number, const struct device_entry *device)
@@ -184,6 +186,8 @@ bool map_encode(const struct catalog *catalog, struct buffer *out)
     field_put_nonzero(out, MAP_FLOOR, map->floor_us);
     put_flagged(out, MAP_EMPTIED, map);
     field_put_nonzero(out, MAP_ERA, map->era);
+    field_put_nonempty(out, MAP_FORK, catalog->fork);
+    field_put_nonzero(out, MAP_SCRUB_TICKET, catalog->scrub_ticket);
     return put_unknown(out, &catalog->map_unknown);
 }
 
@@ -261,6 +265,12 @@ int map_decode(struct slice message, struct catalog *catalog, struct error *err)
             break;
         case MAP_RECLAIM_SUSPENDED:
             suspended = field_bytes(&in);
+            break;
+        case MAP_FORK:
+            catalog->fork = field_bytes(&in);
+            break;
+        case MAP_SCRUB_TICKET:
+            catalog->scrub_ticket = field_u64(&in);
             break;
         case MAP_ERA:
             catalog->map.era = field_u64(&in);

@@ -1,6 +1,4 @@
 /* reform.c - gives stores up for good, and re-forms the partitions that have no majority without them. */
-#include <string.h>
-
 #include "server/cluster/member.h"
 #include "server/node/renewal.h"
 #include "tarn/base/log.h"
@@ -98,14 +96,17 @@ struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const 
     return reform.outcome;
 }
 
-/* The stores that can take a partition, in turn. NULL if there is none. */
+/* The stores that can take a partition, in turn. Those that drain or counted as lost do if no other can,
+ * since a single node cannot add one before it is re-formed. NULL if there is none. */
 static const struct device_entry *next_home(const struct catalog *catalog, const struct presence *presence,
                                             size_t *turn)
 {
-    for (size_t tried = 0; tried < catalog->stores.count; tried++) {
+    for (size_t tried = 0; tried < 2 * catalog->stores.count; tried++) {
         const struct device_entry *store = &catalog->stores.items[(*turn)++ % catalog->stores.count];
+        bool fits = tried < catalog->stores.count ? store_is_usable(catalog, store)
+                                                  : store->state != MEMBER_ABANDONED;
 
-        if (store_is_usable(catalog, store) && is_present(presence, store->id))
+        if (fits && is_present(presence, store->id))
             return store;
     }
     return NULL;
@@ -137,8 +138,8 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
     if (abandon(draft, reform, err) < 0)
         return err->code;
     reform->outcome = (struct reform_outcome){0};
-    /* Not a count: a catalog from a backup may lack eras, but its revision has leapt past them. */
-    draft->map.era = MAX(draft->revision, draft->map.era + 1);
+    /* Not a count: a catalog that is not the latest may lack eras, but its ids leap past them. */
+    draft->map.era = catalog_new_id(draft);
     for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
         *at = reformed(draft, reform, at);
         const struct device_entry *home =
@@ -189,6 +190,8 @@ static int renew_and_reform(struct catalog *draft, void *argument, struct error 
     reform.renewed = renewed;
     int code = reform_partitions(draft, &reform, err);
     order->reform.outcome = reform.outcome;
+    if (reform.outcome.with_survivors + reform.outcome.emptied > reform.outcome.intact)
+        draft->scrub_ticket = registers_now_us(order->cluster->registers);
     return code;
 }
 
@@ -216,30 +219,11 @@ static int resume_reclaim(struct catalog *draft, void *argument, struct error *e
         draft->map.partitions[i].reclaim_suspended = false;
         draft->map.partitions[i].emptied = false;
     }
+    draft->fork = (struct slice){0};
     return changed;
 }
 
 int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
 {
     return cluster_change(cluster, resume_reclaim, NULL, err);
-}
-
-void cluster_export_catalog(const struct catalog *catalog, struct buffer *bundle)
-{
-    edition_bundle(catalog, bundle);
-}
-
-struct slice cluster_export_secret(struct cluster *cluster, bool *is_own)
-{
-    *is_own = cluster->options->secret.size == 0;
-    return cluster_secret(cluster);
-}
-
-bool catalog_is_of_cluster(struct slice bundle, const struct catalog *catalog)
-{
-    SCOPED(catalog) head = {0};
-    struct error err;
-
-    return catalog_peek(bundle, &head, &err) == 0 &&
-           memcmp(head.cluster_id, catalog->cluster_id, sizeof head.cluster_id) == 0;
 }

@@ -167,6 +167,15 @@ static int remove_marked(struct catalog *draft, void *argument, struct error *er
     return 1;
 }
 
+/* Ids and eras come from one counter. */
+static bool may_lack_records(const struct catalog *catalog, uint64_t bucket)
+{
+    for (uint32_t i = 0; bucket < catalog->map.era && i < catalog->map.count; i++)
+        if (catalog->map.partitions[i].reclaim_suspended)
+            return true;
+    return false;
+}
+
 static int check_empty(struct session *session, uint64_t bucket, struct error *err)
 {
     struct scan_range range = {.bucket = bucket, .kind = RECORD_OBJECT, .expected = 1};
@@ -181,6 +190,11 @@ static int check_empty(struct session *session, uint64_t bucket, struct error *e
             err, ERR_CONFLICT, S3_BUCKET_NOT_EMPTY, "The bucket you tried to delete is not empty%s",
             session->bucket->versioning == VERSIONING_OFF ? ""
                                                           : ". You must delete all versions in the bucket.");
+    if (found == 0 && may_lack_records(session->catalog, bucket))
+        return error_set_reason(
+            err, ERR_CONFLICT, S3_BUCKET_NOT_EMPTY,
+            "The bucket may hold objects whose records were lost. It can be deleted after "
+            "'tarn partitions resume'.");
     return found;
 }
 

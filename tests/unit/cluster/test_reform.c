@@ -40,10 +40,26 @@ static void only_a_single_node_may_have_missed_the_end_of_a_move(void **state)
     assert_false(is_suspended_after_losing_the_new_set(false));
 }
 
+static void a_survivor_that_drains_is_enough(void **state)
+{
+    SCOPED(catalog) catalog;
+    SCOPED(presence) presence = {0};
+    struct error err;
+
+    (void)state;
+    fixture_catalog((struct shape){.nodes = 1, .drives = {3}, .stores = 3, .meta = true}, &catalog);
+    struct device_entry *stores = catalog.stores.items;
+    stores[0].state = MEMBER_DRAINING;
+    presence_add(&presence, stores[0].id);
+    assert_true(catalog_reform(&catalog, (uint32_t[]){stores[1].id, stores[2].id}, 2, &presence, &err) > 0);
+    assert_true(replica_set_has(&catalog.map.partitions[0].current, stores[0].id));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_single_node_may_have_missed_the_end_of_a_move),
+        cmocka_unit_test(a_survivor_that_drains_is_enough),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
