@@ -14,9 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+DISASTER_EVERY = 5  # as in scenario.c
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/cluster/test_mover"
 SHELF_TEST = "tests/unit/metadata/test_shelf"
+MOVES_TEST = "tests/unit/metadata/test_moves"
+MULTIPART_TEST = "tests/unit/object/test_multipart"
 WITNESS_TEST = "tests/unit/metadata/test_witness"
 
 
@@ -28,6 +31,7 @@ class Break:
     old: str
     new: str
     program: str = SIMULATION  # or a unit test, where the simulation's other work covers the break up
+    disaster: bool = False  # only the seeds with one can catch it
 
 
 BREAKS = [
@@ -284,6 +288,110 @@ BREAKS = [
         "if (false)",
     ),
     Break(
+        "re-a",
+        "a restore orders records by their clocks alone",
+        "server/admin/restore.c",
+        "if (saved->era != current->era)",
+        "if (false)",
+        disaster=True,
+    ),
+    Break(
+        "re-b",
+        "a restore overwrites whatever is there",
+        "server/admin/restore.c",
+        "if (!is_newer(&saved->record, &round->current))",
+        "if (false)",
+        disaster=True,
+    ),
+    Break(
+        "re-c",
+        "a restore gives way to any row that survived",
+        "server/admin/restore.c",
+        "if (saved->era != current->era)",
+        "return false; if (false)",
+        disaster=True,
+    ),
+    Break(
+        "re-d",
+        "a restore writes where nothing was lost",
+        "server/admin/restore.c",
+        "return map->partitions[register_partition_of(map, key)].reclaim_suspended;",
+        "return true;",
+        disaster=True,
+    ),
+    Break(
+        "re-e",
+        "a new version buries the lost ones",
+        "server/object/change.c",
+        "if (may_lack_versions(session, round))",
+        "if (false)",
+        disaster=True,
+    ),
+    Break(
+        "re-f",
+        "re-forming does not suspend reclaim",
+        "server/cluster/reform.c",
+        "next.reclaim_suspended |= !intact;",
+        "",
+        disaster=True,
+    ),
+    Break(
+        "re-g",
+        "reclaim goes on while it is suspended",
+        "server/object/ownership.c",
+        "if (register_partition(round->caller, round->key)->reclaim_suspended)",
+        "if (false)",
+        disaster=True,
+    ),
+    Break(
+        "re-h",
+        "deleting a lost record leaves no tombstone",
+        "server/object/delete.c",
+        "edit->changed = !found && needs_tombstone(session, deletion);",
+        "",
+        disaster=True,
+    ),
+    Break(
+        "re-i",
+        "tombstones are dropped before the restore",
+        "metadata/tombstones.c",
+        "map->partitions[row_key_partition(tombstone->item.key, map->count)].reclaim_suspended;",
+        "false;",
+        disaster=True,
+    ),
+    Break(
+        "re-j",
+        "a scrub does not find shards that moved",
+        "server/upkeep/scrub_drive.c",
+        "chore_run_for_owner(board, &header->owner, &patient, &chore);",
+        "",
+        disaster=True,
+    ),
+    Break(
+        "re-k",
+        "a joiner's old row beats a later era's",
+        "metadata/survey.c",
+        "of_members->row.record.era > of_all->row.record.era ?",
+        "false ?",
+        MOVES_TEST,
+    ),
+    Break(
+        "re-l",
+        "a move does not hear every joiner",
+        "metadata/moves.c",
+        "caller->map->era != 0 ?",
+        "false ?",
+        MOVES_TEST,
+    ),
+    Break(
+        "re-m",
+        "a freeze from an earlier era is committed",
+        "server/object/complete.c",
+        "finishing->upload.row.era < finishing->session->catalog->map.era",
+        "false",
+        MULTIPART_TEST,
+    ),
+    Break(
         "reclaim",
         "reclaim deletes shards that the record names",
         "server/object/ownership.c",
@@ -329,8 +437,10 @@ def build_broken(tree: Path, change: Break, folder: Path) -> Path:
     return program
 
 
-def first_failure(program: Path, first: int, seeds: int) -> str | None:
-    command = [str(program), "--first", str(first), "--seeds", str(seeds), "--stop-after", "1"]
+def first_failure(program: Path, first: int, seeds: int, step: int) -> str | None:
+    first += step - 1 - first % step
+    command = [str(program), "--first", str(first), "--seeds", str(seeds), "--step", str(step)]
+    command += ["--stop-after", "1"]
     lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     return lines[0].replace(" failed", "", 1) if lines[0].startswith("seed ") else None
 
@@ -357,7 +467,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             program = build_broken(options.tree, change, Path(folder))
             if change.program == SIMULATION:
-                failure = first_failure(program, options.first, options.seeds)
+                step = DISASTER_EVERY if change.disaster else 1
+                failure = first_failure(program, options.first, options.seeds, step)
             else:
                 failure = first_failed_test(program)
         if failure is None:

@@ -56,7 +56,9 @@ void campaign_run(struct campaign *campaign)
 
     if (verdict == MAP_FAILED)
         abort();
-    for (uint64_t seed = campaign->first; seed < campaign->first + campaign->seeds; seed++) {
+    for (uint64_t i = 0; i < campaign->seeds; i++) {
+        uint64_t seed = campaign->first + i * MAX(campaign->step, 1);
+
         run_seed(seed, campaign->verbose, verdict);
         count(campaign, verdict);
         if (!verdict->passed)

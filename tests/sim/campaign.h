@@ -6,6 +6,7 @@
 
 struct campaign {
     uint64_t first, seeds;
+    uint64_t step;         /* from one seed to the next; 0 is 1 */
     uint64_t failures_max; /* then it stops; 0: never */
     bool verbose;
 

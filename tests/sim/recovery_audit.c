@@ -179,10 +179,21 @@ static bool may_follow(const struct history *history, const struct call *put, ui
     return false;
 }
 
+static bool backed_up[SIZE_CLASS_BYTES];
+
+void recovery_check_versions(const unsigned *versions_of)
+{
+    for (uint32_t value = 1; value < SIZE_CLASS_BYTES; value++)
+        if (backed_up[value] && versions_of[value] != 1)
+            world_fail("a restore leaves a version out, or makes two: value %u", value);
+}
+
 static void check_restored(const struct key *key)
 {
     const struct call *put = recovery.restored ? backed_up_write(&key->history) : NULL;
 
+    EACH_CALL(call, &key->history)
+    backed_up[call->value] |= recovery.restored && is_done_write(call) && call->ended < recovery.backup_began;
     EACH_CALL(call, &key->history)
     if (put && call->verb == VERB_READ && call->outcome == OUTCOME_DONE && call->began > recovery.restored &&
         !may_follow(&key->history, put, call->value))

@@ -5,7 +5,7 @@
  * R2. A hit key may show any earlier state, until a write that began after the re-forming is acknowledged.
  *     From that write on it is linearizable: nothing that survived, joined or was restored beats it.
  * R3. After a restore, a key shows nothing older than a write that had returned when the backup began, unless
- *     it was deleted or changed in place meanwhile.
+ *     it was deleted or changed in place meanwhile. With versioning, each such write has its version again.
  * R4. While reclaim is suspended, no shard that any row of a hit key has ever named is deleted.
  * R5. An object that had not been replaced when the stores were lost can be read after a scrub, wherever
  * repair had moved its shards. Only one that had been replaced may come back without its bytes. */
@@ -44,5 +44,7 @@ bool recovery_may_be_gone(uint32_t value);
 /* Checks R3, and cuts each hit key's history down to what R2 covers. No call may follow but reads of
  * versions. */
 void recovery_judge(void);
+/* The rest of R3, after that. It takes the number of versions that hold each value. */
+void recovery_check_versions(const unsigned *versions_of);
 
 #endif

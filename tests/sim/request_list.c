@@ -1,5 +1,6 @@
 /* request_list.c - listings. A page is no snapshot, so it counts as a separate read of each key. */
 #include "tarn/listing.h"
+#include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
 
 static void enter_read(struct key *key, enum verb verb, uint32_t value, uint64_t began)
@@ -131,6 +132,7 @@ static void check_versions(struct node *node, struct session *session, void *che
         versions_of[value_of_size(entry->object.size)]++;
     }
     check_version_counts(versions_of);
+    recovery_check_versions(versions_of);
     *(bool *)checked = true;
 }
 

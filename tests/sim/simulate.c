@@ -63,6 +63,7 @@ static bool parse_arguments(char **arguments, struct campaign *campaign)
         struct slice name = slice_from(*arguments);
         uint64_t *number = slice_is(name, "--first")        ? &campaign->first
                            : slice_is(name, "--seeds")      ? &campaign->seeds
+                           : slice_is(name, "--step")       ? &campaign->step
                            : slice_is(name, "--stop-after") ? &campaign->failures_max
                                                             : NULL;
 
@@ -86,8 +87,9 @@ int main(int count, char **arguments)
     if (count == 1)
         return cmocka_run_group_tests(tests, NULL, NULL);
     if (!parse_arguments(arguments + 1, &campaign)) {
-        (void)fputs("Usage: simulate [--first SEED] [--seeds COUNT] [--stop-after FAILURES] [--verbose]\n",
-                    stderr);
+        (void)fputs(
+            "Usage: simulate [--first SEED] [--seeds COUNT] [--step N] [--stop-after FAILURES] [--verbose]\n",
+            stderr);
         return 2;
     }
     campaign_run(&campaign);
