@@ -133,12 +133,12 @@ BREAKS = [
         "8a",
         "a store that lost its rows votes under its old id",
         "metadata/store.c",
-        "store->kv = kv;\n    store->online = true;",
-        """store->kv = kv;
-        store->online = true;
+        "store->online = true;\n    log_info",
+        """store->online = true;
         bool all[PARTITION_COUNT];
         memset(all, true, sizeof all);
-        (void)store_purge(store, all, PARTITION_COUNT, &store->purge_position, INT64_MAX, &err);""",
+        (void)store_purge(store, all, PARTITION_COUNT, &store->purge_position, INT64_MAX, &err);
+        log_info""",
     ),
     Break(
         "8b",
