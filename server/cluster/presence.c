@@ -49,3 +49,12 @@ bool presence_has_majority(const struct presence *presence, const struct replica
         present += is_present(presence, set->members[i].store);
     return present > set->count / 2;
 }
+
+bool presence_has_every_quorum(const struct presence *presence, const struct partition_map *map)
+{
+    for (const struct partition *at = map->partitions; at < map->partitions + map->count; at++)
+        if (!presence_has_majority(presence, &at->current) ||
+            (at->next.count > 0 && !presence_has_majority(presence, &at->next)))
+            return false;
+    return true;
+}

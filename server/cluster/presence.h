@@ -15,5 +15,7 @@ void presence_add(struct presence *presence, uint32_t id);
 /* With no `presence`, everyone is. */
 bool is_present(const struct presence *presence, uint32_t id);
 bool presence_has_majority(const struct presence *presence, const struct replica_set *set);
+/* A majority of every partition, and of both sets of one that moves. */
+bool presence_has_every_quorum(const struct presence *presence, const struct partition_map *map);
 
 #endif

@@ -148,12 +148,7 @@ static bool have_quorums(const struct catalog *catalog, const struct presence *a
         if (is_present(answered, catalog->stores.items[i].id) &&
             is_present(answered, catalog->stores.items[i].node))
             presence_add(&stores, catalog->stores.items[i].id);
-    for (const struct partition *at = catalog->map.partitions;
-         at < catalog->map.partitions + catalog->map.count; at++)
-        if (!presence_has_majority(&stores, &at->current) ||
-            (at->next.count > 0 && !presence_has_majority(&stores, &at->next)))
-            return false;
-    return true;
+    return presence_has_every_quorum(&stores, &catalog->map);
 }
 
 /* Takes the newest catalog that any node has. True if no change that took effect can be later. */

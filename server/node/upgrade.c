@@ -112,15 +112,6 @@ static void withdraw_notice(const struct waiting *waiting)
 
 /* ---- Raising the level ---- */
 
-static bool hold_every_partition(const struct presence *ready, const struct partition_map *map)
-{
-    for (const struct partition *at = map->partitions; at < map->partitions + map->count; at++)
-        if (!presence_has_majority(ready, &at->current) ||
-            (at->next.count > 0 && !presence_has_majority(ready, &at->next)))
-            return false;
-    return true;
-}
-
 /* Empty if every node is ready. */
 static void name_the_others(const struct catalog *catalog, const struct presence *ready, struct buffer *out)
 {
@@ -172,7 +163,7 @@ static int try_to_raise(struct cluster *cluster, const struct catalog *base, str
         *ARENA_PUSH(&expected->arena, &expected->list) = notices.list.items[i];
     }
     name_the_others(base, &ready, &others);
-    if (!hold_every_partition(&ready, &base->map))
+    if (!presence_has_every_quorum(&ready, &base->map))
         return others.size > 0
                    ? error_set(err, ERR_UNAVAILABLE, "restart the other nodes with this release too (%s)",
                                buffer_string(&others))

@@ -201,6 +201,25 @@ static void a_node_beyond_the_limit_is_refused(void **state)
     assert_int_equal(promise_keep(&catalog, &before, false, &err), ERR_TOO_LARGE);
 }
 
+static void every_quorum_takes_both_sets_of_a_move(void **state)
+{
+    struct partition partitions[] = {{.current = {3, {{1, 1}, {2, 2}, {3, 3}}}},
+                                     {.current = {3, {{1, 1}, {2, 2}, {4, 4}}}}};
+    struct partition_map map = {.count = COUNT_OF(partitions), .partitions = partitions};
+    SCOPED(presence) presence = {0};
+
+    (void)state;
+    presence_add(&presence, 1);
+    presence_add(&presence, 3);
+    assert_false(presence_has_every_quorum(&presence, &map));
+    presence_add(&presence, 2);
+    assert_true(presence_has_every_quorum(&presence, &map));
+    partitions[1].next = (struct replica_set){3, {{1, 1}, {4, 4}, {5, 5}}};
+    assert_false(presence_has_every_quorum(&presence, &map));
+    presence_add(&presence, 5);
+    assert_true(presence_has_every_quorum(&presence, &map));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -212,6 +231,7 @@ int main(void)
         cmocka_unit_test(a_single_node_keeps_its_replicas_until_there_are_three_nodes),
         cmocka_unit_test(stores_on_drives_make_up_for_one_meta_store_which_is_asked_first),
         cmocka_unit_test(a_node_beyond_the_limit_is_refused),
+        cmocka_unit_test(every_quorum_takes_both_sets_of_a_move),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
