@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import ssl
+import subprocess
 
 import pytest
 
@@ -174,7 +175,7 @@ def test_a_boot_waits_for_slow_disks_but_not_for_a_dead_one(root, shared, sent, 
 
 def test_four_nodes_from_bundles_through_an_upgrade_and_a_renewal(root, shared, sent, tmp_path):
     addresses = {f"node{number}": f"10.0.0.1{number}" for number in range(1, 5)}
-    release = shell('"$0/tests/release"', ROOT, timeout_s=BUILD_TIMEOUT_S).strip()
+    release = subprocess.check_output([ROOT / "tests/release"], text=True).strip()
     build_package(release, shared / "old.deb")
     make_bundles = '"$0/deploy/four-nodes/make-bundles" "$1/site"'
     shell(make_bundles, release, shared)
