@@ -12,6 +12,9 @@
 #include "server/transfer/prune.h"
 
 #define RETRY_MS_MAX (5 * MINUTE_MS)
+/* More than these make a backlog, during which it looks for later checkpoints this often. */
+#define BACKLOG_LOOK_MS (10 * SECOND_MS)
+#define BACKLOG_COUNT_MAX 20
 #define BACKLOG_BYTES_MAX (256 * MIB)
 #define CLOCK_SKEW_MS (5 * SECOND_MS)
 /* How long nothing must change in a checkpoint whose end nothing marks. */
@@ -42,9 +45,11 @@ struct watch {
     struct transfer *transfer;
     const struct watch_request *request;
     bool is_once;
-    struct map histories; /* on the heap */
-    int64_t wait_ms;      /* until an entry of this look has been quiet for long enough */
-    uint64_t shipped;     /* how many have needed an upload */
+    struct map histories;  /* on the heap */
+    int64_t wait_ms;       /* until an entry of this look has been quiet for long enough */
+    uint64_t shipped;      /* how many have needed an upload */
+    struct inventory lake; /* serves one look, until something is shipped */
+    bool knows_lake;
     struct error failure;
 };
 
@@ -55,10 +60,16 @@ static void free_history(struct slice name, void *history, void *context)
     free(history);
 }
 
-static void watch_release(struct watch *watch)
+static void free_histories(struct watch *watch)
 {
     map_each(&watch->histories, free_history, NULL);
     map_release(&watch->histories);
+}
+
+static void watch_release(struct watch *watch)
+{
+    free_histories(watch);
+    inventory_release(&watch->lake);
 }
 
 /* Keeps the histories of these entries, and forgets those that are gone. */
@@ -74,7 +85,7 @@ static void renew_histories(struct watch *watch, const struct locals *locals)
         if (!map_get(&renewed, name))
             map_put(&renewed, name, history ? history : NEW(struct history));
     }
-    watch_release(watch);
+    free_histories(watch);
     watch->histories = renewed;
 }
 
@@ -215,21 +226,32 @@ static int examine(struct watch *watch, const char *name, struct history *histor
     return 0;
 }
 
-/* Returns 1 if --keep would prune it at once: most likely it was pruned before, and is only still on disk. */
-static int is_superseded(const struct watch *watch, const struct candidate *candidate, struct error *err)
+static void forget_lake(struct watch *watch)
 {
-    SCOPED(inventory) inventory = {0};
+    inventory_release(&watch->lake);
+    watch->lake = (struct inventory){0};
+    watch->knows_lake = false;
+}
+
+/* Returns 1 if --keep would prune it at once: most likely it was pruned before, and is only still on disk. */
+static int is_superseded(struct watch *watch, const struct order_key *key, struct error *err)
+{
     const struct archive_request *request = &watch->request->archive;
+    struct inventory *lake = &watch->lake;
 
     if (request->keep == 0)
         return 0;
-    if (inventory_take(watch->transfer, request->target, &inventory, err) < 0)
+    if (!watch->knows_lake && inventory_take(watch->transfer, request->target, lake, err) < 0)
         return err->code == ERR_TOO_LARGE || err->code == ERR_UNSUPPORTED ? 0 : err->code;
-    const struct summary *known = inventory_find(&inventory, candidate->key.name);
-    if (known && known->key.is_committed)
+    watch->knows_lake = true;
+    struct summary *summary = inventory_find(lake, key->name);
+    if (summary && summary->key.is_committed)
         return 0;
-    inventory_suppose(&inventory, candidate->key.name, candidate->key.is_file, candidate->key.saved_ms);
-    return prune_is_due(&inventory, inventory_find(&inventory, candidate->key.name), request->keep);
+    inventory_suppose(lake, key->name, key->is_file, key->saved_ms);
+    summary = inventory_find(lake, key->name);
+    bool is_due = prune_is_due(lake, summary, request->keep);
+    *summary = lake->checkpoints.items[--lake->checkpoints.count];
+    return is_due;
 }
 
 /* Earlier uploads may have taken long, so the entry is read again. */
@@ -238,11 +260,14 @@ static int ship(struct watch *watch, const struct candidate *candidate, struct e
     SCOPED(save) save = {0};
     SCOPED(document) result = {json_object()};
     struct history *history = candidate->history;
-    int superseded = is_superseded(watch, candidate, err);
+    int superseded = is_superseded(watch, &candidate->key, err);
 
     history->is_done = superseded > 0;
-    if (superseded != 0)
-        return MIN(superseded, 0);
+    if (superseded > 0)
+        return 0;
+    forget_lake(watch);
+    if (superseded < 0)
+        return superseded;
     if (open_entry(watch, candidate->key.name, &save, err) < 0 ||
         archive_lock(watch->transfer, &save, err) < 0 || save_read(watch->transfer, &save, err) < 0 ||
         judge(watch, &save, err) < 0)
@@ -300,8 +325,11 @@ static int put_off(struct watch *watch, const struct descriptor *folder, const c
 static int ship_all(struct watch *watch, const struct descriptor *folder, struct candidate *ready,
                     size_t count, uint64_t bytes, struct error *err)
 {
-    bool is_behind = bytes > BACKLOG_BYTES_MAX && watch->request->archive.world == 1;
+    bool is_behind =
+        (bytes > BACKLOG_BYTES_MAX || count > BACKLOG_COUNT_MAX) && watch->request->archive.world == 1;
+    int64_t start_ms = clock_monotonic_ms();
 
+    forget_lake(watch);
     order_sort(ready, count, sizeof *ready);
     for (size_t i = 0; i < count; i++) {
         const struct candidate *candidate = &ready[is_behind ? i : count - 1 - i];
@@ -310,7 +338,8 @@ static int ship_all(struct watch *watch, const struct descriptor *folder, struct
         if (ship(watch, candidate, err) < 0 &&
             put_off(watch, folder, candidate->key.name, candidate->history, err) < 0)
             return err->code;
-        if (is_behind && !watch->is_once && watch->shipped > shipped)
+        if (is_behind && !watch->is_once && watch->shipped > shipped &&
+            clock_monotonic_ms() - start_ms > BACKLOG_LOOK_MS)
             break;
     }
     return 0;

@@ -251,3 +251,12 @@ def test_a_follower_does_not_ship_a_share_that_has_lost_files(node, bucket, tmp_
     for rank in range(2):
         watch_once(node, tmp_path / str(rank), lake, "--rank", rank, "--world", 2)
     assert states(node, lake) == {"step-1": "incomplete"}
+
+
+def test_old_checkpoints_on_the_disk_cost_no_requests_each(node, bucket, tmp_path):
+    for step in range(100):
+        save(tmp_path / f"step-{step}", marked(step), DAY - 100 * step)
+    with closing(Gate(node)) as gate:
+        watch = ("archive", tmp_path, f"s3://{bucket}", "--watch", "--once", "--keep", 1)
+        assert run_until(gate, *watch, kills=lambda number: number > 60).returncode == 0
+    assert states(node, f"s3://{bucket}") == {"step-99": "confirmed"}
