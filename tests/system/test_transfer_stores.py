@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from harness.checkpoints import objects
 from harness.endpoint import Endpoint
 from harness.objects import MIB, payload, put, put_multipart
 from harness.other_stores import MINIO_SETTINGS, peer_program
@@ -20,7 +21,9 @@ FILES = {".metadata": b"m", "d/big.bin": BIG, "d/odd é+%&.txt": b"1", "empty.tx
 def use_every_command(store, s3, bucket, folder):
     lake = f"s3://{bucket}"
     run(store, "archive", write_tree(folder / "old", {"f": b"0"}), f"{lake}/run")
+    run(store, "archive", write_tree(folder / "new", dict.fromkeys(FILES, b"earlier")), f"{lake}/run")
     run(store, "archive", write_tree(folder / "new", FILES), f"{lake}/run", "--keep", 1)
+    assert objects(s3, bucket, "run/new/") == FILES
     assert states(store, f"{lake}/run") == {"new": "confirmed"}
     assert run(store, "archive", folder / "new", f"{lake}/run")["uploaded"] == 0
     run(store, "restore", f"{lake}/run", folder / "restored", "--latest")
