@@ -132,6 +132,7 @@ static int compare_all(struct store *store, const struct catalog_copy *copy, str
                        struct error *err)
 {
     SCOPED(notes) names = {0};
+    SCOPED(buffer) bytes = {0};
     size_t i = 0, j = 0;
 
     if (list_space(store, SPACE_ENTRY_NAMES, &names, err) < 0)
@@ -141,11 +142,15 @@ static int compare_all(struct store *store, const struct catalog_copy *copy, str
                     : j == copy->count    ? -1
                                           : slice_compare(names.list.items[i].key, copy->entries[j].name);
         struct note old = order <= 0 ? names.list.items[i++] : (struct note){0};
+        /* A hole in the log may have taken the staged bytes, and spared their name. */
+        int has_bytes = order == 0 ? get(store, SPACE_ENTRY_BYTES, old.value, &bytes, err) : 1;
 
+        if (has_bytes < 0)
+            return has_bytes;
         note_change(out,
                     order >= 0 ? copy->entries[j++]
                                : (struct copy_entry){.name = arena_copy(&out->arena, old.key)},
-                    old.value);
+                    has_bytes ? old.value : (struct slice){0});
     }
     return 0;
 }

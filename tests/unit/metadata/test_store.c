@@ -154,6 +154,35 @@ static void test_the_catalog_never_goes_back(void **state)
     assert_int_equal(store_enter(rig.stores[0], 1, 0, &rig.err), ERR_BUSY);
 }
 
+static void add_entry_bytes(struct slice name, struct slice bytes, void *all)
+{
+    (void)name;
+    buffer_add(all, bytes);
+}
+
+/* A hole in the log can take the batch that staged an entry's bytes, and spare the one that named them. */
+static void test_a_whole_installation_mends_an_entry_that_lacks_its_bytes(void **state)
+{
+    static const uint8_t key[1 + COPY_HASH_BYTES] = {SPACE_ENTRY_BYTES, 1};
+    struct copy_entry entry = {SLICE("name"), SLICE("bytes"), key + 1};
+    struct catalog_copy copy = {.root = SLICE("root"), .entries = &entry, .count = 1};
+    SCOPED(buffer) all = {0};
+
+    (void)state;
+    rig_start(1, 1, 1);
+    struct partition_map *map = rig_draft_map();
+    assert_ok(store_install_catalog(rig.stores[0], 1, map, &copy, &rig.err));
+    struct kv_batch *hole = kv_batch_new(rig.stores[0]->kv);
+    kv_batch_delete(hole, KV_NOTES, slice_of(key, sizeof key));
+    assert_ok(kv_batch_commit(hole, false, &rig.err));
+    assert_int_equal(store_read_entries(rig.stores[0], add_entry_bytes, &all, &rig.err), ERR_CORRUPT);
+
+    map->revision++;
+    assert_ok(store_install_catalog(rig.stores[0], 1, map, &copy, &rig.err));
+    assert_ok(store_read_entries(rig.stores[0], add_entry_bytes, &all, &rig.err));
+    assert_string_equal(buffer_string(&all), "bytes");
+}
+
 static atomic_bool call_has_left, installed_too_soon;
 
 static void install_or_leave(size_t index)
@@ -394,6 +423,7 @@ int main(void)
         RIG_TEST(test_with_little_room_a_store_opens_or_fails_but_never_aborts),
         RIG_TEST(test_notes_keep_to_their_space_and_may_change_during_a_scan),
         RIG_TEST(test_the_catalog_never_goes_back),
+        RIG_TEST(test_a_whole_installation_mends_an_entry_that_lacks_its_bytes),
         RIG_TEST(test_a_new_revision_waits_for_older_calls),
         RIG_TEST(test_an_emptied_folder_is_offline_and_stays_empty),
         RIG_TEST(test_after_a_failed_write_the_store_reopens_and_catches_up_with_the_catalog),
