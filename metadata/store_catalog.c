@@ -366,7 +366,9 @@ int store_take_id(struct store *store, uint32_t store_id, const struct partition
 {
     LOCK_SCOPE(&store->maintenance);
 
-    if (store_id <= store->id || (store->id == 0 && !store_has_forgotten(store)))
+    if (store_id < store->id)
+        return error_set(err, ERR_STALE, "it is store %u already", store->id);
+    if (store_id == store->id || (store->id == 0 && !store_has_forgotten(store)))
         return 0;
     if (store_use(store, err) < 0)
         return err->code;

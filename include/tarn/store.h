@@ -87,7 +87,7 @@ int store_install_catalog(struct store *store, uint32_t store_id, const struct p
 /* Whether it is known to have lost writes. It serves no call then, until it takes a new id. */
 bool store_has_forgotten(struct store *store);
 /* Does nothing unless `store_id` is later than its own. Then it leaves every partition, with its rows intact,
- * and serves nothing before the next installation. */
+ * and serves nothing before the next installation. ERR_STALE if its own is the later. */
 int store_take_id(struct store *store, uint32_t store_id, const struct partition_map *map,
                   struct error *err) MUST_CHECK;
 

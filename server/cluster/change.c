@@ -92,14 +92,15 @@ static int try_change(struct attempt *attempt, struct error *err)
 
     if (code < 0 || (code = edition_draft(base, secret, &draft, err)) < 0)
         return code;
+    /* Before the edit, so that the ids which it draws have leapt too. */
+    if (attempt->overruling)
+        catalog_leap(&draft, base->revision);
     code = attempt->edit(&draft, attempt->argument, err);
     if (code <= 0) {
         attempt->outcome = edition_hold(base);
         return code;
     }
-    if (attempt->overruling)
-        catalog_leap(&draft, base->revision);
-    else
+    if (!attempt->overruling)
         catalog_stamp(&draft, base->revision + 1);
     if ((code = edition_from_draft(&draft, secret, &next, err)) < 0 ||
         (code = commit(attempt, base, next, err)) <= 0)

@@ -290,7 +290,8 @@ int embedded_take_copy(struct cluster *cluster, struct store *store, struct erro
     HELD_CATALOG edition = NULL;
     int code = copy_read(store, &copy, err);
 
-    if (code == ERR_NOT_FOUND)
+    /* A hole in its log may have spoilt the copy of a store that has forgotten, which has no say anyway. */
+    if (code == ERR_NOT_FOUND || (code == ERR_CORRUPT && store_has_forgotten(store)))
         return 0;
     if (code < 0 || (code = edition_decode(buffer_slice(&copy), cluster_secret(cluster), &edition, err)) < 0)
         return code;

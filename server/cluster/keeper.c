@@ -167,12 +167,14 @@ static bool may_purge(const struct keeper *keeper)
     return keeper->installed >= catalog->revision;
 }
 
-static void check_store(struct keeper *keeper)
+static void check_store(struct keeper *keeper, bool has_outrun_catalog)
 {
     struct store_health health = {0};
 
     store_hold_purge(keeper->store, !may_purge(keeper));
     store_check(keeper->store, &health);
+    health.forgotten |= health.online && has_outrun_catalog;
+    health.online &= !has_outrun_catalog;
     LOCK_SCOPE(&keeper->cluster->mutex);
     keeper->health = health;
     keeper->checked_ms = clock_monotonic_ms();
@@ -180,8 +182,10 @@ static void check_store(struct keeper *keeper)
         keeper->remembered_ms = keeper->checked_ms;
 }
 
-/* The catalog knows a folder by its uuid, and lists it under a new id once it has forgotten. */
-static void follow_id(struct keeper *keeper, const struct catalog *offered)
+/* The catalog knows a folder by its uuid, and lists it under a new id once it has forgotten.
+ * True if the store has a later id than the catalog's: the change that gave it may have been lost in a crash,
+ * so the store still counts as one that has forgotten. */
+static bool follow_id(struct keeper *keeper, const struct catalog *offered)
 {
     struct cluster *cluster = keeper->cluster;
     const struct device_entry *entry =
@@ -189,7 +193,7 @@ static void follow_id(struct keeper *keeper, const struct catalog *offered)
     struct error err;
 
     if (!entry)
-        return;
+        return false;
     if (entry->id != keeper->id) {
         registers_attach_store(cluster->registers, entry->id, keeper->store);
         LOCK_SCOPE(&cluster->mutex);
@@ -197,8 +201,10 @@ static void follow_id(struct keeper *keeper, const struct catalog *offered)
         keeper->installed = 0;
         keeper->remembered_ms = clock_monotonic_ms();
     }
-    if (store_take_id(keeper->store, keeper->id, &offered->map, &err) < 0)
+    int code = store_take_id(keeper->store, keeper->id, &offered->map, &err);
+    if (code < 0)
         log_debug("the store cannot take id %u yet: %s", keeper->id, err.message);
+    return code == ERR_STALE;
 }
 
 /* Only this thread writes the keeper's fields, so it reads them without the lock. */
@@ -210,8 +216,7 @@ static int64_t keep(struct ticker *ticker, void *argument)
 
     (void)ticker;
     HELD_CATALOG offered = cluster_offered(cluster);
-    follow_id(keeper, offered);
-    check_store(keeper);
+    check_store(keeper, follow_id(keeper, offered));
     bool installed = keeper->installed >= offered->revision;
     if (!installed && keeper->health.online) {
         installed = copy_install(keeper->store, keeper->id, offered, keeper->installed, &err) == 0;

@@ -2,8 +2,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "metadata/store_private.h"
 #include "server/cluster/folder.h"
 #include "server/cluster/member.h"
+#include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/s3_reason.h"
@@ -102,17 +104,24 @@ static uint64_t revision_of(struct node *node)
     return catalog->revision;
 }
 
+static struct store *open_store(struct node *node, int drive)
+{
+    const char *path = arena_printf(&node->arena, "%s/" DRIVE_STORE_FOLDER, node->drives[drive]);
+    struct store *store;
+
+    stop(node);
+    assert_int_equal(store_open(path, MIB, &store, &err), 0);
+    return store;
+}
+
 /* What a crash in the middle of a change leaves: it is on one store. Returns its revision. */
 static uint64_t crash_while_creating(struct node *node, int drive, const char *name)
 {
     SCOPED(buffer) copy = {0};
     SCOPED(catalog) draft = {0};
     HELD_CATALOG next = NULL;
-    struct store *store;
+    struct store *store = open_store(node, drive);
 
-    stop(node);
-    const char *path = arena_printf(&node->arena, "%s/" DRIVE_STORE_FOLDER, node->drives[drive]);
-    assert_int_equal(store_open(path, MIB, &store, &err), 0);
     assert_int_equal(copy_read(store, &copy, &err), 0);
     assert_int_equal(catalog_decode(buffer_slice(&copy), SECRET, &draft, &err), 0);
     fixture_add_bucket(&draft, name);
@@ -236,6 +245,83 @@ static void a_session_never_moves_on_to_a_bucket_of_the_same_name(void **state)
     }
 }
 
+static void await_renewal(struct node *node, uint32_t old_id)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + 30 * SECOND_MS;
+
+    for (;; clock_sleep_us(50000)) {
+        HELD_CATALOG catalog = cluster_catalog(node->cluster);
+
+        if (!catalog_store(catalog, old_id))
+            return;
+        assert_true(clock_monotonic_ms() < deadline_ms);
+    }
+}
+
+static void a_store_whose_new_id_reached_no_catalog_is_renewed_again(void **state)
+{
+    struct node *node = *state;
+
+    assert_int_equal(restart(node, 0), 0);
+    HELD_CATALOG catalog = cluster_catalog(node->cluster);
+    struct store *store = open_store(node, 0);
+    uint32_t old_id = store->id;
+    assert_int_equal(store_condemn(store, old_id, "a test", &err), 0);
+    assert_int_equal(store_take_id(store, (uint32_t)catalog->next_id, &catalog->map, &err), 0);
+    store_close(store);
+
+    assert_int_equal(restart(node, 0), 0);
+    await_renewal(node, old_id);
+    assert_int_equal(restart(node, 1U << 1 | 1U << 2), 0);
+    assert_int_equal(create(node, "with-its-vote"), 0);
+}
+
+static void one_of_two_stores_is_renewed_though_a_hole_spoilt_its_catalog(void **state)
+{
+    struct node *node = *state;
+    SCOPED(buffer) name = {0};
+
+    node->options.drive_count = 2;
+    assert_int_equal(restart(node, 0), 0);
+    assert_int_equal(create(node, "kept"), 0);
+    struct store *store = open_store(node, 0);
+    uint32_t old_id = store->id;
+    struct kv_batch *hole = kv_batch_new(store->kv);
+    buffer_add_byte(&name, SPACE_ENTRY_NAMES);
+    buffer_add_string(&name, "deleted in the hole");
+    kv_batch_put(hole, KV_NOTES, buffer_slice(&name), SLICE("an outdated hash"));
+    assert_int_equal(kv_batch_commit(hole, true, &err), 0);
+    assert_int_equal(store_condemn(store, old_id, "a test", &err), 0);
+    store_close(store);
+
+    assert_int_equal(restart(node, 0), 0);
+    await_renewal(node, old_id);
+    assert_int_equal(restart(node, 1U << 1), 0);
+    assert_true(has_bucket(node, "kept"));
+}
+
+static int draw_id(struct catalog *draft, void *id, struct error *failure)
+{
+    (void)failure;
+    *(uint64_t *)id = catalog_new_id(draft);
+    return 0;
+}
+
+/* Re-forming draws ids for stores, and a restore may then bring back a drive that only lost copies knew. */
+static void an_overruling_change_draws_no_id_that_a_lost_catalog_gave_out(void **state)
+{
+    struct node *node = *state;
+    uint64_t id = 0;
+
+    assert_int_equal(restart(node, 0), 0);
+    assert_int_equal(restart(node, 03), 0);
+    assert_int_equal(create(node, "lost"), 0);
+    HELD_CATALOG lost = cluster_catalog(node->cluster);
+    assert_int_equal(restart(node, 034), 0);
+    assert_int_equal(change_overruling(node->cluster, draw_id, &id, &err), 0);
+    assert_true(id >= lost->next_id);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -249,6 +335,12 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_node_with_its_own_secret_can_be_given_one, set_up, tear_down),
         cmocka_unit_test_setup_teardown(an_interrupted_first_start_is_finished, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_session_never_moves_on_to_a_bucket_of_the_same_name, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(a_store_whose_new_id_reached_no_catalog_is_renewed_again, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(one_of_two_stores_is_renewed_though_a_hole_spoilt_its_catalog, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(an_overruling_change_draws_no_id_that_a_lost_catalog_gave_out, set_up,
                                         tear_down),
     };
 
