@@ -24,8 +24,6 @@ void catalog_leap(struct catalog *draft, uint64_t revision)
 {
     fork_note(draft, revision + LEAP);
     draft->next_id += LEAP;
-    if (draft->base && draft->map.era != draft->base->map.era)
-        draft->map.era = catalog_new_id(draft);
     catalog_stamp(draft, revision + LEAP);
 }
 

@@ -35,8 +35,10 @@ static struct replica_set survivors_of(const struct catalog *catalog, const stru
     return survivors;
 }
 
-/* What they still know is better than nothing. */
-static struct replica_set renewed_of(const struct reform *reform, const struct replica_set *set)
+/* What they still know is better than nothing. Two of three would outvote a row that only the third has, so
+ * two become the members, and a move brings in the rows of the others. */
+static struct replica_set renewed_of(const struct reform *reform, const struct replica_set *set,
+                                     struct replica_set *next)
 {
     struct replica_set renewed = {0};
 
@@ -45,6 +47,10 @@ static struct replica_set renewed_of(const struct reform *reform, const struct r
             if (reform->abandoned[j] == set->members[i].store && reform->renewed[j] != 0)
                 renewed.members[renewed.count++] =
                     (struct store_address){reform->renewed[j], set->members[i].node};
+    if (renewed.count > 2) {
+        *next = renewed;
+        renewed = (struct replica_set){2, {next->members[0], next->members[1]}};
+    }
     return renewed;
 }
 
@@ -77,7 +83,7 @@ static struct partition reformed(const struct catalog *catalog, struct reform *r
     if (left == 0)
         next.current = survivors_of(catalog, reform, &old->next);
     if (next.current.count == 0)
-        next.current = renewed_of(reform, &old->current);
+        next.current = renewed_of(reform, &old->current, &next.next);
     next.reclaim_suspended |= !intact;
     next.emptied |= left == 0;
     reform->outcome.intact += intact;
@@ -134,6 +140,7 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
 {
     struct reform *reform = argument;
     size_t turn = 0;
+    bool starts_move = false;
 
     if (abandon(draft, reform, err) < 0)
         return err->code;
@@ -146,6 +153,11 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
             at->current.count == 0 ? next_home(draft, reform->presence, &turn) : NULL;
         if (home)
             at->current = (struct replica_set){1, {{home->id, home->node}}};
+        starts_move |= at->next.count > 0;
+    }
+    if (starts_move) {
+        draft->map.move_id = catalog_new_id(draft);
+        draft->map.move_fenced = false;
     }
     return 1;
 }

@@ -233,6 +233,28 @@ def test_stores_that_all_forgot_wait_intact_for_their_folders_or_for_reforming(d
     assert ask(site.node, "partitions", "show")["reclaim_suspended"] == 1024
 
 
+def test_reforming_keeps_what_only_one_of_the_forgetful_stores_still_knows(deploy):
+    site = deploy(drives=3, meta=3)
+    node, ledger, ids = site.node, filled(site), store_ids(site.node)
+    node.stop()
+    copies = [copy_of(store) for store in node.stores[:2]]
+    node.start()
+    assert all(ledger.put(node.s3, key, 100) for key in KEYS)
+    node.stop()
+    copies.append(copy_of(node.stores[2]))
+    node.start()
+    node.stop()
+    for copy, store in zip(copies, node.stores, strict=True):
+        put_back(copy, store)
+
+    node.mark_log()
+    node.start(wait=False)
+    wait_until(lambda: "waits with its rows intact" in node.recent_log(), "the stores wait")
+    node.tarn("partitions", "reform", "--abandon", ",".join(map(str, sorted(ids))))
+    wait_settled(node)
+    ledger.check(node.s3)
+
+
 @pytest.mark.parametrize(
     "tail",
     [
