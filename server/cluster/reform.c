@@ -136,6 +136,11 @@ static int abandon(struct catalog *draft, const struct reform *reform, struct er
     return 0;
 }
 
+static bool may_lose_records(struct reform_outcome outcome)
+{
+    return outcome.with_survivors + outcome.emptied > outcome.intact;
+}
+
 static int reform_partitions(struct catalog *draft, void *argument, struct error *err)
 {
     struct reform *reform = argument;
@@ -145,8 +150,6 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
     if (abandon(draft, reform, err) < 0)
         return err->code;
     reform->outcome = (struct reform_outcome){0};
-    /* Not a count: a catalog that is not the latest may lack eras, but its ids leap past them. */
-    draft->map.era = catalog_new_id(draft);
     for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
         *at = reformed(draft, reform, at);
         const struct device_entry *home =
@@ -159,6 +162,9 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
         draft->map.move_id = catalog_new_id(draft);
         draft->map.move_fenced = false;
     }
+    /* Not a count: a catalog that is not the latest may lack eras, but its ids leap past them. */
+    if (may_lose_records(reform->outcome))
+        draft->map.era = catalog_new_id(draft);
     return 1;
 }
 
@@ -202,7 +208,7 @@ static int renew_and_reform(struct catalog *draft, void *argument, struct error 
     reform.renewed = renewed;
     int code = reform_partitions(draft, &reform, err);
     order->reform.outcome = reform.outcome;
-    if (reform.outcome.with_survivors + reform.outcome.emptied > reform.outcome.intact)
+    if (may_lose_records(reform.outcome))
         draft->scrub_ticket = registers_now_us(order->cluster->registers);
     return code;
 }

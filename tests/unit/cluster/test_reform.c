@@ -55,11 +55,29 @@ static void a_survivor_that_drains_is_enough(void **state)
     assert_true(replica_set_has(&catalog.map.partitions[0].current, stores[0].id));
 }
 
+static void repeating_it_begins_no_second_era(void **state)
+{
+    SCOPED(catalog) catalog;
+    SCOPED(presence) presence = {0};
+    struct error err;
+
+    (void)state;
+    fixture_catalog((struct shape){.nodes = 1, .drives = {3}, .stores = 3, .meta = true}, &catalog);
+    const uint32_t lost[] = {catalog.stores.items[1].id, catalog.stores.items[2].id};
+    presence_add(&presence, catalog.stores.items[0].id);
+    assert_true(catalog_reform(&catalog, lost, 2, &presence, &err) > 0);
+    uint64_t era = catalog.map.era;
+    assert_true(era > 0);
+    assert_true(catalog_reform(&catalog, lost, 2, &presence, &err) > 0);
+    assert_int_equal(catalog.map.era, era);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(only_a_single_node_may_have_missed_the_end_of_a_move),
         cmocka_unit_test(a_survivor_that_drains_is_enough),
+        cmocka_unit_test(repeating_it_begins_no_second_era),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
