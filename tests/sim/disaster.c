@@ -197,6 +197,8 @@ static bool is_total_loss_of_a_single_node;
 
 static void strike(void *unused)
 {
+    bool all_crash = is_total_loss_of_a_single_node || dice_one_in(2);
+
     (void)unused;
     recovery_audit_loss();
     for (size_t i = 0; i < wiped.count; i++) {
@@ -213,7 +215,7 @@ static void strike(void *unused)
     /* Ballot time lives on in a process, and in a store. */
     for (struct node *node = nodes; node < nodes + world.machine_count; node++) {
         node->machine->skew_us = 0;
-        if (dice_one_in(2) || is_total_loss_of_a_single_node)
+        if (all_crash || dice_one_in(2))
             node_crash(node, true);
         if (!is_total_loss_of_a_single_node)
             node_boot(node);
@@ -339,7 +341,7 @@ static void prepare(void)
 
     bursts(4);
     if (dice_one_in(2))
-        nodes[0].machine->skew_us = dice_duration(SECOND_US, 600 * SECOND_US);
+        nodes[0].machine->skew_us = dice_duration(60 * SECOND_US, 600 * SECOND_US);
     bursts(2);
     insist(back_up, "take a backup");
     if (dice_one_in(3))

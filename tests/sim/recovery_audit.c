@@ -131,10 +131,6 @@ void recovery_audit_suspension(const struct catalog *catalog)
 
 /* ---- Histories ---- */
 
-#define EACH_CALL(call, history)                           \
-    for (struct call **at = (history)->calls.items, *call; \
-         at < (history)->calls.items + (history)->calls.count && (call = *at); at++)
-
 static bool is_done_write(const struct call *call)
 {
     return call->verb == VERB_WRITE && call->outcome == OUTCOME_DONE;
@@ -151,14 +147,18 @@ static const struct call *backed_up_write(const struct history *history)
 {
     const struct call *put = NULL;
 
-    EACH_CALL(call, history)
-    if (is_done_write(call) && call->value != 0 && call->ended < recovery.backup_began &&
-        (!put || call->began > put->began))
-        put = call;
+    for (size_t i = 0; i < history->calls.count; i++) {
+        const struct call *call = history->calls.items[i];
+
+        if (is_done_write(call) && call->value != 0 && call->ended < recovery.backup_began &&
+            (!put || call->began > put->began))
+            put = call;
+    }
     if (!put)
         return NULL;
-    EACH_CALL(call, history)
-    {
+    for (size_t i = 0; i < history->calls.count; i++) {
+        const struct call *call = history->calls.items[i];
+
         bool deletes = call->verb == VERB_WRITE && call->value == 0;
 
         if ((deletes && call->began < recovery.backup_ended && may_come_after(call, put->began)) ||
@@ -171,11 +171,14 @@ static const struct call *backed_up_write(const struct history *history)
 
 static bool may_follow(const struct history *history, const struct call *put, uint32_t value)
 {
-    EACH_CALL(call, history)
-    /* A refused write may lie on a survivor that missed the round which buried it. */
-    if (call->verb == VERB_WRITE && call->value == value &&
-        (!call->ended || call->outcome == OUTCOME_UNKNOWN || call->ended > put->began))
-        return true;
+    for (size_t i = 0; i < history->calls.count; i++) {
+        const struct call *call = history->calls.items[i];
+
+        /* A refused write may lie on a survivor that missed the round which buried it. */
+        if (call->verb == VERB_WRITE && call->value == value &&
+            (!call->ended || call->outcome == OUTCOME_UNKNOWN || call->ended > put->began))
+            return true;
+    }
     return false;
 }
 
@@ -192,13 +195,20 @@ static void check_restored(const struct key *key)
 {
     const struct call *put = recovery.restored ? backed_up_write(&key->history) : NULL;
 
-    EACH_CALL(call, &key->history)
-    backed_up[call->value] |= recovery.restored && is_done_write(call) && call->ended < recovery.backup_began;
-    EACH_CALL(call, &key->history)
-    if (put && call->verb == VERB_READ && call->outcome == OUTCOME_DONE && call->began > recovery.restored &&
-        !may_follow(&key->history, put, call->value))
-        world_fail("a restore leaves a record out: '%.*s' has %u, and the backup %u or later",
-                   SLICE_ARGS(key->name), call->value, put->value);
+    for (size_t i = 0; i < key->history.calls.count; i++) {
+        const struct call *call = key->history.calls.items[i];
+
+        backed_up[call->value] |=
+            recovery.restored && is_done_write(call) && call->ended < recovery.backup_began;
+    }
+    for (size_t i = 0; i < key->history.calls.count; i++) {
+        const struct call *call = key->history.calls.items[i];
+
+        if (put && call->verb == VERB_READ && call->outcome == OUTCOME_DONE &&
+            call->began > recovery.restored && !may_follow(&key->history, put, call->value))
+            world_fail("a restore leaves a record out: '%.*s' has %u, and the backup %u or later",
+                       SLICE_ARGS(key->name), call->value, put->value);
+    }
 }
 
 /* A DELETE of a missing key leaves no trace if it has a condition, or once reclaim is resumed. */
@@ -206,11 +216,14 @@ static const struct call *first_new_write(const struct history *history)
 {
     const struct call *first = NULL;
 
-    EACH_CALL(call, history)
-    if (is_done_write(call) && call->began > recovery.reformed &&
-        (call->value != 0 || (!call->conditional && call->ended < recovery.resuming)) &&
-        (!first || call->ended < first->ended))
-        first = call;
+    for (size_t i = 0; i < history->calls.count; i++) {
+        const struct call *call = history->calls.items[i];
+
+        if (is_done_write(call) && call->began > recovery.reformed &&
+            (call->value != 0 || (!call->conditional && call->ended < recovery.resuming)) &&
+            (!first || call->ended < first->ended))
+            first = call;
+    }
     return first;
 }
 
@@ -221,8 +234,9 @@ static void cut_history(struct history *history)
     const struct call *first = first_new_write(history);
     struct history kept = {0};
 
-    EACH_CALL(call, history)
-    {
+    for (size_t i = 0; i < history->calls.count; i++) {
+        struct call *call = history->calls.items[i];
+
         if (first && call->began < first->ended) {
             bool straddles = call->began < recovery.reformed;
 

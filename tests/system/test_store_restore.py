@@ -85,7 +85,8 @@ def test_a_restore_brings_back_what_an_older_catalog_lacks(deploy, tmp_path):
     restore(node, backup)
     assert bucket_names(node) == ["early", "late", "newest"]
     assert node.s3.get_bucket_tagging(Bucket="early")["TagSet"] == TAGS["TagSet"]
-    assert [outcome(client_of(node, key).list_buckets) for key in (revoked, rotated, rotation)] == [403, 403, 200]
+    answers = [outcome(client_of(node, key).list_buckets) for key in (revoked, rotated, rotation)]
+    assert answers == [403, 403, 200]
     wait_until(lambda: drive_status(node, drive)["online"], "the added drive is back")
     assert get(client_of(node, loader), "late", "key") == payload(MIB)
 
