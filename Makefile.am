@@ -14,6 +14,7 @@ EXTRA_DIST =
 
 include server/base/Makefile.inc
 include erasure/Makefile.inc
+include server/s3/protocol/Makefile.inc
 include server/http/Makefile.inc
 include server/rpc/Makefile.inc
 include metadata/Makefile.inc
@@ -23,6 +24,11 @@ include server/node/Makefile.inc
 include server/blob/Makefile.inc
 include server/object/Makefile.inc
 include server/upkeep/Makefile.inc
+include server/s3/request/Makefile.inc
+include server/s3/documents/Makefile.inc
+include server/s3/auth/Makefile.inc
+include server/s3/policy/Makefile.inc
+include server/s3/ops/Makefile.inc
 include server/s3/Makefile.inc
 include server/admin/Makefile.inc
 include server/client/Makefile.inc

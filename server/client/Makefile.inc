@@ -1,7 +1,5 @@
 libtarn_a_SOURCES += include/tarn/client.h
 libtarn_a_SOURCES += include/tarn/client_s3.h
-libtarn_a_SOURCES += include/tarn/sigv4.h
-libtarn_a_SOURCES += include/tarn/xml.h
 libtarn_a_SOURCES += server/client/account.c
 libtarn_a_SOURCES += server/client/account.h
 libtarn_a_SOURCES += server/client/admin.c

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "server/s3/call.h"
-#include "server/s3/date.h"
 #include "tarn/access_log.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/json.h"
+#include "tarn/date.h"
 
 static void put_text(json_t *line, const char *name, struct slice text)
 {

@@ -7,11 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "server/s3/date.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/base/memory.h"
 #include "tarn/base/thread.h"
+#include "tarn/date.h"
 
 /* Lets lines gather, so that a busy node wakes the writer rarely. */
 #define PAUSE_US 10000

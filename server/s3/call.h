@@ -3,8 +3,8 @@
 #ifndef TARN_S3_CALL_H
 #define TARN_S3_CALL_H
 
-#include "server/s3/payload.h"
-#include "server/s3/request.h"
+#include "server/s3/auth/payload.h"
+#include "server/s3/request/request.h"
 #include "tarn/base/thread.h"
 
 struct s3_service {

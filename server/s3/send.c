@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "server/s3/call.h"
-#include "server/s3/cors.h"
-#include "server/s3/reply.h"
-#include "server/s3/xml_writer.h"
+#include "server/s3/documents/cors.h"
+#include "server/s3/protocol/xml_writer.h"
+#include "server/s3/request/reply.h"
 #include "tarn/base/log.h"
 #include "tarn/traffic.h"
 

@@ -6,11 +6,11 @@
  * commits, only for one whose body has kept every promise of its headers. */
 #include <stdlib.h>
 
-#include "server/s3/arguments.h"
 #include "server/s3/call.h"
-#include "server/s3/document_room.h"
-#include "server/s3/policy.h"
-#include "server/s3/reply.h"
+#include "server/s3/documents/room.h"
+#include "server/s3/ops/arguments.h"
+#include "server/s3/policy/policy.h"
+#include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/pool.h"
 #include "tarn/base/random.h"

@@ -1,9 +1,9 @@
 /* s3_access.c - bucket policies and CORS rules. */
 #include <stdio.h>
 
-#include "server/s3/claim.h"
-#include "server/s3/cors.h"
-#include "server/s3/policy.h"
+#include "server/s3/auth/claim.h"
+#include "server/s3/documents/cors.h"
+#include "server/s3/policy/policy.h"
 #include "tests/fuzz/fuzz.h"
 
 /* What is known later may settle an answer, and never turns one round. */

@@ -1,8 +1,8 @@
 /* s3_body.c - aws-chunked and XML bodies. */
-#include "server/s3/chunked.h"
-#include "server/s3/completion.h"
-#include "server/s3/tags.h"
-#include "server/s3/xml_writer.h"
+#include "server/s3/auth/chunked.h"
+#include "server/s3/documents/completion.h"
+#include "server/s3/documents/tags.h"
+#include "server/s3/protocol/xml_writer.h"
 #include "tests/fuzz/fuzz.h"
 
 /* ---- aws-chunked: where the input is cut makes no difference ---- */

@@ -1,11 +1,11 @@
 /* s3_head.c - the request target, signatures, and single headers: ranges, dates, copy sources and tags. */
-#include "server/s3/bucket_name.h"
-#include "server/s3/completion.h"
-#include "server/s3/copy_source.h"
-#include "server/s3/date.h"
-#include "server/s3/range.h"
-#include "server/s3/signature.h"
-#include "server/s3/tags.h"
+#include "server/s3/auth/verify.h"
+#include "server/s3/documents/completion.h"
+#include "server/s3/documents/tags.h"
+#include "server/s3/request/bucket_name.h"
+#include "server/s3/request/copy_source.h"
+#include "server/s3/request/range.h"
+#include "tarn/date.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *const domain_names[] = {"s3.test"};

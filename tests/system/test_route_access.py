@@ -156,7 +156,7 @@ class Scene:
 
 
 def test_the_table_has_every_route():
-    built = re.findall(r'ROUTE\("(\w+)"', (ROOT / "server/s3/routes.c").read_text())
+    built = re.findall(r'ROUTE\("(\w+)"', (ROOT / "server/s3/ops/routes.c").read_text())
     assert set(built) == {row.route for row in TABLE}
 
 

@@ -4,8 +4,8 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "server/s3/reply.h"
-#include "server/s3/xml_writer.h"
+#include "server/s3/protocol/xml_writer.h"
+#include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/pool.h"
 #include "tests/unit/unit.h"

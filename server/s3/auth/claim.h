@@ -1,0 +1,32 @@
+/* claim.h - what a request says about its own signature, in its Authorization header or its URL. Pure. */
+#ifndef SERVER_S3_AUTH_CLAIM_H
+#define SERVER_S3_AUTH_CLAIM_H
+
+#include "server/s3/request/head.h"
+
+enum signature_version {
+    SIGNATURE_NONE,
+    SIGNATURE_V2,
+    SIGNATURE_V4,
+};
+
+/* Borrows from the head. */
+struct claim {
+    enum signature_version version;
+    bool presigned;
+    struct slice access_key;
+    struct slice signature;
+    int64_t signed_ms;  /* 0 for a presigned V2, which does not say */
+    int64_t expires_ms; /* presigned only */
+
+    struct slice date;           /* as it enters the string to sign */
+    struct slice scope;          /* V4: "20130524/us-east-1/s3/aws4_request" */
+    struct slice signed_headers; /* V4 */
+};
+
+int claim_parse(struct arena *arena, const struct s3_head *head, struct claim *out,
+                struct error *err) MUST_CHECK;
+/* Refuses a signature that is more than 15 minutes off the clock, or a URL that has expired. */
+int claim_check_time(const struct claim *claim, int64_t now_ms, struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,11 @@
+libtarn_a_SOURCES += server/s3/documents/completion.c
+libtarn_a_SOURCES += server/s3/documents/completion.h
+libtarn_a_SOURCES += server/s3/documents/cors.c
+libtarn_a_SOURCES += server/s3/documents/cors.h
+libtarn_a_SOURCES += server/s3/documents/lifecycle.c
+libtarn_a_SOURCES += server/s3/documents/lifecycle.h
+libtarn_a_SOURCES += server/s3/documents/room.h
+libtarn_a_SOURCES += server/s3/documents/tags.c
+libtarn_a_SOURCES += server/s3/documents/tags.h
+libtarn_a_SOURCES += server/s3/documents/wildcard.c
+libtarn_a_SOURCES += server/s3/documents/wildcard.h

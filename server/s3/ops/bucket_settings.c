@@ -1,0 +1,65 @@
+/* bucket_settings.c - versioning, and the settings that no bucket can have: reading one of those answers
+ * as S3 does where it was never set. */
+#include "server/s3/ops/operations.h"
+#include "server/s3/ops/render.h"
+#include "server/s3/protocol/xml_reader.h"
+#include "tarn/bucket.h"
+
+int op_get_bucket_versioning(struct s3_request *request, struct error *err)
+{
+    enum versioning versioning = request->session.bucket->versioning;
+    SCOPED(buffer) xml = {0};
+
+    (void)err;
+    xml_open_document(&xml, "VersioningConfiguration");
+    if (versioning != VERSIONING_OFF)
+        xml_put_string(&xml, "Status", versioning == VERSIONING_ENABLED ? "Enabled" : "Suspended");
+    return render_finish(request, &xml, "VersioningConfiguration");
+}
+
+int op_put_bucket_versioning(struct s3_request *request, struct error *err)
+{
+    static const char *const fields[] = {"Status", "MfaDelete", NULL};
+    const struct xml_node *root;
+
+    if (xml_parse_request(request->body.bytes, "VersioningConfiguration", &request->arena, &root, err) < 0 ||
+        xml_check_fields(root, fields, err) < 0)
+        return err->code;
+
+    struct slice status = slice_trim(xml_child_text(root, "Status"));
+    struct slice mfa_delete = slice_trim(xml_child_text(root, "MfaDelete"));
+
+    if (mfa_delete.size > 0 && !slice_is(mfa_delete, "Disabled"))
+        return s3_fail(err, S3_NOT_IMPLEMENTED, "MFA delete is not implemented");
+    if (slice_is(status, "Enabled"))
+        return bucket_set_versioning(&request->session, VERSIONING_ENABLED, err);
+    if (slice_is(status, "Suspended"))
+        return bucket_set_versioning(&request->session, VERSIONING_SUSPENDED, err);
+    return xml_malformed(err, "The versioning Status must be Enabled or Suspended");
+}
+
+static int fail_unset(const struct s3_request *request, enum s3_reason reason, const char *setting,
+                      struct error *err)
+{
+    return s3_fail(err, reason, "The bucket %.*s has no %s", SLICE_ARGS(request->bucket), setting);
+}
+
+int op_get_bucket_encryption(struct s3_request *request, struct error *err)
+{
+    return fail_unset(request, S3_ENCRYPTION_CONFIGURATION_NOT_FOUND, "encryption configuration", err);
+}
+
+int op_get_object_lock_configuration(struct s3_request *request, struct error *err)
+{
+    return fail_unset(request, S3_OBJECT_LOCK_CONFIGURATION_NOT_FOUND, "object lock configuration", err);
+}
+
+int op_get_bucket_request_payment(struct s3_request *request, struct error *err)
+{
+    SCOPED(buffer) xml = {0};
+
+    (void)err;
+    xml_open_document(&xml, "RequestPaymentConfiguration");
+    xml_put_string(&xml, "Payer", "BucketOwner");
+    return render_finish(request, &xml, "RequestPaymentConfiguration");
+}

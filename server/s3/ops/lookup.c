@@ -1,0 +1,68 @@
+#include "server/s3/ops/lookup.h"
+
+#include "server/s3/ops/arguments.h"
+#include "server/s3/ops/render.h"
+#include "tarn/date.h"
+
+static void describe_delete_marker(struct s3_request *request, const struct object_info *marker, bool by_id)
+{
+    s3_error_header(request, "x-amz-delete-marker", SLICE("true"));
+    s3_error_header(request, "x-amz-version-id", slice_from(marker->version_id.text));
+    if (by_id) {
+        s3_error_header(request, "Last-Modified", slice_from(date_format_http(marker->modified_ms).text));
+        s3_error_header(request, "Allow", SLICE("DELETE"));
+    }
+}
+
+int lookup_version(struct s3_request *request, struct object_query query, struct object_view *view,
+                   struct error *err)
+{
+    query.key = request->key;
+    if (argument_version_id(request, &query.version_id, err) < 0)
+        return err->code;
+
+    int result = object_open(request->objects, &request->session, &query, view, err);
+
+    result = s3_screen(request, result, &view->info, err);
+    if (result == ERR_NOT_FOUND && view->info.delete_marker)
+        describe_delete_marker(request, &view->info, query.version_id.data != NULL);
+    return result;
+}
+
+int lookup_and_amend(struct s3_request *request, const struct object_amendment *amendment, struct error *err)
+{
+    struct slice version_id;
+    struct object_info object = {0};
+
+    if (argument_version_id(request, &version_id, err) < 0 || argument_refuse_conditions(request, err) < 0)
+        return err->code;
+    if (object_amend(request->objects, &request->session, request->key, version_id, amendment,
+                     &request->arena, &object, err) < 0)
+        return s3_screen(request, err->code, &object, err);
+    render_read_version(request, &object);
+    return 0;
+}
+
+static struct slice prefixed_header(struct s3_request *request, const char *prefix, const char *name)
+{
+    return s3_header(request, *prefix ? arena_printf(&request->arena, "%s%s", prefix, name) : name);
+}
+
+struct read_conditions lookup_conditions(struct s3_request *request, const char *prefix)
+{
+    return (struct read_conditions){
+        .if_match = prefixed_header(request, prefix, "if-match"),
+        .if_unmodified_since = prefixed_header(request, prefix, "if-unmodified-since"),
+        .if_none_match = prefixed_header(request, prefix, "if-none-match"),
+        .if_modified_since = prefixed_header(request, prefix, "if-modified-since"),
+    };
+}
+
+int lookup_fail_condition(struct s3_request *request, const char *prefix, enum failed_condition condition,
+                          struct error *err)
+{
+    const char *name = arena_printf(&request->arena, "%s%s", prefix, condition_name(condition));
+
+    s3_error_detail(request, "Condition", slice_from(name));
+    return s3_fail(err, S3_PRECONDITION_FAILED, "%s does not hold", name);
+}

@@ -1,0 +1,116 @@
+#include "server/s3/ops/render.h"
+
+#include "tarn/base/text.h"
+
+const char *checksum_type_name(enum checksum_type type)
+{
+    return type == CHECKSUM_COMPOSITE ? "COMPOSITE" : "FULL_OBJECT";
+}
+
+struct slice etag_of_md5(const struct checksum *md5, struct arena *arena)
+{
+    SCOPED(buffer) hex = {0};
+
+    text_add_hex(&hex, checksum_slice(md5));
+    return arena_copy(arena, buffer_slice(&hex));
+}
+
+void render_etag_header(struct s3_request *request, struct slice etag)
+{
+    s3_reply_headerf(request, "ETag", "\"%.*s\"", SLICE_ARGS(etag));
+}
+
+void render_etag(struct buffer *xml, struct slice etag)
+{
+    xml_open(xml, "ETag");
+    xml_add_escaped(xml, SLICE("\""));
+    xml_add_escaped(xml, etag);
+    xml_add_escaped(xml, SLICE("\""));
+    xml_close(xml, "ETag");
+}
+
+static struct slice checksum_text(struct buffer *text, const struct checksum *checksum, uint32_t composed_of)
+{
+    text_add_base64(text, checksum_slice(checksum));
+    if (composed_of > 0)
+        buffer_printf(text, "-%u", composed_of);
+    return buffer_slice(text);
+}
+
+static uint32_t composite_part_count(const struct object_info *object)
+{
+    return object->checksum_type == CHECKSUM_COMPOSITE ? object->part_count : 0;
+}
+
+void render_checksum_header(struct s3_request *request, const struct checksum *checksum)
+{
+    SCOPED(buffer) text = {0};
+
+    if (checksum->algorithm != CHECKSUM_NONE)
+        s3_reply_header(request, checksum_header(checksum->algorithm), checksum_text(&text, checksum, 0));
+}
+
+void render_checksum(struct buffer *xml, const struct checksum *checksum)
+{
+    SCOPED(buffer) text = {0};
+
+    if (checksum->algorithm != CHECKSUM_NONE)
+        xml_put_text(xml, checksum_element(checksum->algorithm), checksum_text(&text, checksum, 0));
+}
+
+void render_object_checksum_headers(struct s3_request *request, const struct object_info *object)
+{
+    SCOPED(buffer) text = {0};
+
+    if (object->checksum.algorithm == CHECKSUM_NONE)
+        return;
+    s3_reply_header(request, checksum_header(object->checksum.algorithm),
+                    checksum_text(&text, &object->checksum, composite_part_count(object)));
+    s3_reply_header(request, "x-amz-checksum-type", slice_from(checksum_type_name(object->checksum_type)));
+}
+
+void render_object_checksum(struct buffer *xml, const struct object_info *object)
+{
+    SCOPED(buffer) text = {0};
+
+    if (object->checksum.algorithm == CHECKSUM_NONE)
+        return;
+    xml_put_text(xml, checksum_element(object->checksum.algorithm),
+                 checksum_text(&text, &object->checksum, composite_part_count(object)));
+    xml_put_string(xml, "ChecksumType", checksum_type_name(object->checksum_type));
+}
+
+void render_checksum_kind(struct buffer *xml, enum checksum_algorithm algorithm, enum checksum_type type)
+{
+    if (algorithm == CHECKSUM_NONE)
+        return;
+    xml_put_string(xml, "ChecksumAlgorithm", checksum_name(algorithm));
+    xml_put_string(xml, "ChecksumType", checksum_type_name(type));
+}
+
+void render_read_version(struct s3_request *request, const struct object_info *object)
+{
+    if (!object->is_null_version || request->session.bucket->versioning != VERSIONING_OFF)
+        s3_reply_header(request, "x-amz-version-id", slice_from(object->version_id.text));
+}
+
+void render_written_version(struct s3_request *request, const struct object_info *object)
+{
+    if (!object->is_null_version)
+        s3_reply_header(request, "x-amz-version-id", slice_from(object->version_id.text));
+}
+
+void render_user(struct buffer *xml, const char *element, struct slice name)
+{
+    xml_open(xml, element);
+    xml_put_text(xml, "ID", name);
+    xml_put_text(xml, "DisplayName", name);
+    xml_close(xml, element);
+}
+
+int render_finish(struct s3_request *request, struct buffer *xml, const char *root)
+{
+    xml_close(xml, root);
+    s3_reply_xml(request, xml);
+    return 0;
+}

@@ -1,0 +1,13 @@
+libtarn_a_SOURCES += server/s3/policy/access.c
+libtarn_a_SOURCES += server/s3/policy/access.h
+libtarn_a_SOURCES += server/s3/policy/acl.c
+libtarn_a_SOURCES += server/s3/policy/acl.h
+libtarn_a_SOURCES += server/s3/policy/authorize.c
+libtarn_a_SOURCES += server/s3/policy/cache.c
+libtarn_a_SOURCES += server/s3/policy/condition.c
+libtarn_a_SOURCES += server/s3/policy/condition_keys.c
+libtarn_a_SOURCES += server/s3/policy/parse.c
+libtarn_a_SOURCES += server/s3/policy/policy.c
+libtarn_a_SOURCES += server/s3/policy/policy.h
+libtarn_a_SOURCES += server/s3/policy/statement.h
+libtarn_a_SOURCES += server/s3/policy/values.c

@@ -1,0 +1,301 @@
+/* authorize.c - puts a request's questions to access.c, and again whenever the catalog moves under it. */
+#include "server/s3/call.h"
+#include "server/s3/documents/tags.h"
+#include "server/s3/policy/acl.h"
+#include "tarn/base/text.h"
+
+/* ---- Refusing ---- */
+
+/* s3fs and pyarrow ask whether each folder on their way is an object, and give up on a 403. */
+static bool is_folder_above_grant(const struct access_question *question)
+{
+    SCOPED(buffer) folder = {0};
+
+    buffer_add(&folder, question->key);
+    if (!slice_ends_with(question->key, SLICE("/")))
+        buffer_add_byte(&folder, '/');
+    return access_grant_below(&question->request->principal, question->session->bucket->name,
+                              buffer_slice(&folder), FOR_READERS) != NULL;
+}
+
+static const char *doubt_about(const struct http_client *client)
+{
+    if (client->address_in_doubt)
+        return ". This request was forwarded, and the server's trusted-proxies do not vouch for its address";
+    return client->scheme_in_doubt ? ". This request was forwarded with no valid X-Forwarded-Proto" : "";
+}
+
+static int deny(const struct access_question *question, struct error *err)
+{
+    const struct s3_request *request = question->request;
+    struct slice name = request->principal.name;
+
+    if (question->action == S3_ACTION_GET_OBJECT && request->method == HTTP_HEAD &&
+        is_folder_above_grant(question))
+        return s3_fail(err, S3_NO_SUCH_KEY, "the key lies above the principal's prefix");
+    /* rclone creates its bucket before each upload, and goes on after this answer alone. */
+    if (question->action == S3_ACTION_CREATE_BUCKET &&
+        access_grant_below(&request->principal, request->bucket, SLICE(""), FOR_WRITERS))
+        return s3_fail(err, S3_BUCKET_ALREADY_OWNED_BY_YOU,
+                       "The bucket exists already, and you may write to it.");
+    if (!name.data)
+        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied%s", doubt_about(request->client));
+    return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: the key '%.*s' lacks %s here%s", SLICE_ARGS(name),
+                   action_name(question->action), doubt_about(request->client));
+}
+
+/* ---- Asking ---- */
+
+static int ask(struct access_question question, struct error *err)
+{
+    question.action = action_for_version(question.action, question.version_id);
+
+    enum answer answer = access_decide(&question);
+    bool is_asked_again = question.anywhere || (!question.complete && action_has(question.action, FINDS));
+
+    return answer == ANSWER_YES || (answer == ANSWER_DEPENDS && is_asked_again) ? 0 : deny(&question, err);
+}
+
+static int ask_also(struct access_question question, enum s3_action action, struct error *err)
+{
+    question.action = action;
+    return ask(question, err);
+}
+
+/* The bucket's say in the ACL is heard here, so that it is heard again if the bucket changes. */
+static int ask_about_new_object(struct access_question question, struct error *err)
+{
+    struct slice acl;
+
+    question.complete = true;
+    if (acl_parse(question.new_acl, &acl, err) < 0 ||
+        (acl_is_public(acl) && ask_also(question, S3_ACTION_PUT_OBJECT_ACL, err) < 0) ||
+        (question.new_tags.count > 0 && ask_also(question, S3_ACTION_PUT_OBJECT_TAGGING, err) < 0))
+        return err->code;
+    return acl_check_allowed(question.session->bucket, acl, err);
+}
+
+/* As in S3, some requests need more than their own action. */
+static int ask_all(struct access_question question, struct error *err)
+{
+    if (ask(question, err) < 0)
+        return err->code;
+    if (question.action == S3_ACTION_GET_OBJECT_ATTRIBUTES)
+        return ask_also(question, S3_ACTION_GET_OBJECT, err);
+    return question.action == S3_ACTION_PUT_OBJECT ? ask_about_new_object(question, err) : 0;
+}
+
+static struct access_question route_question(const struct call *call)
+{
+    const struct s3_request *request = &call->request;
+    enum s3_action action = request->route->action;
+
+    return (struct access_question){
+        .request = request,
+        .session = &request->session,
+        .action = action,
+        .key = request->key,
+        .version_id = s3_query(request, "versionId"),
+        .prefix = request->listed_prefix,
+        .anywhere = !request->key.data && (request->method == HTTP_HEAD || action_has(action, ON_OBJECT)),
+        .new_tags = call->new_tags,
+        .new_acl = s3_header(request, "x-amz-acl"),
+    };
+}
+
+static struct access_question source_question(const struct call *call)
+{
+    return (struct access_question){
+        .request = &call->request,
+        .session = &call->source,
+        .action = S3_ACTION_GET_OBJECT,
+        .key = call->request.copy_source.key,
+        .version_id = call->request.copy_source.version_id,
+    };
+}
+
+/* A listing of one entry asks only whether a folder exists. On the way down to a key's own prefix, that is
+ * answered from what lies under the prefix. */
+static int ask_about_route(struct call *call, struct error *err)
+{
+    struct s3_request *request = &call->request;
+    uint64_t limit;
+
+    request->listed_prefix = s3_query(request, "prefix");
+    if (ask_all(route_question(call), err) == 0)
+        return 0;
+    if (request->route->action != S3_ACTION_LIST_BUCKET ||
+        !text_parse_u64(s3_query(request, "max-keys"), &limit) || limit > 1)
+        return err->code;
+
+    const struct key_grant *grant =
+        access_grant_below(&request->principal, request->bucket, request->listed_prefix, FOR_READERS);
+    if (!grant)
+        return err->code;
+    request->listed_prefix = grant->prefix;
+    return ask_all(route_question(call), err);
+}
+
+static int ask_about_source(struct call *call, struct error *err)
+{
+    return ask(source_question(call), err);
+}
+
+/* A refusal rests on the catalog alone, and the permission may just have been given through another node. */
+static int require(struct call *call, struct session *session, int (*question)(struct call *, struct error *),
+                   const char *owner_header, struct error *err)
+{
+    struct slice expected = s3_header(&call->request, owner_header);
+
+    if (question(call, err) < 0 && (session_confirm(session, err) < 0 || question(call, err) < 0))
+        return err->code;
+    if (expected.data && session->bucket && !slice_equal(expected, session->bucket->owner))
+        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: the bucket's owner is not the one in %s.",
+                       owner_header);
+    return 0;
+}
+
+/* Conditions test what these headers mean, so that another spelling cannot slip past a Deny. */
+static int read_intentions(struct call *call, struct error *err)
+{
+    struct s3_request *request = &call->request;
+
+    if (request->route->action != S3_ACTION_PUT_OBJECT)
+        return 0;
+    if (request->route->query & S3_H_COPY_SOURCE &&
+        copy_source_parse(s3_header(request, "x-amz-copy-source"), &request->arena, &request->copy_source,
+                          err) < 0)
+        return err->code;
+    return tags_parse_header(s3_header(request, "x-amz-tagging"), &request->arena, &call->new_tags, err);
+}
+
+int call_authorize(struct call *call, struct error *err)
+{
+    struct s3_request *request = &call->request;
+    struct session *session = &request->session;
+
+    if (request->bucket.data && !request->route->bucket_may_be_absent &&
+        session_select_bucket(session, request->bucket, err) < 0)
+        return err->code;
+    if (read_intentions(call, err) < 0 ||
+        require(call, session, ask_about_route, "x-amz-expected-bucket-owner", err) < 0)
+        return err->code;
+    call->authorized = true;
+    return 0;
+}
+
+int call_recheck(struct session *session, void *context, struct error *err)
+{
+    struct call *call = context;
+
+    if (call_reauthenticate(call, session->catalog, err) < 0)
+        return err->code;
+    if (session == &call->source)
+        return call->source_authorized ? ask_about_source(call, err) : 0;
+    return call->authorized ? ask_all(route_question(call), err) : 0;
+}
+
+/* ---- For operations ---- */
+
+int s3_authorize_deletion(const struct s3_request *request, struct slice key, struct slice version_id,
+                          struct error *err)
+{
+    return ask((struct access_question){.request = request,
+                                        .session = &request->session,
+                                        .action = S3_ACTION_DELETE_OBJECT,
+                                        .key = key,
+                                        .version_id = version_id},
+               err);
+}
+
+static int ask_about_version(struct access_question question, const struct object_info *version,
+                             struct error *err)
+{
+    question.complete = true;
+    question.object = &version->attributes;
+    return ask_all(question, err);
+}
+
+/* That a key is missing, or deleted, is told only to those who could learn it from a listing. */
+static int screen(struct access_question question, int result, struct object_info *found, struct error *err)
+{
+    struct access_question listing = {.request = question.request,
+                                      .session = question.session,
+                                      .action = S3_ACTION_LIST_BUCKET,
+                                      .prefix = question.key};
+
+    if (result == 0)
+        return ask_about_version(question, found, err);
+    if (result != ERR_NOT_FOUND || err->reason == S3_NO_SUCH_BUCKET || access_decide(&listing) == ANSWER_YES)
+        return result;
+    found->delete_marker = false;
+    question.action = action_for_version(question.action, question.version_id);
+    return deny(&question, err);
+}
+
+int s3_screen(struct s3_request *request, int result, struct object_info *found, struct error *err)
+{
+    return screen(route_question(call_of(request)), result, found, err);
+}
+
+int s3_screen_source(struct s3_request *request, int result, struct object_info *found, struct error *err)
+{
+    return screen(source_question(call_of(request)), result, found, err);
+}
+
+int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
+                           const struct object_amendment *amendment, struct error *err)
+{
+    struct access_question question = route_question(call_of(request));
+
+    if (amendment->tags)
+        question.new_tags = *amendment->tags;
+    if (amendment->acl)
+        question.new_acl = acl_name(*amendment->acl);
+    return ask_about_version(question, found, err);
+}
+
+int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err)
+{
+    struct access_question question = route_question(call_of(request));
+
+    question.new_acl = acl_name(acl);
+    return ask(question, err);
+}
+
+int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source, struct error *err)
+{
+    struct call *call = call_of(request);
+    struct access_question reading = source_question(call);
+
+    reading.action = S3_ACTION_GET_OBJECT_TAGGING;
+    if (source->attributes.tags.count > 0 && ask_about_version(reading, source, err) < 0)
+        return err->code;
+
+    /* A recheck needs them for longer than a round's version lasts. */
+    struct pairs tags = source->attributes.tags;
+    struct pair *copies = ARENA_ARRAY(&request->arena, struct pair, tags.count);
+    for (size_t i = 0; i < tags.count; i++)
+        copies[i] = (struct pair){arena_copy(&request->arena, tags.items[i].name),
+                                  arena_copy(&request->arena, tags.items[i].value)};
+    call->new_tags = (struct pairs){copies, tags.count};
+    return ask_all(route_question(call), err);
+}
+
+int s3_open_source(struct s3_request *request, struct session **out, struct error *err)
+{
+    struct call *call = call_of(request);
+    struct session *source = &call->source;
+
+    session_init(source, request->session.cluster);
+    source->recheck = call_recheck;
+    source->recheck_context = call;
+    /* The new session may start from a later catalog than the one that knew the key. */
+    if (call_reauthenticate(call, source->catalog, err) < 0 ||
+        session_select_bucket(source, request->copy_source.bucket, err) < 0 ||
+        require(call, source, ask_about_source, "x-amz-source-expected-bucket-owner", err) < 0)
+        return err->code;
+    call->source_authorized = true;
+    *out = source;
+    return 0;
+}

@@ -1,0 +1,215 @@
+/* condition_keys.c - the condition keys: what a policy can learn about a request. */
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "server/s3/auth/claim.h"
+#include "server/s3/documents/tags.h"
+#include "server/s3/policy/statement.h"
+#include "server/s3/request/request.h"
+#include "tarn/base/clock.h"
+#include "tarn/sigv4.h"
+
+_Static_assert(FACT_VALUES_MAX >= OBJECT_TAGS_MAX, "every tag's key is a value");
+
+static void add(struct fact_values *out, struct slice value)
+{
+    if (value.data && out->count < FACT_VALUES_MAX)
+        out->items[out->count++] = value;
+}
+
+static void add_number(struct fact_values *out, int64_t number)
+{
+    buffer_printf(&out->scratch, "%" PRId64, MAX(number, 0));
+    add(out, buffer_slice(&out->scratch));
+}
+
+static void add_bool(struct fact_values *out, bool value)
+{
+    add(out, slice_from(value ? "true" : "false"));
+}
+
+static void add_tag(struct fact_values *out, struct pairs tags, const char *key)
+{
+    for (size_t i = 0; i < tags.count; i++)
+        if (slice_is(tags.items[i].name, key))
+            add(out, tags.items[i].value.data ? tags.items[i].value : SLICE(""));
+}
+
+#define READER(name)                                                                                       \
+    static void name(const struct access_question *question, __attribute__((unused)) const char *argument, \
+                     struct fact_values *out)
+
+READER(read_header)
+{
+    add(out, s3_header(question->request, argument));
+}
+
+READER(read_parameter)
+{
+    add(out, s3_query(question->request, argument));
+}
+
+READER(read_address)
+{
+    out->in_doubt = question->request->client->address_in_doubt;
+    add(out, slice_from(question->request->client->address.text));
+}
+
+READER(read_secure)
+{
+    out->in_doubt = question->request->client->scheme_in_doubt;
+    add_bool(out, question->request->client->secure);
+}
+
+READER(read_time)
+{
+    add_number(out, question->request->received_ms / SECOND_MS);
+}
+
+READER(read_name)
+{
+    add(out, question->request->principal.name);
+}
+
+READER(read_principal_type)
+{
+    add(out, slice_from(question->request->principal.name.data ? "User" : "Anonymous"));
+}
+
+READER(read_auth_type)
+{
+    const struct claim *claim = question->request->claim;
+
+    if (claim->version != SIGNATURE_NONE)
+        add(out, slice_from(claim->presigned ? "REST-QUERY-STRING" : "REST-HEADER"));
+}
+
+READER(read_signature_version)
+{
+    const struct claim *claim = question->request->claim;
+
+    if (claim->version != SIGNATURE_NONE)
+        add(out, slice_from(claim->version == SIGNATURE_V4 ? "AWS4-HMAC-SHA256" : "AWS"));
+}
+
+/* A presigned V2 does not say when it was signed, and so counts as very old. */
+READER(read_signature_age)
+{
+    if (question->request->claim->presigned)
+        add_number(out, question->request->received_ms - question->request->claim->signed_ms);
+}
+
+/* Presigned URLs and V2 leave the body out without a header that says so. */
+READER(read_signed_payload)
+{
+    struct slice hash = question->request->signed_payload;
+
+    add(out, hash.data ? hash : SLICE(UNSIGNED_PAYLOAD));
+}
+
+READER(read_prefix)
+{
+    add(out, question->prefix);
+}
+
+READER(read_version_id)
+{
+    add(out, question->version_id);
+}
+
+/* These come in the body of an action that FINDS, and in the headers of any other. */
+static bool awaits_body(const struct access_question *question)
+{
+    return !question->complete && action_has(question->action, FINDS);
+}
+
+READER(read_acl)
+{
+    out->unknown = awaits_body(question);
+    add(out, question->new_acl);
+}
+
+READER(read_new_tag)
+{
+    out->unknown = awaits_body(question);
+    add_tag(out, question->new_tags, argument);
+}
+
+READER(read_new_tag_keys)
+{
+    out->unknown = awaits_body(question);
+    for (size_t i = 0; i < question->new_tags.count; i++)
+        add(out, question->new_tags.items[i].name);
+}
+
+READER(read_existing_tag)
+{
+    out->unknown = !question->complete;
+    if (question->object)
+        add_tag(out, question->object->tags, argument);
+}
+
+READER(read_copy_source)
+{
+    const struct copy_source *source = &question->request->copy_source;
+
+    if (!source->key.data)
+        return;
+    buffer_printf(&out->scratch, "%.*s/", SLICE_ARGS(source->bucket));
+    buffer_add(&out->scratch, source->key);
+    add(out, buffer_slice(&out->scratch));
+}
+
+/* False for the steps of a multipart upload before Complete, which cannot be conditional. */
+READER(read_creates_object)
+{
+    const struct s3_route *route = question->request->route;
+
+    add_bool(out, !(route->query & (S3_Q_UPLOADS | S3_Q_PART_NUMBER)));
+}
+
+static const struct fact facts[] = {
+    {"aws:SourceIp", FACT_ADDRESS, .read = read_address, .identifies = true},
+    {"aws:SecureTransport", FACT_BOOL | FACT_TEXT, .read = read_secure},
+    {"aws:CurrentTime", FACT_DATE, .read = read_time},
+    {"aws:EpochTime", FACT_DATE | FACT_NUMBER, .read = read_time},
+    {"aws:Referer", FACT_TEXT, .read = read_header, .argument = "referer"},
+    {"aws:UserAgent", FACT_TEXT, .read = read_header, .argument = "user-agent"},
+    {"aws:username", FACT_TEXT, .read = read_name, .identifies = true},
+    {"aws:userid", FACT_TEXT, .read = read_name, .identifies = true},
+    {"aws:PrincipalType", FACT_TEXT, .read = read_principal_type},
+    {"s3:authType", FACT_TEXT, .read = read_auth_type},
+    {"s3:signatureversion", FACT_TEXT, .read = read_signature_version},
+    {"s3:signatureAge", FACT_NUMBER, .read = read_signature_age},
+    {"s3:x-amz-content-sha256", FACT_TEXT, .read = read_signed_payload},
+    {"s3:prefix", FACT_TEXT, LISTS, .read = read_prefix},
+    {"s3:delimiter", FACT_TEXT, LISTS, .read = read_parameter, .argument = "delimiter"},
+    {"s3:max-keys", FACT_NUMBER | FACT_TEXT, LISTS, .read = read_parameter, .argument = "max-keys"},
+    {"s3:VersionId", FACT_TEXT, BY_VERSION, .read = read_version_id},
+    {"s3:x-amz-acl", FACT_TEXT, SETS_ACL, .read = read_acl},
+    {"s3:x-amz-copy-source", FACT_TEXT, CREATES, .read = read_copy_source},
+    {"s3:x-amz-metadata-directive", FACT_TEXT, CREATES, .read = read_header,
+     .argument = "x-amz-metadata-directive"},
+    {"s3:x-amz-storage-class", FACT_TEXT, CREATES, .read = read_header, .argument = "x-amz-storage-class"},
+    {"s3:if-match", FACT_TEXT, CREATES, .read = read_header, .argument = "if-match"},
+    {"s3:if-none-match", FACT_TEXT, CREATES, .read = read_header, .argument = "if-none-match"},
+    {"s3:ObjectCreationOperation", FACT_BOOL, CREATES, .read = read_creates_object},
+    {"s3:ExistingObjectTag/", FACT_TEXT, FINDS, .read = read_existing_tag},
+    {"s3:RequestObjectTag/", FACT_TEXT, SETS_TAGS, .read = read_new_tag},
+    {"s3:RequestObjectTagKeys", FACT_TEXT, SETS_TAGS, .read = read_new_tag_keys, .is_list = true},
+};
+
+const struct fact *fact_find(const char *name, const char **argument)
+{
+    for (size_t i = 0; i < COUNT_OF(facts); i++) {
+        size_t size = strlen(facts[i].name);
+        bool takes_tag = facts[i].name[size - 1] == '/';
+
+        if (strncasecmp(name, facts[i].name, size) == 0 && takes_tag == (name[size] != '\0')) {
+            *argument = takes_tag ? name + size : facts[i].argument;
+            return &facts[i];
+        }
+    }
+    return NULL;
+}

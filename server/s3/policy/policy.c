@@ -1,0 +1,131 @@
+/* policy.c - what a parsed policy says. */
+#include "server/s3/documents/wildcard.h"
+#include "server/s3/policy/statement.h"
+#include "server/s3/request/request.h"
+
+static bool is_among(const struct texts *names, struct slice name)
+{
+    for (size_t i = 0; i < names->count; i++)
+        if (slice_equal(names->items[i], name))
+            return true;
+    return false;
+}
+
+static bool covers_resource(const struct statement *statement, struct slice resource, struct slice name)
+{
+    SCOPED(buffer) scratch = {0};
+
+    for (size_t i = 0; i < statement->resources.count; i++) {
+        struct slice pattern = policy_expand(statement->resources.items[i], name, &scratch);
+
+        if (pattern.data && wildcard_matches(pattern, resource, false))
+            return !statement->not_resource;
+    }
+    return statement->not_resource;
+}
+
+static enum answer applies(const struct statement *statement, const struct access_question *question,
+                           struct slice resource)
+{
+    struct slice name = question->request->principal.name;
+    uint64_t asked = ACTION_BIT(question->action);
+    bool keys_unknown = question->anywhere && action_has(question->action, ON_OBJECT);
+    enum answer answer = ANSWER_YES;
+
+    /* Its keys may turn out to name versions. */
+    if (keys_unknown)
+        asked |= ACTION_BIT(action_for_version(question->action, SLICE("")));
+    if (!(statement->actions & asked) ||
+        (statement->everyone || is_among(&statement->principals, name)) == statement->not_principal)
+        return ANSWER_NO;
+    if (keys_unknown)
+        return ANSWER_DEPENDS;
+    if (!covers_resource(statement, resource, name))
+        return ANSWER_NO;
+    for (size_t i = 0; i < statement->conditions.count && answer != ANSWER_NO; i++) {
+        enum answer holds = condition_holds(statement->conditions.items[i], statement->denies, question);
+
+        answer = MIN(answer, holds);
+    }
+    return answer;
+}
+
+struct policy_answer policy_ask(const struct policy *policy, const struct access_question *question)
+{
+    struct policy_answer answer = {ANSWER_NO, ANSWER_NO};
+    SCOPED(buffer) resource = {0};
+
+    buffer_add(&resource, question->session->bucket->name);
+    if (action_has(question->action, ON_OBJECT)) {
+        buffer_add_byte(&resource, '/');
+        buffer_add(&resource, question->key);
+    }
+    for (size_t i = 0; i < policy->statements.count; i++) {
+        const struct statement *statement = &policy->statements.items[i];
+        enum answer *effect = statement->denies ? &answer.denies : &answer.allows;
+        enum answer own = applies(statement, question, buffer_slice(&resource));
+
+        *effect = MAX(*effect, own);
+    }
+    return answer;
+}
+
+struct slice policy_text(const struct policy *policy)
+{
+    return policy->text;
+}
+
+bool policy_is_public(const struct policy *policy)
+{
+    return policy->is_public;
+}
+
+static bool key_exists(const struct catalog *catalog, struct slice name)
+{
+    for (size_t i = 0; i < catalog->keys.count; i++)
+        if (slice_equal(catalog->keys.items[i]->name, name))
+            return true;
+    return slice_is(name, S3_ROOT_NAME);
+}
+
+int policy_check_denied_keys(const struct policy *policy, const struct catalog *catalog, struct error *err)
+{
+    for (size_t i = 0; i < policy->statements.count; i++) {
+        const struct statement *statement = &policy->statements.items[i];
+
+        for (size_t j = 0; statement->denies && !statement->not_principal && j < statement->principals.count;
+             j++)
+            if (!key_exists(catalog, statement->principals.items[j]))
+                return policy_malformed(err, "Invalid principal in policy: there is no key '%.*s' to deny",
+                                        SLICE_ARGS(statement->principals.items[j]));
+    }
+    return 0;
+}
+
+static bool names_key(const struct statement *statement, struct slice name)
+{
+    for (size_t i = 0; i < statement->conditions.count; i++)
+        if (condition_names_key(statement->conditions.items[i], name))
+            return true;
+    return is_among(&statement->principals, name);
+}
+
+bool s3_policy_names_key(const struct bucket_entry *bucket, struct slice name)
+{
+    struct slice text = bucket->documents[BUCKET_POLICY];
+    HELD_POLICY policy = NULL;
+    struct error unreadable;
+    size_t at;
+
+    /* A new key asks this of every bucket, and parsing is slow. JSON can only hide a name's letters as
+     * \uXXXX. */
+    if (!slice_find(text, name, &at) &&
+        !(slice_find(text, SLICE("\\"), &at) && slice_find(text, SLICE("\\u"), &at)))
+        return false;
+    if (policy_parse(text, bucket->name, &policy, &unreadable) < 0)
+        return slice_find(text, name, &at);
+    for (size_t i = 0; i < policy->statements.count; i++)
+        if (names_key(&policy->statements.items[i], name))
+            return true;
+    return false;
+}

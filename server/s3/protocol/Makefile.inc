@@ -1,0 +1,11 @@
+libtarn_a_SOURCES += include/tarn/date.h
+libtarn_a_SOURCES += include/tarn/s3_error.h
+libtarn_a_SOURCES += include/tarn/s3_reason.h
+libtarn_a_SOURCES += include/tarn/sigv4.h
+libtarn_a_SOURCES += include/tarn/xml.h
+libtarn_a_SOURCES += server/s3/protocol/date.c
+libtarn_a_SOURCES += server/s3/protocol/error.c
+libtarn_a_SOURCES += server/s3/protocol/xml_reader.c
+libtarn_a_SOURCES += server/s3/protocol/xml_reader.h
+libtarn_a_SOURCES += server/s3/protocol/xml_writer.c
+libtarn_a_SOURCES += server/s3/protocol/xml_writer.h

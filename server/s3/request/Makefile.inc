@@ -1,0 +1,17 @@
+libtarn_a_SOURCES += server/s3/request/action.c
+libtarn_a_SOURCES += server/s3/request/action.h
+libtarn_a_SOURCES += server/s3/request/address.c
+libtarn_a_SOURCES += server/s3/request/bucket_name.c
+libtarn_a_SOURCES += server/s3/request/bucket_name.h
+libtarn_a_SOURCES += server/s3/request/copy_source.c
+libtarn_a_SOURCES += server/s3/request/copy_source.h
+libtarn_a_SOURCES += server/s3/request/head.h
+libtarn_a_SOURCES += server/s3/request/headers.c
+libtarn_a_SOURCES += server/s3/request/preconditions.c
+libtarn_a_SOURCES += server/s3/request/preconditions.h
+libtarn_a_SOURCES += server/s3/request/range.c
+libtarn_a_SOURCES += server/s3/request/range.h
+libtarn_a_SOURCES += server/s3/request/reply.h
+libtarn_a_SOURCES += server/s3/request/request.c
+libtarn_a_SOURCES += server/s3/request/request.h
+libtarn_a_SOURCES += server/s3/request/route.h

@@ -1,0 +1,106 @@
+/* request.h - one S3 request, as an operation sees it. One thread uses it at a time, and everything that it
+ * points to lasts until the route's release has returned. */
+#ifndef SERVER_S3_REQUEST_REQUEST_H
+#define SERVER_S3_REQUEST_REQUEST_H
+
+#include "server/s3/request/copy_source.h"
+#include "server/s3/request/route.h"
+#include "tarn/object.h"
+#include "tarn/s3.h"
+#include "tarn/s3_error.h"
+
+struct s3_body {
+    uint64_t size;      /* decoded; a stream's is known from `begin` on */
+    struct slice bytes; /* S3_BODY_BUFFERED */
+    /* The checksum that the client sends in a header or a trailer, known from `begin` on; or CHECKSUM_NONE.
+     */
+    enum checksum_algorithm sent_algorithm;
+    /* A stream's `begin` may set this, to have a checksum computed where the client sends none. */
+    enum checksum_algorithm fallback_algorithm;
+    bool has_content_md5;
+    /* For a stream's `run`. The checksum is of sent_algorithm, or else of fallback_algorithm. */
+    struct checksum md5;
+    struct checksum checksum;
+};
+
+struct s3_field {
+    const char *name;
+    struct slice value;
+};
+
+/* Filled through reply.h. */
+struct s3_reply {
+    unsigned status;
+    VECTOR(struct s3_field) headers;
+    struct slice body;
+    struct buffer owned_body;
+    bool streamed;
+    uint64_t stream_size;
+    int (*source)(struct s3_request *request, struct slice *piece, struct error *err);
+    VECTOR(struct s3_field) error_headers;
+    VECTOR(struct s3_field) error_details;
+};
+
+struct s3_request {
+    struct arena arena;
+    struct session session; /* session.bucket is the request's bucket */
+    struct objects *objects;
+    const char *region;
+    const struct s3_route *route;
+    char id[17];
+
+    enum http_method method;
+    bool virtual_host;
+    struct slice bucket; /* absent for the service */
+    struct slice key;    /* absent for a bucket; else UTF-8, of 1 to OBJECT_KEY_BYTES_MAX bytes */
+    struct query query;
+    /* Sorted by name, and repeats are joined by commas. A presigned URL's x-amz-* parameters are among them,
+     * and Content-Encoding is without "aws-chunked". */
+    struct http_header *headers;
+    size_t header_count;
+
+    struct copy_source copy_source; /* for the routes that take one */
+
+    const struct http_client *client;
+    int64_t received_ms;
+    const struct claim *claim;
+    struct slice signed_payload; /* what the signature holds for the body; absent if that is nothing */
+    struct principal principal;
+    struct policy_cache *policies;
+    /* What a listing may cover: its `prefix`, or for a probe on the way down to a grant, the grant's. */
+    struct slice listed_prefix;
+
+    struct s3_body body;
+    struct s3_reply reply;
+    /* A long call's `begin` may name the version that it will write, for headers that cannot wait for it. */
+    struct version_id version_id;
+    void *state; /* the route's; starts as NULL */
+};
+
+/* Both give the absent slice if there is none. Header names are in lower case. */
+struct slice s3_header(const struct s3_request *request, const char *name);
+struct slice s3_query(const struct s3_request *request, const char *name);
+
+/* ---- Access, where the dispatcher cannot settle it alone. A refusal is AccessDenied. ---- */
+
+/* For each key of a DeleteObjects. */
+int s3_authorize_deletion(const struct s3_request *request, struct slice key, struct slice version_id,
+                          struct error *err) MUST_CHECK;
+/* An action that FINDS is allowed only once this has seen the result of the look-up, and nothing about the
+ * version may be told before. Returns that result, or a refusal. lookup.h calls it. */
+int s3_screen(struct s3_request *request, int result, struct object_info *found,
+              struct error *err) MUST_CHECK;
+/* The same, as the `check` of an amendment. */
+int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
+                           const struct object_amendment *amendment, struct error *err) MUST_CHECK;
+int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err) MUST_CHECK;
+
+/* A second session, on the bucket that a copy reads from. It ends with the request. At most once for each
+ * request; what is found through it must be screened. */
+int s3_open_source(struct s3_request *request, struct session **out, struct error *err) MUST_CHECK;
+int s3_screen_source(struct s3_request *request, int result, struct object_info *found,
+                     struct error *err) MUST_CHECK;
+int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source,
+                             struct error *err) MUST_CHECK;
+
+#endif
