@@ -4,6 +4,7 @@
 
 #include "tarn/cluster.h"
 #include "tarn/http.h"
+#include "tarn/s3_error.h"
 
 struct access_log;
 struct objects;
@@ -46,9 +47,6 @@ struct s3_side {
     int (*serve)(void *context, const struct s3_side_request *request, struct error *err);
     void *context;
 };
-
-/* The HTTP status that the S3 API gives this error. */
-unsigned s3_error_status(const struct error *err);
 
 /* ---- The service ---- */
 

@@ -11,6 +11,8 @@ int s3_fail(struct error *err, enum s3_reason reason, const char *format, ...) P
 
 /* The error's own reason, or else the one that its code stands for. */
 enum s3_reason s3_error_reason(const struct error *err);
+/* Its HTTP status. */
+unsigned s3_error_status(const struct error *err);
 /* "NoSuchKey". */
 const char *s3_error_code(const struct error *err);
 /* The error's message, except where clients depend on S3's wording, or it would tell of the node's insides.

@@ -1,10 +1,10 @@
 /* long_call.c - keeps a connection alive while a slow operation runs: pyarrow gives up after 3 s of silence.
  * The padding follows the XML declaration, since botocore takes whitespace before it for a failure. */
 #include "server/s3/call.h"
-#include "server/s3/protocol/xml_writer.h"
 #include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/worker.h"
+#include "tarn/xml.h"
 
 #define SILENCE_MS_MAX SECOND_MS
 

@@ -4,10 +4,10 @@
 
 #include "server/s3/call.h"
 #include "server/s3/documents/cors.h"
-#include "server/s3/protocol/xml_writer.h"
 #include "server/s3/request/reply.h"
 #include "tarn/base/log.h"
 #include "tarn/traffic.h"
+#include "tarn/xml.h"
 
 /* Without the query, which may hold a signature. */
 static void log_failure(const struct call *call, enum log_level level, const char *outcome,

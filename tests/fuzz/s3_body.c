@@ -2,7 +2,7 @@
 #include "server/s3/auth/chunked.h"
 #include "server/s3/documents/completion.h"
 #include "server/s3/documents/tags.h"
-#include "server/s3/protocol/xml_writer.h"
+#include "tarn/xml.h"
 #include "tests/fuzz/fuzz.h"
 
 /* ---- aws-chunked: where the input is cut makes no difference ---- */

@@ -23,21 +23,6 @@ static struct hex_hash hex_of(const struct checksum *hash)
     return hex;
 }
 
-void sigv4_derive_key(struct slice secret, struct slice scope, struct hmac *key)
-{
-    SCOPED(buffer) seed = {0};
-    struct slice part;
-
-    buffer_add_string(&seed, "AWS4");
-    buffer_add(&seed, secret);
-    hmac_init(key, CHECKSUM_SHA256, buffer_slice(&seed));
-    while (slice_next_piece(&scope, '/', &part)) {
-        hmac_add(key, part);
-        struct checksum next = hmac_result(key);
-        hmac_init(key, CHECKSUM_SHA256, checksum_slice(&next));
-    }
-}
-
 /* Every string to sign is some lines, and then a hash. */
 static bool signs(const struct hmac *key, const struct slice *lines, size_t line_count,
                   const struct checksum *hash, struct slice signature)

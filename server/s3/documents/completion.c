@@ -1,7 +1,7 @@
 #include "server/s3/documents/completion.h"
 
-#include "server/s3/protocol/xml_reader.h"
 #include "tarn/base/text.h"
+#include "tarn/xml.h"
 
 static int parse_part_checksum(const struct xml_node *node, struct chosen_part *part, struct error *err)
 {

@@ -1,9 +1,8 @@
 #include "server/s3/documents/cors.h"
 
 #include "server/s3/documents/wildcard.h"
-#include "server/s3/protocol/xml_reader.h"
-#include "server/s3/protocol/xml_writer.h"
 #include "tarn/base/text.h"
+#include "tarn/xml.h"
 
 #define RULES_MAX 100
 #define ID_BYTES_MAX 255

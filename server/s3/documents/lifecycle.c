@@ -3,11 +3,11 @@
 #include <inttypes.h>
 
 #include "server/s3/documents/tags.h"
-#include "server/s3/protocol/xml_writer.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/random.h"
 #include "tarn/date.h"
 #include "tarn/s3_error.h"
+#include "tarn/xml.h"
 
 #define RULE_ID_BYTES_MAX 255
 #define NONCURRENT_KEPT_MAX 100

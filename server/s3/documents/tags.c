@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-#include "server/s3/protocol/xml_writer.h"
 #include "tarn/base/text.h"
+#include "tarn/xml.h"
 
 #define TAG_KEY_CHARACTERS_MAX 128
 #define TAG_VALUE_CHARACTERS_MAX 256

@@ -3,8 +3,8 @@
 #ifndef SERVER_S3_DOCUMENTS_TAGS_H
 #define SERVER_S3_DOCUMENTS_TAGS_H
 
-#include "server/s3/protocol/xml_reader.h"
 #include "tarn/object.h"
+#include "tarn/xml.h"
 
 #define OBJECT_TAGS_MAX 10
 #define BUCKET_TAGS_MAX 50

@@ -6,7 +6,7 @@
 #include "server/s3/ops/lookup.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
-#include "server/s3/protocol/xml_reader.h"
+#include "tarn/xml.h"
 
 #define ALL_USERS "http://acs.amazonaws.com/groups/global/AllUsers"
 #define AUTHENTICATED_USERS "http://acs.amazonaws.com/groups/global/AuthenticatedUsers"

@@ -2,8 +2,8 @@
  * as S3 does where it was never set. */
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
-#include "server/s3/protocol/xml_reader.h"
 #include "tarn/bucket.h"
+#include "tarn/xml.h"
 
 int op_get_bucket_versioning(struct s3_request *request, struct error *err)
 {

@@ -3,10 +3,10 @@
 #include "server/s3/ops/bulk_delete.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
-#include "server/s3/protocol/xml_reader.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/date.h"
+#include "tarn/xml.h"
 
 #define DELETE_KEYS_MAX 1000
 /* Of all keys and version ids. One that is too long fails alone, but the reply repeats it. */

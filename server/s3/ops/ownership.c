@@ -3,7 +3,7 @@
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
 #include "server/s3/policy/acl.h"
-#include "server/s3/protocol/xml_reader.h"
+#include "tarn/xml.h"
 
 int op_get_ownership_controls(struct s3_request *request, struct error *err)
 {

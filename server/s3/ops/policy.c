@@ -4,7 +4,7 @@
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
 #include "server/s3/policy/acl.h"
-#include "server/s3/protocol/xml_reader.h"
+#include "tarn/xml.h"
 
 #define BLOCK_ROOT "PublicAccessBlockConfiguration"
 

@@ -2,9 +2,9 @@
 #ifndef SERVER_S3_OPS_RENDER_H
 #define SERVER_S3_OPS_RENDER_H
 
-#include "server/s3/protocol/xml_writer.h"
 #include "server/s3/request/reply.h"
 #include "tarn/object.h"
+#include "tarn/xml.h"
 
 /* There is no other. */
 #define STORAGE_CLASS "STANDARD"

@@ -1,8 +1,8 @@
 /* routes.c - every S3 operation that is built. route.h says what the fields mean. */
 #include "server/s3/documents/lifecycle.h"
 #include "server/s3/ops/operations.h"
-#include "server/s3/protocol/xml_reader.h"
 #include "tarn/multipart.h"
+#include "tarn/xml.h"
 
 /* Fifty of the longest tags fit, however they are escaped. */
 #define SETTING_BYTES_MAX (256 * KIB)

@@ -1,9 +1,8 @@
 #include "tarn/s3_error.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
-
-#include "tarn/s3.h"
 
 /* s3fs looks for "pre-conditions" here, and for "reduce your request rate" in SlowDown. */
 #define PRECONDITION_TEXT "At least one of the pre-conditions you specified did not hold"

@@ -1,11 +1,11 @@
-#include "server/s3/protocol/xml_reader.h"
-
+/* xml_reader.c - from a document to a tree, through expat. */
 #include <expat.h>
 #include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tarn/base/buffer.h"
+#include "tarn/xml.h"
 
 /* Expat puts this between a namespace and a name. No name can hold it. */
 #define NAMESPACE_SEPARATOR ' '

@@ -1,9 +1,9 @@
-#include "server/s3/protocol/xml_writer.h"
-
+/* xml_writer.c - appends elements to a buffer. */
 #include <inttypes.h>
 
 #include "tarn/base/text.h"
 #include "tarn/date.h"
+#include "tarn/xml.h"
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 

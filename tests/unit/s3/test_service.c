@@ -4,10 +4,10 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "server/s3/protocol/xml_writer.h"
 #include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/pool.h"
+#include "tarn/xml.h"
 #include "tests/unit/unit.h"
 
 /* ---- A node whose catalog is `held` until someone confirms it, and then `newest` ---- */

@@ -2,9 +2,8 @@
 #include <string.h>
 
 #include "server/s3/documents/completion.h"
-#include "server/s3/protocol/xml_reader.h"
-#include "server/s3/protocol/xml_writer.h"
 #include "tarn/base/text.h"
+#include "tarn/xml.h"
 #include "tests/unit/unit.h"
 
 static const struct xml_node *parsed(struct slice document, struct arena *arena)
