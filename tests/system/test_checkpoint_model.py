@@ -99,8 +99,8 @@ class Trainer:
         save = Save(self.serial, self.step, name)
         save.files = self.content_for(save)
         self.intact.pop(name, None)
-        # Times that are set back hide from the file system that a file was overwritten. So only the lake can tell
-        # that an old marker is stale.
+        # Times that are set back hide from the file system that a file was overwritten. So only the lake
+        # can tell that an old marker is stale.
         if self.style != "files" and not (self.is_confirmed(name) and self.rng.random() < 0.7):
             yield from self.remove(name)
         target = f"tmp-{name}" if self.style == "folders" and self.rng.random() < 0.3 else name
@@ -176,7 +176,7 @@ class Model:
         self.latest, self.latest_name, self.pinned = None, None, None
 
     def is_confirmed(self, name, saves=None):
-        """Whether it is the latest in the lake; with `saves`, also that none of them has had its name since."""
+        """Whether it is the latest in the lake, and none of `saves` has had its name since."""
         later = (save for save in saves or () if save.name == name and save.serial > self.latest.serial)
         return name == self.latest_name and not any(later)
 
