@@ -66,6 +66,8 @@ size_t cluster_local_stores(struct cluster *cluster, struct store *out[NODE_STOR
 /* This node's newest catalog, held until it is dropped. No request waits for etcd here. */
 const struct catalog *cluster_catalog(struct cluster *cluster);
 void catalog_drop(const struct catalog *catalog);
+/* About what a published catalog keeps in memory. */
+size_t catalog_memory_bytes(const struct catalog *catalog);
 
 /* Returns 1 to publish the draft, 0 to change nothing, or an error. It may run several times. */
 typedef int catalog_edit(struct catalog *draft, void *argument, struct error *err);

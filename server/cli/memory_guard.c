@@ -13,6 +13,7 @@
 #define REFUSE_REQUESTS_PERCENT 87
 #define REFUSE_CONNECTIONS_PERCENT 92
 #define BODIES_PERCENT_MIN 12
+#define CATALOG_PERCENT_MAX 25
 
 /* So few are always let in: memory that does not come back must not close the node for good. */
 #define REQUESTS_MIN 4
@@ -61,6 +62,18 @@ static size_t resident_bytes(void)
     return pages * (size_t)sysconf(_SC_PAGESIZE);
 }
 
+/* A larger catalog comes on top of the bound. Refusing requests would not shrink it, and would let whoever
+ * fills it throttle the node. */
+static size_t counted_bytes(const struct memory_guard *guard)
+{
+    const struct catalog *catalog = cluster_catalog(guard->cluster);
+    size_t catalog_bytes = catalog_memory_bytes(catalog), resident = resident_bytes();
+    size_t beyond = catalog_bytes - MIN(catalog_bytes, guard->bound_bytes / 100 * CATALOG_PERCENT_MAX);
+
+    catalog_drop(catalog);
+    return resident - MIN(resident, beyond);
+}
+
 static bool is_due(int64_t *last_ms, int64_t interval_ms)
 {
     if (*last_ms != 0 && clock_monotonic_ms() - *last_ms < interval_ms)
@@ -80,7 +93,7 @@ static void fit_bodies(struct memory_guard *guard, size_t resident)
 
 void memory_guard_check(struct memory_guard *guard)
 {
-    size_t resident = resident_bytes();
+    size_t resident = counted_bytes(guard);
     size_t percent = resident / (guard->bound_bytes / 100);
     bool is_short = percent >= REFUSE_REQUESTS_PERCENT;
 

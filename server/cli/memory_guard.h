@@ -8,12 +8,14 @@
 
 #include "server/cli/gate.h"
 #include "tarn/base/pool.h"
+#include "tarn/cluster.h"
 
 #define MEMORY_GUARD_INTERVAL_US 20000
 
-/* Set the first four. */
+/* Set the first five. */
 struct memory_guard {
     size_t bound_bytes;
+    struct cluster *cluster;
     struct pool *bodies;
     struct http_server *http;
     struct gate *gate;

@@ -187,6 +187,7 @@ static int run_server(struct invocation *invocation, struct error *err)
 
     struct memory_guard guard = {
         .bound_bytes = node.settings->memory_bytes,
+        .cluster = node.cluster,
         .bodies = cluster_pool(node.cluster),
         .http = node.http,
         .gate = &node.gate,

@@ -9,7 +9,7 @@
 struct edition {
     struct catalog catalog; /* first */
     struct piece_set pieces;
-    size_t excess;
+    size_t excess, memory_bytes;
     atomic_size_t references;
 };
 
@@ -33,6 +33,11 @@ void catalog_drop(const struct catalog *catalog)
         piece_set_release(&edition->pieces);
         free(edition);
     }
+}
+
+size_t catalog_memory_bytes(const struct catalog *catalog)
+{
+    return edition_of(catalog)->memory_bytes;
 }
 
 const struct piece_set *edition_pieces(const struct catalog *edition)
@@ -122,10 +127,13 @@ static int list_buckets_and_keys(struct edition *edition, struct slice secret, s
         if (!piece->decoded && decode_shared(piece, &keys, err) < 0)
             return err->code;
         edition->excess += piece->excess;
+        edition->memory_bytes += sizeof *piece + piece->sealed.size;
         if (i < head_at)
             catalog->buckets.items[catalog->buckets.count++] = &piece->bucket;
         else
             catalog->keys.items[catalog->keys.count++] = &piece->key;
+        if (i > head_at)
+            edition->memory_bytes += piece->key.grants.count * sizeof(struct key_grant);
     }
     return 0;
 }

@@ -191,12 +191,15 @@ def test_a_crash_in_a_large_change_leaves_all_of_it_or_none(deploy, relay, is_la
 @pytest.mark.soak
 @pytest.mark.heavy
 def test_large_documents_use_up_only_what_is_beyond_the_allowances(deploy):
-    node = deploy(drives=1).node
+    node = deploy(drives=1, flags=["--memory", "256m"]).node
     for number in range(1500):
         expect(200, node.request("PUT", f"/large-{number}"))
         if (reply := set_large_cors(node, f"large-{number}")).status != 200:
             break
     assert number > 1100 and b"is used up" in expect(400, reply).body
+    node.mark_log()
+    assert set(in_parallel(lambda _: node.request("GET", "/large-0?cors").status, range(400), threads=16)) == {200}
+    assert "memory is short" not in node.recent_log()
     add_buckets_with_policies(node, BUCKETS[:20])
     add_keys(node, ["key"])
     grant(node, ["key"], BUCKETS[0])
