@@ -36,7 +36,6 @@ def expect_policies(node, names):
 
 
 def written_bytes(node):
-    """To files and sockets."""
     return int(re.search(r"wchar: (\d+)", Path(f"/proc/{node.child.pid}/io").read_text())[1])
 
 

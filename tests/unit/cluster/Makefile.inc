@@ -16,3 +16,7 @@ tests_unit_cluster_test_mover_SOURCES = tests/unit/cluster/test_mover.c $(lake_s
 tests_unit_cluster_test_mover_LDFLAGS = $(lake_ldflags)
 check_PROGRAMS += tests/unit/cluster/test_reform
 tests_unit_cluster_test_reform_SOURCES = tests/unit/cluster/test_reform.c $(CLUSTER_FIXTURE)
+
+# For bench/catalog, which builds it.
+EXTRA_PROGRAMS += tests/unit/cluster/fill_catalog
+tests_unit_cluster_fill_catalog_SOURCES = tests/unit/cluster/fill_catalog.c
