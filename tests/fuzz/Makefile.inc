@@ -1,5 +1,5 @@
 # Only tests/fuzz/run builds this, in a tree of its own: it needs clang.
-EXTRA_PROGRAMS = tests/fuzz/fuzz
+EXTRA_PROGRAMS += tests/fuzz/fuzz
 tests_fuzz_fuzz_SOURCES = \
 	tests/fuzz/base.c \
 	tests/fuzz/fuzz.c \

@@ -107,7 +107,7 @@ def test_a_bucket_that_is_granted_to_130_keys_is_deleted_while_others_change_the
 
 
 class FailingRelay(BaseHTTPRequestHandler):
-    """Passes calls on to etcd, and none after it has applied a transaction whose puts `server.is_last` likes."""
+    """Passes calls on to etcd, until it has applied a transaction whose keys satisfy `server.is_last`."""
 
     def do_POST(self):
         request = self.rfile.read(int(self.headers["Content-Length"]))
@@ -197,7 +197,9 @@ def test_large_documents_use_up_only_what_is_beyond_the_allowances(deploy):
             break
     assert number > 1100 and b"is used up" in expect(400, reply).body
     node.mark_log()
-    assert set(in_parallel(lambda _: node.request("GET", "/large-0?cors").status, range(400), threads=16)) == {200}
+    assert set(
+        in_parallel(lambda _: node.request("GET", "/large-0?cors").status, range(400), threads=16)
+    ) == {200}
     assert "memory is short" not in node.recent_log()
     add_buckets_with_policies(node, BUCKETS[:20])
     add_keys(node, ["key"])

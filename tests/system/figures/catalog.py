@@ -68,7 +68,10 @@ def fill(site, names, keys):
 
 def measure_the_limits(site, names):
     node = site.node
-    timed("Deleting a bucket that every key has a grant on", lambda: expect(204, node.request("DELETE", f"/{names[0]}")))
+    timed(
+        "Deleting a bucket that every key has a grant on",
+        lambda: expect(204, node.request("DELETE", f"/{names[0]}")),
+    )
     timed("Revoking one key", lambda: node.tarn("key", "revoke", "key-1"))
     timed("Creating one", lambda: add_keys(node, ["another"]))
     timed("Listing the keys", lambda: node.tarn("key", "list"))

@@ -18,5 +18,5 @@ check_PROGRAMS += tests/unit/cluster/test_reform
 tests_unit_cluster_test_reform_SOURCES = tests/unit/cluster/test_reform.c $(CLUSTER_FIXTURE)
 
 # For bench/catalog, which builds it.
-EXTRA_PROGRAMS += tests/unit/cluster/fill_catalog
+EXTRA_PROGRAMS = tests/unit/cluster/fill_catalog
 tests_unit_cluster_fill_catalog_SOURCES = tests/unit/cluster/fill_catalog.c
