@@ -10,6 +10,8 @@ struct short_text date_format_http(int64_t time_ms);
 struct short_text date_format_iso(int64_t time_ms);
 /* The second with its milliseconds. */
 struct short_text date_format_precise(int64_t time_ms);
+/* "19941106T084937Z". */
+struct short_text date_format_compact(int64_t time_ms);
 /* HTTP's three forms, and "+0000" or "UTC" in place of "GMT". */
 bool date_parse_http(struct slice text, int64_t *time_ms) MUST_CHECK;
 /* "1994-11-06T08:49:37Z", also with a fraction, or a zone such as "+01:00". */

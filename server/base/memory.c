@@ -1,7 +1,6 @@
 #include "tarn/base/memory.h"
 
 #include <sanitizer/asan_interface.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -116,17 +115,35 @@ struct slice arena_copy(struct arena *arena, struct slice bytes)
     return slice_of(arena_string(arena, bytes), bytes.size);
 }
 
+struct slice arena_lower_case(struct arena *arena, struct slice text)
+{
+    char *lower = arena_string(arena, text);
+
+    for (size_t i = 0; i < text.size; i++)
+        if (lower[i] >= 'A' && lower[i] <= 'Z')
+            lower[i] = (char)(lower[i] - 'A' + 'a');
+    return slice_of(lower, text.size);
+}
+
+char *arena_vprintf(struct arena *arena, const char *format, va_list arguments)
+{
+    va_list measured;
+
+    va_copy(measured, arguments);
+    int length = vsnprintf(NULL, 0, format, measured);
+    va_end(measured);
+    size_t size = (size_t)MAX(length, 0) + 1;
+    char *text = arena_zeroed(arena, size, 1);
+    (void)vsnprintf(text, size, format, arguments);
+    return text;
+}
+
 char *arena_printf(struct arena *arena, const char *format, ...)
 {
     va_list arguments;
 
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
-    va_end(arguments);
-    size_t size = (size_t)MAX(length, 0) + 1;
-    char *text = arena_zeroed(arena, size, 1);
-    va_start(arguments, format);
-    (void)vsnprintf(text, size, format, arguments);
+    char *text = arena_vprintf(arena, format, arguments);
     va_end(arguments);
     return text;
 }

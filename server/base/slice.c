@@ -87,6 +87,21 @@ bool slice_find(struct slice text, struct slice needle, size_t *at)
     return found != NULL;
 }
 
+bool slice_contains(struct slice text, struct slice needle)
+{
+    size_t at;
+
+    return slice_find(text, needle, &at);
+}
+
+bool slice_remove_prefix(struct slice *text, struct slice prefix)
+{
+    bool found = slice_starts_with(*text, prefix);
+
+    *text = slice_skip(*text, found ? prefix.size : 0);
+    return found;
+}
+
 bool slice_cut(struct slice text, char separator, struct slice *before, struct slice *after)
 {
     const uint8_t *found = text.size > 0 ? memchr(text.data, separator, text.size) : NULL;

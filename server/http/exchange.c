@@ -46,14 +46,10 @@ static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, co
                                       size_t name_size, const char *value, size_t value_size)
 {
     struct header_list *list = context;
-    char *lower = arena_string(list->arena, slice_of(name, name_size));
 
     (void)kind;
-    for (size_t i = 0; i < name_size; i++)
-        if (lower[i] >= 'A' && lower[i] <= 'Z')
-            lower[i] = (char)(lower[i] - 'A' + 'a');
     list->items[list->count++] = (struct http_header){
-        .name = slice_of(lower, name_size),
+        .name = arena_lower_case(list->arena, slice_of(name, name_size)),
         .value = value ? slice_trim(slice_of(value, value_size)) : SLICE(""),
     };
     return MHD_YES;

@@ -61,7 +61,8 @@ enum MHD_Result reply_queue(struct exchange *exchange, bool last);
 void reply_interrupt(struct exchange *exchange);
 void reply_release(struct reply *reply);
 
-/* wire.c: the connection's socket, used directly. Both give up after a bounded time. */
+/* wire.c: the connection's socket, used directly. Sending and lingering give up after a bounded time. */
+int wire_socket(struct MHD_Connection *connection);
 void wire_send(struct MHD_Connection *connection, bool secure, struct slice bytes);
 /* Closing a socket with unread input resets it, and the client may then never see the reply. This ends our
  * side, and drops what arrives until the client ends its own. */

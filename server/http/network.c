@@ -57,9 +57,7 @@ bool network_parse(struct slice text, struct network *out)
 
 bool network_parse_address(struct slice text, struct network *out)
 {
-    size_t at;
-
-    return !slice_find(text, SLICE("/"), &at) && network_parse(text, out);
+    return !slice_contains(text, SLICE("/")) && network_parse(text, out);
 }
 
 bool network_contains(const struct network *network, const struct network *address)

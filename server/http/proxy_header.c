@@ -32,10 +32,9 @@ static int invalid(struct error *err, const char *why)
 static bool take_address(struct slice *words, bool is_v6, struct network *out)
 {
     struct slice word;
-    size_t at;
 
-    return slice_next_piece(words, ' ', &word) && slice_find(word, SLICE(":"), &at) == is_v6 &&
-           !slice_find(word, SLICE("%"), &at) && network_parse_address(word, out);
+    return slice_next_piece(words, ' ', &word) && slice_contains(word, SLICE(":")) == is_v6 &&
+           !slice_contains(word, SLICE("%")) && network_parse_address(word, out);
 }
 
 static bool take_port(struct slice *words)

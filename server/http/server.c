@@ -36,11 +36,6 @@ struct http_server {
     struct certificate *certificate;
 };
 
-static int socket_of(struct MHD_Connection *connection)
-{
-    return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-}
-
 /* The access handler sees only a decoded URL, so the exchange starts here, where the target is still raw. */
 static void *on_target(void *context, const char *target, struct MHD_Connection *connection)
 {
@@ -52,7 +47,7 @@ static void *on_target(void *context, const char *target, struct MHD_Connection 
     exchange->peer = network_of_socket(
         MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
     if (server->acceptor)
-        exchange->proxy_header = acceptor_header_of(server->acceptor, socket_of(connection));
+        exchange->proxy_header = acceptor_header_of(server->acceptor, wire_socket(connection));
     return exchange;
 }
 
@@ -70,7 +65,7 @@ static void wait_for_body(struct http_server *server, struct exchange *exchange)
     if (size < WATCHED_BODY_BYTES_MIN || exchange->received == size || exchange->reply.status)
         return;
     if (!exchange->is_watched)
-        stalls_watch(&server->stalls, &exchange->watch, socket_of(exchange->connection));
+        stalls_watch(&server->stalls, &exchange->watch, wire_socket(exchange->connection));
     exchange->is_watched = true;
     stall_begin(&exchange->watch, exchange->received);
 }

@@ -10,7 +10,7 @@
 #define SILENCE_MS_MAX 2000
 #define LINGER_MS_MAX (30 * SECOND_MS)
 
-static int socket_of(struct MHD_Connection *connection)
+int wire_socket(struct MHD_Connection *connection)
 {
     return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
 }
@@ -31,7 +31,7 @@ static ssize_t send_some(struct MHD_Connection *connection, bool secure, struct 
         ssize_t sent = gnutls_record_send(session, bytes.data, bytes.size);
         return sent == GNUTLS_E_AGAIN || sent == GNUTLS_E_INTERRUPTED ? 0 : sent;
     }
-    ssize_t sent = send(socket_of(connection), bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    ssize_t sent = send(wire_socket(connection), bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
     return sent < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : sent;
 }
 
@@ -39,7 +39,7 @@ void wire_send(struct MHD_Connection *connection, bool secure, struct slice byte
 {
     int64_t deadline_ms = clock_monotonic_ms() + LINGER_MS_MAX;
 
-    while (bytes.size > 0 && await(socket_of(connection), POLLOUT, deadline_ms)) {
+    while (bytes.size > 0 && await(wire_socket(connection), POLLOUT, deadline_ms)) {
         ssize_t sent = send_some(connection, secure, bytes);
         if (sent < 0)
             return;
@@ -49,7 +49,7 @@ void wire_send(struct MHD_Connection *connection, bool secure, struct slice byte
 
 void wire_linger(struct MHD_Connection *connection)
 {
-    int fd = socket_of(connection);
+    int fd = wire_socket(connection);
     int64_t deadline_ms = clock_monotonic_ms() + LINGER_MS_MAX;
     char dropped[32 * KIB];
 

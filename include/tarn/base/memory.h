@@ -6,6 +6,7 @@
 #ifndef TARN_BASE_MEMORY_H
 #define TARN_BASE_MEMORY_H
 
+#include <stdarg.h>
 #include <stddef.h>
 
 #include "tarn/base/scope.h"
@@ -34,6 +35,9 @@ void *arena_zeroed(struct arena *arena, size_t count, size_t size) ALLOCATES;
 struct slice arena_copy(struct arena *arena, struct slice bytes);
 char *arena_string(struct arena *arena, struct slice text) ALLOCATES;
 char *arena_printf(struct arena *arena, const char *format, ...) PRINTF_LIKE(2, 3) ALLOCATES;
+char *arena_vprintf(struct arena *arena, const char *format, va_list arguments) PRINTF_LIKE(2, 0) ALLOCATES;
+/* A copy, with its ASCII letters in lower case. */
+struct slice arena_lower_case(struct arena *arena, struct slice text);
 /* What it has taken from the heap. */
 size_t arena_bytes(const struct arena *arena);
 void arena_release(struct arena *arena);

@@ -30,6 +30,9 @@ bool slice_is(struct slice a, const char *string);
 bool slice_is_nocase(struct slice a, const char *string);
 bool slice_starts_with(struct slice text, struct slice prefix);
 bool slice_ends_with(struct slice text, struct slice suffix);
+bool slice_contains(struct slice text, struct slice needle);
+/* Takes the prefix off *text if that starts with it, and says whether it did. */
+bool slice_remove_prefix(struct slice *text, struct slice prefix);
 /* The first `count` bytes, or all but those; both clamp. */
 struct slice slice_take(struct slice text, size_t count);
 struct slice slice_skip(struct slice text, size_t count);

@@ -1,7 +1,6 @@
 #include "server/s3/auth/claim.h"
 
 #include <string.h>
-#include <time.h>
 
 #include "tarn/base/clock.h"
 #include "tarn/date.h"
@@ -56,17 +55,6 @@ static int parse_credential(struct slice credential, struct claim *claim, struct
     return 0;
 }
 
-static struct slice compact_date(struct arena *arena, int64_t time_ms)
-{
-    time_t seconds = time_ms / SECOND_MS;
-    struct tm parts;
-    char text[32];
-
-    if (!gmtime_r(&seconds, &parts))
-        return SLICE("");
-    return arena_copy(arena, slice_of(text, strftime(text, sizeof text, "%Y%m%dT%H%M%SZ", &parts)));
-}
-
 static int parse_v4_date(struct arena *arena, const struct header_set *headers, struct claim *claim,
                          struct error *err)
 {
@@ -77,7 +65,7 @@ static int parse_v4_date(struct arena *arena, const struct header_set *headers, 
         return 0;
     if (!date_parse_http(claim->date, &claim->signed_ms))
         return no_date(err);
-    claim->date = compact_date(arena, claim->signed_ms);
+    claim->date = arena_copy(arena, slice_from(date_format_compact(claim->signed_ms).text));
     return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "server/s3/documents/completion.h"
 
 #include "tarn/base/text.h"
+#include "tarn/s3_error.h"
 #include "tarn/xml.h"
 
 static int parse_part_checksum(const struct xml_node *node, struct chosen_part *part, struct error *err)
@@ -12,9 +13,8 @@ static int parse_part_checksum(const struct xml_node *node, struct chosen_part *
             continue;
         if (part->checksum.algorithm != CHECKSUM_NONE ||
             !checksum_from_base64(algorithm, value, &part->checksum))
-            return error_set_reason(err, ERR_INVALID, S3_INVALID_PART,
-                                    "Part %u must be listed with at most one checksum, in base64",
-                                    part->number);
+            return s3_fail(err, S3_INVALID_PART,
+                           "Part %u must be listed with at most one checksum, in base64", part->number);
     }
     return 0;
 }
@@ -30,8 +30,8 @@ static int parse_part(const struct xml_node *node, struct chosen_part *part, str
         return xml_malformed(
             err, "CompleteMultipartUpload must hold Part elements, each with a PartNumber and an ETag");
     if (number < 1 || number > PARTS_MAX)
-        return error_set_reason(err, ERR_INVALID, S3_INVALID_ARGUMENT,
-                                "Part number must be an integer between 1 and %d, inclusive", PARTS_MAX);
+        return s3_fail(err, S3_INVALID_ARGUMENT, "Part number must be an integer between 1 and %d, inclusive",
+                       PARTS_MAX);
     part->number = (uint32_t)number;
     return parse_part_checksum(node, part, err);
 }
@@ -53,9 +53,9 @@ int completion_parse_parts(struct slice document, struct arena *arena, struct co
         if (parse_part(node, part, err) < 0)
             return err->code;
         if (parts.count > 1 && part[-1].number >= part->number)
-            return error_set_reason(err, ERR_INVALID, S3_INVALID_PART_ORDER,
-                                    "The list of parts was not in ascending order: %u follows %u",
-                                    part->number, part[-1].number);
+            return s3_fail(err, S3_INVALID_PART_ORDER,
+                           "The list of parts was not in ascending order: %u follows %u", part->number,
+                           part[-1].number);
     }
     completion->parts = parts.items;
     completion->part_count = parts.count;
@@ -69,15 +69,13 @@ int completion_parse_checksum(enum checksum_algorithm algorithm, struct slice va
     uint64_t count;
 
     if (completion->checksum.algorithm != CHECKSUM_NONE)
-        return error_set_reason(err, ERR_INVALID, S3_INVALID_REQUEST,
-                                "Expecting a single x-amz-checksum- header");
+        return s3_fail(err, S3_INVALID_REQUEST, "Expecting a single x-amz-checksum- header");
 
     bool counted = slice_cut(value, '-', &base64, &count_text);
 
     if (!checksum_from_base64(algorithm, base64, &completion->checksum) ||
         (counted && (!text_parse_u64(count_text, &count) || count != completion->part_count)))
-        return error_set_reason(err, ERR_INVALID, S3_BAD_DIGEST,
-                                "The value of %s cannot be the %s of these %zu parts",
-                                checksum_header(algorithm), checksum_name(algorithm), completion->part_count);
+        return s3_fail(err, S3_BAD_DIGEST, "The value of %s cannot be the %s of these %zu parts",
+                       checksum_header(algorithm), checksum_name(algorithm), completion->part_count);
     return 0;
 }

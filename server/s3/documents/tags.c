@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "server/s3/request/head.h"
 #include "tarn/base/text.h"
+#include "tarn/s3_error.h"
 #include "tarn/xml.h"
 
 #define TAG_KEY_CHARACTERS_MAX 128
@@ -18,7 +20,7 @@ enum {
 
 typedef VECTOR(struct pair) tag_list;
 
-#define invalid_tag(err, ...) error_set_reason((err), ERR_INVALID, S3_INVALID_TAG, __VA_ARGS__)
+#define invalid_tag(err, ...) s3_fail((err), S3_INVALID_TAG, __VA_ARGS__)
 
 /* S3 counts UTF-16 units, so a character of four bytes counts twice. */
 static bool is_tag_text(struct slice text, size_t characters_max)
@@ -67,16 +69,6 @@ static int finish_tags(tag_list *tags, struct pairs *out, struct error *err)
     return 0;
 }
 
-static bool decode_in_place(struct slice *text, struct arena *arena)
-{
-    SCOPED(buffer) decoded = {0};
-
-    if (!text_decode_percent(*text, true, &decoded))
-        return false;
-    *text = arena_copy(arena, buffer_slice(&decoded));
-    return true;
-}
-
 int tags_parse_header(struct slice header, struct arena *arena, struct pairs *out, struct error *err)
 {
     tag_list tags = {0};
@@ -88,9 +80,10 @@ int tags_parse_header(struct slice header, struct arena *arena, struct pairs *ou
         if (piece.size == 0)
             continue;
         slice_cut(piece, '=', &tag.name, &tag.value);
-        if (!decode_in_place(&tag.name, arena) || !decode_in_place(&tag.value, arena))
-            return error_set_reason(err, ERR_INVALID, S3_INVALID_ARGUMENT,
-                                    "x-amz-tagging must be encoded as the query of a URL is");
+        if (!address_unescape(arena, tag.name, true, &tag.name) ||
+            !address_unescape(arena, tag.value, true, &tag.value))
+            return s3_fail(err, S3_INVALID_ARGUMENT,
+                           "x-amz-tagging must be encoded as the query of a URL is");
         if (add_tag(&tags, tag, OBJECT_TAGS_MAX, arena, err) < 0)
             return err->code;
     }

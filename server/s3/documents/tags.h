@@ -1,4 +1,5 @@
-/* tags.h - the tags of objects and buckets. Pure. Parsed tags are valid, sorted by key, and live in `arena`.
+/* tags.h - the tags of objects and buckets. Pure. Parsed tags are valid, sorted by key, and live in `arena`
+ * or borrow from the input.
  */
 #ifndef SERVER_S3_DOCUMENTS_TAGS_H
 #define SERVER_S3_DOCUMENTS_TAGS_H

@@ -41,7 +41,5 @@ bool wildcard_matches(struct slice pattern, struct slice text, bool ignore_case)
 
 bool wildcard_is_in(struct slice text)
 {
-    size_t at;
-
-    return slice_find(text, SLICE("*"), &at) || slice_find(text, SLICE("?"), &at);
+    return slice_contains(text, SLICE("*")) || slice_contains(text, SLICE("?"));
 }

@@ -103,20 +103,12 @@ static bool parse_operand(enum fact_type type, struct slice text, struct operand
 
 /* ---- Parsing ---- */
 
-static bool take_prefix(struct slice *text, struct slice prefix)
-{
-    bool found = slice_starts_with(*text, prefix);
-
-    *text = slice_skip(*text, found ? prefix.size : 0);
-    return found;
-}
-
 static int parse_operator(const char *spelling, struct policy_condition *out, struct error *err)
 {
     struct slice name = slice_from(spelling);
 
-    out->for_all = take_prefix(&name, SLICE("ForAllValues:"));
-    out->for_any = !out->for_all && take_prefix(&name, SLICE("ForAnyValue:"));
+    out->for_all = slice_remove_prefix(&name, SLICE("ForAllValues:"));
+    out->for_any = !out->for_all && slice_remove_prefix(&name, SLICE("ForAnyValue:"));
     out->if_exists = slice_ends_with(name, SLICE("IfExists"));
     if (out->if_exists)
         name.size -= SLICE("IfExists").size;
@@ -162,7 +154,7 @@ static int parse_operands(struct policy *policy, const json_t *value, struct pol
 
         /* Clients write a copy's source with or without this slash, and so do policies. */
         if (strcmp(condition->fact->name, "s3:x-amz-copy-source") == 0)
-            take_prefix(&text, SLICE("/"));
+            slice_remove_prefix(&text, SLICE("/"));
         if (policy_check_variables(policy, text, err) < 0)
             return err->code;
         if (!parse_operand(condition->comparison->type, text,
@@ -295,11 +287,9 @@ enum answer condition_holds(const struct policy_condition *condition, bool denie
 
 static bool is_narrow(const struct operand *operand, enum fact_type type)
 {
-    size_t at;
-
     if (type == FACT_ADDRESS)
         return operand->network.bits >= (operand->network.is_v6 ? PRIVATE_V6_BITS_MIN : PRIVATE_V4_BITS_MIN);
-    return !wildcard_is_in(operand->text) && !slice_find(operand->text, SLICE("${"), &at);
+    return !wildcard_is_in(operand->text) && !slice_contains(operand->text, SLICE("${"));
 }
 
 bool condition_excludes_public(const struct policy_condition *condition)

@@ -33,12 +33,12 @@ static const json_t *either(const json_t *statement, const char *negation, bool 
 /* Each key is an account of its own, and a user in every account. Absent if the text has no such form. */
 static struct slice principal_name(struct slice text)
 {
-    struct slice account, resource;
+    struct slice rest = text, account, resource;
 
-    if (slice_starts_with(text, SLICE(PRINCIPAL_PREFIX))) {
-        slice_cut(slice_skip(text, SLICE(PRINCIPAL_PREFIX).size), ':', &account, &resource);
-        if (slice_starts_with(resource, SLICE("user/")))
-            text = slice_skip(resource, SLICE("user/").size);
+    if (slice_remove_prefix(&rest, SLICE(PRINCIPAL_PREFIX))) {
+        slice_cut(rest, ':', &account, &resource);
+        if (slice_remove_prefix(&resource, SLICE("user/")))
+            text = resource;
         else if (slice_is(resource, "root"))
             text = account;
     }
@@ -115,14 +115,13 @@ static int parse_actions(struct policy *policy, const json_t *source, struct sta
 static unsigned reach_of(struct slice pattern, struct slice bucket)
 {
     struct slice first, rest;
-    size_t at;
     bool has_key = slice_cut(pattern, '/', &first, &rest);
 
     if (!wildcard_matches(first, bucket, false))
         return 0;
     if (has_key)
         return rest.size > 0 ? ON_OBJECT : 0;
-    return slice_find(first, SLICE("*"), &at) ? ON_BUCKET | ON_OBJECT : ON_BUCKET;
+    return slice_contains(first, SLICE("*")) ? ON_BUCKET | ON_OBJECT : ON_BUCKET;
 }
 
 static int parse_resources(struct policy *policy, const json_t *source, struct slice bucket,
@@ -134,9 +133,8 @@ static int parse_resources(struct policy *policy, const json_t *source, struct s
     if (!value || policy_read_values(policy, value, "A resource", &statement->resources, err) < 0)
         return err->code;
     for (size_t i = 0; i < statement->resources.count; i++) {
-        struct slice text = statement->resources.items[i];
-        bool is_arn = slice_starts_with(text, SLICE(RESOURCE_PREFIX));
-        struct slice pattern = slice_skip(text, is_arn ? SLICE(RESOURCE_PREFIX).size : 0);
+        struct slice text = statement->resources.items[i], pattern = text;
+        bool is_arn = slice_remove_prefix(&pattern, SLICE(RESOURCE_PREFIX));
 
         if ((!is_arn && !slice_is(text, "*")) || !reach_of(pattern, bucket))
             return policy_malformed(

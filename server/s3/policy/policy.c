@@ -115,15 +115,14 @@ bool s3_policy_names_key(const struct bucket_entry *bucket, struct slice name)
     struct slice text = bucket->documents[BUCKET_POLICY];
     HELD_POLICY policy = NULL;
     struct error unreadable;
-    size_t at;
 
     /* A new key asks this of every bucket, and parsing is slow. JSON can only hide a name's letters as
      * \uXXXX. */
-    if (!slice_find(text, name, &at) &&
-        !(slice_find(text, SLICE("\\"), &at) && slice_find(text, SLICE("\\u"), &at)))
+    if (!slice_contains(text, name) &&
+        !(slice_contains(text, SLICE("\\")) && slice_contains(text, SLICE("\\u"))))
         return false;
     if (policy_parse(text, bucket->name, &policy, &unreadable) < 0)
-        return slice_find(text, name, &at);
+        return slice_contains(text, name);
     for (size_t i = 0; i < policy->statements.count; i++)
         if (names_key(&policy->statements.items[i], name))
             return true;

@@ -44,16 +44,6 @@ static bool parse_any(const char *date, const char *const *formats, int64_t *tim
     return false;
 }
 
-struct short_text date_format_precise(int64_t time_ms)
-{
-    struct short_text date = date_format_iso(time_ms);
-    char *fraction = strchr(date.text, '.');
-
-    if (fraction)
-        (void)snprintf(fraction, sizeof ".000Z", ".%03uZ", (unsigned)((uint64_t)time_ms % 1000));
-    return date;
-}
-
 bool date_parse_http(struct slice text, int64_t *time_ms)
 {
     static const char *const formats[] = {"%a, %d %b %Y %T GMT", "%a, %d %b %Y %T UTC", "%a, %d %b %Y %T %z",
@@ -119,9 +109,8 @@ struct short_text date_format_http(int64_t time_ms)
     struct tm fields = fields_of(time_ms);
     struct short_text out;
 
-    if (strftime(out.text, sizeof out.text, "%a, %d %b %Y %T GMT", &fields) == 0)
-        out.text[0] = 0;
-    return out;
+    return strftime(out.text, sizeof out.text, "%a, %d %b %Y %T GMT", &fields) > 0 ? out
+                                                                                   : (struct short_text){""};
 }
 
 struct short_text date_format_iso(int64_t time_ms)
@@ -129,7 +118,24 @@ struct short_text date_format_iso(int64_t time_ms)
     struct tm fields = fields_of(time_ms);
     struct short_text out;
 
-    if (strftime(out.text, sizeof out.text, "%Y-%m-%dT%T.000Z", &fields) == 0)
-        out.text[0] = 0;
-    return out;
+    return strftime(out.text, sizeof out.text, "%Y-%m-%dT%T.000Z", &fields) > 0 ? out
+                                                                                : (struct short_text){""};
+}
+
+struct short_text date_format_compact(int64_t time_ms)
+{
+    struct tm fields = fields_of(time_ms);
+    struct short_text out;
+
+    return strftime(out.text, sizeof out.text, "%Y%m%dT%H%M%SZ", &fields) > 0 ? out : (struct short_text){""};
+}
+
+struct short_text date_format_precise(int64_t time_ms)
+{
+    struct short_text date = date_format_iso(time_ms);
+    char *fraction = strchr(date.text, '.');
+
+    if (fraction)
+        (void)snprintf(fraction, sizeof ".000Z", ".%03uZ", (unsigned)((uint64_t)time_ms % 1000));
+    return date;
 }

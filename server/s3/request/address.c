@@ -5,15 +5,9 @@
 #include "server/s3/request/request.h"
 #include "tarn/base/text.h"
 
-static bool contains(struct slice text, char byte)
+bool address_unescape(struct arena *arena, struct slice text, bool plus_is_space, struct slice *out)
 {
-    return text.size > 0 && memchr(text.data, byte, text.size);
-}
-
-/* Most text has no escape, and is borrowed as it is. */
-static bool decode(struct arena *arena, struct slice text, bool plus_is_space, struct slice *out)
-{
-    if (!contains(text, '%') && !(plus_is_space && contains(text, '+'))) {
+    if (!slice_contains(text, SLICE("%")) && !(plus_is_space && slice_contains(text, SLICE("+")))) {
         *out = text.data ? text : SLICE("");
         return true;
     }
@@ -44,7 +38,7 @@ static int parse_query(struct arena *arena, struct slice rest, struct query *out
         if (list.count == S3_PARAMETERS_MAX)
             return s3_fail(err, S3_INVALID_URI, "A URL may have at most %d parameters.", S3_PARAMETERS_MAX);
         slice_cut(piece, '=', &name, &value);
-        if (!decode(arena, name, true, &name) || !decode(arena, value, true, &value))
+        if (!address_unescape(arena, name, true, &name) || !address_unescape(arena, value, true, &value))
             return bad_escape(err);
         *ARENA_PUSH(arena, &list) = (struct query_parameter){name, value};
     }
@@ -80,7 +74,7 @@ static struct slice bucket_in_host(struct arena *arena, struct slice host, struc
     }
     if (longest == 0 || host.size <= longest + 1)
         return (struct slice){0};
-    return lower_case(arena, slice_take(host, host.size - longest - 1));
+    return arena_lower_case(arena, slice_take(host, host.size - longest - 1));
 }
 
 /* A client that takes the server for a proxy sends "http://host/path". */
@@ -102,7 +96,7 @@ static int set_key(struct s3_address *address, struct slice key, struct error *e
     if (key.size > OBJECT_KEY_BYTES_MAX)
         return s3_fail(err, S3_KEY_TOO_LONG, "Your key is too long: it has %zu bytes, and the limit is %d.",
                        key.size, OBJECT_KEY_BYTES_MAX);
-    if (!text_is_utf8(key) || contains(key, '\0'))
+    if (!text_is_utf8(key) || slice_contains(key, SLICE("\0")))
         return s3_fail(err, S3_INVALID_URI, "A key must be UTF-8, without NUL.");
     if (key.size > 0)
         address->key = key;
@@ -138,7 +132,7 @@ int address_parse(struct arena *arena, struct slice target, struct slice host, s
     out->raw_path = without_origin(out->raw_path);
     if (!slice_starts_with(out->raw_path, SLICE("/")))
         return s3_fail(err, S3_INVALID_URI, "The path must start with a slash.");
-    if (!decode(arena, out->raw_path, false, &out->path))
+    if (!address_unescape(arena, out->raw_path, false, &out->path))
         return bad_escape(err);
     if (parse_query(arena, out->raw_query, &out->query, err) < 0)
         return err->code;

@@ -1,7 +1,7 @@
 #include "server/s3/request/bucket_name.h"
 
 #include "tarn/base/text.h"
-#include "tarn/s3_reason.h"
+#include "tarn/s3_error.h"
 
 #define BUCKET_NAME_BYTES_MIN 3
 #define BUCKET_NAME_BYTES_MAX 63
@@ -36,8 +36,6 @@ static bool is_reserved(struct slice name)
 
 static const char *broken_rule(struct slice name)
 {
-    size_t at;
-
     if (name.size < BUCKET_NAME_BYTES_MIN || name.size > BUCKET_NAME_BYTES_MAX)
         return "must be 3 to 63 characters long";
     for (size_t i = 0; i < name.size; i++)
@@ -45,8 +43,8 @@ static const char *broken_rule(struct slice name)
             return "may hold only lower-case letters, digits, dots and hyphens";
     if (!is_letter_or_digit(name.data[0]) || !is_letter_or_digit(name.data[name.size - 1]))
         return "must begin and end with a letter or a digit";
-    if (slice_find(name, SLICE(".."), &at) || slice_find(name, SLICE(".-"), &at) ||
-        slice_find(name, SLICE("-."), &at))
+    if (slice_contains(name, SLICE("..")) || slice_contains(name, SLICE(".-")) ||
+        slice_contains(name, SLICE("-.")))
         return "must have a letter or a digit on both sides of a dot";
     if (looks_like_ip_address(name))
         return "must not look like an IP address";
@@ -60,7 +58,6 @@ int bucket_name_check(struct slice name, struct error *err)
     const char *rule = broken_rule(name);
 
     if (rule)
-        return error_set_reason(err, ERR_INVALID, S3_INVALID_BUCKET_NAME,
-                                "The specified bucket is not valid: its name %s", rule);
+        return s3_fail(err, S3_INVALID_BUCKET_NAME, "The specified bucket is not valid: its name %s", rule);
     return 0;
 }

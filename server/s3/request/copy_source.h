@@ -9,7 +9,7 @@ struct copy_source {
     struct slice version_id; /* absent for the current version */
 };
 
-/* The results live in `arena`. InvalidArgument or KeyTooLongError. */
+/* The results borrow from the header and the arena. InvalidArgument or KeyTooLongError. */
 int copy_source_parse(struct slice header, struct arena *arena, struct copy_source *out,
                       struct error *err) MUST_CHECK;
 

@@ -28,6 +28,10 @@ struct domains {
 int address_parse(struct arena *arena, struct slice target, struct slice host, struct domains domains,
                   struct s3_address *out, struct error *err) MUST_CHECK;
 
+/* Undoes a URL's percent-encoding. Most text has no escape, and is borrowed as it is. */
+bool address_unescape(struct arena *arena, struct slice text, bool plus_is_space,
+                      struct slice *out) MUST_CHECK;
+
 /* Sorted by name, each name once. */
 struct header_set {
     struct http_header *items;
@@ -46,9 +50,6 @@ int headers_adopt_query(struct arena *arena, struct header_set *headers, const s
                         bool content_headers, struct error *err) MUST_CHECK;
 /* Takes "aws-chunked" out of Content-Encoding, and says whether it was there. */
 bool headers_drop_aws_chunked(struct arena *arena, struct header_set *headers);
-
-/* A copy, with its ASCII letters in lower case. */
-struct slice lower_case(struct arena *arena, struct slice text);
 
 struct s3_head {
     const char *method;

@@ -107,16 +107,6 @@ static bool stands_for_header(const struct query_parameter *parameter, bool cont
     return true;
 }
 
-struct slice lower_case(struct arena *arena, struct slice text)
-{
-    char *lower = arena_string(arena, text);
-
-    for (size_t i = 0; i < text.size; i++)
-        if (lower[i] >= 'A' && lower[i] <= 'Z')
-            lower[i] = (char)(lower[i] - 'A' + 'a');
-    return slice_of(lower, text.size);
-}
-
 int headers_adopt_query(struct arena *arena, struct header_set *headers, const struct query *query,
                         bool content_headers, struct error *err)
 {
@@ -125,7 +115,7 @@ int headers_adopt_query(struct arena *arena, struct header_set *headers, const s
 
         if (!stands_for_header(parameter, content_headers))
             continue;
-        struct http_header header = {lower_case(arena, parameter->name), slice_trim(parameter->value)};
+        struct http_header header = {arena_lower_case(arena, parameter->name), slice_trim(parameter->value)};
         if (!entry_of(headers, header.name) && add(arena, headers, header, err) < 0)
             return err->code;
     }

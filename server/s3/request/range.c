@@ -1,6 +1,7 @@
 #include "server/s3/request/range.h"
 
 #include "tarn/base/text.h"
+#include "tarn/s3_error.h"
 
 /* A position too large for 64 bits is just as far past the end as the largest that fits. */
 static bool parse_position(struct slice text, uint64_t *out)
@@ -55,9 +56,8 @@ int range_parse_copy(struct slice header, struct object_query *query, struct err
 
     if (!cut_single_range(header, &range) || !parse_span(range, query) || query->span != SPAN_RANGE ||
         query->last == UINT64_MAX)
-        return error_set_reason(
-            err, ERR_INVALID, S3_INVALID_ARGUMENT,
-            "The x-amz-copy-source-range value must be of the form bytes=first-last, where "
-            "first and last are the zero-based offsets of the first and last bytes to copy");
+        return s3_fail(err, S3_INVALID_ARGUMENT,
+                       "The x-amz-copy-source-range value must be of the form bytes=first-last, where "
+                       "first and last are the zero-based offsets of the first and last bytes to copy");
     return 0;
 }

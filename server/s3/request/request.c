@@ -1,7 +1,5 @@
 /* request.c - what an operation reads from its request, and notes for its reply. */
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 
 #include "server/s3/request/head.h"
 #include "server/s3/request/reply.h"
@@ -31,16 +29,12 @@ void s3_reply_header(struct s3_request *request, const char *name, struct slice 
 
 void s3_reply_headerf(struct s3_request *request, const char *name, const char *format, ...)
 {
-    char *text = NULL;
     va_list arguments;
 
     va_start(arguments, format);
-    int size = vasprintf(&text, format, arguments);
+    struct s3_field field = {name, slice_from(arena_vprintf(&request->arena, format, arguments))};
     va_end(arguments);
-    if (size < 0)
-        abort(); /* the heap is exhausted: see memory.h */
-    s3_reply_header(request, name, slice_of(text, (size_t)size));
-    free(text);
+    *ARENA_PUSH(&request->arena, &request->reply.headers) = field;
 }
 
 void s3_reply_time(struct s3_request *request, const char *name, int64_t time_ms)
