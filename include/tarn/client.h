@@ -46,5 +46,8 @@ struct client_pair {
  * refused, ERR_UNAVAILABLE if the server is out of reach or says 503. */
 int client_admin(struct client *client, const char *method, const char *path, const struct client_pair *query,
                  const json_t *body, json_t **reply, struct error *err) MUST_CHECK;
+/* A POST whose reply may take up to half an hour. */
+int client_admin_long(struct client *client, const char *path, const json_t *body, json_t **reply,
+                      struct error *err) MUST_CHECK;
 
 #endif

@@ -168,7 +168,7 @@ static int run_reseed(struct invocation *invocation, struct error *err)
     const struct recovery_flags *flags = invocation->values;
     json_auto_t *body = json_pack("{sb}", "force", flags->force), *reply = NULL;
 
-    if (client_admin(invocation->client, "POST", "catalog/reseed", NULL, body, &reply, err) < 0)
+    if (client_admin_long(invocation->client, "catalog/reseed", body, &reply, err) < 0)
         return err->code;
     if (wants_text(invocation, reply))
         output_line("%s", json_flag_of(reply, "reseeded") ? "etcd has the nodes' catalog again."

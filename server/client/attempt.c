@@ -8,6 +8,7 @@
 
 #define CONNECT_TIMEOUT_S 10L
 #define SILENCE_S_MAX 60L
+#define LONG_SILENCE_S_MAX 1800L
 #define SOCKET_BUFFER_BYTES (256L * 1024)
 /* Under a limit, small steps keep each connection from falling silent for long. */
 #define THROTTLED_BUFFER_BYTES (16L * 1024)
@@ -189,7 +190,8 @@ static void set_transport(struct client_attempt *attempt, CURL *easy)
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
     curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT, CONNECT_TIMEOUT_S);
     curl_easy_setopt(easy, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME, SILENCE_S_MAX);
+    curl_easy_setopt(easy, CURLOPT_LOW_SPEED_TIME,
+                     attempt->all->request->takes_long ? LONG_SILENCE_S_MAX : SILENCE_S_MAX);
     curl_easy_setopt(easy, CURLOPT_BUFFERSIZE, buffer_bytes);
     curl_easy_setopt(easy, CURLOPT_UPLOAD_BUFFERSIZE, buffer_bytes);
     curl_easy_setopt(easy, CURLOPT_HEADERFUNCTION, on_header);

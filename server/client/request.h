@@ -18,6 +18,7 @@ struct client_request {
     const struct client_get *get;                    /* where a successful reply's body goes */
     struct client_info *info;                        /* filled from a successful reply; may be NULL */
     bool may_fail_late;                              /* a 200 can hold an error */
+    bool takes_long;                                 /* the server may be silent for many minutes */
 };
 
 /* Does nothing for a NULL value. */
