@@ -1,4 +1,4 @@
-"""Tables in Markdown, ready for docs/performance.md, and notes on the side."""
+"""Tables in Markdown, ready for docs/operating/performance.md, and notes on the side."""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-# A trial cluster on one machine, without TLS: four nodes at 8+4, and one etcd. See docs/install.md.
+# A trial cluster on one machine, without TLS: four nodes at 8+4, and one etcd. See docs/operating/install.md.
 name: tarn
 
 x-settings: &settings

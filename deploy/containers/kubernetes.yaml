@@ -1,5 +1,5 @@
 # Four nodes on four machines, and three etcd members, without TLS. Set the images, storage classes and sizes,
-# and make the secret first: see docs/install.md.
+# and make the secret first: see docs/operating/install.md.
 apiVersion: v1
 kind: Service
 metadata: {name: tarn}

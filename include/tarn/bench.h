@@ -34,7 +34,7 @@ int bench_check(const struct bench_settings *settings, struct error *err) MUST_C
 
 /* Sets the client's policy. Once *interrupted is set, running requests finish and the run ends with
  * ERR_CANCELLED. ERR_CORRUPT if the store returns what was not written. However it ends, it deletes the keys
- * that it wrote, and no others. The caller owns *report, which docs/performance.md describes. */
+ * that it wrote, and no others. The caller owns *report, which docs/operating/performance.md describes. */
 int bench_run(struct client *client, const struct bench_settings *settings, struct bench_listener listener,
               const atomic_bool *interrupted, json_t **report, struct error *err) MUST_CHECK;
 

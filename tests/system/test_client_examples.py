@@ -1,4 +1,4 @@
-"""The examples of docs/clients.md, taken from that page and run with the real clients."""
+"""The examples of docs/using/clients.md, taken from that page and run with the real clients."""
 
 import io
 import os
@@ -40,7 +40,7 @@ class User:
         }
 
     def example(self, heading):
-        page = (ROOT / "docs/clients.md").read_text()
+        page = (ROOT / "docs/using/clients.md").read_text()
         section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
         (code,) = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
         return re.sub(r"\blake\b", self.bucket, code)

@@ -113,7 +113,7 @@ def test_the_tarball_holds_every_tracked_file(checkout):
         name: os.access(checkout / name, os.X_OK)
         for name in run("git", "ls-files", cwd=checkout).splitlines()
     }
-    assert "docs/install.md" in tracked
+    assert "docs/operating/install.md" in tracked
     assert {name: packed.get(name) for name in tracked} == tracked
 
 

@@ -1,4 +1,4 @@
-"""The Debian package under Debian's own systemd, step by step as docs/install.md has it."""
+"""The Debian package under Debian's own systemd, step by step as docs/operating/install.md has it."""
 
 import json
 import shutil

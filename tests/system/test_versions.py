@@ -143,7 +143,7 @@ def test_a_recursive_rm_is_undone_as_the_manual_says(node, s3, versioned, tmp_pa
     for name in names:
         put(s3, versioned, name, name.encode())
         s3.delete_object(Bucket=versioned, Key=name)
-    query = re.search(r"--query '(.*)'", (ROOT / "docs/lifecycle.md").read_text())[1]
+    query = re.search(r"--query '(.*)'", (ROOT / "docs/using/versions.md").read_text())[1]
     listing = ["--bucket", versioned, "--prefix", "runs/", "--output", "json", "--query", query]
     markers = tmp_path / "markers.json"
     markers.write_text(node.aws("s3api", "list-object-versions", *listing).stdout)
