@@ -8,7 +8,7 @@
 #define TARN_OBJECT_H
 
 #include "tarn/digest.h"
-#include "tarn/release.h"
+#include "tarn/gc_queue.h"
 #include "tarn/s3_reason.h"
 
 #define OBJECT_KEY_BYTES_MAX 1024
@@ -19,7 +19,7 @@
 
 struct objects;
 
-struct objects *objects_new(struct cluster *cluster, struct releases *releases);
+struct objects *objects_new(struct cluster *cluster, struct gc_queue *gc_queue);
 /* Ends its background work: call it before cluster_stop. NULL is allowed. */
 void objects_free(struct objects *objects);
 

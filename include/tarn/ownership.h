@@ -4,7 +4,7 @@
 
 #include "tarn/blob.h"
 
-struct shard_claim {
+struct shard_query {
     struct shard_location location;
     bool named;
 };
@@ -13,9 +13,9 @@ struct shard_claim {
  * later than `fence_us`, and sets `named` on each location that they hold, or may yet hand to the object.
  * After a success, a location that is not named, and was once in a record or has an expiry up to fence_us,
  * never will be. It fails on any doubt: an unknown critical field, a partition whose reclaim is suspended, no
- * quorum. It needs no selected bucket, and works for a bucket that is gone. All claims have the same owner.
+ * quorum. It needs no selected bucket, and works for a bucket that is gone. All queries have the same owner.
  */
 int ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t fence_us,
-                    struct shard_claim *claims, size_t count, struct error *err) MUST_CHECK;
+                    struct shard_query *queries, size_t count, struct error *err) MUST_CHECK;
 
 #endif

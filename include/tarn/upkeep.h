@@ -3,7 +3,7 @@
 #define TARN_UPKEEP_H
 
 #include "tarn/base/clock.h"
-#include "tarn/release.h"
+#include "tarn/gc_queue.h"
 
 struct objects;
 struct upkeep;
@@ -23,7 +23,7 @@ struct upkeep_options {
 
 /* Registers a peer method: call it between cluster_open and cluster_start. The options are copied; the rest
  * must outlive the upkeep. */
-struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, struct objects *objects,
+struct upkeep *upkeep_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
                           const struct upkeep_options *options);
 /* After cluster_start. */
 int upkeep_start(struct upkeep *upkeep, struct error *err) MUST_CHECK;
@@ -71,8 +71,8 @@ enum repair_count {
     FOUND_LAGGING,       /* records that a store lacks and could not be given */
     /* What is to be done now. */
     LEFT_BYTES,
-    LEFT_SUSPECTS, /* blobs that a read, a write or a scrub reported, and that were not looked at yet */
-    LEFT_DAMAGED,  /* reported blobs that could not be mended */
+    LEFT_QUEUED,  /* blobs that a read, a write or a scrub reported, and that were not looked at yet */
+    LEFT_DAMAGED, /* reported blobs that could not be mended */
     RECENT_BYTES_PER_SECOND,
     /* Since the node started. */
     DONE_SURVEYS,

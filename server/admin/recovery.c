@@ -91,7 +91,7 @@ static int check_scrubbed(const struct admin_call *call, struct error *err)
     upkeep_report(call->admin->upkeep, catalog, (struct upkeep_request){REQUEST_SCRUB, catalog->scrub_ticket},
                   call->arena, &report);
     if (report.scrubbing || report.silent_nodes > 0 || report.scrub_problem ||
-        report.counts.of[LEFT_SUSPECTS] > 0)
+        report.counts.of[LEFT_QUEUED] > 0)
         return error_set(
             err, ERR_CONFLICT,
             "it is offline, and may hold shards that recovered records lack: run 'tarn scrub --wait', "

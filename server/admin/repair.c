@@ -24,7 +24,7 @@ static json_t *lost_json(const struct catalog *catalog, const struct repair_repo
 /* Surveys and reports may name the same blobs, so the larger count stands for both. */
 uint64_t admin_degraded_blobs(const struct repair_counts *counts)
 {
-    return MAX(counts->of[FOUND_DEGRADED], counts->of[LEFT_SUSPECTS] + counts->of[LEFT_DAMAGED]);
+    return MAX(counts->of[FOUND_DEGRADED], counts->of[LEFT_QUEUED] + counts->of[LEFT_DAMAGED]);
 }
 
 static const char *state_of(const struct repair_report *report)

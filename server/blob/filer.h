@@ -3,7 +3,7 @@
 #ifndef TARN_BLOB_FILER_H
 #define TARN_BLOB_FILER_H
 
-#include "tarn/release.h"
+#include "tarn/gc_queue.h"
 #include "tarn/store.h"
 
 struct filer;
@@ -21,6 +21,6 @@ void filer_put(struct filer *filer, const struct note *note);
 /* Files what is queued first. */
 void filer_free(struct filer *filer);
 
-struct filer *releases_filer(struct releases *releases);
+struct filer *gc_queue_filer(struct gc_queue *gc_queue);
 
 #endif

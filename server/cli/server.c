@@ -23,7 +23,7 @@ struct node {
     struct gate gate;
     struct http_server *http;
     struct cluster *cluster;
-    struct releases *releases;
+    struct gc_queue *gc_queue;
     struct objects *objects;
     struct upkeep *upkeep;
     struct admin admin;
@@ -120,9 +120,9 @@ static int node_start(struct node *node, struct error *err)
         return err->code;
     if (listen_for_clients(node, err) < 0 || cluster_open(&settings->cluster, &node->cluster, err) < 0)
         return err->code;
-    node->releases = releases_new(node->cluster);
-    node->objects = objects_new(node->cluster, node->releases);
-    node->upkeep = upkeep_new(node->cluster, node->releases, node->objects, &settings->upkeep);
+    node->gc_queue = gc_queue_new(node->cluster);
+    node->objects = objects_new(node->cluster, node->gc_queue);
+    node->upkeep = upkeep_new(node->cluster, node->gc_queue, node->objects, &settings->upkeep);
     node->admin = (struct admin){.cluster = node->cluster,
                                  .objects = node->objects,
                                  .upkeep = node->upkeep,
@@ -149,7 +149,7 @@ static void node_release(struct node *node)
     cluster_stop(node->cluster);
     admin_watch_release(&node->admin);
     upkeep_free(node->upkeep);
-    releases_free(node->releases);
+    gc_queue_free(node->gc_queue);
     cluster_free(node->cluster);
 }
 

@@ -126,7 +126,7 @@ static int finish_write(struct objects *objects, struct session *session, const 
         struct blob_owner owner = {
             .bucket = key->bucket, .key = key->name, .upload = released->upload, .part = released->part};
 
-        releases_add(objects->releases, &owner, released->blob, 0);
+        gc_queue_add(objects->gc_queue, &owner, released->blob, 0);
     }
     /* The write began before the mark and was finished after it, so the deleter's scan may have missed it. */
     if (edit->record.exists && session->bucket->state == BUCKET_DELETING)

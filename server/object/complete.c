@@ -7,7 +7,7 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 
 #define ATTEMPTS_MAX 16
 
@@ -33,7 +33,7 @@ static bool is_committed(const struct object_record *record, const struct blob_o
 static int check_open(void *session, uint32_t part, const struct blob *blob, struct error *err)
 {
     (void)part;
-    return holdings_check_open(session, blob, NULL, err);
+    return blob_refs_check_open(session, blob, NULL, err);
 }
 
 /* Reports the committed version, or none if the upload is no longer frozen as it was. */
@@ -386,7 +386,7 @@ int multipart_complete(struct objects *objects, struct session *session, const s
         upload_owner(&key, arena, &finishing.owner, err) < 0 || completion_check_order(completion, err) < 0)
         return err->code;
     for (int i = 0; i < ATTEMPTS_MAX; i++) {
-        struct read_pin *pin = read_pin_take(objects->releases, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
+        struct read_pin *pin = read_pin_take(objects->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
         int result = attempt(finishing, completion, checksum_slice(&fingerprint), arena, out, err);
 
         read_pin_drop(pin);

@@ -257,7 +257,7 @@ static bool share_blobs(const struct version *a, const struct version *b)
     return a->body == b->body && slice_equal(a->blob, b->blob) && slice_equal(a->upload, b->upload);
 }
 
-/* Another old version may share the blobs too. That is safe: a release is only a lead, which reclaim proves.
+/* Another old version may share the blobs too. That is safe: it is only a candidate, which GC checks.
  */
 static int let_go(struct object_edit *edit, const struct version *version, const struct version *successor,
                   struct error *err)

@@ -4,7 +4,7 @@
 
 #include "server/object/history.h"
 #include "server/object/objects.h"
-#include "tarn/suspect.h"
+#include "tarn/repair_queue.h"
 
 struct object_reader {
     struct objects *objects;
@@ -224,7 +224,7 @@ int object_open(struct objects *objects, struct session *session, const struct o
         view->reader->owner = (struct blob_owner){.bucket = session->bucket->id,
                                                   .key = arena_copy(&view->reader->arena, query->key)};
         if (query->with_bytes)
-            view->reader->pin = read_pin_take(objects->releases, session->bucket->id, query->key);
+            view->reader->pin = read_pin_take(objects->gc_queue, session->bucket->id, query->key);
         if (open_once(query, view, err) == 0)
             return 0;
         if (!page_has_gone(err))
@@ -268,7 +268,7 @@ void object_view_release(struct object_view *view)
         const struct blob *damaged = reader->blobs ? blob_reader_damaged_blob(reader->blobs) : NULL;
 
         if (damaged)
-            suspects_add(reader->objects->releases, &reader->owner, damaged, true);
+            repair_queue_add(reader->objects->gc_queue, &reader->owner, damaged, true);
         if (reader->blobs)
             blob_reader_free(reader->blobs);
         read_pin_drop(reader->pin);

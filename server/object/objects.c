@@ -7,12 +7,12 @@
 #define TIDIER_THREADS 2
 #define TIDIER_QUEUE_MAX 4096
 
-struct objects *objects_new(struct cluster *cluster, struct releases *releases)
+struct objects *objects_new(struct cluster *cluster, struct gc_queue *gc_queue)
 {
     struct objects *objects = NEW(struct objects);
 
     objects->cluster = cluster;
-    objects->releases = releases;
+    objects->gc_queue = gc_queue;
     objects->tidiers = workers_new("tidy", TIDIER_THREADS, TIDIER_QUEUE_MAX);
     return objects;
 }

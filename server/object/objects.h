@@ -6,7 +6,7 @@
 
 struct objects {
     struct cluster *cluster;
-    struct releases *releases;
+    struct gc_queue *gc_queue;
     struct workers *tidiers;
     atomic_bool stopping;
     _Atomic uint64_t activity;
@@ -35,8 +35,8 @@ static inline bool bucket_is_gone(const struct catalog *catalog, uint64_t bucket
 /* For the round that puts `blob` into a record, in place of `replaced` unless that is NULL: ERR_STALE if a
  * shard that the record gains lies on a closed drive. Stores accept the round only under the catalog that the
  * session has at its end, so nothing that reads a record may come after this check. */
-int holdings_check_open(const struct session *session, const struct blob *blob, const struct blob *replaced,
-                        struct error *err) MUST_CHECK;
+int blob_refs_check_open(const struct session *session, const struct blob *blob, const struct blob *replaced,
+                         struct error *err) MUST_CHECK;
 
 /* Both queue work for the background. What does not fit the queue, or fails, is left to objects_tidy. */
 void tidy_ended_upload_soon(struct objects *objects, const struct record_key *upload);

@@ -75,7 +75,7 @@ static int clear_part(struct tidying *tidying, struct blob_owner owner, struct s
         if (blob_decode(record->superseded.items[i], &arena, &blob, err) < 0)
             return err->code;
         if (!map_get(taken, slice_of(blob.layout.id, sizeof blob.layout.id)))
-            releases_add(tidying->objects->releases, &owner, &blob, 0);
+            gc_queue_add(tidying->objects->gc_queue, &owner, &blob, 0);
     }
     return 0;
 }

@@ -7,8 +7,8 @@
 #include "server/object/body.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/pool.h"
-#include "tarn/holdings.h"
-#include "tarn/suspect.h"
+#include "tarn/blob_refs.h"
+#include "tarn/repair_queue.h"
 
 #define POOL_WAIT_MS (2 * SECOND_MS)
 
@@ -57,7 +57,7 @@ int writer_start_blob(struct object_writer *writer, struct error *err)
         return 0;
     if (writer->size <= MAX(rules.inline_max, rules.copies_max))
         profile = (struct profile){1, rules.copies - 1};
-    writer->pin = read_pin_take(writer->objects->releases, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
+    writer->pin = read_pin_take(writer->objects->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
     return blob_writer_new(writer->session, &writer->owner, profile, writer->size, &writer->blob_writer, err);
 }
 
@@ -112,7 +112,7 @@ int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, 
         return 0;
     if (ballot_us >= writer->expiry_us)
         return error_set(err, ERR_TIMEOUT, "the upload took too long, and its shards have expired");
-    return holdings_check_open(writer->session, &writer->blob, NULL, err);
+    return blob_refs_check_open(writer->session, &writer->blob, NULL, err);
 }
 
 void writer_abandon(struct object_writer *writer, bool may_be_named)
@@ -120,9 +120,9 @@ void writer_abandon(struct object_writer *writer, bool may_be_named)
     if (writer->encoded_blob.size == 0)
         return;
     if (may_be_named)
-        releases_add(writer->objects->releases, &writer->owner, &writer->blob, writer->expiry_us);
+        gc_queue_add(writer->objects->gc_queue, &writer->owner, &writer->blob, writer->expiry_us);
     else if (blob_delete(writer->session, &writer->blob) != 0)
-        releases_add(writer->objects->releases, &writer->owner, &writer->blob, 0);
+        gc_queue_add(writer->objects->gc_queue, &writer->owner, &writer->blob, 0);
 }
 
 void object_writer_free(struct object_writer *writer)
@@ -130,7 +130,7 @@ void object_writer_free(struct object_writer *writer)
     if (!writer)
         return;
     if (writer->encoded_blob.size > 0 && blob_is_degraded(&writer->blob))
-        suspects_add(writer->objects->releases, &writer->owner, &writer->blob, false);
+        repair_queue_add(writer->objects->gc_queue, &writer->owner, &writer->blob, false);
     blob_writer_free(writer->blob_writer);
     read_pin_drop(writer->pin);
     chunk_unref(writer->inline_bytes);

@@ -36,7 +36,7 @@ int writer_start_blob(struct object_writer *writer, struct error *err) MUST_CHEC
 int writer_move_to_blob(struct object_writer *writer, struct error *err) MUST_CHECK;
 int writer_seal(struct object_writer *writer, struct arena *arena, struct error *err) MUST_CHECK;
 /* Refuses a round in which the orphan sweep may already have taken the sealed blob, or one of its drives is
- * closed; see holdings_check_open. */
+ * closed; see blob_refs_check_open. */
 int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err) MUST_CHECK;
 /* For a sealed blob whose commit failed. */
 void writer_abandon(struct object_writer *writer, bool may_be_named);

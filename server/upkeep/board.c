@@ -40,7 +40,7 @@ void board_release(struct board *board)
 {
     free(board->absences.items);
     findings_release(&board->findings);
-    lost_list_release(&board->suspects_lost);
+    lost_list_release(&board->queue_lost);
 }
 
 struct absence board_absence(struct board *board, uint32_t id)

@@ -55,7 +55,7 @@ struct absence {
 
 struct board {
     struct cluster *cluster;
-    struct releases *releases;
+    struct gc_queue *gc_queue;
     struct objects *objects;
     struct upkeep_options options; /* with the defaults filled in, but for the repair rate */
 
@@ -76,9 +76,9 @@ struct board {
     bool repairing;
     struct error repair_failure, store_failure;
 
-    uint64_t suspects_ticket; /* the latest that all suspects were tried after */
-    struct lost_list suspects_lost;
-    struct error suspects_failure;
+    uint64_t queue_ticket; /* the latest that all suspects were tried after */
+    struct lost_list queue_lost;
+    struct error queue_failure;
 
     bool scrubbing;
     uint64_t scrub_ticket; /* the latest that a scrub has taken on */

@@ -1,6 +1,6 @@
 #include "server/upkeep/fence.h"
 
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 
 #define FENCE_TIMEOUT_MS (2 * SECOND_MS)
 
@@ -22,7 +22,7 @@ static bool writes_have_ended(struct board *board, const struct terrain *terrain
             continue;
         unanswered++;
         fanout_start(fanout, &(struct peer_call){.node = terrain->status.nodes[i].id,
-                                                 .method = RELEASE_ASK_PINS,
+                                                 .method = READ_PINS_ASK,
                                                  .revision = terrain->catalog->revision,
                                                  .deadline_ms = now_ms + FENCE_TIMEOUT_MS,
                                                  .head = buffer_slice(&head)});

@@ -5,7 +5,7 @@
 #include "server/upkeep/treat.h"
 #include "tarn/base/log.h"
 #include "tarn/erasure.h"
-#include "tarn/suspect.h"
+#include "tarn/repair_queue.h"
 
 /* New shards enter their record within this long, far inside their expiry. */
 #define COMMIT_EVERY_MS MINUTE_MS
@@ -91,18 +91,18 @@ static void count_success(struct mending *mending, const struct treatment *treat
 static void settle(struct mending *mending, const struct treatment *treatment, bool applied, bool unknown)
 {
     const struct blob_swap *swap = &treatment->swap;
-    struct releases *releases = mending->board->releases;
+    struct gc_queue *gc_queue = mending->board->gc_queue;
     struct blob added = without_shared(&swap->after, &swap->before, &mending->arena);
     struct blob dropped = without_shared(&swap->before, &swap->after, &mending->arena);
 
     if (applied || unknown)
-        releases_add(releases, &swap->owner, &dropped, 0);
+        gc_queue_add(gc_queue, &swap->owner, &dropped, 0);
     if (applied)
         count_success(mending, treatment);
     else if (unknown)
-        releases_add(releases, &swap->owner, &added, swap->expiry_us);
+        gc_queue_add(gc_queue, &swap->owner, &added, swap->expiry_us);
     else if (blob_delete(&mending->session, &added) != 0)
-        releases_add(releases, &swap->owner, &added, 0);
+        gc_queue_add(gc_queue, &swap->owner, &added, 0);
 }
 
 static void commit(struct mending *mending, const struct treatment *treatments, size_t count)
@@ -117,7 +117,7 @@ static void commit(struct mending *mending, const struct treatment *treatments, 
     if (swap_count == 0)
         return;
 
-    int result = holdings_swap(&mending->session, &mending->chore->key, swaps, swap_count, &err);
+    int result = blob_refs_swap(&mending->session, &mending->chore->key, swaps, swap_count, &err);
     for (size_t i = 0; i < count; i++) {
         if (!treatments[i].replaced)
             continue;
@@ -143,7 +143,7 @@ static void treat_one(struct mending *mending, struct treatment *treatment)
         chore->unrecoverable |= err.code == ERR_CORRUPT;
         /* The record does not show all of its damage, so it needs a closer look. */
         if (err.code == ERR_CORRUPT && !treatment->patient->verify && !treatment->diagnosis.unrecoverable)
-            suspects_add(mending->board->releases, &treatment->swap.owner, &treatment->swap.before, true);
+            repair_queue_add(mending->board->gc_queue, &treatment->swap.owner, &treatment->swap.before, true);
     }
     chore->written_bytes += treatment->written_bytes;
     board_count(mending->board, DONE_BYTES, treatment->written_bytes);
@@ -176,12 +176,12 @@ void chore_run(struct board *board, struct chore *chore)
     SCOPED(mending) mending = {.board = board, .chore = chore};
     /* Without it, a blob that is deleted meanwhile would pass for an unrecoverable one. No shard of an upload
      * is reclaimed while it lasts. */
-    struct read_pin *pin = read_pin_take(board->releases, chore->key.bucket, chore->key.name);
-    struct read_pin *writing = read_pin_take(board->releases, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
+    struct read_pin *pin = read_pin_take(board->gc_queue, chore->key.bucket, chore->key.name);
+    struct read_pin *writing = read_pin_take(board->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
     struct error err;
 
     session_init(&mending.session, board->cluster);
-    if (holdings_visit(&mending.session, &chore->key, NULL, admit, &mending, &err) < 0) {
+    if (blob_refs_visit(&mending.session, &chore->key, NULL, admit, &mending, &err) < 0) {
         note_failure(&mending, &err);
     } else if (mending.treatments.count > 0) {
         terrain_init(&mending.terrain, board);
@@ -196,7 +196,7 @@ void chore_run_for_owner(struct board *board, const struct blob_owner *owner, co
 {
     SCOPED(arena) arena = {0};
     struct record_key keys[2];
-    size_t count = holdings_keys(owner, &arena, keys);
+    size_t count = blob_refs_keys(owner, &arena, keys);
 
     *out = (struct chore){0};
     for (size_t i = 0; i < count; i++) {

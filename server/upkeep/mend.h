@@ -1,9 +1,9 @@
 /* mend.h - writing shards anew and swapping them into their record, and the threads that do it.
  *
- * M1. An old shard is let go only after its record has changed, and even then only as a lead for reclaim.
- * M2. A swap holds only if the record still has exactly the blob that was mended, so two nodes that mend one
- *     blob waste work, but never put two of its shards on one drive.
- * M3. New shards that did not enter the record are deleted if that is certain, and else left to reclaim. */
+ * M1. An old shard is let go only after its record has changed, and even then only as a candidate for
+ * reclaim. M2. A swap holds only if the record still has exactly the blob that was mended, so two nodes that
+ * mend one blob waste work, but never put two of its shards on one drive. M3. New shards that did not enter
+ * the record are deleted if that is certain, and else left to reclaim. */
 #ifndef TARN_UPKEEP_MEND_H
 #define TARN_UPKEEP_MEND_H
 

@@ -1,4 +1,4 @@
-/* reclaim.c - works off the queues of leads in this node's stores, a batch at a time. */
+/* reclaim.c - works off the queues of candidates in this node's stores, a batch at a time. */
 #include "server/upkeep/reclaim.h"
 
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 #include "tarn/base/random.h"
 #include "tarn/store.h"
 
-#define BATCH_LEADS_MAX 512
+#define BATCH_CANDIDATES_MAX 512
 #define POLL_MS 500
 #define RETRY_MS_MIN SECOND_MS
 #define RETRY_MS_MAX (30 * MINUTE_MS)
@@ -39,49 +39,49 @@ static void complain(struct reclaimer *reclaimer, const struct error *err)
     log_warning("some space of deleted objects comes back later: %s", err->message);
 }
 
-/* The longer a lead has waited, the more seldom it is tried. */
-static int64_t retry_delay_us(const struct lead *lead, int64_t now_us)
+/* The longer a candidate has waited, the more seldom it is tried. */
+static int64_t retry_delay_us(const struct gc_candidate *candidate, int64_t now_us)
 {
-    int64_t delay_ms = (now_us - MAX(lead->released_us, (int64_t)lead->fence_us)) / 1000 / 4;
+    int64_t delay_ms = (now_us - MAX(candidate->released_us, (int64_t)candidate->fence_us)) / 1000 / 4;
 
     return MIN(MAX(delay_ms, RETRY_MS_MIN), RETRY_MS_MAX) * 1000;
 }
 
-static int settle(struct reclaimer *reclaimer, struct store *store, const struct lead_batch *batch,
+static int settle(struct reclaimer *reclaimer, struct store *store, const struct gc_batch *batch,
                   struct error *err)
 {
     int64_t now_us = clock_wall_us();
 
-    for (size_t i = 0; i < batch->leads.count; i++) {
-        const struct lead *lead = &batch->leads.items[i];
-        int64_t again_us = now_us + retry_delay_us(lead, now_us) - reclaimer->grace_us;
+    for (size_t i = 0; i < batch->candidates.count; i++) {
+        const struct gc_candidate *candidate = &batch->candidates.items[i];
+        int64_t again_us = now_us + retry_delay_us(candidate, now_us) - reclaimer->grace_us;
 
-        if ((lead->shards.count ? lead_postpone(store, lead, again_us, err) : lead_remove(store, lead, err)) <
-            0)
+        if ((candidate->shards.count ? gc_queue_postpone(store, candidate, again_us, err)
+                                     : gc_queue_remove(store, candidate, err)) < 0)
             return err->code;
     }
     return 0;
 }
 
-/* Returns the number of leads that it took. */
+/* Returns the number of candidates that it took. */
 static int work_off_batch(struct reclaimer *reclaimer, struct cursor *cursor, struct error *err)
 {
-    SCOPED(lead_batch) batch = {0};
+    SCOPED(gc_batch) batch = {0};
     struct reclaim_pass pass = reclaimer->pass;
     int64_t until_us = clock_wall_us() - reclaimer->grace_us;
 
-    if (leads_read(cursor->store, cursor->from_us, until_us, BATCH_LEADS_MAX, &batch, err) < 0)
+    if (gc_queue_read(cursor->store, cursor->from_us, until_us, BATCH_CANDIDATES_MAX, &batch, err) < 0)
         return err->code;
-    if (batch.leads.count == 0)
+    if (batch.candidates.count == 0)
         return 0;
-    cursor->from_us = batch.leads.items[batch.leads.count - 1].queued_us;
+    cursor->from_us = batch.candidates.items[batch.candidates.count - 1].queued_us;
     pass.batch = &batch;
     if (reclaim_prove(&pass, err) < 0)
         complain(reclaimer, err);
     reclaim_delete(&pass);
     if (settle(reclaimer, cursor->store, &batch, err) < 0)
         return err->code;
-    return (int)batch.leads.count;
+    return (int)batch.candidates.count;
 }
 
 /* A note can land behind the cursor, as when the clock steps back. */
@@ -109,7 +109,7 @@ static int64_t reclaim_tick(struct ticker *ticker, void *argument)
         int taken = work_off_batch(reclaimer, &reclaimer->cursors[i], &err);
         if (taken < 0)
             complain(reclaimer, &err);
-        behind |= taken == BATCH_LEADS_MAX;
+        behind |= taken == BATCH_CANDIDATES_MAX;
     }
     return behind ? 0 : POLL_MS;
 }

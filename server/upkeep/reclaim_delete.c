@@ -12,23 +12,24 @@
 struct delete_call {
     uint32_t node;
     VECTOR(struct shard_ref) shards;
-    VECTOR(struct shard_location *) entries; /* the same shards, in their leads */
+    VECTOR(struct shard_location *) entries; /* the same shards, in their candidates */
 };
 
 struct purge {
     const struct reclaim_pass *pass;
     struct arena *arena;
     const struct catalog *catalog;
-    VECTOR(struct lead *) leads;
-    bool *pinned;   /* by lead */
+    VECTOR(struct gc_candidate *) candidates;
+    bool *pinned;   /* by candidate */
     bool *answered; /* by node, in the catalog's order */
     VECTOR(struct delete_call) calls;
 };
 
 /* At least this long ago. An earlier run had another monotonic clock, but it ended before this one began. */
-static int64_t proven_for_ms(const struct reclaim_pass *pass, const struct lead *lead)
+static int64_t proven_for_ms(const struct reclaim_pass *pass, const struct gc_candidate *candidate)
 {
-    return clock_monotonic_ms() - (lead->proven_run == pass->run ? lead->proven_ms : pass->run_started_ms);
+    return clock_monotonic_ms() -
+           (candidate->proven_run == pass->run ? candidate->proven_ms : pass->run_started_ms);
 }
 
 /* NULL once all calls have ended, or the node is stopping. */
@@ -57,13 +58,13 @@ static bool ask_about_pins(struct purge *purge, struct fanout *fanout)
     SCOPED(buffer) head = {0};
     size_t accounted = 0;
 
-    for (size_t i = 0; i < purge->leads.count; i++)
-        pin_question_encode(&purge->leads.items[i]->owner, proven_for_ms(purge->pass, purge->leads.items[i]),
-                            &head);
+    for (size_t i = 0; i < purge->candidates.count; i++)
+        pin_question_encode(&purge->candidates.items[i]->owner,
+                            proven_for_ms(purge->pass, purge->candidates.items[i]), &head);
     for (size_t i = 0; i < purge->catalog->nodes.count; i++)
         start_call(purge, fanout,
                    (struct peer_call){.node = purge->catalog->nodes.items[i].id,
-                                      .method = RELEASE_ASK_PINS,
+                                      .method = READ_PINS_ASK,
                                       .head = buffer_slice(&head),
                                       .tag = i},
                    ASK_TIMEOUT_MS);
@@ -73,7 +74,7 @@ static bool ask_about_pins(struct purge *purge, struct fanout *fanout)
 
         purge->answered[result->tag] =
             result->error.code == 0 &&
-            pin_answers_parse(result->head, purge->pinned, purge->leads.count, &err) == 0;
+            pin_answers_parse(result->head, purge->pinned, purge->candidates.count, &err) == 0;
         accounted += purge->answered[result->tag] || result->refused;
     }
     return accounted == purge->catalog->nodes.count;
@@ -83,15 +84,15 @@ static void find_pinned(struct purge *purge)
 {
     struct fanout *fanout = fanout_new(cluster_peers(purge->pass->cluster));
 
-    purge->pinned = ARENA_ARRAY(purge->arena, bool, purge->leads.count);
+    purge->pinned = ARENA_ARRAY(purge->arena, bool, purge->candidates.count);
     purge->answered = ARENA_ARRAY(purge->arena, bool, purge->catalog->nodes.count);
     if (!ask_about_pins(purge, fanout))
-        for (size_t i = 0; i < purge->leads.count; i++)
-            purge->pinned[i] |= proven_for_ms(purge->pass, purge->leads.items[i]) < SILENT_NODE_WAIT_MS;
+        for (size_t i = 0; i < purge->candidates.count; i++)
+            purge->pinned[i] |= proven_for_ms(purge->pass, purge->candidates.items[i]) < SILENT_NODE_WAIT_MS;
     fanout_free(fanout, STRAGGLERS_CANCEL);
 }
 
-/* ---- Deleting. A shard that needs nothing more gets drive 0 in its lead ---- */
+/* ---- Deleting. A shard that needs nothing more gets drive 0 in its candidate ---- */
 
 static struct delete_call *call_with_room(struct purge *purge, uint32_t node)
 {
@@ -104,7 +105,8 @@ static struct delete_call *call_with_room(struct purge *purge, uint32_t node)
     return call;
 }
 
-static void plan_shard(struct purge *purge, const struct lead *lead, struct shard_location *shard)
+static void plan_shard(struct purge *purge, const struct gc_candidate *candidate,
+                       struct shard_location *shard)
 {
     const struct device_entry *drive = catalog_drive(purge->catalog, shard->drive);
 
@@ -122,8 +124,8 @@ static void plan_shard(struct purge *purge, const struct lead *lead, struct shar
     struct delete_call *call = call_with_room(purge, node->id);
     struct shard_ref *ref = ARENA_PUSH(purge->arena, &call->shards);
     ref->location = *shard;
-    ref->layout = lead->layout;
-    memcpy(ref->blob_id, lead->blob_id, sizeof ref->blob_id);
+    ref->layout = candidate->layout;
+    memcpy(ref->blob_id, candidate->blob_id, sizeof ref->blob_id);
     *ARENA_PUSH(purge->arena, &call->entries) = shard;
 }
 
@@ -160,25 +162,25 @@ static void send_deletes(struct purge *purge)
     fanout_free(fanout, STRAGGLERS_CANCEL);
 }
 
-static void forget_deleted(struct lead *lead)
+static void forget_deleted(struct gc_candidate *candidate)
 {
-    size_t count = lead->shards.count;
+    size_t count = candidate->shards.count;
 
-    lead->shards.count = 0;
+    candidate->shards.count = 0;
     for (size_t i = 0; i < count; i++)
-        if (lead->shards.items[i].drive != 0)
-            lead->shards.items[lead->shards.count++] = lead->shards.items[i];
+        if (candidate->shards.items[i].drive != 0)
+            candidate->shards.items[candidate->shards.count++] = candidate->shards.items[i];
 }
 
 void reclaim_delete(const struct reclaim_pass *pass)
 {
-    struct lead_batch *batch = pass->batch;
+    struct gc_batch *batch = pass->batch;
     struct purge purge = {.pass = pass, .arena = &batch->arena};
 
-    for (size_t i = 0; i < batch->leads.count; i++)
-        if (batch->leads.items[i].proven_run && batch->leads.items[i].shards.count > 0)
-            *ARENA_PUSH(purge.arena, &purge.leads) = &batch->leads.items[i];
-    if (purge.leads.count == 0)
+    for (size_t i = 0; i < batch->candidates.count; i++)
+        if (batch->candidates.items[i].proven_run && batch->candidates.items[i].shards.count > 0)
+            *ARENA_PUSH(purge.arena, &purge.candidates) = &batch->candidates.items[i];
+    if (purge.candidates.count == 0)
         return;
 
     SCOPED(session) session = {0};
@@ -190,15 +192,15 @@ void reclaim_delete(const struct reclaim_pass *pass)
     /* This node may have slept through a re-form. */
     if (!ticker_pause(pass->ticker, 0) || session_confirm(&session, &unconfirmed) < 0)
         return;
-    for (size_t i = 0; i < purge.leads.count; i++) {
-        struct lead *lead = purge.leads.items[i];
+    for (size_t i = 0; i < purge.candidates.count; i++) {
+        struct gc_candidate *candidate = purge.candidates.items[i];
 
-        if (purge.pinned[i] || lead->proven_revision != session.catalog->revision)
+        if (purge.pinned[i] || candidate->proven_revision != session.catalog->revision)
             continue;
-        for (size_t shard = 0; shard < lead->shards.count; shard++)
-            plan_shard(&purge, lead, &lead->shards.items[shard]);
+        for (size_t shard = 0; shard < candidate->shards.count; shard++)
+            plan_shard(&purge, candidate, &candidate->shards.items[shard]);
     }
     send_deletes(&purge);
-    for (size_t i = 0; i < purge.leads.count; i++)
-        forget_deleted(purge.leads.items[i]);
+    for (size_t i = 0; i < purge.candidates.count; i++)
+        forget_deleted(purge.candidates.items[i]);
 }

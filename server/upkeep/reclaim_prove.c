@@ -1,5 +1,5 @@
-/* reclaim_prove.c - proves a batch of leads: one proof for each owner, and many at once, so that their rounds
- * share the stores' syncs. */
+/* reclaim_prove.c - proves a batch of candidates: one proof for each owner, and many at once, so that their
+ * rounds share the stores' syncs. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,7 +10,7 @@
 
 struct proving {
     const struct reclaim_pass *pass;
-    VECTOR(struct lead *) leads; /* by owner, then by blob */
+    VECTOR(struct gc_candidate *) candidates; /* by owner, then by blob */
 
     struct mutex lock;
     struct condition ended;
@@ -21,8 +21,8 @@ struct proving {
 
 static int compare_owners(const void *left, const void *right)
 {
-    const struct blob_owner *a = &(*(struct lead *const *)left)->owner;
-    const struct blob_owner *b = &(*(struct lead *const *)right)->owner;
+    const struct blob_owner *a = &(*(struct gc_candidate *const *)left)->owner;
+    const struct blob_owner *b = &(*(struct gc_candidate *const *)right)->owner;
 
     if (a->bucket != b->bucket)
         return a->bucket < b->bucket ? -1 : 1;
@@ -34,102 +34,105 @@ static int compare_owners(const void *left, const void *right)
     return order ? order : slice_compare(a->upload, b->upload);
 }
 
-static int compare_blobs(const struct lead *a, const struct lead *b)
+static int compare_blobs(const struct gc_candidate *a, const struct gc_candidate *b)
 {
     return memcmp(a->blob_id, b->blob_id, sizeof a->blob_id);
 }
 
-static int compare_leads(const void *left, const void *right)
+static int compare_candidates(const void *left, const void *right)
 {
     int order = compare_owners(left, right);
 
-    return order ? order : compare_blobs(*(struct lead *const *)left, *(struct lead *const *)right);
+    return order ? order
+                 : compare_blobs(*(struct gc_candidate *const *)left, *(struct gc_candidate *const *)right);
 }
 
-/* Keeps the shards that are not named, and returns the claim after the lead's last. */
-static const struct shard_claim *keep_unnamed(struct lead *lead, const struct shard_claim *claims)
+/* Keeps the shards that are not named, and returns the query after the candidate's last. */
+static const struct shard_query *keep_unnamed(struct gc_candidate *candidate,
+                                              const struct shard_query *queries)
 {
-    size_t count = lead->shards.count;
+    size_t count = candidate->shards.count;
 
-    lead->shards.count = 0;
+    candidate->shards.count = 0;
     for (size_t i = 0; i < count; i++)
-        if (!claims[i].named)
-            lead->shards.items[lead->shards.count++] = claims[i].location;
-    return claims + count;
+        if (!queries[i].named)
+            candidate->shards.items[candidate->shards.count++] = queries[i].location;
+    return queries + count;
 }
 
 /* Pins are judged by the first proof: by a later one, a key that is always being read would never be free. */
-static void mark_proven(const struct reclaim_pass *pass, struct lead *lead, uint64_t revision)
+static void mark_proven(const struct reclaim_pass *pass, struct gc_candidate *candidate, uint64_t revision)
 {
-    lead->proven_revision = revision;
-    if (lead->proven_run)
+    candidate->proven_revision = revision;
+    if (candidate->proven_run)
         return;
-    lead->proven_run = pass->run;
-    lead->proven_ms = clock_monotonic_ms();
+    candidate->proven_run = pass->run;
+    candidate->proven_ms = clock_monotonic_ms();
 }
 
-/* A lead with no fence was let go by a change; the others are orphans. One that is still wanted is given up,
- * since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
+/* A candidate with no fence was let go by a change; the others are orphans. One that is still wanted is given
+ * up, since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
 static int judge_unnamed(const struct reclaim_pass *pass, struct session *session, uint64_t revision,
-                         struct lead **leads, size_t count, struct error *err)
+                         struct gc_candidate **candidates, size_t count, struct error *err)
 {
-    const struct lead *asked = NULL;
+    const struct gc_candidate *asked = NULL;
     int wanted = 0, result = 0;
 
     for (size_t i = 0; i < count && ticker_pause(pass->ticker, 0); i++) {
-        struct lead *lead = leads[i];
-        bool is_orphan = lead->fence_us != 0 && lead->shards.count > 0;
+        struct gc_candidate *candidate = candidates[i];
+        bool is_orphan = candidate->fence_us != 0 && candidate->shards.count > 0;
         struct error doubt;
 
-        if (is_orphan && (!asked || compare_blobs(asked, lead) != 0)) {
-            asked = lead;
-            wanted = stray_is_wanted(session, &lead->owner, lead->blob_id, STRAY_ANY_SHARD, &doubt);
+        if (is_orphan && (!asked || compare_blobs(asked, candidate) != 0)) {
+            asked = candidate;
+            wanted = stray_is_wanted(session, &candidate->owner, candidate->blob_id, STRAY_ANY_SHARD, &doubt);
             if (wanted != 0) {
                 *err = doubt;
                 result = doubt.code;
             }
         }
         if (!is_orphan || wanted == 0)
-            mark_proven(pass, lead, revision);
+            mark_proven(pass, candidate, revision);
         else if (wanted > 0)
-            lead->shards.count = 0;
+            candidate->shards.count = 0;
     }
     return result;
 }
 
-static int prove_owner(const struct reclaim_pass *pass, struct lead **leads, size_t count, struct error *err)
+static int prove_owner(const struct reclaim_pass *pass, struct gc_candidate **candidates, size_t count,
+                       struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(session) session = {0};
-    VECTOR(struct shard_claim) claims = {0};
+    VECTOR(struct shard_query) queries = {0};
     uint64_t fence_us = 0;
 
     for (size_t i = 0; i < count; i++) {
-        fence_us = MAX(fence_us, leads[i]->fence_us);
-        for (size_t shard = 0; shard < leads[i]->shards.count; shard++)
-            ARENA_PUSH(&arena, &claims)->location = leads[i]->shards.items[shard];
+        fence_us = MAX(fence_us, candidates[i]->fence_us);
+        for (size_t shard = 0; shard < candidates[i]->shards.count; shard++)
+            ARENA_PUSH(&arena, &queries)->location = candidates[i]->shards.items[shard];
     }
     session_init(&session, pass->cluster);
 
     uint64_t revision = session.catalog->revision;
-    if (ownership_prove(&session, &leads[0]->owner, fence_us, claims.items, claims.count, err) < 0)
+    if (ownership_prove(&session, &candidates[0]->owner, fence_us, queries.items, queries.count, err) < 0)
         return err->code;
 
-    const struct shard_claim *claim = claims.items;
+    const struct shard_query *query = queries.items;
     for (size_t i = 0; i < count; i++)
-        claim = keep_unnamed(leads[i], claim);
-    return judge_unnamed(pass, &session, revision, leads, count, err);
+        query = keep_unnamed(candidates[i], query);
+    return judge_unnamed(pass, &session, revision, candidates, count, err);
 }
 
-/* The next owner's leads. */
-static size_t take_share(struct proving *proving, struct lead ***leads)
+/* The next owner's candidates. */
+static size_t take_share(struct proving *proving, struct gc_candidate ***candidates)
 {
     LOCK_SCOPE(&proving->lock);
     size_t first = proving->next;
 
-    *leads = proving->leads.items + first;
-    while (proving->next < proving->leads.count &&
-           compare_owners((void *)*leads, (void *)&proving->leads.items[proving->next]) == 0)
+    *candidates = proving->candidates.items + first;
+    while (proving->next < proving->candidates.count &&
+           compare_owners((void *)*candidates, (void *)&proving->candidates.items[proving->next]) == 0)
         proving->next++;
     return proving->next - first;
 }
@@ -137,13 +140,13 @@ static size_t take_share(struct proving *proving, struct lead ***leads)
 static void prove_shares(struct proving *proving)
 {
     while (ticker_pause(proving->pass->ticker, 0)) {
-        struct lead **leads = NULL;
-        size_t count = take_share(proving, &leads);
+        struct gc_candidate **candidates = NULL;
+        size_t count = take_share(proving, &candidates);
         struct error err;
 
         if (count == 0)
             return;
-        if (prove_owner(proving->pass, leads, count, &err) < 0) {
+        if (prove_owner(proving->pass, candidates, count, &err) < 0) {
             LOCK_SCOPE(&proving->lock);
             proving->failure = err;
         }
@@ -164,7 +167,7 @@ static void help(void *argument)
 static void start_helpers(struct proving *proving)
 {
     LOCK_SCOPE(&proving->lock);
-    size_t wanted = MIN(proving->leads.count - 1, RECLAIM_PROVERS);
+    size_t wanted = MIN(proving->candidates.count - 1, RECLAIM_PROVERS);
     struct error busy;
 
     while (proving->helpers < wanted && workers_submit(proving->pass->provers, help, proving, &busy) == 0)
@@ -173,23 +176,25 @@ static void start_helpers(struct proving *proving)
 
 int reclaim_prove(const struct reclaim_pass *pass, struct error *err)
 {
-    struct lead_batch *batch = pass->batch;
+    struct gc_batch *batch = pass->batch;
     struct proving proving = {.pass = pass};
     uint64_t now_us = registers_now_us(cluster_registers(pass->cluster));
     const struct catalog *catalog = cluster_catalog(pass->cluster);
 
-    for (size_t i = 0; i < batch->leads.count; i++) {
-        struct lead *lead = &batch->leads.items[i];
+    for (size_t i = 0; i < batch->candidates.count; i++) {
+        struct gc_candidate *candidate = &batch->candidates.items[i];
 
         /* A round beyond a fence that lies ahead would drag ballot time forward, and expire running writes.
          */
-        if (lead->proven_revision != catalog->revision && lead->shards.count > 0 && lead->fence_us < now_us)
-            *ARENA_PUSH(&batch->arena, &proving.leads) = lead;
+        if (candidate->proven_revision != catalog->revision && candidate->shards.count > 0 &&
+            candidate->fence_us < now_us)
+            *ARENA_PUSH(&batch->arena, &proving.candidates) = candidate;
     }
     catalog_drop(catalog);
-    if (proving.leads.count == 0)
+    if (proving.candidates.count == 0)
         return 0;
-    qsort((void *)proving.leads.items, proving.leads.count, sizeof(struct lead *), compare_leads);
+    qsort((void *)proving.candidates.items, proving.candidates.count, sizeof(struct gc_candidate *),
+          compare_candidates);
     start_helpers(&proving);
     prove_shares(&proving);
 

@@ -111,16 +111,16 @@ static void put_answer(struct buffer *out, const struct board *board, struct upk
     struct repair_counts counts = own_counts(board);
     uint64_t ticket = request.kind == REQUEST_SCRUB ? 0 : request.ticket;
     bool current = findings->tallies && findings->ticket >= ticket && findings->fingerprint == fingerprint;
-    bool suspects_wait = board->suspects_ticket < ticket || counts.of[LEFT_SUSPECTS] > 0;
+    bool queue_wait = board->queue_ticket < ticket || counts.of[LEFT_QUEUED] > 0;
 
     for (size_t i = 0; i < REQUEST_KINDS; i++)
         field_put_nonzero(out, NODE_LATEST_TICKET, board->tickets[i]);
     put_problem(out, NODE_PROBLEM, &board->store_failure);
     put_findings(out, findings, current);
     put_problem(out, NODE_PROBLEM, &board->repair_failure);
-    put_problem(out, NODE_PROBLEM, &board->suspects_failure);
-    field_put_nonzero(out, NODE_SOUND, findings->sound && !suspects_wait && counts.of[LEFT_DAMAGED] == 0);
-    field_put_nonzero(out, NODE_WORKING, board->repairing || !current || suspects_wait);
+    put_problem(out, NODE_PROBLEM, &board->queue_failure);
+    field_put_nonzero(out, NODE_SOUND, findings->sound && !queue_wait && counts.of[LEFT_DAMAGED] == 0);
+    field_put_nonzero(out, NODE_WORKING, board->repairing || !current || queue_wait);
     field_put_nonzero(out, NODE_HAS_CLIENTS,
                       board->clients_seen_ms &&
                           clock_monotonic_ms() < board->clients_seen_ms + CLIENTS_RECENT_MS);
@@ -162,7 +162,7 @@ static int answer(void *context, const struct peer_request *call, struct peer_re
     put_answer(&reply->head, board, request, terrain.fingerprint);
     if (with_names) {
         put_lost(&reply->head, &board->findings.lost);
-        put_lost(&reply->head, &board->suspects_lost);
+        put_lost(&reply->head, &board->queue_lost);
     }
     return 0;
 }

@@ -7,7 +7,7 @@
 #include "server/upkeep/survey.h"
 #include "tarn/base/log.h"
 #include "tarn/erasure.h"
-#include "tarn/suspect.h"
+#include "tarn/repair_queue.h"
 
 #define POLL_MS 250
 #define SAVE_EVERY_MS SECOND_MS
@@ -200,7 +200,7 @@ static int look_for_shards(void *context, struct session *session, const struct 
 
     uint32_t missing = blob_check_headers(session, blob, online);
     if (missing != 0) {
-        suspects_add(looking->board->releases, owner, blob, true);
+        repair_queue_add(looking->board->gc_queue, owner, blob, true);
         board_count(looking->board, SCRUB_MISSING, mask_count(missing));
     }
     return 0;

@@ -5,10 +5,10 @@
 #include "server/upkeep/scrub.h"
 #include "server/upkeep/stray.h"
 #include "tarn/base/hash.h"
+#include "tarn/blob_refs.h"
 #include "tarn/erasure.h"
-#include "tarn/holdings.h"
+#include "tarn/repair_queue.h"
 #include "tarn/shard_calls.h"
-#include "tarn/suspect.h"
 
 #define LIST_TIMEOUT_MS MINUTE_MS
 /* A step ends after about this long, so that little is repeated after a restart. */
@@ -75,7 +75,7 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
 {
     struct place place = {at->segment, at->offset};
     struct record_key keys[2];
-    size_t count = holdings_keys(owner, &step->arena, keys);
+    size_t count = blob_refs_keys(owner, &step->arena, keys);
 
     for (size_t i = 0; i < count; i++) {
         SCOPED(buffer) name = {0};
@@ -84,7 +84,7 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
         buffer_add_byte(&name, (uint8_t)keys[i].kind);
         buffer_add(&name, keys[i].name);
         if (!map_put(&step->records_read, buffer_slice(&name), step) &&
-            holdings_visit(&step->session, &keys[i], NULL, note_named, step, err) < 0)
+            blob_refs_visit(&step->session, &keys[i], NULL, note_named, step, err) < 0)
             return err->code;
     }
     return map_get(&step->named, slice_of(&place, sizeof place)) != NULL;
@@ -119,7 +119,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
         if (map_get(&step->named_blobs, blob_lineage(header->layout.id)))
             offer_stray(board, header, at);
         /* Its writer may still commit it: reclaim waits for the expiry, and then proves that none can. */
-        releases_add(board->releases, &header->owner, &blob, header->expiry_us);
+        gc_queue_add(board->gc_queue, &header->owner, &blob, header->expiry_us);
         board_count(board, SCRUB_ORPHANS, 1);
         return 0;
     }
@@ -128,7 +128,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     if (verdict < 0 && !shard_error_is_damage(verdict))
         return verdict == ERR_UNSUPPORTED ? 0 : verdict;
     if (verdict < 0) {
-        suspects_add(board->releases, &header->owner, &blob, true);
+        repair_queue_add(board->gc_queue, &header->owner, &blob, true);
         board_count(board, SCRUB_DAMAGED, 1);
     }
     board_count(board, SCRUB_SHARDS, 1);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 
 struct stray {
     struct session *session;
@@ -37,10 +37,10 @@ int stray_is_wanted(struct session *session, const struct blob_owner *owner, con
     SCOPED(arena) arena = {0};
     struct stray stray = {.session = session, .owner = owner, .blob_id = blob_id, .shards = shards};
     struct record_key keys[2];
-    size_t count = holdings_keys(owner, &arena, keys);
+    size_t count = blob_refs_keys(owner, &arena, keys);
 
     for (size_t i = 0; i < count; i++)
-        if (holdings_visit(session, &keys[i], NULL, check_named_blob, &stray, err) < 0)
+        if (blob_refs_visit(session, &keys[i], NULL, check_named_blob, &stray, err) < 0)
             return stray.wanted ? 1 : err->code;
     return 0;
 }

@@ -5,10 +5,10 @@
 
 #include "server/upkeep/mend.h"
 #include "tarn/base/log.h"
-#include "tarn/suspect.h"
+#include "tarn/repair_queue.h"
 
 #define POLL_MS 250
-#define BATCH_SUSPECTS 64
+#define BATCH_ENTRIES 64
 #define RETRY_MS_MIN SECOND_MS
 #define RETRY_MS_MAX (6 * HOUR_MS)
 
@@ -22,7 +22,7 @@ struct examiner {
 
 struct examination {
     struct board *board;
-    struct suspect *suspect;
+    struct repair_entry *entry;
     uint64_t written_bytes;
     struct error failure;
 };
@@ -37,67 +37,67 @@ struct ward {
 static void examine(void *argument)
 {
     struct examination *examination = argument;
-    struct suspect *suspect = examination->suspect;
-    struct patient patient = {.verify = suspect->damaged};
+    struct repair_entry *entry = examination->entry;
+    struct patient patient = {.verify = entry->damaged};
     struct chore chore;
 
-    memcpy(patient.blob_id, suspect->blob_id, sizeof patient.blob_id);
-    chore_run_for_owner(examination->board, &suspect->owner, &patient, &chore);
+    memcpy(patient.blob_id, entry->blob_id, sizeof patient.blob_id);
+    chore_run_for_owner(examination->board, &entry->owner, &patient, &chore);
     examination->written_bytes = chore.written_bytes;
     examination->failure = chore.failure;
-    suspect->unrecoverable = chore.unrecoverable;
+    entry->unrecoverable = chore.unrecoverable;
 }
 
 static void admit(struct ward *ward, const struct examination *examination)
 {
-    const struct suspect *suspect = examination->suspect;
+    const struct repair_entry *entry = examination->entry;
 
     ward->damaged++;
     ward->failure = examination->failure;
-    if (suspect->unrecoverable && suspect->damaged) {
+    if (entry->unrecoverable && entry->damaged) {
         ward->unrecoverable++;
-        lost_list_add(&ward->lost, &suspect->owner, false);
+        lost_list_add(&ward->lost, &entry->owner, false);
     }
 }
 
-static int file_result(struct store *store, enum suspect_queue queue, const struct examination *examination,
+static int file_result(struct store *store, enum repair_queue queue, const struct examination *examination,
                        struct ward *ward, struct error *err)
 {
-    const struct suspect *suspect = examination->suspect;
+    const struct repair_entry *entry = examination->entry;
 
     if (examination->failure.code == ERR_CANCELLED) {
         *err = examination->failure;
         return err->code;
     }
     if (examination->failure.code == 0)
-        return suspect_remove(store, queue, suspect, err);
-    if (queue == SUSPECTS_NEW && suspect->unrecoverable)
-        log_error("object '%.*s' cannot be recovered: %s", SLICE_ARGS(suspect->owner.key),
+        return repair_queue_remove(store, queue, entry, err);
+    if (queue == REPAIR_QUEUE_NEW && entry->unrecoverable)
+        log_error("object '%.*s' cannot be recovered: %s", SLICE_ARGS(entry->owner.key),
                   examination->failure.message);
     admit(ward, examination);
-    if (suspect_put(store, SUSPECTS_STUCK, suspect, err) < 0)
+    if (repair_queue_put(store, REPAIR_QUEUE_STUCK, entry, err) < 0)
         return err->code;
-    return queue == SUSPECTS_NEW ? suspect_remove(store, queue, suspect, err) : 0;
+    return queue == REPAIR_QUEUE_NEW ? repair_queue_remove(store, queue, entry, err) : 0;
 }
 
-static int work_off_batch(struct examiner *examiner, struct store *store, enum suspect_queue queue,
-                          struct suspect_batch *batch, struct ward *ward, struct error *err)
+static int work_off_batch(struct examiner *examiner, struct store *store, enum repair_queue queue,
+                          struct repair_batch *batch, struct ward *ward, struct error *err)
 {
-    struct examination *examinations = ARENA_ARRAY(&batch->arena, struct examination, batch->suspects.count);
+    struct examination *examinations = ARENA_ARRAY(&batch->arena, struct examination, batch->entries.count);
     uint64_t written_bytes = 0;
 
-    for (size_t i = 0; i < batch->suspects.count; i++) {
-        struct suspect *suspect = &batch->suspects.items[i];
+    for (size_t i = 0; i < batch->entries.count; i++) {
+        struct repair_entry *entry = &batch->entries.items[i];
 
-        examinations[i] = (struct examination){.board = examiner->board, .suspect = suspect};
+        examinations[i] = (struct examination){.board = examiner->board, .entry = entry};
         /* A damaged object that is read again and again is not examined each time. */
-        if (queue == SUSPECTS_NEW && suspect_is_queued(store, SUSPECTS_STUCK, suspect))
+        if (queue == REPAIR_QUEUE_NEW && repair_queue_has(store, REPAIR_QUEUE_STUCK, entry))
             continue;
         if (!shift_start(&examiner->shift, 0, false, examine, &examinations[i]))
             error_set(&examinations[i].failure, ERR_CANCELLED, "the node is stopping");
     }
     shift_wait(&examiner->shift);
-    for (size_t i = 0; i < batch->suspects.count; i++) {
+    for (size_t i = 0; i < batch->entries.count; i++) {
         written_bytes += examinations[i].written_bytes;
         if (file_result(store, queue, &examinations[i], ward, err) < 0)
             return err->code;
@@ -110,26 +110,26 @@ static void set_waiting(struct board *board, uint64_t count)
 {
     LOCK_SCOPE(&board->lock);
 
-    board->counts.of[LEFT_SUSPECTS] = count;
+    board->counts.of[LEFT_QUEUED] = count;
 }
 
-static int work_off_queue(struct examiner *examiner, enum suspect_queue queue, struct ward *ward,
+static int work_off_queue(struct examiner *examiner, enum repair_queue queue, struct ward *ward,
                           struct error *err)
 {
     struct store *stores[NODE_STORES_MAX];
     size_t count = cluster_local_stores(examiner->board->cluster, stores);
 
     for (size_t i = 0; i < count; i++) {
-        SCOPED(suspect_batch) batch = {0};
+        SCOPED(repair_batch) batch = {0};
 
         do {
-            if (suspects_read(stores[i], queue, BATCH_SUSPECTS, &batch, err) < 0)
+            if (repair_queue_read(stores[i], queue, BATCH_ENTRIES, &batch, err) < 0)
                 return err->code;
-            if (queue == SUSPECTS_NEW && batch.suspects.count > 0)
-                set_waiting(examiner->board, batch.suspects.count);
+            if (queue == REPAIR_QUEUE_NEW && batch.entries.count > 0)
+                set_waiting(examiner->board, batch.entries.count);
             if (work_off_batch(examiner, stores[i], queue, &batch, ward, err) < 0)
                 return err->code;
-        } while (batch.suspects.count == BATCH_SUSPECTS);
+        } while (batch.entries.count == BATCH_ENTRIES);
     }
     return 0;
 }
@@ -142,19 +142,19 @@ static void publish(struct examiner *examiner, const struct ward *ward, bool who
 
     if (whole) {
         board->counts.of[LEFT_DAMAGED] = board->counts.of[FOUND_UNRECOVERABLE] = 0;
-        board->suspects_failure = (struct error){0};
-        lost_list_release(&board->suspects_lost);
+        board->queue_failure = (struct error){0};
+        lost_list_release(&board->queue_lost);
     }
-    board->counts.of[LEFT_SUSPECTS] = 0;
+    board->counts.of[LEFT_QUEUED] = 0;
     board->counts.of[LEFT_DAMAGED] += ward->damaged;
     board->counts.of[FOUND_UNRECOVERABLE] += ward->unrecoverable;
-    board->suspects_ticket = examiner->ticket;
+    board->queue_ticket = examiner->ticket;
     if (ward->failure.code < 0)
-        board->suspects_failure = ward->failure;
+        board->queue_failure = ward->failure;
     for (size_t i = 0; i < ward->lost.objects.count; i++) {
         const struct lost_object *lost = &ward->lost.objects.items[i];
 
-        lost_list_add(&board->suspects_lost, &(struct blob_owner){.bucket = lost->bucket, .key = lost->key},
+        lost_list_add(&board->queue_lost, &(struct blob_owner){.bucket = lost->bucket, .key = lost->key},
                       false);
     }
 }
@@ -178,12 +178,12 @@ static int64_t examine_tick(struct ticker *ticker, void *argument)
     bool retries = is_time_to_retry(examiner);
     struct ward ward = {0};
     struct error err;
-    int result = retries ? work_off_queue(examiner, SUSPECTS_STUCK, &ward, &err) : 0;
+    int result = retries ? work_off_queue(examiner, REPAIR_QUEUE_STUCK, &ward, &err) : 0;
     uint64_t stuck_before = ward.damaged;
 
     (void)ticker;
     if (result == 0)
-        result = work_off_queue(examiner, SUSPECTS_NEW, &ward, &err);
+        result = work_off_queue(examiner, REPAIR_QUEUE_NEW, &ward, &err);
     if (result == 0)
         publish(examiner, &ward, retries);
     else

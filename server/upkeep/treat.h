@@ -3,7 +3,7 @@
 #define TARN_UPKEEP_TREAT_H
 
 #include "server/upkeep/mend.h"
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 
 struct treatment {
     const struct patient *patient;

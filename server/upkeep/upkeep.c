@@ -90,13 +90,13 @@ static void stop_healing(struct upkeep *upkeep)
     crew_free(upkeep->crew);
 }
 
-struct upkeep *upkeep_new(struct cluster *cluster, struct releases *releases, struct objects *objects,
+struct upkeep *upkeep_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
                           const struct upkeep_options *options)
 {
     struct upkeep *upkeep = NEW(struct upkeep);
 
     upkeep->board = (struct board){
-        .cluster = cluster, .releases = releases, .objects = objects, .options = with_defaults(*options)};
+        .cluster = cluster, .gc_queue = gc_queue, .objects = objects, .options = with_defaults(*options)};
     reports_serve(&upkeep->board);
     upkeep->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
     return upkeep;

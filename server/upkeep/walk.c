@@ -1,5 +1,5 @@
 #include "server/upkeep/survey.h"
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 
 static int pass_on(void *context, const struct blob_owner *owner, const struct blob *blob, struct error *err)
 {
@@ -17,7 +17,7 @@ static int visit_record(void *context, const struct record_key *key, const struc
         return error_set(err, ERR_CANCELLED, "the node is stopping");
     walk->key = key;
     walk->records++;
-    if (holdings_visit(walk->session, key, record, pass_on, walk, err) == 0)
+    if (blob_refs_visit(walk->session, key, record, pass_on, walk, err) == 0)
         return 0;
     if (err->code == ERR_CANCELLED)
         return err->code;

@@ -5,7 +5,7 @@
 #include "server/upkeep/board.h"
 #include "tarn/base/log.h"
 #include "tarn/base/text.h"
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 #include "tarn/members.h"
 
 #define WATCH_MS 250

@@ -43,9 +43,9 @@ static void start_node(void)
         .drive_paths = &node.drive_path, .drive_count = 1, .memory_bytes = 256 * MIB};
     CHECK(cluster_open(&node.options, &node.cluster, &err) == 0);
 
-    struct releases *releases = releases_new(node.cluster);
-    struct objects *objects = objects_new(node.cluster, releases);
-    node.upkeep = upkeep_new(node.cluster, releases, objects, &(struct upkeep_options){0});
+    struct gc_queue *gc_queue = gc_queue_new(node.cluster);
+    struct objects *objects = objects_new(node.cluster, gc_queue);
+    node.upkeep = upkeep_new(node.cluster, gc_queue, objects, &(struct upkeep_options){0});
     CHECK(cluster_start(node.cluster, &err) == 0 && upkeep_start(node.upkeep, &err) == 0);
     node.s3 = s3_service_handler(s3_service_new(&(struct s3_options){.cluster = node.cluster,
                                                                      .objects = objects,

@@ -10,7 +10,7 @@
 #include "server/rpc/stream_service.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/level.h"
-#include "tarn/release.h"
+#include "tarn/gc_queue.h"
 #include "tests/fuzz/fuzz.h"
 
 /* ---- Connections ---- */

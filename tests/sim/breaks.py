@@ -338,7 +338,7 @@ BREAKS = [
     Break(
         "re-g",
         "reclaim goes on while it is suspended",
-        "server/object/ownership.c",
+        "server/object/blob_refs_prove.c",
         "if (register_partition(round->caller, round->key)->reclaim_suspended)",
         "if (false)",
         disaster=True,
@@ -394,15 +394,15 @@ BREAKS = [
     Break(
         "reclaim",
         "reclaim deletes shards that the record names",
-        "server/object/ownership.c",
-        "proof->claims[i].named = true;",
+        "server/object/blob_refs_prove.c",
+        "proof->queries[i].named = true;",
         "",
     ),
     Break(
         "pin",
         "reclaim does not wait for running reads",
         "server/upkeep/reclaim_delete.c",
-        "pin_answers_parse(result->head, purge->pinned, purge->leads.count, &err) == 0;",
+        "pin_answers_parse(result->head, purge->pinned, purge->candidates.count, &err) == 0;",
         "true;",
     ),
     Break(

@@ -2,11 +2,11 @@
 
 #include <inttypes.h>
 
+#include "tarn/blob_refs.h"
 #include "tarn/bucket.h"
-#include "tarn/holdings.h"
+#include "tarn/gc_queue.h"
 #include "tarn/multipart.h"
 #include "tarn/record_upkeep.h"
-#include "tarn/release.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/network.h"
 #include "tests/sim/node.h"
@@ -138,29 +138,29 @@ static void tidy_uploads(void)
     node_run(node_any_serving(), tidy, NULL, 0);
 }
 
-static int release_blob(void *releases, const struct blob_owner *owner, const struct blob *blob,
+static int release_blob(void *gc_queue, const struct blob_owner *owner, const struct blob *blob,
                         struct error *err)
 {
     (void)err;
-    releases_add(releases, owner, blob, 0);
+    gc_queue_add(gc_queue, owner, blob, 0);
     return 0;
 }
 
-static void release_holdings(struct node *node, struct session *session, void *key)
+static void release_blobs(struct node *node, struct session *session, void *key)
 {
     const struct bucket_entry *bucket = catalog_bucket(session->catalog, LEDGER_BUCKET);
     struct error err;
 
     if (bucket &&
-        holdings_visit(session, &(struct record_key){bucket->id, RECORD_OBJECT, ((struct key *)key)->name},
-                       NULL, release_blob, node->releases, &err) < 0)
+        blob_refs_visit(session, &(struct record_key){bucket->id, RECORD_OBJECT, ((struct key *)key)->name},
+                        NULL, release_blob, node->gc_queue, &err) < 0)
         world_note("cannot read what a key holds: %s", err.message);
 }
 
-/* A lead is only a guess, and reclaim must see through a wrong one. */
+/* A GC candidate is only a guess, and reclaim must see through a wrong one. */
 static void mislead_reclaim(void)
 {
-    node_run(node_any_serving(), release_holdings, &ledger.keys[dice_below(ledger.key_count)], 0);
+    node_run(node_any_serving(), release_blobs, &ledger.keys[dice_below(ledger.key_count)], 0);
 }
 
 static void create_bucket(struct node *node, struct session *session, void *unused)

@@ -65,14 +65,14 @@ static int start(struct node *node, struct error *err)
     audit_catalog(catalog);
     catalog_drop(catalog);
 
-    struct releases *releases = releases_new(cluster);
-    struct objects *objects = objects_new(cluster, releases);
-    node->upkeep = upkeep_new(cluster, releases, objects, &upkeep);
+    struct gc_queue *gc_queue = gc_queue_new(cluster);
+    struct objects *objects = objects_new(cluster, gc_queue);
+    node->upkeep = upkeep_new(cluster, gc_queue, objects, &upkeep);
     if (cluster_start(cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)
         return err->code;
     node->cluster = cluster;
     node->objects = objects;
-    node->releases = releases;
+    node->gc_queue = gc_queue;
     return 0;
 }
 
@@ -116,7 +116,7 @@ void node_crash(struct node *node, bool power)
     machine->process = NULL;
     node->cluster = NULL;
     node->objects = NULL;
-    node->releases = NULL;
+    node->gc_queue = NULL;
     node->upkeep = NULL;
     if (power) {
         stores_cut_power(machine);

@@ -18,7 +18,7 @@ struct node {
     /* Of the present process, once it serves; else NULL. */
     struct cluster *cluster;
     struct objects *objects;
-    struct releases *releases;
+    struct gc_queue *gc_queue;
     struct upkeep *upkeep;
 };
 

@@ -1,8 +1,7 @@
 /* test_pins.c - for how long a pin holds back reclaim. The drive's rig lends its peers and its clock. */
 #include <stdlib.h>
 
-#include "server/blob/release_pins.h"
-#include "tarn/holdings.h"
+#include "server/blob/read_pins.h"
 #include "tests/unit/drive/rig.h"
 
 static bool is_pinned(struct rig *rig, const struct blob_owner *owner)
@@ -13,7 +12,7 @@ static bool is_pinned(struct rig *rig, const struct blob_owner *owner)
     struct error err;
 
     pin_question_encode(owner, 0, &head);
-    assert_int_equal(rig_call(rig, RELEASE_ASK_PINS, &head, &reply), 0);
+    assert_int_equal(rig_call(rig, READ_PINS_ASK, &head, &reply), 0);
     assert_int_equal(pin_answers_parse(buffer_slice(&reply), &pinned, 1, &err), 0);
     return pinned;
 }

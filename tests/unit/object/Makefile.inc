@@ -2,7 +2,7 @@ check_PROGRAMS += tests/unit/object/test_history
 tests_unit_object_test_history_SOURCES = tests/unit/object/test_history.c tests/unit/object/support.h
 
 lake_sources = tests/unit/object/lake.c tests/unit/object/lake.h tests/unit/object/support.h
-lake_ldflags = -Wl,--wrap=register_change -Wl,--wrap=releases_add
+lake_ldflags = -Wl,--wrap=register_change -Wl,--wrap=gc_queue_add
 
 check_PROGRAMS += tests/unit/object/test_listing
 tests_unit_object_test_listing_SOURCES = tests/unit/object/test_listing.c $(lake_sources)

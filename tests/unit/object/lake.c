@@ -15,7 +15,7 @@
 struct lake lake;
 
 static struct single_node node;
-static struct releases *node_releases;
+static struct gc_queue *node_gc_queue;
 static unsigned tests;
 
 struct release {
@@ -35,16 +35,16 @@ static size_t changes;
 
 /* ---- The linker's --wrap sends these two calls here ---- */
 
-__typeof__(releases_add) __wrap_releases_add, __real_releases_add;
+__typeof__(gc_queue_add) __wrap_gc_queue_add, __real_gc_queue_add;
 __typeof__(register_change) __wrap_register_change, __real_register_change;
 
-void __wrap_releases_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
+void __wrap_gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, const struct blob *blob,
                          uint64_t fence_us)
 {
     SCOPED(buffer) encoded = {0};
     LOCK_SCOPE(&released.mutex);
 
-    __real_releases_add(releases, owner, blob, fence_us);
+    __real_gc_queue_add(gc_queue, owner, blob, fence_us);
     if (owner->bucket != released.bucket)
         return;
 
@@ -85,8 +85,8 @@ static int open_on(size_t drives)
 {
     single_node_init(&node, drives);
     assert_ok(cluster_open(&node.options, &lake.cluster, &err));
-    node_releases = releases_new(lake.cluster);
-    lake.objects = objects_new(lake.cluster, node_releases);
+    node_gc_queue = gc_queue_new(lake.cluster);
+    lake.objects = objects_new(lake.cluster, node_gc_queue);
     assert_ok(cluster_start(lake.cluster, &err));
     return 0;
 }
@@ -102,7 +102,7 @@ int lake_close(void **state)
     (void)state;
     objects_free(lake.objects);
     cluster_stop(lake.cluster);
-    releases_free(node_releases);
+    gc_queue_free(node_gc_queue);
     cluster_free(lake.cluster);
     arena_release(&released.arena);
     memset(&released.list, 0, sizeof released.list);
@@ -281,17 +281,17 @@ void lake_await_releases(size_t count)
 
 bool lake_is_named(const struct blob_owner *owner, const struct blob *blob)
 {
-    struct shard_claim claims[PROFILE_SHARDS_MAX] = {0};
+    struct shard_query queries[PROFILE_SHARDS_MAX] = {0};
     size_t count = blob->layout.k + blob->layout.m;
     SCOPED(session) session = {0};
 
     for (size_t i = 0; i < count; i++)
-        claims[i].location = blob->shards[i];
+        queries[i].location = blob->shards[i];
     session_init(&session, lake.cluster);
-    assert_ok(ownership_prove(&session, owner, 0, claims, count, &err));
+    assert_ok(ownership_prove(&session, owner, 0, queries, count, &err));
     for (size_t i = 1; i < count; i++)
-        assert_int_equal(claims[i].named, claims[0].named);
-    return claims[0].named;
+        assert_int_equal(queries[i].named, queries[0].named);
+    return queries[0].named;
 }
 
 bool lake_release_is_named(size_t index)

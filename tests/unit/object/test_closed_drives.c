@@ -1,7 +1,7 @@
 /* A drive is closed or removed just before a commit that names it, as happens to a node that was frozen. */
 #include "tests/unit/object/lake.h"
 
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 #include "tarn/members.h"
 #include "tarn/multipart.h"
 
@@ -61,7 +61,7 @@ static struct blob_swap swap_of(const struct record_key *key)
     SCOPED(session) session = {0};
 
     session_init(&session, lake.cluster);
-    assert_ok(holdings_visit(&session, key, NULL, take_blob, &swap, &err));
+    assert_ok(blob_refs_visit(&session, key, NULL, take_blob, &swap, &err));
     assert_non_null(swap.after.shards);
     return swap;
 }
@@ -151,8 +151,8 @@ static void a_swap_may_keep_a_shard_on_a_closed_drive_but_not_add_one(void **sta
     shard_on(&keeping.after, drive_id(1))->segment++;
 
     lake_on_change(close_drive);
-    assert_int_equal(holdings_swap(&lake.session, &key, &adding, 1, &failure), ERR_STALE);
-    assert_ok(holdings_swap(&lake.session, &key, &keeping, 1, &err));
+    assert_int_equal(blob_refs_swap(&lake.session, &key, &adding, 1, &failure), ERR_STALE);
+    assert_ok(blob_refs_swap(&lake.session, &key, &keeping, 1, &err));
     assert_true(keeping.applied);
 }
 
@@ -176,7 +176,7 @@ static int vacate_and_remove_drive(size_t number, struct error *err)
 
     struct blob_swap swap = swap_of(&part_record);
     *shard_on(&swap.after, drive_id(0)) = (struct shard_location){0};
-    assert_int_equal(holdings_swap(&lake.session, &part_record, &swap, 1, err), 0);
+    assert_int_equal(blob_refs_swap(&lake.session, &part_record, &swap, 1, err), 0);
     return remove_drive(number, err);
 }
 

@@ -7,4 +7,4 @@ tests_unit_upkeep_test_crew_LDFLAGS = $(lake_ldflags) -Wl,--wrap=board_pause
 
 check_PROGRAMS += tests/unit/upkeep/test_reclaim
 tests_unit_upkeep_test_reclaim_SOURCES = tests/unit/upkeep/test_reclaim.c $(lake_sources)
-tests_unit_upkeep_test_reclaim_LDFLAGS = $(lake_ldflags) -Wl,--wrap=ticker_pause,--wrap=ownership_prove,--wrap=holdings_visit
+tests_unit_upkeep_test_reclaim_LDFLAGS = $(lake_ldflags) -Wl,--wrap=ticker_pause,--wrap=ownership_prove,--wrap=blob_refs_visit

@@ -4,14 +4,14 @@
 #include <string.h>
 
 #include "server/upkeep/reclaim.h"
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 #include "tarn/ownership.h"
 #include "tarn/store.h"
 
 #define KEY SLICE("key")
 #define STRIPED_SIZE (300 * KIB)
 
-static struct lead_batch batch;
+static struct gc_batch batch;
 static struct reclaim_pass pass;
 static atomic_uint proofs, visits, visits_before_stop;
 
@@ -19,7 +19,7 @@ static atomic_uint proofs, visits, visits_before_stop;
 
 __typeof__(ticker_pause) __wrap_ticker_pause, __real_ticker_pause;
 __typeof__(ownership_prove) __wrap_ownership_prove, __real_ownership_prove;
-__typeof__(holdings_visit) __wrap_holdings_visit, __real_holdings_visit;
+__typeof__(blob_refs_visit) __wrap_blob_refs_visit, __real_blob_refs_visit;
 
 bool __wrap_ticker_pause(struct ticker *ticker, int64_t duration_ms)
 {
@@ -27,17 +27,17 @@ bool __wrap_ticker_pause(struct ticker *ticker, int64_t duration_ms)
 }
 
 int __wrap_ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t fence_us,
-                           struct shard_claim *claims, size_t count, struct error *err)
+                           struct shard_query *queries, size_t count, struct error *err)
 {
     proofs++;
-    return __real_ownership_prove(session, owner, fence_us, claims, count, err);
+    return __real_ownership_prove(session, owner, fence_us, queries, count, err);
 }
 
-int __wrap_holdings_visit(struct session *session, const struct record_key *key, const struct record *row,
-                          holding_visitor *visit, void *context, struct error *err)
+int __wrap_blob_refs_visit(struct session *session, const struct record_key *key, const struct record *row,
+                           blob_ref_visitor *visit, void *context, struct error *err)
 {
     visits++;
-    return __real_holdings_visit(session, key, row, visit, context, err);
+    return __real_blob_refs_visit(session, key, row, visit, context, err);
 }
 
 /* ---- Helpers ---- */
@@ -45,7 +45,7 @@ int __wrap_holdings_visit(struct session *session, const struct record_key *key,
 static int begin(void **state)
 {
     lake_begin_alone(state);
-    batch = (struct lead_batch){0};
+    batch = (struct gc_batch){0};
     pass = (struct reclaim_pass){
         .cluster = lake.cluster, .provers = workers_new("prove", 1, 1), .run = 1, .batch = &batch};
     proofs = visits = 0;
@@ -56,7 +56,7 @@ static int begin(void **state)
 static int end(void **state)
 {
     workers_free(pass.provers);
-    lead_batch_release(&batch);
+    gc_batch_release(&batch);
     return lake_end_alone(state);
 }
 
@@ -81,7 +81,7 @@ static struct blob put_blob(uint64_t variant)
     struct blob blob = {0};
 
     lake_put(KEY, lake_bytes(STRIPED_SIZE, variant));
-    assert_ok(__real_holdings_visit(&lake.session, &key, NULL, take_blob, &blob, &err));
+    assert_ok(__real_blob_refs_visit(&lake.session, &key, NULL, take_blob, &blob, &err));
     return blob;
 }
 
@@ -91,17 +91,18 @@ static void swap_blob(struct blob before, struct blob after)
     struct blob_swap swap = {
         .owner = owner_of_key(), .before = before, .after = after, .expiry_us = UINT64_MAX};
 
-    assert_ok(holdings_swap(&lake.session, &key, &swap, 1, &err));
+    assert_ok(blob_refs_swap(&lake.session, &key, &swap, 1, &err));
     assert_true(swap.applied);
 }
 
-static void add_lead(const struct blob *blob, uint32_t shard, uint64_t fence_us)
+static void add_candidate(const struct blob *blob, uint32_t shard, uint64_t fence_us)
 {
-    struct lead *lead = ARENA_PUSH(&batch.arena, &batch.leads);
+    struct gc_candidate *candidate = ARENA_PUSH(&batch.arena, &batch.candidates);
 
-    *lead = (struct lead){.owner = owner_of_key(), .fence_us = fence_us, .serial = batch.leads.count};
-    memcpy(lead->blob_id, blob->layout.id, sizeof lead->blob_id);
-    *ARENA_PUSH(&batch.arena, &lead->shards) = blob->shards[shard];
+    *candidate = (struct gc_candidate){
+        .owner = owner_of_key(), .fence_us = fence_us, .serial = batch.candidates.count};
+    memcpy(candidate->blob_id, blob->layout.id, sizeof candidate->blob_id);
+    *ARENA_PUSH(&batch.arena, &candidate->shards) = blob->shards[shard];
 }
 
 static bool is_on_its_drive(const struct blob *blob, uint32_t shard)
@@ -116,16 +117,16 @@ static int prove(void)
     return reclaim_prove(&pass, &err);
 }
 
-/* The batch's one lead goes through the store, at a place before all of the node's own. */
+/* The batch's one candidate goes through the store, at a place before all of the node's own. */
 static void postpone(void)
 {
     struct store *stores[NODE_STORES_MAX];
 
     assert_true(cluster_local_stores(lake.cluster, stores) > 0);
-    assert_ok(lead_postpone(stores[0], &batch.leads.items[0], 1, &err));
-    batch.leads.count = 0;
-    assert_ok(leads_read(stores[0], 0, 1, 2, &batch, &err));
-    assert_int_equal(batch.leads.count, 1);
+    assert_ok(gc_queue_postpone(stores[0], &batch.candidates.items[0], 1, &err));
+    batch.candidates.count = 0;
+    assert_ok(gc_queue_read(stores[0], 0, 1, 2, &batch, &err));
+    assert_int_equal(batch.candidates.count, 1);
 }
 
 static int set_suspended(struct catalog *draft, void *suspended, struct error *err)
@@ -147,7 +148,7 @@ static struct blob replace_and_prove(struct blob *current)
     struct blob replaced = put_blob(1);
 
     *current = put_blob(2);
-    add_lead(&replaced, 0, 0);
+    add_candidate(&replaced, 0, 0);
     assert_int_equal(prove(), 0);
     postpone();
     return replaced;
@@ -182,7 +183,7 @@ static void a_proof_lasts_while_the_catalog_does(void **state)
 static void nothing_is_deleted_on_a_proof_from_before_a_suspension(void **state)
 {
     struct blob current, replaced = replace_and_prove(&current);
-    int64_t first_proven_ms = batch.leads.items[0].proven_ms -= 1;
+    int64_t first_proven_ms = batch.candidates.items[0].proven_ms -= 1;
 
     (void)state;
     suspend_reclaim(true);
@@ -194,12 +195,12 @@ static void nothing_is_deleted_on_a_proof_from_before_a_suspension(void **state)
 
     suspend_reclaim(false);
     assert_int_equal(prove(), 0);
-    assert_int_equal(batch.leads.items[0].proven_ms, first_proven_ms);
+    assert_int_equal(batch.candidates.items[0].proven_ms, first_proven_ms);
     reclaim_delete(&pass);
     assert_false(is_on_its_drive(&replaced, 0));
 }
 
-static void a_lead_that_slept_through_a_restore_spares_what_is_named_again(void **state)
+static void a_candidate_that_slept_through_a_restore_spares_what_is_named_again(void **state)
 {
     struct blob current, replaced = replace_and_prove(&current);
 
@@ -210,21 +211,21 @@ static void a_lead_that_slept_through_a_restore_spares_what_is_named_again(void 
     assert_int_equal(prove(), 0);
     reclaim_delete(&pass);
     assert_true(is_on_its_drive(&replaced, 0));
-    assert_int_equal(batch.leads.items[0].shards.count, 0);
+    assert_int_equal(batch.candidates.items[0].shards.count, 0);
 }
 
-static void the_leads_of_spared_orphans_end(void **state)
+static void the_candidates_of_spared_orphans_end(void **state)
 {
     struct blob blob = put_with_strays();
 
     (void)state;
     for (uint32_t shard = 0; shard < 2; shard++)
-        add_lead(&blob, shard, 1);
+        add_candidate(&blob, shard, 1);
     assert_int_equal(prove(), ERR_CONFLICT);
     reclaim_delete(&pass);
     for (uint32_t shard = 0; shard < 2; shard++) {
         assert_true(is_on_its_drive(&blob, shard));
-        assert_int_equal(batch.leads.items[shard].shards.count, 0);
+        assert_int_equal(batch.candidates.items[shard].shards.count, 0);
     }
 }
 
@@ -236,7 +237,7 @@ static void add_orphans_of_two_blobs(void)
         blobs[i] = put_blob(i);
     put_blob(2);
     for (uint32_t i = 0; i < 4; i++)
-        add_lead(&blobs[i % 2], i / 2, 1);
+        add_candidate(&blobs[i % 2], i / 2, 1);
     visits = 0;
 }
 
@@ -264,8 +265,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RECLAIM_TEST(a_proof_lasts_while_the_catalog_does),
         RECLAIM_TEST(nothing_is_deleted_on_a_proof_from_before_a_suspension),
-        RECLAIM_TEST(a_lead_that_slept_through_a_restore_spares_what_is_named_again),
-        RECLAIM_TEST(the_leads_of_spared_orphans_end),
+        RECLAIM_TEST(a_candidate_that_slept_through_a_restore_spares_what_is_named_again),
+        RECLAIM_TEST(the_candidates_of_spared_orphans_end),
         RECLAIM_TEST(a_blob_is_asked_about_once_for_all_its_orphans),
         RECLAIM_TEST(a_stop_does_not_wait_for_the_other_orphans_of_a_key),
     };

@@ -1,34 +1,39 @@
-/* release.h - how long a blob outlives its record: the queue of blobs that a change let go, and the reads
+/* gc_queue.h - how long a blob outlives its record: the queue of blobs that a change let go, and the reads
  * that hold them back. Thread-safe. */
-#ifndef TARN_RELEASE_H
-#define TARN_RELEASE_H
+#ifndef TARN_GC_QUEUE_H
+#define TARN_GC_QUEUE_H
 
 #include "tarn/blob.h"
 
-struct releases;
+struct gc_queue;
 
 /* Registers a peer method: call it between cluster_open and cluster_start. */
-struct releases *releases_new(struct cluster *cluster);
-void releases_free(struct releases *releases);
+struct gc_queue *gc_queue_new(struct cluster *cluster);
+void gc_queue_free(struct gc_queue *gc_queue);
 
-/* Notes in a local store that the blob's shards are probably named no more. It is only a lead: reclaim proves
- * it before deleting, and the orphan sweep finds what is never noted. So it neither syncs nor fails.
+/* Notes in a local store that the blob's shards are probably named no more. It is only a candidate: reclaim
+ * proves it before deleting, and the orphan sweep finds what is never noted. So it neither syncs nor fails.
  * A blob whose commit had an unknown outcome may be noted too, with its expiry as `fence_us`; else pass 0. */
-void releases_add(struct releases *releases, const struct blob_owner *owner, const struct blob *blob,
+void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, const struct blob *blob,
                   uint64_t fence_us);
 
 /* Taken before a key's record is read, and held while its bytes are. Reclaim spares what the key let go
  * since, for up to a day. */
 struct read_pin;
 
-struct read_pin *read_pin_take(struct releases *releases, uint64_t bucket, struct slice key);
+struct read_pin *read_pin_take(struct gc_queue *gc_queue, uint64_t bucket, struct slice key);
 /* NULL is allowed. */
 void read_pin_drop(struct read_pin *pin);
+
+/* Every request that may put shards' locations into a record holds a read pin on this, from
+ * before it learns them until its commit has ended. No bucket has id 0. */
+#define WRITES_PIN_BUCKET 0
+#define WRITES_PIN_KEY SLICE("writes")
 
 /* ---- For reclaim: the queue ---- */
 
 /* Shards that are probably named no more. */
-struct lead {
+struct gc_candidate {
     struct blob_owner owner;
     uint8_t blob_id[16];
     struct slice layout; /* see struct shard_ref */
@@ -46,24 +51,25 @@ struct lead {
     uint64_t serial;
 };
 
-struct lead_batch {
+struct gc_batch {
     struct arena arena;
-    VECTOR(struct lead) leads;
+    VECTOR(struct gc_candidate) candidates;
 };
 
-/* Reads, oldest first, up to `limit` leads that are queued from from_us to until_us. They stay queued. */
-int leads_read(struct store *store, int64_t from_us, int64_t until_us, size_t limit, struct lead_batch *out,
-               struct error *err) MUST_CHECK;
-void lead_batch_release(struct lead_batch *batch);
-/* Stores the lead, with its changes, at a later place instead of its present one. */
-int lead_postpone(struct store *store, const struct lead *lead, int64_t queued_us,
+/* Reads, oldest first, up to `limit` candidates that are queued from from_us to until_us. They stay queued.
+ */
+int gc_queue_read(struct store *store, int64_t from_us, int64_t until_us, size_t limit, struct gc_batch *out,
                   struct error *err) MUST_CHECK;
-int lead_remove(struct store *store, const struct lead *lead, struct error *err) MUST_CHECK;
+void gc_batch_release(struct gc_batch *batch);
+/* Stores the candidate, with its changes, at a later place instead of its present one. */
+int gc_queue_postpone(struct store *store, const struct gc_candidate *candidate, int64_t queued_us,
+                      struct error *err) MUST_CHECK;
+int gc_queue_remove(struct store *store, const struct gc_candidate *candidate, struct error *err) MUST_CHECK;
 
 /* ---- For reclaim: asking a node about its pins ---- */
 
 enum {
-    RELEASE_ASK_PINS = PEER_METHODS_UPKEEP
+    READ_PINS_ASK = PEER_METHODS_UPKEEP
 };
 
 /* Appends one question to a call's head: is the owner's key held by a pin that is at least this old? */

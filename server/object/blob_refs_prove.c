@@ -1,15 +1,15 @@
-/* ownership.c - A part's own record proves nothing either way: while its upload lasts, a Complete may hold
- * any blob that the record ever named, and afterwards no blob can pass from it to the object. */
+/* blob_refs_prove.c - A part's own record proves nothing either way: while its upload lasts, a Complete may
+ * hold any blob that the record ever named, and afterwards no blob can pass from it to the object. */
 #include "tarn/ownership.h"
 
 #include "server/object/history.h"
 #include "server/object/upload.h"
 
-struct ownership_proof {
+struct refs_proof {
     struct session *session;
     const struct blob_owner *owner;
     uint64_t fence_us;
-    struct shard_claim *claims;
+    struct shard_query *queries;
     size_t count;
     size_t unnamed;
     struct page_source pages;
@@ -31,7 +31,7 @@ static int keep_row(struct round *round, void *argument, struct error *err)
 }
 
 /* The row after a full round, which no earlier proposal can overturn. */
-static int fence(const struct ownership_proof *proof, const struct record_key *key, struct arena *arena,
+static int fence(const struct refs_proof *proof, const struct record_key *key, struct arena *arena,
                  struct record *out, struct error *err)
 {
     struct register_caller *caller = &proof->session->caller;
@@ -47,7 +47,7 @@ static int fence(const struct ownership_proof *proof, const struct record_key *k
 }
 
 /* 1 while the upload may yet hand its blobs to the object. */
-static int upload_lasts(const struct ownership_proof *proof, struct error *err)
+static int upload_lasts(const struct refs_proof *proof, struct error *err)
 {
     const struct blob_owner *owner = proof->owner;
     SCOPED(arena) arena = {0};
@@ -63,14 +63,14 @@ static int upload_lasts(const struct ownership_proof *proof, struct error *err)
 
 static int mark_named(void *context, uint32_t part, const struct blob *blob, struct error *err)
 {
-    struct ownership_proof *proof = context;
+    struct refs_proof *proof = context;
 
     (void)part;
     (void)err;
     for (size_t i = 0; i < proof->count; i++)
-        for (size_t shard = 0; shard < blob_width(blob) && !proof->claims[i].named; shard++)
-            if (shard_same_place(&proof->claims[i].location, &blob->shards[shard])) {
-                proof->claims[i].named = true;
+        for (size_t shard = 0; shard < blob_width(blob) && !proof->queries[i].named; shard++)
+            if (shard_same_place(&proof->queries[i].location, &blob->shards[shard])) {
+                proof->queries[i].named = true;
                 proof->unnamed--;
             }
     return 0;
@@ -78,7 +78,7 @@ static int mark_named(void *context, uint32_t part, const struct blob *blob, str
 
 static int search_version(void *context, const struct version *version, bool is_latest, struct error *err)
 {
-    struct ownership_proof *proof = context;
+    struct refs_proof *proof = context;
     SCOPED(arena) scratch = {0};
 
     (void)is_latest;
@@ -91,7 +91,7 @@ static int search_version(void *context, const struct version *version, bool is_
 }
 
 /* Pages never change, so reading them after the round still shows the record that the round saw. */
-static int search_object(struct ownership_proof proof, struct error *err)
+static int search_object(struct refs_proof proof, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct record_key key = object_key(proof.owner->bucket, proof.owner->key);
@@ -99,7 +99,7 @@ static int search_object(struct ownership_proof proof, struct error *err)
     struct record row;
 
     for (size_t i = 0; i < proof.count; i++)
-        proof.claims[i].named = false;
+        proof.queries[i].named = false;
     proof.unnamed = proof.count;
     proof.pages = page_source_of_read(proof.session, &key, &row);
     if (fence(&proof, &key, &arena, &row, err) < 0 || object_record_decode(&row, &arena, &record, err) < 0 ||
@@ -108,8 +108,8 @@ static int search_object(struct ownership_proof proof, struct error *err)
     return object_record_walk(&record, &proof.pages, UINT64_MAX, search_version, &proof, err);
 }
 
-/* 1 if every claim must count as named. */
-static int prove(const struct ownership_proof *proof, struct error *err)
+/* 1 if every query must count as named. */
+static int prove(const struct refs_proof *proof, struct error *err)
 {
     if (unknown_check_understood(&proof->owner->unknown, err) < 0)
         return err->code;
@@ -127,13 +127,13 @@ static int prove(const struct ownership_proof *proof, struct error *err)
 }
 
 int ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t fence_us,
-                    struct shard_claim *claims, size_t count, struct error *err)
+                    struct shard_query *queries, size_t count, struct error *err)
 {
-    struct ownership_proof proof = {
-        .session = session, .owner = owner, .fence_us = fence_us, .claims = claims, .count = count};
+    struct refs_proof proof = {
+        .session = session, .owner = owner, .fence_us = fence_us, .queries = queries, .count = count};
     int result = prove(&proof, err);
 
     for (size_t i = 0; result != 0 && i < count; i++)
-        claims[i].named = true;
+        queries[i].named = true;
     return MIN(result, 0);
 }

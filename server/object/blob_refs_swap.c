@@ -1,4 +1,4 @@
-/* holdings_swap.c - puts mended blobs into a record in place of the ones that they were made from.
+/* blob_refs_swap.c - puts mended blobs into a record in place of the ones that they were made from.
  *
  * A Complete that read a part just before its swap gives the object the old blob. That loses nothing: no
  * shard of an upload is reclaimed while it lasts, and the next survey mends the object. */
@@ -6,7 +6,7 @@
 
 #include "server/object/edit.h"
 #include "server/object/upload.h"
-#include "tarn/holdings.h"
+#include "tarn/blob_refs.h"
 
 struct swapping {
     struct session *session;
@@ -220,14 +220,14 @@ static int apply(struct round *round, void *argument, struct error *err)
     round->next.changed_us = round->current.changed_us;
     round->next.era = round->current.era;
     for (size_t i = 0; i < swapping.count && verdict == ROUND_WRITE; i++)
-        if (holdings_check_open(swapping.session, &swapping.swaps[i].after, &swapping.swaps[i].before, err) <
+        if (blob_refs_check_open(swapping.session, &swapping.swaps[i].after, &swapping.swaps[i].before, err) <
             0)
             return err->code;
     return verdict;
 }
 
-int holdings_swap(struct session *session, const struct record_key *key, struct blob_swap *swaps,
-                  size_t count, struct error *err)
+int blob_refs_swap(struct session *session, const struct record_key *key, struct blob_swap *swaps,
+                   size_t count, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct swapping swapping = {.session = session, .swaps = swaps, .count = count};

@@ -1,14 +1,14 @@
-/* holdings.c - finds the blobs that a record names. */
-#include "tarn/holdings.h"
+/* blob_refs.c - finds the blobs that a record names. */
+#include "tarn/blob_refs.h"
 
 #include "server/object/history.h"
 #include "server/object/upload.h"
 #include "tarn/base/hash.h"
 
-struct holdings_walk {
+struct refs_walk {
     struct session *session;
     const struct record_key *key;
-    holding_visitor *visit;
+    blob_ref_visitor *visit;
     void *context;
 
     struct page_source pages;
@@ -18,7 +18,7 @@ struct holdings_walk {
 
 static int pass_on(void *context, uint32_t part, const struct blob *blob, struct error *err)
 {
-    struct holdings_walk *walk = context;
+    struct refs_walk *walk = context;
 
     if (walk->seen && map_put(walk->seen, slice_of(blob->layout.id, sizeof blob->layout.id), walk))
         return 0;
@@ -28,7 +28,7 @@ static int pass_on(void *context, uint32_t part, const struct blob *blob, struct
 
 static int walk_version(void *context, const struct version *version, bool is_latest, struct error *err)
 {
-    struct holdings_walk *walk = context;
+    struct refs_walk *walk = context;
     SCOPED(arena) scratch = {0};
 
     (void)is_latest;
@@ -36,7 +36,7 @@ static int walk_version(void *context, const struct version *version, bool is_la
     return body_visit_blobs(&walk->pages, version, &scratch, pass_on, walk, err) < 0 ? err->code : 1;
 }
 
-static int walk_object(struct holdings_walk walk, const struct record *row, struct arena *arena,
+static int walk_object(struct refs_walk walk, const struct record *row, struct arena *arena,
                        struct error *err)
 {
     SCOPED(map) seen = {0};
@@ -50,7 +50,7 @@ static int walk_object(struct holdings_walk walk, const struct record *row, stru
     return object_record_walk(&record, &walk.pages, UINT64_MAX, walk_version, &walk, err);
 }
 
-static int walk_upload(struct holdings_walk walk, const struct record *row, struct arena *arena,
+static int walk_upload(struct refs_walk walk, const struct record *row, struct arena *arena,
                        struct error *err)
 {
     struct upload upload;
@@ -62,8 +62,7 @@ static int walk_upload(struct holdings_walk walk, const struct record *row, stru
     return body_visit_blobs(&walk.pages, &upload.object, arena, pass_on, &walk, err);
 }
 
-static int walk_part(struct holdings_walk walk, const struct record *row, struct arena *arena,
-                     struct error *err)
+static int walk_part(struct refs_walk walk, const struct record *row, struct arena *arena, struct error *err)
 {
     struct record_key upload_name = {walk.key->bucket, RECORD_UPLOAD, upload_name_of_part(walk.key->name)};
     struct part_record record;
@@ -82,7 +81,7 @@ static int walk_part(struct holdings_walk walk, const struct record *row, struct
     return upload_has_ended(&upload) ? 0 : pass_on(&walk, record.part.info.number, &blob, err);
 }
 
-static int walk_record(struct holdings_walk walk, const struct record *row, struct error *err)
+static int walk_record(struct refs_walk walk, const struct record *row, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct record fresh;
@@ -102,10 +101,10 @@ static int walk_record(struct holdings_walk walk, const struct record *row, stru
     return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote this kind of record");
 }
 
-int holdings_visit(struct session *session, const struct record_key *key, const struct record *row,
-                   holding_visitor *visit, void *context, struct error *err)
+int blob_refs_visit(struct session *session, const struct record_key *key, const struct record *row,
+                    blob_ref_visitor *visit, void *context, struct error *err)
 {
-    struct holdings_walk walk = {.session = session, .key = key, .visit = visit, .context = context};
+    struct refs_walk walk = {.session = session, .key = key, .visit = visit, .context = context};
 
     if (bucket_is_gone(session->catalog, key->bucket))
         return 0;
@@ -118,7 +117,7 @@ int holdings_visit(struct session *session, const struct record_key *key, const 
     return page_error_unsettled(err);
 }
 
-size_t holdings_keys(const struct blob_owner *owner, struct arena *arena, struct record_key out[2])
+size_t blob_refs_keys(const struct blob_owner *owner, struct arena *arena, struct record_key out[2])
 {
     size_t count = 0;
 
@@ -131,8 +130,8 @@ size_t holdings_keys(const struct blob_owner *owner, struct arena *arena, struct
     return count;
 }
 
-int holdings_check_open(const struct session *session, const struct blob *blob, const struct blob *replaced,
-                        struct error *err)
+int blob_refs_check_open(const struct session *session, const struct blob *blob, const struct blob *replaced,
+                         struct error *err)
 {
     for (uint32_t i = 0; i < blob_width(blob); i++) {
         bool kept =

@@ -1,8 +1,8 @@
-/* release_pins.c - which keys this node is reading, and since when.
+/* read_pins.c - which keys this node is reading, and since when.
  *
  * A pin knows its key by a hash alone: a collision only keeps some shards a little longer. Nodes exchange
  * ages, never times, so their clocks need not agree; a question's time in transit errs on the safe side. */
-#include "server/blob/release_pins.h"
+#include "server/blob/read_pins.h"
 
 #include <stdlib.h>
 #include <sys/queue.h>
@@ -10,7 +10,6 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/thread.h"
-#include "tarn/holdings.h"
 
 #define PIN_SLOTS 256
 /* A client that trickles would else hold every version that its key lets go, without end. */
@@ -128,6 +127,6 @@ struct pins *pins_new(struct peers *peers)
 {
     struct pins *pins = NEW(struct pins);
 
-    peers_handle(peers, RELEASE_ASK_PINS, answer_questions, pins);
+    peers_handle(peers, READ_PINS_ASK, answer_questions, pins);
     return pins;
 }

@@ -1,24 +1,24 @@
-/* holdings.h - the blobs that a record names, for those who mend and move them. Thread-safe. Nothing here
- * needs a selected bucket. */
-#ifndef TARN_HOLDINGS_H
-#define TARN_HOLDINGS_H
+/* blob_refs.h - the blobs that a record names, for the jobs that rebuild, move and free them. Thread-safe.
+ * Nothing here needs a selected bucket. */
+#ifndef TARN_BLOB_REFS_H
+#define TARN_BLOB_REFS_H
 
 #include "tarn/blob.h"
 
 struct objects;
 
 /* The owner and the blob live until it returns. */
-typedef int holding_visitor(void *context, const struct blob_owner *owner, const struct blob *blob,
-                            struct error *err);
+typedef int blob_ref_visitor(void *context, const struct blob_owner *owner, const struct blob *blob,
+                             struct error *err);
 
 /* Visits the blobs that users can still read or complete: a key's, of all its versions; a part's, until its
  * upload ends; an upload's, while it is being completed. `row` is the record as it was last seen, or NULL to
  * read it. Each blob comes once, unless the record changes meanwhile. ERR_UNSUPPORTED for a newer tarn's. */
-int holdings_visit(struct session *session, const struct record_key *key, const struct record *row,
-                   holding_visitor *visit, void *context, struct error *err) MUST_CHECK;
+int blob_refs_visit(struct session *session, const struct record_key *key, const struct record *row,
+                    blob_ref_visitor *visit, void *context, struct error *err) MUST_CHECK;
 
 /* The records in which the owner's blobs can be swapped, in the order in which a blob passes through them. */
-size_t holdings_keys(const struct blob_owner *owner, struct arena *arena, struct record_key out[2]);
+size_t blob_refs_keys(const struct blob_owner *owner, struct arena *arena, struct record_key out[2]);
 
 struct blob_swap {
     struct blob_owner owner;
@@ -29,13 +29,8 @@ struct blob_swap {
 
 /* Makes the swaps in one change, in every version that has the blob. ERR_CONFLICT while the upload is being
  * completed. After ERR_UNKNOWN_OUTCOME any of them may have been made; after any other error none was. */
-int holdings_swap(struct session *session, const struct record_key *key, struct blob_swap *swaps,
-                  size_t count, struct error *err) MUST_CHECK;
-
-/* Every request that may put shards' locations into a record holds a read pin (release.h) on this, from
- * before it learns them until its commit has ended. No bucket has id 0. */
-#define WRITES_PIN_BUCKET 0
-#define WRITES_PIN_KEY SLICE("writes")
+int blob_refs_swap(struct session *session, const struct record_key *key, struct blob_swap *swaps,
+                   size_t count, struct error *err) MUST_CHECK;
 
 /* Grows while this node moves bytes for clients. */
 uint64_t objects_activity(struct objects *objects);
