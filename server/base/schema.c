@@ -54,7 +54,7 @@ static void put_nested(const struct field *field, const void *member, struct buf
     else
         for (size_t i = 0; i < field->size / sizeof(uint64_t); i++)
             varint_put(out, ((const uint64_t *)member)[i]);
-    if (out->size == mark && !field->always && !field->repeated)
+    if (out->size == mark && !field->always && !field->repeated && field->present == 0)
         out->size = start;
     else
         field_end_nested(out, mark);
@@ -62,7 +62,7 @@ static void put_nested(const struct field *field, const void *member, struct buf
 
 static void put_member(const struct field *field, const void *member, struct buffer *out)
 {
-    bool always = field->always || field->repeated;
+    bool always = field->always || field->repeated || field->present != 0;
 
     if (field->schema || field->codec || field->type == FIELD_PACKED) {
         put_nested(field, member, out);
@@ -73,7 +73,8 @@ static void put_member(const struct field *field, const void *member, struct buf
                              : field->type == FIELD_TEXT ? slice_from(member)
                                                          : slice_of(member, field->size);
 
-        (always ? field_put_bytes : field_put_nonempty)(out, field->number, bytes);
+        if (always || bytes.size > 0 || (field->nullable && bytes.data))
+            field_put_bytes(out, field->number, bytes);
     }
 }
 
@@ -82,6 +83,8 @@ static void put_fields(const struct schema *schema, const uint8_t *value, struct
     for (const struct field *field = schema->fields; field < schema->fields + schema->count; field++) {
         any_vector vector;
 
+        if (field->present != 0 && !field->always && !*(const bool *)(value + field->present - 1))
+            continue;
         if (!field->repeated) {
             put_member(field, value + field->offset, out);
             continue;
@@ -191,6 +194,8 @@ static int take_fields(const struct schema *schema, struct slice message, struct
             in.damaged = !member;
             if (member && take_member(field, &in, arena, member, err) < 0)
                 return err->code;
+            if (field->present != 0)
+                *(bool *)(value + field->present - 1) = true;
         } else if (schema->unknown != 0) {
             field_keep(&in, arena, (struct unknown_fields *)(value + schema->unknown - 1));
         } else if (in.critical) {
@@ -201,14 +206,19 @@ static int take_fields(const struct schema *schema, struct slice message, struct
         return err->code;
     if (schema->is_sound && !schema->is_sound(value))
         return error_set(err, ERR_CORRUPT, "the fields of %s do not agree", schema->what);
-    return 0;
+    return schema->check ? schema->check(value, err) : 0;
+}
+
+int schema_decode_more(const struct schema *schema, struct slice message, struct arena *arena, void *out,
+                       struct error *err)
+{
+    if (schema->format && field_unseal(message, schema->format, SEALED_VERSION, &message, err) < 0)
+        return err->code;
+    return take_fields(schema, message, arena, out, err);
 }
 
 int schema_decode(const struct schema *schema, struct slice message, struct arena *arena, void *out,
                   struct error *err)
 {
-    memset(out, 0, schema->size);
-    if (schema->format && field_unseal(message, schema->format, SEALED_VERSION, &message, err) < 0)
-        return err->code;
-    return take_fields(schema, message, arena, out, err);
+    return schema_decode_more(schema, message, arena, memset(out, 0, schema->size), err);
 }

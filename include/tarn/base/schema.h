@@ -45,6 +45,8 @@ struct field {
     enum field_type type;
     size_t offset, size; /* the size of one item, if it is repeated */
     bool repeated, always;
+    bool nullable;    /* a slice that is written even if it is empty, unless its data is NULL */
+    size_t present;   /* KEPT_IN a bool that says whether the field is there, whatever its value */
     uint64_t max;     /* of a number, or of a slice's size; 0: what the member holds */
     size_t count_max; /* of a repeated field; 0: as many as the message has */
     const struct schema *schema;
@@ -58,7 +60,8 @@ struct schema {
     size_t count;
     const char *format; /* if set, the message is sealed so, at version 1, unless it is nested */
     size_t unknown;     /* KEPT_IN a struct unknown_fields; 0: they are skipped */
-    bool (*is_sound)(const void *value); /* optional: checks what has been decoded */
+    bool (*is_sound)(const void *value);                /* optional: checks what has been decoded */
+    int (*check)(const void *value, struct error *err); /* the same, with an error of its own */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names */
@@ -93,5 +96,8 @@ void schema_encode(const struct schema *schema, const void *value, struct buffer
  * repeated or kept, and no codec needs it. */
 int schema_decode(const struct schema *schema, struct slice message, struct arena *arena, void *out,
                   struct error *err) MUST_CHECK;
+/* The same without the zeroing: it adds to what *out holds, and fills the room that its vectors have. */
+int schema_decode_more(const struct schema *schema, struct slice message, struct arena *arena, void *out,
+                       struct error *err) MUST_CHECK;
 
 #endif

@@ -171,6 +171,50 @@ static void test_an_unknown_field_is_skipped_unless_it_is_critical(void **state)
     assert_int_equal(schema_decode(&inner_schema, buffer_slice(&message), NULL, &inner, &err), ERR_CORRUPT);
 }
 
+struct option {
+    bool has_limit;
+    uint32_t limit;
+    struct slice prefix;
+};
+
+static int check_option(const void *option, struct error *err)
+{
+    return ((const struct option *)option)->limit == 13 ? error_set(err, ERR_TOO_LARGE, "unlucky") : 0;
+}
+
+static const struct field option_fields[] = {
+    FIELD(1, option, limit, .present = KEPT_IN(option, has_limit)),
+    FIELD(2, option, prefix, .nullable = true),
+};
+static SCHEMA(option_schema, option, option_fields, "an option", .check = check_option);
+
+static void test_absent_can_differ_from_empty(void **state)
+{
+    SCOPED(buffer) message = {0};
+    struct option option;
+    struct error err;
+
+    (void)state;
+    schema_encode(&option_schema, &(struct option){.limit = 5}, &message);
+    assert_int_equal(message.size, 0);
+    schema_encode(&option_schema, &(struct option){.has_limit = true, .prefix = SLICE("")}, &message);
+    assert_true(slice_equal(buffer_slice(&message), SLICE("\x04\x00\x09\x00")));
+    assert_int_equal(schema_decode(&option_schema, buffer_slice(&message), NULL, &option, &err), 0);
+    assert_true(option.has_limit && option.prefix.data);
+    assert_int_equal(schema_decode(&option_schema, SLICE("\x04\x0d"), NULL, &option, &err), ERR_TOO_LARGE);
+}
+
+static void test_decoding_more_fills_the_room_that_is_there(void **state)
+{
+    uint32_t room[2] = {7};
+    struct sample sample = {.numbers = {room, 1, 2}};
+    struct error err;
+
+    (void)state;
+    assert_int_equal(schema_decode_more(&sample_schema, SLICE("\x30\x08"), NULL, &sample, &err), 0);
+    assert_true(sample.numbers.count == 2 && room[0] == 7 && room[1] == 8);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -178,6 +222,8 @@ int main(void)
         cmocka_unit_test(test_what_is_empty_is_left_out),
         cmocka_unit_test(test_what_does_not_fit_its_member_is_damage),
         cmocka_unit_test(test_an_unknown_field_is_skipped_unless_it_is_critical),
+        cmocka_unit_test(test_absent_can_differ_from_empty),
+        cmocka_unit_test(test_decoding_more_fills_the_room_that_is_there),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
