@@ -5,7 +5,6 @@ libtarn_a_SOURCES += server/s3/access_line.c
 libtarn_a_SOURCES += server/s3/access_log.c
 libtarn_a_SOURCES += server/s3/call.h
 libtarn_a_SOURCES += server/s3/long_call.c
-libtarn_a_SOURCES += server/s3/route.c
 libtarn_a_SOURCES += server/s3/send.c
 libtarn_a_SOURCES += server/s3/service.c
 libtarn_a_SOURCES += server/s3/traffic.c

@@ -1,7 +1,7 @@
 /* s3_access.c - bucket policies and CORS rules. */
 #include <stdio.h>
 
-#include "server/s3/auth/claim.h"
+#include "server/s3/auth/signature.h"
 #include "server/s3/documents/cors.h"
 #include "server/s3/policy/policy.h"
 #include "tests/fuzz/fuzz.h"

@@ -1,11 +1,11 @@
 libtarn_a_SOURCES += server/s3/auth/authenticate.c
 libtarn_a_SOURCES += server/s3/auth/chunked.c
 libtarn_a_SOURCES += server/s3/auth/chunked.h
-libtarn_a_SOURCES += server/s3/auth/claim.c
-libtarn_a_SOURCES += server/s3/auth/claim.h
 libtarn_a_SOURCES += server/s3/auth/key_cache.c
 libtarn_a_SOURCES += server/s3/auth/payload.c
 libtarn_a_SOURCES += server/s3/auth/payload.h
+libtarn_a_SOURCES += server/s3/auth/signature.c
+libtarn_a_SOURCES += server/s3/auth/signature.h
 libtarn_a_SOURCES += server/s3/auth/verify.h
 libtarn_a_SOURCES += server/s3/auth/verify_v2.c
 libtarn_a_SOURCES += server/s3/auth/verify_v4.c

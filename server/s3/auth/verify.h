@@ -2,7 +2,7 @@
 #ifndef SERVER_S3_AUTH_VERIFY_H
 #define SERVER_S3_AUTH_VERIFY_H
 
-#include "server/s3/auth/claim.h"
+#include "server/s3/auth/signature.h"
 #include "tarn/sigv4.h"
 
 #define EMPTY_SHA256 "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "server/s3/auth/claim.h"
+#include "server/s3/auth/signature.h"
 #include "server/s3/documents/tags.h"
 #include "server/s3/policy/statement.h"
 #include "server/s3/request/request.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/s3/auth/claim.h"
+#include "server/s3/auth/signature.h"
 #include "server/s3/documents/wildcard.h"
 #include "server/s3/policy/policy.h"
 #include "server/s3/request/request.h"

@@ -1,4 +1,4 @@
-#include "server/s3/auth/claim.h"
+#include "server/s3/auth/signature.h"
 
 #include <string.h>
 

@@ -1,5 +1,5 @@
-/* route.c - finds a request's route. What it does not understand it refuses: taken for a plain PUT, a request
- * for some setting would replace the object with its XML. */
+/* router.c - finds a request's route. What it does not understand it refuses: taken for a plain PUT, a
+ * request for some setting would replace the object with its XML. */
 #include "server/s3/request/request.h"
 
 #define ORDINARY 0

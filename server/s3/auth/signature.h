@@ -1,6 +1,6 @@
-/* claim.h - what a request says about its own signature, in its Authorization header or its URL. Pure. */
-#ifndef SERVER_S3_AUTH_CLAIM_H
-#define SERVER_S3_AUTH_CLAIM_H
+/* signature.h - what a request says about its own signature, in its Authorization header or its URL. Pure. */
+#ifndef SERVER_S3_AUTH_SIGNATURE_H
+#define SERVER_S3_AUTH_SIGNATURE_H
 
 #include "server/s3/request/head.h"
 
