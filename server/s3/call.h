@@ -33,7 +33,7 @@ struct call {
     struct http_request *http;
     struct s3_head head;
 
-    struct claim claim;
+    struct signature signature;
     struct slice secret;
     struct signature_chain chain;
     /* The signature may cover a hash of the body that no header gives. Nothing else is done until that is

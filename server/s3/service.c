@@ -52,7 +52,7 @@ static struct call *call_new(struct s3_service *service, struct http_request *ht
     request->method = http->method;
     request->client = &http->client;
     request->received_ms = clock_wall_ms();
-    request->claim = &call->claim;
+    request->signature = &call->signature;
     request->policies = service->policies;
     name_request(service, request);
     session_init(&request->session, service->options.cluster);
@@ -90,7 +90,7 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
         .is_data = kind == S3_BODY_STREAM,
         .checksum_is_of_body = checksum_is_of_body && kind != S3_BODY_NONE,
         .says_aws_chunked = headers_drop_aws_chunked(&request->arena, headers),
-        .chain = call->claim.version == SIGNATURE_V4 ? &call->chain : NULL,
+        .chain = call->signature.version == SIGNATURE_V4 ? &call->chain : NULL,
     };
 
     request->header_count = headers->count;
@@ -122,7 +122,7 @@ static int admit_side(struct call *call, struct error *err)
         return s3_fail(err, S3_NOT_FOUND, "Nothing is served at this path.");
     if (is_public(call))
         return expect_payload(call, S3_BODY_NONE, 0, false, err);
-    if (call->claim.version != SIGNATURE_V4)
+    if (call->signature.version != SIGNATURE_V4)
         return s3_fail(err, S3_ACCESS_DENIED, "This path needs a request signed with SigV4.");
     return expect_payload(call, S3_BODY_BUFFERED, S3_SIDE_BODY_BYTES_MAX, true, err);
 }

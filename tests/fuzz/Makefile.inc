@@ -13,6 +13,6 @@ tests_fuzz_fuzz_SOURCES = \
 	tests/fuzz/samples.c \
 	tests/fuzz/stored.c
 tests_fuzz_fuzz_LDFLAGS = -fsanitize=fuzzer \
-	-Wl,--wrap=hash_crc32c,--wrap=secrets_equal,--wrap=claim_check_time \
+	-Wl,--wrap=hash_crc32c,--wrap=secrets_equal,--wrap=signature_check_time \
 	-Wl,--wrap=http_reply_header,--wrap=http_reply_clear_headers,--wrap=http_reply_memory \
 	-Wl,--wrap=http_reply_text,--wrap=http_reply_stream,--wrap=http_reply_status

@@ -30,7 +30,7 @@ static void run_policy(struct slice input, struct slice text)
         .headers = &(struct http_header){SLICE("referer"), text},
         .header_count = 1,
         .client = &client,
-        .claim = &(struct claim){.version = SIGNATURE_V4, .presigned = true},
+        .signature = &(struct signature){.version = SIGNATURE_V4, .presigned = true},
         .principal.name = slice_from(text.size % 2 ? "alice" : NULL),
     };
     struct access_question question = {&request, &request.session, .key = text, .prefix = text};

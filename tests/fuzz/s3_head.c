@@ -72,7 +72,7 @@ static void run_signature(struct slice input, struct arena *arena)
 {
     struct http_request request = {0};
     struct s3_head head = {0};
-    struct claim claim;
+    struct signature signature;
     struct hmac key;
     struct error err;
 
@@ -81,21 +81,21 @@ static void run_signature(struct slice input, struct arena *arena)
     if (headers_parse(arena, request.headers, request.header_count, &head.headers, &err) < 0 ||
         address_parse(arena, request.target, headers_get(&head.headers, "host"), domains, &head.address,
                       &err) < 0 ||
-        claim_parse(arena, &head, &claim, &err) < 0 || claim.version == SIGNATURE_NONE)
+        signature_parse(arena, &head, &signature, &err) < 0 || signature.version == SIGNATURE_NONE)
         return;
-    fuzz_touch(claim.access_key);
-    CHECK(claim_check_time(&claim, 1750000000000, &err) <= 0);
-    if ((claim.version == SIGNATURE_V4 && sigv4_check_coverage(&head, &claim, &err) < 0) ||
-        headers_adopt_query(arena, &head.headers, &head.address.query, claim.version == SIGNATURE_V2, &err) <
-            0)
+    fuzz_touch(signature.access_key);
+    CHECK(signature_check_time(&signature, 1750000000000, &err) <= 0);
+    if ((signature.version == SIGNATURE_V4 && sigv4_check_coverage(&head, &signature, &err) < 0) ||
+        headers_adopt_query(arena, &head.headers, &head.address.query, signature.version == SIGNATURE_V2,
+                            &err) < 0)
         return;
     headers_drop_aws_chunked(arena, &head.headers);
-    if (claim.version == SIGNATURE_V2) {
-        CHECK(!sigv2_matches(&head, &claim, SLICE("secret")));
+    if (signature.version == SIGNATURE_V2) {
+        CHECK(!sigv2_matches(&head, &signature, SLICE("secret")));
         return;
     }
-    sigv4_derive_key(SLICE("secret"), claim.scope, &key);
-    CHECK(!sigv4_matches(&head, &claim, &key, SLICE(UNSIGNED_PAYLOAD)));
+    sigv4_derive_key(SLICE("secret"), signature.scope, &key);
+    CHECK(!sigv4_matches(&head, &signature, &key, SLICE(UNSIGNED_PAYLOAD)));
 }
 
 const struct target signature_target = {

@@ -15,13 +15,13 @@ static bool look_up(const struct call *call, const struct catalog *catalog, stru
 {
     const struct s3_options *options = &call->service->options;
 
-    if (slice_equal(call->claim.access_key, options->root_access_key)) {
+    if (slice_equal(call->signature.access_key, options->root_access_key)) {
         *principal = (struct principal){.name = SLICE(S3_ROOT_NAME), .admin = true};
         *secret = options->root_secret_key;
         return true;
     }
 
-    const struct key_entry *key = catalog_key(catalog, call->claim.access_key);
+    const struct key_entry *key = catalog_key(catalog, call->signature.access_key);
     if (!key)
         return false;
     *principal = (struct principal){.name = key->name, .admin = key->admin, .key = key};
@@ -39,14 +39,14 @@ static bool v4_matches(struct call *call, struct slice secret, struct slice payl
 {
     struct hmac key;
 
-    key_cache_derive(call->service->keys, secret, call->claim.scope, &key);
-    bool matches = payload_hash.data && sigv4_matches(&call->head, &call->claim, &key, payload_hash);
-    if (!matches && call->claim.presigned) {
+    key_cache_derive(call->service->keys, secret, call->signature.scope, &key);
+    bool matches = payload_hash.data && sigv4_matches(&call->head, &call->signature, &key, payload_hash);
+    if (!matches && call->signature.presigned) {
         call->request.signed_payload = (struct slice){0};
-        matches = sigv4_matches(&call->head, &call->claim, &key, SLICE(UNSIGNED_PAYLOAD));
+        matches = sigv4_matches(&call->head, &call->signature, &key, SLICE(UNSIGNED_PAYLOAD));
     }
     if (matches)
-        chain_init(&call->chain, &call->claim, &key);
+        chain_init(&call->chain, &call->signature, &key);
     return matches;
 }
 
@@ -54,12 +54,12 @@ static int mismatch(struct call *call, struct slice payload_hash, struct error *
 {
     SCOPED(buffer) text = {0};
 
-    if (call->claim.version == SIGNATURE_V4) {
-        sigv4_add_canonical_request(&text, &call->head, &call->claim,
+    if (call->signature.version == SIGNATURE_V4) {
+        sigv4_add_canonical_request(&text, &call->head, &call->signature,
                                     payload_hash.data ? payload_hash : SLICE(UNSIGNED_PAYLOAD));
         s3_error_detail(&call->request, "CanonicalRequest", buffer_slice(&text));
     } else {
-        sigv2_add_string_to_sign(&text, &call->head, &call->claim);
+        sigv2_add_string_to_sign(&text, &call->head, &call->signature);
         s3_error_detail(&call->request, "StringToSign", buffer_slice(&text));
     }
     return s3_fail(err, S3_SIGNATURE_DOES_NOT_MATCH,
@@ -78,8 +78,8 @@ static enum signature_verdict judge(struct call *call, struct slice payload_hash
     if (!look_up(call, call->request.session.catalog, principal, &call->secret))
         return VERDICT_UNKNOWN_KEY;
     call->request.signed_payload = payload_hash;
-    if (call->claim.version == SIGNATURE_V4 ? v4_matches(call, call->secret, payload_hash)
-                                            : sigv2_matches(&call->head, &call->claim, call->secret))
+    if (call->signature.version == SIGNATURE_V4 ? v4_matches(call, call->secret, payload_hash)
+                                                : sigv2_matches(&call->head, &call->signature, call->secret))
         return VERDICT_MATCHES;
     return VERDICT_MISMATCH;
 }
@@ -142,24 +142,24 @@ int call_authenticate(struct call *call, struct error *err)
 {
     struct arena *arena = &call->request.arena;
     struct s3_head *head = &call->head;
-    struct claim *claim = &call->claim;
+    struct signature *signature = &call->signature;
 
-    if (claim_parse(arena, head, claim, err) < 0)
+    if (signature_parse(arena, head, signature, err) < 0)
         return err->code;
-    if (claim->version != SIGNATURE_NONE && claim_check_time(claim, clock_wall_ms(), err) < 0)
+    if (signature->version != SIGNATURE_NONE && signature_check_time(signature, clock_wall_ms(), err) < 0)
         return err->code;
     /* V4 signs the parameters as such, and V2 as the headers that they stand for. */
-    if (claim->version == SIGNATURE_V4 && sigv4_check_coverage(head, claim, err) < 0)
+    if (signature->version == SIGNATURE_V4 && sigv4_check_coverage(head, signature, err) < 0)
         return err->code;
     if (headers_adopt_query(arena, &head->headers, &head->address.query,
-                            claim->version == SIGNATURE_V2 && claim->presigned, err) < 0)
+                            signature->version == SIGNATURE_V2 && signature->presigned, err) < 0)
         return err->code;
-    if (claim->version == SIGNATURE_NONE)
+    if (signature->version == SIGNATURE_NONE)
         return 0;
     if (headers_get(&head->headers, "x-amz-security-token").size > 0)
         return s3_fail(err, S3_INVALID_TOKEN,
                        "This server issues no session tokens; unset AWS_SESSION_TOKEN.");
-    if (claim->version != SIGNATURE_V4 || claim->presigned || declared_payload_hash(call).data)
+    if (signature->version != SIGNATURE_V4 || signature->presigned || declared_payload_hash(call).data)
         return verify(call, declared_payload_hash(call), err);
     return call->http->body_size == 0 ? verify(call, SLICE(EMPTY_SHA256), err) : await_body(call, err);
 }

@@ -10,9 +10,9 @@
 #define SKEW_MS_MAX (15 * MINUTE_MS)
 #define V4_EXPIRES_S_MAX 604800
 
-static int malformed(const struct claim *claim, const char *why, struct error *err)
+static int malformed(const struct signature *signature, const char *why, struct error *err)
 {
-    if (claim->presigned)
+    if (signature->presigned)
         return s3_fail(err, S3_AUTHORIZATION_QUERY_PARAMETERS_ERROR, "The presigned URL is malformed; %s.",
                        why);
     return s3_fail(err, S3_AUTHORIZATION_HEADER_MALFORMED, "The authorization header is malformed; %s.", why);
@@ -36,7 +36,7 @@ static struct slice take_last(struct slice *text, char separator)
 }
 
 /* From the right, since an access key may hold a slash. Any region will do, also an empty one. */
-static int parse_credential(struct slice credential, struct claim *claim, struct error *err)
+static int parse_credential(struct slice credential, struct signature *signature, struct error *err)
 {
     struct slice rest = credential;
     struct slice terminal = take_last(&rest, '/');
@@ -45,37 +45,37 @@ static int parse_credential(struct slice credential, struct claim *claim, struct
     take_last(&rest, '/');
     struct slice day = take_last(&rest, '/');
     if (!day.data || rest.size == 0 || !slice_is(terminal, "aws4_request"))
-        return malformed(claim, "the credential must be ACCESS-KEY/YYYYMMDD/REGION/s3/aws4_request", err);
+        return malformed(signature, "the credential must be ACCESS-KEY/YYYYMMDD/REGION/s3/aws4_request", err);
     if (!slice_is(service, "s3"))
-        return malformed(claim, "the credential must name the service s3", err);
-    if (!slice_equal(day, slice_take(claim->date, 8)))
-        return malformed(claim, "the credential's date is not the request's", err);
-    claim->access_key = rest;
-    claim->scope = slice_skip(credential, rest.size + 1);
+        return malformed(signature, "the credential must name the service s3", err);
+    if (!slice_equal(day, slice_take(signature->date, 8)))
+        return malformed(signature, "the credential's date is not the request's", err);
+    signature->access_key = rest;
+    signature->scope = slice_skip(credential, rest.size + 1);
     return 0;
 }
 
-static int parse_v4_date(struct arena *arena, const struct header_set *headers, struct claim *claim,
+static int parse_v4_date(struct arena *arena, const struct header_set *headers, struct signature *signature,
                          struct error *err)
 {
-    claim->date = headers_get(headers, "x-amz-date");
-    if (!claim->date.data)
-        claim->date = headers_get(headers, "date");
-    if (date_parse_compact(claim->date, &claim->signed_ms))
+    signature->date = headers_get(headers, "x-amz-date");
+    if (!signature->date.data)
+        signature->date = headers_get(headers, "date");
+    if (date_parse_compact(signature->date, &signature->signed_ms))
         return 0;
-    if (!date_parse_http(claim->date, &claim->signed_ms))
+    if (!date_parse_http(signature->date, &signature->signed_ms))
         return no_date(err);
-    claim->date = arena_copy(arena, slice_from(date_format_compact(claim->signed_ms).text));
+    signature->date = arena_copy(arena, slice_from(date_format_compact(signature->signed_ms).text));
     return 0;
 }
 
 static int parse_v4_header(struct arena *arena, const struct header_set *headers, struct slice fields,
-                           struct claim *claim, struct error *err)
+                           struct signature *signature, struct error *err)
 {
     struct slice credential = {0};
     struct slice field;
 
-    claim->version = SIGNATURE_V4;
+    signature->version = SIGNATURE_V4;
     while (slice_next_piece(&fields, ',', &field)) {
         struct slice name;
         struct slice value;
@@ -85,93 +85,95 @@ static int parse_v4_header(struct arena *arena, const struct header_set *headers
         if (slice_equal(name, SLICE("Credential")))
             slot = &credential;
         else if (slice_equal(name, SLICE("SignedHeaders")))
-            slot = &claim->signed_headers;
+            slot = &signature->signed_headers;
         else if (slice_equal(name, SLICE("Signature")))
-            slot = &claim->signature;
+            slot = &signature->value;
         if (!slot || slot->data)
-            return malformed(claim, "it has an unknown or repeated field", err);
+            return malformed(signature, "it has an unknown or repeated field", err);
         *slot = value;
     }
-    if (!credential.size || !claim->signed_headers.size || !claim->signature.size)
-        return malformed(claim, "it needs Credential, SignedHeaders and Signature", err);
-    if (parse_v4_date(arena, headers, claim, err) < 0)
+    if (!credential.size || !signature->signed_headers.size || !signature->value.size)
+        return malformed(signature, "it needs Credential, SignedHeaders and Signature", err);
+    if (parse_v4_date(arena, headers, signature, err) < 0)
         return err->code;
-    return parse_credential(credential, claim, err);
+    return parse_credential(credential, signature, err);
 }
 
-static int parse_v4_query(const struct query *query, struct claim *claim, struct error *err)
+static int parse_v4_query(const struct query *query, struct signature *signature, struct error *err)
 {
     struct slice expires = query_value(query, "X-Amz-Expires");
     uint64_t expires_s;
 
-    claim->version = SIGNATURE_V4;
-    claim->presigned = true;
-    claim->signature = query_value(query, "X-Amz-Signature");
-    claim->signed_headers = query_value(query, "X-Amz-SignedHeaders");
-    claim->date = query_value(query, "X-Amz-Date");
+    signature->version = SIGNATURE_V4;
+    signature->presigned = true;
+    signature->value = query_value(query, "X-Amz-Signature");
+    signature->signed_headers = query_value(query, "X-Amz-SignedHeaders");
+    signature->date = query_value(query, "X-Amz-Date");
     if (!slice_is(query_value(query, "X-Amz-Algorithm"), V4_ALGORITHM))
-        return malformed(claim, "X-Amz-Algorithm must be " V4_ALGORITHM, err);
-    if (!claim->signature.size || !claim->signed_headers.size)
-        return malformed(claim, "it needs X-Amz-SignedHeaders and X-Amz-Signature", err);
-    if (!date_parse_compact(claim->date, &claim->signed_ms))
-        return malformed(claim, "X-Amz-Date must have the form 20240131T235959Z", err);
+        return malformed(signature, "X-Amz-Algorithm must be " V4_ALGORITHM, err);
+    if (!signature->value.size || !signature->signed_headers.size)
+        return malformed(signature, "it needs X-Amz-SignedHeaders and X-Amz-Signature", err);
+    if (!date_parse_compact(signature->date, &signature->signed_ms))
+        return malformed(signature, "X-Amz-Date must have the form 20240131T235959Z", err);
     if (!text_parse_u64(expires, &expires_s) || expires_s > V4_EXPIRES_S_MAX)
-        return malformed(claim, "X-Amz-Expires must be a number of seconds from 0 to 604800, a week", err);
-    claim->expires_ms = claim->signed_ms + (int64_t)expires_s * SECOND_MS;
-    return parse_credential(query_value(query, "X-Amz-Credential"), claim, err);
+        return malformed(signature, "X-Amz-Expires must be a number of seconds from 0 to 604800, a week",
+                         err);
+    signature->expires_ms = signature->signed_ms + (int64_t)expires_s * SECOND_MS;
+    return parse_credential(query_value(query, "X-Amz-Credential"), signature, err);
 }
 
-static int parse_v2_header(const struct header_set *headers, struct slice fields, struct claim *claim,
+static int parse_v2_header(const struct header_set *headers, struct slice fields, struct signature *signature,
                            struct error *err)
 {
     struct slice amz_date = headers_get(headers, "x-amz-date");
 
-    claim->version = SIGNATURE_V2;
-    claim->signature = take_last(&fields, ':');
-    claim->access_key = fields;
-    if (!claim->signature.size || !claim->access_key.size)
+    signature->version = SIGNATURE_V2;
+    signature->value = take_last(&fields, ':');
+    signature->access_key = fields;
+    if (!signature->value.size || !signature->access_key.size)
         return s3_fail(err, S3_INVALID_ARGUMENT,
                        "The authorization header must be 'AWS ACCESS-KEY:SIGNATURE'.");
     /* x-amz-date is signed among the other x-amz headers, and leaves Date's line empty. */
-    claim->date = amz_date.data ? SLICE("") : headers_get(headers, "date");
-    if (!date_parse_http(amz_date.data ? amz_date : claim->date, &claim->signed_ms) || claim->signed_ms < 0)
+    signature->date = amz_date.data ? SLICE("") : headers_get(headers, "date");
+    if (!date_parse_http(amz_date.data ? amz_date : signature->date, &signature->signed_ms) ||
+        signature->signed_ms < 0)
         return no_date(err);
     return 0;
 }
 
-static int parse_v2_query(const struct query *query, struct claim *claim, struct error *err)
+static int parse_v2_query(const struct query *query, struct signature *signature, struct error *err)
 {
     uint64_t expires_s;
 
-    claim->version = SIGNATURE_V2;
-    claim->presigned = true;
-    claim->access_key = query_value(query, "AWSAccessKeyId");
-    claim->signature = query_value(query, "Signature");
-    claim->date = query_value(query, "Expires");
-    if (!claim->access_key.size || !claim->signature.size || !text_parse_u64(claim->date, &expires_s))
+    signature->version = SIGNATURE_V2;
+    signature->presigned = true;
+    signature->access_key = query_value(query, "AWSAccessKeyId");
+    signature->value = query_value(query, "Signature");
+    signature->date = query_value(query, "Expires");
+    if (!signature->access_key.size || !signature->value.size || !text_parse_u64(signature->date, &expires_s))
         return s3_fail(err, S3_ACCESS_DENIED,
                        "A presigned URL needs AWSAccessKeyId, Signature, and Expires in seconds since 1970.");
-    claim->expires_ms = (int64_t)MIN(expires_s, (uint64_t)(INT64_MAX / SECOND_MS)) * SECOND_MS;
+    signature->expires_ms = (int64_t)MIN(expires_s, (uint64_t)(INT64_MAX / SECOND_MS)) * SECOND_MS;
     return 0;
 }
 
 static int parse_header(struct arena *arena, const struct header_set *headers, struct slice authorization,
-                        struct claim *claim, struct error *err)
+                        struct signature *signature, struct error *err)
 {
     struct slice scheme;
     struct slice fields;
 
     slice_cut(authorization, ' ', &scheme, &fields);
     if (slice_equal(scheme, SLICE(V4_ALGORITHM)))
-        return parse_v4_header(arena, headers, fields, claim, err);
+        return parse_v4_header(arena, headers, fields, signature, err);
     if (slice_equal(scheme, SLICE("AWS")))
-        return parse_v2_header(headers, slice_trim(fields), claim, err);
+        return parse_v2_header(headers, slice_trim(fields), signature, err);
     if (slice_starts_with(scheme, SLICE("AWS4-ECDSA")))
         return s3_fail(err, S3_NOT_IMPLEMENTED, "SigV4A is not supported; sign with " V4_ALGORITHM ".");
     return s3_fail(err, S3_INVALID_ARGUMENT, "Unsupported authorization type; sign with " V4_ALGORITHM ".");
 }
 
-int claim_parse(struct arena *arena, const struct s3_head *head, struct claim *out, struct error *err)
+int signature_parse(struct arena *arena, const struct s3_head *head, struct signature *out, struct error *err)
 {
     const struct query *query = &head->address.query;
     struct slice authorization = headers_get(&head->headers, "authorization");
@@ -179,7 +181,7 @@ int claim_parse(struct arena *arena, const struct s3_head *head, struct claim *o
     bool v4_url = query_value(query, "X-Amz-Algorithm").data || query_value(query, "X-Amz-Signature").data;
     bool v2_url = query_value(query, "AWSAccessKeyId").data || query_value(query, "Signature").data;
 
-    *out = (struct claim){0};
+    *out = (struct signature){0};
     if (in_header + v4_url + v2_url > 1)
         return s3_fail(
             err, S3_INVALID_ARGUMENT,
@@ -191,18 +193,18 @@ int claim_parse(struct arena *arena, const struct s3_head *head, struct claim *o
     return in_header ? parse_header(arena, &head->headers, authorization, out, err) : 0;
 }
 
-int claim_check_time(const struct claim *claim, int64_t now_ms, struct error *err)
+int signature_check_time(const struct signature *signature, int64_t now_ms, struct error *err)
 {
-    bool early = claim->signed_ms > now_ms + SKEW_MS_MAX;
+    bool early = signature->signed_ms > now_ms + SKEW_MS_MAX;
 
-    if (claim->presigned && early)
+    if (signature->presigned && early)
         return s3_fail(err, S3_ACCESS_DENIED, "Request is not valid yet");
-    if (claim->presigned && now_ms >= claim->expires_ms)
+    if (signature->presigned && now_ms >= signature->expires_ms)
         return s3_fail(err, S3_ACCESS_DENIED, "Request has expired");
-    if (!claim->presigned && (early || claim->signed_ms < now_ms - SKEW_MS_MAX))
+    if (!signature->presigned && (early || signature->signed_ms < now_ms - SKEW_MS_MAX))
         return s3_fail(
             err, S3_REQUEST_TIME_TOO_SKEWED,
             "The difference between the request time (%s) and the server's (%s) is over 15 minutes.",
-            date_format_iso(claim->signed_ms).text, date_format_iso(now_ms).text);
+            date_format_iso(signature->signed_ms).text, date_format_iso(now_ms).text);
     return 0;
 }

@@ -1,4 +1,5 @@
-/* signature.h - what a request says about its own signature, in its Authorization header or its URL. Pure. */
+/* signature.h - a request's signature, as its Authorization header or its URL gives it. verify.h tells
+ * whether it is right. Pure. */
 #ifndef SERVER_S3_AUTH_SIGNATURE_H
 #define SERVER_S3_AUTH_SIGNATURE_H
 
@@ -11,11 +12,11 @@ enum signature_version {
 };
 
 /* Borrows from the head. */
-struct claim {
+struct signature {
     enum signature_version version;
     bool presigned;
     struct slice access_key;
-    struct slice signature;
+    struct slice value;
     int64_t signed_ms;  /* 0 for a presigned V2, which does not say */
     int64_t expires_ms; /* presigned only */
 
@@ -24,9 +25,9 @@ struct claim {
     struct slice signed_headers; /* V4 */
 };
 
-int claim_parse(struct arena *arena, const struct s3_head *head, struct claim *out,
-                struct error *err) MUST_CHECK;
+int signature_parse(struct arena *arena, const struct s3_head *head, struct signature *out,
+                    struct error *err) MUST_CHECK;
 /* Refuses a signature that is more than 15 minutes off the clock, or a URL that has expired. */
-int claim_check_time(const struct claim *claim, int64_t now_ms, struct error *err) MUST_CHECK;
+int signature_check_time(const struct signature *signature, int64_t now_ms, struct error *err) MUST_CHECK;
 
 #endif

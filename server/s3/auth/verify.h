@@ -18,12 +18,13 @@ void key_cache_free(struct key_cache *cache);
 void key_cache_derive(struct key_cache *cache, struct slice secret, struct slice scope, struct hmac *key);
 
 /* AccessDenied unless Host and every x-amz header are signed. */
-int sigv4_check_coverage(const struct s3_head *head, const struct claim *claim, struct error *err) MUST_CHECK;
-bool sigv4_matches(const struct s3_head *head, const struct claim *claim, const struct hmac *key,
+int sigv4_check_coverage(const struct s3_head *head, const struct signature *signature,
+                         struct error *err) MUST_CHECK;
+bool sigv4_matches(const struct s3_head *head, const struct signature *signature, const struct hmac *key,
                    struct slice payload_hash);
 /* For telling a client what it should have signed. */
-void sigv4_add_canonical_request(struct buffer *out, const struct s3_head *head, const struct claim *claim,
-                                 struct slice payload_hash);
+void sigv4_add_canonical_request(struct buffer *out, const struct s3_head *head,
+                                 const struct signature *signature, struct slice payload_hash);
 
 /* Each chunk's signature covers the one before it, starting from the request's own. */
 struct signature_chain {
@@ -32,15 +33,16 @@ struct signature_chain {
     char previous[SIGNATURE_HEX_BYTES];
 };
 
-/* For a claim that has matched. Borrows from it. */
-void chain_init(struct signature_chain *chain, const struct claim *claim, const struct hmac *key);
+/* For a signature that has matched. Borrows from it. */
+void chain_init(struct signature_chain *chain, const struct signature *signature, const struct hmac *key);
 /* Both take the SHA-256 of what is signed, and move the chain on. */
 bool chain_accept_chunk(struct signature_chain *chain, const struct checksum *hash, struct slice signature);
 bool chain_accept_trailer(struct signature_chain *chain, const struct checksum *hash, struct slice signature);
 
 /* ---- Version 2 ---- */
 
-bool sigv2_matches(const struct s3_head *head, const struct claim *claim, struct slice secret);
-void sigv2_add_string_to_sign(struct buffer *out, const struct s3_head *head, const struct claim *claim);
+bool sigv2_matches(const struct s3_head *head, const struct signature *signature, struct slice secret);
+void sigv2_add_string_to_sign(struct buffer *out, const struct s3_head *head,
+                              const struct signature *signature);
 
 #endif

@@ -70,7 +70,7 @@ static void add_parameters(struct buffer *out, const struct query *query)
     }
 }
 
-static void add_string(struct buffer *out, const struct s3_head *head, const struct claim *claim,
+static void add_string(struct buffer *out, const struct s3_head *head, const struct signature *signature,
                        const char *after_path)
 {
     const struct header_set *headers = &head->headers;
@@ -78,7 +78,7 @@ static void add_string(struct buffer *out, const struct s3_head *head, const str
     add_line(out, slice_from(head->method));
     add_line(out, headers_get(headers, "content-md5"));
     add_line(out, headers_get(headers, "content-type"));
-    add_line(out, claim->date);
+    add_line(out, signature->date);
     for (size_t i = 0; i < headers->count; i++) {
         if (!slice_starts_with(headers->items[i].name, SLICE("x-amz-")))
             continue;
@@ -95,27 +95,28 @@ static void add_string(struct buffer *out, const struct s3_head *head, const str
     add_parameters(out, &head->address.query);
 }
 
-void sigv2_add_string_to_sign(struct buffer *out, const struct s3_head *head, const struct claim *claim)
+void sigv2_add_string_to_sign(struct buffer *out, const struct s3_head *head,
+                              const struct signature *signature)
 {
-    add_string(out, head, claim, "");
+    add_string(out, head, signature, "");
 }
 
-static bool matches(const struct s3_head *head, const struct claim *claim, struct slice secret,
+static bool matches(const struct s3_head *head, const struct signature *signature, struct slice secret,
                     const char *after_path)
 {
     SCOPED(buffer) text = {0};
 
-    add_string(&text, head, claim, after_path);
+    add_string(&text, head, signature, after_path);
     struct checksum expected = hmac_of(CHECKSUM_SHA1, secret, buffer_slice(&text));
     text.size = 0;
     text_add_base64(&text, checksum_slice(&expected));
-    return secrets_equal(buffer_slice(&text), claim->signature);
+    return secrets_equal(buffer_slice(&text), signature->value);
 }
 
-bool sigv2_matches(const struct s3_head *head, const struct claim *claim, struct slice secret)
+bool sigv2_matches(const struct s3_head *head, const struct signature *signature, struct slice secret)
 {
     /* botocore signs "/bucket/" and sends "/bucket". */
     bool names_bucket = head->address.bucket.data && !head->address.key.data;
 
-    return matches(head, claim, secret, "") || (names_bucket && matches(head, claim, secret, "/"));
+    return matches(head, signature, secret, "") || (names_bucket && matches(head, signature, secret, "/"));
 }

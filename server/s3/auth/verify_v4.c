@@ -123,7 +123,7 @@ enum url_form {
     URL_FORMS,
 };
 
-static void add_request(struct buffer *out, const struct s3_head *head, const struct claim *claim,
+static void add_request(struct buffer *out, const struct s3_head *head, const struct signature *signature,
                         struct slice payload_hash, enum url_form form)
 {
     buffer_add_string(out, head->method);
@@ -138,31 +138,31 @@ static void add_request(struct buffer *out, const struct s3_head *head, const st
     else
         add_canonical_query(out, &head->address.query);
     buffer_add_byte(out, '\n');
-    add_canonical_headers(out, &head->headers, claim->signed_headers);
+    add_canonical_headers(out, &head->headers, signature->signed_headers);
     buffer_add_byte(out, '\n');
-    buffer_add(out, claim->signed_headers);
+    buffer_add(out, signature->signed_headers);
     buffer_add_byte(out, '\n');
     buffer_add(out, payload_hash);
 }
 
-void sigv4_add_canonical_request(struct buffer *out, const struct s3_head *head, const struct claim *claim,
-                                 struct slice payload_hash)
+void sigv4_add_canonical_request(struct buffer *out, const struct s3_head *head,
+                                 const struct signature *signature, struct slice payload_hash)
 {
-    add_request(out, head, claim, payload_hash, URL_CANONICAL);
+    add_request(out, head, signature, payload_hash, URL_CANONICAL);
 }
 
-bool sigv4_matches(const struct s3_head *head, const struct claim *claim, const struct hmac *key,
+bool sigv4_matches(const struct s3_head *head, const struct signature *signature, const struct hmac *key,
                    struct slice payload_hash)
 {
-    const struct slice lines[] = {SLICE("AWS4-HMAC-SHA256"), claim->date, claim->scope};
+    const struct slice lines[] = {SLICE("AWS4-HMAC-SHA256"), signature->date, signature->scope};
     SCOPED(buffer) canonical = {0};
 
     buffer_reserve(&canonical, TYPICAL_CANONICAL_BYTES);
     for (enum url_form form = URL_CANONICAL; form < URL_FORMS; form++) {
         canonical.size = 0;
-        add_request(&canonical, head, claim, payload_hash, form);
+        add_request(&canonical, head, signature, payload_hash, form);
         struct checksum hash = digest_of(CHECKSUM_SHA256, buffer_slice(&canonical));
-        if (signs(key, lines, COUNT_OF(lines), &hash, claim->signature))
+        if (signs(key, lines, COUNT_OF(lines), &hash, signature->value))
             return true;
     }
     return false;
@@ -188,11 +188,11 @@ static bool must_be_signed(struct slice name)
     return slice_equal(name, SLICE("host"));
 }
 
-int sigv4_check_coverage(const struct s3_head *head, const struct claim *claim, struct error *err)
+int sigv4_check_coverage(const struct s3_head *head, const struct signature *signature, struct error *err)
 {
     for (size_t i = 0; i < head->headers.count; i++) {
         struct slice name = head->headers.items[i].name;
-        size_t times = times_listed(claim->signed_headers, name);
+        size_t times = times_listed(signature->signed_headers, name);
 
         if (times == 0 && must_be_signed(name))
             return s3_fail(err, S3_ACCESS_DENIED,
@@ -208,10 +208,10 @@ int sigv4_check_coverage(const struct s3_head *head, const struct claim *claim, 
 
 /* ---- Chunks ---- */
 
-void chain_init(struct signature_chain *chain, const struct claim *claim, const struct hmac *key)
+void chain_init(struct signature_chain *chain, const struct signature *signature, const struct hmac *key)
 {
-    *chain = (struct signature_chain){.key = *key, .date = claim->date, .scope = claim->scope};
-    memcpy(chain->previous, claim->signature.data, MIN(claim->signature.size, sizeof chain->previous));
+    *chain = (struct signature_chain){.key = *key, .date = signature->date, .scope = signature->scope};
+    memcpy(chain->previous, signature->value.data, MIN(signature->value.size, sizeof chain->previous));
 }
 
 static bool chain_accept(struct signature_chain *chain, bool trailer, const struct checksum *hash,

@@ -16,7 +16,7 @@
 #define SOURCE_PREFIX "x-amz-copy-source-"
 
 struct copy {
-    struct read_conditions source_conditions;
+    struct preconditions source_conditions;
     struct object_view view;
     bool source_is_versioned;
 
@@ -39,12 +39,12 @@ static int check_source(const struct object_info *source, void *context, struct 
     const struct copy *copy = request->state;
     struct object_info found = *source;
 
-    if (s3_screen_source(request, 0, &found, err) < 0 ||
+    if (s3_authorize_found_source(request, 0, &found, err) < 0 ||
         (copy->keep_tags && s3_authorize_copied_tags(request, source, err) < 0))
         return err->code;
 
-    enum failed_condition failed = conditions_evaluate(&copy->source_conditions, source);
-    return failed == FAILED_NONE ? 0 : lookup_fail_condition(request, SOURCE_PREFIX, failed, err);
+    enum failed_precondition failed = preconditions_evaluate(&copy->source_conditions, source);
+    return failed == FAILED_NONE ? 0 : lookup_fail_precondition(request, SOURCE_PREFIX, failed, err);
 }
 
 static int open_source(struct s3_request *request, struct copy *copy, struct object_query query,
@@ -58,14 +58,14 @@ static int open_source(struct s3_request *request, struct copy *copy, struct obj
     query.version_id = request->copy_source.version_id;
     query.with_bytes = true;
     if (object_open(request->objects, session, &query, &copy->view, err) < 0) {
-        int result = s3_screen_source(request, err->code, &copy->view.info, err);
+        int result = s3_authorize_found_source(request, err->code, &copy->view.info, err);
 
         if (err->reason == S3_METHOD_NOT_ALLOWED)
             return s3_fail(err, S3_INVALID_REQUEST, "The source of a copy cannot be a delete marker");
         return result;
     }
     copy->source_is_versioned = session->bucket->versioning != VERSIONING_OFF;
-    copy->source_conditions = lookup_conditions(request, SOURCE_PREFIX);
+    copy->source_conditions = lookup_preconditions(request, SOURCE_PREFIX);
     return check_source(&copy->view.info, request, err);
 }
 

@@ -41,7 +41,7 @@ static int open_download(struct s3_request *request, struct get_call *download, 
         lookup_version(request, download->query, &download->view, err) < 0)
         return err->code;
     if (!is_byte_range(&download->query) ||
-        condition_range_applies(s3_header(request, "if-range"), &download->view.info))
+        precondition_range_applies(s3_header(request, "if-range"), &download->view.info))
         return 0;
 
     object_view_release(&download->view);
@@ -137,13 +137,13 @@ static int reply_with_span(struct s3_request *request, struct get_call *download
 int op_get_object(struct s3_request *request, struct error *err)
 {
     struct get_call *download = request->state = ARENA_NEW(&request->arena, struct get_call);
-    struct read_conditions conditions = lookup_conditions(request, "");
+    struct preconditions conditions = lookup_preconditions(request, "");
     const struct object_info *object = &download->view.info;
 
     if (open_download(request, download, err) < 0)
         return err->code;
 
-    enum failed_condition failed = conditions_evaluate(&conditions, object);
+    enum failed_precondition failed = preconditions_evaluate(&conditions, object);
 
     if (failed == FAILED_IF_NONE_MATCH || failed == FAILED_IF_MODIFIED_SINCE) {
         render_validators(request, object);
@@ -152,7 +152,7 @@ int op_get_object(struct s3_request *request, struct error *err)
         return 0;
     }
     if (failed != FAILED_NONE)
-        return lookup_fail_condition(request, "", failed, err);
+        return lookup_fail_precondition(request, "", failed, err);
     if (download->view.unsatisfiable)
         return fail_unsatisfiable(request, download, err);
     return reply_with_span(request, download, err);

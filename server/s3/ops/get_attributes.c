@@ -100,20 +100,20 @@ static int reply_with_attributes(struct s3_request *request, const struct object
 int op_get_object_attributes(struct s3_request *request, struct error *err)
 {
     struct wanted_attributes wanted = {.parts_max = LISTING_ENTRIES_MAX};
-    struct read_conditions conditions = lookup_conditions(request, "");
+    struct preconditions conditions = lookup_preconditions(request, "");
     SCOPED(object_view) view = {0};
 
     if (parse_wanted(request, &wanted, err) < 0 ||
         lookup_version(request, (struct object_query){.with_parts = wanted.parts}, &view, err) < 0)
         return err->code;
 
-    enum failed_condition failed = conditions_evaluate(&conditions, &view.info);
+    enum failed_precondition failed = preconditions_evaluate(&conditions, &view.info);
 
     if (failed == FAILED_IF_NONE_MATCH || failed == FAILED_IF_MODIFIED_SINCE) {
         s3_reply_empty(request, 304);
         return 0;
     }
     if (failed != FAILED_NONE)
-        return lookup_fail_condition(request, "", failed, err);
+        return lookup_fail_precondition(request, "", failed, err);
     return reply_with_attributes(request, &view, &wanted);
 }

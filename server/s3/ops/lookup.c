@@ -23,7 +23,7 @@ int lookup_version(struct s3_request *request, struct object_query query, struct
 
     int result = object_open(request->objects, &request->session, &query, view, err);
 
-    result = s3_screen(request, result, &view->info, err);
+    result = s3_authorize_found(request, result, &view->info, err);
     if (result == ERR_NOT_FOUND && view->info.delete_marker)
         describe_delete_marker(request, &view->info, query.version_id.data != NULL);
     return result;
@@ -38,7 +38,7 @@ int lookup_and_amend(struct s3_request *request, const struct object_amendment *
         return err->code;
     if (object_amend(request->objects, &request->session, request->key, version_id, amendment,
                      &request->arena, &object, err) < 0)
-        return s3_screen(request, err->code, &object, err);
+        return s3_authorize_found(request, err->code, &object, err);
     render_read_version(request, &object);
     return 0;
 }
@@ -48,9 +48,9 @@ static struct slice prefixed_header(struct s3_request *request, const char *pref
     return s3_header(request, *prefix ? arena_printf(&request->arena, "%s%s", prefix, name) : name);
 }
 
-struct read_conditions lookup_conditions(struct s3_request *request, const char *prefix)
+struct preconditions lookup_preconditions(struct s3_request *request, const char *prefix)
 {
-    return (struct read_conditions){
+    return (struct preconditions){
         .if_match = prefixed_header(request, prefix, "if-match"),
         .if_unmodified_since = prefixed_header(request, prefix, "if-unmodified-since"),
         .if_none_match = prefixed_header(request, prefix, "if-none-match"),
@@ -58,10 +58,10 @@ struct read_conditions lookup_conditions(struct s3_request *request, const char 
     };
 }
 
-int lookup_fail_condition(struct s3_request *request, const char *prefix, enum failed_condition condition,
-                          struct error *err)
+int lookup_fail_precondition(struct s3_request *request, const char *prefix,
+                             enum failed_precondition condition, struct error *err)
 {
-    const char *name = arena_printf(&request->arena, "%s%s", prefix, condition_name(condition));
+    const char *name = arena_printf(&request->arena, "%s%s", prefix, precondition_name(condition));
 
     s3_error_detail(request, "Condition", slice_from(name));
     return s3_fail(err, S3_PRECONDITION_FAILED, "%s does not hold", name);

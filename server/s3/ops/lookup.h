@@ -5,8 +5,8 @@
 #include "server/s3/request/preconditions.h"
 #include "server/s3/request/request.h"
 
-/* object_open and s3_screen, with the key and the version id of `query` taken from the request. If it meets a
- * delete marker, the error's headers say so. Release the view after a failure too. */
+/* object_open and s3_authorize_found, with the key and the version id of `query` taken from the request. If
+ * it meets a delete marker, the error's headers say so. Release the view after a failure too. */
 int lookup_version(struct s3_request *request, struct object_query query, struct object_view *view,
                    struct error *err) MUST_CHECK;
 
@@ -15,9 +15,9 @@ int lookup_and_amend(struct s3_request *request, const struct object_amendment *
                      struct error *err) MUST_CHECK;
 
 /* The request's four conditional headers, each with `prefix` before its name. */
-struct read_conditions lookup_conditions(struct s3_request *request, const char *prefix);
+struct preconditions lookup_preconditions(struct s3_request *request, const char *prefix);
 /* Fails with PreconditionFailed, and names the condition with `prefix` before it. */
-int lookup_fail_condition(struct s3_request *request, const char *prefix, enum failed_condition condition,
-                          struct error *err);
+int lookup_fail_precondition(struct s3_request *request, const char *prefix,
+                             enum failed_precondition condition, struct error *err);
 
 #endif

@@ -217,7 +217,8 @@ static int ask_about_version(struct access_question question, const struct objec
 }
 
 /* That a key is missing, or deleted, is told only to those who could learn it from a listing. */
-static int screen(struct access_question question, int result, struct object_info *found, struct error *err)
+static int ask_about_found(struct access_question question, int result, struct object_info *found,
+                           struct error *err)
 {
     struct access_question listing = {.request = question.request,
                                       .session = question.session,
@@ -233,14 +234,15 @@ static int screen(struct access_question question, int result, struct object_inf
     return deny(&question, err);
 }
 
-int s3_screen(struct s3_request *request, int result, struct object_info *found, struct error *err)
+int s3_authorize_found(struct s3_request *request, int result, struct object_info *found, struct error *err)
 {
-    return screen(route_question(call_of(request)), result, found, err);
+    return ask_about_found(route_question(call_of(request)), result, found, err);
 }
 
-int s3_screen_source(struct s3_request *request, int result, struct object_info *found, struct error *err)
+int s3_authorize_found_source(struct s3_request *request, int result, struct object_info *found,
+                              struct error *err)
 {
-    return screen(source_question(call_of(request)), result, found, err);
+    return ask_about_found(source_question(call_of(request)), result, found, err);
 }
 
 int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,

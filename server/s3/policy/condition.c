@@ -24,32 +24,32 @@ enum test {
 
 static const struct comparison {
     const char *name;
-    enum fact_type type;
+    enum value_type type;
     unsigned test;
     bool negated;
 } comparisons[] = {
-    {"StringEquals", FACT_TEXT, TEST_EQUAL, false},
-    {"StringNotEquals", FACT_TEXT, TEST_EQUAL, true},
-    {"StringEqualsIgnoreCase", FACT_TEXT, TEST_NOCASE, false},
-    {"StringNotEqualsIgnoreCase", FACT_TEXT, TEST_NOCASE, true},
-    {"StringLike", FACT_TEXT, TEST_LIKE, false},
-    {"StringNotLike", FACT_TEXT, TEST_LIKE, true},
-    {"NumericEquals", FACT_NUMBER, TEST_EQUAL, false},
-    {"NumericNotEquals", FACT_NUMBER, TEST_EQUAL, true},
-    {"NumericLessThan", FACT_NUMBER, TEST_LESS, false},
-    {"NumericLessThanEquals", FACT_NUMBER, TEST_LESS | TEST_EQUAL, false},
-    {"NumericGreaterThan", FACT_NUMBER, TEST_GREATER, false},
-    {"NumericGreaterThanEquals", FACT_NUMBER, TEST_GREATER | TEST_EQUAL, false},
-    {"DateEquals", FACT_DATE, TEST_EQUAL, false},
-    {"DateNotEquals", FACT_DATE, TEST_EQUAL, true},
-    {"DateLessThan", FACT_DATE, TEST_LESS, false},
-    {"DateLessThanEquals", FACT_DATE, TEST_LESS | TEST_EQUAL, false},
-    {"DateGreaterThan", FACT_DATE, TEST_GREATER, false},
-    {"DateGreaterThanEquals", FACT_DATE, TEST_GREATER | TEST_EQUAL, false},
-    {"Bool", FACT_BOOL, TEST_EQUAL, false},
-    {"IpAddress", FACT_ADDRESS, TEST_EQUAL, false},
-    {"NotIpAddress", FACT_ADDRESS, TEST_EQUAL, true},
-    {"Null", FACT_BOOL, TEST_NULL, false},
+    {"StringEquals", VALUE_TEXT, TEST_EQUAL, false},
+    {"StringNotEquals", VALUE_TEXT, TEST_EQUAL, true},
+    {"StringEqualsIgnoreCase", VALUE_TEXT, TEST_NOCASE, false},
+    {"StringNotEqualsIgnoreCase", VALUE_TEXT, TEST_NOCASE, true},
+    {"StringLike", VALUE_TEXT, TEST_LIKE, false},
+    {"StringNotLike", VALUE_TEXT, TEST_LIKE, true},
+    {"NumericEquals", VALUE_NUMBER, TEST_EQUAL, false},
+    {"NumericNotEquals", VALUE_NUMBER, TEST_EQUAL, true},
+    {"NumericLessThan", VALUE_NUMBER, TEST_LESS, false},
+    {"NumericLessThanEquals", VALUE_NUMBER, TEST_LESS | TEST_EQUAL, false},
+    {"NumericGreaterThan", VALUE_NUMBER, TEST_GREATER, false},
+    {"NumericGreaterThanEquals", VALUE_NUMBER, TEST_GREATER | TEST_EQUAL, false},
+    {"DateEquals", VALUE_DATE, TEST_EQUAL, false},
+    {"DateNotEquals", VALUE_DATE, TEST_EQUAL, true},
+    {"DateLessThan", VALUE_DATE, TEST_LESS, false},
+    {"DateLessThanEquals", VALUE_DATE, TEST_LESS | TEST_EQUAL, false},
+    {"DateGreaterThan", VALUE_DATE, TEST_GREATER, false},
+    {"DateGreaterThanEquals", VALUE_DATE, TEST_GREATER | TEST_EQUAL, false},
+    {"Bool", VALUE_BOOL, TEST_EQUAL, false},
+    {"IpAddress", VALUE_ADDRESS, TEST_EQUAL, false},
+    {"NotIpAddress", VALUE_ADDRESS, TEST_EQUAL, true},
+    {"Null", VALUE_BOOL, TEST_NULL, false},
 };
 
 /* A policy's value, or a request's. The operator's type says which member counts. */
@@ -62,7 +62,7 @@ struct operand {
 struct policy_condition {
     const struct comparison *comparison;
     bool if_exists, for_all, for_any;
-    const struct fact *fact;
+    const struct condition_key *key;
     const char *argument;
     VECTOR(struct operand) operands;
 };
@@ -83,18 +83,18 @@ static bool parse_date(struct slice text, uint64_t *seconds)
     return true;
 }
 
-static bool parse_operand(enum fact_type type, struct slice text, struct operand *out)
+static bool parse_operand(enum value_type type, struct slice text, struct operand *out)
 {
     *out = (struct operand){.text = text};
     switch (type) {
-    case FACT_NUMBER:
+    case VALUE_NUMBER:
         return text_parse_u64(text, &out->number);
-    case FACT_DATE:
+    case VALUE_DATE:
         return parse_date(text, &out->number);
-    case FACT_BOOL:
+    case VALUE_BOOL:
         out->number = slice_is_nocase(text, "true");
         return out->number || slice_is_nocase(text, "false");
-    case FACT_ADDRESS:
+    case VALUE_ADDRESS:
         return network_parse(text, &out->network);
     default:
         return true;
@@ -121,22 +121,23 @@ static int parse_operator(const char *spelling, struct policy_condition *out, st
     return policy_malformed(err, "The condition operator '%s' is not implemented", spelling);
 }
 
-static int parse_key(const char *key, uint64_t actions, struct policy_condition *condition, struct error *err)
+static int parse_key(const char *name, uint64_t actions, struct policy_condition *condition,
+                     struct error *err)
 {
     const struct comparison *comparison = condition->comparison;
-    const struct fact *fact = condition->fact = fact_find(key, &condition->argument);
+    const struct condition_key *key = condition->key = condition_key_find(name, &condition->argument);
 
-    if (!fact)
-        return policy_malformed(err, "The condition key '%s' is not implemented", key);
-    if (fact->for_traits && !(actions & actions_with(fact->for_traits)))
+    if (!key)
+        return policy_malformed(err, "The condition key '%s' is not implemented", name);
+    if (key->for_traits && !(actions & actions_with(key->for_traits)))
         return policy_malformed(err, "The condition key '%s' applies to none of the statement's actions",
-                                key);
+                                name);
     if (comparison->test == TEST_NULL)
         return 0;
-    if (!(fact->types & comparison->type))
-        return policy_malformed(err, "%s cannot test the condition key '%s'", comparison->name, key);
-    if (fact->is_list && !condition->for_all && !condition->for_any)
-        return policy_malformed(err, "The condition key '%s' needs ForAllValues: or ForAnyValue:", key);
+    if (!(key->types & comparison->type))
+        return policy_malformed(err, "%s cannot test the condition key '%s'", comparison->name, name);
+    if (key->is_list && !condition->for_all && !condition->for_any)
+        return policy_malformed(err, "The condition key '%s' needs ForAllValues: or ForAnyValue:", name);
     return 0;
 }
 
@@ -153,7 +154,7 @@ static int parse_operands(struct policy *policy, const json_t *value, struct pol
         struct slice text = texts.items[i];
 
         /* Clients write a copy's source with or without this slash, and so do policies. */
-        if (strcmp(condition->fact->name, "s3:x-amz-copy-source") == 0)
+        if (strcmp(condition->key->name, "s3:x-amz-copy-source") == 0)
             slice_remove_prefix(&text, SLICE("/"));
         if (policy_check_variables(policy, text, err) < 0)
             return err->code;
@@ -190,8 +191,8 @@ static int parse_tests(struct policy *policy, const char *spelling, json_t *test
     return 0;
 }
 
-int conditions_parse(struct policy *policy, const json_t *block, struct statement *statement,
-                     struct error *err)
+int policy_conditions_parse(struct policy *policy, const json_t *block, struct statement *statement,
+                            struct error *err)
 {
     const char *spelling;
     json_t *tests;
@@ -223,9 +224,9 @@ static bool text_passes(unsigned test, struct slice value, struct slice wanted, 
 static bool passes(const struct comparison *comparison, const struct operand *value,
                    const struct operand *wanted, struct slice name)
 {
-    if (comparison->type == FACT_TEXT)
+    if (comparison->type == VALUE_TEXT)
         return text_passes(comparison->test, value->text, wanted->text, name);
-    if (comparison->type == FACT_ADDRESS)
+    if (comparison->type == VALUE_ADDRESS)
         return network_contains(&wanted->network, &value->network);
     if (value->number == wanted->number)
         return comparison->test & (TEST_EQUAL | TEST_NULL);
@@ -251,7 +252,7 @@ static bool holds_without_value(const struct policy_condition *condition)
            (!condition->for_any && condition->comparison->negated);
 }
 
-static bool values_hold(const struct policy_condition *condition, const struct fact_values *values,
+static bool values_hold(const struct policy_condition *condition, const struct condition_values *values,
                         struct slice name)
 {
     size_t held = 0;
@@ -265,19 +266,19 @@ static bool values_hold(const struct policy_condition *condition, const struct f
     return condition->for_all ? held == values->count : held > 0;
 }
 
-static void fact_values_release(struct fact_values *values)
+static void condition_values_release(struct condition_values *values)
 {
     buffer_release(&values->scratch);
 }
 
-enum answer condition_holds(const struct policy_condition *condition, bool denies,
-                            const struct access_question *question)
+enum answer policy_condition_holds(const struct policy_condition *condition, bool denies,
+                                   const struct access_question *question)
 {
-    const struct fact *fact = condition->fact;
-    SCOPED(fact_values) values = {0};
+    const struct condition_key *key = condition->key;
+    SCOPED(condition_values) values = {0};
 
-    if (!fact->for_traits || action_has(question->action, fact->for_traits))
-        fact->read(question, condition->argument, &values);
+    if (!key->for_traits || action_has(question->action, key->for_traits))
+        key->read(question, condition->argument, &values);
     if (values.unknown)
         return ANSWER_DEPENDS;
     if (values.in_doubt)
@@ -285,18 +286,18 @@ enum answer condition_holds(const struct policy_condition *condition, bool denie
     return values_hold(condition, &values, question->request->principal.name) ? ANSWER_YES : ANSWER_NO;
 }
 
-static bool is_narrow(const struct operand *operand, enum fact_type type)
+static bool is_narrow(const struct operand *operand, enum value_type type)
 {
-    if (type == FACT_ADDRESS)
+    if (type == VALUE_ADDRESS)
         return operand->network.bits >= (operand->network.is_v6 ? PRIVATE_V6_BITS_MIN : PRIVATE_V4_BITS_MIN);
     return !wildcard_is_in(operand->text) && !slice_contains(operand->text, SLICE("${"));
 }
 
-bool condition_excludes_public(const struct policy_condition *condition)
+bool policy_condition_excludes_public(const struct policy_condition *condition)
 {
     const struct comparison *comparison = condition->comparison;
 
-    if (!condition->fact->identifies || comparison->negated || comparison->test == TEST_NULL ||
+    if (!condition->key->identifies || comparison->negated || comparison->test == TEST_NULL ||
         holds_without_value(condition))
         return false;
     for (size_t i = 0; i < condition->operands.count; i++)
@@ -305,9 +306,9 @@ bool condition_excludes_public(const struct policy_condition *condition)
     return true;
 }
 
-bool condition_names_key(const struct policy_condition *condition, struct slice name)
+bool policy_condition_names_key(const struct policy_condition *condition, struct slice name)
 {
-    for (size_t i = 0; condition->fact->identifies && i < condition->operands.count; i++)
+    for (size_t i = 0; condition->key->identifies && i < condition->operands.count; i++)
         if (slice_equal(condition->operands.items[i].text, name))
             return true;
     return false;

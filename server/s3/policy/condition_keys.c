@@ -1,4 +1,5 @@
-/* condition_keys.c - the condition keys: what a policy can learn about a request. */
+/* condition_keys.c - the condition keys: what a policy can learn about a request. A new one is a reader and a
+ * row of the table at the end. */
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
@@ -10,26 +11,26 @@
 #include "tarn/base/clock.h"
 #include "tarn/sigv4.h"
 
-_Static_assert(FACT_VALUES_MAX >= OBJECT_TAGS_MAX, "every tag's key is a value");
+_Static_assert(CONDITION_VALUES_MAX >= OBJECT_TAGS_MAX, "every tag's key is a value");
 
-static void add(struct fact_values *out, struct slice value)
+static void add(struct condition_values *out, struct slice value)
 {
-    if (value.data && out->count < FACT_VALUES_MAX)
+    if (value.data && out->count < CONDITION_VALUES_MAX)
         out->items[out->count++] = value;
 }
 
-static void add_number(struct fact_values *out, int64_t number)
+static void add_number(struct condition_values *out, int64_t number)
 {
     buffer_printf(&out->scratch, "%" PRId64, MAX(number, 0));
     add(out, buffer_slice(&out->scratch));
 }
 
-static void add_bool(struct fact_values *out, bool value)
+static void add_bool(struct condition_values *out, bool value)
 {
     add(out, slice_from(value ? "true" : "false"));
 }
 
-static void add_tag(struct fact_values *out, struct pairs tags, const char *key)
+static void add_tag(struct condition_values *out, struct pairs tags, const char *key)
 {
     for (size_t i = 0; i < tags.count; i++)
         if (slice_is(tags.items[i].name, key))
@@ -38,7 +39,7 @@ static void add_tag(struct fact_values *out, struct pairs tags, const char *key)
 
 #define READER(name)                                                                                       \
     static void name(const struct access_question *question, __attribute__((unused)) const char *argument, \
-                     struct fact_values *out)
+                     struct condition_values *out)
 
 READER(read_header)
 {
@@ -79,25 +80,25 @@ READER(read_principal_type)
 
 READER(read_auth_type)
 {
-    const struct claim *claim = question->request->claim;
+    const struct signature *signature = question->request->signature;
 
-    if (claim->version != SIGNATURE_NONE)
-        add(out, slice_from(claim->presigned ? "REST-QUERY-STRING" : "REST-HEADER"));
+    if (signature->version != SIGNATURE_NONE)
+        add(out, slice_from(signature->presigned ? "REST-QUERY-STRING" : "REST-HEADER"));
 }
 
 READER(read_signature_version)
 {
-    const struct claim *claim = question->request->claim;
+    const struct signature *signature = question->request->signature;
 
-    if (claim->version != SIGNATURE_NONE)
-        add(out, slice_from(claim->version == SIGNATURE_V4 ? "AWS4-HMAC-SHA256" : "AWS"));
+    if (signature->version != SIGNATURE_NONE)
+        add(out, slice_from(signature->version == SIGNATURE_V4 ? "AWS4-HMAC-SHA256" : "AWS"));
 }
 
 /* A presigned V2 does not say when it was signed, and so counts as very old. */
 READER(read_signature_age)
 {
-    if (question->request->claim->presigned)
-        add_number(out, question->request->received_ms - question->request->claim->signed_ms);
+    if (question->request->signature->presigned)
+        add_number(out, question->request->received_ms - question->request->signature->signed_ms);
 }
 
 /* Presigned URLs and V2 leave the body out without a header that says so. */
@@ -169,46 +170,46 @@ READER(read_creates_object)
     add_bool(out, !(route->query & (S3_Q_UPLOADS | S3_Q_PART_NUMBER)));
 }
 
-static const struct fact facts[] = {
-    {"aws:SourceIp", FACT_ADDRESS, .read = read_address, .identifies = true},
-    {"aws:SecureTransport", FACT_BOOL | FACT_TEXT, .read = read_secure},
-    {"aws:CurrentTime", FACT_DATE, .read = read_time},
-    {"aws:EpochTime", FACT_DATE | FACT_NUMBER, .read = read_time},
-    {"aws:Referer", FACT_TEXT, .read = read_header, .argument = "referer"},
-    {"aws:UserAgent", FACT_TEXT, .read = read_header, .argument = "user-agent"},
-    {"aws:username", FACT_TEXT, .read = read_name, .identifies = true},
-    {"aws:userid", FACT_TEXT, .read = read_name, .identifies = true},
-    {"aws:PrincipalType", FACT_TEXT, .read = read_principal_type},
-    {"s3:authType", FACT_TEXT, .read = read_auth_type},
-    {"s3:signatureversion", FACT_TEXT, .read = read_signature_version},
-    {"s3:signatureAge", FACT_NUMBER, .read = read_signature_age},
-    {"s3:x-amz-content-sha256", FACT_TEXT, .read = read_signed_payload},
-    {"s3:prefix", FACT_TEXT, LISTS, .read = read_prefix},
-    {"s3:delimiter", FACT_TEXT, LISTS, .read = read_parameter, .argument = "delimiter"},
-    {"s3:max-keys", FACT_NUMBER | FACT_TEXT, LISTS, .read = read_parameter, .argument = "max-keys"},
-    {"s3:VersionId", FACT_TEXT, BY_VERSION, .read = read_version_id},
-    {"s3:x-amz-acl", FACT_TEXT, SETS_ACL, .read = read_acl},
-    {"s3:x-amz-copy-source", FACT_TEXT, CREATES, .read = read_copy_source},
-    {"s3:x-amz-metadata-directive", FACT_TEXT, CREATES, .read = read_header,
+static const struct condition_key keys[] = {
+    {"aws:SourceIp", VALUE_ADDRESS, .read = read_address, .identifies = true},
+    {"aws:SecureTransport", VALUE_BOOL | VALUE_TEXT, .read = read_secure},
+    {"aws:CurrentTime", VALUE_DATE, .read = read_time},
+    {"aws:EpochTime", VALUE_DATE | VALUE_NUMBER, .read = read_time},
+    {"aws:Referer", VALUE_TEXT, .read = read_header, .argument = "referer"},
+    {"aws:UserAgent", VALUE_TEXT, .read = read_header, .argument = "user-agent"},
+    {"aws:username", VALUE_TEXT, .read = read_name, .identifies = true},
+    {"aws:userid", VALUE_TEXT, .read = read_name, .identifies = true},
+    {"aws:PrincipalType", VALUE_TEXT, .read = read_principal_type},
+    {"s3:authType", VALUE_TEXT, .read = read_auth_type},
+    {"s3:signatureversion", VALUE_TEXT, .read = read_signature_version},
+    {"s3:signatureAge", VALUE_NUMBER, .read = read_signature_age},
+    {"s3:x-amz-content-sha256", VALUE_TEXT, .read = read_signed_payload},
+    {"s3:prefix", VALUE_TEXT, LISTS, .read = read_prefix},
+    {"s3:delimiter", VALUE_TEXT, LISTS, .read = read_parameter, .argument = "delimiter"},
+    {"s3:max-keys", VALUE_NUMBER | VALUE_TEXT, LISTS, .read = read_parameter, .argument = "max-keys"},
+    {"s3:VersionId", VALUE_TEXT, BY_VERSION, .read = read_version_id},
+    {"s3:x-amz-acl", VALUE_TEXT, SETS_ACL, .read = read_acl},
+    {"s3:x-amz-copy-source", VALUE_TEXT, CREATES, .read = read_copy_source},
+    {"s3:x-amz-metadata-directive", VALUE_TEXT, CREATES, .read = read_header,
      .argument = "x-amz-metadata-directive"},
-    {"s3:x-amz-storage-class", FACT_TEXT, CREATES, .read = read_header, .argument = "x-amz-storage-class"},
-    {"s3:if-match", FACT_TEXT, CREATES, .read = read_header, .argument = "if-match"},
-    {"s3:if-none-match", FACT_TEXT, CREATES, .read = read_header, .argument = "if-none-match"},
-    {"s3:ObjectCreationOperation", FACT_BOOL, CREATES, .read = read_creates_object},
-    {"s3:ExistingObjectTag/", FACT_TEXT, FINDS, .read = read_existing_tag},
-    {"s3:RequestObjectTag/", FACT_TEXT, SETS_TAGS, .read = read_new_tag},
-    {"s3:RequestObjectTagKeys", FACT_TEXT, SETS_TAGS, .read = read_new_tag_keys, .is_list = true},
+    {"s3:x-amz-storage-class", VALUE_TEXT, CREATES, .read = read_header, .argument = "x-amz-storage-class"},
+    {"s3:if-match", VALUE_TEXT, CREATES, .read = read_header, .argument = "if-match"},
+    {"s3:if-none-match", VALUE_TEXT, CREATES, .read = read_header, .argument = "if-none-match"},
+    {"s3:ObjectCreationOperation", VALUE_BOOL, CREATES, .read = read_creates_object},
+    {"s3:ExistingObjectTag/", VALUE_TEXT, FINDS, .read = read_existing_tag},
+    {"s3:RequestObjectTag/", VALUE_TEXT, SETS_TAGS, .read = read_new_tag},
+    {"s3:RequestObjectTagKeys", VALUE_TEXT, SETS_TAGS, .read = read_new_tag_keys, .is_list = true},
 };
 
-const struct fact *fact_find(const char *name, const char **argument)
+const struct condition_key *condition_key_find(const char *name, const char **argument)
 {
-    for (size_t i = 0; i < COUNT_OF(facts); i++) {
-        size_t size = strlen(facts[i].name);
-        bool takes_tag = facts[i].name[size - 1] == '/';
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        size_t size = strlen(keys[i].name);
+        bool takes_tag = keys[i].name[size - 1] == '/';
 
-        if (strncasecmp(name, facts[i].name, size) == 0 && takes_tag == (name[size] != '\0')) {
-            *argument = takes_tag ? name + size : facts[i].argument;
-            return &facts[i];
+        if (strncasecmp(name, keys[i].name, size) == 0 && takes_tag == (name[size] != '\0')) {
+            *argument = takes_tag ? name + size : keys[i].argument;
+            return &keys[i];
         }
     }
     return NULL;

@@ -154,7 +154,7 @@ static int parse_resources(struct policy *policy, const json_t *source, struct s
 static bool is_public(const struct statement *statement)
 {
     for (size_t i = 0; i < statement->conditions.count; i++)
-        if (condition_excludes_public(statement->conditions.items[i]))
+        if (policy_condition_excludes_public(statement->conditions.items[i]))
             return false;
     return statement->everyone && !statement->denies;
 }
@@ -176,7 +176,7 @@ static int parse_statement(struct policy *policy, const json_t *source, struct s
     if (parse_principals(policy, source, statement, err) < 0 ||
         parse_actions(policy, source, statement, err) < 0 ||
         parse_resources(policy, source, bucket, statement, err) < 0 ||
-        (conditions && conditions_parse(policy, conditions, statement, err) < 0))
+        (conditions && policy_conditions_parse(policy, conditions, statement, err) < 0))
         return err->code;
     policy->is_public |= is_public(statement);
     return 0;

@@ -43,7 +43,8 @@ static enum answer applies(const struct statement *statement, const struct acces
     if (!covers_resource(statement, resource, name))
         return ANSWER_NO;
     for (size_t i = 0; i < statement->conditions.count && answer != ANSWER_NO; i++) {
-        enum answer holds = condition_holds(statement->conditions.items[i], statement->denies, question);
+        enum answer holds =
+            policy_condition_holds(statement->conditions.items[i], statement->denies, question);
 
         answer = MIN(answer, holds);
     }
@@ -105,7 +106,7 @@ int policy_check_denied_keys(const struct policy *policy, const struct catalog *
 static bool names_key(const struct statement *statement, struct slice name)
 {
     for (size_t i = 0; i < statement->conditions.count; i++)
-        if (condition_names_key(statement->conditions.items[i], name))
+        if (policy_condition_names_key(statement->conditions.items[i], name))
             return true;
     return is_among(&statement->principals, name);
 }

@@ -1,4 +1,4 @@
-/* statement.h - what a parsed policy consists of. Private to the policy*.c files. */
+/* statement.h - what a parsed policy consists of. Private to this folder. */
 #ifndef SERVER_S3_POLICY_STATEMENT_H
 #define SERVER_S3_POLICY_STATEMENT_H
 
@@ -31,7 +31,7 @@ struct policy {
     VECTOR(struct statement) statements;
 };
 
-/* ---- policy_values.c ---- */
+/* ---- values.c ---- */
 
 /* One value or a list of them, which must not be empty. Numbers and booleans become text. */
 int policy_read_values(struct policy *policy, const json_t *value, const char *what, struct texts *out,
@@ -42,51 +42,51 @@ int policy_check_variables(const struct policy *policy, struct slice text, struc
  * is a variable and no name, and must then match nothing. */
 struct slice policy_expand(struct slice text, struct slice name, struct buffer *scratch);
 
-/* ---- policy_facts.c: the condition keys ---- */
+/* ---- condition_keys.c ---- */
 
-enum fact_type {
-    FACT_TEXT = 1,
-    FACT_NUMBER = 2,
-    FACT_DATE = 4,
-    FACT_BOOL = 8,
-    FACT_ADDRESS = 16,
+enum value_type {
+    VALUE_TEXT = 1,
+    VALUE_NUMBER = 2,
+    VALUE_DATE = 4,
+    VALUE_BOOL = 8,
+    VALUE_ADDRESS = 16,
 };
 
-#define FACT_VALUES_MAX 10
+#define CONDITION_VALUES_MAX 10
 
 /* Zero-initialise it. */
-struct fact_values {
+struct condition_values {
     bool unknown;  /* until the question is complete */
     bool in_doubt; /* for good: it rests on the word of a proxy that is not trusted */
     size_t count;
-    struct slice items[FACT_VALUES_MAX];
+    struct slice items[CONDITION_VALUES_MAX];
     struct buffer scratch;
 };
 
-struct fact {
+struct condition_key {
     const char *name;    /* if it ends with a slash, a tag's key follows */
     unsigned types;      /* which operators may test it */
     unsigned for_traits; /* the actions that have it; 0 for all */
     /* `argument` is the tag's key, or else the member below. */
-    void (*read)(const struct access_question *question, const char *argument, struct fact_values *out);
+    void (*read)(const struct access_question *question, const char *argument, struct condition_values *out);
     const char *argument;
     bool is_list;    /* it may have several values */
     bool identifies; /* a client cannot choose it, so an Allow that fixes it is not public */
 };
 
 /* NULL if it is not implemented. */
-const struct fact *fact_find(const char *name, const char **argument);
+const struct condition_key *condition_key_find(const char *name, const char **argument);
 
-/* ---- policy_condition.c ---- */
+/* ---- condition.c ---- */
 
 /* After the statement's actions. */
-int conditions_parse(struct policy *policy, const json_t *block, struct statement *statement,
-                     struct error *err) MUST_CHECK;
+int policy_conditions_parse(struct policy *policy, const json_t *block, struct statement *statement,
+                            struct error *err) MUST_CHECK;
 /* Whatever its operator, a condition on a value that is in doubt holds in a Deny, and fails in an Allow. */
-enum answer condition_holds(const struct policy_condition *condition, bool denies,
-                            const struct access_question *question);
-bool condition_excludes_public(const struct policy_condition *condition);
+enum answer policy_condition_holds(const struct policy_condition *condition, bool denies,
+                                   const struct access_question *question);
+bool policy_condition_excludes_public(const struct policy_condition *condition);
 /* Whether it compares the principal's name with this one. */
-bool condition_names_key(const struct policy_condition *condition, struct slice name);
+bool policy_condition_names_key(const struct policy_condition *condition, struct slice name);
 
 #endif

@@ -9,8 +9,8 @@ static int64_t shown_time_ms(const struct object_info *object)
     return object->modified_ms - object->modified_ms % SECOND_MS;
 }
 
-enum failed_condition conditions_evaluate(const struct read_conditions *conditions,
-                                          const struct object_info *object)
+enum failed_precondition preconditions_evaluate(const struct preconditions *conditions,
+                                                const struct object_info *object)
 {
     int64_t time_ms;
 
@@ -31,7 +31,7 @@ enum failed_condition conditions_evaluate(const struct read_conditions *conditio
     return FAILED_NONE;
 }
 
-const char *condition_name(enum failed_condition condition)
+const char *precondition_name(enum failed_precondition condition)
 {
     static const char *const names[] = {
         [FAILED_NONE] = "",
@@ -44,7 +44,7 @@ const char *condition_name(enum failed_condition condition)
     return names[condition];
 }
 
-bool condition_range_applies(struct slice if_range, const struct object_info *object)
+bool precondition_range_applies(struct slice if_range, const struct object_info *object)
 {
     int64_t time_ms;
 

@@ -5,12 +5,12 @@
 #include "tarn/object.h"
 
 /* Header values. Absent ones ask nothing, and neither does a date that cannot be read. */
-struct read_conditions {
+struct preconditions {
     struct slice if_match, if_unmodified_since;
     struct slice if_none_match, if_modified_since;
 };
 
-enum failed_condition {
+enum failed_precondition {
     FAILED_NONE,
     FAILED_IF_MATCH,
     FAILED_IF_UNMODIFIED_SINCE,
@@ -19,11 +19,11 @@ enum failed_condition {
 };
 
 /* The first that does not hold. An ETag condition takes the place of the date condition of its kind. */
-enum failed_condition conditions_evaluate(const struct read_conditions *conditions,
-                                          const struct object_info *object);
+enum failed_precondition preconditions_evaluate(const struct preconditions *conditions,
+                                                const struct object_info *object);
 /* "If-Match". */
-const char *condition_name(enum failed_condition condition);
+const char *precondition_name(enum failed_precondition condition);
 /* Whether a Range still applies. `if_range` may be absent. */
-bool condition_range_applies(struct slice if_range, const struct object_info *object);
+bool precondition_range_applies(struct slice if_range, const struct object_info *object);
 
 #endif

@@ -63,7 +63,7 @@ struct s3_request {
 
     const struct http_client *client;
     int64_t received_ms;
-    const struct claim *claim;
+    const struct signature *signature;
     struct slice signed_payload; /* what the signature holds for the body; absent if that is nothing */
     struct principal principal;
     struct policy_cache *policies;
@@ -88,18 +88,18 @@ int s3_authorize_deletion(const struct s3_request *request, struct slice key, st
                           struct error *err) MUST_CHECK;
 /* An action that FINDS is allowed only once this has seen the result of the look-up, and nothing about the
  * version may be told before. Returns that result, or a refusal. lookup.h calls it. */
-int s3_screen(struct s3_request *request, int result, struct object_info *found,
-              struct error *err) MUST_CHECK;
+int s3_authorize_found(struct s3_request *request, int result, struct object_info *found,
+                       struct error *err) MUST_CHECK;
 /* The same, as the `check` of an amendment. */
 int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
                            const struct object_amendment *amendment, struct error *err) MUST_CHECK;
 int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err) MUST_CHECK;
 
 /* A second session, on the bucket that a copy reads from. It ends with the request. At most once for each
- * request; what is found through it must be screened. */
+ * request; what is found through it must pass s3_authorize_found_source. */
 int s3_open_source(struct s3_request *request, struct session **out, struct error *err) MUST_CHECK;
-int s3_screen_source(struct s3_request *request, int result, struct object_info *found,
-                     struct error *err) MUST_CHECK;
+int s3_authorize_found_source(struct s3_request *request, int result, struct object_info *found,
+                              struct error *err) MUST_CHECK;
 int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source,
                              struct error *err) MUST_CHECK;
 

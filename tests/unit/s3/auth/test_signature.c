@@ -27,29 +27,29 @@ static size_t random_under(size_t bound)
     return (size_t)rand_r(&seed) % bound;
 }
 
-static struct claim claim_of(struct arena *arena, const struct s3_head *head)
+static struct signature signature_of(struct arena *arena, const struct s3_head *head)
 {
-    struct claim claim;
+    struct signature signature;
     struct error err;
 
-    assert_int_equal(claim_parse(arena, head, &claim, &err), 0);
-    return claim;
+    assert_int_equal(signature_parse(arena, head, &signature, &err), 0);
+    return signature;
 }
 
-static bool verifies(const struct s3_head *head, const struct claim *claim, struct slice secret,
+static bool verifies(const struct s3_head *head, const struct signature *signature, struct slice secret,
                      struct signature_chain *chain)
 {
     struct slice hash =
-        claim->presigned ? SLICE(UNSIGNED_PAYLOAD) : headers_get(&head->headers, "x-amz-content-sha256");
+        signature->presigned ? SLICE(UNSIGNED_PAYLOAD) : headers_get(&head->headers, "x-amz-content-sha256");
     struct hmac key;
     struct error err;
 
-    if (claim->version == SIGNATURE_V2)
-        return sigv2_matches(head, claim, secret);
-    sigv4_derive_key(secret, claim->scope, &key);
+    if (signature->version == SIGNATURE_V2)
+        return sigv2_matches(head, signature, secret);
+    sigv4_derive_key(secret, signature->scope, &key);
     if (chain)
-        chain_init(chain, claim, &key);
-    return sigv4_check_coverage(head, claim, &err) == 0 && sigv4_matches(head, claim, &key, hash);
+        chain_init(chain, signature, &key);
+    return sigv4_check_coverage(head, signature, &err) == 0 && sigv4_matches(head, signature, &key, hash);
 }
 
 static const char *const examples[][3] = {
@@ -89,17 +89,17 @@ static void published_examples_verify(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT_OF(examples); i++) {
         struct s3_head head = head_of(&arena, examples[i][0], examples[i][1], examples[i][2]);
-        struct claim claim = claim_of(&arena, &head);
+        struct signature signature = signature_of(&arena, &head);
 
-        assert_slice(claim.access_key, "AKIAIOSFODNN7EXAMPLE");
-        assert_true(verifies(&head, &claim, SECRET, NULL));
-        assert_false(verifies(&head, &claim, SLICE("another secret"), NULL));
+        assert_slice(signature.access_key, "AKIAIOSFODNN7EXAMPLE");
+        assert_true(verifies(&head, &signature, SECRET, NULL));
+        assert_false(verifies(&head, &signature, SLICE("another secret"), NULL));
         head.method = "DELETE";
-        assert_false(verifies(&head, &claim, SECRET, NULL));
+        assert_false(verifies(&head, &signature, SECRET, NULL));
 
         head = head_of(&arena, examples[i][0], examples[i][1],
                        arena_printf(&arena, "%s\nx-amz-acl:public-read", examples[i][2]));
-        assert_false(verifies(&head, &claim, SECRET, NULL));
+        assert_false(verifies(&head, &signature, SECRET, NULL));
     }
 }
 
@@ -115,43 +115,43 @@ static void damaged_requests_are_harmless(void **state)
                          arena_string(&arena, slice_from(example[2]))};
         char *victim = texts[random_under(2)];
         struct s3_head head;
-        struct claim claim;
+        struct signature signature;
         struct error err;
 
         victim[random_under(strlen(victim))] = "/%=&,;:? x0\n"[random_under(13)];
         if (parse_head(&arena, example[0], texts[0], texts[1], &head, &err) < 0 ||
-            claim_parse(&arena, &head, &claim, &err) < 0 || claim.version == SIGNATURE_NONE ||
-            !verifies(&head, &claim, SECRET, NULL))
+            signature_parse(&arena, &head, &signature, &err) < 0 || signature.version == SIGNATURE_NONE ||
+            !verifies(&head, &signature, SECRET, NULL))
             continue;
         assert_true(slice_equal(head.address.bucket, good.address.bucket));
         assert_true(slice_equal(head.address.key, good.address.key));
     }
 }
 
-static int reason_at(const struct claim *claim, int64_t offset_ms)
+static int reason_at(const struct signature *signature, int64_t offset_ms)
 {
     struct error err;
 
-    return claim_check_time(claim, SIGNED_AT_MS + offset_ms, &err) < 0 ? err.reason : S3_NO_REASON;
+    return signature_check_time(signature, SIGNED_AT_MS + offset_ms, &err) < 0 ? err.reason : S3_NO_REASON;
 }
 
 static void signatures_hold_for_a_time(void **state)
 {
     SCOPED(arena) arena = {0};
     struct s3_head head = head_of(&arena, "GET", examples[0][1], examples[0][2]);
-    struct claim claim = claim_of(&arena, &head);
+    struct signature signature = signature_of(&arena, &head);
 
     (void)state;
-    assert_int_equal(reason_at(&claim, 15 * MINUTE_MS), S3_NO_REASON);
-    assert_int_equal(reason_at(&claim, -15 * MINUTE_MS), S3_NO_REASON);
-    assert_int_equal(reason_at(&claim, 16 * MINUTE_MS), S3_REQUEST_TIME_TOO_SKEWED);
-    assert_int_equal(reason_at(&claim, -16 * MINUTE_MS), S3_REQUEST_TIME_TOO_SKEWED);
+    assert_int_equal(reason_at(&signature, 15 * MINUTE_MS), S3_NO_REASON);
+    assert_int_equal(reason_at(&signature, -15 * MINUTE_MS), S3_NO_REASON);
+    assert_int_equal(reason_at(&signature, 16 * MINUTE_MS), S3_REQUEST_TIME_TOO_SKEWED);
+    assert_int_equal(reason_at(&signature, -16 * MINUTE_MS), S3_REQUEST_TIME_TOO_SKEWED);
 
     head = head_of(&arena, "GET", PRESIGNED, "");
-    claim = claim_of(&arena, &head);
-    assert_int_equal(reason_at(&claim, DAY_MS - 1), S3_NO_REASON);
-    assert_int_equal(reason_at(&claim, DAY_MS), S3_ACCESS_DENIED);
-    assert_int_equal(reason_at(&claim, -HOUR_MS), S3_ACCESS_DENIED);
+    signature = signature_of(&arena, &head);
+    assert_int_equal(reason_at(&signature, DAY_MS - 1), S3_NO_REASON);
+    assert_int_equal(reason_at(&signature, DAY_MS), S3_ACCESS_DENIED);
+    assert_int_equal(reason_at(&signature, -HOUR_MS), S3_ACCESS_DENIED);
 }
 
 static void the_cache_gives_each_secret_its_own_key(void **state)
@@ -233,15 +233,15 @@ static bool decodes(const struct chunked_example *example, struct slice wire, si
     SCOPED(arena) arena = {0};
     SCOPED(buffer) decoded = {0};
     struct s3_head head = head_of(&arena, "PUT", "/examplebucket/chunkObject.txt", example->headers);
-    struct claim claim = claim_of(&arena, &head);
+    struct signature signature = signature_of(&arena, &head);
     struct signature_chain chain;
-    struct payload_terms terms = {wire.size, GIB, true, true, true, claim.version ? &chain : NULL};
+    struct payload_terms terms = {wire.size, GIB, true, true, true, signature.version ? &chain : NULL};
     struct payload payload;
     struct checksum md5;
     struct checksum checksum;
     struct error err;
 
-    assert_true(claim.version == SIGNATURE_NONE || verifies(&head, &claim, SECRET, &chain));
+    assert_true(signature.version == SIGNATURE_NONE || verifies(&head, &signature, SECRET, &chain));
     assert_int_equal(payload_init(&payload, &head.headers, &terms, &err), 0);
     while (wire.size > 0) {
         struct slice piece = slice_take(wire, 1 + random_under(piece_max));

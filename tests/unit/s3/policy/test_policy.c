@@ -97,7 +97,7 @@ static struct policy_answer asked(const char *statement, const char *address, co
         .header_count = 1,
         .client = &client,
         .received_ms = 1000000000000,
-        .claim = &(struct claim){.version = SIGNATURE_V4},
+        .signature = &(struct signature){.version = SIGNATURE_V4},
         .principal.name = slice_from(name),
     };
 

@@ -86,7 +86,7 @@ static void conditions_follow_the_order_of_http(void **state)
 {
     static const struct {
         const char *match, *unmodified, *none_match, *modified;
-        enum failed_condition failed;
+        enum failed_precondition failed;
     } cases[] = {
         {NULL, NULL, NULL, NULL, FAILED_NONE},
         {"\"x\", \"abc\"", NULL, NULL, NULL, FAILED_NONE},
@@ -103,15 +103,15 @@ static void conditions_follow_the_order_of_http(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct read_conditions conditions = {slice_from(cases[i].match), slice_from(cases[i].unmodified),
-                                             slice_from(cases[i].none_match), slice_from(cases[i].modified)};
+        struct preconditions conditions = {slice_from(cases[i].match), slice_from(cases[i].unmodified),
+                                           slice_from(cases[i].none_match), slice_from(cases[i].modified)};
 
-        assert_int_equal(conditions_evaluate(&conditions, &object), cases[i].failed);
+        assert_int_equal(preconditions_evaluate(&conditions, &object), cases[i].failed);
     }
-    assert_true(condition_range_applies(SLICE("\"abc\""), &object));
-    assert_true(condition_range_applies(SLICE(AT_THAT_TIME), &object));
-    assert_false(condition_range_applies(SLICE("\"x\""), &object));
-    assert_false(condition_range_applies(SLICE(A_SECOND_BEFORE), &object));
+    assert_true(precondition_range_applies(SLICE("\"abc\""), &object));
+    assert_true(precondition_range_applies(SLICE(AT_THAT_TIME), &object));
+    assert_false(precondition_range_applies(SLICE("\"x\""), &object));
+    assert_false(precondition_range_applies(SLICE(A_SECOND_BEFORE), &object));
 }
 
 static void copy_sources_keep_their_keys_literal(void **state)
