@@ -2,8 +2,11 @@
 #ifndef TARN_S3_H
 #define TARN_S3_H
 
+#include "tarn/bucket_policy.h"
 #include "tarn/cluster.h"
 #include "tarn/http.h"
+#include "tarn/principal.h"
+#include "tarn/query.h"
 #include "tarn/s3_error.h"
 
 struct access_log;
@@ -14,20 +17,6 @@ struct traffic;
 /* ---- Paths under /-/, which no bucket can have, are served by someone else on the same port ---- */
 
 #define S3_SIDE_BODY_BYTES_MAX (1 * MIB)
-
-/* Decoded. The value of "?name" is empty, not absent. */
-struct query_parameter {
-    struct slice name;
-    struct slice value;
-};
-
-struct query {
-    const struct query_parameter *parameters; /* in the order sent */
-    size_t count;
-};
-
-/* The first of this name, or the absent slice. */
-struct slice query_value(const struct query *query, const char *name);
 
 struct s3_side_request {
     struct http_request *http;
@@ -49,12 +38,6 @@ struct s3_side {
 };
 
 /* ---- The service ---- */
-
-/* The name that the root key goes by, for instance as a bucket's owner. */
-#define S3_ROOT_NAME "root"
-
-/* Whether the bucket's policy speaks of the key of this name. */
-bool s3_policy_names_key(const struct bucket_entry *bucket, struct slice name);
 
 /* What the options point to outlives the service. */
 struct s3_options {

@@ -22,9 +22,9 @@ static void put_count(json_t *line, const char *name, uint64_t count)
 static void put_subject(json_t *line, const struct call *call)
 {
     const struct s3_request *request = &call->request;
-    const struct s3_address *address = &call->head.address;
+    const struct s3_address *address = &request->head.address;
 
-    put_text(line, "method", slice_from(call->head.method));
+    put_text(line, "method", slice_from(request->head.method));
     put_text(line, "operation", slice_from(request->route ? request->route->name : NULL));
     put_text(line, "bucket", address->bucket);
     put_text(line, "key", address->key);
@@ -47,10 +47,10 @@ void call_log_access(const struct call *call, struct access_log *log)
 
     put_text(line, "time", slice_from(date_format_precise(request->received_ms).text));
     put_text(line, "request_id", slice_from(request->id));
-    put_text(line, "client", slice_from(request->client->address.text));
-    if (request->client->address_in_doubt)
+    put_text(line, "client", slice_from(request->http->client.address.text));
+    if (request->http->client.address_in_doubt)
         json_object_set_new_nocheck(line, "client_in_doubt", json_true());
-    put_text(line, "proxy", slice_from(request->client->proxy.text));
+    put_text(line, "proxy", slice_from(request->http->client.proxy.text));
     put_text(line, "principal", request->principal.name);
     put_subject(line, call);
     put_count(line, "status", http_reply_status(call->http));

@@ -16,8 +16,8 @@ static void log_failure(const struct call *call, enum log_level level, const cha
     const struct s3_request *request = &call->request;
 
     log_write(level, "request %s: %s %.*s: %s: %s", request->id,
-              request->route ? request->route->name : call->head.method,
-              SLICE_ARGS(call->head.address.raw_path), outcome, err->message);
+              request->route ? request->route->name : request->head.method,
+              SLICE_ARGS(request->head.address.raw_path), outcome, err->message);
 }
 
 /* Clients' mistakes are theirs to log, and overload must not add to itself. */
@@ -108,7 +108,7 @@ static void put_details(struct buffer *xml, const struct s3_reply *reply, const 
 void call_render_error(struct call *call, const struct error *err)
 {
     struct s3_request *request = &call->request;
-    const struct s3_address *address = &call->head.address;
+    const struct s3_address *address = &request->head.address;
     /* An operator's command is told the whole cause. */
     bool candid = address->side_path.data && request->principal.admin;
     SCOPED(buffer) xml = {0};

@@ -9,6 +9,8 @@
 #include "server/s3/call.h"
 #include "server/s3/documents/room.h"
 #include "server/s3/ops/arguments.h"
+#include "server/s3/ops/routes.h"
+#include "server/s3/policy/authorize.h"
 #include "server/s3/policy/policy.h"
 #include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
@@ -46,18 +48,18 @@ static struct call *call_new(struct s3_service *service, struct http_request *ht
     call->service = service;
     call->http = http;
     call->began_us = clock_monotonic_us();
-    call->head.method = http->method_name;
+    call->authentication.authenticator = &service->authenticator;
+    request->http = http;
+    request->head.method = http->method_name;
     request->objects = service->options.objects;
     request->region = service->options.region;
-    request->method = http->method;
-    request->client = &http->client;
     request->received_ms = clock_wall_ms();
-    request->signature = &call->signature;
-    request->policies = service->policies;
+    request->authentication = &call->authentication;
+    request->authorization.policies = service->policies;
     name_request(service, request);
     session_init(&request->session, service->options.cluster);
-    request->session.recheck = call_recheck;
-    request->session.recheck_context = call;
+    request->session.recheck = authorize_again;
+    request->session.recheck_context = request;
     return call;
 }
 
@@ -65,17 +67,15 @@ static int parse(struct call *call, struct error *err)
 {
     const struct s3_options *options = &call->service->options;
     struct s3_request *request = &call->request;
-    struct s3_head *head = &call->head;
+    struct s3_head *head = &request->head;
 
     if (headers_parse(&request->arena, call->http->headers, call->http->header_count, &head->headers, err) <
             0 ||
         address_parse(&request->arena, call->http->target, headers_get(&head->headers, "host"),
                       (struct domains){options->domains, options->domain_count}, &head->address, err) < 0)
         return err->code;
-    request->virtual_host = head->address.virtual_host;
     request->bucket = head->address.bucket;
     request->key = head->address.key;
-    request->query = head->address.query;
     return 0;
 }
 
@@ -83,17 +83,16 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
                           bool checksum_is_of_body, struct error *err)
 {
     struct s3_request *request = &call->request;
-    struct header_set *headers = &call->head.headers;
+    struct header_set *headers = &request->head.headers;
     struct payload_terms terms = {
         .wire_size = call->http->body_size,
         .size_max = kind == S3_BODY_NONE ? UNUSED_BODY_BYTES_MAX : size_max,
         .is_data = kind == S3_BODY_STREAM,
         .checksum_is_of_body = checksum_is_of_body && kind != S3_BODY_NONE,
         .says_aws_chunked = headers_drop_aws_chunked(&request->arena, headers),
-        .chain = call->signature.version == SIGNATURE_V4 ? &call->chain : NULL,
+        .chain = call->authentication.signature.version == SIGNATURE_V4 ? &call->authentication.chain : NULL,
     };
 
-    request->header_count = headers->count;
     if (payload_init(&call->payload, headers, &terms, err) < 0)
         return err->code;
     request->body.size = call->payload.size;
@@ -105,13 +104,13 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
 static bool has_v4_signature(const struct call *call)
 {
     return slice_starts_with(http_header(call->http, "authorization"), SLICE("AWS4-")) ||
-           query_value(&call->head.address.query, "X-Amz-Signature").data;
+           query_value(&call->request.head.address.query, "X-Amz-Signature").data;
 }
 
 static bool is_public(const struct call *call)
 {
     const struct s3_side *side = &call->service->options.side;
-    struct slice path = call->head.address.side_path;
+    struct slice path = call->request.head.address.side_path;
 
     return path.data && side->is_public && side->is_public(side->context, path, has_v4_signature(call));
 }
@@ -122,7 +121,7 @@ static int admit_side(struct call *call, struct error *err)
         return s3_fail(err, S3_NOT_FOUND, "Nothing is served at this path.");
     if (is_public(call))
         return expect_payload(call, S3_BODY_NONE, 0, false, err);
-    if (call->signature.version != SIGNATURE_V4)
+    if (call->authentication.signature.version != SIGNATURE_V4)
         return s3_fail(err, S3_ACCESS_DENIED, "This path needs a request signed with SigV4.");
     return expect_payload(call, S3_BODY_BUFFERED, S3_SIDE_BODY_BYTES_MAX, true, err);
 }
@@ -137,11 +136,9 @@ static int admit(struct call *call, struct error *err)
 {
     struct s3_request *request = &call->request;
 
-    request->headers = call->head.headers.items;
-    request->header_count = call->head.headers.count;
-    if (call->head.address.side_path.data)
+    if (request->head.address.side_path.data)
         return admit_side(call, err);
-    if (s3_route_find(request, &request->route, err) < 0 || call_authorize(call, err) < 0)
+    if (s3_route_find(request, &request->route, err) < 0 || authorize_route(request, err) < 0)
         return err->code;
 
     const struct s3_route *route = request->route;
@@ -156,7 +153,7 @@ static int admit(struct call *call, struct error *err)
 /* A browser sends its preflight to a URL that was signed for another method. */
 static bool needs_authentication(const struct call *call)
 {
-    return call->head.address.side_path.data ? !is_public(call) : call->http->method != HTTP_OPTIONS;
+    return call->request.head.address.side_path.data ? !is_public(call) : call->http->method != HTTP_OPTIONS;
 }
 
 static void on_begin(void *context, struct http_request *http)
@@ -165,8 +162,8 @@ static void on_begin(void *context, struct http_request *http)
     struct error err = {0};
 
     http->state = call;
-    if (parse(call, &err) < 0 || (needs_authentication(call) && call_authenticate(call, &err) < 0) ||
-        (!call->awaits_body && admit(call, &err) < 0))
+    if (parse(call, &err) < 0 || (needs_authentication(call) && authenticate(&call->request, &err) < 0) ||
+        (!call->authentication.awaits_body && admit(call, &err) < 0))
         call_send_error(call, &err);
 }
 
@@ -198,11 +195,11 @@ static int hold_back(struct call *call, struct slice bytes, struct error *err)
 {
     struct s3_service *service = call->service;
 
-    if (call->awaited.size + bytes.size > call->awaited_bytes_max)
-        return call_refuse_unsigned_body(err);
+    if (call->awaited.size + bytes.size > call->authentication.awaited_bytes_max)
+        return authenticate_refuse_unsigned_body(err);
     if (atomic_fetch_add(&service->awaited_bytes, bytes.size) + bytes.size > service->awaited_bytes_max) {
         atomic_fetch_sub(&service->awaited_bytes, bytes.size);
-        return error_set(err, ERR_BUSY, "too many bodies wait for the proof of their signature");
+        return error_set(err, ERR_BUSY, "too many uploads without x-amz-content-sha256 are under way");
     }
     buffer_add(&call->awaited, bytes);
     return 0;
@@ -243,7 +240,7 @@ static void on_body(void *context, struct http_request *http, struct slice bytes
     (void)context;
     call->bytes_in += bytes.size;
     traffic_add_received(call_traffic(call), bytes.size);
-    if ((call->awaits_body ? hold_back(call, bytes, &err) : receive(call, bytes, &err)) < 0)
+    if ((call->authentication.awaits_body ? hold_back(call, bytes, &err) : receive(call, bytes, &err)) < 0)
         call_send_error(call, &err);
 }
 
@@ -254,7 +251,7 @@ static int catch_up(struct call *call, struct error *err)
 {
     struct slice body = buffer_slice(&call->awaited);
 
-    if (call_authenticate_with_body(call, body, err) < 0 || admit(call, err) < 0 ||
+    if (authenticate_with_body(&call->request, body, err) < 0 || admit(call, err) < 0 ||
         receive(call, body, err) < 0)
         return err->code;
     drop_awaited(call);
@@ -284,8 +281,8 @@ static int serve_side(struct call *call, struct error *err)
 
     struct s3_side_request asked = {
         .http = call->http,
-        .path = call->head.address.side_path,
-        .query = request->query,
+        .path = request->head.address.side_path,
+        .query = request->head.address.query,
         .body = request->body.bytes,
         .session = &request->session,
         .key_name = request->principal.name,
@@ -305,7 +302,7 @@ static int finish(struct call *call, struct error *err)
 {
     struct s3_request *request = &call->request;
 
-    if ((call->awaits_body && catch_up(call, err) < 0) ||
+    if ((call->authentication.awaits_body && catch_up(call, err) < 0) ||
         payload_finish(&call->payload, &request->body.md5, &request->body.checksum, err) < 0 ||
         reserve_room(call, call->buffered.size, err) < 0)
         return err->code;
@@ -348,8 +345,8 @@ static void on_release(void *context, struct http_request *http)
     drop_awaited(call);
     buffer_release(&call->buffered);
     buffer_release(&request->reply.owned_body);
-    if (call->source.cluster)
-        session_release(&call->source);
+    if (request->authorization.source.cluster)
+        session_release(&request->authorization.source);
     session_release(&request->session);
     arena_release(&request->arena);
     if (call->reserved_bytes > 0)
@@ -365,10 +362,11 @@ struct s3_service *s3_service_new(const struct s3_options *options)
     service->options = *options;
     if (!options->region)
         service->options.region = DEFAULT_REGION;
-    service->keys = key_cache_new();
+    service->authenticator =
+        (struct authenticator){options->root_access_key, options->root_secret_key, key_cache_new()};
     service->pool = cluster_pool(options->cluster);
     service->awaited_bytes_max =
-        MAX(pool_bytes_max(service->pool) / 100 * AWAITED_BODIES_PERCENT, CALL_AWAITED_BYTES_MAX);
+        MAX(pool_bytes_max(service->pool) / 100 * AWAITED_BODIES_PERCENT, AWAITED_BODY_BYTES_MAX);
     service->policies = policy_cache_new(pool_bytes_max(service->pool) / 100 * POLICY_CACHE_PERCENT);
     service->long_calls = workers_new("s3-long-call", LONG_CALL_THREADS_MAX, LONG_CALL_QUEUE_MAX);
     atomic_init(&service->next_id, random_u64());
@@ -385,7 +383,7 @@ void s3_service_free(struct s3_service *service)
     if (!service)
         return;
     workers_free(service->long_calls);
-    key_cache_free(service->keys);
+    key_cache_free(service->authenticator.signing_keys);
     policy_cache_free(service->policies);
     free(service);
 }

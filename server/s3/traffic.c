@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/s3/request/route.h"
+#include "server/s3/ops/routes.h"
 #include "tarn/base/thread.h"
 
 const int64_t latency_bounds_us[LATENCY_STEPS - 1] = {

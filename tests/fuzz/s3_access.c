@@ -1,7 +1,7 @@
 /* s3_access.c - bucket policies and CORS rules. */
 #include <stdio.h>
 
-#include "server/s3/auth/signature.h"
+#include "server/s3/auth/authenticate.h"
 #include "server/s3/documents/cors.h"
 #include "server/s3/policy/policy.h"
 #include "tests/fuzz/fuzz.h"
@@ -22,22 +22,21 @@ static void check_answers(const struct policy *policy, struct access_question qu
 static void run_policy(struct slice input, struct slice text)
 {
     struct bucket_entry bucket = {.name = SLICE("lake")};
-    struct http_client client = {.address_in_doubt = text.size % 3 == 0,
-                                 .scheme_in_doubt = text.size % 5 == 0};
+    struct http_request http = {
+        .client = {.address_in_doubt = text.size % 3 == 0, .scheme_in_doubt = text.size % 5 == 0}};
     struct s3_request request = {
         .session.bucket = &bucket,
         .route = &(struct s3_route){0},
-        .headers = &(struct http_header){SLICE("referer"), text},
-        .header_count = 1,
-        .client = &client,
-        .signature = &(struct signature){.version = SIGNATURE_V4, .presigned = true},
+        .head.headers = {.items = &(struct http_header){SLICE("referer"), text}, .count = 1},
+        .http = &http,
+        .authentication = &(struct authentication){.signature = {.version = SIGNATURE_V4, .presigned = true}},
         .principal.name = slice_from(text.size % 2 ? "alice" : NULL),
     };
     struct access_question question = {&request, &request.session, .key = text, .prefix = text};
     HELD_POLICY policy = NULL;
     struct error err;
 
-    (void)snprintf(client.address.text, sizeof client.address.text, "%.*s", SLICE_ARGS(text));
+    (void)snprintf(http.client.address.text, sizeof http.client.address.text, "%.*s", SLICE_ARGS(text));
     if (policy_parse(input, bucket.name, &policy, &err) < 0)
         return;
     for (question.action = 0; question.action < S3_ACTIONS; question.action++)

@@ -25,7 +25,7 @@ void fuzz_take_request(struct slice *input, struct arena *arena, struct http_req
     out->method_name = methods[out->method];
     while (slice_cut(fuzz_take_line(input), ':', &name, &value))
         *ARENA_PUSH(arena, &headers) =
-            (struct http_header){lower_case(arena, name), arena_copy(arena, slice_trim(value))};
+            (struct http_header){arena_lower_case(arena, name), arena_copy(arena, slice_trim(value))};
     out->headers = headers.items;
     out->header_count = headers.count;
     out->body_size = input->size;

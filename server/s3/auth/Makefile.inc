@@ -1,4 +1,5 @@
 libtarn_a_SOURCES += server/s3/auth/authenticate.c
+libtarn_a_SOURCES += server/s3/auth/authenticate.h
 libtarn_a_SOURCES += server/s3/auth/chunked.c
 libtarn_a_SOURCES += server/s3/auth/chunked.h
 libtarn_a_SOURCES += server/s3/auth/key_cache.c

@@ -29,4 +29,5 @@ libtarn_a_SOURCES += server/s3/ops/render.c
 libtarn_a_SOURCES += server/s3/ops/render.h
 libtarn_a_SOURCES += server/s3/ops/router.c
 libtarn_a_SOURCES += server/s3/ops/routes.c
+libtarn_a_SOURCES += server/s3/ops/routes.h
 libtarn_a_SOURCES += server/s3/ops/tagging.c

@@ -6,6 +6,7 @@
 #include "server/s3/ops/lookup.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
+#include "server/s3/policy/authorize.h"
 #include "tarn/xml.h"
 
 #define ALL_USERS "http://acs.amazonaws.com/groups/global/AllUsers"

@@ -50,8 +50,8 @@ static struct pairs collect_metadata(struct s3_request *request)
     const struct slice prefix = SLICE(METADATA_PREFIX);
     VECTOR(struct pair) found = {0};
 
-    for (size_t i = 0; i < request->header_count; i++) {
-        const struct http_header *header = &request->headers[i];
+    for (size_t i = 0; i < request->head.headers.count; i++) {
+        const struct http_header *header = &request->head.headers.items[i];
 
         if (slice_starts_with(header->name, prefix))
             *ARENA_PUSH(&request->arena, &found) =
@@ -100,7 +100,7 @@ static struct slice stored_value(const struct object_attributes *attributes,
  * in a sandbox. */
 static void confine_page(struct s3_request *request, struct slice type)
 {
-    if (!request->virtual_host && !slice_is(type, "binary/octet-stream") &&
+    if (!request->head.address.virtual_host && !slice_is(type, "binary/octet-stream") &&
         !slice_is(type, "application/octet-stream") && !slice_is(type, "application/pdf"))
         s3_reply_header(request, "Content-Security-Policy",
                         SLICE("sandbox allow-scripts allow-forms allow-popups allow-modals allow-downloads"));

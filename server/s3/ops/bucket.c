@@ -5,6 +5,7 @@
 #include "server/s3/ops/arguments.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
+#include "server/s3/policy/access.h"
 #include "server/s3/policy/acl.h"
 #include "server/s3/request/bucket_name.h"
 #include "tarn/bucket.h"

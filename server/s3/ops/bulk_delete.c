@@ -4,6 +4,7 @@
  * session, under the batch's lock, once that has caught up with the lane's catalog. */
 #include "server/s3/ops/bulk_delete.h"
 
+#include "server/s3/policy/authorize.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 

@@ -10,6 +10,7 @@
 #include "server/s3/ops/lookup.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
+#include "server/s3/policy/authorize.h"
 #include "server/s3/request/range.h"
 #include "tarn/multipart.h"
 

@@ -1,6 +1,5 @@
 /* cors.c - a bucket's CORS rules, and browsers' preflight requests. */
 #include "server/s3/documents/cors.h"
-#include "server/s3/call.h"
 #include "server/s3/ops/bucket_document.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/request/reply.h"
@@ -38,7 +37,7 @@ int op_preflight(struct s3_request *request, struct error *err)
         s3_header(request, "access-control-request-method").size == 0)
         return s3_fail(err, S3_BAD_REQUEST,
                        "A preflight request needs Origin and Access-Control-Request-Method");
-    if (!cors_find_rule(request->session.bucket->documents[BUCKET_CORS], call_of(request)->http).data)
+    if (!cors_find_rule(request->session.bucket->documents[BUCKET_CORS], request->http).data)
         return s3_fail(err, S3_ACCESS_FORBIDDEN,
                        "None of the bucket's CORS rules allows this origin, method and headers");
     return 0;

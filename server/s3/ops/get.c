@@ -36,7 +36,7 @@ static bool is_byte_range(const struct object_query *query)
 
 static int open_download(struct s3_request *request, struct get_call *download, struct error *err)
 {
-    download->query.with_bytes = request->method == HTTP_GET;
+    download->query.with_bytes = request->http->method == HTTP_GET;
     if (parse_span(request, &download->query, err) < 0 ||
         lookup_version(request, download->query, &download->view, err) < 0)
         return err->code;
@@ -120,7 +120,7 @@ static int reply_with_span(struct s3_request *request, struct get_call *download
     if (attributes_render(request, &view->info.attributes, err) < 0)
         return err->code;
 
-    if (request->method == HTTP_HEAD) {
+    if (request->http->method == HTTP_HEAD) {
         s3_reply_stream(request, status, view->size, NULL);
         return 0;
     }

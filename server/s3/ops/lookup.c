@@ -2,6 +2,7 @@
 
 #include "server/s3/ops/arguments.h"
 #include "server/s3/ops/render.h"
+#include "server/s3/policy/authorize.h"
 #include "tarn/date.h"
 
 static void describe_delete_marker(struct s3_request *request, const struct object_info *marker, bool by_id)

@@ -61,9 +61,9 @@ static void render_location(struct buffer *xml, const struct s3_request *request
 {
     SCOPED(buffer) url = {0};
 
-    buffer_printf(&url, "%s://%.*s/", request->client->secure ? "https" : "http",
+    buffer_printf(&url, "%s://%.*s/", request->http->client.secure ? "https" : "http",
                   SLICE_ARGS(s3_header(request, "host")));
-    if (!request->virtual_host)
+    if (!request->head.address.virtual_host)
         buffer_printf(&url, "%.*s/", SLICE_ARGS(request->bucket));
     text_add_percent(&url, request->key, true);
     xml_put_text(xml, "Location", buffer_slice(&url));

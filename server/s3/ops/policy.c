@@ -50,7 +50,7 @@ int op_delete_bucket_policy(struct s3_request *request, struct error *err)
 int op_get_bucket_policy_status(struct s3_request *request, struct error *err)
 {
     const struct bucket_entry *bucket = request->session.bucket;
-    HELD_POLICY policy = policy_cache_get(request->policies, &request->session);
+    HELD_POLICY policy = policy_cache_get(request->authorization.policies, &request->session);
     SCOPED(buffer) xml = {0};
 
     (void)err;

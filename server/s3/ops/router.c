@@ -1,6 +1,6 @@
 /* router.c - finds a request's route. What it does not understand it refuses: taken for a plain PUT, a
  * request for some setting would replace the object with its XML. */
-#include "server/s3/request/request.h"
+#include "server/s3/ops/routes.h"
 
 #define ORDINARY 0
 #define UNBUILT UINT32_MAX
@@ -76,10 +76,10 @@ static uint32_t selector_of(const struct query_parameter *parameter, bool is_rea
 
 static int read_parameters(const struct s3_request *request, uint32_t *selectors, struct error *err)
 {
-    bool is_read = request->method == HTTP_GET || request->method == HTTP_HEAD;
+    bool is_read = request->http->method == HTTP_GET || request->http->method == HTTP_HEAD;
 
-    for (size_t i = 0; i < request->query.count; i++) {
-        const struct query_parameter *parameter = &request->query.parameters[i];
+    for (size_t i = 0; i < request->head.address.query.count; i++) {
+        const struct query_parameter *parameter = &request->head.address.query.parameters[i];
         uint32_t selector = selector_of(parameter, is_read);
 
         if (selector == UNBUILT)
@@ -92,8 +92,8 @@ static int read_parameters(const struct s3_request *request, uint32_t *selectors
 
 static int read_headers(const struct s3_request *request, uint32_t *selectors, struct error *err)
 {
-    for (size_t i = 0; i < request->header_count; i++) {
-        const struct http_header *header = &request->headers[i];
+    for (size_t i = 0; i < request->head.headers.count; i++) {
+        const struct http_header *header = &request->head.headers.items[i];
 
         /* A switch that is off asks for nothing. */
         if (!slice_starts_with(header->name, SLICE("x-amz-")) ||
@@ -112,9 +112,9 @@ static int read_headers(const struct s3_request *request, uint32_t *selectors, s
 
 static int no_route(const struct s3_request *request, uint32_t selectors, struct error *err)
 {
-    if (request->method == HTTP_POST && selectors == 0 && request->bucket.data && !request->key.data)
+    if (request->http->method == HTTP_POST && selectors == 0 && request->bucket.data && !request->key.data)
         return s3_fail(err, S3_NOT_IMPLEMENTED, "Uploading through an HTML form is not implemented.");
-    if (request->method == HTTP_OTHER || selectors == 0)
+    if (request->http->method == HTTP_OTHER || selectors == 0)
         return s3_fail(err, S3_METHOD_NOT_ALLOWED,
                        "The specified method is not allowed against this resource.");
     return s3_fail(err, S3_NOT_IMPLEMENTED,
@@ -129,13 +129,13 @@ int s3_route_find(const struct s3_request *request, const struct s3_route **out,
     if (request->bucket.data)
         target = request->key.data ? S3_TARGET_OBJECT : S3_TARGET_BUCKET;
     /* A preflight bears the URL of the request that it asks about. */
-    if (request->method != HTTP_OPTIONS &&
+    if (request->http->method != HTTP_OPTIONS &&
         (read_parameters(request, &selectors, err) < 0 || read_headers(request, &selectors, err) < 0))
         return err->code;
     for (size_t i = 0; i < s3_route_count; i++) {
         const struct s3_route *route = &s3_routes[i];
 
-        if (route->method == request->method && route->target == target &&
+        if (route->method == request->http->method && route->target == target &&
             (selectors & (~route->optional | route->query)) == route->query) {
             *out = route;
             return 0;

@@ -1,4 +1,5 @@
 /* routes.c - every S3 operation that is built. route.h says what the fields mean. */
+#include "server/s3/ops/routes.h"
 #include "server/s3/documents/lifecycle.h"
 #include "server/s3/ops/operations.h"
 #include "tarn/multipart.h"

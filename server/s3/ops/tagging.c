@@ -4,6 +4,7 @@
 #include "server/s3/ops/lookup.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
+#include "server/s3/policy/authorize.h"
 
 static int reply_with_tags(struct s3_request *request, const struct pairs *tags)
 {

@@ -1,8 +1,10 @@
+libtarn_a_SOURCES += include/tarn/bucket_policy.h
 libtarn_a_SOURCES += server/s3/policy/access.c
 libtarn_a_SOURCES += server/s3/policy/access.h
 libtarn_a_SOURCES += server/s3/policy/acl.c
 libtarn_a_SOURCES += server/s3/policy/acl.h
 libtarn_a_SOURCES += server/s3/policy/authorize.c
+libtarn_a_SOURCES += server/s3/policy/authorize.h
 libtarn_a_SOURCES += server/s3/policy/cache.c
 libtarn_a_SOURCES += server/s3/policy/condition.c
 libtarn_a_SOURCES += server/s3/policy/condition_keys.c

@@ -85,7 +85,7 @@ static struct policy_answer ask_policy(const struct access_question *question)
     if (bucket->documents[BUCKET_POLICY].size == 0)
         return (struct policy_answer){ANSWER_NO, ANSWER_NO};
 
-    HELD_POLICY policy = policy_cache_get(question->request->policies, question->session);
+    HELD_POLICY policy = policy_cache_get(question->request->authorization.policies, question->session);
     /* Written by a later version. There is no telling what it denies. */
     if (!policy)
         return (struct policy_answer){.denies = ANSWER_YES};

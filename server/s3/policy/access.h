@@ -1,17 +1,12 @@
-/* access.h - who is asking, and what they may do. */
+/* access.h - what a principal may do. */
 #ifndef SERVER_S3_POLICY_ACCESS_H
 #define SERVER_S3_POLICY_ACCESS_H
 
 #include "server/s3/request/action.h"
 #include "tarn/object.h"
+#include "tarn/principal.h"
 
 struct s3_request;
-
-struct principal {
-    struct slice name; /* what bucket_entry.owner holds; absent for an anonymous request */
-    bool admin;
-    const struct key_entry *key; /* NULL for the root key, and for an anonymous request */
-};
 
 /* In this order, so that MIN is "and" and MAX is "or". */
 enum answer {

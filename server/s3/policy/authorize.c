@@ -1,6 +1,9 @@
 /* authorize.c - puts a request's questions to access.c, and again whenever the catalog moves under it. */
-#include "server/s3/call.h"
+#include "server/s3/policy/authorize.h"
+
+#include "server/s3/auth/authenticate.h"
 #include "server/s3/documents/tags.h"
+#include "server/s3/policy/access.h"
 #include "server/s3/policy/acl.h"
 #include "tarn/base/text.h"
 
@@ -30,7 +33,7 @@ static int deny(const struct access_question *question, struct error *err)
     const struct s3_request *request = question->request;
     struct slice name = request->principal.name;
 
-    if (question->action == S3_ACTION_GET_OBJECT && request->method == HTTP_HEAD &&
+    if (question->action == S3_ACTION_GET_OBJECT && request->http->method == HTTP_HEAD &&
         is_folder_above_grant(question))
         return s3_fail(err, S3_NO_SUCH_KEY, "the key lies above the principal's prefix");
     /* rclone creates its bucket before each upload, and goes on after this answer alone. */
@@ -39,9 +42,9 @@ static int deny(const struct access_question *question, struct error *err)
         return s3_fail(err, S3_BUCKET_ALREADY_OWNED_BY_YOU,
                        "The bucket exists already, and you may write to it.");
     if (!name.data)
-        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied%s", doubt_about(request->client));
+        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied%s", doubt_about(&request->http->client));
     return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: the key '%.*s' lacks %s here%s", SLICE_ARGS(name),
-                   action_name(question->action), doubt_about(request->client));
+                   action_name(question->action), doubt_about(&request->http->client));
 }
 
 /* ---- Asking ---- */
@@ -85,9 +88,8 @@ static int ask_all(struct access_question question, struct error *err)
     return question.action == S3_ACTION_PUT_OBJECT ? ask_about_new_object(question, err) : 0;
 }
 
-static struct access_question route_question(const struct call *call)
+static struct access_question route_question(const struct s3_request *request)
 {
-    const struct s3_request *request = &call->request;
     enum s3_action action = request->route->action;
 
     return (struct access_question){
@@ -97,32 +99,32 @@ static struct access_question route_question(const struct call *call)
         .key = request->key,
         .version_id = s3_query(request, "versionId"),
         .prefix = request->listed_prefix,
-        .anywhere = !request->key.data && (request->method == HTTP_HEAD || action_has(action, ON_OBJECT)),
-        .new_tags = call->new_tags,
+        .anywhere =
+            !request->key.data && (request->http->method == HTTP_HEAD || action_has(action, ON_OBJECT)),
+        .new_tags = request->authorization.new_tags,
         .new_acl = s3_header(request, "x-amz-acl"),
     };
 }
 
-static struct access_question source_question(const struct call *call)
+static struct access_question source_question(const struct s3_request *request)
 {
     return (struct access_question){
-        .request = &call->request,
-        .session = &call->source,
+        .request = request,
+        .session = &request->authorization.source,
         .action = S3_ACTION_GET_OBJECT,
-        .key = call->request.copy_source.key,
-        .version_id = call->request.copy_source.version_id,
+        .key = request->copy_source.key,
+        .version_id = request->copy_source.version_id,
     };
 }
 
 /* A listing of one entry asks only whether a folder exists. On the way down to a key's own prefix, that is
  * answered from what lies under the prefix. */
-static int ask_about_route(struct call *call, struct error *err)
+static int ask_about_route(struct s3_request *request, struct error *err)
 {
-    struct s3_request *request = &call->request;
     uint64_t limit;
 
     request->listed_prefix = s3_query(request, "prefix");
-    if (ask_all(route_question(call), err) == 0)
+    if (ask_all(route_question(request), err) == 0)
         return 0;
     if (request->route->action != S3_ACTION_LIST_BUCKET ||
         !text_parse_u64(s3_query(request, "max-keys"), &limit) || limit > 1)
@@ -133,21 +135,22 @@ static int ask_about_route(struct call *call, struct error *err)
     if (!grant)
         return err->code;
     request->listed_prefix = grant->prefix;
-    return ask_all(route_question(call), err);
+    return ask_all(route_question(request), err);
 }
 
-static int ask_about_source(struct call *call, struct error *err)
+static int ask_about_source(struct s3_request *request, struct error *err)
 {
-    return ask(source_question(call), err);
+    return ask(source_question(request), err);
 }
 
 /* A refusal rests on the catalog alone, and the permission may just have been given through another node. */
-static int require(struct call *call, struct session *session, int (*question)(struct call *, struct error *),
-                   const char *owner_header, struct error *err)
+static int require(struct s3_request *request, struct session *session,
+                   int (*question)(struct s3_request *, struct error *), const char *owner_header,
+                   struct error *err)
 {
-    struct slice expected = s3_header(&call->request, owner_header);
+    struct slice expected = s3_header(request, owner_header);
 
-    if (question(call, err) < 0 && (session_confirm(session, err) < 0 || question(call, err) < 0))
+    if (question(request, err) < 0 && (session_confirm(session, err) < 0 || question(request, err) < 0))
         return err->code;
     if (expected.data && session->bucket && !slice_equal(expected, session->bucket->owner))
         return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: the bucket's owner is not the one in %s.",
@@ -156,43 +159,41 @@ static int require(struct call *call, struct session *session, int (*question)(s
 }
 
 /* Conditions test what these headers mean, so that another spelling cannot slip past a Deny. */
-static int read_intentions(struct call *call, struct error *err)
+static int read_intentions(struct s3_request *request, struct error *err)
 {
-    struct s3_request *request = &call->request;
-
     if (request->route->action != S3_ACTION_PUT_OBJECT)
         return 0;
     if (request->route->query & S3_H_COPY_SOURCE &&
         copy_source_parse(s3_header(request, "x-amz-copy-source"), &request->arena, &request->copy_source,
                           err) < 0)
         return err->code;
-    return tags_parse_header(s3_header(request, "x-amz-tagging"), &request->arena, &call->new_tags, err);
+    return tags_parse_header(s3_header(request, "x-amz-tagging"), &request->arena,
+                             &request->authorization.new_tags, err);
 }
 
-int call_authorize(struct call *call, struct error *err)
+int authorize_route(struct s3_request *request, struct error *err)
 {
-    struct s3_request *request = &call->request;
     struct session *session = &request->session;
 
     if (request->bucket.data && !request->route->bucket_may_be_absent &&
         session_select_bucket(session, request->bucket, err) < 0)
         return err->code;
-    if (read_intentions(call, err) < 0 ||
-        require(call, session, ask_about_route, "x-amz-expected-bucket-owner", err) < 0)
+    if (read_intentions(request, err) < 0 ||
+        require(request, session, ask_about_route, "x-amz-expected-bucket-owner", err) < 0)
         return err->code;
-    call->authorized = true;
+    request->authorization.route_allowed = true;
     return 0;
 }
 
-int call_recheck(struct session *session, void *context, struct error *err)
+int authorize_again(struct session *session, void *context, struct error *err)
 {
-    struct call *call = context;
+    struct s3_request *request = context;
 
-    if (call_reauthenticate(call, session->catalog, err) < 0)
+    if (authenticate_again(request, session->catalog, err) < 0)
         return err->code;
-    if (session == &call->source)
-        return call->source_authorized ? ask_about_source(call, err) : 0;
-    return call->authorized ? ask_all(route_question(call), err) : 0;
+    if (session == &request->authorization.source)
+        return request->authorization.source_allowed ? ask_about_source(request, err) : 0;
+    return request->authorization.route_allowed ? ask_all(route_question(request), err) : 0;
 }
 
 /* ---- For operations ---- */
@@ -236,19 +237,19 @@ static int ask_about_found(struct access_question question, int result, struct o
 
 int s3_authorize_found(struct s3_request *request, int result, struct object_info *found, struct error *err)
 {
-    return ask_about_found(route_question(call_of(request)), result, found, err);
+    return ask_about_found(route_question(request), result, found, err);
 }
 
 int s3_authorize_found_source(struct s3_request *request, int result, struct object_info *found,
                               struct error *err)
 {
-    return ask_about_found(source_question(call_of(request)), result, found, err);
+    return ask_about_found(source_question(request), result, found, err);
 }
 
 int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
                            const struct object_amendment *amendment, struct error *err)
 {
-    struct access_question question = route_question(call_of(request));
+    struct access_question question = route_question(request);
 
     if (amendment->tags)
         question.new_tags = *amendment->tags;
@@ -259,7 +260,7 @@ int s3_authorize_amendment(struct s3_request *request, const struct object_info 
 
 int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err)
 {
-    struct access_question question = route_question(call_of(request));
+    struct access_question question = route_question(request);
 
     question.new_acl = acl_name(acl);
     return ask(question, err);
@@ -267,8 +268,7 @@ int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct
 
 int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source, struct error *err)
 {
-    struct call *call = call_of(request);
-    struct access_question reading = source_question(call);
+    struct access_question reading = source_question(request);
 
     reading.action = S3_ACTION_GET_OBJECT_TAGGING;
     if (source->attributes.tags.count > 0 && ask_about_version(reading, source, err) < 0)
@@ -280,24 +280,23 @@ int s3_authorize_copied_tags(struct s3_request *request, const struct object_inf
     for (size_t i = 0; i < tags.count; i++)
         copies[i] = (struct pair){arena_copy(&request->arena, tags.items[i].name),
                                   arena_copy(&request->arena, tags.items[i].value)};
-    call->new_tags = (struct pairs){copies, tags.count};
-    return ask_all(route_question(call), err);
+    request->authorization.new_tags = (struct pairs){copies, tags.count};
+    return ask_all(route_question(request), err);
 }
 
 int s3_open_source(struct s3_request *request, struct session **out, struct error *err)
 {
-    struct call *call = call_of(request);
-    struct session *source = &call->source;
+    struct session *source = &request->authorization.source;
 
     session_init(source, request->session.cluster);
-    source->recheck = call_recheck;
-    source->recheck_context = call;
+    source->recheck = authorize_again;
+    source->recheck_context = request;
     /* The new session may start from a later catalog than the one that knew the key. */
-    if (call_reauthenticate(call, source->catalog, err) < 0 ||
+    if (authenticate_again(request, source->catalog, err) < 0 ||
         session_select_bucket(source, request->copy_source.bucket, err) < 0 ||
-        require(call, source, ask_about_source, "x-amz-source-expected-bucket-owner", err) < 0)
+        require(request, source, ask_about_source, "x-amz-source-expected-bucket-owner", err) < 0)
         return err->code;
-    call->source_authorized = true;
+    request->authorization.source_allowed = true;
     *out = source;
     return 0;
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "server/s3/auth/signature.h"
+#include "server/s3/auth/authenticate.h"
 #include "server/s3/documents/tags.h"
 #include "server/s3/policy/statement.h"
 #include "server/s3/request/request.h"
@@ -53,14 +53,14 @@ READER(read_parameter)
 
 READER(read_address)
 {
-    out->in_doubt = question->request->client->address_in_doubt;
-    add(out, slice_from(question->request->client->address.text));
+    out->in_doubt = question->request->http->client.address_in_doubt;
+    add(out, slice_from(question->request->http->client.address.text));
 }
 
 READER(read_secure)
 {
-    out->in_doubt = question->request->client->scheme_in_doubt;
-    add_bool(out, question->request->client->secure);
+    out->in_doubt = question->request->http->client.scheme_in_doubt;
+    add_bool(out, question->request->http->client.secure);
 }
 
 READER(read_time)
@@ -80,7 +80,7 @@ READER(read_principal_type)
 
 READER(read_auth_type)
 {
-    const struct signature *signature = question->request->signature;
+    const struct signature *signature = &question->request->authentication->signature;
 
     if (signature->version != SIGNATURE_NONE)
         add(out, slice_from(signature->presigned ? "REST-QUERY-STRING" : "REST-HEADER"));
@@ -88,7 +88,7 @@ READER(read_auth_type)
 
 READER(read_signature_version)
 {
-    const struct signature *signature = question->request->signature;
+    const struct signature *signature = &question->request->authentication->signature;
 
     if (signature->version != SIGNATURE_NONE)
         add(out, slice_from(signature->version == SIGNATURE_V4 ? "AWS4-HMAC-SHA256" : "AWS"));
@@ -97,14 +97,16 @@ READER(read_signature_version)
 /* A presigned V2 does not say when it was signed, and so counts as very old. */
 READER(read_signature_age)
 {
-    if (question->request->signature->presigned)
-        add_number(out, question->request->received_ms - question->request->signature->signed_ms);
+    const struct signature *signature = &question->request->authentication->signature;
+
+    if (signature->presigned)
+        add_number(out, question->request->received_ms - signature->signed_ms);
 }
 
 /* Presigned URLs and V2 leave the body out without a header that says so. */
 READER(read_signed_payload)
 {
-    struct slice hash = question->request->signed_payload;
+    struct slice hash = question->request->authentication->signed_payload;
 
     add(out, hash.data ? hash : SLICE(UNSIGNED_PAYLOAD));
 }

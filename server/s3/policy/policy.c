@@ -2,6 +2,7 @@
 #include "server/s3/documents/wildcard.h"
 #include "server/s3/policy/statement.h"
 #include "server/s3/request/request.h"
+#include "tarn/bucket_policy.h"
 
 static bool is_among(const struct texts *names, struct slice name)
 {

@@ -1,3 +1,5 @@
+libtarn_a_SOURCES += include/tarn/principal.h
+libtarn_a_SOURCES += include/tarn/query.h
 libtarn_a_SOURCES += server/s3/request/action.c
 libtarn_a_SOURCES += server/s3/request/action.h
 libtarn_a_SOURCES += server/s3/request/address.c

@@ -3,7 +3,8 @@
 #ifndef SERVER_S3_REQUEST_HEAD_H
 #define SERVER_S3_REQUEST_HEAD_H
 
-#include "tarn/s3.h"
+#include "tarn/http.h"
+#include "tarn/query.h"
 
 #define S3_HEADER_BYTES_MAX (16 * KIB)
 #define S3_HEADERS_MAX 512

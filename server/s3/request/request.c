@@ -1,18 +1,17 @@
 /* request.c - what an operation reads from its request, and notes for its reply. */
 #include <stdarg.h>
 
-#include "server/s3/request/head.h"
 #include "server/s3/request/reply.h"
 #include "tarn/date.h"
 
 struct slice s3_header(const struct s3_request *request, const char *name)
 {
-    return headers_get(&(struct header_set){.items = request->headers, .count = request->header_count}, name);
+    return headers_get(&request->head.headers, name);
 }
 
 struct slice s3_query(const struct s3_request *request, const char *name)
 {
-    return query_value(&request->query, name);
+    return query_value(&request->head.address.query, name);
 }
 
 static struct s3_field field_of(struct s3_request *request, const char *name, struct slice value)

@@ -4,9 +4,10 @@
 #define SERVER_S3_REQUEST_REQUEST_H
 
 #include "server/s3/request/copy_source.h"
+#include "server/s3/request/head.h"
 #include "server/s3/request/route.h"
 #include "tarn/object.h"
-#include "tarn/s3.h"
+#include "tarn/principal.h"
 #include "tarn/s3_error.h"
 
 struct s3_body {
@@ -41,6 +42,15 @@ struct s3_reply {
     VECTOR(struct s3_field) error_details;
 };
 
+/* What policy/authorize.c has settled so far. It asks again whenever the catalog moves. */
+struct authorization {
+    struct policy_cache *policies;
+    bool route_allowed;
+    struct pairs new_tags;
+    struct session source; /* on the bucket that a copy reads from */
+    bool source_allowed;
+};
+
 struct s3_request {
     struct arena arena;
     struct session session; /* session.bucket is the request's bucket */
@@ -48,25 +58,19 @@ struct s3_request {
     const char *region;
     const struct s3_route *route;
     char id[17];
+    int64_t received_ms;
 
-    enum http_method method;
-    bool virtual_host;
-    struct slice bucket; /* absent for the service */
-    struct slice key;    /* absent for a bucket; else UTF-8, of 1 to OBJECT_KEY_BYTES_MAX bytes */
-    struct query query;
-    /* Sorted by name, and repeats are joined by commas. A presigned URL's x-amz-* parameters are among them,
-     * and Content-Encoding is without "aws-chunked". */
-    struct http_header *headers;
-    size_t header_count;
-
+    const struct http_request *http;
+    /* A presigned URL's x-amz-* parameters are among its headers, and Content-Encoding is without
+     * "aws-chunked". */
+    struct s3_head head;
+    struct slice bucket;            /* absent for the service */
+    struct slice key;               /* absent for a bucket; else UTF-8, of 1 to OBJECT_KEY_BYTES_MAX bytes */
     struct copy_source copy_source; /* for the routes that take one */
 
-    const struct http_client *client;
-    int64_t received_ms;
-    const struct signature *signature;
-    struct slice signed_payload; /* what the signature holds for the body; absent if that is nothing */
+    struct authentication *authentication;
     struct principal principal;
-    struct policy_cache *policies;
+    struct authorization authorization;
     /* What a listing may cover: its `prefix`, or for a probe on the way down to a grant, the grant's. */
     struct slice listed_prefix;
 
@@ -80,27 +84,5 @@ struct s3_request {
 /* Both give the absent slice if there is none. Header names are in lower case. */
 struct slice s3_header(const struct s3_request *request, const char *name);
 struct slice s3_query(const struct s3_request *request, const char *name);
-
-/* ---- Access, where the dispatcher cannot settle it alone. A refusal is AccessDenied. ---- */
-
-/* For each key of a DeleteObjects. */
-int s3_authorize_deletion(const struct s3_request *request, struct slice key, struct slice version_id,
-                          struct error *err) MUST_CHECK;
-/* An action that FINDS is allowed only once this has seen the result of the look-up, and nothing about the
- * version may be told before. Returns that result, or a refusal. lookup.h calls it. */
-int s3_authorize_found(struct s3_request *request, int result, struct object_info *found,
-                       struct error *err) MUST_CHECK;
-/* The same, as the `check` of an amendment. */
-int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
-                           const struct object_amendment *amendment, struct error *err) MUST_CHECK;
-int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err) MUST_CHECK;
-
-/* A second session, on the bucket that a copy reads from. It ends with the request. At most once for each
- * request; what is found through it must pass s3_authorize_found_source. */
-int s3_open_source(struct s3_request *request, struct session **out, struct error *err) MUST_CHECK;
-int s3_authorize_found_source(struct s3_request *request, int result, struct object_info *found,
-                              struct error *err) MUST_CHECK;
-int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source,
-                             struct error *err) MUST_CHECK;
 
 #endif

@@ -1,8 +1,8 @@
-/* route.h - which operation a request asks for. The table itself is in routes.c. */
+/* route.h - how an operation is declared. The table of them all is ops/routes.c. */
 #ifndef SERVER_S3_REQUEST_ROUTE_H
 #define SERVER_S3_REQUEST_ROUTE_H
 
-#include "server/s3/policy/access.h"
+#include "server/s3/request/action.h"
 #include "tarn/http.h"
 
 struct s3_request;
@@ -78,13 +78,5 @@ struct s3_route {
      * session and the arena are still there. */
     void (*release)(struct s3_request *request);
 };
-
-extern const struct s3_route s3_routes[];
-extern const size_t s3_route_count;
-
-/* NotImplemented or MethodNotAllowed if no route fits, or if a header asks for a feature that is not built:
- * encryption, object lock, grants, website redirects, appends. */
-int s3_route_find(const struct s3_request *request, const struct s3_route **out,
-                  struct error *err) MUST_CHECK;
 
 #endif

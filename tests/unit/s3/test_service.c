@@ -4,9 +4,11 @@
 #include <curl/curl.h>
 #include <string.h>
 
+#include "server/s3/ops/routes.h"
 #include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/pool.h"
+#include "tarn/s3.h"
 #include "tarn/xml.h"
 #include "tests/unit/unit.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/s3/auth/signature.h"
+#include "server/s3/auth/authenticate.h"
 #include "server/s3/documents/wildcard.h"
 #include "server/s3/policy/policy.h"
 #include "server/s3/request/request.h"
@@ -90,18 +90,18 @@ static struct policy_answer asked(const char *statement, const char *address, co
     HELD_POLICY policy = parsed(statement);
     struct bucket_entry bucket = {.name = SLICE("lake")};
     struct http_header header = {SLICE("user-agent"), SLICE("Loader/2")};
-    struct http_client client = {.address_in_doubt = !address, .scheme_in_doubt = !address};
+    struct http_request http = {.client = {.address_in_doubt = !address, .scheme_in_doubt = !address}};
     struct s3_request request = {
         .session.bucket = &bucket,
-        .headers = &header,
-        .header_count = 1,
-        .client = &client,
+        .head.headers = {.items = &header, .count = 1},
+        .http = &http,
         .received_ms = 1000000000000,
-        .signature = &(struct signature){.version = SIGNATURE_V4},
+        .authentication = &(struct authentication){.signature = {.version = SIGNATURE_V4}},
         .principal.name = slice_from(name),
     };
 
-    (void)snprintf(client.address.text, sizeof client.address.text, "%s", address ? address : "10.0.0.1");
+    (void)snprintf(http.client.address.text, sizeof http.client.address.text, "%s",
+                   address ? address : "10.0.0.1");
     return policy_ask(policy, &(struct access_question){.request = &request,
                                                         .session = &request.session,
                                                         .action = S3_ACTION_PUT_OBJECT,
@@ -244,14 +244,14 @@ static void a_policy_is_parsed_once_and_an_unreadable_one_denies(void **state)
     struct bucket_entry bucket = {.id = 7, .name = SLICE("lake"), .owner = SLICE("alice")};
     struct s3_request request = {.session = {.catalog = &catalog, .bucket = &bucket},
                                  .principal.name = SLICE("alice"),
-                                 .policies = policy_cache_new(MIB)};
+                                 .authorization.policies = policy_cache_new(MIB)};
     struct access_question question = {&request, &request.session, .action = S3_ACTION_DELETE_BUCKET};
 
     (void)state;
     bucket.documents[BUCKET_POLICY] = document_of(&arena, ALLOW_ALL);
-    HELD_POLICY first = policy_cache_get(request.policies, &request.session);
+    HELD_POLICY first = policy_cache_get(request.authorization.policies, &request.session);
     catalog.revision++;
-    HELD_POLICY second = policy_cache_get(request.policies, &request.session);
+    HELD_POLICY second = policy_cache_get(request.authorization.policies, &request.session);
     assert_ptr_equal(first, second);
     assert_int_equal(access_decide(&question), ANSWER_YES);
 
@@ -260,7 +260,7 @@ static void a_policy_is_parsed_once_and_an_unreadable_one_denies(void **state)
     assert_int_equal(access_decide(&question), ANSWER_NO);
     question.action = S3_ACTION_DELETE_BUCKET_POLICY;
     assert_int_equal(access_decide(&question), ANSWER_YES);
-    policy_cache_free(request.policies);
+    policy_cache_free(request.authorization.policies);
 }
 
 /* The nth word of the alphabet, by length. */

@@ -1,0 +1,34 @@
+/* authorize.h - whether a request's principal may do what it asks. A refusal is AccessDenied. */
+#ifndef SERVER_S3_POLICY_AUTHORIZE_H
+#define SERVER_S3_POLICY_AUTHORIZE_H
+
+#include "server/s3/request/request.h"
+
+/* Selects the route's bucket, and checks the route's action. */
+int authorize_route(struct s3_request *request, struct error *err) MUST_CHECK;
+/* The `recheck` of a request's sessions. `context` is the request. */
+int authorize_again(struct session *session, void *context, struct error *err);
+
+/* ---- For operations, where the route does not settle it ---- */
+
+/* For each key of a DeleteObjects. */
+int s3_authorize_deletion(const struct s3_request *request, struct slice key, struct slice version_id,
+                          struct error *err) MUST_CHECK;
+/* An action that FINDS is allowed only once this has seen the result of the look-up, and nothing about the
+ * version may be told before. Returns that result, or a refusal. lookup.h calls it. */
+int s3_authorize_found(struct s3_request *request, int result, struct object_info *found,
+                       struct error *err) MUST_CHECK;
+/* The same, as the `check` of an amendment. */
+int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
+                           const struct object_amendment *amendment, struct error *err) MUST_CHECK;
+int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err) MUST_CHECK;
+
+/* A second session, on the bucket that a copy reads from. It ends with the request. At most once for each
+ * request; what is found through it must pass s3_authorize_found_source. */
+int s3_open_source(struct s3_request *request, struct session **out, struct error *err) MUST_CHECK;
+int s3_authorize_found_source(struct s3_request *request, int result, struct object_info *found,
+                              struct error *err) MUST_CHECK;
+int s3_authorize_copied_tags(struct s3_request *request, const struct object_info *source,
+                             struct error *err) MUST_CHECK;
+
+#endif
