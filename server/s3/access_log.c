@@ -48,7 +48,7 @@ static void reopen_file(struct access_log *log)
     int fd = open_file(log->path, &err);
 
     if (fd < 0) {
-        log_error("the old file stays in use: %s", err.message);
+        log_error("the access log goes on in its old file: %s", err.message);
         return;
     }
     close(log->fd);
@@ -73,7 +73,9 @@ static struct slice write_out(struct access_log *log, struct slice rest)
 
             error_set_errno(&err, errno, "cannot write the access log '%s'", log->path);
             if (!log->failing)
-                log_error("lines are being dropped: %s", err.message);
+                log_error(
+                    "requests are served, but left out of the access log until its file takes them again: %s",
+                    err.message);
             log->failing = true;
             break;
         }

@@ -94,7 +94,6 @@ struct acl_change {
     struct s3_request *request;
     struct slice acl;
     struct slice user; /* whom the document names besides the bucket's owner; it must own the object */
-    struct object_amendment amendment;
 };
 
 static int not_canned(struct error *err)
@@ -182,15 +181,13 @@ int op_put_bucket_acl(struct s3_request *request, struct error *err)
         return err->code;
     if (change.user.size > 0)
         return not_canned(err);
-    return bucket_document_set_if(request, BUCKET_ACL, change.acl, check_bucket_acl, err);
+    return bucket_document_set(request, BUCKET_ACL, change.acl, check_bucket_acl, err);
 }
 
 static int check_object_acl(const struct object_info *object, void *context, struct error *err)
 {
     const struct acl_change *change = context;
 
-    if (s3_authorize_amendment(change->request, object, &change->amendment, err) < 0)
-        return err->code;
     if (change->user.size > 0 && !slice_equal(change->user, object->attributes.owner))
         return not_canned(err);
     return acl_check_allowed(change->request->session.bucket, change->acl, err);
@@ -198,12 +195,10 @@ static int check_object_acl(const struct object_info *object, void *context, str
 
 int op_put_object_acl(struct s3_request *request, struct error *err)
 {
-    struct acl_change change = {
-        .request = request,
-        .amendment = {.acl = &change.acl, .check = check_object_acl, .context = &change},
-    };
+    struct acl_change change = {.request = request};
+    struct object_amendment amendment = {.acl = &change.acl, .check = check_object_acl, .context = &change};
 
     if (parse_change(&change, err) < 0)
         return err->code;
-    return lookup_and_amend(request, &change.amendment, err);
+    return lookup_and_amend(request, &amendment, err);
 }

@@ -1,5 +1,6 @@
 #include "server/s3/ops/bucket_document.h"
 
+#include "server/s3/ops/operations.h"
 #include "server/s3/request/reply.h"
 
 struct document_change {
@@ -24,22 +25,16 @@ static int edit_document(struct catalog *draft, void *argument, struct error *er
     return 1;
 }
 
-int bucket_document_set_if(struct s3_request *request, enum bucket_document document, struct slice value,
-                           bucket_document_check *check, struct error *err)
+int bucket_document_set(struct s3_request *request, enum bucket_document document, struct slice value,
+                        bucket_document_check *check, struct error *err)
 {
     struct document_change change = {request->session.bucket->id, document, value, check};
 
     return cluster_change(request->session.cluster, edit_document, &change, err);
 }
 
-int bucket_document_set(struct s3_request *request, enum bucket_document document, struct slice value,
-                        struct error *err)
-{
-    return bucket_document_set_if(request, document, value, NULL, err);
-}
-
-int bucket_document_delete(struct s3_request *request, enum bucket_document document, struct error *err)
+int op_delete_bucket_document(struct s3_request *request, struct error *err)
 {
     s3_reply_empty(request, 204);
-    return bucket_document_set(request, document, SLICE(""), err);
+    return bucket_document_set(request, request->route->document, SLICE(""), NULL, err);
 }

@@ -22,12 +22,7 @@ int op_put_bucket_cors(struct s3_request *request, struct error *err)
 
     if (cors_encode(request->body.bytes, &request->arena, &stored, err) < 0)
         return err->code;
-    return bucket_document_set(request, BUCKET_CORS, buffer_slice(&stored), err);
-}
-
-int op_delete_bucket_cors(struct s3_request *request, struct error *err)
-{
-    return bucket_document_delete(request, BUCKET_CORS, err);
+    return bucket_document_set(request, BUCKET_CORS, buffer_slice(&stored), NULL, err);
 }
 
 /* The rule's headers are added as they are to any other reply. */

@@ -136,8 +136,8 @@ static void log_server_failure(const struct s3_request *request, const struct de
         const struct deletion *deletion = &list->deletions.items[i];
 
         if (deletion->failed && s3_error_status(&deletion->error) >= 500) {
-            log_warning("request %s: DeleteObjects left keys in bucket %.*s: %s", request->id,
-                        SLICE_ARGS(request->bucket), deletion->error.message);
+            log_warning("request %s: DeleteObjects could not delete some keys in bucket %.*s: %s",
+                        request->id, SLICE_ARGS(request->bucket), deletion->error.message);
             return;
         }
     }

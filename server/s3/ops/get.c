@@ -3,7 +3,6 @@
 
 #include "server/s3/ops/arguments.h"
 #include "server/s3/ops/attributes.h"
-#include "server/s3/ops/expiry_headers.h"
 #include "server/s3/ops/lookup.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"

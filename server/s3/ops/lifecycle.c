@@ -1,4 +1,4 @@
-/* lifecycle.c - reading, replacing and deleting a bucket's lifecycle rules. */
+/* lifecycle.c - reading and replacing a bucket's lifecycle rules. */
 #include "server/s3/documents/lifecycle.h"
 #include "server/s3/ops/bucket_document.h"
 #include "server/s3/ops/operations.h"
@@ -33,10 +33,5 @@ int op_put_bucket_lifecycle(struct s3_request *request, struct error *err)
         return s3_fail(err, S3_INVALID_REQUEST,
                        "The ids, prefixes and tags of the rules cannot take more than %llu KiB in all",
                        STORED_BYTES_MAX / KIB);
-    return bucket_document_set(request, BUCKET_LIFECYCLE, buffer_slice(&stored), err);
-}
-
-int op_delete_bucket_lifecycle(struct s3_request *request, struct error *err)
-{
-    return bucket_document_delete(request, BUCKET_LIFECYCLE, err);
+    return bucket_document_set(request, BUCKET_LIFECYCLE, buffer_slice(&stored), NULL, err);
 }

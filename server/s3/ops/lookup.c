@@ -30,14 +30,33 @@ int lookup_version(struct s3_request *request, struct object_query query, struct
     return result;
 }
 
+struct amending {
+    struct s3_request *request;
+    const struct object_amendment *amendment;
+};
+
+static int check_amendment(const struct object_info *version, void *context, struct error *err)
+{
+    const struct amending *amending = context;
+    const struct object_amendment *amendment = amending->amendment;
+
+    if (s3_authorize_amendment(amending->request, version, amendment, err) < 0)
+        return err->code;
+    return amendment->check ? amendment->check(version, amendment->context, err) : 0;
+}
+
 int lookup_and_amend(struct s3_request *request, const struct object_amendment *amendment, struct error *err)
 {
     struct slice version_id;
     struct object_info object = {0};
+    struct amending amending = {request, amendment};
+    struct object_amendment authorized = *amendment;
 
+    authorized.check = check_amendment;
+    authorized.context = &amending;
     if (argument_version_id(request, &version_id, err) < 0 || argument_refuse_conditions(request, err) < 0)
         return err->code;
-    if (object_amend(request->objects, &request->session, request->key, version_id, amendment,
+    if (object_amend(request->objects, &request->session, request->key, version_id, &authorized,
                      &request->arena, &object, err) < 0)
         return s3_authorize_found(request, err->code, &object, err);
     render_read_version(request, &object);

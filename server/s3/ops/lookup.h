@@ -10,7 +10,7 @@
 int lookup_version(struct s3_request *request, struct object_query query, struct object_view *view,
                    struct error *err) MUST_CHECK;
 
-/* object_amend likewise. The amendment's `check` must call s3_authorize_amendment. */
+/* object_amend likewise. It is authorised on the version that it changes, before its own `check`. */
 int lookup_and_amend(struct s3_request *request, const struct object_amendment *amendment,
                      struct error *err) MUST_CHECK;
 

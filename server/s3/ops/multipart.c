@@ -2,7 +2,6 @@
 #include "server/s3/documents/completion.h"
 #include "server/s3/ops/arguments.h"
 #include "server/s3/ops/attributes.h"
-#include "server/s3/ops/expiry_headers.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
 #include "tarn/base/text.h"

@@ -1,59 +1,65 @@
-/* operations.h - the steps of every operation, for the route table. route.h says when each one runs. */
+/* operations.h - the steps of every operation, for the route table. request/route.h says when each one runs.
+ */
 #ifndef SERVER_S3_OPS_OPERATIONS_H
 #define SERVER_S3_OPS_OPERATIONS_H
 
 #include "server/s3/request/request.h"
 
-/* op_bucket.c */
+/* bucket.c */
 s3_step op_list_buckets, op_create_bucket, op_head_bucket, op_delete_bucket, op_get_bucket_location;
 
-/* op_bucket_settings.c */
+/* bucket_settings.c */
 s3_step op_get_bucket_versioning, op_put_bucket_versioning;
 s3_step op_get_bucket_encryption;
 s3_step op_get_object_lock_configuration;
 s3_step op_get_bucket_request_payment;
 
-/* op_acl.c */
+/* bucket_document.c */
+s3_step op_delete_bucket_document;
+
+/* acl.c */
 s3_step op_get_bucket_acl, op_put_bucket_acl, op_get_object_acl, op_put_object_acl;
-s3_step op_get_ownership_controls, op_put_ownership_controls, op_delete_ownership_controls;
 
-/* op_policy.c */
-s3_step op_get_bucket_policy, op_put_bucket_policy, op_delete_bucket_policy, op_get_bucket_policy_status;
-s3_step op_get_public_access_block, op_put_public_access_block, op_delete_public_access_block;
+/* ownership.c */
+s3_step op_get_ownership_controls, op_put_ownership_controls;
 
-/* op_cors.c */
-s3_step op_get_bucket_cors, op_put_bucket_cors, op_delete_bucket_cors, op_preflight;
+/* policy.c */
+s3_step op_get_bucket_policy, op_put_bucket_policy, op_get_bucket_policy_status;
+s3_step op_get_public_access_block, op_put_public_access_block;
 
-/* op_tagging.c */
-s3_step op_get_bucket_tagging, op_put_bucket_tagging, op_delete_bucket_tagging;
+/* cors.c */
+s3_step op_get_bucket_cors, op_put_bucket_cors, op_preflight;
+
+/* tagging.c */
+s3_step op_get_bucket_tagging, op_put_bucket_tagging;
 s3_step op_get_object_tagging, op_put_object_tagging, op_delete_object_tagging;
 
-/* op_lifecycle.c */
-s3_step op_get_bucket_lifecycle, op_put_bucket_lifecycle, op_delete_bucket_lifecycle;
+/* lifecycle.c */
+s3_step op_get_bucket_lifecycle, op_put_bucket_lifecycle;
 
-/* op_list.c */
+/* list.c */
 s3_step op_list_objects, op_list_objects_v2, op_list_object_versions, op_list_uploads;
 
-/* op_get.c: GET and HEAD */
+/* get.c: GET and HEAD */
 s3_step op_get_object;
 void op_get_release(struct s3_request *request);
 
-/* op_get_attributes.c */
+/* get_attributes.c */
 s3_step op_get_object_attributes;
 
-/* op_put.c */
+/* put.c */
 s3_step op_put_object_begin, op_put_object, op_upload_part_begin, op_upload_part;
 int op_put_write(struct s3_request *request, struct slice bytes, struct error *err);
 void op_put_release(struct s3_request *request);
 
-/* op_copy.c */
+/* copy.c */
 s3_step op_copy_object_begin, op_copy_object, op_copy_part_begin, op_copy_part;
 void op_copy_release(struct s3_request *request);
 
-/* op_delete.c */
+/* delete.c */
 s3_step op_delete_object, op_delete_objects;
 
-/* op_multipart.c */
+/* multipart.c */
 s3_step op_create_upload, op_complete_upload_begin, op_complete_upload, op_abort_upload, op_list_parts;
 
 #endif

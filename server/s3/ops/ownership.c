@@ -38,12 +38,7 @@ int op_put_ownership_controls(struct s3_request *request, struct error *err)
         return xml_malformed(err, "OwnershipControls needs a Rule");
     if (xml_check_fields(root->child, rule_fields, err) < 0)
         return err->code;
-    return bucket_document_set_if(request, BUCKET_OWNERSHIP,
-                                  slice_trim(xml_child_text(root->child, "ObjectOwnership")), check_ownership,
-                                  err);
-}
-
-int op_delete_ownership_controls(struct s3_request *request, struct error *err)
-{
-    return bucket_document_delete(request, BUCKET_OWNERSHIP, err);
+    return bucket_document_set(request, BUCKET_OWNERSHIP,
+                               slice_trim(xml_child_text(root->child, "ObjectOwnership")), check_ownership,
+                               err);
 }

@@ -39,12 +39,7 @@ static int check_policy(const struct catalog *catalog, const struct bucket_entry
 int op_put_bucket_policy(struct s3_request *request, struct error *err)
 {
     s3_reply_empty(request, 204);
-    return bucket_document_set_if(request, BUCKET_POLICY, request->body.bytes, check_policy, err);
-}
-
-int op_delete_bucket_policy(struct s3_request *request, struct error *err)
-{
-    return bucket_document_delete(request, BUCKET_POLICY, err);
+    return bucket_document_set(request, BUCKET_POLICY, request->body.bytes, check_policy, err);
 }
 
 int op_get_bucket_policy_status(struct s3_request *request, struct error *err)
@@ -93,10 +88,5 @@ int op_put_public_access_block(struct s3_request *request, struct error *err)
             return xml_malformed(err, "%s must be true or false", switch_names[i]);
     }
     public_block_encode(switches, &encoded);
-    return bucket_document_set(request, BUCKET_PUBLIC_ACCESS_BLOCK, buffer_slice(&encoded), err);
-}
-
-int op_delete_public_access_block(struct s3_request *request, struct error *err)
-{
-    return bucket_document_delete(request, BUCKET_PUBLIC_ACCESS_BLOCK, err);
+    return bucket_document_set(request, BUCKET_PUBLIC_ACCESS_BLOCK, buffer_slice(&encoded), NULL, err);
 }

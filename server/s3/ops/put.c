@@ -1,7 +1,6 @@
 /* put.c - PutObject and UploadPart. Nothing is committed before the whole body has been verified. */
 #include "server/s3/ops/arguments.h"
 #include "server/s3/ops/attributes.h"
-#include "server/s3/ops/expiry_headers.h"
 #include "server/s3/ops/operations.h"
 #include "server/s3/ops/render.h"
 #include "tarn/multipart.h"

@@ -3,7 +3,7 @@
 #define SERVER_S3_OPS_RENDER_H
 
 #include "server/s3/request/reply.h"
-#include "tarn/object.h"
+#include "tarn/multipart.h"
 #include "tarn/xml.h"
 
 /* There is no other. */
@@ -28,6 +28,11 @@ void render_checksum_kind(struct buffer *xml, enum checksum_algorithm algorithm,
 /* x-amz-version-id. The null version is named only when it is read from a bucket that has had versioning. */
 void render_read_version(struct s3_request *request, const struct object_info *object);
 void render_written_version(struct s3_request *request, const struct object_info *object);
+
+/* When the lifecycle rules will remove the request's key; nothing if none will. x-amz-expiration is for a
+ * current version, and x-amz-abort-date and x-amz-abort-rule-id for an upload. */
+void render_expiration(struct s3_request *request, const struct object_info *object);
+void render_abort_date(struct s3_request *request, const struct upload_info *upload);
 
 /* An element such as Owner. A key's name is both its id and its display name. */
 void render_user(struct buffer *xml, const char *element, struct slice name);

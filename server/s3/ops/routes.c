@@ -1,4 +1,4 @@
-/* routes.c - every S3 operation that is built. route.h says what the fields mean. */
+/* routes.c - every S3 operation that is built. request/route.h says what the fields mean. */
 #include "server/s3/ops/routes.h"
 #include "server/s3/documents/lifecycle.h"
 #include "server/s3/ops/operations.h"
@@ -91,15 +91,15 @@ const struct s3_route s3_routes[] = {
     {ROUTE("PutBucketTagging", PUT, BUCKET, S3_Q_TAGGING, PUT_BUCKET_TAGGING),
      XML_BODY(SETTING_BYTES_MAX), .run = op_put_bucket_tagging},
     {ROUTE("DeleteBucketTagging", DELETE, BUCKET, S3_Q_TAGGING, PUT_BUCKET_TAGGING),
-     .run = op_delete_bucket_tagging},
-
-    /* Who may use a bucket. */
+     .document = BUCKET_TAGS, .run = op_delete_bucket_document},
     {ROUTE("GetBucketLifecycleConfiguration", GET, BUCKET, S3_Q_LIFECYCLE, GET_LIFECYCLE_CONFIGURATION),
      .from_catalog = true, .run = op_get_bucket_lifecycle},
     {ROUTE("PutBucketLifecycleConfiguration", PUT, BUCKET, S3_Q_LIFECYCLE, PUT_LIFECYCLE_CONFIGURATION),
      XML_BODY(LIFECYCLE_XML_BYTES_MAX), .run = op_put_bucket_lifecycle},
     {ROUTE("DeleteBucketLifecycle", DELETE, BUCKET, S3_Q_LIFECYCLE, PUT_LIFECYCLE_CONFIGURATION),
-     .run = op_delete_bucket_lifecycle},
+     .document = BUCKET_LIFECYCLE, .run = op_delete_bucket_document},
+
+    /* Who may use a bucket. */
     {ROUTE("GetBucketAcl", GET, BUCKET, S3_Q_ACL, GET_BUCKET_ACL),
      .from_catalog = true, .run = op_get_bucket_acl},
     {ROUTE("PutBucketAcl", PUT, BUCKET, S3_Q_ACL, PUT_BUCKET_ACL),
@@ -109,7 +109,7 @@ const struct s3_route s3_routes[] = {
     {ROUTE("PutBucketPolicy", PUT, BUCKET, S3_Q_POLICY, PUT_BUCKET_POLICY),
      XML_BODY(SETTING_BYTES_MAX), .run = op_put_bucket_policy},
     {ROUTE("DeleteBucketPolicy", DELETE, BUCKET, S3_Q_POLICY, DELETE_BUCKET_POLICY),
-     .run = op_delete_bucket_policy},
+     .document = BUCKET_POLICY, .run = op_delete_bucket_document},
     {ROUTE("GetBucketPolicyStatus", GET, BUCKET, S3_Q_POLICY_STATUS, GET_BUCKET_POLICY_STATUS),
      .from_catalog = true, .run = op_get_bucket_policy_status},
     {ROUTE("GetPublicAccessBlock", GET, BUCKET, S3_Q_PUBLIC_ACCESS_BLOCK, GET_BUCKET_PUBLIC_ACCESS_BLOCK),
@@ -117,19 +117,19 @@ const struct s3_route s3_routes[] = {
     {ROUTE("PutPublicAccessBlock", PUT, BUCKET, S3_Q_PUBLIC_ACCESS_BLOCK, PUT_BUCKET_PUBLIC_ACCESS_BLOCK),
      XML_BODY(SETTING_BYTES_MAX), .run = op_put_public_access_block},
     {ROUTE("DeletePublicAccessBlock", DELETE, BUCKET, S3_Q_PUBLIC_ACCESS_BLOCK, PUT_BUCKET_PUBLIC_ACCESS_BLOCK),
-     .run = op_delete_public_access_block},
+     .document = BUCKET_PUBLIC_ACCESS_BLOCK, .run = op_delete_bucket_document},
     {ROUTE("GetBucketOwnershipControls", GET, BUCKET, S3_Q_OWNERSHIP_CONTROLS, GET_BUCKET_OWNERSHIP_CONTROLS),
      .from_catalog = true, .run = op_get_ownership_controls},
     {ROUTE("PutBucketOwnershipControls", PUT, BUCKET, S3_Q_OWNERSHIP_CONTROLS, PUT_BUCKET_OWNERSHIP_CONTROLS),
      XML_BODY(SETTING_BYTES_MAX), .run = op_put_ownership_controls},
     {ROUTE("DeleteBucketOwnershipControls", DELETE, BUCKET, S3_Q_OWNERSHIP_CONTROLS, PUT_BUCKET_OWNERSHIP_CONTROLS),
-     .run = op_delete_ownership_controls},
+     .document = BUCKET_OWNERSHIP, .run = op_delete_bucket_document},
     {ROUTE("GetBucketCors", GET, BUCKET, S3_Q_CORS, GET_BUCKET_CORS),
      .from_catalog = true, .run = op_get_bucket_cors},
     {ROUTE("PutBucketCors", PUT, BUCKET, S3_Q_CORS, PUT_BUCKET_CORS),
      XML_BODY(SETTING_BYTES_MAX), .run = op_put_bucket_cors},
     {ROUTE("DeleteBucketCors", DELETE, BUCKET, S3_Q_CORS, PUT_BUCKET_CORS),
-     .run = op_delete_bucket_cors},
+     .document = BUCKET_CORS, .run = op_delete_bucket_document},
     {ROUTE("PreflightBucket", OPTIONS, BUCKET, 0, PREFLIGHT),
      .from_catalog = true, .run = op_preflight},
     {ROUTE("PreflightObject", OPTIONS, OBJECT, 0, PREFLIGHT),

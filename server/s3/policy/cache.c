@@ -67,13 +67,14 @@ static void refill(struct policy_cache *cache, struct policy_slot *slot, const s
     struct slice text = bucket->documents[BUCKET_POLICY];
     struct error err;
 
-    if (slot->policy && slice_equal(policy_text(slot->policy), text))
+    if (slot->policy && slice_equal(slot->policy->text, text))
         return;
 
     LOCK_SCOPE(&cache->filling);
     empty(cache, slot);
     if (text.size > 0 && policy_parse(text, bucket->name, &slot->policy, &err) < 0)
-        log_error("this node refuses requests to bucket '%.*s', since it cannot read its policy: %s",
+        log_error("this node refuses requests to bucket '%.*s', since it cannot read its policy (%s): "
+                  "upgrade the node, or replace the policy",
                   SLICE_ARGS(bucket->name), err.message);
     if (slot->policy)
         cache->bytes += arena_bytes(&slot->policy->arena);

@@ -72,11 +72,6 @@ struct policy_answer policy_ask(const struct policy *policy, const struct access
     return answer;
 }
 
-struct slice policy_text(const struct policy *policy)
-{
-    return policy->text;
-}
-
 bool policy_is_public(const struct policy *policy)
 {
     return policy->is_public;

@@ -22,7 +22,6 @@ static inline void policy_guard_release(const struct policy **guard)
 
 #define HELD_POLICY __attribute__((cleanup(policy_guard_release))) const struct policy *
 
-struct slice policy_text(const struct policy *policy);
 /* Whether it allows something to anyone, from anywhere. */
 bool policy_is_public(const struct policy *policy);
 /* MalformedPolicy if a Deny is aimed at a key that the catalog does not have, as a misspelt one would be. */

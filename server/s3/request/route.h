@@ -3,6 +3,7 @@
 #define SERVER_S3_REQUEST_ROUTE_H
 
 #include "server/s3/request/action.h"
+#include "tarn/catalog.h"
 #include "tarn/http.h"
 
 struct s3_request;
@@ -59,6 +60,7 @@ struct s3_route {
     enum s3_action action;
     enum s3_body_kind body;
     uint64_t body_bytes_max;
+    enum bucket_document document; /* for op_delete_bucket_document */
 
     bool bucket_may_be_absent;  /* no bucket is selected: CreateBucket */
     bool from_catalog;          /* `run` answers from the catalog, so that is confirmed first */
