@@ -8,7 +8,8 @@
 #define ID_BYTES_MAX 255
 #define CORS_RULE 1
 
-/* The fields of a rule. Each is the text of one element. */
+/* The fields of a rule. Each is the text of one element. They have no schema: they are stored in the order of
+ * the document, and searched where they lie, since every reply to a browser needs them. */
 enum rule_field {
     RULE_ID = 1,
     RULE_HEADER = 2,

@@ -3,20 +3,13 @@
 #include <stdlib.h>
 
 #include "server/s3/request/head.h"
+#include "tarn/base/schema.h"
 #include "tarn/base/text.h"
 #include "tarn/s3_error.h"
 #include "tarn/xml.h"
 
 #define TAG_KEY_CHARACTERS_MAX 128
 #define TAG_VALUE_CHARACTERS_MAX 256
-
-enum {
-    SET_TAG = 1
-};
-enum {
-    TAG_KEY = 1,
-    TAG_VALUE = 2
-};
 
 typedef VECTOR(struct pair) tag_list;
 
@@ -140,41 +133,31 @@ void tags_write_document(const struct pairs *tags, struct buffer *out)
     xml_close(out, "Tagging");
 }
 
+/* ---- In the catalog. Tags are only ever replaced as a whole, so unknown fields need not be kept. ---- */
+
+struct stored_tags {
+    tag_list tags;
+};
+
+static const struct field tag_fields[] = {FIELD(1, pair, name, .always = true), FIELD(2, pair, value)};
+static SCHEMA(tag_schema, pair, tag_fields, "a tag");
+
+static const struct field tags_fields[] = {REPEATED(1, stored_tags, tags, .schema = &tag_schema)};
+static SCHEMA(tags_schema, stored_tags, tags_fields, "a bucket's tags");
+
 void tags_encode(const struct pairs *tags, struct buffer *out)
 {
-    for (size_t i = 0; i < tags->count; i++) {
-        size_t mark = field_begin_nested(out, SET_TAG);
+    struct stored_tags stored = {{.items = (struct pair *)tags->items, .count = tags->count}};
 
-        field_put_bytes(out, TAG_KEY, tags->items[i].name);
-        field_put_nonempty(out, TAG_VALUE, tags->items[i].value);
-        field_end_nested(out, mark);
-    }
-}
-
-/* Tags are only ever replaced as a whole, so unknown fields need not be kept. */
-static int decode_tag(struct slice message, struct pair *out, struct error *err)
-{
-    struct field_reader in = field_read(message);
-
-    while (field_next(&in)) {
-        if (in.number == TAG_KEY)
-            out->name = field_bytes(&in);
-        else if (in.number == TAG_VALUE)
-            out->value = field_bytes(&in);
-    }
-    return field_finish(&in, "a tag", err);
+    schema_encode(&tags_schema, &stored, out);
 }
 
 int tags_decode(struct slice stored, struct arena *arena, struct pairs *out, struct error *err)
 {
-    struct field_reader in = field_read(stored);
-    tag_list tags = {0};
+    struct stored_tags decoded;
 
-    while (field_next(&in))
-        if (in.number == SET_TAG && decode_tag(field_bytes(&in), ARENA_PUSH(arena, &tags), err) < 0)
-            return err->code;
-    if (field_finish(&in, "a bucket's tags", err) < 0)
+    if (schema_decode(&tags_schema, stored, arena, &decoded, err) < 0)
         return err->code;
-    *out = (struct pairs){tags.items, tags.count};
+    *out = (struct pairs){decoded.tags.items, decoded.tags.count};
     return 0;
 }

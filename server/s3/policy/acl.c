@@ -2,9 +2,15 @@
 
 #include <limits.h>
 
+#include "tarn/base/schema.h"
 #include "tarn/s3_error.h"
 
-#define PUBLIC_BLOCK_SWITCHES 1
+struct stored_block {
+    uint32_t switches;
+};
+
+static const struct field block_fields[] = {FIELD(1, stored_block, switches, .always = true)};
+static SCHEMA(block_schema, stored_block, block_fields, "a public access block");
 
 static bool is_for_bucket_owner(struct slice acl)
 {
@@ -89,16 +95,16 @@ struct slice ownership_of_new_object(const struct bucket_entry *bucket, struct s
 
 unsigned public_block_of(const struct bucket_entry *bucket)
 {
-    struct field_reader in = field_read(bucket->documents[BUCKET_PUBLIC_ACCESS_BLOCK]);
-    unsigned switches = 0;
+    struct stored_block block;
+    struct error unreadable;
 
-    while (field_next(&in))
-        if (in.number == PUBLIC_BLOCK_SWITCHES)
-            switches = field_u32(&in);
-    return in.damaged ? UINT_MAX : switches;
+    if (schema_decode(&block_schema, bucket->documents[BUCKET_PUBLIC_ACCESS_BLOCK], NULL, &block,
+                      &unreadable) < 0)
+        return UINT_MAX;
+    return block.switches;
 }
 
 void public_block_encode(unsigned switches, struct buffer *out)
 {
-    field_put_uint(out, PUBLIC_BLOCK_SWITCHES, switches);
+    schema_encode(&block_schema, &(struct stored_block){switches}, out);
 }
