@@ -74,7 +74,7 @@ static struct slice write_out(struct access_log *log, struct slice rest)
             error_set_errno(&err, errno, "cannot write the access log '%s'", log->path);
             if (!log->failing)
                 log_error(
-                    "requests are served, but left out of the access log until its file takes them again: %s",
+                    "lines are being dropped until the file takes them again; requests are still served: %s",
                     err.message);
             log->failing = true;
             break;

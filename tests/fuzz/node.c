@@ -6,7 +6,7 @@
 #include "metadata/message.h"
 #include "metadata/row.h"
 #include "server/cluster/member.h"
-#include "server/s3/auth/claim.h"
+#include "server/s3/auth/signature.h"
 #include "server/s3/auth/verify.h"
 #include "tarn/base/log.h"
 #include "tarn/bucket.h"
@@ -78,9 +78,10 @@ void note_text(struct http_request *request, unsigned status, const char *type, 
 void note_stream(struct http_request *request, unsigned status, uint64_t size, http_source *source,
                  void *argument) WRAPS(http_reply_stream);
 unsigned noted_status(const struct http_request *request) WRAPS(http_reply_status);
-int any_time(const struct claim *claim, int64_t now_ms, struct error *err) WRAPS(claim_check_time);
-int real_time(const struct claim *claim, int64_t now_ms,
-              struct error *err) __asm__("__real_claim_check_time");
+int any_time(const struct signature *signature, int64_t now_ms, struct error *err)
+    WRAPS(signature_check_time);
+int real_time(const struct signature *signature, int64_t now_ms,
+              struct error *err) __asm__("__real_signature_check_time");
 
 void note_header(struct http_request *request, const char *name, struct slice value)
 {
@@ -123,9 +124,9 @@ unsigned noted_status(const struct http_request *request)
     return ((const struct exchange *)request)->status;
 }
 
-int any_time(const struct claim *claim, int64_t now_ms, struct error *err)
+int any_time(const struct signature *signature, int64_t now_ms, struct error *err)
 {
-    return node.cluster ? 0 : real_time(claim, now_ms, err);
+    return node.cluster ? 0 : real_time(signature, now_ms, err);
 }
 
 /* ---- S3 ---- */
