@@ -129,11 +129,22 @@ static bool makes_way(const struct search *search, const struct position *positi
     return false;
 }
 
+/* Unknown writes that have begun, have no condition, and whose value no call names, differ only in whether
+ * they delete. So one of each kind is enough to try. */
+static bool is_interchangeable(const struct search *search, const struct call *write)
+{
+    for (size_t i = 0; write->value != 0 && i < search->count; i++)
+        if (search->calls[i].conditional && search->calls[i].expected == write->value)
+            return false;
+    return write->outcome == OUTCOME_UNKNOWN && !write->conditional;
+}
+
 /* NOLINTNEXTLINE(misc-no-recursion): each level takes a call */
 static bool find_order(struct search *search, struct position position)
 {
     const struct call *limit = take_onlookers(search, &position);
     struct slice key = slice_of(&position, sizeof position);
+    bool tried_kind[2] = {false, false};
 
     if (!limit)
         return true;
@@ -147,6 +158,11 @@ static bool find_order(struct search *search, struct position position)
         if (!can_come_next(search, &position, i, limit) || is_still_needed(search, &position, i) ||
             (call->outcome == OUTCOME_UNKNOWN && !makes_way(search, &position, i, limit)))
             continue;
+        if (is_interchangeable(search, call)) {
+            if (tried_kind[call->value == 0])
+                continue;
+            tried_kind[call->value == 0] = true;
+        }
         take(&next, i);
         next.value = call->value;
         if (find_order(search, next))
