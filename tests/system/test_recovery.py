@@ -95,7 +95,7 @@ def test_a_backup_restores_a_node_that_lost_all_its_stores(deploy, tmp_path):
     put(node.s3, other, "later", payload(8 * MIB))
 
     start_from_catalog(node, backup)
-    wait_settled(node)
+    wait_until(lambda: [s["partitions"] for s in wait_settled(node)["stores"]] == [1024] * 3, "it has three")
     assert devices(node, "stores")[0]["id"] != old_store["id"]
     assert ledger.put(node.s3, "small/1", 5)
     whole = backup.read_bytes()
