@@ -11,35 +11,35 @@
 static void add_excess(struct balance *balance, size_t drive, double bytes)
 {
     balance->excess[drive] += bytes;
-    balance->node_excess[balance->terrain->drives[drive].node] += bytes;
+    balance->node_excess[balance->snapshot->drives[drive].node] += bytes;
 }
 
-struct balance balance_plan(struct terrain *terrain, const struct survey *survey, bool eager)
+struct balance balance_plan(struct topology_snapshot *snapshot, const struct survey *survey, bool eager)
 {
-    size_t count = terrain->catalog->drives.count;
-    struct balance balance = {.terrain = terrain,
-                              .excess = ARENA_ARRAY(&terrain->arena, double, count),
-                              .portion = ARENA_ARRAY(&terrain->arena, double, count)};
+    size_t count = snapshot->catalog->drives.count;
+    struct balance balance = {.snapshot = snapshot,
+                              .excess = ARENA_ARRAY(&snapshot->arena, double, count),
+                              .target = ARENA_ARRAY(&snapshot->arena, double, count)};
     double held = 0, squares = 0, lacking = 0;
     bool uneven = false;
 
     for (size_t i = 0; i < count; i++)
-        if (terrain_drive_is_open(&terrain->drives[i])) {
+        if (snapshot_drive_is_open(&snapshot->drives[i])) {
             held += (double)survey->findings.tallies[i].use.bytes;
             squares += survey->squares[i];
         }
     if (held <= 0)
         return balance;
-    portions_deal(terrain, survey, held, balance.portion);
+    find_targets(snapshot, survey, held, balance.target);
     for (size_t i = 0; i < count; i++) {
-        if (!terrain_drive_is_open(&terrain->drives[i]))
+        if (!snapshot_drive_is_open(&snapshot->drives[i]))
             continue;
-        add_excess(&balance, i, (double)survey->findings.tallies[i].use.bytes - balance.portion[i]);
+        add_excess(&balance, i, (double)survey->findings.tallies[i].use.bytes - balance.target[i]);
 
-        double shortfall = terrain->drives[i].welcoming ? MAX(-balance.excess[i], 0) : 0;
-        double variance = squares * balance.portion[i] / held;
+        double shortfall = snapshot->drives[i].eligible ? MAX(-balance.excess[i], 0) : 0;
+        double variance = squares * balance.target[i] / held;
         lacking += shortfall;
-        uneven |= shortfall > balance.portion[i] * SHORTFALL_MIN &&
+        uneven |= shortfall > balance.target[i] * SHORTFALL_MIN &&
                   (eager || shortfall * shortfall > DEVIATIONS_MIN * DEVIATIONS_MIN * variance);
     }
     balance.bytes = uneven ? (uint64_t)lacking : 0;
@@ -55,12 +55,12 @@ struct layout {
 
 static double fullness(const struct balance *balance, size_t drive, double more)
 {
-    return (balance->excess[drive] + more) / balance->portion[drive];
+    return (balance->excess[drive] + more) / balance->target[drive];
 }
 
 static bool can_take(const struct balance *balance, const struct layout *layout, size_t to)
 {
-    if (!balance->terrain->drives[to].welcoming || balance->portion[to] <= 0 ||
+    if (!balance->snapshot->drives[to].eligible || balance->target[to] <= 0 ||
         fullness(balance, to, 0) > -SHORTFALL_LEFT)
         return false;
     for (uint32_t i = 0; i < layout->width; i++)
@@ -72,7 +72,7 @@ static bool can_take(const struct balance *balance, const struct layout *layout,
 /* Only some blobs let a shard change its node, so where that is wanted it goes before fullness. */
 static bool is_better_giver(const struct balance *balance, size_t from, size_t other, size_t to)
 {
-    const struct terrain_drive *drives = balance->terrain->drives;
+    const struct snapshot_drive *drives = balance->snapshot->drives;
     bool node_lacks = balance->node_excess[drives[to].node] < 0;
     bool evens_nodes = node_lacks && balance->node_excess[drives[from].node] > 0;
     bool other_evens_nodes = node_lacks && balance->node_excess[drives[other].node] > 0;
@@ -85,7 +85,7 @@ static bool is_better_giver(const struct balance *balance, size_t from, size_t o
 static uint32_t find_giver(const struct balance *balance, const struct layout *layout, size_t to,
                            const uint32_t *moves)
 {
-    const struct terrain_drive *drives = balance->terrain->drives;
+    const struct snapshot_drive *drives = balance->snapshot->drives;
     uint32_t best = layout->width;
 
     for (uint32_t i = 0; i < layout->width; i++) {
@@ -93,7 +93,7 @@ static uint32_t find_giver(const struct balance *balance, const struct layout *l
         bool keeps_spread = drives[from].node == drives[to].node ||
                             layout->on_node[drives[to].node] < layout->on_node[drives[from].node];
 
-        if (moves[i] != 0 || !keeps_spread || balance->excess[from] <= 0 || balance->portion[from] <= 0 ||
+        if (moves[i] != 0 || !keeps_spread || balance->excess[from] <= 0 || balance->target[from] <= 0 ||
             fullness(balance, to, layout->shard_bytes) >= fullness(balance, from, 0))
             continue;
         if (best == layout->width || is_better_giver(balance, from, layout->drives[best], to))
@@ -105,7 +105,7 @@ static uint32_t find_giver(const struct balance *balance, const struct layout *l
 uint64_t balance_blob(struct balance *balance, const struct blob *blob, const struct diagnosis *diagnosis,
                       uint32_t *moves)
 {
-    const struct terrain *terrain = balance->terrain;
+    const struct topology_snapshot *snapshot = balance->snapshot;
     struct layout layout = {.width = blob_width(blob), .shard_bytes = (double)diagnosis->shard_bytes};
     uint64_t moved = 0;
 
@@ -113,10 +113,10 @@ uint64_t balance_blob(struct balance *balance, const struct blob *blob, const st
         diagnosis->urgency != URGENCY_NONE)
         return 0;
     for (uint32_t i = 0; i < layout.width; i++) {
-        layout.drives[i] = (size_t)(terrain_drive(terrain, blob->shards[i].drive) - terrain->drives);
-        layout.on_node[terrain->drives[layout.drives[i]].node]++;
+        layout.drives[i] = (size_t)(snapshot_drive(snapshot, blob->shards[i].drive) - snapshot->drives);
+        layout.on_node[snapshot->drives[layout.drives[i]].node]++;
     }
-    for (size_t to = 0; to < terrain->catalog->drives.count; to++) {
+    for (size_t to = 0; to < snapshot->catalog->drives.count; to++) {
         uint32_t shard =
             can_take(balance, &layout, to) ? find_giver(balance, &layout, to, moves) : layout.width;
 
@@ -124,10 +124,10 @@ uint64_t balance_blob(struct balance *balance, const struct blob *blob, const st
             continue;
         add_excess(balance, layout.drives[shard], -layout.shard_bytes);
         add_excess(balance, to, layout.shard_bytes);
-        layout.on_node[terrain->drives[layout.drives[shard]].node]--;
-        layout.on_node[terrain->drives[to].node]++;
+        layout.on_node[snapshot->drives[layout.drives[shard]].node]--;
+        layout.on_node[snapshot->drives[to].node]++;
         layout.drives[shard] = to;
-        moves[shard] = terrain->drives[to].id;
+        moves[shard] = snapshot->drives[to].id;
         moved += diagnosis->shard_bytes;
     }
     return moved;

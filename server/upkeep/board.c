@@ -36,85 +36,85 @@ void findings_release(struct findings *findings)
     *findings = (struct findings){0};
 }
 
-void board_release(struct board *board)
+void repair_state_release(struct repair_state *repair)
 {
-    free(board->absences.items);
-    findings_release(&board->findings);
-    lost_list_release(&board->queue_lost);
+    free(repair->absences.items);
+    findings_release(&repair->findings);
+    lost_list_release(&repair->queue_lost);
 }
 
-struct absence board_absence(struct board *board, uint32_t id)
+struct absence repair_absence(struct repair_state *repair, uint32_t id)
 {
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    for (size_t i = 0; i < board->absences.count; i++)
-        if (board->absences.items[i].id == id)
-            return board->absences.items[i];
+    for (size_t i = 0; i < repair->absences.count; i++)
+        if (repair->absences.items[i].id == id)
+            return repair->absences.items[i];
     return (struct absence){0};
 }
 
-void board_count(struct board *board, enum repair_count count, uint64_t more)
+void repair_add_count(struct repair_state *repair, enum repair_count count, uint64_t more)
 {
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    board->counts.of[count] += more;
+    repair->counts.of[count] += more;
 }
 
-void board_discount(struct board *board, enum repair_count count, uint64_t less)
+void repair_discount(struct repair_state *repair, enum repair_count count, uint64_t less)
 {
-    LOCK_SCOPE(&board->lock);
-    uint64_t *found = &board->findings.counts.of[count];
+    LOCK_SCOPE(&repair->lock);
+    uint64_t *found = &repair->findings.counts.of[count];
 
     *found -= MIN(*found, less);
 }
 
-uint64_t board_survey_ticket(struct board *board)
+uint64_t repair_survey_ticket(struct repair_state *repair)
 {
-    LOCK_SCOPE(&board->lock);
-    uint64_t rebuild = board->tickets[REQUEST_REBUILD];
+    LOCK_SCOPE(&repair->lock);
+    uint64_t rebuild = repair->tickets[REQUEST_REBUILD];
 
-    if (board->rebuild_pending)
-        return board->findings.ticket;
-    return MAX(board->tickets[REQUEST_SURVEY], rebuild);
+    if (repair->rebuild_pending)
+        return repair->findings.ticket;
+    return MAX(repair->tickets[REQUEST_SURVEY], rebuild);
 }
 
-bool board_pause(struct board *board, int64_t duration_ms)
+bool repair_pause(struct repair_state *repair, int64_t duration_ms)
 {
     int64_t until_ms = clock_monotonic_ms() + duration_ms;
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    while (!board->stopping && duration_ms > 0 &&
-           condition_wait_until(&board->stopped, &board->lock, until_ms))
+    while (!repair->stopping && duration_ms > 0 &&
+           condition_wait_until(&repair->stopped, &repair->lock, until_ms))
         ;
-    return !board->stopping;
+    return !repair->stopping;
 }
 
-void board_stop(struct board *board)
+void repair_stop(struct repair_state *repair)
 {
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    board->stopping = true;
-    condition_broadcast(&board->stopped);
+    repair->stopping = true;
+    condition_broadcast(&repair->stopped);
 }
 
-bool board_pace(struct board *board, struct pace *pace, uint64_t bytes, uint64_t bytes_per_second)
+bool repair_pace(struct repair_state *repair, struct pace *pace, uint64_t bytes, uint64_t bytes_per_second)
 {
     int64_t now_us = clock_monotonic_us();
     int64_t turn_us = now_us;
 
     if (bytes_per_second > 0) {
-        LOCK_SCOPE(&board->lock);
+        LOCK_SCOPE(&repair->lock);
 
         turn_us = MAX(pace->next_us, now_us - PACE_CREDIT_US);
         pace->next_us = turn_us + (int64_t)((double)bytes * 1e6 / (double)bytes_per_second);
     }
-    return board_pause(board, (turn_us - now_us) / 1000);
+    return repair_pause(repair, (turn_us - now_us) / 1000);
 }
 
-void board_save(struct board *board, const char *format, struct slice message)
+void repair_save(struct repair_state *repair, const char *format, struct slice message)
 {
     struct store *stores[NODE_STORES_MAX];
-    size_t count = cluster_local_stores(board->cluster, stores);
+    size_t count = cluster_local_stores(repair->cluster, stores);
     SCOPED(buffer) sealed = {0};
     size_t mark = field_begin_sealed(&sealed, format, STATE_VERSION);
     struct error err;
@@ -127,11 +127,11 @@ void board_save(struct board *board, const char *format, struct slice message)
             log_debug("cannot keep the upkeep's state in a store: %s", err.message);
 }
 
-void board_load(struct board *board, const char *format, void (*take)(void *context, struct slice message),
-                void *context)
+void repair_load(struct repair_state *repair, const char *format,
+                 void (*take)(void *context, struct slice message), void *context)
 {
     struct store *stores[NODE_STORES_MAX];
-    size_t count = cluster_local_stores(board->cluster, stores);
+    size_t count = cluster_local_stores(repair->cluster, stores);
 
     for (size_t i = 0; i < count; i++) {
         SCOPED(buffer) sealed = {0};

@@ -53,7 +53,7 @@ struct absence {
     bool may_be_restarting; /* its whole node is offline, and has not been for --rebuild-node-after */
 };
 
-struct board {
+struct repair_state {
     struct cluster *cluster;
     struct gc_queue *gc_queue;
     struct objects *objects;
@@ -86,24 +86,24 @@ struct board {
     struct error scrub_failure;
 };
 
-void board_release(struct board *board);
+void repair_state_release(struct repair_state *repair);
 
 /* All of these take the lock. */
 /* Zeroes for a member that is online. */
-struct absence board_absence(struct board *board, uint32_t id);
-void board_count(struct board *board, enum repair_count count, uint64_t more);
+struct absence repair_absence(struct repair_state *repair, uint32_t id);
+void repair_add_count(struct repair_state *repair, enum repair_count count, uint64_t more);
 /* Lowers a count of the last findings, so that progress shows before the next survey. */
-void board_discount(struct board *board, enum repair_count count, uint64_t less);
+void repair_discount(struct repair_state *repair, enum repair_count count, uint64_t less);
 /* The ticket that a survey which begins now answers. */
-uint64_t board_survey_ticket(struct board *board);
+uint64_t repair_survey_ticket(struct repair_state *repair);
 /* Sleeps (0 only asks), and returns false if the upkeep is stopping. */
-bool board_pause(struct board *board, int64_t duration_ms);
-void board_stop(struct board *board);
+bool repair_pause(struct repair_state *repair, int64_t duration_ms);
+void repair_stop(struct repair_state *repair);
 
 /* This node's state in NOTES_UPKEEP, kept in each of its stores. `take` gets each intact copy. */
-void board_save(struct board *board, const char *format, struct slice message);
-void board_load(struct board *board, const char *format, void (*take)(void *context, struct slice message),
-                void *context);
+void repair_save(struct repair_state *repair, const char *format, struct slice message);
+void repair_load(struct repair_state *repair, const char *format,
+                 void (*take)(void *context, struct slice message), void *context);
 
 /* Spaces work out to a rate. Zero-initialise it; the board's lock guards it. */
 struct pace {
@@ -111,23 +111,23 @@ struct pace {
 };
 
 /* Waits for the turn of these bytes; a rate of 0 never waits. Returns as board_pause does. */
-bool board_pace(struct board *board, struct pace *pace, uint64_t bytes, uint64_t bytes_per_second);
+bool repair_pace(struct repair_state *repair, struct pace *pace, uint64_t bytes, uint64_t bytes_per_second);
 
 /* ---- watch.c ---- */
 
 struct watcher;
 
-int watcher_start(struct board *board, struct watcher **out, struct error *err) MUST_CHECK;
+int watcher_start(struct repair_state *repair, struct watcher **out, struct error *err) MUST_CHECK;
 /* NULL is allowed, as for the other jobs. */
 void watcher_stop(struct watcher *watcher);
 
 /* ---- report.c ---- */
 
-void reports_serve(struct board *board);
-struct upkeep_request reports_request(struct board *board, enum request_kind kind);
+void reports_serve(struct repair_state *repair);
+struct upkeep_request reports_request(struct repair_state *repair, enum request_kind kind);
 /* Without `with_names`, it lists no lost objects. */
-void reports_gather(struct board *board, const struct catalog *catalog, struct upkeep_request request,
+void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct upkeep_request request,
                     bool with_names, struct arena *arena, struct repair_report *out);
-struct repair_counts reports_own_counts(struct board *board);
+struct repair_counts reports_own_counts(struct repair_state *repair);
 
 #endif

@@ -13,7 +13,7 @@
 #define REST_SLICE_MS 250
 
 struct crew {
-    struct board *board;
+    struct repair_state *repair;
     struct workers *workers;
     size_t hands;
     struct pace pace;
@@ -30,19 +30,19 @@ struct task {
     void *argument;
 };
 
-size_t crew_hands(struct board *board)
+size_t crew_hands(struct repair_state *repair)
 {
-    size_t affordable = pool_bytes_max(cluster_pool(board->cluster)) / POOL_BYTES_PER_HAND;
+    size_t affordable = pool_bytes_max(cluster_pool(repair->cluster)) / POOL_BYTES_PER_HAND;
 
     return MAX(MIN(affordable, HANDS_MAX), HANDS_MIN);
 }
 
-struct crew *crew_new(struct board *board)
+struct crew *crew_new(struct repair_state *repair)
 {
     struct crew *crew = NEW(struct crew);
 
-    crew->board = board;
-    crew->hands = crew_hands(board);
+    crew->repair = repair;
+    crew->hands = crew_hands(repair);
     crew->workers = workers_new("mend", crew->hands, 2 * crew->hands);
     return crew;
 }
@@ -55,10 +55,10 @@ void crew_free(struct crew *crew)
     free(crew);
 }
 
-static bool has_clients(struct board *board)
+static bool has_clients(struct repair_state *repair)
 {
-    LOCK_SCOPE(&board->lock);
-    int64_t seen_ms = MAX(board->clients_seen_ms, board->peers_clients_seen_ms);
+    LOCK_SCOPE(&repair->lock);
+    int64_t seen_ms = MAX(repair->clients_seen_ms, repair->peers_clients_seen_ms);
 
     return seen_ms != 0 && clock_monotonic_ms() < seen_ms + CLIENTS_RECENT_MS;
 }
@@ -67,7 +67,8 @@ static void rest(struct crew *crew, int64_t worked_us)
 {
     int64_t left_ms = MIN(worked_us * (int64_t)(crew->hands - 1) / 1000, REST_MS_MAX);
 
-    while (left_ms > 0 && has_clients(crew->board) && board_pause(crew->board, MIN(left_ms, REST_SLICE_MS)))
+    while (left_ms > 0 && has_clients(crew->repair) &&
+           repair_pause(crew->repair, MIN(left_ms, REST_SLICE_MS)))
         left_ms -= REST_SLICE_MS;
 }
 
@@ -105,7 +106,7 @@ bool shift_start(struct shift *shift, uint64_t bytes, bool urgent, void (*run)(v
     struct crew *crew = shift->crew;
     struct error no_thread;
 
-    if (!board_pace(crew->board, &crew->pace, bytes, crew->board->options.repair_rate))
+    if (!repair_pace(crew->repair, &crew->pace, bytes, crew->repair->options.repair_rate))
         return false;
 
     struct task *task = NEW(struct task);
@@ -121,7 +122,7 @@ void shift_charge(struct shift *shift, uint64_t bytes)
     struct crew *crew = shift->crew;
 
     if (bytes > 0)
-        board_pace(crew->board, &crew->pace, bytes, crew->board->options.repair_rate);
+        repair_pace(crew->repair, &crew->pace, bytes, crew->repair->options.repair_rate);
 }
 
 void shift_wait(struct shift *shift)

@@ -6,12 +6,13 @@
 #include "server/upkeep/board.h"
 
 /* Zero it to begin anew. */
-struct fence {
-    int64_t raised_ms; /* writes that began before this may name a leaving drive; 0: not known yet */
-    bool passed;       /* they have ended */
+struct earlier_writes {
+    int64_t before_ms; /* writes that began before this may name a leaving drive; 0: not known yet */
+    bool ended;        /* they have ended */
 };
 
 /* Call it again and again. It takes a few seconds at most. */
-void fence_check(struct fence *fence, struct board *board, const struct terrain *terrain);
+void earlier_writes_check(struct earlier_writes *earlier_writes, struct repair_state *repair,
+                          const struct topology_snapshot *snapshot);
 
 #endif

@@ -12,50 +12,50 @@
 /* Each of a blob's shards may be mended by another drive's scrub, and one of them wins each time. */
 #define ATTEMPTS_MAX PROFILE_SHARDS_MAX
 
-struct mending {
-    struct board *board;
-    struct chore *chore;
+struct task_run {
+    struct repair_state *repair;
+    struct repair_task *task;
     struct arena arena;
     struct session session;
-    struct terrain terrain;
-    VECTOR(struct treatment) treatments;
-    bool found[CHORE_BLOBS_MAX];
+    struct topology_snapshot snapshot;
+    VECTOR(struct rebuild) rebuilds;
+    bool found[TASK_BLOBS_MAX];
 };
 
-static void mending_release(struct mending *mending)
+static void task_run_release(struct task_run *run)
 {
-    terrain_release(&mending->terrain);
-    session_release(&mending->session);
-    arena_release(&mending->arena);
+    topology_snapshot_release(&run->snapshot);
+    session_release(&run->session);
+    arena_release(&run->arena);
 }
 
-static void note_failure(struct mending *mending, const struct error *err)
+static void note_failure(struct task_run *run, const struct error *err)
 {
-    mending->chore->failure = *err;
-    board_count(mending->board, DONE_FAILURES, 1);
+    run->task->failure = *err;
+    repair_add_count(run->repair, DONE_FAILURES, 1);
     log_debug("cannot mend a blob: %s", err->message);
 }
 
 static int admit(void *context, const struct blob_owner *owner, const struct blob *blob, struct error *err)
 {
-    struct mending *mending = context;
-    struct arena *arena = &mending->arena;
+    struct task_run *run = context;
+    struct arena *arena = &run->arena;
 
-    for (size_t i = 0; i < mending->chore->count; i++) {
-        const struct patient *patient = &mending->chore->patients[i];
-        struct treatment treatment = {.patient = patient, .swap.owner = *owner};
+    for (size_t i = 0; i < run->task->count; i++) {
+        const struct repair_item *item = &run->task->items[i];
+        struct rebuild rebuild = {.item = item, .swap.owner = *owner};
         SCOPED(buffer) encoded = {0};
 
-        if (mending->found[i] || memcmp(patient->blob_id, blob->layout.id,
-                                        patient->stray ? BLOB_LINEAGE_BYTES : sizeof patient->blob_id) != 0)
+        if (run->found[i] || memcmp(item->blob_id, blob->layout.id,
+                                    item->orphan ? BLOB_LINEAGE_BYTES : sizeof item->blob_id) != 0)
             continue;
-        mending->found[i] = true;
-        treatment.swap.owner.key = arena_copy(arena, owner->key);
-        treatment.swap.owner.upload = arena_copy(arena, owner->upload);
+        run->found[i] = true;
+        rebuild.swap.owner.key = arena_copy(arena, owner->key);
+        rebuild.swap.owner.upload = arena_copy(arena, owner->upload);
         blob_encode(blob, &encoded);
-        if (blob_decode(arena_copy(arena, buffer_slice(&encoded)), arena, &treatment.swap.before, err) < 0)
+        if (blob_decode(arena_copy(arena, buffer_slice(&encoded)), arena, &rebuild.swap.before, err) < 0)
             return err->code;
-        *ARENA_PUSH(arena, &mending->treatments) = treatment;
+        *ARENA_PUSH(arena, &run->rebuilds) = rebuild;
     }
     return 0;
 }
@@ -72,145 +72,145 @@ static struct blob without_shared(const struct blob *blob, const struct blob *ot
     return rest;
 }
 
-static void count_success(struct mending *mending, const struct treatment *treatment)
+static void count_success(struct task_run *run, const struct rebuild *rebuild)
 {
-    struct board *board = mending->board;
-    const struct diagnosis *was = &treatment->diagnosis;
-    struct diagnosis now = diagnose(&mending->terrain, &treatment->swap.after, 0);
+    struct repair_state *repair = run->repair;
+    const struct diagnosis *was = &rebuild->diagnosis;
+    struct diagnosis now = diagnose(&run->snapshot, &rebuild->swap.after, 0);
 
-    mending->chore->changed++;
-    board_count(board, DONE_SHARDS_REBUILT, mask_count(treatment->replaced & was->gone));
-    board_count(board, DONE_SHARDS_MOVED, mask_count(treatment->replaced & ~was->gone));
-    if (!mending->chore->counted)
+    run->task->changed++;
+    repair_add_count(repair, DONE_SHARDS_REBUILT, mask_count(rebuild->replaced & was->gone));
+    repair_add_count(repair, DONE_SHARDS_MOVED, mask_count(rebuild->replaced & ~was->gone));
+    if (!run->task->counted)
         return;
-    board_discount(board, FOUND_DEGRADED, was->degraded && !now.degraded);
-    board_discount(board, FOUND_CROWDED, was->crowded && !now.crowded);
-    board_discount(board, FOUND_MISPLACED, !was->degraded && was->urgency != URGENCY_NONE);
+    repair_discount(repair, FOUND_DEGRADED, was->degraded && !now.degraded);
+    repair_discount(repair, FOUND_CROWDED, was->crowded && !now.crowded);
+    repair_discount(repair, FOUND_MISPLACED, !was->degraded && was->urgency != URGENCY_NONE);
 }
 
-static void settle(struct mending *mending, const struct treatment *treatment, bool applied, bool unknown)
+static void settle(struct task_run *run, const struct rebuild *rebuild, bool applied, bool unknown)
 {
-    const struct blob_swap *swap = &treatment->swap;
-    struct gc_queue *gc_queue = mending->board->gc_queue;
-    struct blob added = without_shared(&swap->after, &swap->before, &mending->arena);
-    struct blob dropped = without_shared(&swap->before, &swap->after, &mending->arena);
+    const struct blob_swap *swap = &rebuild->swap;
+    struct gc_queue *gc_queue = run->repair->gc_queue;
+    struct blob added = without_shared(&swap->after, &swap->before, &run->arena);
+    struct blob dropped = without_shared(&swap->before, &swap->after, &run->arena);
 
     if (applied || unknown)
         gc_queue_add(gc_queue, &swap->owner, &dropped, 0);
     if (applied)
-        count_success(mending, treatment);
+        count_success(run, rebuild);
     else if (unknown)
         gc_queue_add(gc_queue, &swap->owner, &added, swap->expiry_us);
-    else if (blob_delete(&mending->session, &added) != 0)
+    else if (blob_delete(&run->session, &added) != 0)
         gc_queue_add(gc_queue, &swap->owner, &added, 0);
 }
 
-static void commit(struct mending *mending, const struct treatment *treatments, size_t count)
+static void commit(struct task_run *run, const struct rebuild *rebuilds, size_t count)
 {
-    struct blob_swap *swaps = ARENA_ARRAY(&mending->arena, struct blob_swap, count);
+    struct blob_swap *swaps = ARENA_ARRAY(&run->arena, struct blob_swap, count);
     size_t swap_count = 0;
     struct error err;
 
     for (size_t i = 0; i < count; i++)
-        if (treatments[i].replaced)
-            swaps[swap_count++] = treatments[i].swap;
+        if (rebuilds[i].replaced)
+            swaps[swap_count++] = rebuilds[i].swap;
     if (swap_count == 0)
         return;
 
-    int result = blob_refs_swap(&mending->session, &mending->chore->key, swaps, swap_count, &err);
+    int result = blob_refs_swap(&run->session, &run->task->key, swaps, swap_count, &err);
     for (size_t i = 0; i < count; i++) {
-        if (!treatments[i].replaced)
+        if (!rebuilds[i].replaced)
             continue;
         bool applied = (swaps++)->applied;
 
         if (result == 0 && !applied) {
-            mending->chore->outrun = true;
-            error_set(&mending->chore->failure, ERR_CONFLICT, "a record changed while its blob was mended");
+            run->task->outrun = true;
+            error_set(&run->task->failure, ERR_CONFLICT, "a record changed while its blob was mended");
         }
-        settle(mending, &treatments[i], applied, result == ERR_UNKNOWN_OUTCOME);
+        settle(run, &rebuilds[i], applied, result == ERR_UNKNOWN_OUTCOME);
     }
     if (result < 0)
-        note_failure(mending, &err);
+        note_failure(run, &err);
 }
 
-static void treat_one(struct mending *mending, struct treatment *treatment)
+static void rebuild_one(struct task_run *run, struct rebuild *rebuild)
 {
-    struct chore *chore = mending->chore;
+    struct repair_task *task = run->task;
     struct error err;
 
-    if (treat(&mending->session, &mending->terrain, treatment, &mending->arena, &err) < 0) {
-        note_failure(mending, &err);
-        chore->unrecoverable |= err.code == ERR_CORRUPT;
+    if (rebuild_blob(&run->session, &run->snapshot, rebuild, &run->arena, &err) < 0) {
+        note_failure(run, &err);
+        task->unrecoverable |= err.code == ERR_CORRUPT;
         /* The record does not show all of its damage, so it needs a closer look. */
-        if (err.code == ERR_CORRUPT && !treatment->patient->verify && !treatment->diagnosis.unrecoverable)
-            repair_queue_add(mending->board->gc_queue, &treatment->swap.owner, &treatment->swap.before, true);
+        if (err.code == ERR_CORRUPT && !rebuild->item->verify && !rebuild->diagnosis.unrecoverable)
+            repair_queue_add(run->repair->gc_queue, &rebuild->swap.owner, &rebuild->swap.before, true);
     }
-    chore->written_bytes += treatment->written_bytes;
-    board_count(mending->board, DONE_BYTES, treatment->written_bytes);
-    if (chore->counted)
-        board_discount(mending->board, LEFT_BYTES, treatment->written_bytes);
+    task->written_bytes += rebuild->written_bytes;
+    repair_add_count(run->repair, DONE_BYTES, rebuild->written_bytes);
+    if (task->counted)
+        repair_discount(run->repair, LEFT_BYTES, rebuild->written_bytes);
 }
 
-static void treat_all(struct mending *mending)
+static void rebuild_all(struct task_run *run)
 {
-    struct treatment *treatments = mending->treatments.items;
+    struct rebuild *rebuilds = run->rebuilds.items;
     int64_t commit_ms = clock_monotonic_ms() + COMMIT_EVERY_MS;
     size_t first = 0, next = 0;
 
-    while (next < mending->treatments.count && board_pause(mending->board, 0)) {
-        treat_one(mending, &treatments[next++]);
+    while (next < run->rebuilds.count && repair_pause(run->repair, 0)) {
+        rebuild_one(run, &rebuilds[next++]);
         if (clock_monotonic_ms() < commit_ms)
             continue;
-        commit(mending, treatments + first, next - first);
+        commit(run, rebuilds + first, next - first);
         first = next;
         commit_ms = clock_monotonic_ms() + COMMIT_EVERY_MS;
     }
     if (next > first)
-        commit(mending, treatments + first, next - first);
-    if (next < mending->treatments.count)
-        error_set(&mending->chore->failure, ERR_CANCELLED, "the node is stopping");
+        commit(run, rebuilds + first, next - first);
+    if (next < run->rebuilds.count)
+        error_set(&run->task->failure, ERR_CANCELLED, "the node is stopping");
 }
 
-void chore_run(struct board *board, struct chore *chore)
+void repair_task_run(struct repair_state *repair, struct repair_task *task)
 {
-    SCOPED(mending) mending = {.board = board, .chore = chore};
+    SCOPED(task_run) run = {.repair = repair, .task = task};
     /* Without it, a blob that is deleted meanwhile would pass for an unrecoverable one. No shard of an upload
      * is reclaimed while it lasts. */
-    struct read_pin *pin = read_pin_take(board->gc_queue, chore->key.bucket, chore->key.name);
-    struct read_pin *writing = read_pin_take(board->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
+    struct read_pin *pin = read_pin_take(repair->gc_queue, task->key.bucket, task->key.name);
+    struct read_pin *writing = read_pin_take(repair->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
     struct error err;
 
-    session_init(&mending.session, board->cluster);
-    if (blob_refs_visit(&mending.session, &chore->key, NULL, admit, &mending, &err) < 0) {
-        note_failure(&mending, &err);
-    } else if (mending.treatments.count > 0) {
-        terrain_init(&mending.terrain, board);
-        treat_all(&mending);
+    session_init(&run.session, repair->cluster);
+    if (blob_refs_visit(&run.session, &task->key, NULL, admit, &run, &err) < 0) {
+        note_failure(&run, &err);
+    } else if (run.rebuilds.count > 0) {
+        topology_snapshot_init(&run.snapshot, repair);
+        rebuild_all(&run);
     }
     read_pin_drop(writing);
     read_pin_drop(pin);
 }
 
-void chore_run_for_owner(struct board *board, const struct blob_owner *owner, const struct patient *patient,
-                         struct chore *out)
+void repair_task_run_for_owner(struct repair_state *repair, const struct blob_owner *owner,
+                               const struct repair_item *item, struct repair_task *out)
 {
     SCOPED(arena) arena = {0};
     struct record_key keys[2];
     size_t count = blob_refs_keys(owner, &arena, keys);
 
-    *out = (struct chore){0};
+    *out = (struct repair_task){0};
     for (size_t i = 0; i < count; i++) {
-        struct chore chore;
+        struct repair_task task;
         int attempts = 0;
 
         do {
-            chore = (struct chore){.key = keys[i], .patients = patient, .count = 1};
-            chore_run(board, &chore);
-            out->written_bytes += chore.written_bytes;
-        } while (chore.outrun && ++attempts < ATTEMPTS_MAX);
-        out->changed += chore.changed;
-        out->unrecoverable |= chore.unrecoverable;
-        if (chore.failure.code < 0)
-            out->failure = chore.failure;
+            task = (struct repair_task){.key = keys[i], .items = item, .count = 1};
+            repair_task_run(repair, &task);
+            out->written_bytes += task.written_bytes;
+        } while (task.outrun && ++attempts < ATTEMPTS_MAX);
+        out->changed += task.changed;
+        out->unrecoverable |= task.unrecoverable;
+        if (task.failure.code < 0)
+            out->failure = task.failure;
     }
 }

@@ -9,22 +9,22 @@
 
 #include "server/upkeep/board.h"
 
-#define CHORE_BLOBS_MAX 128
+#define TASK_BLOBS_MAX 128
 
-struct patient {
+struct repair_item {
     uint8_t blob_id[16];
     bool verify;                        /* read all its shards, to find the bad ones */
     uint32_t moves[PROFILE_SHARDS_MAX]; /* where rebalancing wants shard i, or 0 */
     /* Unless NULL: a shard that the record does not name, of this blob or of one that it was widened to.
      * Then that shard alone is mended. */
-    const struct shard_header *stray;
-    struct shard_location stray_place;
+    const struct shard_header *orphan;
+    struct shard_location orphan_place;
 };
 
 /* Some blobs of one record. What they need is decided afresh when their turn comes. */
-struct chore {
+struct repair_task {
     struct record_key key;
-    const struct patient *patients;
+    const struct repair_item *items;
     size_t count;
     bool counted; /* they are in the last survey's counts */
 
@@ -36,19 +36,19 @@ struct chore {
     struct error failure; /* why some blob is still degraded, or could not be moved */
 };
 
-void chore_run(struct board *board, struct chore *chore);
+void repair_task_run(struct repair_state *repair, struct repair_task *task);
 /* Mends one blob in whichever of its owner's records has it, and tries again where others changed it first.
  * Only the results of `out` are set. */
-void chore_run_for_owner(struct board *board, const struct blob_owner *owner, const struct patient *patient,
-                         struct chore *out);
+void repair_task_run_for_owner(struct repair_state *repair, const struct blob_owner *owner,
+                               const struct repair_item *item, struct repair_task *out);
 
 /* ---- crew.c ---- */
 
 struct crew;
 
 /* How many tasks run at once. */
-size_t crew_hands(struct board *board);
-struct crew *crew_new(struct board *board);
+size_t crew_hands(struct repair_state *repair);
+struct crew *crew_new(struct repair_state *repair);
 /* Once no shift is running. NULL is allowed. */
 void crew_free(struct crew *crew);
 
@@ -70,13 +70,13 @@ void shift_wait(struct shift *shift);
 /* ---- repair.c and suspects.c ---- */
 
 struct repairer;
-struct examiner;
+struct queue_worker;
 
-int repairer_start(struct board *board, struct crew *crew, struct repairer **out,
+int repairer_start(struct repair_state *repair, struct crew *crew, struct repairer **out,
                    struct error *err) MUST_CHECK;
 void repairer_stop(struct repairer *repairer);
-int examiner_start(struct board *board, struct crew *crew, struct examiner **out,
-                   struct error *err) MUST_CHECK;
-void examiner_stop(struct examiner *examiner);
+int queue_worker_start(struct repair_state *repair, struct crew *crew, struct queue_worker **out,
+                       struct error *err) MUST_CHECK;
+void queue_worker_stop(struct queue_worker *worker);
 
 #endif

@@ -7,21 +7,21 @@
 #define ALL_NODES NODES_MAX
 
 struct bounds {
-    const struct terrain *terrain;
+    const struct topology_snapshot *snapshot;
     double drive_most;
     double node_least[NODES_MAX], node_most[NODES_MAX];
 };
 
-static struct bounds find_bounds(const struct terrain *terrain, const struct survey *survey)
+static struct bounds find_bounds(const struct topology_snapshot *snapshot, const struct survey *survey)
 {
-    struct bounds bounds = {.terrain = terrain};
+    struct bounds bounds = {.snapshot = snapshot};
     uint32_t open[NODES_MAX] = {0};
     uint32_t level = 1;
 
-    for (size_t i = 0; i < terrain->catalog->drives.count; i++)
-        open[terrain->drives[i].node] += terrain_drive_is_open(&terrain->drives[i]);
+    for (size_t i = 0; i < snapshot->catalog->drives.count; i++)
+        open[snapshot->drives[i].node] += snapshot_drive_is_open(&snapshot->drives[i]);
     for (uint32_t width = 1; width <= PROFILE_SHARDS_MAX; width++) {
-        level += width_at_level(terrain, open, level) < width;
+        level += width_at_level(snapshot, open, level) < width;
         bounds.drive_most += survey->shard_bytes[width];
         for (size_t node = 0; node < NODES_MAX; node++) {
             bounds.node_least[node] += survey->shard_bytes[width] * MIN(open[node], level - 1);
@@ -31,19 +31,19 @@ static struct bounds find_bounds(const struct terrain *terrain, const struct sur
     return bounds;
 }
 
-static double drive_load(const struct bounds *bounds, const struct terrain_drive *drive, double fill)
+static double drive_load(const struct bounds *bounds, const struct snapshot_drive *drive, double fill)
 {
-    return terrain_drive_is_open(drive) ? MIN(fill * (double)drive->total_bytes, bounds->drive_most) : 0;
+    return snapshot_drive_is_open(drive) ? MIN(fill * (double)drive->total_bytes, bounds->drive_most) : 0;
 }
 
 static void node_loads(const struct bounds *bounds, double fill, double loads[NODES_MAX])
 {
-    const struct terrain *terrain = bounds->terrain;
+    const struct topology_snapshot *snapshot = bounds->snapshot;
 
     for (size_t node = 0; node < NODES_MAX; node++)
         loads[node] = 0;
-    for (size_t i = 0; i < terrain->catalog->drives.count; i++)
-        loads[terrain->drives[i].node] += drive_load(bounds, &terrain->drives[i], fill);
+    for (size_t i = 0; i < snapshot->catalog->drives.count; i++)
+        loads[snapshot->drives[i].node] += drive_load(bounds, &snapshot->drives[i], fill);
 }
 
 static double bounded(const struct bounds *bounds, size_t node, double load)
@@ -77,14 +77,15 @@ static double fill_for(const struct bounds *bounds, size_t node, double load)
     return high;
 }
 
-void portions_deal(const struct terrain *terrain, const struct survey *survey, double held, double *portions)
+void find_targets(const struct topology_snapshot *snapshot, const struct survey *survey, double held,
+                  double *targets)
 {
-    struct bounds bounds = find_bounds(terrain, survey);
+    struct bounds bounds = find_bounds(snapshot, survey);
     double loads[NODES_MAX], fills[NODES_MAX] = {0};
 
     node_loads(&bounds, fill_for(&bounds, ALL_NODES, held), loads);
-    for (size_t node = 0; node < terrain->catalog->nodes.count; node++)
+    for (size_t node = 0; node < snapshot->catalog->nodes.count; node++)
         fills[node] = fill_for(&bounds, node, bounded(&bounds, node, loads[node]));
-    for (size_t i = 0; i < terrain->catalog->drives.count; i++)
-        portions[i] = drive_load(&bounds, &terrain->drives[i], fills[terrain->drives[i].node]);
+    for (size_t i = 0; i < snapshot->catalog->drives.count; i++)
+        targets[i] = drive_load(&bounds, &snapshot->drives[i], fills[snapshot->drives[i].node]);
 }

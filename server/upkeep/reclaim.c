@@ -21,21 +21,21 @@ struct cursor {
     int64_t rewound_ms;
 };
 
-struct reclaimer {
-    struct reclaim_pass pass;
+struct gc {
+    struct gc_pass pass;
     int64_t grace_us;
     struct ticker *ticker;
     struct cursor cursors[NODE_STORES_MAX];
     int64_t quiet_until_ms;
 };
 
-static void complain(struct reclaimer *reclaimer, const struct error *err)
+static void complain(struct gc *gc, const struct error *err)
 {
     int64_t now_ms = clock_monotonic_ms();
 
-    if (now_ms < reclaimer->quiet_until_ms || err->code == ERR_CANCELLED)
+    if (now_ms < gc->quiet_until_ms || err->code == ERR_CANCELLED)
         return;
-    reclaimer->quiet_until_ms = now_ms + COMPLAIN_EVERY_MS;
+    gc->quiet_until_ms = now_ms + COMPLAIN_EVERY_MS;
     log_warning("some space of deleted objects comes back later: %s", err->message);
 }
 
@@ -47,14 +47,13 @@ static int64_t retry_delay_us(const struct gc_candidate *candidate, int64_t now_
     return MIN(MAX(delay_ms, RETRY_MS_MIN), RETRY_MS_MAX) * 1000;
 }
 
-static int settle(struct reclaimer *reclaimer, struct store *store, const struct gc_batch *batch,
-                  struct error *err)
+static int settle(struct gc *gc, struct store *store, const struct gc_batch *batch, struct error *err)
 {
     int64_t now_us = clock_wall_us();
 
     for (size_t i = 0; i < batch->candidates.count; i++) {
         const struct gc_candidate *candidate = &batch->candidates.items[i];
-        int64_t again_us = now_us + retry_delay_us(candidate, now_us) - reclaimer->grace_us;
+        int64_t again_us = now_us + retry_delay_us(candidate, now_us) - gc->grace_us;
 
         if ((candidate->shards.count ? gc_queue_postpone(store, candidate, again_us, err)
                                      : gc_queue_remove(store, candidate, err)) < 0)
@@ -64,11 +63,11 @@ static int settle(struct reclaimer *reclaimer, struct store *store, const struct
 }
 
 /* Returns the number of candidates that it took. */
-static int work_off_batch(struct reclaimer *reclaimer, struct cursor *cursor, struct error *err)
+static int work_off_batch(struct gc *gc, struct cursor *cursor, struct error *err)
 {
     SCOPED(gc_batch) batch = {0};
-    struct reclaim_pass pass = reclaimer->pass;
-    int64_t until_us = clock_wall_us() - reclaimer->grace_us;
+    struct gc_pass pass = gc->pass;
+    int64_t until_us = clock_wall_us() - gc->grace_us;
 
     if (gc_queue_read(cursor->store, cursor->from_us, until_us, BATCH_CANDIDATES_MAX, &batch, err) < 0)
         return err->code;
@@ -76,10 +75,10 @@ static int work_off_batch(struct reclaimer *reclaimer, struct cursor *cursor, st
         return 0;
     cursor->from_us = batch.candidates.items[batch.candidates.count - 1].queued_us;
     pass.batch = &batch;
-    if (reclaim_prove(&pass, err) < 0)
-        complain(reclaimer, err);
-    reclaim_delete(&pass);
-    if (settle(reclaimer, cursor->store, &batch, err) < 0)
+    if (gc_prove(&pass, err) < 0)
+        complain(gc, err);
+    gc_delete(&pass);
+    if (settle(gc, cursor->store, &batch, err) < 0)
         return err->code;
     return (int)batch.candidates.count;
 }
@@ -95,49 +94,49 @@ static void aim_cursor(struct cursor *cursor, struct store *store)
 
 static int64_t reclaim_tick(struct ticker *ticker, void *argument)
 {
-    struct reclaimer *reclaimer = argument;
+    struct gc *gc = argument;
     struct store *stores[NODE_STORES_MAX];
-    size_t count = cluster_local_stores(reclaimer->pass.cluster, stores);
+    size_t count = cluster_local_stores(gc->pass.cluster, stores);
     bool behind = false;
 
-    reclaimer->pass.ticker = ticker;
+    gc->pass.ticker = ticker;
     for (size_t i = 0; i < count && ticker_pause(ticker, 0); i++) {
         struct error err;
 
-        aim_cursor(&reclaimer->cursors[i], stores[i]);
+        aim_cursor(&gc->cursors[i], stores[i]);
 
-        int taken = work_off_batch(reclaimer, &reclaimer->cursors[i], &err);
+        int taken = work_off_batch(gc, &gc->cursors[i], &err);
         if (taken < 0)
-            complain(reclaimer, &err);
+            complain(gc, &err);
         behind |= taken == BATCH_CANDIDATES_MAX;
     }
     return behind ? 0 : POLL_MS;
 }
 
-int reclaimer_start(struct cluster *cluster, int64_t grace_ms, struct reclaimer **out, struct error *err)
+int reclaimer_start(struct cluster *cluster, int64_t grace_ms, struct gc **out, struct error *err)
 {
-    struct reclaimer *reclaimer = NEW(struct reclaimer);
+    struct gc *gc = NEW(struct gc);
 
-    reclaimer->grace_us = grace_ms * 1000;
-    reclaimer->pass = (struct reclaim_pass){
+    gc->grace_us = grace_ms * 1000;
+    gc->pass = (struct gc_pass){
         .cluster = cluster,
         .provers = workers_new("reclaim-prove", RECLAIM_PROVERS, RECLAIM_PROVERS),
         .run = random_u64() | 1,
         .run_started_ms = clock_monotonic_ms(),
     };
-    if (ticker_start("reclaim", reclaim_tick, reclaimer, &reclaimer->ticker, err) < 0) {
-        reclaimer_stop(reclaimer);
+    if (ticker_start("reclaim", reclaim_tick, gc, &gc->ticker, err) < 0) {
+        reclaimer_stop(gc);
         return err->code;
     }
-    *out = reclaimer;
+    *out = gc;
     return 0;
 }
 
-void reclaimer_stop(struct reclaimer *reclaimer)
+void reclaimer_stop(struct gc *gc)
 {
-    if (!reclaimer)
+    if (!gc)
         return;
-    ticker_stop(reclaimer->ticker);
-    workers_free(reclaimer->pass.provers);
-    free(reclaimer);
+    ticker_stop(gc->ticker);
+    workers_free(gc->pass.provers);
+    free(gc);
 }

@@ -16,16 +16,15 @@
 /* How long after the proof a node that does not answer is taken to be still reading. */
 #define SILENT_NODE_WAIT_MS (15 * MINUTE_MS)
 
-struct reclaimer;
+struct gc;
 
-int reclaimer_start(struct cluster *cluster, int64_t grace_ms, struct reclaimer **out,
-                    struct error *err) MUST_CHECK;
+int reclaimer_start(struct cluster *cluster, int64_t grace_ms, struct gc **out, struct error *err) MUST_CHECK;
 /* NULL is allowed. */
-void reclaimer_stop(struct reclaimer *reclaimer);
+void reclaimer_stop(struct gc *gc);
 
 /* ---- The steps. Each leaves in a candidate the shards that are still to be dealt with ---- */
 
-struct reclaim_pass {
+struct gc_pass {
     struct cluster *cluster;
     struct ticker *ticker; /* tells when to stop */
     struct workers *provers;
@@ -37,8 +36,8 @@ struct reclaim_pass {
 #define RECLAIM_PROVERS 16
 
 /* Step 1. It returns the last failure, and goes on past each. */
-int reclaim_prove(const struct reclaim_pass *pass, struct error *err) MUST_CHECK;
+int gc_prove(const struct gc_pass *pass, struct error *err) MUST_CHECK;
 /* Steps 2 and 3, for the candidates that are proven. */
-void reclaim_delete(const struct reclaim_pass *pass);
+void gc_delete(const struct gc_pass *pass);
 
 #endif

@@ -9,7 +9,7 @@
 #include "tarn/ownership.h"
 
 struct proving {
-    const struct reclaim_pass *pass;
+    const struct gc_pass *pass;
     VECTOR(struct gc_candidate *) candidates; /* by owner, then by blob */
 
     struct mutex lock;
@@ -61,7 +61,7 @@ static const struct shard_query *keep_unnamed(struct gc_candidate *candidate,
 }
 
 /* Pins are judged by the first proof: by a later one, a key that is always being read would never be free. */
-static void mark_proven(const struct reclaim_pass *pass, struct gc_candidate *candidate, uint64_t revision)
+static void mark_proven(const struct gc_pass *pass, struct gc_candidate *candidate, uint64_t revision)
 {
     candidate->proven_revision = revision;
     if (candidate->proven_run)
@@ -72,7 +72,7 @@ static void mark_proven(const struct reclaim_pass *pass, struct gc_candidate *ca
 
 /* A candidate with no fence was let go by a change; the others are orphans. One that is still wanted is given
  * up, since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
-static int judge_unnamed(const struct reclaim_pass *pass, struct session *session, uint64_t revision,
+static int judge_unnamed(const struct gc_pass *pass, struct session *session, uint64_t revision,
                          struct gc_candidate **candidates, size_t count, struct error *err)
 {
     const struct gc_candidate *asked = NULL;
@@ -99,7 +99,7 @@ static int judge_unnamed(const struct reclaim_pass *pass, struct session *sessio
     return result;
 }
 
-static int prove_owner(const struct reclaim_pass *pass, struct gc_candidate **candidates, size_t count,
+static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candidates, size_t count,
                        struct error *err)
 {
     SCOPED(arena) arena = {0};
@@ -174,7 +174,7 @@ static void start_helpers(struct proving *proving)
         proving->helpers++;
 }
 
-int reclaim_prove(const struct reclaim_pass *pass, struct error *err)
+int gc_prove(const struct gc_pass *pass, struct error *err)
 {
     struct gc_batch *batch = pass->batch;
     struct proving proving = {.pass = pass};

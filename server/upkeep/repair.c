@@ -11,7 +11,7 @@
 #include "tarn/base/text.h"
 
 #define POLL_MS 200
-#define CHORE_BYTES_MAX (64 * MIB)
+#define TASK_BYTES_MAX (64 * MIB)
 /* A pass that failed is repeated this often at once, and only then counts as stuck. */
 #define QUICK_RETRIES 3
 #define RETRY_MS_MIN (SECOND_MS / 2)
@@ -20,7 +20,7 @@
 #define ROUTINE_DUTY 20
 
 struct repairer {
-    struct board *board;
+    struct repair_state *repair;
     struct crew *crew;
     struct ticker *ticker;
 
@@ -31,18 +31,18 @@ struct repairer {
     int64_t due_ms, rested_ms;
     unsigned failed_passes;
 
-    struct fence fence;
+    struct earlier_writes earlier_writes;
 };
 
 /* ---- Mending ---- */
 
 struct pass {
     struct repairer *repairer;
-    struct terrain *terrain;
+    struct topology_snapshot *snapshot;
     struct balance balance;
     struct shift shift;
     enum urgency urgency;
-    struct errand *errand; /* that is being filled */
+    struct pass_task *gathered; /* that is being filled */
     int64_t review_ms;
     bool outdated;
 
@@ -52,47 +52,47 @@ struct pass {
     struct error failure;
 };
 
-struct errand {
+struct pass_task {
     struct pass *pass;
     struct arena arena;
-    struct chore chore;
-    VECTOR(struct patient) patients;
+    struct repair_task task;
+    VECTOR(struct repair_item) items;
     uint64_t bytes;
 };
 
-static void errand_free(struct errand *errand)
+static void pass_task_free(struct pass_task *gathered)
 {
-    if (errand)
-        arena_release(&errand->arena);
-    free(errand);
+    if (gathered)
+        arena_release(&gathered->arena);
+    free(gathered);
 }
 
-static void run_errand(void *argument)
+static void run_task(void *argument)
 {
-    struct errand *errand = argument;
-    struct pass *pass = errand->pass;
+    struct pass_task *gathered = argument;
+    struct pass *pass = gathered->pass;
 
-    errand->chore.patients = errand->patients.items;
-    errand->chore.count = errand->patients.count;
-    chore_run(pass->repairer->board, &errand->chore);
+    gathered->task.items = gathered->items.items;
+    gathered->task.count = gathered->items.count;
+    repair_task_run(pass->repairer->repair, &gathered->task);
 
     mutex_lock(&pass->lock);
-    pass->changed += errand->chore.changed;
-    pass->written_bytes += errand->chore.written_bytes;
-    if (errand->chore.failure.code < 0)
-        pass->failure = errand->chore.failure;
+    pass->changed += gathered->task.changed;
+    pass->written_bytes += gathered->task.written_bytes;
+    if (gathered->task.failure.code < 0)
+        pass->failure = gathered->task.failure;
     mutex_unlock(&pass->lock);
-    errand_free(errand);
+    pass_task_free(gathered);
 }
 
-static void send_errand(struct pass *pass)
+static void start_gathered(struct pass *pass)
 {
-    struct errand *errand = pass->errand;
+    struct pass_task *gathered = pass->gathered;
 
-    pass->errand = NULL;
-    if (errand &&
-        !shift_start(&pass->shift, errand->bytes, pass->urgency == URGENCY_LAST_COPY, run_errand, errand))
-        errand_free(errand);
+    pass->gathered = NULL;
+    if (gathered &&
+        !shift_start(&pass->shift, gathered->bytes, pass->urgency == URGENCY_LAST_COPY, run_task, gathered))
+        pass_task_free(gathered);
 }
 
 static bool is_same_key(const struct record_key *a, const struct record_key *b)
@@ -100,37 +100,37 @@ static bool is_same_key(const struct record_key *a, const struct record_key *b)
     return a->bucket == b->bucket && a->kind == b->kind && slice_equal(a->name, b->name);
 }
 
-static void add_patient(struct pass *pass, const struct record_key *key, const struct patient *patient,
-                        uint64_t bytes)
+static void add_item(struct pass *pass, const struct record_key *key, const struct repair_item *item,
+                     uint64_t bytes)
 {
-    if (pass->errand && !is_same_key(&pass->errand->chore.key, key))
-        send_errand(pass);
-    if (!pass->errand) {
-        pass->errand = NEW(struct errand);
-        pass->errand->pass = pass;
-        pass->errand->chore = (struct chore){.key = *key, .counted = true};
-        pass->errand->chore.key.name = arena_copy(&pass->errand->arena, key->name);
+    if (pass->gathered && !is_same_key(&pass->gathered->task.key, key))
+        start_gathered(pass);
+    if (!pass->gathered) {
+        pass->gathered = NEW(struct pass_task);
+        pass->gathered->pass = pass;
+        pass->gathered->task = (struct repair_task){.key = *key, .counted = true};
+        pass->gathered->task.key.name = arena_copy(&pass->gathered->arena, key->name);
     }
 
-    struct errand *errand = pass->errand;
-    *ARENA_PUSH(&errand->arena, &errand->patients) = *patient;
-    errand->bytes += bytes;
-    if (errand->patients.count == CHORE_BLOBS_MAX || errand->bytes >= CHORE_BYTES_MAX)
-        send_errand(pass);
+    struct pass_task *gathered = pass->gathered;
+    *ARENA_PUSH(&gathered->arena, &gathered->items) = *item;
+    gathered->bytes += bytes;
+    if (gathered->items.count == TASK_BLOBS_MAX || gathered->bytes >= TASK_BYTES_MAX)
+        start_gathered(pass);
 }
 
 /* After another failure other blobs are the most exposed, and a request wants a fresh survey. */
 static bool is_outdated(struct pass *pass)
 {
     struct repairer *repairer = pass->repairer;
-    SCOPED(terrain) now = {0};
+    SCOPED(topology_snapshot) now = {0};
 
     if (pass->outdated || clock_monotonic_ms() < pass->review_ms)
         return pass->outdated;
-    terrain_init(&now, repairer->board);
+    topology_snapshot_init(&now, repairer->repair);
     pass->review_ms = clock_monotonic_ms() + POLL_MS;
     pass->outdated =
-        now.fingerprint != repairer->fingerprint || board_survey_ticket(repairer->board) > repairer->ticket;
+        now.fingerprint != repairer->fingerprint || repair_survey_ticket(repairer->repair) > repairer->ticket;
     return pass->outdated;
 }
 
@@ -138,8 +138,8 @@ static int consider_blob(void *context, struct session *session, const struct re
                          const struct blob_owner *owner, const struct blob *blob, struct error *err)
 {
     struct pass *pass = context;
-    struct diagnosis diagnosis = diagnose(pass->terrain, blob, 0);
-    struct patient patient = {0};
+    struct diagnosis diagnosis = diagnose(pass->snapshot, blob, 0);
+    struct repair_item item = {0};
     uint64_t bytes = diagnosis.urgency == pass->urgency ? diagnosis.work_bytes : 0;
 
     (void)session;
@@ -147,7 +147,7 @@ static int consider_blob(void *context, struct session *session, const struct re
     if (is_outdated(pass))
         return error_set(err, ERR_CANCELLED, "the members have changed");
     if (bytes == 0 && pass->urgency == URGENCY_TIDY)
-        bytes = balance_blob(&pass->balance, blob, &diagnosis, patient.moves);
+        bytes = balance_blob(&pass->balance, blob, &diagnosis, item.moves);
     if (bytes == 0)
         return 0;
     if (key->kind == RECORD_UPLOAD) {
@@ -155,14 +155,14 @@ static int consider_blob(void *context, struct session *session, const struct re
         error_set(&pass->failure, ERR_CONFLICT, "an upload is being completed");
         return 0;
     }
-    memcpy(patient.blob_id, blob->layout.id, sizeof patient.blob_id);
-    add_patient(pass, key, &patient, bytes);
+    memcpy(item.blob_id, blob->layout.id, sizeof item.blob_id);
+    add_item(pass, key, &item, bytes);
     return 0;
 }
 
-static void mend_share(struct pass *pass, const uint64_t *work_bytes)
+static void repair_share(struct pass *pass, const uint64_t *work_bytes)
 {
-    struct board *board = pass->repairer->board;
+    struct repair_state *repair = pass->repairer->repair;
     struct error err;
     int result = 0;
 
@@ -170,15 +170,15 @@ static void mend_share(struct pass *pass, const uint64_t *work_bytes)
     pass->review_ms = clock_monotonic_ms() + pass->repairer->survey_took_ms;
     for (pass->urgency = 0; pass->urgency < URGENCY_NONE && result == 0; pass->urgency++) {
         SCOPED(walk)
-        walk = {.board = board,
+        walk = {.repair = repair,
                 .visit = consider_blob,
                 .context = pass,
-                .sweep.partitions = pass->terrain->share};
+                .sweep.partitions = pass->snapshot->share};
 
         if (work_bytes[pass->urgency] == 0)
             continue;
         result = walk_to_end(&walk, &err);
-        send_errand(pass);
+        start_gathered(pass);
         shift_wait(&pass->shift);
     }
     if (result < 0 && !pass->outdated)
@@ -187,13 +187,13 @@ static void mend_share(struct pass *pass, const uint64_t *work_bytes)
 
 /* ---- Passes ---- */
 
-static void publish_findings(struct board *board, struct findings *findings)
+static void publish_findings(struct repair_state *repair, struct findings *findings)
 {
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    findings_release(&board->findings);
-    board->findings = *findings;
-    board->counts.of[DONE_SURVEYS]++;
+    findings_release(&repair->findings);
+    repair->findings = *findings;
+    repair->counts.of[DONE_SURVEYS]++;
     *findings = (struct findings){0};
 }
 
@@ -203,54 +203,54 @@ static uint32_t newest_drive(const struct catalog *catalog)
 }
 
 /* Returns 1 if it changed something or was cut short, and 0 if nothing is left that it could do. */
-static int run_pass(struct repairer *repairer, struct terrain *terrain, struct error *err)
+static int run_pass(struct repairer *repairer, struct topology_snapshot *snapshot, struct error *err)
 {
-    struct pass pass = {.repairer = repairer, .terrain = terrain, .shift.crew = repairer->crew};
+    struct pass pass = {.repairer = repairer, .snapshot = snapshot, .shift.crew = repairer->crew};
     SCOPED(survey) survey = {0};
     int64_t started_ms = clock_monotonic_ms();
 
-    if (survey_run(repairer->board, terrain, repairer->fence.passed, &survey, err) < 0)
+    if (survey_run(repairer->repair, snapshot, repairer->earlier_writes.ended, &survey, err) < 0)
         return error_wrap(err, "cannot survey the records");
     repairer->survey_took_ms = clock_monotonic_ms() - started_ms;
 
     /* Rebalancing waits until the survey's figures are no longer about to change. */
     if (survey.findings.counts.of[LEFT_BYTES] == 0 && survey.findings.complete) {
         pass.balance =
-            balance_plan(terrain, &survey, newest_drive(terrain->catalog) > repairer->newest_drive);
+            balance_plan(snapshot, &survey, newest_drive(snapshot->catalog) > repairer->newest_drive);
         survey.work_bytes[URGENCY_TIDY] = survey.findings.counts.of[LEFT_BYTES] = pass.balance.bytes;
     }
     *err = survey.findings.problem.code == ERR_UNAVAILABLE ? survey.findings.problem : (struct error){0};
     survey.findings.ticket = repairer->ticket;
-    publish_findings(repairer->board, &survey.findings);
+    publish_findings(repairer->repair, &survey.findings);
 
-    mend_share(&pass, survey.work_bytes);
+    repair_share(&pass, survey.work_bytes);
     if (pass.changed > 0) {
         log_info("repair wrote %s for %zu blobs in %s", text_size(pass.written_bytes).text, pass.changed,
                  text_duration(clock_monotonic_ms() - started_ms).text);
-        repairer->fence = (struct fence){0};
+        repairer->earlier_writes = (struct earlier_writes){0};
     }
     if (pass.changed > 0 || pass.outdated)
         return 1;
-    board_discount(repairer->board, LEFT_BYTES, pass.balance.bytes);
-    if (pass.balance.terrain && terrain->open_drives == terrain->staying_drives)
-        repairer->newest_drive = newest_drive(terrain->catalog);
+    repair_discount(repairer->repair, LEFT_BYTES, pass.balance.bytes);
+    if (pass.balance.snapshot && snapshot->open_drives == snapshot->staying_drives)
+        repairer->newest_drive = newest_drive(snapshot->catalog);
     if (pass.failure.code < 0)
         *err = pass.failure;
     return err->code;
 }
 
-static void announce(struct board *board, bool repairing, const struct error *failure)
+static void announce(struct repair_state *repair, bool repairing, const struct error *failure)
 {
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    board->repairing = repairing;
+    repair->repairing = repairing;
     if (failure)
-        board->repair_failure = *failure;
+        repair->repair_failure = *failure;
 }
 
-static void schedule_next(struct repairer *repairer, int result, bool awaits_fence, const struct error *err)
+static void schedule_next(struct repairer *repairer, int result, bool awaits_writes, const struct error *err)
 {
-    struct board *board = repairer->board;
+    struct repair_state *repair = repairer->repair;
     int64_t now_ms = clock_monotonic_ms();
 
     repairer->failed_passes = result < 0 ? repairer->failed_passes + 1 : 0;
@@ -259,7 +259,7 @@ static void schedule_next(struct repairer *repairer, int result, bool awaits_fen
         repairer->due_ms = now_ms;
     } else if (result == 0) {
         repairer->due_ms =
-            now_ms + MAX(board->options.repair_interval_ms, repairer->survey_took_ms * ROUTINE_DUTY);
+            now_ms + MAX(repair->options.repair_interval_ms, repairer->survey_took_ms * ROUTINE_DUTY);
     } else {
         int64_t pause_ms = RETRY_MS_MIN << MIN(repairer->failed_passes - 1, 16);
 
@@ -269,51 +269,52 @@ static void schedule_next(struct repairer *repairer, int result, bool awaits_fen
     }
 
     bool stuck = repairer->failed_passes > QUICK_RETRIES;
-    announce(board, !stuck && (result != 0 || awaits_fence), stuck ? err : &(struct error){0});
+    announce(repair, !stuck && (result != 0 || awaits_writes), stuck ? err : &(struct error){0});
 }
 
 static int64_t repair_tick(struct ticker *ticker, void *argument)
 {
     struct repairer *repairer = argument;
-    uint64_t ticket = board_survey_ticket(repairer->board);
-    bool was_fenced = repairer->fence.passed;
-    SCOPED(terrain) terrain;
+    uint64_t ticket = repair_survey_ticket(repairer->repair);
+    bool had_ended = repairer->earlier_writes.ended;
+    SCOPED(topology_snapshot) snapshot;
     struct error err;
 
     (void)ticker;
-    terrain_init(&terrain, repairer->board);
+    topology_snapshot_init(&snapshot, repairer->repair);
     if (ticket > repairer->ticket)
-        repairer->fence = (struct fence){0};
+        repairer->earlier_writes = (struct earlier_writes){0};
     if (ticket > repairer->ticket ||
-        (terrain.fingerprint != repairer->fingerprint && clock_monotonic_ms() >= repairer->rested_ms)) {
+        (snapshot.fingerprint != repairer->fingerprint && clock_monotonic_ms() >= repairer->rested_ms)) {
         repairer->due_ms = 0;
         repairer->failed_passes = 0;
         repairer->ticket = MAX(ticket, repairer->ticket);
     }
 
     bool due = clock_monotonic_ms() >= repairer->due_ms;
-    if (due && terrain.fingerprint != repairer->fingerprint) {
-        repairer->fingerprint = terrain.fingerprint;
-        repairer->fence = (struct fence){0};
+    if (due && snapshot.fingerprint != repairer->fingerprint) {
+        repairer->fingerprint = snapshot.fingerprint;
+        repairer->earlier_writes = (struct earlier_writes){0};
     }
-    fence_check(&repairer->fence, repairer->board, &terrain);
-    if (!due && (was_fenced || !repairer->fence.passed || terrain.fingerprint != repairer->fingerprint))
+    earlier_writes_check(&repairer->earlier_writes, repairer->repair, &snapshot);
+    if (!due &&
+        (had_ended || !repairer->earlier_writes.ended || snapshot.fingerprint != repairer->fingerprint))
         return POLL_MS;
 
     if (repairer->failed_passes <= QUICK_RETRIES)
-        announce(repairer->board, true, NULL);
+        announce(repairer->repair, true, NULL);
 
-    int result = run_pass(repairer, &terrain, &err);
-    schedule_next(repairer, result, terrain.has_leaving && !repairer->fence.passed, &err);
+    int result = run_pass(repairer, &snapshot, &err);
+    schedule_next(repairer, result, snapshot.has_leaving && !repairer->earlier_writes.ended, &err);
     return result > 0 ? 0 : POLL_MS;
 }
 
-int repairer_start(struct board *board, struct crew *crew, struct repairer **out, struct error *err)
+int repairer_start(struct repair_state *repair, struct crew *crew, struct repairer **out, struct error *err)
 {
     struct repairer *repairer = NEW(struct repairer);
-    const struct catalog *catalog = cluster_catalog(board->cluster);
+    const struct catalog *catalog = cluster_catalog(repair->cluster);
 
-    *repairer = (struct repairer){.board = board, .crew = crew, .newest_drive = newest_drive(catalog)};
+    *repairer = (struct repairer){.repair = repair, .crew = crew, .newest_drive = newest_drive(catalog)};
     catalog_drop(catalog);
     *out = repairer;
     return ticker_start("repair", repair_tick, repairer, &repairer->ticker, err);

@@ -43,20 +43,20 @@ static int spare_decode(uint64_t value)
 
 /* ---- This node's answer, with the board's lock held ---- */
 
-static struct repair_counts own_counts(const struct board *board)
+static struct repair_counts own_counts(const struct repair_state *repair)
 {
-    struct repair_counts counts = board->counts;
+    struct repair_counts counts = repair->counts;
 
     for (size_t i = 0; i < REPAIR_COUNTS; i++)
-        counts.of[i] += board->findings.counts.of[i];
+        counts.of[i] += repair->findings.counts.of[i];
     return counts;
 }
 
-struct repair_counts reports_own_counts(struct board *board)
+struct repair_counts reports_own_counts(struct repair_state *repair)
 {
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
-    return own_counts(board);
+    return own_counts(repair);
 }
 
 static void put_numbers(struct buffer *out, uint32_t field, const uint64_t *numbers, size_t count)
@@ -104,36 +104,36 @@ static void put_findings(struct buffer *out, const struct findings *findings, bo
     put_problem(out, NODE_PROBLEM, &findings->problem);
 }
 
-static void put_answer(struct buffer *out, const struct board *board, struct upkeep_request request,
+static void put_answer(struct buffer *out, const struct repair_state *repair, struct upkeep_request request,
                        uint64_t fingerprint)
 {
-    const struct findings *findings = &board->findings;
-    struct repair_counts counts = own_counts(board);
+    const struct findings *findings = &repair->findings;
+    struct repair_counts counts = own_counts(repair);
     uint64_t ticket = request.kind == REQUEST_SCRUB ? 0 : request.ticket;
     bool current = findings->tallies && findings->ticket >= ticket && findings->fingerprint == fingerprint;
-    bool queue_wait = board->queue_ticket < ticket || counts.of[LEFT_QUEUED] > 0;
+    bool queue_wait = repair->queue_ticket < ticket || counts.of[LEFT_QUEUED] > 0;
 
     for (size_t i = 0; i < REQUEST_KINDS; i++)
-        field_put_nonzero(out, NODE_LATEST_TICKET, board->tickets[i]);
-    put_problem(out, NODE_PROBLEM, &board->store_failure);
+        field_put_nonzero(out, NODE_LATEST_TICKET, repair->tickets[i]);
+    put_problem(out, NODE_PROBLEM, &repair->store_failure);
     put_findings(out, findings, current);
-    put_problem(out, NODE_PROBLEM, &board->repair_failure);
-    put_problem(out, NODE_PROBLEM, &board->queue_failure);
+    put_problem(out, NODE_PROBLEM, &repair->repair_failure);
+    put_problem(out, NODE_PROBLEM, &repair->queue_failure);
     field_put_nonzero(out, NODE_SOUND, findings->sound && !queue_wait && counts.of[LEFT_DAMAGED] == 0);
-    field_put_nonzero(out, NODE_WORKING, board->repairing || !current || queue_wait);
+    field_put_nonzero(out, NODE_WORKING, repair->repairing || !current || queue_wait);
     field_put_nonzero(out, NODE_HAS_CLIENTS,
-                      board->clients_seen_ms &&
-                          clock_monotonic_ms() < board->clients_seen_ms + CLIENTS_RECENT_MS);
+                      repair->clients_seen_ms &&
+                          clock_monotonic_ms() < repair->clients_seen_ms + CLIENTS_RECENT_MS);
     put_numbers(out, NODE_COUNTS, counts.of, REPAIR_COUNTS);
     field_put_nonzero(out, NODE_SCRUBBING,
-                      board->scrubbing || board->scrub_ticket < board->tickets[REQUEST_SCRUB]);
-    field_put_uint(out, NODE_SCRUBBED_AT, (uint64_t)board->scrubbed_ms);
-    put_problem(out, NODE_SCRUB_PROBLEM, &board->scrub_failure);
+                      repair->scrubbing || repair->scrub_ticket < repair->tickets[REQUEST_SCRUB]);
+    field_put_uint(out, NODE_SCRUBBED_AT, (uint64_t)repair->scrubbed_ms);
+    put_problem(out, NODE_SCRUB_PROBLEM, &repair->scrub_failure);
 }
 
 static int answer(void *context, const struct peer_request *call, struct peer_reply *reply, struct error *err)
 {
-    struct board *board = context;
+    struct repair_state *repair = context;
     struct field_reader in = field_read(call->head);
     struct upkeep_request request = {0};
     bool with_names = false;
@@ -148,28 +148,28 @@ static int answer(void *context, const struct peer_request *call, struct peer_re
     if (field_finish(&in, "a question about repair", err) < 0)
         return err->code;
 
-    SCOPED(terrain) terrain;
-    terrain_init(&terrain, board);
+    SCOPED(topology_snapshot) snapshot;
+    topology_snapshot_init(&snapshot, repair);
 
-    LOCK_SCOPE(&board->lock);
-    if (request.ticket > board->tickets[request.kind]) {
-        board->tickets[request.kind] = request.ticket;
+    LOCK_SCOPE(&repair->lock);
+    if (request.ticket > repair->tickets[request.kind]) {
+        repair->tickets[request.kind] = request.ticket;
         if (request.kind == REQUEST_REBUILD) {
-            board->rebuild_asked_ms = clock_monotonic_ms();
-            board->rebuild_pending = true;
+            repair->rebuild_asked_ms = clock_monotonic_ms();
+            repair->rebuild_pending = true;
         }
     }
-    put_answer(&reply->head, board, request, terrain.fingerprint);
+    put_answer(&reply->head, repair, request, snapshot.fingerprint);
     if (with_names) {
-        put_lost(&reply->head, &board->findings.lost);
-        put_lost(&reply->head, &board->queue_lost);
+        put_lost(&reply->head, &repair->findings.lost);
+        put_lost(&reply->head, &repair->queue_lost);
     }
     return 0;
 }
 
-void reports_serve(struct board *board)
+void reports_serve(struct repair_state *repair)
 {
-    peers_handle(cluster_peers(board->cluster), UPKEEP_ASK_REPORT, answer, board);
+    peers_handle(cluster_peers(repair->cluster), UPKEEP_ASK_REPORT, answer, repair);
 }
 
 /* ---- Adding up ---- */
@@ -279,21 +279,21 @@ static void add_answer(struct sum *sum, struct slice answer)
 }
 
 /* Returns how many of the nodes that are online did not answer. */
-static size_t ask_nodes(struct board *board, const struct terrain *terrain, struct slice question,
-                        struct sum *sum)
+static size_t ask_nodes(struct repair_state *repair, const struct topology_snapshot *snapshot,
+                        struct slice question, struct sum *sum)
 {
-    struct fanout *fanout = fanout_new(cluster_peers(board->cluster));
+    struct fanout *fanout = fanout_new(cluster_peers(repair->cluster));
     int64_t deadline_ms = clock_monotonic_ms() + ASK_TIMEOUT_MS;
     const struct peer_result *result;
     size_t asked = 0;
 
-    for (size_t i = 0; i < terrain->catalog->nodes.count; i++) {
-        if (!terrain->status.nodes[i].online)
+    for (size_t i = 0; i < snapshot->catalog->nodes.count; i++) {
+        if (!snapshot->status.nodes[i].online)
             continue;
         asked++;
-        fanout_start(fanout, &(struct peer_call){.node = terrain->status.nodes[i].id,
+        fanout_start(fanout, &(struct peer_call){.node = snapshot->status.nodes[i].id,
                                                  .method = UPKEEP_ASK_REPORT,
-                                                 .revision = terrain->catalog->revision,
+                                                 .revision = snapshot->catalog->revision,
                                                  .deadline_ms = deadline_ms,
                                                  .head = question});
     }
@@ -312,33 +312,35 @@ static bool covers_all(const struct partition_set *set, const struct catalog *ca
     return true;
 }
 
-static const char *explain_absence(struct board *board, const struct terrain *terrain, struct arena *arena)
+static const char *explain_absence(struct repair_state *repair, const struct topology_snapshot *snapshot,
+                                   struct arena *arena)
 {
-    for (size_t i = 0; i < terrain->catalog->drives.count; i++)
-        if (!terrain->drives[i].online && !terrain->drives[i].lost)
+    for (size_t i = 0; i < snapshot->catalog->drives.count; i++)
+        if (!snapshot->drives[i].online && !snapshot->drives[i].lost)
             return arena_printf(arena,
                                 "drive %u is offline and is still waited for; 'tarn repair' rebuilds it now",
-                                terrain->drives[i].id);
-    if (terrain->absent_store && !board_absence(board, terrain->absent_store).lost)
+                                snapshot->drives[i].id);
+    if (snapshot->absent_store && !repair_absence(repair, snapshot->absent_store).lost)
         return arena_printf(arena,
                             "store %u is offline and is still waited for; 'tarn repair' replaces it now",
-                            terrain->absent_store);
+                            snapshot->absent_store);
     return NULL;
 }
 
-static void conclude(struct board *board, const struct terrain *terrain, struct sum *sum, size_t silent)
+static void conclude(struct repair_state *repair, const struct topology_snapshot *snapshot, struct sum *sum,
+                     size_t silent)
 {
     struct repair_report *report = sum->report;
-    bool records_whole = !terrain->absent_store && !terrain->partitions_move;
+    bool records_whole = !snapshot->absent_store && !snapshot->partitions_move;
 
     report->surveyed = silent == 0 && covers_all(&sum->surveyed, sum->catalog);
     report->redundant = report->surveyed && sum->sound_answers == sum->answers && records_whole;
     report->silent_nodes = silent;
-    if (terrain->status.tolerance.stores < 0 && terrain->absent_store && !report->surveyed &&
+    if (snapshot->status.tolerance.stores < 0 && snapshot->absent_store && !report->surveyed &&
         !report->problem)
         report->problem = "too many stores are offline to read every record; bring them back";
     if (!report->redundant && !report->problem)
-        report->problem = explain_absence(board, terrain, sum->arena);
+        report->problem = explain_absence(repair, snapshot, sum->arena);
     /* What is left without a reason is on its way: a store's replacement, or news between the nodes. */
     report->working |= silent > 0 || (!report->redundant && !report->problem);
     if (report->redundant && !report->counts.of[FOUND_MISPLACED])
@@ -347,7 +349,7 @@ static void conclude(struct board *board, const struct terrain *terrain, struct 
         report->drives[i].vacated = report->surveyed && sum->vacated[i] == sum->answers;
     for (size_t i = 0; i < sum->catalog->drives.count; i++)
         if (report->drives[i].vacated)
-            cluster_note_vacated(board->cluster, sum->catalog->drives.items[i].id);
+            cluster_note_vacated(repair->cluster, sum->catalog->drives.items[i].id);
     for (size_t i = 0; i < sum->lost.objects.count; i++) {
         struct lost_object *lost = ARENA_PUSH(sum->arena, &report->lost);
 
@@ -357,29 +359,29 @@ static void conclude(struct board *board, const struct terrain *terrain, struct 
 }
 
 /* Returns the latest ticket that any node knows. */
-static uint64_t gather(struct board *board, const struct catalog *catalog, struct slice question,
+static uint64_t gather(struct repair_state *repair, const struct catalog *catalog, struct slice question,
                        struct arena *arena, struct repair_report *out)
 {
     size_t members = catalog->drives.count + catalog->nodes.count;
     struct sum sum = {catalog, arena, out, .vacated = ARENA_ARRAY(arena, size_t, members)};
-    SCOPED(terrain) terrain;
+    SCOPED(topology_snapshot) snapshot;
 
     *out = (struct repair_report){.drives_spare = INT_MAX, .nodes_spare = INT_MAX};
     out->drives = ARENA_ARRAY(arena, struct member_use, members);
     out->nodes = out->drives + catalog->drives.count;
     for (size_t i = 0; i < members; i++)
         out->drives[i].spare_without = INT_MAX;
-    terrain_init(&terrain, board);
-    conclude(board, &terrain, &sum, ask_nodes(board, &terrain, question, &sum));
+    topology_snapshot_init(&snapshot, repair);
+    conclude(repair, &snapshot, &sum, ask_nodes(repair, &snapshot, question, &sum));
     lost_list_release(&sum.lost);
 
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
     if (sum.has_clients)
-        board->peers_clients_seen_ms = clock_monotonic_ms();
+        repair->peers_clients_seen_ms = clock_monotonic_ms();
     return sum.latest_ticket;
 }
 
-void reports_gather(struct board *board, const struct catalog *catalog, struct upkeep_request request,
+void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct upkeep_request request,
                     bool with_names, struct arena *arena, struct repair_report *out)
 {
     SCOPED(buffer) question = {0};
@@ -387,19 +389,19 @@ void reports_gather(struct board *board, const struct catalog *catalog, struct u
     field_put_nonzero(&question, ASK_KIND, request.kind);
     field_put_nonzero(&question, ASK_TICKET, request.ticket);
     field_put_nonzero(&question, ASK_NAMES, with_names);
-    gather(board, catalog, buffer_slice(&question), arena, out);
+    gather(repair, catalog, buffer_slice(&question), arena, out);
 }
 
-struct upkeep_request reports_request(struct board *board, enum request_kind kind)
+struct upkeep_request reports_request(struct repair_state *repair, enum request_kind kind)
 {
-    const struct catalog *catalog = cluster_catalog(board->cluster);
+    const struct catalog *catalog = cluster_catalog(repair->cluster);
     SCOPED(arena) arena = {0};
     struct repair_report report;
-    uint64_t latest = gather(board, catalog, SLICE(""), &arena, &report);
-    uint64_t now_us = registers_now_us(cluster_registers(board->cluster));
+    uint64_t latest = gather(repair, catalog, SLICE(""), &arena, &report);
+    uint64_t now_us = registers_now_us(cluster_registers(repair->cluster));
     struct upkeep_request request = {kind, MAX(latest + 1, now_us)};
 
-    reports_gather(board, catalog, request, false, &arena, &report);
+    reports_gather(repair, catalog, request, false, &arena, &report);
     catalog_drop(catalog);
     return request;
 }

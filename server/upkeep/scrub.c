@@ -35,7 +35,7 @@ struct drive_scrub {
 };
 
 struct scrubber {
-    struct board *board;
+    struct repair_state *repair;
     struct ticker *ticker;
 
     /* Under the board's lock. */
@@ -51,14 +51,14 @@ struct scrubber {
 
 static void encode_state(struct scrubber *scrubber, struct buffer *out)
 {
-    struct board *board = scrubber->board;
-    LOCK_SCOPE(&board->lock);
+    struct repair_state *repair = scrubber->repair;
+    LOCK_SCOPE(&repair->lock);
 
     field_put_uint(out, STATE_SEQUENCE, ++scrubber->sequence);
     field_put_uint(out, STATE_BEGAN_AT, (uint64_t)scrubber->began_ms);
-    field_put_uint(out, STATE_ENDED_AT, (uint64_t)board->scrubbed_ms);
-    field_put_uint(out, STATE_RUNNING, board->scrubbing);
-    field_put_uint(out, STATE_TICKET, board->scrub_ticket);
+    field_put_uint(out, STATE_ENDED_AT, (uint64_t)repair->scrubbed_ms);
+    field_put_uint(out, STATE_RUNNING, repair->scrubbing);
+    field_put_uint(out, STATE_TICKET, repair->scrub_ticket);
     for (size_t i = 0; i < scrubber->drives.count; i++) {
         const struct drive_scrub *drive = &scrubber->drives.items[i];
         size_t mark = field_begin_nested(out, STATE_DRIVE);
@@ -74,7 +74,7 @@ static void encode_state(struct scrubber *scrubber, struct buffer *out)
 
     size_t mark = field_begin_nested(out, STATE_COUNTS);
     for (size_t i = SCRUB_SHARDS; i <= SCRUB_ORPHANS; i++)
-        varint_put(out, board->counts.of[i]);
+        varint_put(out, repair->counts.of[i]);
     field_end_nested(out, mark);
 }
 
@@ -83,7 +83,7 @@ static void save_state(struct scrubber *scrubber)
     SCOPED(buffer) state = {0};
 
     encode_state(scrubber, &state);
-    board_save(scrubber->board, STATE_FORMAT, buffer_slice(&state));
+    repair_save(scrubber->repair, STATE_FORMAT, buffer_slice(&state));
 }
 
 static void take_drive(struct scrubber *scrubber, struct slice numbers)
@@ -101,16 +101,16 @@ static void take_drive(struct scrubber *scrubber, struct slice numbers)
 
 static void take_field(struct scrubber *scrubber, struct field_reader *in)
 {
-    struct board *board = scrubber->board;
+    struct repair_state *repair = scrubber->repair;
 
     if (in->number == STATE_BEGAN_AT)
         scrubber->began_ms = (int64_t)field_at_most(in, INT64_MAX / 2);
     else if (in->number == STATE_ENDED_AT)
-        board->scrubbed_ms = (int64_t)field_at_most(in, INT64_MAX / 2);
+        repair->scrubbed_ms = (int64_t)field_at_most(in, INT64_MAX / 2);
     else if (in->number == STATE_RUNNING)
-        board->scrubbing = field_at_most(in, 1);
+        repair->scrubbing = field_at_most(in, 1);
     else if (in->number == STATE_TICKET)
-        board->scrub_ticket = field_u64(in);
+        repair->scrub_ticket = field_u64(in);
     else if (in->number == STATE_DRIVE)
         take_drive(scrubber, field_bytes(in));
     else if (in->number == STATE_RECORDS_POSITION)
@@ -118,7 +118,7 @@ static void take_field(struct scrubber *scrubber, struct field_reader *in)
     else if (in->number == STATE_RECORDS_DONE)
         scrubber->records_done = field_at_most(in, 1);
     else if (in->number == STATE_COUNTS)
-        for (size_t i = SCRUB_SHARDS; i <= SCRUB_ORPHANS && varint_take(&in->bytes, &board->counts.of[i]);
+        for (size_t i = SCRUB_SHARDS; i <= SCRUB_ORPHANS && varint_take(&in->bytes, &repair->counts.of[i]);
              i++)
             ;
 }
@@ -127,9 +127,9 @@ static void take_field(struct scrubber *scrubber, struct field_reader *in)
 static void restore_state(void *context, struct slice message)
 {
     struct scrubber *scrubber = context;
-    struct board *board = scrubber->board;
+    struct repair_state *repair = scrubber->repair;
     struct field_reader in = field_read(message);
-    LOCK_SCOPE(&board->lock);
+    LOCK_SCOPE(&repair->lock);
 
     if (!field_next(&in) || in.number != STATE_SEQUENCE || field_u64(&in) <= scrubber->sequence)
         return;
@@ -137,33 +137,34 @@ static void restore_state(void *context, struct slice message)
     scrubber->drives.count = scrubber->records_position.size = 0;
     while (field_next(&in))
         take_field(scrubber, &in);
-    board->tickets[REQUEST_SCRUB] = MAX(board->tickets[REQUEST_SCRUB], board->scrub_ticket);
+    repair->tickets[REQUEST_SCRUB] = MAX(repair->tickets[REQUEST_SCRUB], repair->scrub_ticket);
 }
 
 /* ---- The readers ---- */
 
 /* Whether to take another step after one that gave `result`. */
-static bool goes_on(struct board *board, int result, unsigned *failures)
+static bool goes_on(struct repair_state *repair, int result, unsigned *failures)
 {
     *failures = result < 0 ? *failures + 1 : 0;
-    return result != 0 && *failures < ATTEMPTS_MAX && board_pause(board, (int64_t)*failures * SECOND_MS / 2);
+    return result != 0 && *failures < ATTEMPTS_MAX &&
+           repair_pause(repair, (int64_t)*failures * SECOND_MS / 2);
 }
 
 static void end_reader(struct scrubber *scrubber, bool *done, int result, const struct error *err)
 {
-    struct board *board = scrubber->board;
-    LOCK_SCOPE(&board->lock);
+    struct repair_state *repair = scrubber->repair;
+    LOCK_SCOPE(&repair->lock);
 
-    *done = !board->stopping;
-    if (result < 0 && !board->stopping)
-        board->scrub_failure = *err;
+    *done = !repair->stopping;
+    if (result < 0 && !repair->stopping)
+        repair->scrub_failure = *err;
     scrubber->running--;
 }
 
 static void scrub_drive(void *argument)
 {
     struct drive_scrub *drive = argument;
-    struct board *board = drive->scrubber->board;
+    struct repair_state *repair = drive->scrubber->repair;
     struct shard_location at = drive->at;
     struct pace pace = {0};
     unsigned failures = 0;
@@ -171,19 +172,19 @@ static void scrub_drive(void *argument)
     int result = 0;
 
     do {
-        result = scrub_drive_step(board, &pace, &at, &err);
+        result = scrub_drive_step(repair, &pace, &at, &err);
 
-        LOCK_SCOPE(&board->lock);
+        LOCK_SCOPE(&repair->lock);
         drive->at = at;
-    } while (goes_on(board, result, &failures));
+    } while (goes_on(repair, result, &failures));
     if (result < 0)
         error_wrap(&err, "drive %u", at.drive);
     end_reader(drive->scrubber, &drive->done, result, &err);
 }
 
 struct looking {
-    struct board *board;
-    struct terrain terrain;
+    struct repair_state *repair;
+    struct topology_snapshot snapshot;
     struct pace pace;
     uint64_t rate;
 };
@@ -192,16 +193,16 @@ static int look_for_shards(void *context, struct session *session, const struct 
                            const struct blob_owner *owner, const struct blob *blob, struct error *err)
 {
     struct looking *looking = context;
-    uint32_t online = diagnose(&looking->terrain, blob, 0).online;
+    uint32_t online = diagnose(&looking->snapshot, blob, 0).online;
 
     (void)key;
-    if (!board_pace(looking->board, &looking->pace, mask_count(online) * SCRUB_SEEK_BYTES, looking->rate))
+    if (!repair_pace(looking->repair, &looking->pace, mask_count(online) * SCRUB_SEEK_BYTES, looking->rate))
         return error_set(err, ERR_CANCELLED, "the node is stopping");
 
     uint32_t missing = blob_check_headers(session, blob, online);
     if (missing != 0) {
-        repair_queue_add(looking->board->gc_queue, owner, blob, true);
-        board_count(looking->board, SCRUB_MISSING, mask_count(missing));
+        repair_queue_add(looking->repair->gc_queue, owner, blob, true);
+        repair_add_count(looking->repair, SCRUB_MISSING, mask_count(missing));
     }
     return 0;
 }
@@ -209,13 +210,13 @@ static int look_for_shards(void *context, struct session *session, const struct 
 static int look_one_step(struct scrubber *scrubber, struct looking *looking, struct walk *walk,
                          struct error *err)
 {
-    terrain_init(&looking->terrain, scrubber->board);
-    walk->sweep.partitions = looking->terrain.share;
+    topology_snapshot_init(&looking->snapshot, scrubber->repair);
+    walk->sweep.partitions = looking->snapshot.share;
 
     int result = walk_step(walk, err);
-    terrain_release(&looking->terrain);
+    topology_snapshot_release(&looking->snapshot);
 
-    LOCK_SCOPE(&scrubber->board->lock);
+    LOCK_SCOPE(&scrubber->repair->lock);
     scrubber->records_position.size = 0;
     buffer_add(&scrubber->records_position, buffer_slice(&walk->sweep.position));
     return result;
@@ -224,10 +225,10 @@ static int look_one_step(struct scrubber *scrubber, struct looking *looking, str
 static void scrub_records(void *argument)
 {
     struct scrubber *scrubber = argument;
-    struct board *board = scrubber->board;
-    struct looking looking = {.board = board,
-                              .rate = board->options.scrub_rate * MAX(scrubber->drives.count, 1)};
-    SCOPED(walk) walk = {.board = board, .visit = look_for_shards, .context = &looking};
+    struct repair_state *repair = scrubber->repair;
+    struct looking looking = {.repair = repair,
+                              .rate = repair->options.scrub_rate * MAX(scrubber->drives.count, 1)};
+    SCOPED(walk) walk = {.repair = repair, .visit = look_for_shards, .context = &looking};
     unsigned failures = 0;
     struct error err;
     int result = 0;
@@ -235,7 +236,7 @@ static void scrub_records(void *argument)
     buffer_add(&walk.sweep.position, buffer_slice(&scrubber->records_position));
     do
         result = look_one_step(scrubber, &looking, &walk, &err);
-    while (goes_on(board, result, &failures));
+    while (goes_on(repair, result, &failures));
     if (result == 0 && (walk.sweep.missed_quorum || walk.sweep.unreadable > 0))
         result = error_set(&err, ERR_UNAVAILABLE, "some records could not be read");
     end_reader(scrubber, &scrubber->records_done, result, &err);
@@ -244,37 +245,38 @@ static void scrub_records(void *argument)
 /* ---- A scrub ---- */
 
 /* Returns what the records have on this node's drives, if that is known. */
-static uint64_t bytes_expected(struct board *board, const struct terrain *terrain)
+static uint64_t bytes_expected(struct repair_state *repair, const struct topology_snapshot *snapshot)
 {
     SCOPED(arena) arena = {0};
-    const struct node_entry *self = catalog_node(terrain->catalog, peers_self(cluster_peers(board->cluster)));
+    const struct node_entry *self =
+        catalog_node(snapshot->catalog, peers_self(cluster_peers(repair->cluster)));
     struct repair_report report;
 
-    reports_gather(board, terrain->catalog, (struct upkeep_request){0}, false, &arena, &report);
-    return self ? report.nodes[self - terrain->catalog->nodes.items].bytes : 0;
+    reports_gather(repair, snapshot->catalog, (struct upkeep_request){0}, false, &arena, &report);
+    return self ? report.nodes[self - snapshot->catalog->nodes.items].bytes : 0;
 }
 
 static void begin(struct scrubber *scrubber)
 {
-    struct board *board = scrubber->board;
-    uint32_t self = peers_self(cluster_peers(board->cluster));
-    SCOPED(terrain) terrain;
+    struct repair_state *repair = scrubber->repair;
+    uint32_t self = peers_self(cluster_peers(repair->cluster));
+    SCOPED(topology_snapshot) snapshot;
 
-    terrain_init(&terrain, board);
+    topology_snapshot_init(&snapshot, repair);
 
-    uint64_t expected = bytes_expected(board, &terrain);
-    LOCK_SCOPE(&board->lock);
+    uint64_t expected = bytes_expected(repair, &snapshot);
+    LOCK_SCOPE(&repair->lock);
     for (size_t i = SCRUB_SHARDS; i <= SCRUB_ORPHANS; i++)
-        board->counts.of[i] = i == SCRUB_BYTES_EXPECTED ? expected : 0;
-    board->scrubbing = true;
-    board->scrub_failure = (struct error){0};
+        repair->counts.of[i] = i == SCRUB_BYTES_EXPECTED ? expected : 0;
+    repair->scrubbing = true;
+    repair->scrub_failure = (struct error){0};
     scrubber->began_ms = clock_wall_ms();
     scrubber->drives.count = scrubber->records_position.size = 0;
     scrubber->records_done = false;
-    for (size_t i = 0; i < terrain.catalog->drives.count; i++)
-        if (terrain.status.drives[i].node == self && terrain.drives[i].online)
+    for (size_t i = 0; i < snapshot.catalog->drives.count; i++)
+        if (snapshot.status.drives[i].node == self && snapshot.drives[i].online)
             *VECTOR_PUSH(&scrubber->drives) =
-                (struct drive_scrub){scrubber, .at.drive = terrain.drives[i].id};
+                (struct drive_scrub){scrubber, .at.drive = snapshot.drives[i].id};
 }
 
 static void start_reader(struct scrubber *scrubber, struct workers *readers, void (*run)(void *),
@@ -282,9 +284,9 @@ static void start_reader(struct scrubber *scrubber, struct workers *readers, voi
 {
     struct error no_thread;
 
-    mutex_lock(&scrubber->board->lock);
+    mutex_lock(&scrubber->repair->lock);
     scrubber->running++;
-    mutex_unlock(&scrubber->board->lock);
+    mutex_unlock(&scrubber->repair->lock);
     if (workers_submit(readers, run, argument, &no_thread) < 0)
         run(argument);
 }
@@ -292,27 +294,27 @@ static void start_reader(struct scrubber *scrubber, struct workers *readers, voi
 /* A request that arrives meanwhile joins the scrub that is running. */
 static bool is_reading(struct scrubber *scrubber)
 {
-    struct board *board = scrubber->board;
-    LOCK_SCOPE(&board->lock);
+    struct repair_state *repair = scrubber->repair;
+    LOCK_SCOPE(&repair->lock);
 
     if (scrubber->running > 0)
-        board->scrub_ticket = board->tickets[REQUEST_SCRUB];
+        repair->scrub_ticket = repair->tickets[REQUEST_SCRUB];
     return scrubber->running > 0;
 }
 
-static void finish(struct board *board)
+static void finish(struct repair_state *repair)
 {
-    LOCK_SCOPE(&board->lock);
-    const uint64_t *counts = board->counts.of;
+    LOCK_SCOPE(&repair->lock);
+    const uint64_t *counts = repair->counts.of;
 
-    if (board->stopping)
+    if (repair->stopping)
         return;
-    board->scrubbing = false;
-    board->scrubbed_ms = clock_wall_ms();
+    repair->scrubbing = false;
+    repair->scrubbed_ms = clock_wall_ms();
     log_info("scrubbed %" PRIu64 " shards: %" PRIu64 " damaged, %" PRIu64 " missing, %" PRIu64 " orphaned",
              counts[SCRUB_SHARDS], counts[SCRUB_DAMAGED], counts[SCRUB_MISSING], counts[SCRUB_ORPHANS]);
-    if (board->scrub_failure.code < 0)
-        log_warning("the scrub left something out: %s", board->scrub_failure.message);
+    if (repair->scrub_failure.code < 0)
+        log_warning("the scrub left something out: %s", repair->scrub_failure.message);
 }
 
 static void run_scrub(struct scrubber *scrubber)
@@ -325,13 +327,13 @@ static void run_scrub(struct scrubber *scrubber)
     for (size_t i = 0; i < scrubber->drives.count; i++)
         if (!scrubber->drives.items[i].done)
             start_reader(scrubber, readers, scrub_drive, &scrubber->drives.items[i]);
-    while (is_reading(scrubber) && board_pause(scrubber->board, POLL_MS))
+    while (is_reading(scrubber) && repair_pause(scrubber->repair, POLL_MS))
         if (clock_monotonic_ms() >= save_ms) {
             save_state(scrubber);
             save_ms = clock_monotonic_ms() + SAVE_EVERY_MS;
         }
     workers_free(readers);
-    finish(scrubber->board);
+    finish(scrubber->repair);
     save_state(scrubber);
 }
 
@@ -343,17 +345,17 @@ enum duty {
 
 static enum duty take_duty(struct scrubber *scrubber)
 {
-    struct board *board = scrubber->board;
-    LOCK_SCOPE(&board->lock);
-    bool asked = board->tickets[REQUEST_SCRUB] > board->scrub_ticket;
+    struct repair_state *repair = scrubber->repair;
+    LOCK_SCOPE(&repair->lock);
+    bool asked = repair->tickets[REQUEST_SCRUB] > repair->scrub_ticket;
 
-    if (board->stopping)
+    if (repair->stopping)
         return DUTY_NONE;
-    board->scrub_ticket = board->tickets[REQUEST_SCRUB];
-    if (board->scrubbing)
+    repair->scrub_ticket = repair->tickets[REQUEST_SCRUB];
+    if (repair->scrubbing)
         return DUTY_RESUME;
-    board->scrubbing = asked || clock_wall_ms() - scrubber->began_ms >= board->options.scrub_interval_ms;
-    return board->scrubbing ? DUTY_BEGIN : DUTY_NONE;
+    repair->scrubbing = asked || clock_wall_ms() - scrubber->began_ms >= repair->options.scrub_interval_ms;
+    return repair->scrubbing ? DUTY_BEGIN : DUTY_NONE;
 }
 
 static int64_t scrub_tick(struct ticker *ticker, void *argument)
@@ -369,13 +371,13 @@ static int64_t scrub_tick(struct ticker *ticker, void *argument)
     return POLL_MS;
 }
 
-int scrubber_start(struct board *board, struct scrubber **out, struct error *err)
+int scrubber_start(struct repair_state *repair, struct scrubber **out, struct error *err)
 {
     struct scrubber *scrubber = NEW(struct scrubber);
 
-    scrubber->board = board;
+    scrubber->repair = repair;
     *out = scrubber;
-    board_load(board, STATE_FORMAT, restore_state, scrubber);
+    repair_load(repair, STATE_FORMAT, restore_state, scrubber);
     if (scrubber->sequence == 0) {
         scrubber->began_ms = clock_wall_ms();
         save_state(scrubber);

@@ -12,16 +12,16 @@
 
 struct scrubber;
 
-int scrubber_start(struct board *board, struct scrubber **out, struct error *err) MUST_CHECK;
+int scrubber_start(struct repair_state *repair, struct scrubber **out, struct error *err) MUST_CHECK;
 /* NULL is allowed. */
 void scrubber_stop(struct scrubber *scrubber);
 
 /* Scrubs one page of shards from *at on, and moves that past them. 1 if the drive has more, or 0. A segment
  * that cannot be listed is left to the look from the records. */
-int scrub_drive_step(struct board *board, struct pace *pace, struct shard_location *at,
+int scrub_drive_step(struct repair_state *repair, struct pace *pace, struct shard_location *at,
                      struct error *err) MUST_CHECK;
 /* Fails unless no record could use any of the shards that still lie on this drive, which is this node's. It
  * reads only their headers. */
-int scrub_check_leftovers(struct board *board, uint32_t drive, struct error *err) MUST_CHECK;
+int scrub_check_leftovers(struct repair_state *repair, uint32_t drive, struct error *err) MUST_CHECK;
 
 #endif

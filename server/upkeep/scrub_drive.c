@@ -15,7 +15,7 @@
 #define STEP_MS (2 * SECOND_MS)
 
 struct step {
-    struct board *board;
+    struct repair_state *repair;
     struct session session;
     struct arena arena;
     uint32_t drive;
@@ -36,7 +36,7 @@ static void step_release(struct step *step)
 static int ask_drive(struct step *step, enum shard_method method, const struct buffer *head,
                      struct buffer *reply, struct error *err)
 {
-    struct peers *peers = cluster_peers(step->board->cluster);
+    struct peers *peers = cluster_peers(step->repair->cluster);
     struct peer_call call = {.node = peers_self(peers),
                              .method = (uint8_t)method,
                              .revision = step->session.catalog->revision,
@@ -93,20 +93,20 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
 /* ---- One shard ---- */
 
 /* Its record may be older than the repair that put it here. If this fails, reclaim still spares the shard. */
-static void offer_stray(struct board *board, const struct shard_header *header,
-                        const struct shard_location *at)
+static void offer_orphan(struct repair_state *repair, const struct shard_header *header,
+                         const struct shard_location *at)
 {
-    struct patient patient = {.stray = header, .stray_place = *at};
-    struct chore chore;
+    struct repair_item item = {.orphan = header, .orphan_place = *at};
+    struct repair_task task;
 
-    memcpy(patient.blob_id, header->layout.id, sizeof patient.blob_id);
-    chore_run_for_owner(board, &header->owner, &patient, &chore);
+    memcpy(item.blob_id, header->layout.id, sizeof item.blob_id);
+    repair_task_run_for_owner(repair, &header->owner, &item, &task);
 }
 
 static int scrub_shard(struct step *step, const struct shard_header *header, const struct shard_location *at,
                        struct error *err)
 {
-    struct board *board = step->board;
+    struct repair_state *repair = step->repair;
     struct shard_location shards[PROFILE_SHARDS_MAX] = {0};
     struct blob blob = {.layout = header->layout, .shards = shards};
     int named = is_named(step, &header->owner, at, err);
@@ -117,10 +117,10 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     shards[header->index] = *at;
     if (named == 0) {
         if (map_get(&step->named_blobs, blob_lineage(header->layout.id)))
-            offer_stray(board, header, at);
+            offer_orphan(repair, header, at);
         /* Its writer may still commit it: reclaim waits for the expiry, and then proves that none can. */
-        gc_queue_add(board->gc_queue, &header->owner, &blob, header->expiry_us);
-        board_count(board, SCRUB_ORPHANS, 1);
+        gc_queue_add(repair->gc_queue, &header->owner, &blob, header->expiry_us);
+        repair_add_count(repair, SCRUB_ORPHANS, 1);
         return 0;
     }
 
@@ -128,11 +128,11 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     if (verdict < 0 && !shard_error_is_damage(verdict))
         return verdict == ERR_UNSUPPORTED ? 0 : verdict;
     if (verdict < 0) {
-        repair_queue_add(board->gc_queue, &header->owner, &blob, true);
-        board_count(board, SCRUB_DAMAGED, 1);
+        repair_queue_add(repair->gc_queue, &header->owner, &blob, true);
+        repair_add_count(repair, SCRUB_DAMAGED, 1);
     }
-    board_count(board, SCRUB_SHARDS, 1);
-    board_count(board, SCRUB_BYTES, header->data_bytes);
+    repair_add_count(repair, SCRUB_SHARDS, 1);
+    repair_add_count(repair, SCRUB_BYTES, header->data_bytes);
     return 0;
 }
 
@@ -162,8 +162,8 @@ static int scrub_page(struct step *step, struct pace *pace, const struct shard_p
         at->offset = shard->offset;
         if (i > 0 && clock_monotonic_ms() >= until_ms)
             return 1;
-        if (!board_pace(step->board, pace, MAX(shard->header.data_bytes, SCRUB_SEEK_BYTES),
-                        step->board->options.scrub_rate))
+        if (!repair_pace(step->repair, pace, MAX(shard->header.data_bytes, SCRUB_SEEK_BYTES),
+                         step->repair->options.scrub_rate))
             return error_set(err, ERR_CANCELLED, "the node is stopping");
         if (!shard->writing && !shard->header.unknown.critical &&
             scrub_shard(step, &shard->header, at, err) < 0)
@@ -207,13 +207,14 @@ static int read_page(struct step *step, struct shard_location *at, struct buffer
     return shard_list_parse_reply(buffer_slice(reply), &step->arena, page, err) < 0 ? err->code : 1;
 }
 
-int scrub_drive_step(struct board *board, struct pace *pace, struct shard_location *at, struct error *err)
+int scrub_drive_step(struct repair_state *repair, struct pace *pace, struct shard_location *at,
+                     struct error *err)
 {
-    SCOPED(step) step = {.board = board, .drive = at->drive};
+    SCOPED(step) step = {.repair = repair, .drive = at->drive};
     SCOPED(buffer) reply = {0};
     struct shard_page page;
 
-    session_init(&step.session, board->cluster);
+    session_init(&step.session, repair->cluster);
 
     int found = read_page(&step, at, &reply, &page, err);
     return found <= 0 ? found : scrub_page(&step, pace, &page, at, err);
@@ -222,13 +223,13 @@ int scrub_drive_step(struct board *board, struct pace *pace, struct shard_locati
 /* ---- What is left on a drive that no record names ---- */
 
 /* 1 if the drive has more, or 0. */
-static int check_leftovers_step(struct board *board, struct shard_location *at, struct error *err)
+static int check_leftovers_step(struct repair_state *repair, struct shard_location *at, struct error *err)
 {
-    SCOPED(step) step = {.board = board, .drive = at->drive};
+    SCOPED(step) step = {.repair = repair, .drive = at->drive};
     SCOPED(buffer) reply = {0};
     struct shard_page page;
 
-    session_init(&step.session, board->cluster);
+    session_init(&step.session, repair->cluster);
 
     int found = read_page(&step, at, &reply, &page, err);
     if (found <= 0)
@@ -236,7 +237,7 @@ static int check_leftovers_step(struct board *board, struct shard_location *at, 
     for (size_t i = 0; i < page.shards.count; i++) {
         const struct shard_header *header = &page.shards.items[i].header;
 
-        if (!board_pause(board, 0))
+        if (!repair_pause(repair, 0))
             return error_set(err, ERR_CANCELLED, "the node is stopping");
         if (!page.shards.items[i].writing && !header->unknown.critical &&
             stray_is_wanted(&step.session, &header->owner, header->layout.id, mask_bit(header->index), err) !=
@@ -247,12 +248,12 @@ static int check_leftovers_step(struct board *board, struct shard_location *at, 
     return 1;
 }
 
-int scrub_check_leftovers(struct board *board, uint32_t drive, struct error *err)
+int scrub_check_leftovers(struct repair_state *repair, uint32_t drive, struct error *err)
 {
     struct shard_location at = {.drive = drive};
     int more = 1;
 
     while (more > 0)
-        more = check_leftovers_step(board, &at, err);
+        more = check_leftovers_step(repair, &at, err);
     return more;
 }

@@ -7,7 +7,7 @@
 
 /* The blobs of a share, in the order of their records. The stores are levelled on the way. */
 struct walk {
-    struct board *board;
+    struct repair_state *repair;
     int (*visit)(void *context, struct session *session, const struct record_key *key,
                  const struct blob_owner *owner, const struct blob *blob, struct error *err);
     void *context;
@@ -31,32 +31,34 @@ struct survey {
     double shard_bytes[PROFILE_SHARDS_MAX + 1]; /* by width: the sum of one shard of each blob */
 };
 
-void survey_init(struct survey *survey, struct terrain *terrain);
+void survey_init(struct survey *survey, struct topology_snapshot *snapshot);
 /* Returns whether it is unrecoverable. Pure. */
-bool survey_count_blob(struct survey *survey, const struct terrain *terrain, const struct blob *blob);
+bool survey_count_blob(struct survey *survey, const struct topology_snapshot *snapshot,
+                       const struct blob *blob);
 /* `fenced`: every write that may name a leaving drive has ended. */
-int survey_run(struct board *board, struct terrain *terrain, bool fenced, struct survey *out,
-               struct error *err) MUST_CHECK;
+int survey_run(struct repair_state *repair, struct topology_snapshot *snapshot, bool writes_ended,
+               struct survey *out, struct error *err) MUST_CHECK;
 void survey_release(struct survey *survey);
 
 /* ---- portions.c. Pure ---- */
 
 /* Deals `held` bytes to the open drives, index for index, so that they are as equally full as the surveyed
  * blobs allow. */
-void portions_deal(const struct terrain *terrain, const struct survey *survey, double held, double *portions);
+void find_targets(const struct topology_snapshot *snapshot, const struct survey *survey, double held,
+                  double *targets);
 
 /* ---- balance.c: evens out how full the drives are, as far as this node's share goes. Pure ---- */
 
 struct balance {
-    const struct terrain *terrain;
+    const struct topology_snapshot *snapshot;
     double *excess; /* by drive: its bytes beyond its portion */
-    double *portion;
+    double *target;
     double node_excess[NODES_MAX];
     uint64_t bytes; /* to be moved at most; 0 if the drives are even enough */
 };
 
 /* Unless `eager`, it ignores differences that chance explains. It lives in the terrain's arena. */
-struct balance balance_plan(struct terrain *terrain, const struct survey *survey, bool eager);
+struct balance balance_plan(struct topology_snapshot *snapshot, const struct survey *survey, bool eager);
 /* Sets moves[i] where shard i should go to another drive, and returns the bytes that then move. */
 uint64_t balance_blob(struct balance *balance, const struct blob *blob, const struct diagnosis *diagnosis,
                       uint32_t *moves);

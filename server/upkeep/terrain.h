@@ -4,30 +4,30 @@
 
 #include "tarn/blob.h"
 
-struct board;
+struct repair_state;
 
-struct terrain_drive {
+struct snapshot_drive {
     uint32_t id;
     uint32_t node; /* its index in the catalog */
     bool online;
     bool lost;       /* offline, and not waited for */
     bool may_return; /* lost only since a repair was asked for, while its node may merely restart */
     bool draining;   /* itself, or with its node */
-    bool welcoming;  /* online, staying, and neither slow nor full */
+    bool eligible;   /* online, staying, and neither slow nor full */
     uint64_t total_bytes;
 };
 
-static inline bool terrain_drive_is_open(const struct terrain_drive *drive)
+static inline bool snapshot_drive_is_open(const struct snapshot_drive *drive)
 {
     return drive->online && !drive->draining;
 }
 
-struct terrain {
+struct topology_snapshot {
     struct arena arena;
     const struct catalog *catalog;
     struct cluster_status status;
-    struct terrain_drive *drives;  /* index for index with the catalog's */
-    uint32_t welcoming[NODES_MAX]; /* drives of each node */
+    struct snapshot_drive *drives; /* index for index with the catalog's */
+    uint32_t eligible[NODES_MAX];  /* drives of each node */
     uint32_t open_drives;          /* online and staying */
     uint32_t staying_drives;       /* neither lost nor draining */
     uint32_t staying_nodes;        /* that have such a drive */
@@ -38,13 +38,14 @@ struct terrain {
     uint64_t fingerprint; /* changes when a survey might find something else */
 };
 
-void terrain_init(struct terrain *terrain, struct board *board);
-void terrain_release(struct terrain *terrain);
+void topology_snapshot_init(struct topology_snapshot *snapshot, struct repair_state *repair);
+void topology_snapshot_release(struct topology_snapshot *snapshot);
 /* NULL if the catalog has no such drive. */
-const struct terrain_drive *terrain_drive(const struct terrain *terrain, uint32_t id);
+const struct snapshot_drive *snapshot_drive(const struct topology_snapshot *snapshot, uint32_t id);
 
 /* How many shards fit on so many drives of each node, if no node takes more than `level`. */
-uint32_t width_at_level(const struct terrain *terrain, const uint32_t drives[NODES_MAX], uint32_t level);
+uint32_t width_at_level(const struct topology_snapshot *snapshot, const uint32_t drives[NODES_MAX],
+                        uint32_t level);
 
 /* What is mended first. */
 enum urgency {
@@ -84,11 +85,12 @@ static inline bool shard_error_is_damage(int code)
 }
 
 /* `bad` are shards that were found to be rotten or missing. */
-struct diagnosis diagnose(const struct terrain *terrain, const struct blob *blob, uint32_t bad);
+struct diagnosis diagnose(const struct topology_snapshot *snapshot, const struct blob *blob, uint32_t bad);
 /* How many whole nodes the blob can lose; -1 if it is unreadable already. */
-int diagnosis_nodes_spare(const struct terrain *terrain, const struct diagnosis *diagnosis);
+int diagnosis_nodes_spare(const struct topology_snapshot *snapshot, const struct diagnosis *diagnosis);
 /* ERR_NO_SPACE, with what to add, for a blob that lacks room. */
-int diagnosis_explain_room(const struct terrain *terrain, const struct blob *blob, struct error *err);
+int diagnosis_explain_room(const struct topology_snapshot *snapshot, const struct blob *blob,
+                           struct error *err);
 /* ERR_NO_SPACE, for what is left alone since its node may return. */
 int diagnosis_explain_restart(struct error *err);
 

@@ -28,7 +28,7 @@ static uint32_t find_bad_shards(struct session *session, const struct blob *blob
 
 struct plan {
     struct session *session;
-    const struct terrain *terrain;
+    const struct topology_snapshot *snapshot;
     const struct blob *blob;
     const struct diagnosis *diagnosis;
     uint32_t places[PROFILE_SHARDS_MAX]; /* where each shard will be; 0: nowhere yet */
@@ -40,7 +40,7 @@ static uint32_t shards_on_node(const struct plan *plan, uint32_t node)
     uint32_t count = 0;
 
     for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
-        const struct terrain_drive *drive = terrain_drive(plan->terrain, plan->places[i]);
+        const struct snapshot_drive *drive = snapshot_drive(plan->snapshot, plan->places[i]);
 
         count += drive && drive->node == node;
     }
@@ -65,7 +65,7 @@ static int draw_drive(const struct plan *plan, uint32_t shard, uint32_t node_lim
     for (uint32_t i = 0; i < blob_width(plan->blob); i++)
         if (i != shard && plan->places[i] != 0)
             others[count++] = plan->places[i];
-    return cluster_place_one(plan->session->cluster, plan->terrain->catalog,
+    return cluster_place_one(plan->session->cluster, plan->snapshot->catalog,
                              (struct profile){plan->blob->layout.k, node_limit}, plan->diagnosis->shard_bytes,
                              others, count, &avoid, 1, out, err);
 }
@@ -78,7 +78,7 @@ static void assign(struct plan *plan, uint32_t shard, uint32_t drive)
 /* A shard on its old drive, or on a crowded node, is better than none, unless the old one may return. */
 static int place_gone(struct plan *plan, uint32_t shard, struct error *err)
 {
-    const struct terrain_drive *old = terrain_drive(plan->terrain, plan->blob->shards[shard].drive);
+    const struct snapshot_drive *old = snapshot_drive(plan->snapshot, plan->blob->shards[shard].drive);
     bool strict = old && old->may_return && plan->diagnosis->node_limit > 0;
     uint32_t limit = strict ? plan->diagnosis->node_limit : plan->blob->layout.m, drive = 0;
 
@@ -92,7 +92,7 @@ static int place_gone(struct plan *plan, uint32_t shard, struct error *err)
 
 static int place_leaving(struct plan *plan, uint32_t shard, struct error *err)
 {
-    uint32_t limit = plan->terrain->staying_nodes > 2 ? plan->blob->layout.m : 0, drive = 0;
+    uint32_t limit = plan->snapshot->staying_nodes > 2 ? plan->blob->layout.m : 0, drive = 0;
 
     if (draw_drive(plan, shard, limit, 0, &drive, err) < 0)
         return err->code;
@@ -103,10 +103,10 @@ static int place_leaving(struct plan *plan, uint32_t shard, struct error *err)
 /* A move that is not needed never makes the spread less even. */
 static void move_if_fit(struct plan *plan, uint32_t shard, uint32_t id, bool must_improve)
 {
-    const struct terrain_drive *from = terrain_drive(plan->terrain, plan->places[shard]);
-    const struct terrain_drive *to = terrain_drive(plan->terrain, id);
+    const struct snapshot_drive *from = snapshot_drive(plan->snapshot, plan->places[shard]);
+    const struct snapshot_drive *to = snapshot_drive(plan->snapshot, id);
 
-    if (!from || !to || !to->welcoming || holds_a_shard(plan, id))
+    if (!from || !to || !to->eligible || holds_a_shard(plan, id))
         return;
     if (to->node == from->node
             ? !must_improve
@@ -114,7 +114,7 @@ static void move_if_fit(struct plan *plan, uint32_t shard, uint32_t id, bool mus
         assign(plan, shard, id);
 }
 
-static void place_optional(struct plan *plan, const struct patient *patient)
+static void place_optional(struct plan *plan, const struct repair_item *item)
 {
     const struct diagnosis *diagnosis = plan->diagnosis;
 
@@ -124,8 +124,8 @@ static void place_optional(struct plan *plan, const struct patient *patient)
 
         if ((diagnosis->surplus & mask_bit(i)) && draw_drive(plan, i, 0, plan->places[i], &drive, &none) == 0)
             move_if_fit(plan, i, drive, true);
-        else if (patient->moves[i] != 0 && !diagnosis->degraded && !diagnosis->leaving)
-            move_if_fit(plan, i, patient->moves[i], false);
+        else if (item->moves[i] != 0 && !diagnosis->degraded && !diagnosis->leaving)
+            move_if_fit(plan, i, item->moves[i], false);
     }
 }
 
@@ -134,7 +134,7 @@ static int explain_placement(const struct plan *plan, struct error *err)
     const struct blob_layout *layout = &plan->blob->layout;
 
     if (plan->diagnosis->lacks_room)
-        return diagnosis_explain_room(plan->terrain, plan->blob, err);
+        return diagnosis_explain_room(plan->snapshot, plan->blob, err);
     if (err->code == ERR_NO_SPACE)
         return error_set(
             err, ERR_NO_SPACE,
@@ -149,7 +149,7 @@ static int explain_placement(const struct plan *plan, struct error *err)
 }
 
 /* It fails if some shard that needs a drive gets none. */
-static int place_shards(struct plan *plan, const struct patient *patient, struct error *err)
+static int place_shards(struct plan *plan, const struct repair_item *item, struct error *err)
 {
     const struct diagnosis *diagnosis = plan->diagnosis;
     int result = 0;
@@ -163,17 +163,17 @@ static int place_shards(struct plan *plan, const struct patient *patient, struct
         result = place_leaving(plan, mask_first(rest), err);
     if (result < 0)
         return explain_placement(plan, err);
-    place_optional(plan, patient);
+    place_optional(plan, item);
     return 0;
 }
 
 /* ---- Writing some shards ---- */
 
 /* They go into a copy of `base`. */
-static int write_shards(struct plan *plan, const struct blob *base, struct treatment *treatment,
+static int write_shards(struct plan *plan, const struct blob *base, struct rebuild *rebuild,
                         struct arena *arena, struct error *err)
 {
-    struct blob_swap *swap = &treatment->swap;
+    struct blob_swap *swap = &rebuild->swap;
     uint32_t planned = 0;
 
     for (uint32_t i = 0; i < blob_width(plan->blob); i++)
@@ -190,44 +190,44 @@ static int write_shards(struct plan *plan, const struct blob *base, struct treat
         bool written = plan->rebuild.shards[i].drive != 0;
 
         swap->after.shards[i] = written ? plan->rebuild.shards[i] : base->shards[i];
-        treatment->replaced |= written ? mask_bit(i) : 0;
+        rebuild->replaced |= written ? mask_bit(i) : 0;
     }
-    treatment->written_bytes = mask_count(treatment->replaced) * plan->diagnosis->shard_bytes;
-    if (treatment->replaced != planned)
+    rebuild->written_bytes = mask_count(rebuild->replaced) * plan->diagnosis->shard_bytes;
+    if (rebuild->replaced != planned)
         return error_set(err, ERR_UNAVAILABLE, "drive %u did not take a new shard",
-                         plan->rebuild.drives[mask_first(planned & ~treatment->replaced)]);
+                         plan->rebuild.drives[mask_first(planned & ~rebuild->replaced)]);
     return 0;
 }
 
 /* The blob that the stray belongs in, if that lacks it; or NULL. A narrow blob that is beyond repair gives
  * way to the one that it was widened to, which starts with no shard. */
-static const struct blob *find_home(const struct plan *plan, struct treatment *treatment, struct arena *arena)
+static const struct blob *find_home(const struct plan *plan, struct rebuild *rebuild, struct arena *arena)
 {
-    const struct shard_header *stray = treatment->patient->stray;
-    const struct blob *named = &treatment->swap.before;
-    struct diagnosis *diagnosis = &treatment->diagnosis;
-    bool same = memcmp(named->layout.id, stray->layout.id, sizeof named->layout.id) == 0;
-    uint32_t doubted = diagnosis->online & (same ? mask_bit(stray->index) : UINT32_MAX);
+    const struct shard_header *orphan = rebuild->item->orphan;
+    const struct blob *named = &rebuild->swap.before;
+    struct diagnosis *diagnosis = &rebuild->diagnosis;
+    bool same = memcmp(named->layout.id, orphan->layout.id, sizeof named->layout.id) == 0;
+    uint32_t doubted = diagnosis->online & (same ? mask_bit(orphan->index) : UINT32_MAX);
 
-    *diagnosis = diagnose(plan->terrain, named, blob_check_headers(plan->session, named, doubted));
+    *diagnosis = diagnose(plan->snapshot, named, blob_check_headers(plan->session, named, doubted));
     if (same)
-        return diagnosis->gone & mask_bit(stray->index) ? named : NULL;
-    if (!diagnosis->unrecoverable || stray->layout.size != named->layout.size ||
-        stray->layout.k != named->wanted.k || stray->layout.m != named->wanted.m)
+        return diagnosis->gone & mask_bit(orphan->index) ? named : NULL;
+    if (!diagnosis->unrecoverable || orphan->layout.size != named->layout.size ||
+        orphan->layout.k != named->wanted.k || orphan->layout.m != named->wanted.m)
         return NULL;
 
     struct blob *wide = ARENA_NEW(arena, struct blob);
-    wide->layout = stray->layout;
+    wide->layout = orphan->layout;
     wide->shards = ARENA_ARRAY(arena, struct shard_location, blob_width(wide));
-    *diagnosis = diagnose(plan->terrain, wide, 0);
+    *diagnosis = diagnose(plan->snapshot, wide, 0);
     return wide;
 }
 
 /* The stray is copied, not named: it is past its expiry, and reclaim may have proven it unnamed already. */
-static int copy_stray(struct plan *plan, struct treatment *treatment, struct arena *arena, struct error *err)
+static int copy_orphan(struct plan *plan, struct rebuild *rebuild, struct arena *arena, struct error *err)
 {
-    const struct blob *blob = find_home(plan, treatment, arena);
-    uint32_t shard = treatment->patient->stray->index;
+    const struct blob *blob = find_home(plan, rebuild, arena);
+    uint32_t shard = rebuild->item->orphan->index;
     struct blob *source = ARENA_NEW(arena, struct blob);
 
     if (!blob)
@@ -235,13 +235,13 @@ static int copy_stray(struct plan *plan, struct treatment *treatment, struct are
     *source = *blob;
     source->shards = ARENA_ARRAY(arena, struct shard_location, blob_width(blob));
     for (uint32_t i = 0; i < blob_width(blob); i++) {
-        source->shards[i] = i == shard ? treatment->patient->stray_place : blob->shards[i];
-        plan->places[i] = treatment->diagnosis.gone & mask_bit(i) ? 0 : blob->shards[i].drive;
+        source->shards[i] = i == shard ? rebuild->item->orphan_place : blob->shards[i];
+        plan->places[i] = rebuild->diagnosis.gone & mask_bit(i) ? 0 : blob->shards[i].drive;
     }
     plan->blob = source;
     if (place_gone(plan, shard, err) < 0)
         return explain_placement(plan, err);
-    return write_shards(plan, blob, treatment, arena, err);
+    return write_shards(plan, blob, rebuild, arena, err);
 }
 
 /* ---- Writing the whole blob at its wanted profile ---- */
@@ -272,9 +272,9 @@ static int copy_bytes(struct session *session, const struct blob *blob, struct b
     return MIN(result, 0);
 }
 
-static int widen(struct session *session, struct treatment *treatment, struct arena *arena, struct error *err)
+static int widen(struct session *session, struct rebuild *rebuild, struct arena *arena, struct error *err)
 {
-    struct blob_swap *swap = &treatment->swap;
+    struct blob_swap *swap = &rebuild->swap;
     const struct blob *blob = &swap->before;
     struct blob_writer *writer = NULL;
     struct placement placement;
@@ -297,45 +297,45 @@ static int widen(struct session *session, struct treatment *treatment, struct ar
         blob_delete(session, &swap->after);
         return error_set(err, ERR_UNAVAILABLE, "a drive failed while a blob was widened");
     }
-    treatment->replaced = mask_range(0, blob_width(blob));
-    treatment->written_bytes = treatment->diagnosis.work_bytes;
+    rebuild->replaced = mask_range(0, blob_width(blob));
+    rebuild->written_bytes = rebuild->diagnosis.work_bytes;
     return 0;
 }
 
 /* ---- The treatment ---- */
 
-static int explain_shortage(const struct treatment *treatment, struct error *err)
+static int explain_shortage(const struct rebuild *rebuild, struct error *err)
 {
-    const struct diagnosis *diagnosis = &treatment->diagnosis;
+    const struct diagnosis *diagnosis = &rebuild->diagnosis;
 
     return error_set(err, diagnosis->unrecoverable ? ERR_CORRUPT : ERR_UNAVAILABLE,
-                     "a blob needs %u shards, and only %u can be read", treatment->swap.before.layout.k,
+                     "a blob needs %u shards, and only %u can be read", rebuild->swap.before.layout.k,
                      mask_count(diagnosis->online));
 }
 
-int treat(struct session *session, const struct terrain *terrain, struct treatment *treatment,
-          struct arena *arena, struct error *err)
+int rebuild_blob(struct session *session, const struct topology_snapshot *snapshot, struct rebuild *rebuild,
+                 struct arena *arena, struct error *err)
 {
-    const struct blob *blob = &treatment->swap.before;
-    struct diagnosis *diagnosis = &treatment->diagnosis;
-    struct plan plan = {.session = session, .terrain = terrain, .blob = blob, .diagnosis = diagnosis};
+    const struct blob *blob = &rebuild->swap.before;
+    struct diagnosis *diagnosis = &rebuild->diagnosis;
+    struct plan plan = {.session = session, .snapshot = snapshot, .blob = blob, .diagnosis = diagnosis};
     struct error unverified = {0}, unplaced = {0}, unwidened = {0};
 
-    *diagnosis = diagnose(terrain, blob, 0);
-    if (treatment->patient->stray)
-        return copy_stray(&plan, treatment, arena, err);
+    *diagnosis = diagnose(snapshot, blob, 0);
+    if (rebuild->item->orphan)
+        return copy_orphan(&plan, rebuild, arena, err);
     if (diagnosis->spare < 0)
-        return explain_shortage(treatment, err);
+        return explain_shortage(rebuild, err);
     /* Shards that are each rotten in a different place still make a whole blob, so their number is no limit.
      */
-    if (treatment->patient->verify)
-        *diagnosis = diagnose(terrain, blob, find_bad_shards(session, blob, diagnosis->online, &unverified));
-    if (diagnosis->widens && widen(session, treatment, arena, &unwidened) == 0)
+    if (rebuild->item->verify)
+        *diagnosis = diagnose(snapshot, blob, find_bad_shards(session, blob, diagnosis->online, &unverified));
+    if (diagnosis->widens && widen(session, rebuild, arena, &unwidened) == 0)
         return 0;
 
-    int placed = place_shards(&plan, treatment->patient, &unplaced);
-    if (write_shards(&plan, blob, treatment, arena, err) < 0)
+    int placed = place_shards(&plan, rebuild->item, &unplaced);
+    if (write_shards(&plan, blob, rebuild, arena, err) < 0)
         return err->code;
-    *err = placed < 0 ? unplaced : unverified.code < 0 || treatment->replaced ? unverified : unwidened;
+    *err = placed < 0 ? unplaced : unverified.code < 0 || rebuild->replaced ? unverified : unwidened;
     return err->code;
 }

@@ -5,8 +5,8 @@
 #include "server/upkeep/mend.h"
 #include "tarn/blob_refs.h"
 
-struct treatment {
-    const struct patient *patient;
+struct rebuild {
+    const struct repair_item *item;
     struct blob_swap swap; /* the caller sets the owner and `before` */
 
     struct diagnosis diagnosis; /* of `before` */
@@ -16,7 +16,7 @@ struct treatment {
 
 /* It fails if the blob will still be degraded, or on a draining drive, but may have replaced some shards all
  * the same. ERR_CORRUPT: too few of them are left. */
-int treat(struct session *session, const struct terrain *terrain, struct treatment *treatment,
-          struct arena *arena, struct error *err) MUST_CHECK;
+int rebuild_blob(struct session *session, const struct topology_snapshot *snapshot, struct rebuild *rebuild,
+                 struct arena *arena, struct error *err) MUST_CHECK;
 
 #endif

@@ -21,14 +21,14 @@
 
 struct upkeep {
     int64_t grace_ms;
-    struct reclaimer *reclaimer;
+    struct gc *gc;
     struct ticker *tidier;
 
-    struct board board;
+    struct repair_state repair;
     struct watcher *watcher;
     struct crew *crew;
     struct repairer *repairer;
-    struct examiner *examiner;
+    struct queue_worker *worker;
     struct scrubber *scrubber;
     struct expirer *expirer;
 };
@@ -45,9 +45,9 @@ static int64_t tidy_tick(struct ticker *ticker, void *argument)
 
     if (!ticker_pause(ticker, TIDY_FIRST_AFTER_MS))
         return 0;
-    objects_tidy_own_stores(upkeep->board.objects);
-    if (cluster_is_first_online(upkeep->board.cluster) &&
-        objects_tidy(upkeep->board.objects, is_running, ticker, &err) < 0 && is_running(ticker))
+    objects_tidy_own_stores(upkeep->repair.objects);
+    if (cluster_is_first_online(upkeep->repair.cluster) &&
+        objects_tidy(upkeep->repair.objects, is_running, ticker, &err) < 0 && is_running(ticker))
         log_warning("some leftovers of uploads are cleared later: %s", err.message);
     return TIDY_EVERY_MS - TIDY_FIRST_AFTER_MS;
 }
@@ -70,21 +70,21 @@ static struct upkeep_options with_defaults(struct upkeep_options options)
 
 static int start_healing(struct upkeep *upkeep, struct error *err)
 {
-    struct board *board = &upkeep->board;
+    struct repair_state *repair = &upkeep->repair;
 
-    upkeep->crew = crew_new(board);
-    if (watcher_start(board, &upkeep->watcher, err) < 0 ||
-        repairer_start(board, upkeep->crew, &upkeep->repairer, err) < 0 ||
-        examiner_start(board, upkeep->crew, &upkeep->examiner, err) < 0)
+    upkeep->crew = crew_new(repair);
+    if (watcher_start(repair, &upkeep->watcher, err) < 0 ||
+        repairer_start(repair, upkeep->crew, &upkeep->repairer, err) < 0 ||
+        queue_worker_start(repair, upkeep->crew, &upkeep->worker, err) < 0)
         return err->code;
-    return scrubber_start(board, &upkeep->scrubber, err);
+    return scrubber_start(repair, &upkeep->scrubber, err);
 }
 
 static void stop_healing(struct upkeep *upkeep)
 {
-    board_stop(&upkeep->board);
+    repair_stop(&upkeep->repair);
     scrubber_stop(upkeep->scrubber);
-    examiner_stop(upkeep->examiner);
+    queue_worker_stop(upkeep->worker);
     repairer_stop(upkeep->repairer);
     watcher_stop(upkeep->watcher);
     crew_free(upkeep->crew);
@@ -95,18 +95,18 @@ struct upkeep *upkeep_new(struct cluster *cluster, struct gc_queue *gc_queue, st
 {
     struct upkeep *upkeep = NEW(struct upkeep);
 
-    upkeep->board = (struct board){
+    upkeep->repair = (struct repair_state){
         .cluster = cluster, .gc_queue = gc_queue, .objects = objects, .options = with_defaults(*options)};
-    reports_serve(&upkeep->board);
+    reports_serve(&upkeep->repair);
     upkeep->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
     return upkeep;
 }
 
 int upkeep_start(struct upkeep *upkeep, struct error *err)
 {
-    if (reclaimer_start(upkeep->board.cluster, upkeep->grace_ms, &upkeep->reclaimer, err) < 0 ||
+    if (reclaimer_start(upkeep->repair.cluster, upkeep->grace_ms, &upkeep->gc, err) < 0 ||
         start_healing(upkeep, err) < 0 ||
-        expirer_start(upkeep->board.cluster, upkeep->board.objects, &upkeep->expirer, err) < 0 ||
+        expirer_start(upkeep->repair.cluster, upkeep->repair.objects, &upkeep->expirer, err) < 0 ||
         ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0)
         return error_wrap(err, "cannot start the upkeep");
     return 0;
@@ -119,28 +119,28 @@ void upkeep_stop(struct upkeep *upkeep)
     stop_healing(upkeep);
     ticker_stop(upkeep->tidier);
     expirer_stop(upkeep->expirer);
-    reclaimer_stop(upkeep->reclaimer);
+    reclaimer_stop(upkeep->gc);
 }
 
 void upkeep_free(struct upkeep *upkeep)
 {
     if (upkeep)
-        board_release(&upkeep->board);
+        repair_state_release(&upkeep->repair);
     free(upkeep);
 }
 
 struct upkeep_request upkeep_request(struct upkeep *upkeep, enum request_kind kind)
 {
-    return reports_request(&upkeep->board, kind);
+    return reports_request(&upkeep->repair, kind);
 }
 
 void upkeep_report(struct upkeep *upkeep, const struct catalog *catalog, struct upkeep_request request,
                    struct arena *arena, struct repair_report *out)
 {
-    reports_gather(&upkeep->board, catalog, request, true, arena, out);
+    reports_gather(&upkeep->repair, catalog, request, true, arena, out);
 }
 
 struct repair_counts upkeep_counts(struct upkeep *upkeep)
 {
-    return reports_own_counts(&upkeep->board);
+    return reports_own_counts(&upkeep->repair);
 }

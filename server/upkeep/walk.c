@@ -13,7 +13,7 @@ static int visit_record(void *context, const struct record_key *key, const struc
 {
     struct walk *walk = context;
 
-    if (!board_pause(walk->board, 0))
+    if (!repair_pause(walk->repair, 0))
         return error_set(err, ERR_CANCELLED, "the node is stopping");
     walk->key = key;
     walk->records++;
@@ -32,16 +32,16 @@ int walk_step(struct walk *walk, struct error *err)
     SCOPED(session) session = {0};
     uint64_t mended = walk->sweep.mended;
 
-    if (!board_pause(walk->board, 0))
+    if (!repair_pause(walk->repair, 0))
         return error_set(err, ERR_CANCELLED, "the node is stopping");
-    session_init(&session, walk->board->cluster);
+    session_init(&session, walk->repair->cluster);
     walk->session = &session;
     walk->sweep.visit = visit_record;
     walk->sweep.context = walk;
 
     int more = register_sweep(&session.caller, &walk->sweep, err);
     walk->session = NULL;
-    board_count(walk->board, DONE_RECORDS_MENDED, walk->sweep.mended - mended);
+    repair_add_count(walk->repair, DONE_RECORDS_MENDED, walk->sweep.mended - mended);
     return more;
 }
 

@@ -363,7 +363,7 @@ BREAKS = [
         "re-j",
         "a scrub does not find shards that moved",
         "server/upkeep/scrub_drive.c",
-        "chore_run_for_owner(board, &header->owner, &patient, &chore);",
+        "repair_task_run_for_owner(repair, &header->owner, &item, &task);",
         "",
         disaster=True,
     ),
@@ -402,7 +402,7 @@ BREAKS = [
         "pin",
         "reclaim does not wait for running reads",
         "server/upkeep/reclaim_delete.c",
-        "pin_answers_parse(result->head, purge->pinned, purge->candidates.count, &err) == 0;",
+        "pin_answers_parse(result->head, deletion->pinned, deletion->candidates.count, &err) == 0;",
         "true;",
     ),
     Break(

@@ -8,7 +8,7 @@
 
 static struct {
     struct catalog catalog;
-    struct terrain terrain;
+    struct topology_snapshot snapshot;
     struct blob *blobs;
     uint64_t moved_bytes;
 } site;
@@ -17,7 +17,7 @@ static int release_site(void **state)
 {
     (void)state;
     catalog_release(&site.catalog);
-    arena_release(&site.terrain.arena);
+    arena_release(&site.snapshot.arena);
     return 0;
 }
 
@@ -28,31 +28,32 @@ static size_t drive_count(void)
 
 static void describe_drives(const uint64_t *sizes)
 {
-    struct terrain *terrain = &site.terrain;
+    struct topology_snapshot *snapshot = &site.snapshot;
 
-    terrain->drives = ARENA_ARRAY(&terrain->arena, struct terrain_drive, drive_count());
-    terrain->open_drives = terrain->staying_drives = (uint32_t)drive_count();
-    terrain->staying_nodes = (uint32_t)site.catalog.nodes.count;
+    snapshot->drives = ARENA_ARRAY(&snapshot->arena, struct snapshot_drive, drive_count());
+    snapshot->open_drives = snapshot->staying_drives = (uint32_t)drive_count();
+    snapshot->staying_nodes = (uint32_t)site.catalog.nodes.count;
     for (size_t i = 0; i < drive_count(); i++) {
         const struct device_entry *entry = &site.catalog.drives.items[i];
         uint32_t node = (uint32_t)(catalog_node(&site.catalog, entry->node) - site.catalog.nodes.items);
 
-        terrain->drives[i] = (struct terrain_drive){.id = entry->id,
-                                                    .node = node,
-                                                    .online = true,
-                                                    .welcoming = true,
-                                                    .total_bytes = sizes[i] * 100 * GIB};
-        terrain->welcoming[node]++;
+        snapshot->drives[i] = (struct snapshot_drive){.id = entry->id,
+                                                      .node = node,
+                                                      .online = true,
+                                                      .eligible = true,
+                                                      .total_bytes = sizes[i] * 100 * GIB};
+        snapshot->eligible[node]++;
     }
 }
 
 /* Evenly over the nodes, at random within each, and with no regard to size. The last drive is new. */
 static void place(struct blob *blob)
 {
-    uint32_t node = fixture_below(site.terrain.staying_nodes);
+    uint32_t node = fixture_below(site.snapshot.staying_nodes);
 
     for (uint32_t shard = 0; shard < blob_width(blob);) {
-        const struct terrain_drive *drive = &site.terrain.drives[fixture_below((uint32_t)drive_count() - 1)];
+        const struct snapshot_drive *drive =
+            &site.snapshot.drives[fixture_below((uint32_t)drive_count() - 1)];
         bool fits = drive->node == node;
 
         for (uint32_t i = 0; i < shard; i++)
@@ -60,7 +61,7 @@ static void place(struct blob *blob)
         if (!fits)
             continue;
         blob->shards[shard++].drive = drive->id;
-        node = (node + 1) % site.terrain.staying_nodes;
+        node = (node + 1) % site.snapshot.staying_nodes;
     }
 }
 
@@ -68,23 +69,23 @@ static void build(struct shape shape, const uint64_t *sizes)
 {
     fixture_seed();
     fixture_catalog(shape, &site.catalog);
-    site.terrain = (struct terrain){.catalog = &site.catalog};
+    site.snapshot = (struct topology_snapshot){.catalog = &site.catalog};
     site.moved_bytes = 0;
     describe_drives(sizes);
-    site.blobs = ARENA_ARRAY(&site.terrain.arena, struct blob, BLOBS);
+    site.blobs = ARENA_ARRAY(&site.snapshot.arena, struct blob, BLOBS);
     for (struct blob *blob = site.blobs; blob < site.blobs + BLOBS; blob++) {
         blob->layout =
             (struct blob_layout){.k = shape.profile.k, .m = shape.profile.m, .stored_size = BLOB_BYTES};
-        blob->shards = ARENA_ARRAY(&site.terrain.arena, struct shard_location, blob_width(blob));
+        blob->shards = ARENA_ARRAY(&site.snapshot.arena, struct shard_location, blob_width(blob));
         place(blob);
     }
 }
 
 static void take_survey(struct survey *survey)
 {
-    survey_init(survey, &site.terrain);
+    survey_init(survey, &site.snapshot);
     for (const struct blob *blob = site.blobs; blob < site.blobs + BLOBS; blob++)
-        survey_count_blob(survey, &site.terrain, blob);
+        survey_count_blob(survey, &site.snapshot, blob);
     assert_int_equal(survey->findings.counts.of[LEFT_BYTES], 0);
     assert_int_equal(survey->findings.counts.of[FOUND_DEGRADED], 0);
     assert_int_equal(survey->findings.counts.of[FOUND_CROWDED], 0);
@@ -98,9 +99,9 @@ static uint64_t run_pass(void)
 
     take_survey(&survey);
 
-    struct balance balance = balance_plan(&site.terrain, &survey, true);
+    struct balance balance = balance_plan(&site.snapshot, &survey, true);
     for (struct blob *blob = site.blobs; blob < site.blobs + BLOBS; blob++) {
-        struct diagnosis diagnosis = diagnose(&site.terrain, blob, 0);
+        struct diagnosis diagnosis = diagnose(&site.snapshot, blob, 0);
         uint32_t moves[PROFILE_SHARDS_MAX] = {0};
 
         moved += balance_blob(&balance, blob, &diagnosis, moves);

@@ -6,12 +6,12 @@
 #define KEY SLICE("key")
 #define WORK_MS 20
 
-static struct board board;
+static struct repair_state repair;
 static _Atomic int64_t rested_ms;
 
-__typeof__(board_pause) __wrap_board_pause;
+__typeof__(repair_pause) __wrap_repair_pause;
 
-bool __wrap_board_pause(struct board *paused, int64_t duration_ms)
+bool __wrap_repair_pause(struct repair_state *paused, int64_t duration_ms)
 {
     (void)paused;
     rested_ms += duration_ms;
@@ -26,7 +26,7 @@ static void work(void *unused)
 
 static int64_t rest_after_a_task(bool urgent)
 {
-    struct shift shift = {.crew = crew_new(&board)};
+    struct shift shift = {.crew = crew_new(&repair)};
 
     rested_ms = 0;
     assert_true(shift_start(&shift, 0, urgent, work, NULL));
@@ -43,27 +43,27 @@ static int64_t until_the_test_ends(void)
 static void a_hand_rests_only_while_some_node_has_clients_and_the_work_can_wait(void **state)
 {
     (void)state;
-    board = (struct board){.cluster = lake.cluster};
+    repair = (struct repair_state){.cluster = lake.cluster};
     assert_int_equal(rest_after_a_task(false), 0);
 
-    int64_t hands = (int64_t)crew_hands(&board);
+    int64_t hands = (int64_t)crew_hands(&repair);
     assert_true(hands > 2);
-    board.clients_seen_ms = until_the_test_ends();
+    repair.clients_seen_ms = until_the_test_ends();
     assert_true(rest_after_a_task(false) >= WORK_MS * (hands - 1));
     assert_int_equal(rest_after_a_task(true), 0);
 
-    board.clients_seen_ms = clock_monotonic_ms() - MINUTE_MS;
+    repair.clients_seen_ms = clock_monotonic_ms() - MINUTE_MS;
     assert_int_equal(rest_after_a_task(false), 0);
-    board.peers_clients_seen_ms = until_the_test_ends();
+    repair.peers_clients_seen_ms = until_the_test_ends();
     assert_true(rest_after_a_task(false) >= WORK_MS * (hands - 1));
 }
 
 static bool take_sighting(void)
 {
-    LOCK_SCOPE(&board.lock);
-    bool seen = board.clients_seen_ms != 0;
+    LOCK_SCOPE(&repair.lock);
+    bool seen = repair.clients_seen_ms != 0;
 
-    board.clients_seen_ms = 0;
+    repair.clients_seen_ms = 0;
     return seen;
 }
 
@@ -78,14 +78,14 @@ static void reads_and_writes_count_as_clients(void **state)
     struct watcher *watcher = NULL;
 
     (void)state;
-    board = (struct board){.cluster = lake.cluster, .objects = lake.objects};
-    assert_ok(watcher_start(&board, &watcher, &err));
+    repair = (struct repair_state){.cluster = lake.cluster, .objects = lake.objects};
+    assert_ok(watcher_start(&repair, &watcher, &err));
     lake_put(KEY, SLICE("bytes"));
     await_sighting();
     lake_expect(KEY, NULL, SLICE("bytes"));
     await_sighting();
     watcher_stop(watcher);
-    board_release(&board);
+    repair_state_release(&repair);
 }
 
 int main(void)

@@ -12,7 +12,7 @@
 #define STRIPED_SIZE (300 * KIB)
 
 static struct gc_batch batch;
-static struct reclaim_pass pass;
+static struct gc_pass pass;
 static atomic_uint proofs, visits, visits_before_stop;
 
 /* ---- The linker's --wrap sends these calls here ---- */
@@ -46,7 +46,7 @@ static int begin(void **state)
 {
     lake_begin_alone(state);
     batch = (struct gc_batch){0};
-    pass = (struct reclaim_pass){
+    pass = (struct gc_pass){
         .cluster = lake.cluster, .provers = workers_new("prove", 1, 1), .run = 1, .batch = &batch};
     proofs = visits = 0;
     visits_before_stop = UINT32_MAX;
@@ -114,7 +114,7 @@ static int prove(void)
 {
     struct error err = {0};
 
-    return reclaim_prove(&pass, &err);
+    return gc_prove(&pass, &err);
 }
 
 /* The batch's one candidate goes through the store, at a place before all of the node's own. */
@@ -155,7 +155,7 @@ static struct blob replace_and_prove(struct blob *current)
 }
 
 /* Returns the blob as it lies on the drives. The record names other places for its first two shards. */
-static struct blob put_with_strays(void)
+static struct blob put_with_orphans(void)
 {
     struct blob actual = put_blob(1), named = actual;
 
@@ -175,7 +175,7 @@ static void a_proof_lasts_while_the_catalog_does(void **state)
 
     (void)state;
     assert_int_equal(prove(), 0);
-    reclaim_delete(&pass);
+    gc_delete(&pass);
     assert_false(is_on_its_drive(&replaced, 0));
     assert_int_equal(proofs, 1);
 }
@@ -187,16 +187,16 @@ static void nothing_is_deleted_on_a_proof_from_before_a_suspension(void **state)
 
     (void)state;
     suspend_reclaim(true);
-    reclaim_delete(&pass);
+    gc_delete(&pass);
     assert_true(is_on_its_drive(&replaced, 0));
     assert_int_equal(prove(), ERR_CONFLICT);
-    reclaim_delete(&pass);
+    gc_delete(&pass);
     assert_true(is_on_its_drive(&replaced, 0));
 
     suspend_reclaim(false);
     assert_int_equal(prove(), 0);
     assert_int_equal(batch.candidates.items[0].proven_ms, first_proven_ms);
-    reclaim_delete(&pass);
+    gc_delete(&pass);
     assert_false(is_on_its_drive(&replaced, 0));
 }
 
@@ -209,20 +209,20 @@ static void a_candidate_that_slept_through_a_restore_spares_what_is_named_again(
     swap_blob(current, replaced);
     suspend_reclaim(false);
     assert_int_equal(prove(), 0);
-    reclaim_delete(&pass);
+    gc_delete(&pass);
     assert_true(is_on_its_drive(&replaced, 0));
     assert_int_equal(batch.candidates.items[0].shards.count, 0);
 }
 
 static void the_candidates_of_spared_orphans_end(void **state)
 {
-    struct blob blob = put_with_strays();
+    struct blob blob = put_with_orphans();
 
     (void)state;
     for (uint32_t shard = 0; shard < 2; shard++)
         add_candidate(&blob, shard, 1);
     assert_int_equal(prove(), ERR_CONFLICT);
-    reclaim_delete(&pass);
+    gc_delete(&pass);
     for (uint32_t shard = 0; shard < 2; shard++) {
         assert_true(is_on_its_drive(&blob, shard));
         assert_int_equal(batch.candidates.items[shard].shards.count, 0);
@@ -258,17 +258,17 @@ static void a_stop_does_not_wait_for_the_other_orphans_of_a_key(void **state)
     assert_int_equal(visits, 1);
 }
 
-#define RECLAIM_TEST(function) cmocka_unit_test_setup_teardown(function, begin, end)
+#define GC_TEST(function) cmocka_unit_test_setup_teardown(function, begin, end)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        RECLAIM_TEST(a_proof_lasts_while_the_catalog_does),
-        RECLAIM_TEST(nothing_is_deleted_on_a_proof_from_before_a_suspension),
-        RECLAIM_TEST(a_candidate_that_slept_through_a_restore_spares_what_is_named_again),
-        RECLAIM_TEST(the_candidates_of_spared_orphans_end),
-        RECLAIM_TEST(a_blob_is_asked_about_once_for_all_its_orphans),
-        RECLAIM_TEST(a_stop_does_not_wait_for_the_other_orphans_of_a_key),
+        GC_TEST(a_proof_lasts_while_the_catalog_does),
+        GC_TEST(nothing_is_deleted_on_a_proof_from_before_a_suspension),
+        GC_TEST(a_candidate_that_slept_through_a_restore_spares_what_is_named_again),
+        GC_TEST(the_candidates_of_spared_orphans_end),
+        GC_TEST(a_blob_is_asked_about_once_for_all_its_orphans),
+        GC_TEST(a_stop_does_not_wait_for_the_other_orphans_of_a_key),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
