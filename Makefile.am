@@ -23,7 +23,13 @@ include server/cluster/Makefile.inc
 include server/node/Makefile.inc
 include server/blob/Makefile.inc
 include server/object/Makefile.inc
-include server/upkeep/Makefile.inc
+include server/scheduler/Makefile.inc
+include server/gc/Makefile.inc
+include server/repair/Makefile.inc
+include server/scrub/Makefile.inc
+include server/lifecycle/Makefile.inc
+include server/tidy/Makefile.inc
+include server/jobs/Makefile.inc
 include server/s3/request/Makefile.inc
 include server/s3/documents/Makefile.inc
 include server/s3/auth/Makefile.inc
@@ -47,7 +53,9 @@ include tests/unit/drive/Makefile.inc
 include tests/unit/cluster/Makefile.inc
 include tests/unit/blob/Makefile.inc
 include tests/unit/object/Makefile.inc
-include tests/unit/upkeep/Makefile.inc
+include tests/unit/scheduler/Makefile.inc
+include tests/unit/gc/Makefile.inc
+include tests/unit/repair/Makefile.inc
 include tests/unit/s3/Makefile.inc
 include tests/unit/admin/Makefile.inc
 include tests/unit/client/Makefile.inc

@@ -362,7 +362,7 @@ BREAKS = [
     Break(
         "re-j",
         "a scrub does not find shards that moved",
-        "server/upkeep/scrub_drive.c",
+        "server/scrub/drive.c",
         "repair_task_run_for_owner(repair, &header->owner, &item, &task);",
         "",
         disaster=True,
@@ -401,7 +401,7 @@ BREAKS = [
     Break(
         "pin",
         "reclaim does not wait for running reads",
-        "server/upkeep/reclaim_delete.c",
+        "server/gc/delete.c",
         "pin_answers_parse(result->head, deletion->pinned, deletion->candidates.count, &err) == 0;",
         "true;",
     ),

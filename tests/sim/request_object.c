@@ -1,7 +1,7 @@
 /* request_object.c - PUT, DELETE, GET, and changes in place. */
 #include <inttypes.h>
 
-#include "server/upkeep/reclaim.h"
+#include "server/gc/gc.h"
 #include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
 

@@ -1,0 +1,206 @@
+/* prove.c - proves a batch of candidates: one proof for each owner, and many at once, so that their
+ * rounds share the stores' syncs. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/gc/gc.h"
+#include "server/gc/orphan.h"
+#include "tarn/base/thread.h"
+#include "tarn/ownership.h"
+
+struct proving {
+    const struct gc_pass *pass;
+    VECTOR(struct gc_candidate *) candidates; /* by owner, then by blob */
+
+    struct mutex lock;
+    struct condition ended;
+    size_t next;
+    size_t helpers;
+    struct error failure;
+};
+
+static int compare_owners(const void *left, const void *right)
+{
+    const struct blob_owner *a = &(*(struct gc_candidate *const *)left)->owner;
+    const struct blob_owner *b = &(*(struct gc_candidate *const *)right)->owner;
+
+    if (a->bucket != b->bucket)
+        return a->bucket < b->bucket ? -1 : 1;
+    /* Parts of one key would only queue behind each other, so they are set apart. */
+    if (a->part != b->part)
+        return a->part < b->part ? -1 : 1;
+
+    int order = slice_compare(a->key, b->key);
+    return order ? order : slice_compare(a->upload, b->upload);
+}
+
+static int compare_blobs(const struct gc_candidate *a, const struct gc_candidate *b)
+{
+    return memcmp(a->blob_id, b->blob_id, sizeof a->blob_id);
+}
+
+static int compare_candidates(const void *left, const void *right)
+{
+    int order = compare_owners(left, right);
+
+    return order ? order
+                 : compare_blobs(*(struct gc_candidate *const *)left, *(struct gc_candidate *const *)right);
+}
+
+/* Keeps the shards that are not named, and returns the query after the candidate's last. */
+static const struct shard_query *keep_unnamed(struct gc_candidate *candidate,
+                                              const struct shard_query *queries)
+{
+    size_t count = candidate->shards.count;
+
+    candidate->shards.count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!queries[i].named)
+            candidate->shards.items[candidate->shards.count++] = queries[i].location;
+    return queries + count;
+}
+
+/* Pins are judged by the first proof: by a later one, a key that is always being read would never be free. */
+static void mark_proven(const struct gc_pass *pass, struct gc_candidate *candidate, uint64_t revision)
+{
+    candidate->proven_revision = revision;
+    if (candidate->proven_run)
+        return;
+    candidate->proven_run = pass->run;
+    candidate->proven_ms = clock_monotonic_ms();
+}
+
+/* A candidate with no fence was let go by a change; the others are orphans. One that is still wanted is given
+ * up, since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
+static int judge_unnamed(const struct gc_pass *pass, struct session *session, uint64_t revision,
+                         struct gc_candidate **candidates, size_t count, struct error *err)
+{
+    const struct gc_candidate *asked = NULL;
+    int wanted = 0, result = 0;
+
+    for (size_t i = 0; i < count && ticker_pause(pass->ticker, 0); i++) {
+        struct gc_candidate *candidate = candidates[i];
+        bool is_orphan = candidate->fence_us != 0 && candidate->shards.count > 0;
+        struct error doubt;
+
+        if (is_orphan && (!asked || compare_blobs(asked, candidate) != 0)) {
+            asked = candidate;
+            wanted = stray_is_wanted(session, &candidate->owner, candidate->blob_id, STRAY_ANY_SHARD, &doubt);
+            if (wanted != 0) {
+                *err = doubt;
+                result = doubt.code;
+            }
+        }
+        if (!is_orphan || wanted == 0)
+            mark_proven(pass, candidate, revision);
+        else if (wanted > 0)
+            candidate->shards.count = 0;
+    }
+    return result;
+}
+
+static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candidates, size_t count,
+                       struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(session) session = {0};
+    VECTOR(struct shard_query) queries = {0};
+    uint64_t fence_us = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        fence_us = MAX(fence_us, candidates[i]->fence_us);
+        for (size_t shard = 0; shard < candidates[i]->shards.count; shard++)
+            ARENA_PUSH(&arena, &queries)->location = candidates[i]->shards.items[shard];
+    }
+    session_init(&session, pass->cluster);
+
+    uint64_t revision = session.catalog->revision;
+    if (ownership_prove(&session, &candidates[0]->owner, fence_us, queries.items, queries.count, err) < 0)
+        return err->code;
+
+    const struct shard_query *query = queries.items;
+    for (size_t i = 0; i < count; i++)
+        query = keep_unnamed(candidates[i], query);
+    return judge_unnamed(pass, &session, revision, candidates, count, err);
+}
+
+/* The next owner's candidates. */
+static size_t take_share(struct proving *proving, struct gc_candidate ***candidates)
+{
+    LOCK_SCOPE(&proving->lock);
+    size_t first = proving->next;
+
+    *candidates = proving->candidates.items + first;
+    while (proving->next < proving->candidates.count &&
+           compare_owners((void *)*candidates, (void *)&proving->candidates.items[proving->next]) == 0)
+        proving->next++;
+    return proving->next - first;
+}
+
+static void prove_shares(struct proving *proving)
+{
+    while (ticker_pause(proving->pass->ticker, 0)) {
+        struct gc_candidate **candidates = NULL;
+        size_t count = take_share(proving, &candidates);
+        struct error err;
+
+        if (count == 0)
+            return;
+        if (prove_owner(proving->pass, candidates, count, &err) < 0) {
+            LOCK_SCOPE(&proving->lock);
+            proving->failure = err;
+        }
+    }
+}
+
+static void help(void *argument)
+{
+    struct proving *proving = argument;
+
+    prove_shares(proving);
+
+    LOCK_SCOPE(&proving->lock);
+    proving->helpers--;
+    condition_signal(&proving->ended);
+}
+
+static void start_helpers(struct proving *proving)
+{
+    LOCK_SCOPE(&proving->lock);
+    size_t wanted = MIN(proving->candidates.count - 1, RECLAIM_PROVERS);
+    struct error busy;
+
+    while (proving->helpers < wanted && workers_submit(proving->pass->provers, help, proving, &busy) == 0)
+        proving->helpers++;
+}
+
+int gc_prove(const struct gc_pass *pass, struct error *err)
+{
+    struct gc_batch *batch = pass->batch;
+    struct proving proving = {.pass = pass};
+    uint64_t now_us = registers_now_us(cluster_registers(pass->cluster));
+    const struct catalog *catalog = cluster_catalog(pass->cluster);
+
+    for (size_t i = 0; i < batch->candidates.count; i++) {
+        struct gc_candidate *candidate = &batch->candidates.items[i];
+
+        /* A round beyond a fence that lies ahead would drag ballot time forward, and expire running writes.
+         */
+        if (candidate->proven_revision != catalog->revision && candidate->shards.count > 0 &&
+            candidate->fence_us < now_us)
+            *ARENA_PUSH(&batch->arena, &proving.candidates) = candidate;
+    }
+    catalog_drop(catalog);
+    if (proving.candidates.count == 0)
+        return 0;
+    qsort((void *)proving.candidates.items, proving.candidates.count, sizeof(struct gc_candidate *),
+          compare_candidates);
+    start_helpers(&proving);
+    prove_shares(&proving);
+
+    LOCK_SCOPE(&proving.lock);
+    while (proving.helpers > 0)
+        condition_wait(&proving.ended, &proving.lock);
+    *err = proving.failure;
+    return err->code;
+}

@@ -1,0 +1,328 @@
+/* pass.c - a pass surveys this node's share of the records, and then walks it again for each degree of
+ * urgency that it found, mending as it goes. Passes follow each other until one finds nothing that it can do.
+ * All progress lies in the records, so a restart costs one survey. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/repair/earlier_writes.h"
+#include "server/repair/survey.h"
+#include "server/repair/task.h"
+#include "tarn/base/log.h"
+#include "tarn/base/text.h"
+
+#define POLL_MS 200
+#define TASK_BYTES_MAX (64 * MIB)
+/* A pass that failed is repeated this often at once, and only then counts as stuck. */
+#define QUICK_RETRIES 3
+#define RETRY_MS_MIN (SECOND_MS / 2)
+#define RETRY_MS_MAX (10 * MINUTE_MS)
+/* Routine surveys take at most this part of the time. */
+#define ROUTINE_DUTY 20
+
+struct repairer {
+    struct repair_state *repair;
+    struct crew *crew;
+    struct ticker *ticker;
+
+    /* As of the last pass. */
+    uint64_t fingerprint, ticket;
+    uint32_t newest_drive; /* once the drives were evened out */
+    int64_t survey_took_ms;
+    int64_t due_ms, rested_ms;
+    unsigned failed_passes;
+
+    struct earlier_writes earlier_writes;
+};
+
+/* ---- Mending ---- */
+
+struct pass {
+    struct repairer *repairer;
+    struct topology_snapshot *snapshot;
+    struct balance balance;
+    struct shift shift;
+    enum urgency urgency;
+    struct pass_task *gathered; /* that is being filled */
+    int64_t review_ms;
+    bool outdated;
+
+    struct mutex lock;
+    size_t changed;
+    uint64_t written_bytes;
+    struct error failure;
+};
+
+struct pass_task {
+    struct pass *pass;
+    struct arena arena;
+    struct repair_task task;
+    VECTOR(struct repair_item) items;
+    uint64_t bytes;
+};
+
+static void pass_task_free(struct pass_task *gathered)
+{
+    if (gathered)
+        arena_release(&gathered->arena);
+    free(gathered);
+}
+
+static void run_task(void *argument)
+{
+    struct pass_task *gathered = argument;
+    struct pass *pass = gathered->pass;
+
+    gathered->task.items = gathered->items.items;
+    gathered->task.count = gathered->items.count;
+    repair_task_run(pass->repairer->repair, &gathered->task);
+
+    mutex_lock(&pass->lock);
+    pass->changed += gathered->task.changed;
+    pass->written_bytes += gathered->task.written_bytes;
+    if (gathered->task.failure.code < 0)
+        pass->failure = gathered->task.failure;
+    mutex_unlock(&pass->lock);
+    pass_task_free(gathered);
+}
+
+static void start_gathered(struct pass *pass)
+{
+    struct pass_task *gathered = pass->gathered;
+
+    pass->gathered = NULL;
+    if (gathered &&
+        !shift_start(&pass->shift, gathered->bytes, pass->urgency == URGENCY_LAST_COPY, run_task, gathered))
+        pass_task_free(gathered);
+}
+
+static bool is_same_key(const struct record_key *a, const struct record_key *b)
+{
+    return a->bucket == b->bucket && a->kind == b->kind && slice_equal(a->name, b->name);
+}
+
+static void add_item(struct pass *pass, const struct record_key *key, const struct repair_item *item,
+                     uint64_t bytes)
+{
+    if (pass->gathered && !is_same_key(&pass->gathered->task.key, key))
+        start_gathered(pass);
+    if (!pass->gathered) {
+        pass->gathered = NEW(struct pass_task);
+        pass->gathered->pass = pass;
+        pass->gathered->task = (struct repair_task){.key = *key, .counted = true};
+        pass->gathered->task.key.name = arena_copy(&pass->gathered->arena, key->name);
+    }
+
+    struct pass_task *gathered = pass->gathered;
+    *ARENA_PUSH(&gathered->arena, &gathered->items) = *item;
+    gathered->bytes += bytes;
+    if (gathered->items.count == TASK_BLOBS_MAX || gathered->bytes >= TASK_BYTES_MAX)
+        start_gathered(pass);
+}
+
+/* After another failure other blobs are the most exposed, and a request wants a fresh survey. */
+static bool is_outdated(struct pass *pass)
+{
+    struct repairer *repairer = pass->repairer;
+    SCOPED(topology_snapshot) now = {0};
+
+    if (pass->outdated || clock_monotonic_ms() < pass->review_ms)
+        return pass->outdated;
+    topology_snapshot_init(&now, repairer->repair);
+    pass->review_ms = clock_monotonic_ms() + POLL_MS;
+    pass->outdated =
+        now.fingerprint != repairer->fingerprint || repair_survey_ticket(repairer->repair) > repairer->ticket;
+    return pass->outdated;
+}
+
+static int consider_blob(void *context, struct session *session, const struct record_key *key,
+                         const struct blob_owner *owner, const struct blob *blob, struct error *err)
+{
+    struct pass *pass = context;
+    struct diagnosis diagnosis = diagnose(pass->snapshot, blob, 0);
+    struct repair_item item = {0};
+    uint64_t bytes = diagnosis.urgency == pass->urgency ? diagnosis.work_bytes : 0;
+
+    (void)session;
+    (void)owner;
+    if (is_outdated(pass))
+        return error_set(err, ERR_CANCELLED, "the members have changed");
+    if (bytes == 0 && pass->urgency == URGENCY_TIDY)
+        bytes = balance_blob(&pass->balance, blob, &diagnosis, item.moves);
+    if (bytes == 0)
+        return 0;
+    if (key->kind == RECORD_UPLOAD) {
+        LOCK_SCOPE(&pass->lock);
+        error_set(&pass->failure, ERR_CONFLICT, "an upload is being completed");
+        return 0;
+    }
+    memcpy(item.blob_id, blob->layout.id, sizeof item.blob_id);
+    add_item(pass, key, &item, bytes);
+    return 0;
+}
+
+static void repair_share(struct pass *pass, const uint64_t *work_bytes)
+{
+    struct repair_state *repair = pass->repairer->repair;
+    struct error err;
+    int result = 0;
+
+    /* It mends for at least as long as it surveyed, so members that come and go cannot starve it. */
+    pass->review_ms = clock_monotonic_ms() + pass->repairer->survey_took_ms;
+    for (pass->urgency = 0; pass->urgency < URGENCY_NONE && result == 0; pass->urgency++) {
+        SCOPED(walk)
+        walk = {.repair = repair,
+                .visit = consider_blob,
+                .context = pass,
+                .sweep.partitions = pass->snapshot->share};
+
+        if (work_bytes[pass->urgency] == 0)
+            continue;
+        result = walk_to_end(&walk, &err);
+        start_gathered(pass);
+        shift_wait(&pass->shift);
+    }
+    if (result < 0 && !pass->outdated)
+        pass->failure = err;
+}
+
+/* ---- Passes ---- */
+
+static void publish_findings(struct repair_state *repair, struct findings *findings)
+{
+    LOCK_SCOPE(&repair->lock);
+
+    findings_release(&repair->findings);
+    repair->findings = *findings;
+    repair->counts.of[DONE_SURVEYS]++;
+    *findings = (struct findings){0};
+}
+
+static uint32_t newest_drive(const struct catalog *catalog)
+{
+    return catalog->drives.count > 0 ? catalog->drives.items[catalog->drives.count - 1].id : 0;
+}
+
+/* Returns 1 if it changed something or was cut short, and 0 if nothing is left that it could do. */
+static int run_pass(struct repairer *repairer, struct topology_snapshot *snapshot, struct error *err)
+{
+    struct pass pass = {.repairer = repairer, .snapshot = snapshot, .shift.crew = repairer->crew};
+    SCOPED(survey) survey = {0};
+    int64_t started_ms = clock_monotonic_ms();
+
+    if (survey_run(repairer->repair, snapshot, repairer->earlier_writes.ended, &survey, err) < 0)
+        return error_wrap(err, "cannot survey the records");
+    repairer->survey_took_ms = clock_monotonic_ms() - started_ms;
+
+    /* Rebalancing waits until the survey's figures are no longer about to change. */
+    if (survey.findings.counts.of[LEFT_BYTES] == 0 && survey.findings.complete) {
+        pass.balance =
+            balance_plan(snapshot, &survey, newest_drive(snapshot->catalog) > repairer->newest_drive);
+        survey.work_bytes[URGENCY_TIDY] = survey.findings.counts.of[LEFT_BYTES] = pass.balance.bytes;
+    }
+    *err = survey.findings.problem.code == ERR_UNAVAILABLE ? survey.findings.problem : (struct error){0};
+    survey.findings.ticket = repairer->ticket;
+    publish_findings(repairer->repair, &survey.findings);
+
+    repair_share(&pass, survey.work_bytes);
+    if (pass.changed > 0) {
+        log_info("repair wrote %s for %zu blobs in %s", text_size(pass.written_bytes).text, pass.changed,
+                 text_duration(clock_monotonic_ms() - started_ms).text);
+        repairer->earlier_writes = (struct earlier_writes){0};
+    }
+    if (pass.changed > 0 || pass.outdated)
+        return 1;
+    repair_discount(repairer->repair, LEFT_BYTES, pass.balance.bytes);
+    if (pass.balance.snapshot && snapshot->open_drives == snapshot->staying_drives)
+        repairer->newest_drive = newest_drive(snapshot->catalog);
+    if (pass.failure.code < 0)
+        *err = pass.failure;
+    return err->code;
+}
+
+static void announce(struct repair_state *repair, bool repairing, const struct error *failure)
+{
+    LOCK_SCOPE(&repair->lock);
+
+    repair->repairing = repairing;
+    if (failure)
+        repair->repair_failure = *failure;
+}
+
+static void schedule_next(struct repairer *repairer, int result, bool awaits_writes, const struct error *err)
+{
+    struct repair_state *repair = repairer->repair;
+    int64_t now_ms = clock_monotonic_ms();
+
+    repairer->failed_passes = result < 0 ? repairer->failed_passes + 1 : 0;
+    repairer->rested_ms = now_ms + repairer->survey_took_ms;
+    if (result > 0) {
+        repairer->due_ms = now_ms;
+    } else if (result == 0) {
+        repairer->due_ms =
+            now_ms + MAX(repair->options.repair_interval_ms, repairer->survey_took_ms * ROUTINE_DUTY);
+    } else {
+        int64_t pause_ms = RETRY_MS_MIN << MIN(repairer->failed_passes - 1, 16);
+
+        repairer->due_ms = MAX(now_ms + MIN(pause_ms, RETRY_MS_MAX), repairer->rested_ms);
+        if (repairer->failed_passes == QUICK_RETRIES + 1)
+            log_warning("repair is held up: %s", err->message);
+    }
+
+    bool stuck = repairer->failed_passes > QUICK_RETRIES;
+    announce(repair, !stuck && (result != 0 || awaits_writes), stuck ? err : &(struct error){0});
+}
+
+static int64_t repair_tick(struct ticker *ticker, void *argument)
+{
+    struct repairer *repairer = argument;
+    uint64_t ticket = repair_survey_ticket(repairer->repair);
+    bool had_ended = repairer->earlier_writes.ended;
+    SCOPED(topology_snapshot) snapshot;
+    struct error err;
+
+    (void)ticker;
+    topology_snapshot_init(&snapshot, repairer->repair);
+    if (ticket > repairer->ticket)
+        repairer->earlier_writes = (struct earlier_writes){0};
+    if (ticket > repairer->ticket ||
+        (snapshot.fingerprint != repairer->fingerprint && clock_monotonic_ms() >= repairer->rested_ms)) {
+        repairer->due_ms = 0;
+        repairer->failed_passes = 0;
+        repairer->ticket = MAX(ticket, repairer->ticket);
+    }
+
+    bool due = clock_monotonic_ms() >= repairer->due_ms;
+    if (due && snapshot.fingerprint != repairer->fingerprint) {
+        repairer->fingerprint = snapshot.fingerprint;
+        repairer->earlier_writes = (struct earlier_writes){0};
+    }
+    earlier_writes_check(&repairer->earlier_writes, repairer->repair, &snapshot);
+    if (!due &&
+        (had_ended || !repairer->earlier_writes.ended || snapshot.fingerprint != repairer->fingerprint))
+        return POLL_MS;
+
+    if (repairer->failed_passes <= QUICK_RETRIES)
+        announce(repairer->repair, true, NULL);
+
+    int result = run_pass(repairer, &snapshot, &err);
+    schedule_next(repairer, result, snapshot.has_leaving && !repairer->earlier_writes.ended, &err);
+    return result > 0 ? 0 : POLL_MS;
+}
+
+int repairer_start(struct repair_state *repair, struct crew *crew, struct repairer **out, struct error *err)
+{
+    struct repairer *repairer = NEW(struct repairer);
+    const struct catalog *catalog = cluster_catalog(repair->cluster);
+
+    *repairer = (struct repairer){.repair = repair, .crew = crew, .newest_drive = newest_drive(catalog)};
+    catalog_drop(catalog);
+    *out = repairer;
+    return ticker_start("repair", repair_tick, repairer, &repairer->ticker, err);
+}
+
+void repairer_stop(struct repairer *repairer)
+{
+    if (repairer)
+        ticker_stop(repairer->ticker);
+    free(repairer);
+}

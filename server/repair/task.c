@@ -1,0 +1,216 @@
+#include "server/repair/task.h"
+
+#include <string.h>
+
+#include "server/repair/rebuild.h"
+#include "tarn/base/log.h"
+#include "tarn/erasure.h"
+#include "tarn/repair_queue.h"
+
+/* New shards enter their record within this long, far inside their expiry. */
+#define COMMIT_EVERY_MS MINUTE_MS
+/* Each of a blob's shards may be mended by another drive's scrub, and one of them wins each time. */
+#define ATTEMPTS_MAX PROFILE_SHARDS_MAX
+
+struct task_run {
+    struct repair_state *repair;
+    struct repair_task *task;
+    struct arena arena;
+    struct session session;
+    struct topology_snapshot snapshot;
+    VECTOR(struct rebuild) rebuilds;
+    bool found[TASK_BLOBS_MAX];
+};
+
+static void task_run_release(struct task_run *run)
+{
+    topology_snapshot_release(&run->snapshot);
+    session_release(&run->session);
+    arena_release(&run->arena);
+}
+
+static void note_failure(struct task_run *run, const struct error *err)
+{
+    run->task->failure = *err;
+    repair_add_count(run->repair, DONE_FAILURES, 1);
+    log_debug("cannot mend a blob: %s", err->message);
+}
+
+static int admit(void *context, const struct blob_owner *owner, const struct blob *blob, struct error *err)
+{
+    struct task_run *run = context;
+    struct arena *arena = &run->arena;
+
+    for (size_t i = 0; i < run->task->count; i++) {
+        const struct repair_item *item = &run->task->items[i];
+        struct rebuild rebuild = {.item = item, .swap.owner = *owner};
+        SCOPED(buffer) encoded = {0};
+
+        if (run->found[i] || memcmp(item->blob_id, blob->layout.id,
+                                    item->orphan ? BLOB_LINEAGE_BYTES : sizeof item->blob_id) != 0)
+            continue;
+        run->found[i] = true;
+        rebuild.swap.owner.key = arena_copy(arena, owner->key);
+        rebuild.swap.owner.upload = arena_copy(arena, owner->upload);
+        blob_encode(blob, &encoded);
+        if (blob_decode(arena_copy(arena, buffer_slice(&encoded)), arena, &rebuild.swap.before, err) < 0)
+            return err->code;
+        *ARENA_PUSH(arena, &run->rebuilds) = rebuild;
+    }
+    return 0;
+}
+
+/* The blob with only those shards that `other` does not have. */
+static struct blob without_shared(const struct blob *blob, const struct blob *other, struct arena *arena)
+{
+    struct blob rest = *blob;
+
+    rest.shards = ARENA_ARRAY(arena, struct shard_location, blob_width(blob));
+    for (uint32_t i = 0; i < blob_width(blob); i++)
+        if (i >= blob_width(other) || !shard_same_place(&blob->shards[i], &other->shards[i]))
+            rest.shards[i] = blob->shards[i];
+    return rest;
+}
+
+static void count_success(struct task_run *run, const struct rebuild *rebuild)
+{
+    struct repair_state *repair = run->repair;
+    const struct diagnosis *was = &rebuild->diagnosis;
+    struct diagnosis now = diagnose(&run->snapshot, &rebuild->swap.after, 0);
+
+    run->task->changed++;
+    repair_add_count(repair, DONE_SHARDS_REBUILT, mask_count(rebuild->replaced & was->gone));
+    repair_add_count(repair, DONE_SHARDS_MOVED, mask_count(rebuild->replaced & ~was->gone));
+    if (!run->task->counted)
+        return;
+    repair_discount(repair, FOUND_DEGRADED, was->degraded && !now.degraded);
+    repair_discount(repair, FOUND_CROWDED, was->crowded && !now.crowded);
+    repair_discount(repair, FOUND_MISPLACED, !was->degraded && was->urgency != URGENCY_NONE);
+}
+
+static void settle(struct task_run *run, const struct rebuild *rebuild, bool applied, bool unknown)
+{
+    const struct blob_swap *swap = &rebuild->swap;
+    struct gc_queue *gc_queue = run->repair->gc_queue;
+    struct blob added = without_shared(&swap->after, &swap->before, &run->arena);
+    struct blob dropped = without_shared(&swap->before, &swap->after, &run->arena);
+
+    if (applied || unknown)
+        gc_queue_add(gc_queue, &swap->owner, &dropped, 0);
+    if (applied)
+        count_success(run, rebuild);
+    else if (unknown)
+        gc_queue_add(gc_queue, &swap->owner, &added, swap->expiry_us);
+    else if (blob_delete(&run->session, &added) != 0)
+        gc_queue_add(gc_queue, &swap->owner, &added, 0);
+}
+
+static void commit(struct task_run *run, const struct rebuild *rebuilds, size_t count)
+{
+    struct blob_swap *swaps = ARENA_ARRAY(&run->arena, struct blob_swap, count);
+    size_t swap_count = 0;
+    struct error err;
+
+    for (size_t i = 0; i < count; i++)
+        if (rebuilds[i].replaced)
+            swaps[swap_count++] = rebuilds[i].swap;
+    if (swap_count == 0)
+        return;
+
+    int result = blob_refs_swap(&run->session, &run->task->key, swaps, swap_count, &err);
+    for (size_t i = 0; i < count; i++) {
+        if (!rebuilds[i].replaced)
+            continue;
+        bool applied = (swaps++)->applied;
+
+        if (result == 0 && !applied) {
+            run->task->outrun = true;
+            error_set(&run->task->failure, ERR_CONFLICT, "a record changed while its blob was mended");
+        }
+        settle(run, &rebuilds[i], applied, result == ERR_UNKNOWN_OUTCOME);
+    }
+    if (result < 0)
+        note_failure(run, &err);
+}
+
+static void rebuild_one(struct task_run *run, struct rebuild *rebuild)
+{
+    struct repair_task *task = run->task;
+    struct error err;
+
+    if (rebuild_blob(&run->session, &run->snapshot, rebuild, &run->arena, &err) < 0) {
+        note_failure(run, &err);
+        task->unrecoverable |= err.code == ERR_CORRUPT;
+        /* The record does not show all of its damage, so it needs a closer look. */
+        if (err.code == ERR_CORRUPT && !rebuild->item->verify && !rebuild->diagnosis.unrecoverable)
+            repair_queue_add(run->repair->gc_queue, &rebuild->swap.owner, &rebuild->swap.before, true);
+    }
+    task->written_bytes += rebuild->written_bytes;
+    repair_add_count(run->repair, DONE_BYTES, rebuild->written_bytes);
+    if (task->counted)
+        repair_discount(run->repair, LEFT_BYTES, rebuild->written_bytes);
+}
+
+static void rebuild_all(struct task_run *run)
+{
+    struct rebuild *rebuilds = run->rebuilds.items;
+    int64_t commit_ms = clock_monotonic_ms() + COMMIT_EVERY_MS;
+    size_t first = 0, next = 0;
+
+    while (next < run->rebuilds.count && repair_pause(run->repair, 0)) {
+        rebuild_one(run, &rebuilds[next++]);
+        if (clock_monotonic_ms() < commit_ms)
+            continue;
+        commit(run, rebuilds + first, next - first);
+        first = next;
+        commit_ms = clock_monotonic_ms() + COMMIT_EVERY_MS;
+    }
+    if (next > first)
+        commit(run, rebuilds + first, next - first);
+    if (next < run->rebuilds.count)
+        error_set(&run->task->failure, ERR_CANCELLED, "the node is stopping");
+}
+
+void repair_task_run(struct repair_state *repair, struct repair_task *task)
+{
+    SCOPED(task_run) run = {.repair = repair, .task = task};
+    /* Without it, a blob that is deleted meanwhile would pass for an unrecoverable one. No shard of an upload
+     * is reclaimed while it lasts. */
+    struct read_pin *pin = read_pin_take(repair->gc_queue, task->key.bucket, task->key.name);
+    struct read_pin *writing = read_pin_take(repair->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
+    struct error err;
+
+    session_init(&run.session, repair->cluster);
+    if (blob_refs_visit(&run.session, &task->key, NULL, admit, &run, &err) < 0) {
+        note_failure(&run, &err);
+    } else if (run.rebuilds.count > 0) {
+        topology_snapshot_init(&run.snapshot, repair);
+        rebuild_all(&run);
+    }
+    read_pin_drop(writing);
+    read_pin_drop(pin);
+}
+
+void repair_task_run_for_owner(struct repair_state *repair, const struct blob_owner *owner,
+                               const struct repair_item *item, struct repair_task *out)
+{
+    SCOPED(arena) arena = {0};
+    struct record_key keys[2];
+    size_t count = blob_refs_keys(owner, &arena, keys);
+
+    *out = (struct repair_task){0};
+    for (size_t i = 0; i < count; i++) {
+        struct repair_task task;
+        int attempts = 0;
+
+        do {
+            task = (struct repair_task){.key = keys[i], .items = item, .count = 1};
+            repair_task_run(repair, &task);
+            out->written_bytes += task.written_bytes;
+        } while (task.outrun && ++attempts < ATTEMPTS_MAX);
+        out->changed += task.changed;
+        out->unrecoverable |= task.unrecoverable;
+        if (task.failure.code < 0)
+            out->failure = task.failure;
+    }
+}

@@ -1,0 +1,1 @@
+libtarn_a_SOURCES += server/scheduler/tasks.c

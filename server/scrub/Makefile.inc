@@ -1,0 +1,3 @@
+libtarn_a_SOURCES += server/scrub/drive.c
+libtarn_a_SOURCES += server/scrub/scrub.c
+libtarn_a_SOURCES += server/scrub/scrub.h
