@@ -6,13 +6,13 @@
 
 #include "tarn/s3.h"
 
-struct upkeep;
+struct jobs;
 
 /* What the routes work on. It outlives the S3 service. */
 struct admin {
     struct cluster *cluster;
     struct objects *objects;
-    struct upkeep *upkeep;
+    struct jobs *jobs;
     const char *root_secret;
     const char *metrics_token; /* NULL: anyone may read the metrics that name no bucket and no path */
     atomic_bool has_been_ready;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "tarn/base/text.h"
+#include "tarn/jobs.h"
 #include "tarn/members.h"
-#include "tarn/upkeep.h"
 
 int admin_explain(int code, struct error *err)
 {
@@ -92,7 +92,7 @@ static int find_member(const struct admin_call *call, uint32_t *id, struct error
 /* Gives the caller what admin_member_progress needs. */
 static int reply_with_ticket(struct admin_call *call, uint32_t id, uint32_t leaving)
 {
-    struct upkeep_request request = upkeep_request(call->admin->upkeep, REQUEST_SURVEY);
+    struct repair_request request = jobs_request_repair(call->admin->jobs, REQUEST_SURVEY);
     const struct catalog *catalog = cluster_catalog(call->admin->cluster);
 
     json_object_set_new(call->reply, "id", json_count(id));
@@ -194,12 +194,12 @@ static struct progress measure(const struct admin_call *call, uint32_t leaving)
     const struct catalog *catalog = call->session->catalog;
     const struct node_entry *node = catalog_node(catalog, leaving);
     const struct device_entry *drive = catalog_drive(catalog, leaving);
-    struct upkeep_request request = {REQUEST_SURVEY, (uint64_t)json_integer_of(call->body, "ticket")};
+    struct repair_request request = {REQUEST_SURVEY, (uint64_t)json_integer_of(call->body, "ticket")};
     struct partition_status partitions = cluster_partition_status(call->admin->cluster, catalog);
     struct progress progress = {.use.vacated = true};
     struct repair_report report;
 
-    upkeep_report(call->admin->upkeep, catalog, request, call->arena, &report);
+    jobs_repair_report(call->admin->jobs, catalog, request, call->arena, &report);
     bool resting = report.surveyed && !report.working;
     progress.bytes_to_move = report.counts.of[LEFT_BYTES];
     if (leaving == 0) {
@@ -267,7 +267,7 @@ int admin_member_progress(struct admin_call *call, struct error *err)
         if (cluster_close(call->admin->cluster, id, err) < 0)
             return admin_explain(err->code, err);
 
-        uint64_t ticket = upkeep_request(call->admin->upkeep, REQUEST_SURVEY).ticket;
+        uint64_t ticket = jobs_request_repair(call->admin->jobs, REQUEST_SURVEY).ticket;
         json_object_set_new(call->reply, "next",
                             json_pack("{so so sb}", "leaving", json_count(id), "ticket", json_count(ticket),
                                       "confirming", true));

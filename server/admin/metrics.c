@@ -160,7 +160,7 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     struct repair_report report;
 
     cluster_status(admin->cluster, catalog, out->arena, &status);
-    upkeep_report(admin->upkeep, catalog, (struct upkeep_request){0}, out->arena, &report);
+    jobs_repair_report(admin->jobs, catalog, (struct repair_request){0}, out->arena, &report);
     expose_gauge(out, "build_info", "Always 1.");
     expose_sample(out, expose_label(out, "", "version", SLICE(PACKAGE_VERSION)), 1);
     add_traffic(out, admin->traffic);
@@ -180,7 +180,7 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     add_nodes(out, catalog, &status);
     metrics_add_devices(out, admin, catalog, &status, with_names);
     add_repair(out, &report);
-    add_own_repair(out, upkeep_counts(admin->upkeep));
+    add_own_repair(out, jobs_repair_counts(admin->jobs));
     single_gauge(out, "buckets", "How many there are.", (double)catalog->buckets.count);
     if (with_names)
         metrics_add_buckets(out, admin->usage_cache, session, status.readable);

@@ -2,8 +2,8 @@
  * catalog.
  */
 #include "server/admin/members.h"
+#include "tarn/jobs.h"
 #include "tarn/members.h"
-#include "tarn/upkeep.h"
 
 static void add_outcome(json_t *reply, struct reform_outcome outcome)
 {
@@ -88,8 +88,8 @@ static int check_scrubbed(const struct admin_call *call, struct error *err)
     const struct catalog *catalog = call->session->catalog;
     struct repair_report report;
 
-    upkeep_report(call->admin->upkeep, catalog, (struct upkeep_request){REQUEST_SCRUB, catalog->scrub_ticket},
-                  call->arena, &report);
+    jobs_repair_report(call->admin->jobs, catalog,
+                       (struct repair_request){REQUEST_SCRUB, catalog->scrub_ticket}, call->arena, &report);
     if (report.scrubbing || report.silent_nodes > 0 || report.scrub_problem ||
         report.counts.of[LEFT_QUEUED] > 0)
         return error_set(

@@ -99,7 +99,7 @@ static int follow(struct admin_call *call, enum request_kind kind, struct error 
 {
     static const char *const members[] = {"ticket", NULL};
     const json_t *ticket = json_object_get(call->body, "ticket");
-    struct upkeep_request request = {kind, (uint64_t)json_integer_value(ticket)};
+    struct repair_request request = {kind, (uint64_t)json_integer_value(ticket)};
     uint64_t latest_us = registers_now_us(cluster_registers(call->admin->cluster)) + DAY_MS * 1000;
     struct repair_report report;
 
@@ -108,8 +108,8 @@ static int follow(struct admin_call *call, enum request_kind kind, struct error 
     if (ticket && (request.ticket == 0 || request.ticket > latest_us))
         return error_set(err, ERR_INVALID, "'ticket' must be the number that an earlier reply gave");
     if (!ticket)
-        request = upkeep_request(call->admin->upkeep, kind);
-    upkeep_report(call->admin->upkeep, call->session->catalog, request, call->arena, &report);
+        request = jobs_request_repair(call->admin->jobs, kind);
+    jobs_repair_report(call->admin->jobs, call->session->catalog, request, call->arena, &report);
     json_object_update_new(call->reply, admin_repair_json(call->session->catalog, &report));
     json_object_set_new(call->reply, "ticket", json_count(request.ticket));
     return 0;

@@ -3,7 +3,7 @@
 #define TARN_ADMIN_REPAIR_H
 
 #include "server/admin/call.h"
-#include "tarn/upkeep.h"
+#include "tarn/jobs.h"
 
 admin_handler admin_repair, admin_survey, admin_scrub;
 

@@ -96,7 +96,7 @@ int admin_status(struct admin_call *call, struct error *err)
     json_t *reply = call->reply;
 
     (void)err;
-    upkeep_report(call->admin->upkeep, catalog, (struct upkeep_request){0}, call->arena, &repair);
+    jobs_repair_report(call->admin->jobs, catalog, (struct repair_request){0}, call->arena, &repair);
     cluster_status(call->admin->cluster, catalog, call->arena, &status);
     text_add_hex(&id, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));
     json_object_set_new(reply, "version", json_string(PACKAGE_VERSION));

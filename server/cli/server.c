@@ -25,7 +25,7 @@ struct node {
     struct cluster *cluster;
     struct gc_queue *gc_queue;
     struct objects *objects;
-    struct upkeep *upkeep;
+    struct jobs *jobs;
     struct admin admin;
     struct access_log *access_log;
     struct s3_service *s3;
@@ -122,14 +122,14 @@ static int node_start(struct node *node, struct error *err)
         return err->code;
     node->gc_queue = gc_queue_new(node->cluster);
     node->objects = objects_new(node->cluster, node->gc_queue);
-    node->upkeep = upkeep_new(node->cluster, node->gc_queue, node->objects, &settings->upkeep);
+    node->jobs = jobs_new(node->cluster, node->gc_queue, node->objects, &settings->jobs);
     node->admin = (struct admin){.cluster = node->cluster,
                                  .objects = node->objects,
-                                 .upkeep = node->upkeep,
+                                 .jobs = node->jobs,
                                  .root_secret = settings->secret_key,
                                  .metrics_token = settings->metrics_token};
     admin_watch_init(&node->admin);
-    if (cluster_start(node->cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)
+    if (cluster_start(node->cluster, err) < 0 || jobs_start(node->jobs, err) < 0)
         return err->code;
     serve_clients(node);
     log_info(PACKAGE_STRING " serves S3 at %s://%s", settings->tls_cert_file ? "https" : "http",
@@ -144,11 +144,11 @@ static void node_release(struct node *node)
     access_log_close(node->access_log);
     if (!node->cluster)
         return;
-    upkeep_stop(node->upkeep);
+    jobs_stop(node->jobs);
     objects_free(node->objects);
     cluster_stop(node->cluster);
     admin_watch_release(&node->admin);
-    upkeep_free(node->upkeep);
+    jobs_free(node->jobs);
     gc_queue_free(node->gc_queue);
     cluster_free(node->cluster);
 }

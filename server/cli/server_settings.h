@@ -6,7 +6,7 @@
 #include "tarn/base/log.h"
 #include "tarn/cluster.h"
 #include "tarn/http.h"
-#include "tarn/upkeep.h"
+#include "tarn/jobs.h"
 
 struct server_settings {
     const char *config_file;
@@ -20,7 +20,7 @@ struct server_settings {
     enum log_level log_level;
     struct http_proxies proxies;
     struct cluster_options cluster;
-    struct upkeep_options upkeep;
+    struct jobs_options jobs;
 };
 
 extern const struct option server_options[];

@@ -1,2 +1,2 @@
-libtarn_a_SOURCES += include/tarn/upkeep.h
+libtarn_a_SOURCES += include/tarn/jobs.h
 libtarn_a_SOURCES += server/jobs/jobs.c

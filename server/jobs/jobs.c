@@ -1,5 +1,5 @@
 /* jobs.c - starts and stops a node's background jobs. */
-#include "tarn/upkeep.h"
+#include "tarn/jobs.h"
 
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@
 #define SCRUB_INTERVAL_DEFAULT_MS (30 * DAY_MS)
 #define SCRUB_RATE_DEFAULT (32 * MIB)
 
-struct upkeep {
+struct jobs {
     int64_t grace_ms;
     struct gc *gc;
     struct ticker *tidier;
@@ -40,19 +40,19 @@ static bool is_running(void *ticker)
 
 static int64_t tidy_tick(struct ticker *ticker, void *argument)
 {
-    struct upkeep *upkeep = argument;
+    struct jobs *jobs = argument;
     struct error err;
 
     if (!ticker_pause(ticker, TIDY_FIRST_AFTER_MS))
         return 0;
-    objects_tidy_own_stores(upkeep->repair.objects);
-    if (cluster_is_first_online(upkeep->repair.cluster) &&
-        objects_tidy(upkeep->repair.objects, is_running, ticker, &err) < 0 && is_running(ticker))
+    objects_tidy_own_stores(jobs->repair.objects);
+    if (cluster_is_first_online(jobs->repair.cluster) &&
+        objects_tidy(jobs->repair.objects, is_running, ticker, &err) < 0 && is_running(ticker))
         log_warning("some leftovers of uploads are cleared later: %s", err.message);
     return TIDY_EVERY_MS - TIDY_FIRST_AFTER_MS;
 }
 
-static struct upkeep_options with_defaults(struct upkeep_options options)
+static struct jobs_options with_defaults(struct jobs_options options)
 {
     if (options.rebuild_node_after_ms == 0)
         options.rebuild_node_after_ms =
@@ -68,79 +68,79 @@ static struct upkeep_options with_defaults(struct upkeep_options options)
     return options;
 }
 
-static int start_healing(struct upkeep *upkeep, struct error *err)
+static int start_healing(struct jobs *jobs, struct error *err)
 {
-    struct repair_state *repair = &upkeep->repair;
+    struct repair_state *repair = &jobs->repair;
 
-    upkeep->crew = crew_new(repair);
-    if (watcher_start(repair, &upkeep->watcher, err) < 0 ||
-        repairer_start(repair, upkeep->crew, &upkeep->repairer, err) < 0 ||
-        queue_worker_start(repair, upkeep->crew, &upkeep->worker, err) < 0)
+    jobs->crew = crew_new(repair);
+    if (watcher_start(repair, &jobs->watcher, err) < 0 ||
+        repairer_start(repair, jobs->crew, &jobs->repairer, err) < 0 ||
+        queue_worker_start(repair, jobs->crew, &jobs->worker, err) < 0)
         return err->code;
-    return scrubber_start(repair, &upkeep->scrubber, err);
+    return scrubber_start(repair, &jobs->scrubber, err);
 }
 
-static void stop_healing(struct upkeep *upkeep)
+static void stop_healing(struct jobs *jobs)
 {
-    repair_stop(&upkeep->repair);
-    scrubber_stop(upkeep->scrubber);
-    queue_worker_stop(upkeep->worker);
-    repairer_stop(upkeep->repairer);
-    watcher_stop(upkeep->watcher);
-    crew_free(upkeep->crew);
+    repair_stop(&jobs->repair);
+    scrubber_stop(jobs->scrubber);
+    queue_worker_stop(jobs->worker);
+    repairer_stop(jobs->repairer);
+    watcher_stop(jobs->watcher);
+    crew_free(jobs->crew);
 }
 
-struct upkeep *upkeep_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
-                          const struct upkeep_options *options)
+struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
+                      const struct jobs_options *options)
 {
-    struct upkeep *upkeep = NEW(struct upkeep);
+    struct jobs *jobs = NEW(struct jobs);
 
-    upkeep->repair = (struct repair_state){
+    jobs->repair = (struct repair_state){
         .cluster = cluster, .gc_queue = gc_queue, .objects = objects, .options = with_defaults(*options)};
-    reports_serve(&upkeep->repair);
-    upkeep->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
-    return upkeep;
+    reports_serve(&jobs->repair);
+    jobs->grace_ms = options->reclaim_grace_ms ? options->reclaim_grace_ms : RECLAIM_GRACE_DEFAULT_MS;
+    return jobs;
 }
 
-int upkeep_start(struct upkeep *upkeep, struct error *err)
+int jobs_start(struct jobs *jobs, struct error *err)
 {
-    if (reclaimer_start(upkeep->repair.cluster, upkeep->grace_ms, &upkeep->gc, err) < 0 ||
-        start_healing(upkeep, err) < 0 ||
-        expirer_start(upkeep->repair.cluster, upkeep->repair.objects, &upkeep->expirer, err) < 0 ||
-        ticker_start("tidy", tidy_tick, upkeep, &upkeep->tidier, err) < 0)
+    if (reclaimer_start(jobs->repair.cluster, jobs->grace_ms, &jobs->gc, err) < 0 ||
+        start_healing(jobs, err) < 0 ||
+        expirer_start(jobs->repair.cluster, jobs->repair.objects, &jobs->expirer, err) < 0 ||
+        ticker_start("tidy", tidy_tick, jobs, &jobs->tidier, err) < 0)
         return error_wrap(err, "cannot start the upkeep");
     return 0;
 }
 
-void upkeep_stop(struct upkeep *upkeep)
+void jobs_stop(struct jobs *jobs)
 {
-    if (!upkeep)
+    if (!jobs)
         return;
-    stop_healing(upkeep);
-    ticker_stop(upkeep->tidier);
-    expirer_stop(upkeep->expirer);
-    reclaimer_stop(upkeep->gc);
+    stop_healing(jobs);
+    ticker_stop(jobs->tidier);
+    expirer_stop(jobs->expirer);
+    reclaimer_stop(jobs->gc);
 }
 
-void upkeep_free(struct upkeep *upkeep)
+void jobs_free(struct jobs *jobs)
 {
-    if (upkeep)
-        repair_state_release(&upkeep->repair);
-    free(upkeep);
+    if (jobs)
+        repair_state_release(&jobs->repair);
+    free(jobs);
 }
 
-struct upkeep_request upkeep_request(struct upkeep *upkeep, enum request_kind kind)
+struct repair_request jobs_request_repair(struct jobs *jobs, enum request_kind kind)
 {
-    return reports_request(&upkeep->repair, kind);
+    return reports_request(&jobs->repair, kind);
 }
 
-void upkeep_report(struct upkeep *upkeep, const struct catalog *catalog, struct upkeep_request request,
-                   struct arena *arena, struct repair_report *out)
+void jobs_repair_report(struct jobs *jobs, const struct catalog *catalog, struct repair_request request,
+                        struct arena *arena, struct repair_report *out)
 {
-    reports_gather(&upkeep->repair, catalog, request, true, arena, out);
+    reports_gather(&jobs->repair, catalog, request, true, arena, out);
 }
 
-struct repair_counts upkeep_counts(struct upkeep *upkeep)
+struct repair_counts jobs_repair_counts(struct jobs *jobs)
 {
-    return reports_own_counts(&upkeep->repair);
+    return reports_own_counts(&jobs->repair);
 }

@@ -30,7 +30,7 @@ struct watcher {
     /* The gatherer's. */
     uint64_t done_bytes, exposed_completions;
     int64_t measured_ms;
-    struct upkeep_request unheard; /* a survey that some node may not know of; ticket 0: none */
+    struct repair_request unheard; /* a survey that some node may not know of; ticket 0: none */
 };
 
 /* ---- Who is lost ---- */
@@ -247,7 +247,7 @@ static int64_t gather_tick(struct ticker *ticker, void *argument)
         repair_save(repair, LOST_FORMAT, buffer_slice(&lost));
     topology_snapshot_init(&snapshot, repair);
     if (measure_rate(watcher) || has_lost_drive_in_use(&snapshot))
-        reports_gather(repair, snapshot.catalog, (struct upkeep_request){0}, false, &snapshot.arena, &report);
+        reports_gather(repair, snapshot.catalog, (struct repair_request){0}, false, &snapshot.arena, &report);
     replace_lost_stores(repair, &snapshot);
     survey_after_completions(watcher, &snapshot);
     return GATHER_MS;

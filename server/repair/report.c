@@ -104,7 +104,7 @@ static void put_findings(struct buffer *out, const struct findings *findings, bo
     put_problem(out, NODE_PROBLEM, &findings->problem);
 }
 
-static void put_answer(struct buffer *out, const struct repair_state *repair, struct upkeep_request request,
+static void put_answer(struct buffer *out, const struct repair_state *repair, struct repair_request request,
                        uint64_t fingerprint)
 {
     const struct findings *findings = &repair->findings;
@@ -135,7 +135,7 @@ static int answer(void *context, const struct peer_request *call, struct peer_re
 {
     struct repair_state *repair = context;
     struct field_reader in = field_read(call->head);
-    struct upkeep_request request = {0};
+    struct repair_request request = {0};
     bool with_names = false;
 
     while (field_next(&in))
@@ -381,7 +381,7 @@ static uint64_t gather(struct repair_state *repair, const struct catalog *catalo
     return sum.latest_ticket;
 }
 
-void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct upkeep_request request,
+void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct repair_request request,
                     bool with_names, struct arena *arena, struct repair_report *out)
 {
     SCOPED(buffer) question = {0};
@@ -392,14 +392,14 @@ void reports_gather(struct repair_state *repair, const struct catalog *catalog, 
     gather(repair, catalog, buffer_slice(&question), arena, out);
 }
 
-struct upkeep_request reports_request(struct repair_state *repair, enum request_kind kind)
+struct repair_request reports_request(struct repair_state *repair, enum request_kind kind)
 {
     const struct catalog *catalog = cluster_catalog(repair->cluster);
     SCOPED(arena) arena = {0};
     struct repair_report report;
     uint64_t latest = gather(repair, catalog, SLICE(""), &arena, &report);
     uint64_t now_us = registers_now_us(cluster_registers(repair->cluster));
-    struct upkeep_request request = {kind, MAX(latest + 1, now_us)};
+    struct repair_request request = {kind, MAX(latest + 1, now_us)};
 
     reports_gather(repair, catalog, request, false, &arena, &report);
     catalog_drop(catalog);

@@ -12,7 +12,7 @@
 #include "server/repair/snapshot.h"
 #include "tarn/base/thread.h"
 #include "tarn/base/worker.h"
-#include "tarn/upkeep.h"
+#include "tarn/jobs.h"
 
 /* The first LOST_OBJECTS_LISTED_MAX. Zero-initialise it. */
 struct lost_list {
@@ -57,7 +57,7 @@ struct repair_state {
     struct cluster *cluster;
     struct gc_queue *gc_queue;
     struct objects *objects;
-    struct upkeep_options options; /* with the defaults filled in, but for the repair rate */
+    struct jobs_options options; /* with the defaults filled in, but for the repair rate */
 
     struct mutex lock;
     struct condition stopped;
@@ -124,9 +124,9 @@ void watcher_stop(struct watcher *watcher);
 /* ---- report.c ---- */
 
 void reports_serve(struct repair_state *repair);
-struct upkeep_request reports_request(struct repair_state *repair, enum request_kind kind);
+struct repair_request reports_request(struct repair_state *repair, enum request_kind kind);
 /* Without `with_names`, it lists no lost objects. */
-void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct upkeep_request request,
+void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct repair_request request,
                     bool with_names, struct arena *arena, struct repair_report *out);
 struct repair_counts reports_own_counts(struct repair_state *repair);
 

@@ -252,7 +252,7 @@ static uint64_t bytes_expected(struct repair_state *repair, const struct topolog
         catalog_node(snapshot->catalog, peers_self(cluster_peers(repair->cluster)));
     struct repair_report report;
 
-    reports_gather(repair, snapshot->catalog, (struct upkeep_request){0}, false, &arena, &report);
+    reports_gather(repair, snapshot->catalog, (struct repair_request){0}, false, &arena, &report);
     return self ? report.nodes[self - snapshot->catalog->nodes.items].bytes : 0;
 }
 

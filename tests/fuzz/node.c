@@ -10,9 +10,9 @@
 #include "server/s3/auth/verify.h"
 #include "tarn/base/log.h"
 #include "tarn/bucket.h"
+#include "tarn/jobs.h"
 #include "tarn/s3.h"
 #include "tarn/shard_calls.h"
-#include "tarn/upkeep.h"
 #include "tests/fuzz/fuzz.h"
 
 #define CALL_TIMEOUT_MS 20
@@ -25,7 +25,7 @@ static struct {
     const char *drive_path;
     struct cluster_options options;
     struct cluster *cluster;
-    struct upkeep *upkeep;
+    struct jobs *jobs;
     struct http_handler s3;
 } node;
 
@@ -45,8 +45,8 @@ static void start_node(void)
 
     struct gc_queue *gc_queue = gc_queue_new(node.cluster);
     struct objects *objects = objects_new(node.cluster, gc_queue);
-    node.upkeep = upkeep_new(node.cluster, gc_queue, objects, &(struct upkeep_options){0});
-    CHECK(cluster_start(node.cluster, &err) == 0 && upkeep_start(node.upkeep, &err) == 0);
+    node.jobs = jobs_new(node.cluster, gc_queue, objects, &(struct jobs_options){0});
+    CHECK(cluster_start(node.cluster, &err) == 0 && jobs_start(node.jobs, &err) == 0);
     node.s3 = s3_service_handler(s3_service_new(&(struct s3_options){.cluster = node.cluster,
                                                                      .objects = objects,
                                                                      .root_access_key = SLICE("root"),

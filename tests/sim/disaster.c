@@ -4,8 +4,8 @@
 #include "server/cluster/member.h"
 #include "tarn/backup.h"
 #include "tarn/drive.h"
+#include "tarn/jobs.h"
 #include "tarn/members.h"
-#include "tarn/upkeep.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/node.h"
@@ -35,7 +35,7 @@ static struct arena forever;
 static const char *backup_path;
 static struct node *exile;
 static VECTOR(struct device_entry) wiped;
-static struct upkeep_request scrub_request;
+static struct repair_request scrub_request;
 
 /* ---- Taking a step ---- */
 
@@ -100,7 +100,7 @@ static bool succeeded(int code, const struct error *err)
 /* As the command line does it: each reply gives the next call. */
 static bool call_in_steps(struct node *node, admin_handler *handler, const char *path)
 {
-    struct admin admin = {.cluster = node->cluster, .objects = node->objects, .upkeep = node->upkeep};
+    struct admin admin = {.cluster = node->cluster, .objects = node->objects, .jobs = node->jobs};
     json_t *body = json_pack("{ss}", "file", path);
     struct error err;
 
@@ -147,7 +147,7 @@ static bool back_up(struct node *node, struct session *session)
 static void ask_for_repair(struct node *node, struct session *session, void *unused)
 {
     (void)session, (void)unused;
-    upkeep_request(node->upkeep, REQUEST_REBUILD);
+    jobs_request_repair(node->jobs, REQUEST_REBUILD);
 }
 
 static bool exile_has_partitions(void)
@@ -314,8 +314,8 @@ static bool scrub(struct node *node, struct session *session)
     struct repair_report report;
 
     if (scrub_request.ticket == 0)
-        scrub_request = upkeep_request(node->upkeep, REQUEST_SCRUB);
-    upkeep_report(node->upkeep, session->catalog, scrub_request, &arena, &report);
+        scrub_request = jobs_request_repair(node->jobs, REQUEST_SCRUB);
+    jobs_repair_report(node->jobs, session->catalog, scrub_request, &arena, &report);
     return !report.scrubbing && report.silent_nodes == 0;
 }
 

@@ -1,6 +1,6 @@
 #include "tests/sim/node.h"
 
-#include "tarn/upkeep.h"
+#include "tarn/jobs.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/storage.h"
 
@@ -55,8 +55,8 @@ struct node *node_add(unsigned drives, unsigned first_nodes, struct profile prof
 
 static int start(struct node *node, struct error *err)
 {
-    struct upkeep_options upkeep = {.reclaim_grace_ms = RECLAIM_GRACE_MS,
-                                    .rebuild_after_ms = DICE_PICK(int64_t, 0, 0, SECOND_MS)};
+    struct jobs_options jobs = {.reclaim_grace_ms = RECLAIM_GRACE_MS,
+                                .rebuild_after_ms = DICE_PICK(int64_t, 0, 0, SECOND_MS)};
     struct cluster *cluster;
 
     if (cluster_open(&node->options, &cluster, err) < 0)
@@ -67,8 +67,8 @@ static int start(struct node *node, struct error *err)
 
     struct gc_queue *gc_queue = gc_queue_new(cluster);
     struct objects *objects = objects_new(cluster, gc_queue);
-    node->upkeep = upkeep_new(cluster, gc_queue, objects, &upkeep);
-    if (cluster_start(cluster, err) < 0 || upkeep_start(node->upkeep, err) < 0)
+    node->jobs = jobs_new(cluster, gc_queue, objects, &jobs);
+    if (cluster_start(cluster, err) < 0 || jobs_start(node->jobs, err) < 0)
         return err->code;
     node->cluster = cluster;
     node->objects = objects;
@@ -117,7 +117,7 @@ void node_crash(struct node *node, bool power)
     node->cluster = NULL;
     node->objects = NULL;
     node->gc_queue = NULL;
-    node->upkeep = NULL;
+    node->jobs = NULL;
     if (power) {
         stores_cut_power(machine);
         disks_cut_power(machine);

@@ -19,7 +19,7 @@ struct node {
     struct cluster *cluster;
     struct objects *objects;
     struct gc_queue *gc_queue;
-    struct upkeep *upkeep;
+    struct jobs *jobs;
 };
 
 extern struct node nodes[MACHINES_MAX];

@@ -1,8 +1,8 @@
 #include "tests/sim/operator.h"
 
 #include "tarn/drive.h"
+#include "tarn/jobs.h"
 #include "tarn/members.h"
-#include "tarn/upkeep.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/node.h"
 #include "tests/sim/storage.h"
@@ -108,14 +108,14 @@ static void remove_drive(struct node *node, const struct device_entry *drive, st
 static void remove_drives(struct node *node, struct session *session, void *unused)
 {
     const struct catalog *catalog = session->catalog;
-    struct upkeep_request request = upkeep_request(node->upkeep, REQUEST_SURVEY);
+    struct repair_request request = jobs_request_repair(node->jobs, REQUEST_SURVEY);
     SCOPED(arena) arena = {0};
     struct repair_report report = {0};
 
     (void)unused;
     for (int i = 0; i < REPORT_POLLS && (!report.surveyed || report.working); i++) {
         fiber_sleep(RETRY_US);
-        upkeep_report(node->upkeep, catalog, request, &arena, &report);
+        jobs_repair_report(node->jobs, catalog, request, &arena, &report);
     }
     for (size_t i = 0; i < catalog->drives.count; i++)
         if (report.drives[i].vacated && catalog->drives.items[i].state == MEMBER_DRAINING)
@@ -211,7 +211,7 @@ static void request_upkeep(struct node *node, struct session *session, void *unu
 
     (void)session, (void)unused;
     world_note("operator: request upkeep of kind %d", kind);
-    upkeep_request(node->upkeep, kind);
+    jobs_request_repair(node->jobs, kind);
 }
 
 void operator_request_upkeep(void)

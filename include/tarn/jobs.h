@@ -1,17 +1,17 @@
-/* upkeep.h - a node's background work: reclaim, repair, moving shards, and scrubbing. Thread-safe. */
-#ifndef TARN_UPKEEP_H
-#define TARN_UPKEEP_H
+/* jobs.h - a node's background work: reclaim, repair, moving shards, and scrubbing. Thread-safe. */
+#ifndef TARN_JOBS_H
+#define TARN_JOBS_H
 
 #include "tarn/base/clock.h"
 #include "tarn/gc_queue.h"
 
 struct objects;
-struct upkeep;
+struct jobs;
 
 #define RECLAIM_GRACE_DEFAULT_MS (10 * SECOND_MS)
 
 /* 0 stands for the default. */
-struct upkeep_options {
+struct jobs_options {
     int64_t reclaim_grace_ms; /* how long the shards of a deleted or replaced object stay at least */
     int64_t rebuild_after_ms;
     int64_t rebuild_node_after_ms; /* default: rebuild_after_ms if that is set */
@@ -23,14 +23,14 @@ struct upkeep_options {
 
 /* Registers a peer method: call it between cluster_open and cluster_start. The options are copied; the rest
  * must outlive the upkeep. */
-struct upkeep *upkeep_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
-                          const struct upkeep_options *options);
+struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
+                      const struct jobs_options *options);
 /* After cluster_start. */
-int upkeep_start(struct upkeep *upkeep, struct error *err) MUST_CHECK;
+int jobs_start(struct jobs *jobs, struct error *err) MUST_CHECK;
 /* Before cluster_stop. Waits for the steps that are running. NULL is allowed. */
-void upkeep_stop(struct upkeep *upkeep);
+void jobs_stop(struct jobs *jobs);
 /* After cluster_stop. NULL is allowed. */
-void upkeep_free(struct upkeep *upkeep);
+void jobs_free(struct jobs *jobs);
 
 /* ---- The whole cluster's repair ----
  *
@@ -45,7 +45,7 @@ enum request_kind {
     REQUEST_KINDS,
 };
 
-struct upkeep_request {
+struct repair_request {
     enum request_kind kind;
     uint64_t ticket;
 };
@@ -121,12 +121,12 @@ struct repair_report {
 };
 
 /* Draws a ticket and tells the nodes. It takes a second at most. */
-struct upkeep_request upkeep_request(struct upkeep *upkeep, enum request_kind kind);
+struct repair_request jobs_request_repair(struct jobs *jobs, enum request_kind kind);
 /* Asks the nodes, for a second at most. Poll it: that also passes the request on to nodes that missed it. */
-void upkeep_report(struct upkeep *upkeep, const struct catalog *catalog, struct upkeep_request request,
-                   struct arena *arena, struct repair_report *out);
+void jobs_repair_report(struct jobs *jobs, const struct catalog *catalog, struct repair_request request,
+                        struct arena *arena, struct repair_report *out);
 
 /* This node's own share, for metrics. Cheap. */
-struct repair_counts upkeep_counts(struct upkeep *upkeep);
+struct repair_counts jobs_repair_counts(struct jobs *jobs);
 
 #endif
