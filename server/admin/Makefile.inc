@@ -36,4 +36,4 @@ libtarn_a_SOURCES += server/admin/repair.h
 libtarn_a_SOURCES += server/admin/restore.c
 libtarn_a_SOURCES += server/admin/routes.c
 libtarn_a_SOURCES += server/admin/status.c
-libtarn_a_SOURCES += server/admin/watch.c
+libtarn_a_SOURCES += server/admin/traffic.c

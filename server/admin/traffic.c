@@ -1,4 +1,4 @@
-/* watch.c - every node's request counters, for the status page's plots. */
+/* traffic.c - every node's request counters, for the status page's plots. */
 #include "server/admin/call.h"
 #include "server/admin/metrics.h"
 #include "tarn/base/clock.h"
