@@ -17,16 +17,16 @@ struct admin {
     const char *metrics_token; /* NULL: anyone may read the metrics that name no bucket and no path */
     atomic_bool has_been_ready;
 
-    /* From admin_watch_init. */
+    /* From admin_init. */
     struct traffic *traffic; /* for the S3 service to count in */
     struct usage_cache *usage_cache;
 };
 
 /* Registers a peer method: call it between cluster_open and cluster_start. */
-void admin_watch_init(struct admin *admin);
+void admin_init(struct admin *admin);
 /* After cluster_stop. */
-void admin_watch_release(struct admin *admin);
+void admin_release(struct admin *admin);
 
-struct s3_side admin_side(struct admin *admin);
+struct s3_admin admin_routes(struct admin *admin);
 
 #endif

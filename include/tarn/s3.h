@@ -2,38 +2,35 @@
 #ifndef TARN_S3_H
 #define TARN_S3_H
 
-#include "tarn/bucket_policy.h"
 #include "tarn/cluster.h"
 #include "tarn/http.h"
 #include "tarn/principal.h"
 #include "tarn/query.h"
-#include "tarn/s3_error.h"
 
 struct access_log;
 struct objects;
 struct s3_service;
 struct traffic;
 
-/* ---- Paths under /-/, which no bucket can have, are served by someone else on the same port ---- */
+/* ---- Paths under /-/, which no bucket can have, are served by admin.h on the same port ---- */
 
-#define S3_SIDE_BODY_BYTES_MAX (1 * MIB)
+#define S3_ADMIN_BODY_BYTES_MAX (1 * MIB)
 
-struct s3_side_request {
+struct s3_admin_request {
     struct http_request *http;
     struct slice path; /* decoded, and without the "/-/": "health/live" */
     struct query query;
     struct slice body;
     struct session *session;
-    struct slice key_name; /* who signed it; absent on a public path */
-    bool admin;
+    struct principal principal; /* anonymous on a public path */
 };
 
-struct s3_side {
+struct s3_admin {
     /* True if the request is to be served with no look at its signature. Any other is served only with a
      * valid SigV4 signature. `is_signed` says whether it claims to have one. */
     bool (*is_public)(void *context, struct slice path, bool is_signed);
     /* Replies through http.h and returns 0, or returns an error, which is sent as S3's are. */
-    int (*serve)(void *context, const struct s3_side_request *request, struct error *err);
+    int (*serve)(void *context, const struct s3_admin_request *request, struct error *err);
     void *context;
 };
 
@@ -47,7 +44,7 @@ struct s3_options {
     const char *region;         /* NULL: "us-east-1". Reported to clients; signatures may name any. */
     const char *const *domains; /* with "s3.example.com", the host "b.s3.example.com" means bucket "b" */
     size_t domain_count;
-    struct s3_side side;           /* optional */
+    struct s3_admin admin;         /* optional */
     struct access_log *access_log; /* optional */
     struct traffic *traffic;       /* optional; paths under /-/ are not counted */
 };

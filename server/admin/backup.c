@@ -3,7 +3,7 @@
 
 #include "server/admin/backup_file.h"
 #include "server/admin/backup_step.h"
-#include "server/admin/members.h"
+#include "server/admin/call.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 #include "tarn/members.h"

@@ -2,7 +2,7 @@
 
 #define IN_REACH_PERCENT_MIN 75
 
-void health_serve_live(struct admin *admin, const struct s3_side_request *request)
+void health_serve_live(struct admin *admin, const struct s3_admin_request *request)
 {
     (void)admin;
     http_reply_text(request->http, 200, "text/plain", SLICE("live\n"));
@@ -23,7 +23,7 @@ static bool most_are_in_reach(const struct catalog *catalog, const struct cluste
 /* What ails the whole cluster makes every node answer alike, and a load balancer would then stop all service.
  * So a full cluster is ready, and so is one in which only a small part of the data may be out of reach, as
  * with five dead drives of a thousand. A node that has just started waits until it has seen all of it. */
-void health_serve_ready(struct admin *admin, const struct s3_side_request *request)
+void health_serve_ready(struct admin *admin, const struct s3_admin_request *request)
 {
     const struct catalog *catalog = request->session->catalog;
     struct cluster_status status;

@@ -4,7 +4,7 @@
 
 #include "tarn/admin.h"
 
-void health_serve_live(struct admin *admin, const struct s3_side_request *request);
-void health_serve_ready(struct admin *admin, const struct s3_side_request *request);
+void health_serve_live(struct admin *admin, const struct s3_admin_request *request);
+void health_serve_ready(struct admin *admin, const struct s3_admin_request *request);
 
 #endif

@@ -7,6 +7,7 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
+#include "tarn/bucket_policy.h"
 #include "tarn/object.h"
 
 #define NAME_BYTES_MAX 64

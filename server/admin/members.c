@@ -1,6 +1,6 @@
 /* members.c - adds, drains and removes nodes, drives and stores. A member is named by "kind", and by
  * "member": a node's name, or a device's id or path, with "node" where paths repeat. */
-#include "server/admin/members.h"
+#include "server/admin/call.h"
 
 #include <string.h>
 

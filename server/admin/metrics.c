@@ -195,10 +195,10 @@ static bool bears_token(const struct admin *admin, const struct http_request *ht
            secrets_equal(slice_trim(token), slice_from(admin->metrics_token));
 }
 
-void metrics_serve(struct admin *admin, const struct s3_side_request *request)
+void metrics_serve(struct admin *admin, const struct s3_admin_request *request)
 {
     struct exposition out = {.arena = &request->http->arena};
-    bool with_names = request->admin || bears_token(admin, request->http);
+    bool with_names = request->principal.admin || bears_token(admin, request->http);
 
     if (admin->metrics_token && !with_names) {
         http_reply_header(request->http, "WWW-Authenticate", SLICE("Bearer"));

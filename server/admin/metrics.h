@@ -6,7 +6,7 @@
 #include "tarn/admin.h"
 
 /* Buckets' names and devices' paths are shown only to the token's bearer and to admins. */
-void metrics_serve(struct admin *admin, const struct s3_side_request *request);
+void metrics_serve(struct admin *admin, const struct s3_admin_request *request);
 
 /* This node's own drives and stores. */
 void metrics_add_devices(struct exposition *out, struct admin *admin, const struct catalog *catalog,

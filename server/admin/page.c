@@ -22,7 +22,7 @@ static const struct {
     {"ui/sign.js", "text/javascript; charset=utf-8", page_sign},
 };
 
-void page_serve(struct admin *admin, const struct s3_side_request *request)
+void page_serve(struct admin *admin, const struct s3_admin_request *request)
 {
     struct http_request *http = request->http;
     size_t i = COUNT_OF(files) - 1;

@@ -5,6 +5,6 @@
 
 #include "tarn/admin.h"
 
-void page_serve(struct admin *admin, const struct s3_side_request *request);
+void page_serve(struct admin *admin, const struct s3_admin_request *request);
 
 #endif

@@ -1,7 +1,7 @@
 /* recovery.c - the admin calls for partitions that lost their majority, and for an etcd that lost the
  * catalog.
  */
-#include "server/admin/members.h"
+#include "server/admin/call.h"
 #include "tarn/jobs.h"
 #include "tarn/members.h"
 

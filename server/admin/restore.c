@@ -2,7 +2,7 @@
  * It writes only where reclaim is suspended: elsewhere no change was lost. */
 #include "server/admin/backup_file.h"
 #include "server/admin/backup_step.h"
-#include "server/admin/members.h"
+#include "server/admin/call.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/base/thread.h"

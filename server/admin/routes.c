@@ -3,7 +3,6 @@
 
 #include "server/admin/call.h"
 #include "server/admin/health.h"
-#include "server/admin/members.h"
 #include "server/admin/metrics.h"
 #include "server/admin/page.h"
 #include "server/admin/repair.h"
@@ -16,7 +15,7 @@
 /* These need no signature. */
 struct public_route {
     const char *path;
-    void (*serve)(struct admin *admin, const struct s3_side_request *request);
+    void (*serve)(struct admin *admin, const struct s3_admin_request *request);
     bool with_children;
     bool heeds_signature; /* it shows more to an admin */
 };
@@ -115,7 +114,7 @@ static json_t *parse_body(struct slice text, struct error *err)
 }
 
 static int serve_api(struct admin *admin, const struct api_route *route,
-                     const struct s3_side_request *request, struct error *err)
+                     const struct s3_admin_request *request, struct error *err)
 {
     json_auto_t *body = parse_body(request->body, err);
     json_auto_t *reply = json_object();
@@ -138,7 +137,7 @@ static bool is_public(void *admin, struct slice path, bool is_signed)
     return route && !(is_signed && route->heeds_signature);
 }
 
-static int serve(void *admin, const struct s3_side_request *request, struct error *err)
+static int serve(void *admin, const struct s3_admin_request *request, struct error *err)
 {
     enum http_method method = request->http->method;
     const struct public_route *public_route = find_public(request->path);
@@ -149,7 +148,7 @@ static int serve(void *admin, const struct s3_side_request *request, struct erro
         public_route->serve(admin, request);
         return 0;
     }
-    if (!request->admin)
+    if (!request->principal.admin)
         return error_set_reason(err, ERR_DENIED, S3_ACCESS_DENIED, "only an admin key may use the admin API");
     const struct api_route *route = find_api(method, request->path);
     if (!route)
@@ -158,7 +157,7 @@ static int serve(void *admin, const struct s3_side_request *request, struct erro
     return serve_api(admin, route, request, err);
 }
 
-struct s3_side admin_side(struct admin *admin)
+struct s3_admin admin_routes(struct admin *admin)
 {
-    return (struct s3_side){.is_public = is_public, .serve = serve, .context = admin};
+    return (struct s3_admin){.is_public = is_public, .serve = serve, .context = admin};
 }

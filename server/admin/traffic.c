@@ -1,8 +1,8 @@
 /* traffic.c - every node's request counters, for the status page's plots. */
+#include "tarn/traffic.h"
 #include "server/admin/call.h"
 #include "server/admin/metrics.h"
 #include "tarn/base/clock.h"
-#include "tarn/traffic.h"
 
 #define METHOD_TRAFFIC (PEER_METHODS_END - 1)
 #define PATIENCE_MS 500
@@ -84,14 +84,14 @@ int admin_traffic(struct admin_call *call, struct error *err)
     return 0;
 }
 
-void admin_watch_init(struct admin *admin)
+void admin_init(struct admin *admin)
 {
     admin->traffic = traffic_new();
     admin->usage_cache = usage_cache_new();
     peers_handle(cluster_peers(admin->cluster), METHOD_TRAFFIC, serve_traffic, admin);
 }
 
-void admin_watch_release(struct admin *admin)
+void admin_release(struct admin *admin)
 {
     traffic_free(admin->traffic);
     usage_cache_free(admin->usage_cache);

@@ -102,7 +102,7 @@ static void serve_clients(struct node *node)
         .domains = settings->domains.items,
         .domain_count = settings->domains.count,
         .traffic = node->admin.traffic,
-        .side = admin_side(&node->admin),
+        .admin = admin_routes(&node->admin),
         .access_log = node->access_log,
     });
     gate_open(&node->gate, s3_service_handler(node->s3));
@@ -128,7 +128,7 @@ static int node_start(struct node *node, struct error *err)
                                  .jobs = node->jobs,
                                  .root_secret = settings->secret_key,
                                  .metrics_token = settings->metrics_token};
-    admin_watch_init(&node->admin);
+    admin_init(&node->admin);
     if (cluster_start(node->cluster, err) < 0 || jobs_start(node->jobs, err) < 0)
         return err->code;
     serve_clients(node);
@@ -147,7 +147,7 @@ static void node_release(struct node *node)
     jobs_stop(node->jobs);
     objects_free(node->objects);
     cluster_stop(node->cluster);
-    admin_watch_release(&node->admin);
+    admin_release(&node->admin);
     jobs_free(node->jobs);
     gc_queue_free(node->gc_queue);
     cluster_free(node->cluster);

@@ -28,7 +28,7 @@ static void put_subject(json_t *line, const struct call *call)
     put_text(line, "operation", slice_from(request->route ? request->route->name : NULL));
     put_text(line, "bucket", address->bucket);
     put_text(line, "key", address->key);
-    if (address->side_path.data) {
+    if (address->admin_path.data) {
         put_text(line, "path", address->path);
         put_text(line, "name", s3_query(request, "name"));
     }

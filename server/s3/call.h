@@ -50,7 +50,7 @@ struct call {
 /* Where the call is counted, or NULL. */
 static inline struct traffic *call_traffic(const struct call *call)
 {
-    return call->request.head.address.side_path.data ? NULL : call->service->options.traffic;
+    return call->request.head.address.admin_path.data ? NULL : call->service->options.traffic;
 }
 
 /* send.c. These hand the reply to the HTTP server. */

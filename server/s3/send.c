@@ -110,7 +110,7 @@ void call_render_error(struct call *call, const struct error *err)
     struct s3_request *request = &call->request;
     const struct s3_address *address = &request->head.address;
     /* An operator's command is told the whole cause. */
-    bool candid = address->side_path.data && request->principal.admin;
+    bool candid = address->admin_path.data && request->principal.admin;
     SCOPED(buffer) xml = {0};
 
     note_failure(call, err);

@@ -109,21 +109,21 @@ static bool has_v4_signature(const struct call *call)
 
 static bool is_public(const struct call *call)
 {
-    const struct s3_side *side = &call->service->options.side;
-    struct slice path = call->request.head.address.side_path;
+    const struct s3_admin *admin = &call->service->options.admin;
+    struct slice path = call->request.head.address.admin_path;
 
-    return path.data && side->is_public && side->is_public(side->context, path, has_v4_signature(call));
+    return path.data && admin->is_public && admin->is_public(admin->context, path, has_v4_signature(call));
 }
 
-static int admit_side(struct call *call, struct error *err)
+static int admit_admin_path(struct call *call, struct error *err)
 {
-    if (!call->service->options.side.serve)
+    if (!call->service->options.admin.serve)
         return s3_fail(err, S3_NOT_FOUND, "Nothing is served at this path.");
     if (is_public(call))
         return expect_payload(call, S3_BODY_NONE, 0, false, err);
     if (call->authentication.signature.version != SIGNATURE_V4)
         return s3_fail(err, S3_ACCESS_DENIED, "This path needs a request signed with SigV4.");
-    return expect_payload(call, S3_BODY_BUFFERED, S3_SIDE_BODY_BYTES_MAX, true, err);
+    return expect_payload(call, S3_BODY_BUFFERED, S3_ADMIN_BODY_BYTES_MAX, true, err);
 }
 
 static bool changes_bucket(const struct s3_route *route)
@@ -136,8 +136,8 @@ static int admit(struct call *call, struct error *err)
 {
     struct s3_request *request = &call->request;
 
-    if (request->head.address.side_path.data)
-        return admit_side(call, err);
+    if (request->head.address.admin_path.data)
+        return admit_admin_path(call, err);
     if (s3_route_find(request, &request->route, err) < 0 || authorize_route(request, err) < 0)
         return err->code;
 
@@ -153,7 +153,7 @@ static int admit(struct call *call, struct error *err)
 /* A browser sends its preflight to a URL that was signed for another method. */
 static bool needs_authentication(const struct call *call)
 {
-    return call->request.head.address.side_path.data ? !is_public(call) : call->http->method != HTTP_OPTIONS;
+    return call->request.head.address.admin_path.data ? !is_public(call) : call->http->method != HTTP_OPTIONS;
 }
 
 static void on_begin(void *context, struct http_request *http)
@@ -259,7 +259,7 @@ static int catch_up(struct call *call, struct error *err)
 }
 
 /* Here a bare code is about what the operator asked for. */
-static int give_side_reason(struct error *err)
+static int give_admin_reason(struct error *err)
 {
     if (err->reason == S3_NO_REASON && err->code == ERR_NOT_FOUND)
         err->reason = S3_NOT_FOUND;
@@ -270,26 +270,25 @@ static int give_side_reason(struct error *err)
     return err->code;
 }
 
-static int serve_side(struct call *call, struct error *err)
+static int serve_admin_path(struct call *call, struct error *err)
 {
-    const struct s3_side *side = &call->service->options.side;
+    const struct s3_admin *admin = &call->service->options.admin;
     struct s3_request *request = &call->request;
 
     /* The key may have been revoked. The root key cannot be, and must work without a quorum. */
     if (request->principal.key && session_confirm(&request->session, err) < 0)
         return err->code;
 
-    struct s3_side_request asked = {
+    struct s3_admin_request asked = {
         .http = call->http,
-        .path = request->head.address.side_path,
+        .path = request->head.address.admin_path,
         .query = request->head.address.query,
         .body = request->body.bytes,
         .session = &request->session,
-        .key_name = request->principal.name,
-        .admin = request->principal.admin,
+        .principal = request->principal,
     };
     call_begin_reply(call);
-    return side->serve(side->context, &asked, err) < 0 ? give_side_reason(err) : 0;
+    return admin->serve(admin->context, &asked, err) < 0 ? give_admin_reason(err) : 0;
 }
 
 /* Such a route touches no record, so no store would tell it of a revoked key or a new policy. */
@@ -309,7 +308,7 @@ static int finish(struct call *call, struct error *err)
     request->body.size = call->payload.size;
     request->body.bytes = call->buffered.size ? buffer_slice(&call->buffered) : SLICE("");
     if (!request->route)
-        return serve_side(call, err);
+        return serve_admin_path(call, err);
     if (rests_on_catalog(request->route) && session_confirm(&request->session, err) < 0)
         return err->code;
     if (request->route->long_call)

@@ -42,7 +42,7 @@ static void run_target(struct slice input, struct arena *arena)
 
     if (address_parse(arena, input, host, domains, &address, &err) < 0)
         return;
-    fuzz_touch(address.side_path);
+    fuzz_touch(address.admin_path);
     CHECK(address.query.count <= S3_PARAMETERS_MAX);
     text_add_percent(&escaped, address.path, true);
     for (size_t i = 0; i < address.query.count; i++) {

@@ -1,6 +1,6 @@
 #include "tests/sim/disaster.h"
 
-#include "server/admin/members.h"
+#include "server/admin/call.h"
 #include "server/cluster/member.h"
 #include "tarn/backup.h"
 #include "tarn/drive.h"

@@ -114,7 +114,7 @@ static int split_path(struct s3_address *address, struct error *err)
         return 0;
     slice_cut(rest, '/', &bucket, &rest);
     if (slice_equal(bucket, SLICE("-")) && rest.data) {
-        address->side_path = rest;
+        address->admin_path = rest;
         return 0;
     }
     if (bucket.size == 0)

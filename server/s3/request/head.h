@@ -16,7 +16,7 @@ struct s3_address {
     struct query query;
     bool virtual_host;
     struct slice bucket, key; /* absent where there is none */
-    struct slice side_path;   /* what follows "/-/"; absent for any other path */
+    struct slice admin_path;  /* what follows "/-/"; absent for any other path */
 };
 
 struct domains {

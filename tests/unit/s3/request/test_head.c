@@ -20,7 +20,7 @@ static void keys_are_literal(void **state)
     }
     assert_null(head_of(&arena, "GET", "/b/", "").address.key.data);
     assert_null(head_of(&arena, "GET", "/", "").address.bucket.data);
-    assert_slice(head_of(&arena, "GET", "/-/health/live", "").address.side_path, "health/live");
+    assert_slice(head_of(&arena, "GET", "/-/health/live", "").address.admin_path, "health/live");
 }
 
 static void the_host_may_name_the_bucket(void **state)
@@ -31,7 +31,7 @@ static void the_host_may_name_the_bucket(void **state)
     (void)state;
     assert_slice(address.bucket, "my.data");
     assert_slice(address.key, "-/k");
-    assert_null(address.side_path.data);
+    assert_null(address.admin_path.data);
     assert_false(head_of(&arena, "GET", "/b", "host:s3.amazonaws.com").address.virtual_host);
     assert_false(head_of(&arena, "GET", "/b", "host:b.notamazonaws.com").address.virtual_host);
     assert_false(head_of(&arena, "GET", "/b", "host:[::1]:9000").address.virtual_host);
