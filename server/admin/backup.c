@@ -163,9 +163,7 @@ int admin_backup(struct admin_call *call, struct error *err)
               .records = step_count(call, "records")};
     const char *path;
 
-    if (admin_check_members(
-            call, (const char *[]){"file", "offset", "records", "bucket", "kind", "name", NULL}, err) < 0 ||
-        step_read_path(call, &path, err) < 0)
+    if (step_read_path(call, &path, err) < 0)
         return err->code;
     if (!text_decode_hex(slice_from(json_text_of(call->body, "name")), &backup.name))
         return error_set(err, ERR_INVALID, "'name' must be as the last step gave it");

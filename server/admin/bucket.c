@@ -206,11 +206,7 @@ static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
 
 int admin_set_bucket(struct admin_call *call, struct error *err)
 {
-    static const char *const members[] = {"preset",      "inline_max",    "copies_max",       "profile",
-                                          "quota_bytes", "quota_objects", "lifecycle_day_ms", NULL};
-
-    if (admin_check_members(call, members, err) < 0 ||
-        session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||
+    if (session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||
         cluster_change(call->admin->cluster, edit_bucket, call, err) < 0 ||
         session_confirm(call->session, err) < 0)
         return err->code;

@@ -1,10 +1,13 @@
 #include "server/admin/call.h"
 
-int admin_check_members(const struct admin_call *call, const char *const *names, struct error *err)
+int admin_explain(int code, struct error *err)
 {
-    const char *unknown = json_unknown_member(call->body, names);
-
-    return unknown ? error_set(err, ERR_INVALID, "this server does not know the setting '%s'", unknown) : 0;
+    if (code == ERR_NOT_FOUND || code == ERR_EXISTS || code == ERR_IO || code == ERR_CORRUPT ||
+        code == ERR_DENIED || code == ERR_TOO_LARGE || code == ERR_NO_SPACE) {
+        err->reason = 0;
+        return err->code = ERR_CONFLICT;
+    }
+    return MIN(code, 0);
 }
 
 json_t *admin_profile_json(struct profile profile)

@@ -10,20 +10,30 @@ struct admin_call {
     struct session *session; /* its catalog is confirmed, unless the route also serves without a quorum */
     struct arena *arena;
     const struct query *query;
-    const json_t *body; /* an object; empty if nothing was sent */
+    const json_t *body; /* an object, with none but its route's members */
     json_t *reply;      /* an empty object, to be filled */
 };
 
 typedef int admin_handler(struct admin_call *call, struct error *err);
 
-admin_handler admin_status, admin_traffic;
-admin_handler admin_list_keys, admin_create_key, admin_rotate_key, admin_revoke_key;
+/* A new call needs a row in routes.c, and its handler here. */
+admin_handler admin_status;                                                          /* status.c */
+admin_handler admin_traffic;                                                         /* traffic.c */
+admin_handler admin_list_keys, admin_create_key, admin_rotate_key, admin_revoke_key; /* keys.c */
 admin_handler admin_allow_key, admin_disallow_key;
-admin_handler admin_list_buckets, admin_show_bucket, admin_set_bucket;
+admin_handler admin_list_buckets, admin_show_bucket, admin_set_bucket;                    /* bucket.c */
+admin_handler admin_repair, admin_survey, admin_scrub;                                    /* repair.c */
+admin_handler admin_add_nodes, admin_add_device, admin_drain_member, admin_remove_member; /* members.c */
+admin_handler admin_member_progress;
+admin_handler admin_partitions, admin_reform, admin_resume_reclaim, admin_reseed; /* recovery.c */
+admin_handler admin_backup, admin_restore;                                        /* backup.c */
 
-/* ERR_INVALID if the body has a member that is not among `names`, which ends with NULL. */
-int admin_check_members(const struct admin_call *call, const char *const *names,
-                        struct error *err) MUST_CHECK;
+/* Refuses to remove a member whose drives may hold shards that a recovery has yet to find. */
+int admin_check_unnamed_data(const struct admin_call *call, uint32_t member, struct error *err) MUST_CHECK;
+
+/* Passes `code` on, after giving an error about a member or a folder a code whose message reaches the caller.
+ */
+int admin_explain(int code, struct error *err);
 
 json_t *admin_profile_json(struct profile profile);
 json_t *admin_tolerance_json(struct tolerance tolerance);

@@ -1,4 +1,5 @@
-#include "server/admin/health.h"
+/* health.c - what load balancers and service managers ask. */
+#include "server/admin/public.h"
 
 #define IN_REACH_PERCENT_MIN 75
 

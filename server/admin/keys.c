@@ -178,7 +178,7 @@ static int issue(struct catalog *draft, struct key_entry *key, const struct key_
 }
 
 /* Buckets and policies refer to a key by name, so a newcomer would get whatever a revoked key had. */
-static int check_no_legacy(const struct catalog *catalog, struct slice name, struct error *err)
+static int check_name_is_unused(const struct catalog *catalog, struct slice name, struct error *err)
 {
     for (size_t i = 0; i < catalog->buckets.count; i++) {
         const struct bucket_entry *bucket = catalog->buckets.items[i];
@@ -203,7 +203,7 @@ static int add_key(struct catalog *draft, void *argument, struct error *err)
         return error_set(err, ERR_EXISTS, "it exists already; 'tarn key rotate' gives it a new secret");
     if (draft->keys.count >= ACCESS_KEYS_MAX)
         return error_set(err, ERR_TOO_LARGE, "a cluster can have at most %d keys", ACCESS_KEYS_MAX);
-    if (!json_flag_of(body, "inherit") && check_no_legacy(draft, change->name, err) < 0)
+    if (!json_flag_of(body, "inherit") && check_name_is_unused(draft, change->name, err) < 0)
         return err->code;
 
     struct key_entry *key = catalog_add_key(draft);
@@ -216,9 +216,9 @@ static int add_key(struct catalog *draft, void *argument, struct error *err)
 
 int admin_create_key(struct admin_call *call, struct error *err)
 {
-    static const char *const members[] = {"admin", "create_buckets", "inherit", NULL};
+    static const char *const flags[] = {"admin", "create_buckets", "inherit", NULL};
 
-    if (admin_check_members(call, members, err) < 0 || check_flags(call, members, err) < 0)
+    if (check_flags(call, flags, err) < 0)
         return err->code;
     return change_key(&(struct key_change){.call = call}, add_key, "was created", err);
 }
@@ -243,19 +243,13 @@ static int remove_key(struct catalog *draft, void *argument, struct error *err)
     return 1;
 }
 
-static const char *const no_members[] = {NULL};
-
 int admin_rotate_key(struct admin_call *call, struct error *err)
 {
-    if (admin_check_members(call, no_members, err) < 0)
-        return err->code;
     return change_key(&(struct key_change){.call = call}, rotate_key, "was rotated", err);
 }
 
 int admin_revoke_key(struct admin_call *call, struct error *err)
 {
-    if (admin_check_members(call, no_members, err) < 0)
-        return err->code;
     return change_key(&(struct key_change){.call = call}, remove_key, "was revoked", err);
 }
 
@@ -263,11 +257,10 @@ int admin_revoke_key(struct admin_call *call, struct error *err)
 
 static int parse_grant(const struct admin_call *call, struct key_grant *grant, struct error *err)
 {
-    static const char *const members[] = {"bucket", "prefix", "read", "write", NULL};
     static const char *const flags[] = {"read", "write", NULL};
     const json_t *prefix = json_object_get(call->body, "prefix");
 
-    if (admin_check_members(call, members, err) < 0 || check_flags(call, flags, err) < 0)
+    if (check_flags(call, flags, err) < 0)
         return err->code;
     *grant = (struct key_grant){
         .bucket = slice_from(json_text_of(call->body, "bucket")),

@@ -8,16 +8,6 @@
 #include "tarn/jobs.h"
 #include "tarn/members.h"
 
-int admin_explain(int code, struct error *err)
-{
-    if (code == ERR_NOT_FOUND || code == ERR_EXISTS || code == ERR_IO || code == ERR_CORRUPT ||
-        code == ERR_DENIED || code == ERR_TOO_LARGE || code == ERR_NO_SPACE) {
-        err->reason = 0;
-        return err->code = ERR_CONFLICT;
-    }
-    return MIN(code, 0);
-}
-
 /* ---- Names ---- */
 
 static bool is_kind(const struct admin_call *call, const char *kind)
@@ -113,8 +103,7 @@ int admin_add_nodes(struct admin_call *call, struct error *err)
     size_t count = json_array_size(list);
     uint32_t replaced = 0;
 
-    if (admin_check_members(call, (const char *[]){"names", "replaces", NULL}, err) < 0 ||
-        (replaces[0] && find_node(call->session->catalog, replaces, &replaced, err) < 0))
+    if (replaces[0] && find_node(call->session->catalog, replaces, &replaced, err) < 0)
         return err->code;
     if (count == 0 || count > NODES_MAX)
         return error_set(err, ERR_INVALID, "'names' must list from 1 to %d nodes", NODES_MAX);
@@ -151,8 +140,7 @@ int admin_add_device(struct admin_call *call, struct error *err)
     struct new_device device;
     struct device_added added;
 
-    if (admin_check_members(call, (const char *[]){"kind", "path", "node", "replaces", NULL}, err) < 0 ||
-        read_new_device(call, &device, err) < 0 ||
+    if (read_new_device(call, &device, err) < 0 ||
         cluster_add_device(call->admin->cluster, &device, &added, err) < 0)
         return admin_explain(err->code, err);
     return reply_with_ticket(call, added.id, added.replaced);
@@ -165,8 +153,7 @@ int admin_drain_member(struct admin_call *call, struct error *err)
     bool cancel = json_flag_of(call->body, "cancel");
     uint32_t id = 0;
 
-    if (admin_check_members(call, (const char *[]){"kind", "member", "node", "cancel", NULL}, err) < 0 ||
-        find_member(call, &id, err) < 0 || cluster_drain(call->admin->cluster, id, !cancel, err) < 0)
+    if (find_member(call, &id, err) < 0 || cluster_drain(call->admin->cluster, id, !cancel, err) < 0)
         return admin_explain(err->code, err);
     return reply_with_ticket(call, id, cancel ? 0 : id);
 }
@@ -234,8 +221,6 @@ static int read_leaving(const struct admin_call *call, uint32_t *id, struct erro
 {
     int64_t given = json_integer_of(call->body, "leaving");
 
-    if (admin_check_members(call, (const char *[]){"leaving", "ticket", "confirming", NULL}, err) < 0)
-        return err->code;
     if (given < 0 || given > UINT32_MAX)
         return error_set(err, ERR_INVALID, "'leaving' must be a member's id");
     *id = (uint32_t)given;

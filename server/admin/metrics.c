@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/admin/public.h"
 #include "server/admin/repair.h"
 #include "tarn/digest.h"
 #include "tarn/traffic.h"

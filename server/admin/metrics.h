@@ -5,9 +5,6 @@
 #include "server/admin/exposition.h"
 #include "tarn/admin.h"
 
-/* Buckets' names and devices' paths are shown only to the token's bearer and to admins. */
-void metrics_serve(struct admin *admin, const struct s3_admin_request *request);
-
 /* This node's own drives and stores. */
 void metrics_add_devices(struct exposition *out, struct admin *admin, const struct catalog *catalog,
                          const struct cluster_status *status, bool with_paths);

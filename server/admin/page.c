@@ -1,4 +1,6 @@
-#include "server/admin/page.h"
+/* page.c - the status page. Its files are public and hold no data: the script signs calls to the admin API.
+ */
+#include "server/admin/public.h"
 
 /* The assembler finds the file on the include path. */
 #define EMBED(name, file)                                                         \

@@ -53,8 +53,6 @@ int admin_reform(struct admin_call *call, struct error *err)
     uint32_t *ids = ARENA_ARRAY(call->arena, uint32_t, count + 1);
     struct reform_outcome outcome;
 
-    if (admin_check_members(call, (const char *[]){"abandon", NULL}, err) < 0)
-        return err->code;
     if (count == 0 || count > call->session->catalog->stores.count)
         return error_set(err, ERR_INVALID, "'abandon' must list some of the cluster's stores");
     for (size_t i = 0; i < count; i++) {
@@ -74,8 +72,7 @@ int admin_resume_reclaim(struct admin_call *call, struct error *err)
 {
     struct partition_status before = cluster_partition_status(call->admin->cluster, call->session->catalog);
 
-    if (admin_check_members(call, (const char *[]){NULL}, err) < 0 ||
-        cluster_resume_reclaim(call->admin->cluster, err) < 0)
+    if (cluster_resume_reclaim(call->admin->cluster, err) < 0)
         return err->code;
     json_object_set_new(call->reply, "resumed", json_count(before.reclaim_suspended));
     return 0;
@@ -127,8 +124,6 @@ int admin_check_unnamed_data(const struct admin_call *call, uint32_t member, str
 
 int admin_reseed(struct admin_call *call, struct error *err)
 {
-    if (admin_check_members(call, (const char *[]){"force", NULL}, err) < 0)
-        return err->code;
     int code = cluster_reseed(call->admin->cluster, json_flag_of(call->body, "force"), err);
     json_object_set_new(call->reply, "reseeded", json_boolean(code == 1));
     return admin_explain(code, err);

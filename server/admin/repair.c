@@ -97,14 +97,11 @@ struct tolerance admin_true_tolerance(struct tolerance promised, const struct re
 /* Without a ticket in the body it makes a new request; with one it follows that. */
 static int follow(struct admin_call *call, enum request_kind kind, struct error *err)
 {
-    static const char *const members[] = {"ticket", NULL};
     const json_t *ticket = json_object_get(call->body, "ticket");
     struct repair_request request = {kind, (uint64_t)json_integer_value(ticket)};
     uint64_t latest_us = registers_now_us(cluster_registers(call->admin->cluster)) + DAY_MS * 1000;
     struct repair_report report;
 
-    if (admin_check_members(call, members, err) < 0)
-        return err->code;
     if (ticket && (request.ticket == 0 || request.ticket > latest_us))
         return error_set(err, ERR_INVALID, "'ticket' must be the number that an earlier reply gave");
     if (!ticket)

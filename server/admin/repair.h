@@ -1,11 +1,9 @@
-/* repair.h - the routes of repair and scrub, and their part in the status. */
+/* repair.h - the part of repair and scrub in the status and the metrics. */
 #ifndef TARN_ADMIN_REPAIR_H
 #define TARN_ADMIN_REPAIR_H
 
 #include "server/admin/call.h"
 #include "tarn/jobs.h"
-
-admin_handler admin_repair, admin_survey, admin_scrub;
 
 json_t *admin_repair_json(const struct catalog *catalog, const struct repair_report *report);
 /* What the members' health promises, lowered to what the weakest blob really survives. */

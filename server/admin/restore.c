@@ -196,7 +196,6 @@ static int restore_step(struct admin_call *call, struct store_restore *restore, 
 
 int admin_restore(struct admin_call *call, struct error *err)
 {
-    static const char *const members[] = {"file", "offset", "restored", "kept", "era", NULL};
     struct store_restore restore = {.cluster = call->admin->cluster,
                                     .restored = step_count(call, "restored"),
                                     .kept = step_count(call, "kept")};
@@ -204,7 +203,7 @@ int admin_restore(struct admin_call *call, struct error *err)
     struct backup_ending ending = {0};
     const char *path;
 
-    if (admin_check_members(call, members, err) < 0 || step_read_path(call, &path, err) < 0 ||
+    if (step_read_path(call, &path, err) < 0 ||
         backup_file_read_at(&file, path, step_count(call, "offset"), &ending, err) < 0 ||
         restore_step(call, &restore, &file, &ending, err) < 0)
         return admin_explain(err->code, err);

@@ -2,20 +2,19 @@
 #include <stdlib.h>
 
 #include "server/admin/call.h"
-#include "server/admin/health.h"
 #include "server/admin/metrics.h"
-#include "server/admin/page.h"
-#include "server/admin/repair.h"
-#include "tarn/s3_reason.h"
+#include "server/admin/public.h"
+#include "tarn/s3_error.h"
 
 #define API_PREFIX "admin/v1/"
+#define BODY_MEMBERS_MAX 8
 /* jansson takes up to 320 bytes for a value that is written in three. */
 #define BODY_VALUES_MAX 8192
 
 /* These need no signature. */
 struct public_route {
     const char *path;
-    void (*serve)(struct admin *admin, const struct s3_admin_request *request);
+    public_handler *serve;
     bool with_children;
     bool heeds_signature; /* it shows more to an admin */
 };
@@ -26,6 +25,8 @@ struct api_route {
     const char *path;
     admin_handler *handle;
     bool without_quorum; /* it is most needed when the cluster is in trouble */
+    /* All that the body of a POST may have, so that a misspelt one is never ignored. */
+    const char *members[BODY_MEMBERS_MAX + 1];
 };
 
 static const struct public_route public_routes[] = {
@@ -36,31 +37,41 @@ static const struct public_route public_routes[] = {
 };
 
 static const struct api_route api_routes[] = {
-    {.method = HTTP_GET, .path = "status", .handle = admin_status, .without_quorum = true},
-    {.method = HTTP_GET, .path = "traffic", .handle = admin_traffic, .without_quorum = true},
-    {.method = HTTP_GET, .path = "buckets", .handle = admin_list_buckets},
-    {.method = HTTP_POST, .path = "repair", .handle = admin_repair, .without_quorum = true},
-    {.method = HTTP_POST, .path = "survey", .handle = admin_survey, .without_quorum = true},
-    {.method = HTTP_POST, .path = "scrub", .handle = admin_scrub, .without_quorum = true},
-    {.method = HTTP_GET, .path = "bucket", .handle = admin_show_bucket},
-    {.method = HTTP_POST, .path = "bucket", .handle = admin_set_bucket},
-    {.method = HTTP_GET, .path = "keys", .handle = admin_list_keys},
-    {.method = HTTP_POST, .path = "key/create", .handle = admin_create_key},
-    {.method = HTTP_POST, .path = "key/rotate", .handle = admin_rotate_key},
-    {.method = HTTP_POST, .path = "key/revoke", .handle = admin_revoke_key},
-    {.method = HTTP_POST, .path = "key/allow", .handle = admin_allow_key},
-    {.method = HTTP_POST, .path = "key/disallow", .handle = admin_disallow_key},
-    {.method = HTTP_POST, .path = "node/add", .handle = admin_add_nodes, .without_quorum = true},
-    {.method = HTTP_POST, .path = "device/add", .handle = admin_add_device, .without_quorum = true},
-    {.method = HTTP_POST, .path = "member/drain", .handle = admin_drain_member},
-    {.method = HTTP_POST, .path = "member/progress", .handle = admin_member_progress, .without_quorum = true},
-    {.method = HTTP_POST, .path = "member/remove", .handle = admin_remove_member},
-    {.method = HTTP_GET, .path = "partitions", .handle = admin_partitions, .without_quorum = true},
-    {.method = HTTP_POST, .path = "partitions/reform", .handle = admin_reform, .without_quorum = true},
-    {.method = HTTP_POST, .path = "partitions/resume", .handle = admin_resume_reclaim},
-    {.method = HTTP_POST, .path = "catalog/reseed", .handle = admin_reseed, .without_quorum = true},
-    {.method = HTTP_POST, .path = "store/backup", .handle = admin_backup},
-    {.method = HTTP_POST, .path = "store/restore", .handle = admin_restore},
+    {HTTP_GET, "status", .handle = admin_status, .without_quorum = true},
+    {HTTP_GET, "traffic", .handle = admin_traffic, .without_quorum = true},
+    {HTTP_GET, "buckets", .handle = admin_list_buckets},
+    {HTTP_POST, "repair", .handle = admin_repair, .without_quorum = true, .members = {"ticket"}},
+    {HTTP_POST, "survey", .handle = admin_survey, .without_quorum = true, .members = {"ticket"}},
+    {HTTP_POST, "scrub", .handle = admin_scrub, .without_quorum = true, .members = {"ticket"}},
+    {HTTP_GET, "bucket", .handle = admin_show_bucket},
+    {HTTP_POST, "bucket", .handle = admin_set_bucket,
+     .members = {"preset", "inline_max", "copies_max", "profile", "quota_bytes", "quota_objects",
+                 "lifecycle_day_ms"}},
+    {HTTP_GET, "keys", .handle = admin_list_keys},
+    {HTTP_POST, "key/create", .handle = admin_create_key, .members = {"admin", "create_buckets", "inherit"}},
+    {HTTP_POST, "key/rotate", .handle = admin_rotate_key},
+    {HTTP_POST, "key/revoke", .handle = admin_revoke_key},
+    {HTTP_POST, "key/allow", .handle = admin_allow_key, .members = {"bucket", "prefix", "read", "write"}},
+    {HTTP_POST, "key/disallow", .handle = admin_disallow_key,
+     .members = {"bucket", "prefix", "read", "write"}},
+    {HTTP_POST, "node/add", .handle = admin_add_nodes, .without_quorum = true,
+     .members = {"names", "replaces"}},
+    {HTTP_POST, "device/add", .handle = admin_add_device, .without_quorum = true,
+     .members = {"kind", "path", "node", "replaces"}},
+    {HTTP_POST, "member/drain", .handle = admin_drain_member,
+     .members = {"kind", "member", "node", "cancel"}},
+    {HTTP_POST, "member/progress", .handle = admin_member_progress, .without_quorum = true,
+     .members = {"leaving", "ticket", "confirming"}},
+    {HTTP_POST, "member/remove", .handle = admin_remove_member,
+     .members = {"leaving", "ticket", "confirming"}},
+    {HTTP_GET, "partitions", .handle = admin_partitions, .without_quorum = true},
+    {HTTP_POST, "partitions/reform", .handle = admin_reform, .without_quorum = true, .members = {"abandon"}},
+    {HTTP_POST, "partitions/resume", .handle = admin_resume_reclaim},
+    {HTTP_POST, "catalog/reseed", .handle = admin_reseed, .without_quorum = true, .members = {"force"}},
+    {HTTP_POST, "store/backup", .handle = admin_backup,
+     .members = {"file", "offset", "records", "bucket", "kind", "name"}},
+    {HTTP_POST, "store/restore", .handle = admin_restore,
+     .members = {"file", "offset", "restored", "kept", "era"}},
 };
 
 static const struct public_route *find_public(struct slice path)
@@ -76,11 +87,10 @@ static const struct public_route *find_public(struct slice path)
 
 static const struct api_route *find_api(enum http_method method, struct slice path)
 {
-    if (!slice_starts_with(path, SLICE(API_PREFIX)))
+    if (!slice_remove_prefix(&path, SLICE(API_PREFIX)))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(api_routes); i++)
-        if (api_routes[i].method == method &&
-            slice_is(slice_skip(path, SLICE(API_PREFIX).size), api_routes[i].path))
+        if (api_routes[i].method == method && slice_is(path, api_routes[i].path))
             return &api_routes[i];
     return NULL;
 }
@@ -120,8 +130,12 @@ static int serve_api(struct admin *admin, const struct api_route *route,
     json_auto_t *reply = json_object();
     struct admin_call call = {admin, request->session, &request->http->arena, &request->query, body, reply};
 
-    if (!body || (!route->without_quorum && session_confirm(request->session, err) < 0) ||
-        route->handle(&call, err) < 0)
+    if (!body || (!route->without_quorum && session_confirm(request->session, err) < 0))
+        return err->code;
+    const char *unknown = route->method == HTTP_POST ? json_unknown_member(body, route->members) : NULL;
+    if (unknown)
+        return error_set(err, ERR_INVALID, "this server does not know the setting '%s'", unknown);
+    if (route->handle(&call, err) < 0)
         return err->code;
     char *text = json_dumps(reply, JSON_COMPACT);
     http_reply_header(request->http, "Content-Type", SLICE("application/json"));
@@ -143,13 +157,13 @@ static int serve(void *admin, const struct s3_admin_request *request, struct err
     const struct public_route *public_route = find_public(request->path);
 
     if (public_route && method != HTTP_GET && method != HTTP_HEAD)
-        return error_set_reason(err, ERR_INVALID, S3_METHOD_NOT_ALLOWED, "this path takes GET and HEAD only");
+        return s3_fail(err, S3_METHOD_NOT_ALLOWED, "this path takes GET and HEAD only");
     if (public_route) {
         public_route->serve(admin, request);
         return 0;
     }
     if (!request->principal.admin)
-        return error_set_reason(err, ERR_DENIED, S3_ACCESS_DENIED, "only an admin key may use the admin API");
+        return s3_fail(err, S3_ACCESS_DENIED, "only an admin key may use the admin API");
     const struct api_route *route = find_api(method, request->path);
     if (!route)
         return error_set(err, ERR_UNSUPPORTED, "this server has no %s /-/%.*s", request->http->method_name,

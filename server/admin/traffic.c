@@ -3,17 +3,23 @@
 #include "server/admin/call.h"
 #include "server/admin/metrics.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/schema.h"
 
 #define METHOD_TRAFFIC (PEER_METHODS_END - 1)
-#define PATIENCE_MS 500
+#define ANSWER_WAIT_MS 500
 
-enum {
-    RECEIVED_BYTES = 1,
-    SENT_BYTES = 2,
-    REQUESTS = 3,
-    SERVER_ERRORS = 4,
-    LATENCY_STEP = 5 /* repeated */
+/* Of all operations together. */
+struct node_traffic {
+    uint64_t received_bytes, sent_bytes, requests, server_errors;
+    struct latencies latencies;
 };
+
+static const struct field traffic_fields[] = {
+    FIELD(1, node_traffic, received_bytes), FIELD(2, node_traffic, sent_bytes),
+    FIELD(3, node_traffic, requests),       FIELD(4, node_traffic, server_errors),
+    FIELD(5, node_traffic, latencies.of),
+};
+static SCHEMA(traffic_schema, node_traffic, traffic_fields, "a node's request counters");
 
 static int serve_traffic(void *context, const struct peer_request *request, struct peer_reply *reply,
                          struct error *err)
@@ -21,38 +27,31 @@ static int serve_traffic(void *context, const struct peer_request *request, stru
     const struct admin *admin = context;
     SCOPED(arena) arena = {0};
     struct traffic_totals totals;
-    struct operation_traffic all = {0};
 
     (void)request;
     (void)err;
     traffic_read(admin->traffic, &arena, &totals);
+    struct node_traffic all = {.received_bytes = totals.received_bytes, .sent_bytes = totals.sent_bytes};
     for (size_t i = 0; i < totals.operations.count; i++) {
         all.requests += totals.operations.items[i].requests;
         all.server_errors += totals.operations.items[i].server_errors;
         for (size_t step = 0; step < LATENCY_STEPS; step++)
             all.latencies.of[step] += totals.operations.items[i].latencies.of[step];
     }
-    field_put_uint(&reply->head, RECEIVED_BYTES, totals.received_bytes);
-    field_put_uint(&reply->head, SENT_BYTES, totals.sent_bytes);
-    field_put_uint(&reply->head, REQUESTS, all.requests);
-    field_put_uint(&reply->head, SERVER_ERRORS, all.server_errors);
-    for (size_t step = 0; step < LATENCY_STEPS; step++)
-        field_put_uint(&reply->head, LATENCY_STEP, all.latencies.of[step]);
+    schema_encode(&traffic_schema, &all, &reply->head);
     return 0;
 }
 
-static json_t *node_json(const struct peer_result *result)
+static json_t *node_json(uint32_t id, const struct node_traffic *traffic)
 {
-    static const char *const names[] = {NULL, "received_bytes", "sent_bytes", "requests", "server_errors"};
     json_t *latencies = json_array();
-    json_t *node = json_pack("{sI so}", "id", (json_int_t)result->node, "latencies", latencies);
 
-    for (struct field_reader in = field_read(result->head); field_next(&in);)
-        if (in.number == LATENCY_STEP)
-            json_array_append_new(latencies, json_count(field_u64(&in)));
-        else if (in.number >= RECEIVED_BYTES && in.number < COUNT_OF(names))
-            json_object_set_new(node, names[in.number], json_count(field_u64(&in)));
-    return node;
+    for (size_t step = 0; step < LATENCY_STEPS; step++)
+        json_array_append_new(latencies, json_count(traffic->latencies.of[step]));
+    return json_pack("{so so so so so so}", "id", json_count(id), "latencies", latencies, "received_bytes",
+                     json_count(traffic->received_bytes), "sent_bytes", json_count(traffic->sent_bytes),
+                     "requests", json_count(traffic->requests), "server_errors",
+                     json_count(traffic->server_errors));
 }
 
 /* A node that does not answer in time is left out. */
@@ -63,18 +62,18 @@ int admin_traffic(struct admin_call *call, struct error *err)
     struct fanout *fanout = fanout_new(peers);
     struct peer_call ask = {.method = METHOD_TRAFFIC,
                             .revision = catalog->revision,
-                            .deadline_ms = clock_monotonic_ms() + PATIENCE_MS};
+                            .deadline_ms = clock_monotonic_ms() + ANSWER_WAIT_MS};
     json_t *nodes = json_array(), *bounds = json_array();
+    struct node_traffic traffic;
 
-    (void)err;
     for (size_t i = 0; i < catalog->nodes.count; i++) {
         ask.node = catalog->nodes.items[i].id;
         if (peers_responsive(peers, ask.node))
             fanout_start(fanout, &ask);
     }
     for (const struct peer_result *result; (result = fanout_wait(fanout, ask.deadline_ms));)
-        if (result->error.code == 0)
-            json_array_append_new(nodes, node_json(result));
+        if (result->error.code == 0 && schema_decode(&traffic_schema, result->head, NULL, &traffic, err) == 0)
+            json_array_append_new(nodes, node_json(result->node, &traffic));
     fanout_free(fanout, STRAGGLERS_CANCEL);
 
     for (size_t step = 0; step < LATENCY_STEPS - 1; step++)
