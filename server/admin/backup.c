@@ -1,11 +1,6 @@
 /* backup.c - copies every record into a file on this node. A backup holds records, not stores. */
-#include <string.h>
-
+#include "tarn/backup.h"
 #include "server/admin/backup_file.h"
-#include "server/admin/backup_step.h"
-#include "server/admin/call.h"
-#include "tarn/base/clock.h"
-#include "tarn/base/text.h"
 #include "tarn/members.h"
 
 #define SCAN_ROWS 1000
@@ -13,19 +8,10 @@
 
 struct backup {
     struct session *session;
-    struct backup_file file;
+    struct backup_file *file;
     int64_t until_ms;
-    /* The first key that is not saved yet. */
-    uint64_t bucket, kind;
-    struct buffer name;
-    uint64_t records;
+    struct backup_cursor *at;
 };
-
-static void backup_release(struct backup *backup)
-{
-    backup_file_release(&backup->file);
-    buffer_release(&backup->name);
-}
 
 static int fetch_pages(struct backup *backup, struct saved_record *saved, struct arena *arena,
                        struct error *err)
@@ -54,19 +40,20 @@ static int save(struct backup *backup, struct saved_record saved, struct error *
     if (!saved.record.exists)
         return 0;
     if (saved.record.has_unknown_critical)
-        return error_set(err, ERR_UNSUPPORTED,
-                         "some records were written by a newer tarn: back up through that");
-    backup->records++;
-    return backup_file_write(&backup->file, &saved, err);
+        return error_set(
+            err, ERR_UNSUPPORTED,
+            "some records were written by a newer tarn: take the backup through a node that runs it");
+    backup->at->records++;
+    return backup_file_write(backup->file, &saved, err);
 }
 
 /* 1 if the time ran out first. */
 static int save_range(struct backup *backup, struct error *err)
 {
-    struct saved_record saved = {.key = {backup->bucket, (enum record_kind)backup->kind}};
+    struct saved_record saved = {.key = {backup->at->bucket, (enum record_kind)backup->at->kind}};
     struct scan_range range = {.bucket = saved.key.bucket,
                                .kind = saved.key.kind,
-                               .from = buffer_slice(&backup->name),
+                               .from = buffer_slice(&backup->at->name),
                                .expected = SCAN_ROWS};
     struct register_scan *scan = register_scan_new(&backup->session->caller, &range);
     int code;
@@ -74,9 +61,9 @@ static int save_range(struct backup *backup, struct error *err)
     while ((code = register_scan_next(scan, &saved.key.name, &saved.record, err)) == 1 &&
            (code = save(backup, saved, err)) == 0)
         if (clock_monotonic_ms() >= backup->until_ms) {
-            backup->name.size = 0;
-            buffer_add(&backup->name, saved.key.name);
-            buffer_add_byte(&backup->name, 0);
+            backup->at->name.size = 0;
+            buffer_add(&backup->at->name, saved.key.name);
+            buffer_add_byte(&backup->at->name, 0);
             code = 1;
             break;
         }
@@ -88,15 +75,15 @@ static int save_range(struct backup *backup, struct error *err)
 static bool seek_bucket(struct backup *backup)
 {
     const struct catalog *catalog = backup->session->catalog;
-    uint64_t from = backup->bucket + (backup->kind > RECORD_PART), first = UINT64_MAX;
+    uint64_t from = backup->at->bucket + (backup->at->kind > RECORD_PART), first = UINT64_MAX;
 
     for (size_t i = 0; i < catalog->buckets.count; i++)
         if (catalog->buckets.items[i]->id >= from)
             first = MIN(first, catalog->buckets.items[i]->id);
-    if (first != backup->bucket) {
-        backup->bucket = first;
-        backup->kind = RECORD_OBJECT;
-        backup->name.size = 0;
+    if (first != backup->at->bucket) {
+        backup->at->bucket = first;
+        backup->at->kind = RECORD_OBJECT;
+        backup->at->name.size = 0;
     }
     return first != UINT64_MAX;
 }
@@ -109,8 +96,8 @@ static int save_some(struct backup *backup, struct error *err)
 
         if (code != 0)
             return code;
-        backup->kind++;
-        backup->name.size = 0;
+        backup->at->kind++;
+        backup->at->name.size = 0;
         if (clock_monotonic_ms() >= backup->until_ms)
             return 1;
     }
@@ -119,7 +106,7 @@ static int save_some(struct backup *backup, struct error *err)
 
 static int finish(struct backup *backup, struct error *err)
 {
-    struct backup_ending ending = {.records = backup->records, .made_ms = clock_wall_ms()};
+    struct backup_ending ending = {.records = backup->at->records, .made_ms = clock_wall_ms()};
     SCOPED(buffer) catalog = {0};
     bool is_own = false;
     struct slice secret = cluster_export_secret(backup->session->cluster, &is_own);
@@ -127,49 +114,31 @@ static int finish(struct backup *backup, struct error *err)
     if (is_own)
         ending.own_secret = secret;
     cluster_export_catalog(backup->session->catalog, &catalog);
-    backup_drive_key_save(backup->session, &backup->file.secrets);
-    return backup_file_finish(&backup->file, buffer_slice(&catalog), &ending, err);
+    backup_drive_key_save(backup->session, &backup->file->secrets);
+    return backup_file_finish(backup->file, buffer_slice(&catalog), &ending, err);
 }
 
-static int end_backup_step(struct admin_call *call, struct backup *backup, bool more, struct error *err)
+int backup_step(struct session *session, struct slice root_secret, struct backup_cursor *at,
+                struct error *err)
 {
-    SCOPED(buffer) name = {0};
+    SCOPED(arena) arena = {0};
+    SCOPED(backup_file) file = {.secrets = backup_secrets_of(session->cluster, root_secret, &arena)};
 
-    if ((more ? backup_file_flush(&backup->file, err) : finish(backup, err)) < 0)
+    if (backup_file_append_at(&file, at->path, at->offset, err) < 0)
         return err->code;
-    json_object_set_new(call->reply, "secret",
-                        json_string(backup->file.secrets.of[BACKUP_CLUSTER_SECRET].size > 0
-                                        ? "TARN_CLUSTER_SECRET"
-                                        : "TARN_SECRET_KEY"));
-    json_object_set_new(call->reply, "records", json_count(backup->records));
-    json_object_set_new(call->reply, "bytes", json_count(backup->file.offset));
-    text_add_hex(&name, buffer_slice(&backup->name));
-    if (more)
-        json_object_set_new(call->reply, "next",
-                            json_pack("{ss so so so so ss}", "file", backup->file.path, "offset",
-                                      json_count(backup->file.offset), "records", json_count(backup->records),
-                                      "bucket", json_count(backup->bucket), "kind", json_count(backup->kind),
-                                      "name", buffer_string(&name)));
-    return 0;
+
+    struct backup backup = {session, &file, clock_monotonic_ms() + BACKUP_STEP_MS, at};
+    int more = save_some(&backup, err);
+    if (more < 0 || (more ? backup_file_flush(&file, err) : finish(&backup, err)) < 0)
+        return err->code;
+    at->offset = file.offset;
+    return more;
 }
 
-int admin_backup(struct admin_call *call, struct error *err)
+const char *backup_secret_name(struct cluster *cluster)
 {
-    SCOPED(backup)
-    backup = {.session = call->session,
-              .file.secrets = step_secrets(call),
-              .bucket = step_count(call, "bucket"),
-              .kind = step_count(call, "kind"),
-              .records = step_count(call, "records")};
-    const char *path;
+    bool is_own = false;
 
-    if (step_read_path(call, &path, err) < 0)
-        return err->code;
-    if (!text_decode_hex(slice_from(json_text_of(call->body, "name")), &backup.name))
-        return error_set(err, ERR_INVALID, "'name' must be as the last step gave it");
-    int code = backup_file_append_at(&backup.file, path, step_count(call, "offset"), err);
-    backup.until_ms = clock_monotonic_ms() + STEP_MS;
-    if (code == 0)
-        code = save_some(&backup, err);
-    return admin_explain(code < 0 ? code : end_backup_step(call, &backup, code == 1, err), err);
+    cluster_export_secret(cluster, &is_own);
+    return is_own ? "TARN_SECRET_KEY" : "TARN_CLUSTER_SECRET";
 }

@@ -1,9 +1,7 @@
 /* restore.c - puts a backup's records back. Each is an ordinary change, so nothing from the past ever votes.
  * It writes only where reclaim is suspended: elsewhere no change was lost. */
 #include "server/admin/backup_file.h"
-#include "server/admin/backup_step.h"
-#include "server/admin/call.h"
-#include "tarn/base/clock.h"
+#include "tarn/backup.h"
 #include "tarn/base/log.h"
 #include "tarn/base/thread.h"
 #include "tarn/base/worker.h"
@@ -14,15 +12,15 @@
 #define RESTORE_BATCH_RECORDS 256
 #define RESTORE_BATCH_BYTES (16 * MIB)
 
-struct store_restore {
+struct restore {
     struct cluster *cluster;
     struct mutex lock;
-    uint64_t restored, kept;
+    struct restore_cursor *at;
     struct error failure;
 };
 
 struct restore_task {
-    struct store_restore *restore;
+    struct restore *restore;
     struct saved_record saved;
 };
 
@@ -67,7 +65,7 @@ static int put_back(struct round *round, void *argument, struct error *err)
 static void restore_one(void *argument)
 {
     struct restore_task *task = argument;
-    struct store_restore *restore = task->restore;
+    struct restore *restore = task->restore;
     struct change change = {.apply = put_back, .argument = &task->saved};
     SCOPED(arena) arena = {0};
     SCOPED(session) session;
@@ -80,9 +78,9 @@ static void restore_one(void *argument)
     if (code < 0)
         restore->failure = err;
     else if (written)
-        restore->restored++;
+        restore->at->restored++;
     else
-        restore->kept++;
+        restore->at->kept++;
 }
 
 static bool is_wanted(const struct catalog *catalog, const struct record_key *key)
@@ -90,8 +88,8 @@ static bool is_wanted(const struct catalog *catalog, const struct record_key *ke
     return may_have_lost(&catalog->map, key) && catalog_bucket_by_id(catalog, key->bucket);
 }
 
-static int restore_batch(struct store_restore *restore, const struct catalog *catalog,
-                         struct backup_file *file, const struct backup_ending *ending, struct error *err)
+static int restore_batch(struct restore *restore, const struct catalog *catalog, struct backup_file *file,
+                         const struct backup_ending *ending, struct error *err)
 {
     struct workers *workers = workers_new("restore", RESTORE_THREADS, RESTORE_BATCH_RECORDS);
     SCOPED(arena) arena = {0};
@@ -112,19 +110,19 @@ static int restore_batch(struct store_restore *restore, const struct catalog *ca
     return code;
 }
 
-static int check_era(const struct admin_call *call, uint64_t era, struct error *err)
+static int check_era(struct session *session, uint64_t era, struct error *err)
 {
-    if (call->session->catalog->map.era != era)
+    if (session->catalog->map.era != era)
         return error_set(err, ERR_CONFLICT, "partitions were re-formed during the restore: repeat it");
     return 0;
 }
 
-static int check_restorable(const struct admin_call *call, uint64_t era, struct error *err)
+static int check_restorable(struct session *session, uint64_t era, struct error *err)
 {
-    const struct catalog *catalog = call->session->catalog;
-    struct partition_status partitions = cluster_partition_status(call->admin->cluster, catalog);
+    const struct catalog *catalog = session->catalog;
+    struct partition_status partitions = cluster_partition_status(session->cluster, catalog);
 
-    if (check_era(call, era, err) < 0)
+    if (check_era(session, era, err) < 0)
         return err->code;
     if (partitions.reclaim_suspended == 0)
         return error_set(err, ERR_CONFLICT,
@@ -139,15 +137,15 @@ static int check_restorable(const struct admin_call *call, uint64_t era, struct 
 }
 
 /* It runs before the first record, whose bucket may be among what it brings back, and after the last. */
-static int restore_catalog(const struct admin_call *call, struct backup_file *file,
+static int restore_catalog(struct session *session, struct backup_file *file,
                            const struct backup_ending *ending, struct buffer *left_out, struct error *err)
 {
     SCOPED(buffer) bundle = {0};
 
     if (backup_file_read_catalog(file, ending, &bundle, err) < 0 ||
-        cluster_restore_catalog(call->admin->cluster, buffer_slice(&bundle), ending->own_secret, left_out,
-                                err) < 0 ||
-        cluster_owe_scrub(call->admin->cluster, err) < 0 || session_confirm(call->session, err) < 0)
+        cluster_restore_catalog(session->cluster, buffer_slice(&bundle), ending->own_secret, left_out, err) <
+            0 ||
+        cluster_owe_scrub(session->cluster, err) < 0 || session_confirm(session, err) < 0)
         return err->code;
     return 0;
 }
@@ -171,51 +169,44 @@ static int report_left_out(struct slice lines, struct error *err)
         SLICE_ARGS(first), count);
 }
 
-static int restore_step(struct admin_call *call, struct store_restore *restore, struct backup_file *file,
+/* 1 if the time ran out first. */
+static int restore_some(struct session *session, struct restore *restore, struct backup_file *file,
                         const struct backup_ending *ending, struct error *err)
 {
-    uint64_t era =
-        step_count(call, "offset") == 0 ? call->session->catalog->map.era : step_count(call, "era");
+    uint64_t era = restore->at->era;
     SCOPED(buffer) left_out = {0};
 
-    if (check_restorable(call, era, err) < 0 ||
-        (step_count(call, "offset") == 0 &&
-         (restore_catalog(call, file, ending, &left_out, err) < 0 || check_restorable(call, era, err) < 0)))
+    if (check_restorable(session, era, err) < 0 ||
+        (restore->at->offset == 0 && (restore_catalog(session, file, ending, &left_out, err) < 0 ||
+                                      check_restorable(session, era, err) < 0)))
         return err->code;
-    int64_t until_ms = clock_monotonic_ms() + STEP_MS;
+    int64_t until_ms = clock_monotonic_ms() + BACKUP_STEP_MS;
     do {
-        if (restore_batch(restore, call->session->catalog, file, ending, err) < 0)
+        if (restore_batch(restore, session->catalog, file, ending, err) < 0)
             return err->code;
     } while (file->offset < ending->offset && clock_monotonic_ms() < until_ms);
     if (file->offset < ending->offset)
-        return 0;
-    if (restore_catalog(call, file, ending, &left_out, err) < 0 || check_era(call, era, err) < 0)
+        return 1;
+    if (restore_catalog(session, file, ending, &left_out, err) < 0 || check_era(session, era, err) < 0)
         return err->code;
     return report_left_out(buffer_slice(&left_out), err);
 }
 
-int admin_restore(struct admin_call *call, struct error *err)
+int restore_step(struct session *session, struct slice root_secret, struct restore_cursor *at,
+                 struct error *err)
 {
-    struct store_restore restore = {.cluster = call->admin->cluster,
-                                    .restored = step_count(call, "restored"),
-                                    .kept = step_count(call, "kept")};
-    SCOPED(backup_file) file = {.secrets = step_secrets(call)};
+    struct restore restore = {.cluster = session->cluster, .at = at};
+    SCOPED(arena) arena = {0};
+    SCOPED(backup_file) file = {.secrets = backup_secrets_of(session->cluster, root_secret, &arena)};
     struct backup_ending ending = {0};
-    const char *path;
 
-    if (step_read_path(call, &path, err) < 0 ||
-        backup_file_read_at(&file, path, step_count(call, "offset"), &ending, err) < 0 ||
-        restore_step(call, &restore, &file, &ending, err) < 0)
-        return admin_explain(err->code, err);
-    json_object_set_new(call->reply, "records", json_count(ending.records));
-    json_object_set_new(call->reply, "restored", json_count(restore.restored));
-    json_object_set_new(call->reply, "kept", json_count(restore.kept));
-    json_object_set_new(call->reply, "bytes", json_count(file.offset));
-    if (file.offset < ending.offset)
-        json_object_set_new(call->reply, "next",
-                            json_pack("{ss so so so so}", "file", path, "offset", json_count(file.offset),
-                                      "restored", json_count(restore.restored), "kept",
-                                      json_count(restore.kept), "era",
-                                      json_count(call->session->catalog->map.era)));
-    return 0;
+    if (backup_file_read_at(&file, at->path, at->offset, &ending, err) < 0)
+        return err->code;
+    if (at->offset == 0)
+        at->era = session->catalog->map.era;
+
+    int more = restore_some(session, &restore, &file, &ending, err);
+    at->offset = file.offset;
+    at->records = ending.records;
+    return more;
 }
