@@ -9,45 +9,53 @@
 
 #include "tarn/backup.h"
 #include "tarn/base/bytes.h"
+#include "tarn/base/schema.h"
 
-#define FORMAT_VERSION 1
-#define HEAD_FORMAT "TBKH"
-#define CATALOG_FORMAT "TBKC"
-#define RECORD_FORMAT "TBKR"
-#define PAGE_FORMAT "TBKP"
-#define ENDING_FORMAT "TBKE"
 #define FRAME_BYTES_MAX (16 * MIB)
 #define CATALOG_FRAME_BYTES MIB
 
-enum {
-    RECORD_BUCKET = 1,
-    RECORD_KIND = 2,
-    RECORD_NAME = 3,
-    RECORD_VALUE = 4,
-    RECORD_USAGE = 5,
-    RECORD_EAGER_PAGE = 6,
-    RECORD_PAGE_COUNT = 7,
-    RECORD_WRITTEN = 8,
-    RECORD_CHANGED = 9,
-    RECORD_ERA = 10,
+static const struct field head_fields[] = {
+    FIELD(1, backup_head, wrappings[BACKUP_DRIVE_KEY]),
+    FIELD(2, backup_head, wrappings[BACKUP_CLUSTER_SECRET]),
+    FIELD(3, backup_head, wrappings[BACKUP_ROOT_SECRET]),
+};
+static SCHEMA(head_schema, backup_head, head_fields, "a backup's head", .format = "TBKH");
+
+static const struct field record_fields[] = {
+    FIELD(1, saved_record, key.bucket, .always = true),
+    FIELD(2, saved_record, key.kind, .always = true, .max = RECORD_PART),
+    FIELD(3, saved_record, key.name, .always = true),
+    FIELD(4, saved_record, record.value, .always = true),
+    FIELD(5, saved_record, record.usage.of),
+    FIELD(6, saved_record, record.eager_page),
+    FIELD(7, saved_record, record.page_count, .max = RECORD_PAGES_MAX),
+    FIELD(8, saved_record, record.written_us),
+    FIELD(9, saved_record, record.changed_us),
+    FIELD(10, saved_record, record.era),
+};
+static SCHEMA(record_schema, saved_record, record_fields, "a backup's record", .format = "TBKR");
+
+static const struct field page_fields[] = {
+    FIELD(1, page, id, .always = true),
+    FIELD(2, page, bytes, .always = true),
+};
+static SCHEMA(page_schema, page, page_fields, "a backup's page", .format = "TBKP");
+
+struct catalog_frame {
+    struct slice bytes;
 };
 
-enum {
-    PAGE_ID = 1,
-    PAGE_BYTES = 2,
-};
+static const struct field catalog_fields[] = {FIELD(1, catalog_frame, bytes)};
+static SCHEMA(catalog_schema, catalog_frame, catalog_fields, "a backup's catalog", .format = "TBKC");
 
-enum {
-    CATALOG_BYTES = 1,
+static const struct field ending_fields[] = {
+    FIELD(1, backup_ending, level_1_catalog),
+    FIELD(5, backup_ending, offset, .present = KEPT_IN(backup_ending, has_catalog_frames)),
+    FIELD(2, backup_ending, own_secret),
+    FIELD(3, backup_ending, records, .always = true),
+    FIELD(4, backup_ending, made_ms, .always = true, .max = INT64_MAX),
 };
-
-enum {
-    ENDING_LEVEL_1_CATALOG = 1,
-    ENDING_OWN_SECRET = 2,
-    ENDING_RECORDS = 3,
-    ENDING_MADE = 4,
-    ENDING_CATALOG_OFFSET = 5,
-};
+static SCHEMA(ending_schema, backup_ending, ending_fields, "a backup's ending", .format = "TBKE");
 
 void backup_file_release(struct backup_file *file)
 {
@@ -78,7 +86,7 @@ static int open_stream(struct backup_file *file, const char *path, int flags, ui
 
 static int damaged(const struct backup_file *file, struct error *err)
 {
-    return error_set(err, ERR_CORRUPT, "'%s' is no backup, or is damaged or cut short, near byte %" PRIu64,
+    return error_set(err, ERR_CORRUPT, "'%s' is not a backup, or is damaged or cut short, near byte %" PRIu64,
                      file->path, file->offset);
 }
 
@@ -119,29 +127,30 @@ static int read_sealed(struct backup_file *file, struct arena *arena, struct sli
     return 0;
 }
 
-static int read_frame(struct backup_file *file, const char *format, struct arena *arena,
-                      struct field_reader *in, struct error *err)
+static int read_frame(struct backup_file *file, const struct schema *schema, struct arena *arena, void *out,
+                      struct error *err)
 {
-    struct slice sealed = {0}, message;
+    struct slice sealed = {0};
 
     if (read_sealed(file, arena, &sealed, err) < 0)
         return err->code;
-    if (field_unseal(sealed, format, FORMAT_VERSION, &message, err) < 0)
-        return err->code == ERR_CORRUPT ? damaged(file, err) : err->code;
-    *in = field_read(message);
+    if (schema_decode(schema, sealed, arena, out, err) < 0)
+        return err->code == ERR_CORRUPT ? damaged(file, err)
+                                        : error_wrap(err, "cannot read '%s'", file->path);
     return 0;
 }
 
 /* Finds the key, and stops at the first record. A file of level 1 begins with that. */
 static int read_head(struct backup_file *file, struct error *err)
 {
-    struct slice sealed = {0}, wrapped;
+    struct slice sealed = {0};
+    struct backup_head head;
 
     if (seek(file, 0, err) < 0 || read_sealed(file, &file->arena, &sealed, err) < 0)
         return err->code;
-    if (field_unseal(sealed, HEAD_FORMAT, FORMAT_VERSION, &wrapped, err) < 0)
+    if (schema_decode(&head_schema, sealed, NULL, &head, err) < 0)
         return err->code == ERR_CORRUPT ? seek(file, 0, err) : err->code;
-    if (backup_key_unwrap(&file->secrets, wrapped, &file->keys, err) < 0)
+    if (backup_key_unwrap(&file->secrets, &head, &file->keys, err) < 0)
         return error_wrap(err, "cannot open '%s'", file->path);
     file->encrypted = true;
     return 0;
@@ -162,18 +171,14 @@ static int write_bytes(struct backup_file *file, struct slice bytes, struct erro
     return 0;
 }
 
-/* Empties `message`. */
-static int write_frame(struct backup_file *file, const char *format, struct buffer *message,
+static int write_frame(struct backup_file *file, const struct schema *schema, const void *value,
                        struct error *err)
 {
     SCOPED(buffer) sealed = {0};
     SCOPED(buffer) frame = {0};
     uint8_t offset[8];
-    size_t mark = field_begin_sealed(&sealed, format, FORMAT_VERSION);
 
-    buffer_add(&sealed, buffer_slice(message));
-    field_end_sealed(&sealed, mark);
-    message->size = 0;
+    schema_encode(schema, value, &sealed);
     store_le64(offset, file->offset);
     buffer_extend(&frame, 4);
     if (file->encrypted)
@@ -186,10 +191,10 @@ static int write_frame(struct backup_file *file, const char *format, struct buff
 
 static int write_head(struct backup_file *file, struct error *err)
 {
-    SCOPED(buffer) wrapped = {0};
+    struct backup_head head;
 
-    file->keys = backup_key_new(&file->secrets, &wrapped);
-    int code = write_frame(file, HEAD_FORMAT, &wrapped, err);
+    file->keys = backup_key_new(&file->secrets, &file->arena, &head);
+    int code = write_frame(file, &head_schema, &head, err);
     file->encrypted = true;
     return code;
 }
@@ -216,30 +221,11 @@ int backup_file_append_at(struct backup_file *file, const char *path, uint64_t o
 
 int backup_file_write(struct backup_file *file, const struct saved_record *saved, struct error *err)
 {
-    const struct record *record = &saved->record;
-    SCOPED(buffer) message = {0};
-
-    field_put_uint(&message, RECORD_BUCKET, saved->key.bucket);
-    field_put_uint(&message, RECORD_KIND, saved->key.kind);
-    field_put_bytes(&message, RECORD_NAME, saved->key.name);
-    field_put_bytes(&message, RECORD_VALUE, record->value);
-    size_t mark = field_begin_nested(&message, RECORD_USAGE);
-    for (size_t i = 0; i < USAGE_COUNTERS; i++)
-        varint_put(&message, record->usage.of[i]);
-    field_end_nested(&message, mark);
-    field_put_nonzero(&message, RECORD_EAGER_PAGE, record->eager_page);
-    field_put_nonzero(&message, RECORD_PAGE_COUNT, record->page_count);
-    field_put_nonzero(&message, RECORD_WRITTEN, record->written_us);
-    field_put_nonzero(&message, RECORD_CHANGED, record->changed_us);
-    field_put_nonzero(&message, RECORD_ERA, record->era);
-    if (write_frame(file, RECORD_FORMAT, &message, err) < 0)
+    if (write_frame(file, &record_schema, saved, err) < 0)
         return err->code;
-    for (size_t i = 0; i < record->page_count; i++) {
-        field_put_uint(&message, PAGE_ID, saved->pages[i].id);
-        field_put_bytes(&message, PAGE_BYTES, saved->pages[i].bytes);
-        if (write_frame(file, PAGE_FORMAT, &message, err) < 0)
+    for (size_t i = 0; i < saved->record.page_count; i++)
+        if (write_frame(file, &page_schema, &saved->pages[i], err) < 0)
             return err->code;
-    }
     return 0;
 }
 
@@ -265,22 +251,17 @@ static int sync_folder(struct backup_file *file, struct error *err)
 int backup_file_finish(struct backup_file *file, struct slice catalog, const struct backup_ending *ending,
                        struct error *err)
 {
-    SCOPED(buffer) message = {0};
-    uint64_t catalog_offset = file->offset;
+    struct backup_ending last = *ending;
     uint8_t offset[8];
 
-    for (size_t at = 0; at < catalog.size; at += CATALOG_FRAME_BYTES) {
-        field_put_bytes(&message, CATALOG_BYTES,
-                        slice_of(catalog.data + at, MIN(catalog.size - at, CATALOG_FRAME_BYTES)));
-        if (write_frame(file, CATALOG_FORMAT, &message, err) < 0)
+    last.has_catalog_frames = true;
+    last.offset = file->offset;
+    for (; catalog.size > 0; catalog = slice_skip(catalog, CATALOG_FRAME_BYTES))
+        if (write_frame(file, &catalog_schema,
+                        &(struct catalog_frame){slice_take(catalog, CATALOG_FRAME_BYTES)}, err) < 0)
             return err->code;
-    }
     store_le64(offset, file->offset);
-    field_put_uint(&message, ENDING_CATALOG_OFFSET, catalog_offset);
-    field_put_nonempty(&message, ENDING_OWN_SECRET, ending->own_secret);
-    field_put_uint(&message, ENDING_RECORDS, ending->records);
-    field_put_uint(&message, ENDING_MADE, (uint64_t)ending->made_ms);
-    if (write_frame(file, ENDING_FORMAT, &message, err) < 0 ||
+    if (write_frame(file, &ending_schema, &last, err) < 0 ||
         write_bytes(file, slice_of(offset, sizeof offset), err) < 0 || backup_file_flush(file, err) < 0)
         return err->code;
     if (rename(partial_path(file), file->path) < 0)
@@ -290,43 +271,21 @@ int backup_file_finish(struct backup_file *file, struct slice catalog, const str
 
 /* ---- Reading ---- */
 
-static int finish_frame(const struct backup_file *file, const struct field_reader *in, bool understood,
-                        struct error *err)
-{
-    if (!understood)
-        return error_set(err, ERR_UNSUPPORTED, "'%s' was written by a newer tarn", file->path);
-    return in->damaged ? damaged(file, err) : 0;
-}
-
 static int read_ending(struct backup_file *file, uint64_t size, struct backup_ending *out, struct error *err)
 {
-    struct field_reader in = {0};
     uint8_t offset[8];
-    bool understood = true;
 
     if (seek(file, size - MIN(size, sizeof offset), err) < 0 ||
-        read_bytes(file, offset, sizeof offset, err) < 0)
+        read_bytes(file, offset, sizeof offset, err) < 0 ||
+        seek(file, MIN(load_le64(offset), size), err) < 0 ||
+        read_frame(file, &ending_schema, &file->arena, out, err) < 0)
         return err->code;
-    *out = (struct backup_ending){.offset = load_le64(offset), .catalog_end = load_le64(offset)};
-    if (seek(file, MIN(out->offset, size), err) < 0 ||
-        read_frame(file, ENDING_FORMAT, &file->arena, &in, err) < 0)
-        return err->code;
-    while (field_next(&in)) {
-        if (in.number == ENDING_LEVEL_1_CATALOG)
-            out->level_1_catalog = field_bytes(&in);
-        else if (in.number == ENDING_CATALOG_OFFSET)
-            out->offset = field_at_most(&in, out->catalog_end);
-        else if (in.number == ENDING_OWN_SECRET)
-            out->own_secret = field_bytes(&in);
-        else if (in.number == ENDING_RECORDS)
-            out->records = field_u64(&in);
-        else if (in.number == ENDING_MADE)
-            out->made_ms = (int64_t)field_at_most(&in, INT64_MAX);
-        else
-            understood &= !in.critical;
-    }
-    in.damaged |= out->level_1_catalog.size == 0 && out->offset == out->catalog_end;
-    return finish_frame(file, &in, understood, err);
+    out->catalog_end = load_le64(offset);
+    if (!out->has_catalog_frames)
+        out->offset = out->catalog_end;
+
+    bool has_catalog = out->level_1_catalog.size > 0 || out->offset < out->catalog_end;
+    return has_catalog && out->offset <= out->catalog_end ? 0 : damaged(file, err);
 }
 
 int backup_file_read_at(struct backup_file *file, const char *path, uint64_t offset,
@@ -341,85 +300,18 @@ int backup_file_read_at(struct backup_file *file, const char *path, uint64_t off
     return read_ending(file, size, ending, err) < 0 ? err->code : seek(file, MAX(offset, first), err);
 }
 
-static int read_page(struct backup_file *file, struct arena *arena, struct page *out, struct error *err)
-{
-    struct field_reader in = {0};
-    bool understood = true;
-
-    if (read_frame(file, PAGE_FORMAT, arena, &in, err) < 0)
-        return err->code;
-    while (field_next(&in)) {
-        if (in.number == PAGE_ID)
-            out->id = field_u64(&in);
-        else if (in.number == PAGE_BYTES)
-            out->bytes = field_bytes(&in);
-        else
-            understood &= !in.critical;
-    }
-    return finish_frame(file, &in, understood, err);
-}
-
-/* False for a critical field that this version does not know. */
-static bool take_record_field(struct field_reader *in, struct saved_record *out)
-{
-    struct slice packed;
-
-    switch (in->number) {
-    case RECORD_BUCKET:
-        out->key.bucket = field_u64(in);
-        return true;
-    case RECORD_KIND:
-        out->key.kind = (enum record_kind)field_at_most(in, RECORD_PART);
-        return true;
-    case RECORD_NAME:
-        out->key.name = field_bytes(in);
-        return true;
-    case RECORD_VALUE:
-        out->record.value = field_bytes(in);
-        return true;
-    case RECORD_USAGE:
-        packed = field_bytes(in);
-        for (size_t i = 0; i < USAGE_COUNTERS && packed.size > 0; i++)
-            in->damaged |= !varint_take(&packed, &out->record.usage.of[i]);
-        return true;
-    case RECORD_EAGER_PAGE:
-        out->record.eager_page = field_u64(in);
-        return true;
-    case RECORD_CHANGED:
-        out->record.changed_us = field_u64(in);
-        return true;
-    case RECORD_ERA:
-        out->record.era = field_u64(in);
-        return true;
-    case RECORD_WRITTEN:
-        out->record.written_us = field_u64(in);
-        return true;
-    case RECORD_PAGE_COUNT:
-        out->record.page_count = field_at_most(in, RECORD_PAGES_MAX);
-        return true;
-    default:
-        return !in->critical;
-    }
-}
-
 int backup_file_read(struct backup_file *file, const struct backup_ending *ending, struct arena *arena,
                      struct saved_record *out, struct error *err)
 {
-    struct field_reader in = {0};
-    bool understood = true;
+    if (read_frame(file, &record_schema, arena, out, err) < 0)
+        return err->code;
 
-    *out = (struct saved_record){.record.exists = true};
-    if (read_frame(file, RECORD_FORMAT, arena, &in, err) < 0)
-        return err->code;
-    while (field_next(&in))
-        understood &= take_record_field(&in, out);
-    if (finish_frame(file, &in, understood, err) < 0)
-        return err->code;
     uint64_t *ids = ARENA_ARRAY(arena, uint64_t, out->record.page_count + 1);
     out->pages = ARENA_ARRAY(arena, struct page, out->record.page_count + 1);
+    out->record.exists = true;
     out->record.page_ids = ids;
     for (size_t i = 0; i < out->record.page_count; i++) {
-        if (read_page(file, arena, &out->pages[i], err) < 0)
+        if (read_frame(file, &page_schema, arena, &out->pages[i], err) < 0)
             return err->code;
         ids[i] = out->pages[i].id;
     }
@@ -436,13 +328,13 @@ int backup_file_read_catalog(struct backup_file *file, const struct backup_endin
         return err->code;
     while (file->offset < ending->catalog_end) {
         SCOPED(arena) arena = {0};
-        struct field_reader in = {0};
+        struct catalog_frame frame = {0};
 
-        if (read_frame(file, CATALOG_FORMAT, &arena, &in, err) < 0)
+        if (read_frame(file, &catalog_schema, &arena, &frame, err) < 0)
             return err->code;
-        if (!field_next(&in) || in.number != CATALOG_BYTES)
+        if (frame.bytes.size == 0)
             return damaged(file, err);
-        buffer_add(out, field_bytes(&in));
+        buffer_add(out, frame.bytes);
     }
     return seek(file, offset, err);
 }

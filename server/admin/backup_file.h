@@ -17,7 +17,8 @@ struct backup_ending {
     uint64_t records;
     int64_t made_ms;
     /* Set by reading. */
-    uint64_t offset; /* where the records end, and the catalog's frames begin */
+    bool has_catalog_frames; /* all have, but those of level 1 */
+    uint64_t offset;         /* where the records end, and the catalog's frames begin */
     uint64_t catalog_end;
     struct slice level_1_catalog;
 };

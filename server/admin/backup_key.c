@@ -16,9 +16,6 @@
 /* People may have chosen the other two secrets. */
 #define SLOW_ROUNDS 600000
 
-/* The field of a wrapping is its secret's number and this. It holds the salt, and then the sealed key. */
-#define FIRST_WRAPPING 1
-
 struct backup_secrets backup_secrets_of(struct cluster *cluster, struct slice root_secret,
                                         struct arena *arena)
 {
@@ -50,42 +47,41 @@ static struct sealing_keys stretch(const struct backup_secrets *secrets, enum ba
     return sealing_keys_derive(slice_of(key, sizeof key), SLICE(""));
 }
 
-static void wrap(const struct backup_secrets *secrets, enum backup_secret which, struct slice key,
-                 struct buffer *out)
+static struct slice wrap(const struct backup_secrets *secrets, enum backup_secret which, struct slice key,
+                         struct arena *arena)
 {
     SCOPED(buffer) wrapping = {0};
 
     random_fill(buffer_extend(&wrapping, SALT_BYTES), SALT_BYTES);
     struct sealing_keys keys = stretch(secrets, which, wrapping.data);
     sealing_close(&keys, SLICE(""), key, &wrapping);
-    field_put_bytes(out, FIRST_WRAPPING + which, buffer_slice(&wrapping));
+    return arena_copy(arena, buffer_slice(&wrapping));
 }
 
-struct sealing_keys backup_key_new(const struct backup_secrets *secrets, struct buffer *wrapped)
+struct sealing_keys backup_key_new(const struct backup_secrets *secrets, struct arena *arena,
+                                   struct backup_head *head)
 {
-    uint8_t bytes[KEY_BYTES];
+    uint8_t bytes[KEY_BYTES] = {0};
     struct slice key = slice_of(bytes, sizeof bytes);
 
     random_fill(bytes, sizeof bytes);
+    *head = (struct backup_head){0};
     if (secrets->of[BACKUP_CLUSTER_SECRET].size > 0) {
-        wrap(secrets, BACKUP_CLUSTER_SECRET, key, wrapped);
+        head->wrappings[BACKUP_CLUSTER_SECRET] = wrap(secrets, BACKUP_CLUSTER_SECRET, key, arena);
     } else {
-        wrap(secrets, BACKUP_DRIVE_KEY, key, wrapped);
-        wrap(secrets, BACKUP_ROOT_SECRET, key, wrapped);
+        head->wrappings[BACKUP_DRIVE_KEY] = wrap(secrets, BACKUP_DRIVE_KEY, key, arena);
+        head->wrappings[BACKUP_ROOT_SECRET] = wrap(secrets, BACKUP_ROOT_SECRET, key, arena);
     }
     return sealing_keys_derive(key, SLICE(""));
 }
 
-int backup_key_unwrap(const struct backup_secrets *secrets, struct slice wrapped, struct sealing_keys *out,
-                      struct error *err)
+int backup_key_unwrap(const struct backup_secrets *secrets, const struct backup_head *head,
+                      struct sealing_keys *out, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct field_reader in = field_read(wrapped);
-    struct slice wrappings[BACKUP_SECRETS] = {0}, key;
+    const struct slice *wrappings = head->wrappings;
+    struct slice key;
 
-    while (field_next(&in))
-        if (in.number >= FIRST_WRAPPING && in.number < FIRST_WRAPPING + BACKUP_SECRETS)
-            wrappings[in.number - FIRST_WRAPPING] = field_bytes(&in);
     for (enum backup_secret which = 0; which < BACKUP_SECRETS; which++) {
         if (secrets->of[which].size == 0 || wrappings[which].size < SALT_BYTES)
             continue;
@@ -133,7 +129,9 @@ void backup_drive_key_save(const struct session *session, const struct backup_se
 
         if (cluster_drive_status(session->cluster, drive->id, &status) && status.online &&
             save_in(arena_string(&arena, drive->path), key, &err) < 0)
-            log_warning("%s", err.message);
+            log_warning("drive %u lacks the key that opens this node's backups, so keep TARN_SECRET_KEY with "
+                        "them: %s",
+                        drive->id, err.message);
     }
 }
 

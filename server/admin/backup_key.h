@@ -20,15 +20,21 @@ struct backup_secrets {
     struct slice of[BACKUP_SECRETS]; /* empty: not at hand */
 };
 
+/* The file's key under each secret: a salt, and then the sealed key. Empty where it has none. */
+struct backup_head {
+    struct slice wrappings[BACKUP_SECRETS];
+};
+
 /* Those of a node that serves. They live in `arena`. */
 struct backup_secrets backup_secrets_of(struct cluster *cluster, struct slice root_secret,
                                         struct arena *arena);
 
-/* Makes a key, and appends the fields that wrap it. */
-struct sealing_keys backup_key_new(const struct backup_secrets *secrets, struct buffer *wrapped);
+/* Makes a key, and wraps it. The head lives in `arena`. */
+struct sealing_keys backup_key_new(const struct backup_secrets *secrets, struct arena *arena,
+                                   struct backup_head *head);
 /* ERR_DENIED, which names the secret that it takes. It is slow on purpose, unless the drive key fits. */
-int backup_key_unwrap(const struct backup_secrets *secrets, struct slice wrapped, struct sealing_keys *out,
-                      struct error *err) MUST_CHECK;
+int backup_key_unwrap(const struct backup_secrets *secrets, const struct backup_head *head,
+                      struct sealing_keys *out, struct error *err) MUST_CHECK;
 
 /* Puts it, if there is one, on each of this single node's drives that is online and takes it. */
 void backup_drive_key_save(const struct session *session, const struct backup_secrets *secrets);
