@@ -137,4 +137,10 @@ void shard_peek_encode(const struct shard_location *at, struct buffer *head);
 int shard_list_parse_reply(struct slice head, struct arena *arena, struct shard_page *out,
                            struct error *err) MUST_CHECK;
 
+/* Whether a failure to read a shard tells against it, and not just against the moment. */
+static inline bool shard_error_is_damage(int code)
+{
+    return code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO;
+}
+
 #endif

@@ -37,7 +37,7 @@ static const struct peer_result *next_result(const struct deletion *deletion, st
 {
     const struct peer_result *result = NULL;
 
-    while (!result && fanout_pending(fanout) > 0 && ticker_pause(deletion->pass->ticker, 0))
+    while (!result && fanout_pending(fanout) > 0 && scheduler_pause(deletion->pass->scheduler, 0))
         result = fanout_wait(fanout, clock_monotonic_ms() + STOP_POLL_MS);
     return result;
 }
@@ -192,7 +192,7 @@ void gc_delete(const struct gc_pass *pass)
     deletion.catalog = session.catalog;
     find_pinned(&deletion);
     /* This node may have slept through a re-form. */
-    if (!ticker_pause(pass->ticker, 0) || session_confirm(&session, &unconfirmed) < 0)
+    if (!scheduler_pause(pass->scheduler, 0) || session_confirm(&session, &unconfirmed) < 0)
         return;
     for (size_t i = 0; i < deletion.candidates.count; i++) {
         struct gc_candidate *candidate = deletion.candidates.items[i];

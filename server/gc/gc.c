@@ -1,12 +1,12 @@
 /* gc.c - works off the queues of candidates in this node's stores, a batch at a time. */
 #include "server/gc/gc.h"
 
-#include <stdlib.h>
-
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 #include "tarn/store.h"
 
+#define GRACE_DEFAULT_MS (10 * SECOND_MS)
+#define PROOFS_AT_ONCE 17
 #define BATCH_CANDIDATES_MAX 512
 #define POLL_MS 500
 #define RETRY_MS_MIN SECOND_MS
@@ -24,7 +24,6 @@ struct cursor {
 struct gc {
     struct gc_pass pass;
     int64_t grace_us;
-    struct ticker *ticker;
     struct cursor cursors[NODE_STORES_MAX];
     int64_t quiet_until_ms;
 };
@@ -36,7 +35,7 @@ static void complain(struct gc *gc, const struct error *err)
     if (now_ms < gc->quiet_until_ms || err->code == ERR_CANCELLED)
         return;
     gc->quiet_until_ms = now_ms + COMPLAIN_EVERY_MS;
-    log_warning("some space of deleted objects comes back later: %s", err->message);
+    log_warning("cannot free the space of some deleted objects yet, and will try again: %s", err->message);
 }
 
 /* The longer a candidate has waited, the more seldom it is tried. */
@@ -92,15 +91,14 @@ static void aim_cursor(struct cursor *cursor, struct store *store)
         *cursor = (struct cursor){.store = store, .rewound_ms = now_ms};
 }
 
-static int64_t reclaim_tick(struct ticker *ticker, void *argument)
+static int64_t gc_step(void *argument)
 {
     struct gc *gc = argument;
     struct store *stores[NODE_STORES_MAX];
     size_t count = cluster_local_stores(gc->pass.cluster, stores);
     bool behind = false;
 
-    gc->pass.ticker = ticker;
-    for (size_t i = 0; i < count && ticker_pause(ticker, 0); i++) {
+    for (size_t i = 0; i < count && scheduler_pause(gc->pass.scheduler, 0); i++) {
         struct error err;
 
         aim_cursor(&gc->cursors[i], stores[i]);
@@ -113,30 +111,22 @@ static int64_t reclaim_tick(struct ticker *ticker, void *argument)
     return behind ? 0 : POLL_MS;
 }
 
-int reclaimer_start(struct cluster *cluster, int64_t grace_ms, struct gc **out, struct error *err)
+static void begin_run(void *job)
 {
-    struct gc *gc = NEW(struct gc);
+    struct gc *gc = job;
 
-    gc->grace_us = grace_ms * 1000;
-    gc->pass = (struct gc_pass){
-        .cluster = cluster,
-        .provers = workers_new("reclaim-prove", RECLAIM_PROVERS, RECLAIM_PROVERS),
-        .run = random_u64() | 1,
-        .run_started_ms = clock_monotonic_ms(),
-    };
-    if (ticker_start("reclaim", reclaim_tick, gc, &gc->ticker, err) < 0) {
-        reclaimer_stop(gc);
-        return err->code;
-    }
-    *out = gc;
-    return 0;
+    gc->pass.run = random_u64() | 1;
+    gc->pass.run_started_ms = clock_monotonic_ms();
 }
 
-void reclaimer_stop(struct gc *gc)
+void gc_register(const struct job_context *context, int64_t grace_ms)
 {
-    if (!gc)
-        return;
-    ticker_stop(gc->ticker);
-    workers_free(gc->pass.provers);
-    free(gc);
+    static const struct job_type type = {.name = "gc", .prepare = begin_run, .step = gc_step};
+    struct gc *gc = NEW(struct gc);
+
+    gc->grace_us = (grace_ms ? grace_ms : GRACE_DEFAULT_MS) * 1000;
+    gc->pass = (struct gc_pass){.cluster = context->cluster,
+                                .scheduler = context->scheduler,
+                                .slots = scheduler_reserve(context->scheduler, PROOFS_AT_ONCE)};
+    scheduler_add(context->scheduler, &type, gc);
 }

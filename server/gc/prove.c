@@ -5,17 +5,13 @@
 
 #include "server/gc/gc.h"
 #include "server/gc/orphan.h"
-#include "tarn/base/thread.h"
 #include "tarn/ownership.h"
 
-struct proving {
+/* One task: the candidates of one owner. */
+struct proof {
     const struct gc_pass *pass;
-    VECTOR(struct gc_candidate *) candidates; /* by owner, then by blob */
-
-    struct mutex lock;
-    struct condition ended;
-    size_t next;
-    size_t helpers;
+    struct gc_candidate **candidates; /* by blob */
+    size_t count;
     struct error failure;
 };
 
@@ -78,14 +74,15 @@ static int judge_unnamed(const struct gc_pass *pass, struct session *session, ui
     const struct gc_candidate *asked = NULL;
     int wanted = 0, result = 0;
 
-    for (size_t i = 0; i < count && ticker_pause(pass->ticker, 0); i++) {
+    for (size_t i = 0; i < count && scheduler_pause(pass->scheduler, 0); i++) {
         struct gc_candidate *candidate = candidates[i];
         bool is_orphan = candidate->fence_us != 0 && candidate->shards.count > 0;
         struct error doubt;
 
         if (is_orphan && (!asked || compare_blobs(asked, candidate) != 0)) {
             asked = candidate;
-            wanted = stray_is_wanted(session, &candidate->owner, candidate->blob_id, STRAY_ANY_SHARD, &doubt);
+            wanted =
+                orphan_is_wanted(session, &candidate->owner, candidate->blob_id, ORPHAN_ANY_SHARD, &doubt);
             if (wanted != 0) {
                 *err = doubt;
                 result = doubt.code;
@@ -124,60 +121,43 @@ static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candida
     return judge_unnamed(pass, &session, revision, candidates, count, err);
 }
 
-/* The next owner's candidates. */
-static size_t take_share(struct proving *proving, struct gc_candidate ***candidates)
+static void run_proof(void *argument)
 {
-    LOCK_SCOPE(&proving->lock);
-    size_t first = proving->next;
+    struct proof *proof = argument;
+    struct error err;
 
-    *candidates = proving->candidates.items + first;
-    while (proving->next < proving->candidates.count &&
-           compare_owners((void *)*candidates, (void *)&proving->candidates.items[proving->next]) == 0)
-        proving->next++;
-    return proving->next - first;
+    if (prove_owner(proof->pass, proof->candidates, proof->count, &err) < 0)
+        proof->failure = err;
 }
 
-static void prove_shares(struct proving *proving)
+static int prove_each_owner(const struct gc_pass *pass, struct gc_candidate **candidates, size_t count,
+                            struct error *err)
 {
-    while (ticker_pause(proving->pass->ticker, 0)) {
-        struct gc_candidate **candidates = NULL;
-        size_t count = take_share(proving, &candidates);
-        struct error err;
+    SCOPED(arena) arena = {0};
+    VECTOR(struct proof) proofs = {0};
+    struct task_group tasks = {.slots = pass->slots};
 
-        if (count == 0)
-            return;
-        if (prove_owner(proving->pass, candidates, count, &err) < 0) {
-            LOCK_SCOPE(&proving->lock);
-            proving->failure = err;
-        }
+    qsort((void *)candidates, count, sizeof(struct gc_candidate *), compare_candidates);
+    for (size_t i = 0; i < count; i++) {
+        if (i == 0 || compare_owners((void *)&candidates[i - 1], (void *)&candidates[i]) != 0)
+            *ARENA_PUSH(&arena, &proofs) = (struct proof){.pass = pass, .candidates = candidates + i};
+        proofs.items[proofs.count - 1].count++;
     }
-}
+    for (size_t i = 0; i < proofs.count; i++)
+        task_group_start(&tasks, TASK_STEADY, run_proof, &proofs.items[i]);
+    task_group_wait(&tasks);
 
-static void help(void *argument)
-{
-    struct proving *proving = argument;
-
-    prove_shares(proving);
-
-    LOCK_SCOPE(&proving->lock);
-    proving->helpers--;
-    condition_signal(&proving->ended);
-}
-
-static void start_helpers(struct proving *proving)
-{
-    LOCK_SCOPE(&proving->lock);
-    size_t wanted = MIN(proving->candidates.count - 1, RECLAIM_PROVERS);
-    struct error busy;
-
-    while (proving->helpers < wanted && workers_submit(proving->pass->provers, help, proving, &busy) == 0)
-        proving->helpers++;
+    *err = (struct error){0};
+    for (size_t i = 0; i < proofs.count; i++)
+        if (proofs.items[i].failure.code < 0)
+            *err = proofs.items[i].failure;
+    return err->code;
 }
 
 int gc_prove(const struct gc_pass *pass, struct error *err)
 {
     struct gc_batch *batch = pass->batch;
-    struct proving proving = {.pass = pass};
+    VECTOR(struct gc_candidate *) due = {0};
     uint64_t now_us = registers_now_us(cluster_registers(pass->cluster));
     const struct catalog *catalog = cluster_catalog(pass->cluster);
 
@@ -188,19 +168,8 @@ int gc_prove(const struct gc_pass *pass, struct error *err)
          */
         if (candidate->proven_revision != catalog->revision && candidate->shards.count > 0 &&
             candidate->fence_us < now_us)
-            *ARENA_PUSH(&batch->arena, &proving.candidates) = candidate;
+            *ARENA_PUSH(&batch->arena, &due) = candidate;
     }
     catalog_drop(catalog);
-    if (proving.candidates.count == 0)
-        return 0;
-    qsort((void *)proving.candidates.items, proving.candidates.count, sizeof(struct gc_candidate *),
-          compare_candidates);
-    start_helpers(&proving);
-    prove_shares(&proving);
-
-    LOCK_SCOPE(&proving.lock);
-    while (proving.helpers > 0)
-        condition_wait(&proving.ended, &proving.lock);
-    *err = proving.failure;
-    return err->code;
+    return due.count > 0 ? prove_each_owner(pass, due.items, due.count, err) : 0;
 }

@@ -11,7 +11,6 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/log.h"
-#include "tarn/base/worker.h"
 #include "tarn/lifecycle.h"
 
 #define IDLE_MS (SECOND_MS / 2)
@@ -37,16 +36,13 @@ struct pass {
 };
 
 struct expirer {
-    struct cluster *cluster;
-    struct objects *objects;
-    struct ticker *ticker;
+    const struct job_context *context;
     struct map passes; /* by bucket id */
 };
 
 /* One turn of one pass. */
 struct turn {
     struct expirer *expirer;
-    struct ticker *ticker;
     struct pass *pass;
     struct session session;
     struct arena arena;
@@ -63,7 +59,7 @@ static void turn_release(struct turn *turn)
 
 static bool has_time(const struct turn *turn)
 {
-    return clock_monotonic_ms() < turn->deadline_ms && ticker_pause(turn->ticker, 0);
+    return clock_monotonic_ms() < turn->deadline_ms && scheduler_pause(turn->expirer->context->scheduler, 0);
 }
 
 static void buffer_set(struct buffer *buffer, struct slice bytes)
@@ -139,7 +135,7 @@ static bool finish_record(struct turn *turn, const struct record_key *name, cons
     int more;
 
     do {
-        more = lifecycle_apply(turn->expirer->objects, &turn->session, &turn->lifecycle, name, row,
+        more = lifecycle_apply(turn->expirer->context->objects, &turn->session, &turn->lifecycle, name, row,
                                turn->now_ms, &turn->pass->counts, &err);
         row = NULL;
     } while (more > 0 && has_time(turn));
@@ -219,15 +215,15 @@ static void begin_pass(struct turn *turn, const struct bucket_entry *bucket)
     pass->running = advance(pass, &turn->lifecycle, true);
 }
 
-static void take_turn(struct expirer *expirer, struct ticker *ticker, struct pass *pass)
+static void take_turn(struct expirer *expirer, struct pass *pass)
 {
-    SCOPED(turn) turn = {expirer, ticker, pass, .deadline_ms = clock_monotonic_ms() + TURN_MS};
+    SCOPED(turn) turn = {expirer, pass, .deadline_ms = clock_monotonic_ms() + TURN_MS};
     struct error err;
 
-    session_init(&turn.session, expirer->cluster);
+    session_init(&turn.session, expirer->context->cluster);
     const struct bucket_entry *bucket = catalog_bucket_by_id(turn.session.catalog, pass->bucket);
     if (!bucket || clock_monotonic_ms() < pass->resume_at_ms ||
-        !cluster_agreed_time(expirer->cluster, &turn.now_ms))
+        !cluster_agreed_time(expirer->context->cluster, &turn.now_ms))
         return;
     turn.session.bucket = bucket;
 
@@ -288,8 +284,8 @@ typedef VECTOR(struct pass *) pass_list;
 /* Keeps the passes of the buckets that fall to this node now, and lists them. */
 static void take_share(struct expirer *expirer, struct arena *arena, pass_list *out)
 {
-    const struct catalog *catalog = cluster_catalog(expirer->cluster);
-    uint32_t self = peers_self(cluster_peers(expirer->cluster));
+    const struct catalog *catalog = cluster_catalog(expirer->context->cluster);
+    uint32_t self = peers_self(cluster_peers(expirer->context->cluster));
     struct cluster_status status = {0};
     struct map kept = {0};
 
@@ -300,7 +296,7 @@ static void take_share(struct expirer *expirer, struct arena *arena, pass_list *
         if (bucket->documents[BUCKET_LIFECYCLE].size == 0)
             continue;
         if (!status.nodes)
-            cluster_status(expirer->cluster, catalog, arena, &status);
+            cluster_status(expirer->context->cluster, catalog, arena, &status);
         if (node_for(bucket->id, catalog, &status) != self)
             continue;
         struct pass *pass = map_remove(&expirer->passes, id);
@@ -315,7 +311,7 @@ static void take_share(struct expirer *expirer, struct arena *arena, pass_list *
     expirer->passes = kept;
 }
 
-static int64_t tick(struct ticker *ticker, void *argument)
+static int64_t lifecycle_step(void *argument)
 {
     struct expirer *expirer = argument;
     SCOPED(arena) arena = {0};
@@ -327,34 +323,25 @@ static int64_t tick(struct ticker *ticker, void *argument)
         struct pass *pass = passes.items[i];
         int64_t began_ms = clock_monotonic_ms();
 
-        take_turn(expirer, ticker, pass);
+        take_turn(expirer, pass);
         int64_t worked_ms = clock_monotonic_ms() - began_ms;
         unfinished |= pass->running && worked_ms >= TURN_MS;
-        if (!ticker_pause(ticker, MIN(worked_ms, 2 * TURN_MS)))
+        if (!scheduler_pause(expirer->context->scheduler, MIN(worked_ms, 2 * TURN_MS)))
             break;
     }
     return unfinished ? 0 : IDLE_MS;
 }
 
-int expirer_start(struct cluster *cluster, struct objects *objects, struct expirer **out, struct error *err)
+static void release(void *job)
 {
-    struct expirer *expirer = NEW(struct expirer);
-
-    expirer->cluster = cluster;
-    expirer->objects = objects;
-    if (ticker_start("lifecycle", tick, expirer, &expirer->ticker, err) < 0) {
-        free(expirer);
-        return err->code;
-    }
-    *out = expirer;
-    return 0;
+    forget_passes(&((struct expirer *)job)->passes);
 }
 
-void expirer_stop(struct expirer *expirer)
+void lifecycle_register(const struct job_context *context)
 {
-    if (!expirer)
-        return;
-    ticker_stop(expirer->ticker);
-    forget_passes(&expirer->passes);
-    free(expirer);
+    static const struct job_type type = {.name = "lifecycle", .step = lifecycle_step, .release = release};
+    struct expirer *expirer = NEW(struct expirer);
+
+    expirer->context = context;
+    scheduler_add(context->scheduler, &type, expirer);
 }

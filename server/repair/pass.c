@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "server/repair/earlier_writes.h"
+#include "server/repair/repair.h"
 #include "server/repair/survey.h"
 #include "server/repair/task.h"
 #include "tarn/base/log.h"
@@ -21,8 +22,6 @@
 
 struct repairer {
     struct repair_state *repair;
-    struct crew *crew;
-    struct ticker *ticker;
 
     /* As of the last pass. */
     uint64_t fingerprint, ticket;
@@ -40,7 +39,7 @@ struct pass {
     struct repairer *repairer;
     struct topology_snapshot *snapshot;
     struct balance balance;
-    struct shift shift;
+    struct task_group tasks;
     enum urgency urgency;
     struct pass_task *gathered; /* that is being filled */
     int64_t review_ms;
@@ -87,11 +86,13 @@ static void run_task(void *argument)
 
 static void start_gathered(struct pass *pass)
 {
+    struct repair_state *repair = pass->repairer->repair;
     struct pass_task *gathered = pass->gathered;
+    enum task_manner manner = pass->urgency == URGENCY_LAST_COPY ? TASK_STEADY : TASK_YIELDING;
 
     pass->gathered = NULL;
-    if (gathered &&
-        !shift_start(&pass->shift, gathered->bytes, pass->urgency == URGENCY_LAST_COPY, run_task, gathered))
+    if (gathered && !(scheduler_pace(repair->scheduler, &repair->pace, gathered->bytes) &&
+                      task_group_start(&pass->tasks, manner, run_task, gathered)))
         pass_task_free(gathered);
 }
 
@@ -179,7 +180,7 @@ static void repair_share(struct pass *pass, const uint64_t *work_bytes)
             continue;
         result = walk_to_end(&walk, &err);
         start_gathered(pass);
-        shift_wait(&pass->shift);
+        task_group_wait(&pass->tasks);
     }
     if (result < 0 && !pass->outdated)
         pass->failure = err;
@@ -205,7 +206,7 @@ static uint32_t newest_drive(const struct catalog *catalog)
 /* Returns 1 if it changed something or was cut short, and 0 if nothing is left that it could do. */
 static int run_pass(struct repairer *repairer, struct topology_snapshot *snapshot, struct error *err)
 {
-    struct pass pass = {.repairer = repairer, .snapshot = snapshot, .shift.crew = repairer->crew};
+    struct pass pass = {.repairer = repairer, .snapshot = snapshot, .tasks.slots = repairer->repair->slots};
     SCOPED(survey) survey = {0};
     int64_t started_ms = clock_monotonic_ms();
 
@@ -258,8 +259,7 @@ static void schedule_next(struct repairer *repairer, int result, bool awaits_wri
     if (result > 0) {
         repairer->due_ms = now_ms;
     } else if (result == 0) {
-        repairer->due_ms =
-            now_ms + MAX(repair->options.repair_interval_ms, repairer->survey_took_ms * ROUTINE_DUTY);
+        repairer->due_ms = now_ms + MAX(repair->options.interval_ms, repairer->survey_took_ms * ROUTINE_DUTY);
     } else {
         int64_t pause_ms = RETRY_MS_MIN << MIN(repairer->failed_passes - 1, 16);
 
@@ -272,7 +272,7 @@ static void schedule_next(struct repairer *repairer, int result, bool awaits_wri
     announce(repair, !stuck && (result != 0 || awaits_writes), stuck ? err : &(struct error){0});
 }
 
-static int64_t repair_tick(struct ticker *ticker, void *argument)
+static int64_t pass_step(void *argument)
 {
     struct repairer *repairer = argument;
     uint64_t ticket = repair_survey_ticket(repairer->repair);
@@ -280,7 +280,6 @@ static int64_t repair_tick(struct ticker *ticker, void *argument)
     SCOPED(topology_snapshot) snapshot;
     struct error err;
 
-    (void)ticker;
     topology_snapshot_init(&snapshot, repairer->repair);
     if (ticket > repairer->ticket)
         repairer->earlier_writes = (struct earlier_writes){0};
@@ -309,20 +308,20 @@ static int64_t repair_tick(struct ticker *ticker, void *argument)
     return result > 0 ? 0 : POLL_MS;
 }
 
-int repairer_start(struct repair_state *repair, struct crew *crew, struct repairer **out, struct error *err)
+static void note_drives(void *job)
 {
-    struct repairer *repairer = NEW(struct repairer);
-    const struct catalog *catalog = cluster_catalog(repair->cluster);
+    struct repairer *repairer = job;
+    const struct catalog *catalog = cluster_catalog(repairer->repair->cluster);
 
-    *repairer = (struct repairer){.repair = repair, .crew = crew, .newest_drive = newest_drive(catalog)};
+    repairer->newest_drive = newest_drive(catalog);
     catalog_drop(catalog);
-    *out = repairer;
-    return ticker_start("repair", repair_tick, repairer, &repairer->ticker, err);
 }
 
-void repairer_stop(struct repairer *repairer)
+void repair_add_passes(struct repair_state *repair)
 {
-    if (repairer)
-        ticker_stop(repairer->ticker);
-    free(repairer);
+    static const struct job_type type = {.name = "repair", .prepare = note_drives, .step = pass_step};
+    struct repairer *repairer = NEW(struct repairer);
+
+    repairer->repair = repair;
+    scheduler_add(repair->scheduler, &type, repairer);
 }

@@ -1,8 +1,8 @@
 /* queue.c - works off the blobs that reads, writes and scrubs reported. One that cannot be mended is kept,
  * and tried again when the members change, on request, and now and then. */
-#include <stdlib.h>
 #include <string.h>
 
+#include "server/repair/repair.h"
 #include "server/repair/task.h"
 #include "tarn/base/log.h"
 #include "tarn/repair_queue.h"
@@ -14,8 +14,6 @@
 
 struct queue_worker {
     struct repair_state *repair;
-    struct shift shift;
-    struct ticker *ticker;
     uint64_t fingerprint, ticket;
     int64_t retry_ms, retry_pause_ms;
 };
@@ -84,6 +82,7 @@ static int work_off_batch(struct queue_worker *worker, struct store *store, enum
                           struct repair_batch *batch, struct stuck_entries *stuck, struct error *err)
 {
     struct attempt *attempts = ARENA_ARRAY(&batch->arena, struct attempt, batch->entries.count);
+    struct task_group tasks = {.slots = worker->repair->slots};
     uint64_t written_bytes = 0;
 
     for (size_t i = 0; i < batch->entries.count; i++) {
@@ -93,16 +92,19 @@ static int work_off_batch(struct queue_worker *worker, struct store *store, enum
         /* A damaged object that is read again and again is not examined each time. */
         if (queue == REPAIR_QUEUE_NEW && repair_queue_has(store, REPAIR_QUEUE_STUCK, entry))
             continue;
-        if (!shift_start(&worker->shift, 0, false, repair_entry_blob, &attempts[i]))
-            error_set(&attempts[i].failure, ERR_CANCELLED, "the node is stopping");
+        if (!scheduler_pace(worker->repair->scheduler, &worker->repair->pace, 0) ||
+            !task_group_start(&tasks, TASK_YIELDING, repair_entry_blob, &attempts[i]))
+            job_error_stopping(&attempts[i].failure);
     }
-    shift_wait(&worker->shift);
+    task_group_wait(&tasks);
     for (size_t i = 0; i < batch->entries.count; i++) {
         written_bytes += attempts[i].written_bytes;
         if (file_result(store, queue, &attempts[i], stuck, err) < 0)
             return err->code;
     }
-    shift_charge(&worker->shift, written_bytes);
+    /* The bytes were not known in advance, so they count against the rate now. */
+    if (written_bytes > 0)
+        scheduler_pace(worker->repair->scheduler, &worker->repair->pace, written_bytes);
     return 0;
 }
 
@@ -172,7 +174,7 @@ static bool is_time_to_retry(struct queue_worker *worker)
     return clock_monotonic_ms() >= worker->retry_ms;
 }
 
-static int64_t queue_tick(struct ticker *ticker, void *argument)
+static int64_t queue_step(void *argument)
 {
     struct queue_worker *worker = argument;
     bool retries = is_time_to_retry(worker);
@@ -181,7 +183,6 @@ static int64_t queue_tick(struct ticker *ticker, void *argument)
     int result = retries ? work_off_queue(worker, REPAIR_QUEUE_STUCK, &stuck, &err) : 0;
     uint64_t stuck_before = stuck.damaged;
 
-    (void)ticker;
     if (result == 0)
         result = work_off_queue(worker, REPAIR_QUEUE_NEW, &stuck, &err);
     if (result == 0)
@@ -199,19 +200,11 @@ static int64_t queue_tick(struct ticker *ticker, void *argument)
     return POLL_MS;
 }
 
-int queue_worker_start(struct repair_state *repair, struct crew *crew, struct queue_worker **out,
-                       struct error *err)
+void repair_add_queue(struct repair_state *repair)
 {
+    static const struct job_type type = {.name = "repair-queue", .step = queue_step};
     struct queue_worker *worker = NEW(struct queue_worker);
 
-    *worker = (struct queue_worker){.repair = repair, .shift.crew = crew};
-    *out = worker;
-    return ticker_start("suspects", queue_tick, worker, &worker->ticker, err);
-}
-
-void queue_worker_stop(struct queue_worker *worker)
-{
-    if (worker)
-        ticker_stop(worker->ticker);
-    free(worker);
+    worker->repair = repair;
+    scheduler_add(repair->scheduler, &type, worker);
 }

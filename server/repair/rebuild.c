@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tarn/erasure.h"
+#include "tarn/shard_calls.h"
 
 /* ---- Finding bad shards ---- */
 

@@ -1,11 +1,9 @@
-/* report.c - one peer call passes a request on and brings back a node's findings. Any node adds them up. */
-#include <limits.h>
+#include "server/repair/report.h"
 
-#include "server/repair/state.h"
+#include <limits.h>
 
 #define UPKEEP_ASK_REPORT (PEER_METHODS_UPKEEP + 1)
 #define ASK_TIMEOUT_MS SECOND_MS
-#define CLIENTS_RECENT_MS SECOND_MS
 /* Margins travel with this added, and as 0 if there is none. */
 #define SPARE_BIAS 100
 
@@ -121,9 +119,7 @@ static void put_answer(struct buffer *out, const struct repair_state *repair, st
     put_problem(out, NODE_PROBLEM, &repair->queue_failure);
     field_put_nonzero(out, NODE_SOUND, findings->sound && !queue_wait && counts.of[LEFT_DAMAGED] == 0);
     field_put_nonzero(out, NODE_WORKING, repair->repairing || !current || queue_wait);
-    field_put_nonzero(out, NODE_HAS_CLIENTS,
-                      repair->clients_seen_ms &&
-                          clock_monotonic_ms() < repair->clients_seen_ms + CLIENTS_RECENT_MS);
+    field_put_nonzero(out, NODE_HAS_CLIENTS, scheduler_has_own_clients(repair->scheduler));
     put_numbers(out, NODE_COUNTS, counts.of, REPAIR_COUNTS);
     field_put_nonzero(out, NODE_SCRUBBING,
                       repair->scrubbing || repair->scrub_ticket < repair->tickets[REQUEST_SCRUB]);
@@ -375,9 +371,8 @@ static uint64_t gather(struct repair_state *repair, const struct catalog *catalo
     conclude(repair, &snapshot, &sum, ask_nodes(repair, &snapshot, question, &sum));
     lost_list_release(&sum.lost);
 
-    LOCK_SCOPE(&repair->lock);
     if (sum.has_clients)
-        repair->peers_clients_seen_ms = clock_monotonic_ms();
+        scheduler_note_peer_clients(repair->scheduler);
     return sum.latest_ticket;
 }
 

@@ -78,12 +78,6 @@ struct diagnosis {
     enum urgency urgency; /* of what can be done now */
 };
 
-/* Whether a failure to read a shard tells against it, and not just against the moment. */
-static inline bool shard_error_is_damage(int code)
-{
-    return code == ERR_CORRUPT || code == ERR_NOT_FOUND || code == ERR_IO;
-}
-
 /* `bad` are shards that were found to be rotten or missing. */
 struct diagnosis diagnose(const struct topology_snapshot *snapshot, const struct blob *blob, uint32_t bad);
 /* How many whole nodes the blob can lose; -1 if it is unreadable already. */

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "server/scrub/scrub.h"
+#include "server/gc/orphan.h"
 #include "tarn/erasure.h"
 
 struct counting {
@@ -126,7 +126,7 @@ static bool holds_wanted_orphans(struct repair_state *repair, struct findings *f
     struct error err;
 
     if (!drive->closed || drive->node != peers_self(cluster_peers(repair->cluster)) ||
-        scrub_check_leftovers(repair, drive->id, &err) == 0)
+        orphans_check_drive(repair->cluster, repair->scheduler, drive->id, &err) == 0)
         return false;
     findings->sound = false;
     error_set(&findings->problem, ERR_UNAVAILABLE, "drive %u is still needed: %s", drive->id, err.message);

@@ -157,7 +157,7 @@ static void rebuild_all(struct task_run *run)
     int64_t commit_ms = clock_monotonic_ms() + COMMIT_EVERY_MS;
     size_t first = 0, next = 0;
 
-    while (next < run->rebuilds.count && repair_pause(run->repair, 0)) {
+    while (next < run->rebuilds.count && scheduler_pause(run->repair->scheduler, 0)) {
         rebuild_one(run, &rebuilds[next++]);
         if (clock_monotonic_ms() < commit_ms)
             continue;
@@ -168,7 +168,7 @@ static void rebuild_all(struct task_run *run)
     if (next > first)
         commit(run, rebuilds + first, next - first);
     if (next < run->rebuilds.count)
-        error_set(&run->task->failure, ERR_CANCELLED, "the node is stopping");
+        job_error_stopping(&run->task->failure);
 }
 
 void repair_task_run(struct repair_state *repair, struct repair_task *task)

@@ -1,9 +1,9 @@
-/* task.h - writing shards anew and swapping them into their record, and the threads that do it.
+/* task.h - a repair task: writes some shards anew, and swaps them into their record.
  *
- * M1. An old shard is let go only after its record has changed, and even then only as a candidate for
- * reclaim. M2. A swap holds only if the record still has exactly the blob that was mended, so two nodes that
- * mend one blob waste work, but never put two of its shards on one drive. M3. New shards that did not enter
- * the record are deleted if that is certain, and else left to reclaim. */
+ * R1. An old shard is let go only after its record has changed, and even then only as a GC candidate.
+ * R2. A swap holds only if the record still has exactly the blob that was rebuilt, so two nodes that rebuild
+ *     one blob waste work, but never put two of its shards on one drive.
+ * R3. New shards that did not enter the record are deleted if that is certain, and else left to the GC. */
 #ifndef SERVER_REPAIR_TASK_H
 #define SERVER_REPAIR_TASK_H
 
@@ -41,42 +41,5 @@ void repair_task_run(struct repair_state *repair, struct repair_task *task);
  * Only the results of `out` are set. */
 void repair_task_run_for_owner(struct repair_state *repair, const struct blob_owner *owner,
                                const struct repair_item *item, struct repair_task *out);
-
-/* ---- crew.c ---- */
-
-struct crew;
-
-/* How many tasks run at once. */
-size_t crew_hands(struct repair_state *repair);
-struct crew *crew_new(struct repair_state *repair);
-/* Once no shift is running. NULL is allowed. */
-void crew_free(struct crew *crew);
-
-/* One job's tasks. Set the crew, and zero the rest. */
-struct shift {
-    struct crew *crew;
-    size_t running;
-};
-
-/* Waits for a free thread and, by the repair rate, for the turn of `bytes`; then starts the task. A task that
- * is not urgent rests afterwards, if there are clients. False, without running it, if the upkeep is stopping.
- */
-bool shift_start(struct shift *shift, uint64_t bytes, bool urgent, void (*run)(void *argument),
-                 void *argument);
-/* Counts bytes against the rate that were not known in advance. */
-void shift_charge(struct shift *shift, uint64_t bytes);
-void shift_wait(struct shift *shift);
-
-/* ---- repair.c and suspects.c ---- */
-
-struct repairer;
-struct queue_worker;
-
-int repairer_start(struct repair_state *repair, struct crew *crew, struct repairer **out,
-                   struct error *err) MUST_CHECK;
-void repairer_stop(struct repairer *repairer);
-int queue_worker_start(struct repair_state *repair, struct crew *crew, struct queue_worker **out,
-                       struct error *err) MUST_CHECK;
-void queue_worker_stop(struct queue_worker *worker);
 
 #endif

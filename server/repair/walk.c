@@ -13,8 +13,8 @@ static int visit_record(void *context, const struct record_key *key, const struc
 {
     struct walk *walk = context;
 
-    if (!repair_pause(walk->repair, 0))
-        return error_set(err, ERR_CANCELLED, "the node is stopping");
+    if (!scheduler_pause(walk->repair->scheduler, 0))
+        return job_error_stopping(err);
     walk->key = key;
     walk->records++;
     if (blob_refs_visit(walk->session, key, record, pass_on, walk, err) == 0)
@@ -32,8 +32,8 @@ int walk_step(struct walk *walk, struct error *err)
     SCOPED(session) session = {0};
     uint64_t mended = walk->sweep.mended;
 
-    if (!repair_pause(walk->repair, 0))
-        return error_set(err, ERR_CANCELLED, "the node is stopping");
+    if (!scheduler_pause(walk->repair->scheduler, 0))
+        return job_error_stopping(err);
     session_init(&session, walk->repair->cluster);
     walk->session = &session;
     walk->sweep.visit = visit_record;

@@ -1,134 +1,104 @@
-/* tasks.c - the threads that mend. A rebuild overlaps nothing, so speed comes from running several. While any
- * node has clients they rest so much that together they work like one. */
+/* tasks.c - shares the one pool of threads out among the jobs. */
+#include <assert.h>
 #include <stdlib.h>
 
-#include "server/repair/task.h"
+#include "server/scheduler/state.h"
 
-#define HANDS_MIN 2
-#define HANDS_MAX 8
-/* A rebuild holds one stripe: this leaves most of the pool to the clients. */
-#define POOL_BYTES_PER_HAND (48 * MIB)
-#define CLIENTS_RECENT_MS (2 * SECOND_MS)
 #define REST_MS_MAX (30 * SECOND_MS)
 #define REST_SLICE_MS 250
 
-struct crew {
-    struct repair_state *repair;
-    struct workers *workers;
-    size_t hands;
-    struct pace pace;
+struct task_slots {
+    struct scheduler *scheduler;
+    size_t count;
 
-    struct mutex lock;
+    struct mutex lock; /* also for the groups that use them */
     struct condition freed;
     size_t busy;
 };
 
 struct task {
-    struct shift *shift;
-    bool urgent;
+    struct task_group *group;
+    enum task_manner manner;
     void (*run)(void *argument);
     void *argument;
 };
 
-size_t crew_hands(struct repair_state *repair)
+struct task_slots *scheduler_reserve(struct scheduler *scheduler, size_t count)
 {
-    size_t affordable = pool_bytes_max(cluster_pool(repair->cluster)) / POOL_BYTES_PER_HAND;
+    struct task_slots *slots = ARENA_NEW(&scheduler->arena, struct task_slots);
 
-    return MAX(MIN(affordable, HANDS_MAX), HANDS_MIN);
+    assert(!scheduler->pool && count > 0);
+    slots->scheduler = scheduler;
+    slots->count = count;
+    scheduler->slot_count += count;
+    return slots;
 }
 
-struct crew *crew_new(struct repair_state *repair)
+static void yield_to_clients(const struct task_slots *slots, int64_t worked_us)
 {
-    struct crew *crew = NEW(struct crew);
+    int64_t left_ms = MIN(worked_us * (int64_t)(slots->count - 1) / 1000, REST_MS_MAX);
 
-    crew->repair = repair;
-    crew->hands = crew_hands(repair);
-    crew->workers = workers_new("mend", crew->hands, 2 * crew->hands);
-    return crew;
-}
-
-void crew_free(struct crew *crew)
-{
-    if (!crew)
-        return;
-    workers_free(crew->workers);
-    free(crew);
-}
-
-static bool has_clients(struct repair_state *repair)
-{
-    LOCK_SCOPE(&repair->lock);
-    int64_t seen_ms = MAX(repair->clients_seen_ms, repair->peers_clients_seen_ms);
-
-    return seen_ms != 0 && clock_monotonic_ms() < seen_ms + CLIENTS_RECENT_MS;
-}
-
-static void rest(struct crew *crew, int64_t worked_us)
-{
-    int64_t left_ms = MIN(worked_us * (int64_t)(crew->hands - 1) / 1000, REST_MS_MAX);
-
-    while (left_ms > 0 && has_clients(crew->repair) &&
-           repair_pause(crew->repair, MIN(left_ms, REST_SLICE_MS)))
+    while (left_ms > 0 && scheduler_has_clients(slots->scheduler) &&
+           scheduler_pause(slots->scheduler, MIN(left_ms, REST_SLICE_MS)))
         left_ms -= REST_SLICE_MS;
 }
 
 static void run_task(void *argument)
 {
     struct task task = *(struct task *)argument;
-    struct crew *crew = task.shift->crew;
+    struct task_slots *slots = task.group->slots;
     int64_t started_us = clock_monotonic_us();
 
     free(argument);
     task.run(task.argument);
-    if (!task.urgent)
-        rest(crew, clock_monotonic_us() - started_us);
+    if (task.manner == TASK_YIELDING)
+        yield_to_clients(slots, clock_monotonic_us() - started_us);
 
-    LOCK_SCOPE(&crew->lock);
-    crew->busy--;
-    task.shift->running--;
-    condition_broadcast(&crew->freed);
+    LOCK_SCOPE(&slots->lock);
+    slots->busy--;
+    task.group->running--;
+    condition_broadcast(&slots->freed);
 }
 
-static void take_hand(struct shift *shift)
+static void take_slot(struct task_group *group)
 {
-    struct crew *crew = shift->crew;
-    LOCK_SCOPE(&crew->lock);
+    struct task_slots *slots = group->slots;
+    LOCK_SCOPE(&slots->lock);
 
-    while (crew->busy == crew->hands)
-        condition_wait(&crew->freed, &crew->lock);
-    crew->busy++;
-    shift->running++;
+    while (slots->busy == slots->count)
+        condition_wait(&slots->freed, &slots->lock);
+    slots->busy++;
+    group->running++;
 }
 
-bool shift_start(struct shift *shift, uint64_t bytes, bool urgent, void (*run)(void *argument),
-                 void *argument)
+bool task_group_start(struct task_group *group, enum task_manner manner, void (*run)(void *argument),
+                      void *argument)
 {
-    struct crew *crew = shift->crew;
+    struct scheduler *scheduler = group->slots->scheduler;
     struct error no_thread;
 
-    if (!repair_pace(crew->repair, &crew->pace, bytes, crew->repair->options.repair_rate))
+    if (!scheduler_pause(scheduler, 0))
         return false;
 
     struct task *task = NEW(struct task);
-    *task = (struct task){shift, urgent, run, argument};
-    take_hand(shift);
-    if (workers_submit(crew->workers, run_task, task, &no_thread) < 0)
+    *task = (struct task){group, manner, run, argument};
+    take_slot(group);
+    if (workers_submit(scheduler->pool, run_task, task, &no_thread) < 0)
         run_task(task);
     return true;
 }
 
-void shift_charge(struct shift *shift, uint64_t bytes)
+size_t task_group_running(struct task_group *group)
 {
-    struct crew *crew = shift->crew;
+    LOCK_SCOPE(&group->slots->lock);
 
-    if (bytes > 0)
-        repair_pace(crew->repair, &crew->pace, bytes, crew->repair->options.repair_rate);
+    return group->running;
 }
 
-void shift_wait(struct shift *shift)
+void task_group_wait(struct task_group *group)
 {
-    LOCK_SCOPE(&shift->crew->lock);
+    LOCK_SCOPE(&group->slots->lock);
 
-    while (shift->running > 0)
-        condition_wait(&shift->crew->freed, &shift->crew->lock);
+    while (group->running > 0)
+        condition_wait(&group->slots->freed, &group->slots->lock);
 }

@@ -1,23 +1,19 @@
 /* drive.c - checks the shards that lie on a drive, in the order in which they lie there. */
 #include <string.h>
 
-#include "server/gc/orphan.h"
+#include "server/gc/drive_page.h"
 #include "server/repair/task.h"
 #include "server/scrub/scrub.h"
 #include "tarn/base/hash.h"
 #include "tarn/blob_refs.h"
-#include "tarn/erasure.h"
 #include "tarn/repair_queue.h"
-#include "tarn/shard_calls.h"
 
-#define LIST_TIMEOUT_MS MINUTE_MS
 /* A step ends after about this long, so that little is repeated after a restart. */
 #define STEP_MS (2 * SECOND_MS)
 
 struct step {
     struct repair_state *repair;
-    struct session session;
-    struct arena arena;
+    struct drive_page page;
     uint32_t drive;
     struct map records_read; /* one record may name many of a page's shards */
     struct map named;        /* their places on this drive */
@@ -29,21 +25,7 @@ static void step_release(struct step *step)
     map_release(&step->records_read);
     map_release(&step->named);
     map_release(&step->named_blobs);
-    arena_release(&step->arena);
-    session_release(&step->session);
-}
-
-static int ask_drive(struct step *step, enum shard_method method, const struct buffer *head,
-                     struct buffer *reply, struct error *err)
-{
-    struct peers *peers = cluster_peers(step->repair->cluster);
-    struct peer_call call = {.node = peers_self(peers),
-                             .method = (uint8_t)method,
-                             .revision = step->session.catalog->revision,
-                             .deadline_ms = clock_monotonic_ms() + LIST_TIMEOUT_MS,
-                             .head = buffer_slice(head)};
-
-    return peers_call(peers, &call, reply, err);
+    drive_page_release(&step->page);
 }
 
 /* ---- Is a shard named? ---- */
@@ -75,7 +57,7 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
 {
     struct place place = {at->segment, at->offset};
     struct record_key keys[2];
-    size_t count = blob_refs_keys(owner, &step->arena, keys);
+    size_t count = blob_refs_keys(owner, &step->page.arena, keys);
 
     for (size_t i = 0; i < count; i++) {
         SCOPED(buffer) name = {0};
@@ -84,7 +66,7 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
         buffer_add_byte(&name, (uint8_t)keys[i].kind);
         buffer_add(&name, keys[i].name);
         if (!map_put(&step->records_read, buffer_slice(&name), step) &&
-            blob_refs_visit(&step->session, &keys[i], NULL, note_named, step, err) < 0)
+            blob_refs_visit(&step->page.session, &keys[i], NULL, note_named, step, err) < 0)
             return err->code;
     }
     return map_get(&step->named, slice_of(&place, sizeof place)) != NULL;
@@ -124,7 +106,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
         return 0;
     }
 
-    int verdict = blob_verify_shard(&step->session, &blob, header->index, err);
+    int verdict = blob_verify_shard(&step->page.session, &blob, header->index, err);
     if (verdict < 0 && !shard_error_is_damage(verdict))
         return verdict == ERR_UNSUPPORTED ? 0 : verdict;
     if (verdict < 0) {
@@ -138,22 +120,9 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
 
 /* ---- Pages ---- */
 
-static void go_to_next_segment(struct shard_location *at)
+static int scrub_page(struct step *step, struct pace *pace, struct shard_location *at, struct error *err)
 {
-    at->segment++;
-    at->offset = 0;
-}
-
-static void go_past_page(struct shard_location *at, const struct shard_page *page)
-{
-    at->offset = page->next_offset;
-    if (!page->more)
-        go_to_next_segment(at);
-}
-
-static int scrub_page(struct step *step, struct pace *pace, const struct shard_page *page,
-                      struct shard_location *at, struct error *err)
-{
+    const struct shard_page *page = &step->page.listed;
     int64_t until_ms = clock_monotonic_ms() + STEP_MS;
 
     for (size_t i = 0; i < page->shards.count; i++) {
@@ -162,98 +131,21 @@ static int scrub_page(struct step *step, struct pace *pace, const struct shard_p
         at->offset = shard->offset;
         if (i > 0 && clock_monotonic_ms() >= until_ms)
             return 1;
-        if (!repair_pace(step->repair, pace, MAX(shard->header.data_bytes, SCRUB_SEEK_BYTES),
-                         step->repair->options.scrub_rate))
-            return error_set(err, ERR_CANCELLED, "the node is stopping");
+        if (!scheduler_pace(step->repair->scheduler, pace, MAX(shard->header.data_bytes, SCRUB_SEEK_BYTES)))
+            return job_error_stopping(err);
         if (!shard->writing && !shard->header.unknown.critical &&
             scrub_shard(step, &shard->header, at, err) < 0)
             return err->code;
     }
-    go_past_page(at, page);
+    drive_page_pass(&step->page, at);
     return 1;
-}
-
-/* Moves *at to the first segment that exists. 0 if there is none. */
-static int find_segment(struct step *step, struct shard_location *at, struct error *err)
-{
-    SCOPED(buffer) head = {0};
-    SCOPED(buffer) reply = {0};
-    struct segment_page page;
-
-    shard_segments_encode(at->drive, at->segment, &head);
-    if (ask_drive(step, SHARD_SEGMENTS, &head, &reply, err) < 0 ||
-        shard_segments_parse_reply(buffer_slice(&reply), &step->arena, &page, err) < 0)
-        return err->code;
-    if (page.segments.count == 0)
-        return 0;
-    at->segment = page.segments.items[0];
-    return 1;
-}
-
-/* The page at *at or, if that begins a segment, in the first one that exists from there. 0 if there is none.
- * A segment that cannot be listed gives an empty last page. */
-static int read_page(struct step *step, struct shard_location *at, struct buffer *reply,
-                     struct shard_page *page, struct error *err)
-{
-    SCOPED(buffer) head = {0};
-    int found = at->offset == 0 ? find_segment(step, at, err) : 1;
-
-    *page = (struct shard_page){0};
-    if (found <= 0)
-        return found;
-    shard_list_encode(at, &head);
-    if (ask_drive(step, SHARD_LIST, &head, reply, err) < 0)
-        return shard_error_is_damage(err->code) ? 1 : err->code;
-    return shard_list_parse_reply(buffer_slice(reply), &step->arena, page, err) < 0 ? err->code : 1;
 }
 
 int scrub_drive_step(struct repair_state *repair, struct pace *pace, struct shard_location *at,
                      struct error *err)
 {
     SCOPED(step) step = {.repair = repair, .drive = at->drive};
-    SCOPED(buffer) reply = {0};
-    struct shard_page page;
+    int found = drive_page_read(&step.page, repair->cluster, at, err);
 
-    session_init(&step.session, repair->cluster);
-
-    int found = read_page(&step, at, &reply, &page, err);
-    return found <= 0 ? found : scrub_page(&step, pace, &page, at, err);
-}
-
-/* ---- What is left on a drive that no record names ---- */
-
-/* 1 if the drive has more, or 0. */
-static int check_leftovers_step(struct repair_state *repair, struct shard_location *at, struct error *err)
-{
-    SCOPED(step) step = {.repair = repair, .drive = at->drive};
-    SCOPED(buffer) reply = {0};
-    struct shard_page page;
-
-    session_init(&step.session, repair->cluster);
-
-    int found = read_page(&step, at, &reply, &page, err);
-    if (found <= 0)
-        return found;
-    for (size_t i = 0; i < page.shards.count; i++) {
-        const struct shard_header *header = &page.shards.items[i].header;
-
-        if (!repair_pause(repair, 0))
-            return error_set(err, ERR_CANCELLED, "the node is stopping");
-        if (!page.shards.items[i].writing && !header->unknown.critical &&
-            stray_is_wanted(&step.session, &header->owner, header->layout.id, mask_bit(header->index), err) !=
-                0)
-            return err->code;
-    }
-    go_past_page(at, &page);
-    return 1;
-}
-
-int scrub_check_leftovers(struct repair_state *repair, uint32_t drive, struct error *err)
-{
-    struct shard_location at = {.drive = drive};
-    int more = 1;
-
-    while (more > 0)
-        more = check_leftovers_step(repair, &at, err);
-    return more;
+    return found <= 0 ? found : scrub_page(&step, pace, at, err);
 }

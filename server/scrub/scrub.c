@@ -3,141 +3,92 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "server/repair/report.h"
 #include "server/repair/survey.h"
+#include "server/scrub/progress.h"
 #include "tarn/base/log.h"
 #include "tarn/erasure.h"
 #include "tarn/repair_queue.h"
 
+#define INTERVAL_DEFAULT_MS (30 * DAY_MS)
+#define RATE_DEFAULT (32 * MIB)
 #define POLL_MS 250
 #define SAVE_EVERY_MS SECOND_MS
 #define READERS_MAX 128
 #define ATTEMPTS_MAX 5
 
-#define STATE_FORMAT "TSCR"
-enum {
-    STATE_SEQUENCE = 1,
-    STATE_BEGAN_AT,
-    STATE_ENDED_AT,
-    STATE_RUNNING,
-    STATE_TICKET,
-    STATE_DRIVE, /* repeated: varints of the drive, segment and offset that it goes on from, and 1 if it is
-                    done */
-    STATE_RECORDS_POSITION,
-    STATE_RECORDS_DONE,
-    STATE_COUNTS, /* varints, from SCRUB_SHARDS on */
-};
-
 struct drive_scrub {
     struct scrubber *scrubber;
-    struct shard_location at;
-    bool done;
+    struct drive_progress progress;
 };
 
 struct scrubber {
     struct repair_state *repair;
-    struct ticker *ticker;
+    int64_t interval_ms;
+    uint64_t rate;
+    struct task_group readers;
 
-    /* Under the board's lock. */
-    uint64_t sequence; /* of the saved state */
-    int64_t began_ms;  /* wall time: of the last scrub, or of the node's first start */
+    /* Under the repair state's lock. They mean what they do in struct scrub_progress. */
+    uint64_t sequence;
+    int64_t began_ms;
     VECTOR(struct drive_scrub) drives;
     struct buffer records_position;
     bool records_done;
-    size_t running;
 };
 
-/* ---- The saved state ---- */
+/* ---- The saved progress ---- */
 
-static void encode_state(struct scrubber *scrubber, struct buffer *out)
+static struct scrub_progress copy_progress(struct scrubber *scrubber, struct arena *arena)
 {
     struct repair_state *repair = scrubber->repair;
     LOCK_SCOPE(&repair->lock);
+    struct scrub_progress progress = {
+        .sequence = ++scrubber->sequence,
+        .began_ms = scrubber->began_ms,
+        .ended_ms = repair->scrubbed_ms,
+        .running = repair->scrubbing,
+        .ticket = repair->scrub_ticket,
+        .records_position = arena_copy(arena, buffer_slice(&scrubber->records_position)),
+        .records_done = scrubber->records_done,
+    };
 
-    field_put_uint(out, STATE_SEQUENCE, ++scrubber->sequence);
-    field_put_uint(out, STATE_BEGAN_AT, (uint64_t)scrubber->began_ms);
-    field_put_uint(out, STATE_ENDED_AT, (uint64_t)repair->scrubbed_ms);
-    field_put_uint(out, STATE_RUNNING, repair->scrubbing);
-    field_put_uint(out, STATE_TICKET, repair->scrub_ticket);
-    for (size_t i = 0; i < scrubber->drives.count; i++) {
-        const struct drive_scrub *drive = &scrubber->drives.items[i];
-        size_t mark = field_begin_nested(out, STATE_DRIVE);
-
-        varint_put(out, drive->at.drive);
-        varint_put(out, drive->at.segment);
-        varint_put(out, drive->at.offset);
-        varint_put(out, drive->done);
-        field_end_nested(out, mark);
-    }
-    field_put_nonempty(out, STATE_RECORDS_POSITION, buffer_slice(&scrubber->records_position));
-    field_put_uint(out, STATE_RECORDS_DONE, scrubber->records_done);
-
-    size_t mark = field_begin_nested(out, STATE_COUNTS);
-    for (size_t i = SCRUB_SHARDS; i <= SCRUB_ORPHANS; i++)
-        varint_put(out, repair->counts.of[i]);
-    field_end_nested(out, mark);
+    for (size_t i = 0; i < scrubber->drives.count; i++)
+        *ARENA_PUSH(arena, &progress.drives) = scrubber->drives.items[i].progress;
+    memcpy(progress.counts, repair->counts.of + SCRUB_SHARDS, sizeof progress.counts);
+    return progress;
 }
 
-static void save_state(struct scrubber *scrubber)
+static void save_progress(struct scrubber *scrubber)
 {
-    SCOPED(buffer) state = {0};
+    SCOPED(arena) arena = {0};
+    struct scrub_progress progress = copy_progress(scrubber, &arena);
 
-    encode_state(scrubber, &state);
-    repair_save(scrubber->repair, STATE_FORMAT, buffer_slice(&state));
+    job_state_save(scrubber->repair->cluster, &scrub_progress_schema, &progress);
 }
 
-static void take_drive(struct scrubber *scrubber, struct slice numbers)
-{
-    struct drive_scrub drive = {.scrubber = scrubber};
-    uint64_t id = 0, done = 0;
-
-    if (!varint_take(&numbers, &id) || !varint_take(&numbers, &drive.at.segment) ||
-        !varint_take(&numbers, &drive.at.offset) || !varint_take(&numbers, &done))
-        return;
-    drive.at.drive = (uint32_t)id;
-    drive.done = done != 0;
-    *VECTOR_PUSH(&scrubber->drives) = drive;
-}
-
-static void take_field(struct scrubber *scrubber, struct field_reader *in)
-{
-    struct repair_state *repair = scrubber->repair;
-
-    if (in->number == STATE_BEGAN_AT)
-        scrubber->began_ms = (int64_t)field_at_most(in, INT64_MAX / 2);
-    else if (in->number == STATE_ENDED_AT)
-        repair->scrubbed_ms = (int64_t)field_at_most(in, INT64_MAX / 2);
-    else if (in->number == STATE_RUNNING)
-        repair->scrubbing = field_at_most(in, 1);
-    else if (in->number == STATE_TICKET)
-        repair->scrub_ticket = field_u64(in);
-    else if (in->number == STATE_DRIVE)
-        take_drive(scrubber, field_bytes(in));
-    else if (in->number == STATE_RECORDS_POSITION)
-        buffer_add(&scrubber->records_position, field_bytes(in));
-    else if (in->number == STATE_RECORDS_DONE)
-        scrubber->records_done = field_at_most(in, 1);
-    else if (in->number == STATE_COUNTS)
-        for (size_t i = SCRUB_SHARDS; i <= SCRUB_ORPHANS && varint_take(&in->bytes, &repair->counts.of[i]);
-             i++)
-            ;
-}
-
-/* The sequence comes first, and the highest wins. */
-static void restore_state(void *context, struct slice message)
+static void restore_progress(void *context, const void *value)
 {
     struct scrubber *scrubber = context;
     struct repair_state *repair = scrubber->repair;
-    struct field_reader in = field_read(message);
+    const struct scrub_progress *progress = value;
     LOCK_SCOPE(&repair->lock);
 
-    if (!field_next(&in) || in.number != STATE_SEQUENCE || field_u64(&in) <= scrubber->sequence)
+    if (progress->sequence <= scrubber->sequence)
         return;
-    scrubber->sequence = in.value;
+    scrubber->sequence = progress->sequence;
+    scrubber->began_ms = progress->began_ms;
+    scrubber->records_done = progress->records_done;
     scrubber->drives.count = scrubber->records_position.size = 0;
-    while (field_next(&in))
-        take_field(scrubber, &in);
-    repair->tickets[REQUEST_SCRUB] = MAX(repair->tickets[REQUEST_SCRUB], repair->scrub_ticket);
+    buffer_add(&scrubber->records_position, progress->records_position);
+    for (size_t i = 0; i < progress->drives.count; i++)
+        *VECTOR_PUSH(&scrubber->drives) = (struct drive_scrub){scrubber, progress->drives.items[i]};
+    repair->scrubbed_ms = progress->ended_ms;
+    repair->scrubbing = progress->running;
+    repair->scrub_ticket = progress->ticket;
+    repair->tickets[REQUEST_SCRUB] = MAX(repair->tickets[REQUEST_SCRUB], progress->ticket);
+    memcpy(repair->counts.of + SCRUB_SHARDS, progress->counts, sizeof progress->counts);
 }
 
 /* ---- The readers ---- */
@@ -147,26 +98,24 @@ static bool goes_on(struct repair_state *repair, int result, unsigned *failures)
 {
     *failures = result < 0 ? *failures + 1 : 0;
     return result != 0 && *failures < ATTEMPTS_MAX &&
-           repair_pause(repair, (int64_t)*failures * SECOND_MS / 2);
+           scheduler_pause(repair->scheduler, (int64_t)*failures * SECOND_MS / 2);
 }
 
-static void end_reader(struct scrubber *scrubber, bool *done, int result, const struct error *err)
+static void end_reader(struct repair_state *repair, bool *done, int result, const struct error *err)
 {
-    struct repair_state *repair = scrubber->repair;
     LOCK_SCOPE(&repair->lock);
 
-    *done = !repair->stopping;
-    if (result < 0 && !repair->stopping)
+    *done = scheduler_pause(repair->scheduler, 0);
+    if (result < 0 && *done)
         repair->scrub_failure = *err;
-    scrubber->running--;
 }
 
 static void scrub_drive(void *argument)
 {
     struct drive_scrub *drive = argument;
     struct repair_state *repair = drive->scrubber->repair;
-    struct shard_location at = drive->at;
-    struct pace pace = {0};
+    struct shard_location at = drive->progress.at;
+    struct pace pace = {.bytes_per_second = drive->scrubber->rate};
     unsigned failures = 0;
     struct error err;
     int result = 0;
@@ -175,18 +124,17 @@ static void scrub_drive(void *argument)
         result = scrub_drive_step(repair, &pace, &at, &err);
 
         LOCK_SCOPE(&repair->lock);
-        drive->at = at;
+        drive->progress.at = at;
     } while (goes_on(repair, result, &failures));
     if (result < 0)
         error_wrap(&err, "drive %u", at.drive);
-    end_reader(drive->scrubber, &drive->done, result, &err);
+    end_reader(repair, &drive->progress.done, result, &err);
 }
 
 struct looking {
     struct repair_state *repair;
     struct topology_snapshot snapshot;
     struct pace pace;
-    uint64_t rate;
 };
 
 static int look_for_shards(void *context, struct session *session, const struct record_key *key,
@@ -196,8 +144,8 @@ static int look_for_shards(void *context, struct session *session, const struct 
     uint32_t online = diagnose(&looking->snapshot, blob, 0).online;
 
     (void)key;
-    if (!repair_pace(looking->repair, &looking->pace, mask_count(online) * SCRUB_SEEK_BYTES, looking->rate))
-        return error_set(err, ERR_CANCELLED, "the node is stopping");
+    if (!scheduler_pace(looking->repair->scheduler, &looking->pace, mask_count(online) * SCRUB_SEEK_BYTES))
+        return job_error_stopping(err);
 
     uint32_t missing = blob_check_headers(session, blob, online);
     if (missing != 0) {
@@ -227,7 +175,7 @@ static void scrub_records(void *argument)
     struct scrubber *scrubber = argument;
     struct repair_state *repair = scrubber->repair;
     struct looking looking = {.repair = repair,
-                              .rate = repair->options.scrub_rate * MAX(scrubber->drives.count, 1)};
+                              .pace.bytes_per_second = scrubber->rate * MAX(scrubber->drives.count, 1)};
     SCOPED(walk) walk = {.repair = repair, .visit = look_for_shards, .context = &looking};
     unsigned failures = 0;
     struct error err;
@@ -239,7 +187,7 @@ static void scrub_records(void *argument)
     while (goes_on(repair, result, &failures));
     if (result == 0 && (walk.sweep.missed_quorum || walk.sweep.unreadable > 0))
         result = error_set(&err, ERR_UNAVAILABLE, "some records could not be read");
-    end_reader(scrubber, &scrubber->records_done, result, &err);
+    end_reader(repair, &scrubber->records_done, result, &err);
 }
 
 /* ---- A scrub ---- */
@@ -276,30 +224,27 @@ static void begin(struct scrubber *scrubber)
     for (size_t i = 0; i < snapshot.catalog->drives.count; i++)
         if (snapshot.status.drives[i].node == self && snapshot.drives[i].online)
             *VECTOR_PUSH(&scrubber->drives) =
-                (struct drive_scrub){scrubber, .at.drive = snapshot.drives[i].id};
+                (struct drive_scrub){scrubber, .progress.at.drive = snapshot.drives[i].id};
 }
 
-static void start_reader(struct scrubber *scrubber, struct workers *readers, void (*run)(void *),
-                         void *argument)
+/* Starts the drives from *next on, as far as there are readers free. */
+static void start_drives(struct scrubber *scrubber, size_t *next)
 {
-    struct error no_thread;
-
-    mutex_lock(&scrubber->repair->lock);
-    scrubber->running++;
-    mutex_unlock(&scrubber->repair->lock);
-    if (workers_submit(readers, run, argument, &no_thread) < 0)
-        run(argument);
+    for (; *next < scrubber->drives.count && task_group_running(&scrubber->readers) < READERS_MAX; ++*next)
+        if (!scrubber->drives.items[*next].progress.done)
+            task_group_start(&scrubber->readers, TASK_STEADY, scrub_drive, &scrubber->drives.items[*next]);
 }
 
 /* A request that arrives meanwhile joins the scrub that is running. */
-static bool is_reading(struct scrubber *scrubber)
+static bool is_reading(struct scrubber *scrubber, size_t next_drive)
 {
     struct repair_state *repair = scrubber->repair;
     LOCK_SCOPE(&repair->lock);
+    bool reading = next_drive < scrubber->drives.count || task_group_running(&scrubber->readers) > 0;
 
-    if (scrubber->running > 0)
+    if (reading)
         repair->scrub_ticket = repair->tickets[REQUEST_SCRUB];
-    return scrubber->running > 0;
+    return reading;
 }
 
 static void finish(struct repair_state *repair)
@@ -307,7 +252,7 @@ static void finish(struct repair_state *repair)
     LOCK_SCOPE(&repair->lock);
     const uint64_t *counts = repair->counts.of;
 
-    if (repair->stopping)
+    if (!scheduler_pause(repair->scheduler, 0))
         return;
     repair->scrubbing = false;
     repair->scrubbed_ms = clock_wall_ms();
@@ -319,22 +264,22 @@ static void finish(struct repair_state *repair)
 
 static void run_scrub(struct scrubber *scrubber)
 {
-    struct workers *readers = workers_new("scrub", READERS_MAX, scrubber->drives.count + 1);
+    size_t next_drive = 0;
     int64_t save_ms = 0;
 
     if (!scrubber->records_done)
-        start_reader(scrubber, readers, scrub_records, scrubber);
-    for (size_t i = 0; i < scrubber->drives.count; i++)
-        if (!scrubber->drives.items[i].done)
-            start_reader(scrubber, readers, scrub_drive, &scrubber->drives.items[i]);
-    while (is_reading(scrubber) && repair_pause(scrubber->repair, POLL_MS))
+        task_group_start(&scrubber->readers, TASK_STEADY, scrub_records, scrubber);
+    start_drives(scrubber, &next_drive);
+    while (is_reading(scrubber, next_drive) && scheduler_pause(scrubber->repair->scheduler, POLL_MS)) {
+        start_drives(scrubber, &next_drive);
         if (clock_monotonic_ms() >= save_ms) {
-            save_state(scrubber);
+            save_progress(scrubber);
             save_ms = clock_monotonic_ms() + SAVE_EVERY_MS;
         }
-    workers_free(readers);
+    }
+    task_group_wait(&scrubber->readers);
     finish(scrubber->repair);
-    save_state(scrubber);
+    save_progress(scrubber);
 }
 
 enum duty {
@@ -349,21 +294,18 @@ static enum duty take_duty(struct scrubber *scrubber)
     LOCK_SCOPE(&repair->lock);
     bool asked = repair->tickets[REQUEST_SCRUB] > repair->scrub_ticket;
 
-    if (repair->stopping)
-        return DUTY_NONE;
     repair->scrub_ticket = repair->tickets[REQUEST_SCRUB];
     if (repair->scrubbing)
         return DUTY_RESUME;
-    repair->scrubbing = asked || clock_wall_ms() - scrubber->began_ms >= repair->options.scrub_interval_ms;
+    repair->scrubbing = asked || clock_wall_ms() - scrubber->began_ms >= scrubber->interval_ms;
     return repair->scrubbing ? DUTY_BEGIN : DUTY_NONE;
 }
 
-static int64_t scrub_tick(struct ticker *ticker, void *argument)
+static int64_t scrub_step(void *argument)
 {
     struct scrubber *scrubber = argument;
     enum duty duty = take_duty(scrubber);
 
-    (void)ticker;
     if (duty == DUTY_BEGIN)
         begin(scrubber);
     if (duty != DUTY_NONE)
@@ -371,26 +313,33 @@ static int64_t scrub_tick(struct ticker *ticker, void *argument)
     return POLL_MS;
 }
 
-int scrubber_start(struct repair_state *repair, struct scrubber **out, struct error *err)
+static void load_progress(void *job)
 {
+    struct scrubber *scrubber = job;
+
+    job_state_load(scrubber->repair->cluster, &scrub_progress_schema, restore_progress, scrubber);
+    if (scrubber->sequence == 0) {
+        scrubber->began_ms = clock_wall_ms();
+        save_progress(scrubber);
+    }
+}
+
+static void release(void *job)
+{
+    struct scrubber *scrubber = job;
+
+    free(scrubber->drives.items);
+    buffer_release(&scrubber->records_position);
+}
+
+void scrub_register(struct repair_state *repair, int64_t interval_ms, uint64_t rate)
+{
+    static const struct job_type type = {"scrub", load_progress, scrub_step, release};
     struct scrubber *scrubber = NEW(struct scrubber);
 
     scrubber->repair = repair;
-    *out = scrubber;
-    repair_load(repair, STATE_FORMAT, restore_state, scrubber);
-    if (scrubber->sequence == 0) {
-        scrubber->began_ms = clock_wall_ms();
-        save_state(scrubber);
-    }
-    return ticker_start("scrub", scrub_tick, scrubber, &scrubber->ticker, err);
-}
-
-void scrubber_stop(struct scrubber *scrubber)
-{
-    if (!scrubber)
-        return;
-    ticker_stop(scrubber->ticker);
-    free(scrubber->drives.items);
-    buffer_release(&scrubber->records_position);
-    free(scrubber);
+    scrubber->interval_ms = interval_ms ? interval_ms : INTERVAL_DEFAULT_MS;
+    scrubber->rate = rate ? rate : RATE_DEFAULT;
+    scrubber->readers.slots = scheduler_reserve(repair->scheduler, READERS_MAX);
+    scheduler_add(repair->scheduler, &type, scrubber);
 }

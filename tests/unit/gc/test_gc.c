@@ -1,4 +1,4 @@
-/* Reclaim's steps are run by hand, with the catalog and the records changing between them. */
+/* The GC's steps are run by hand, with the catalog and the records changing between them. */
 #include "tests/unit/object/lake.h"
 
 #include <string.h>
@@ -17,13 +17,13 @@ static atomic_uint proofs, visits, visits_before_stop;
 
 /* ---- The linker's --wrap sends these calls here ---- */
 
-__typeof__(ticker_pause) __wrap_ticker_pause, __real_ticker_pause;
+__typeof__(scheduler_pause) __wrap_scheduler_pause, __real_scheduler_pause;
 __typeof__(ownership_prove) __wrap_ownership_prove, __real_ownership_prove;
 __typeof__(blob_refs_visit) __wrap_blob_refs_visit, __real_blob_refs_visit;
 
-bool __wrap_ticker_pause(struct ticker *ticker, int64_t duration_ms)
+bool __wrap_scheduler_pause(struct scheduler *scheduler, int64_t duration_ms)
 {
-    return ticker ? __real_ticker_pause(ticker, duration_ms) : visits < visits_before_stop;
+    return visits < visits_before_stop && __real_scheduler_pause(scheduler, duration_ms);
 }
 
 int __wrap_ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t fence_us,
@@ -46,8 +46,12 @@ static int begin(void **state)
 {
     lake_begin_alone(state);
     batch = (struct gc_batch){0};
-    pass = (struct gc_pass){
-        .cluster = lake.cluster, .provers = workers_new("prove", 1, 1), .run = 1, .batch = &batch};
+    pass = (struct gc_pass){.cluster = lake.cluster,
+                            .scheduler = scheduler_new(lake.cluster, NULL, lake.objects),
+                            .run = 1,
+                            .batch = &batch};
+    pass.slots = scheduler_reserve(pass.scheduler, 2);
+    assert_ok(scheduler_start(pass.scheduler, &err));
     proofs = visits = 0;
     visits_before_stop = UINT32_MAX;
     return 0;
@@ -55,7 +59,8 @@ static int begin(void **state)
 
 static int end(void **state)
 {
-    workers_free(pass.provers);
+    scheduler_stop(pass.scheduler);
+    scheduler_free(pass.scheduler);
     gc_batch_release(&batch);
     return lake_end_alone(state);
 }
