@@ -1,10 +1,14 @@
 /* The encodings of shard headers and shard calls. */
 
-#include "tests/unit/unit.h"
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
 
+#include "server/drive/disk.h"
 #include "server/drive/header.h"
 #include "server/drive/messages.h"
-#include "tarn/base/text.h"
+#include "tests/unit/folders.h"
+#include "tests/unit/stored_bytes.h"
 
 static const uint8_t key[HEADER_KEY_BYTES] = {1, 2, 3};
 
@@ -34,15 +38,46 @@ static int decode(const struct shard_header *header)
 static void the_stored_bytes_never_change(void **state)
 {
     SCOPED(buffer) bytes = {0};
-    SCOPED(buffer) hex = {0};
 
     (void)state;
-    blob_layout_encode(&example.layout, &bytes);
-    blob_owner_encode(&example.owner, &bytes);
-    text_add_hex(&hex, buffer_slice(&bytes));
-    assert_string_equal(buffer_string(&hex), "0510aa000000000000000000000000000000"
-                                             "08010c0810041480804018011c0524ac0228ac02"
-                                             "040209036b00790d01751007");
+    shard_header_encode(&example, &bytes);
+    assert_stored(buffer_slice(&bytes),
+                  "05260510aa00000000000000000000000000000008010c0810041480804018011c0524ac0228ac02"
+                  "090c040209036b00790d017510070c0b102a1409");
+    bytes.size = 0;
+    shard_header_encode(&(struct shard_header){0}, &bytes);
+    assert_stored(buffer_slice(&bytes), "05120510000000000000000000000000000000000900");
+}
+
+static void assert_file(int folder, const char *name, const char *hex)
+{
+    SCOPED(buffer) bytes = {0};
+    struct error err;
+
+    assert_int_equal(disk_load(folder, name, KIB, &bytes, &err), 0);
+    assert_stored(buffer_slice(&bytes), hex);
+}
+
+static void nor_do_those_of_the_identity_and_the_counter(void **state)
+{
+    char path[] = "/tmp/tarn-codecs-XXXXXX";
+    int folder = open(mkdtemp(path), O_RDONLY | O_DIRECTORY);
+    struct identity identity = {.drive.uuid = {1}, .key = {2}, SLICE("l"), 2, LATER_FIELD};
+    struct error err;
+
+    (void)state;
+    assert_int_equal(identity_save(folder, &identity, &err), 0);
+    assert_file(folder, IDENTITY_FILE,
+                "54445256010510010000000000000000000000000000000920020000000000000000000000000000"
+                "00000000000000000000000000000000000d016c1202b40209244742fb");
+    assert_int_equal(identity_save(folder, &(struct identity){0}, &err), 0);
+    assert_file(folder, IDENTITY_FILE,
+                "54445256010510000000000000000000000000000000000920000000000000000000000000000000"
+                "0000000000000000000000000000000000c43f51ae");
+    assert_int_equal(counter_save(folder, 0, &err), 0);
+    assert_file(folder, COUNTER_FILE, "545345510104001dfecf99");
+    close(folder);
+    assert_int_equal(remove_all(path), 0);
 }
 
 static void unknown_fields_survive_at_every_level(void **state)
@@ -129,6 +164,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_stored_bytes_never_change),
+        cmocka_unit_test(nor_do_those_of_the_identity_and_the_counter),
         cmocka_unit_test(unknown_fields_survive_at_every_level),
         cmocka_unit_test(unsound_geometry_is_refused),
         cmocka_unit_test(a_header_block_holds_only_in_its_place_and_unchanged),

@@ -1,6 +1,8 @@
 METADATA_RIG = tests/unit/metadata/rig.c tests/unit/metadata/rig.h
 METADATA_RIG_WRAPS = -Wl,--wrap=acceptor_serve
 
+check_PROGRAMS += tests/unit/metadata/test_formats
+
 check_PROGRAMS += tests/unit/metadata/test_moves
 tests_unit_metadata_test_moves_SOURCES = tests/unit/metadata/test_moves.c $(METADATA_RIG)
 tests_unit_metadata_test_moves_LDFLAGS = $(METADATA_RIG_WRAPS)

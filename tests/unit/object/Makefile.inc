@@ -1,3 +1,6 @@
+check_PROGRAMS += tests/unit/object/test_formats
+tests_unit_object_test_formats_SOURCES = tests/unit/object/test_formats.c tests/unit/stored_bytes.h
+
 check_PROGRAMS += tests/unit/object/test_history
 tests_unit_object_test_history_SOURCES = tests/unit/object/test_history.c tests/unit/object/support.h
 
