@@ -3,6 +3,7 @@
 #define METADATA_MESSAGE_H
 
 #include "metadata/row.h"
+#include "tarn/base/schema.h"
 
 /* The most page bytes, and the most items, that a proposer puts into one message. */
 #define MESSAGE_PAGE_BYTES_MAX (2 * MIB)
@@ -62,10 +63,7 @@ struct message {
     VECTOR(struct item) items;
 };
 
-void message_encode(const struct message *message, struct buffer *out);
-/* Borrows from `encoded`. */
-int message_decode(struct slice encoded, struct arena *arena, struct message *out,
-                   struct error *err) MUST_CHECK;
+extern const struct schema message_schema;
 
 static inline void message_add(struct message *message, struct arena *arena, struct item item)
 {

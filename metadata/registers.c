@@ -116,7 +116,7 @@ static int serve(void *context, const struct peer_request *request, struct peer_
     SCOPED(buffer) marks = {0};
     struct exchange exchange = {.arena = &arena};
 
-    if (message_decode(request->head, &arena, &exchange.request, err) < 0)
+    if (schema_decode(&message_schema, request->head, &arena, &exchange.request, err) < 0)
         return err->code;
     witness_hear(route->registers, exchange.request.marks);
     exchange.store = find_store(route->registers, exchange.request.store);
@@ -132,7 +132,7 @@ static int serve(void *context, const struct peer_request *request, struct peer_
     exchange.reply.clock_us = now_at_least(route->registers, exchange.request.ballot.time_us);
     witness_reply(route->registers, request->from_node, &marks);
     exchange.reply.marks = buffer_slice(&marks);
-    message_encode(&exchange.reply, &reply->head);
+    schema_encode(&message_schema, &exchange.reply, &reply->head);
     return 0;
 }
 
@@ -155,7 +155,7 @@ void registers_send(struct registers *registers, struct fanout *fanout, const st
     witness_testify(registers, call->address.node, &marks);
     request->store = call->address.store;
     request->marks = buffer_slice(&marks);
-    message_encode(request, &head);
+    schema_encode(&message_schema, request, &head);
     request->marks = (struct slice){0};
     fanout_start(fanout, &(struct peer_call){.node = call->address.node,
                                              .method = (uint8_t)call->method,
@@ -173,7 +173,7 @@ int registers_receive(struct registers *registers, const struct peer_result *res
         *err = result->error;
         return result->error.code;
     }
-    if (message_decode(arena_copy(arena, result->head), arena, reply, err) < 0)
+    if (schema_decode(&message_schema, arena_copy(arena, result->head), arena, reply, err) < 0)
         return err->code;
     witness_hear(registers, reply->marks);
     registers_observe(registers, MAX(reply->clock_us, reply->ballot.time_us));

@@ -5,26 +5,11 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/random.h"
+#include "tarn/base/schema.h"
 
-#define ROW_FORMAT "TROW"
-#define ROW_VERSION 1
 #define WRITE_ID_BYTES 16
 #define WRITES_MIN 4
 #define WRITES_MAX 128
-
-enum {
-    ROW_TIME = 1,
-    ROW_PROPOSER,
-    ROW_EXISTS,
-    ROW_VALUE,
-    ROW_PAGE_IDS,
-    ROW_EAGER_PAGE,
-    ROW_USAGE,
-    ROW_WRITES,
-    ROW_FORGOTTEN,
-    ROW_CHANGED,
-    ROW_ERA,
-};
 
 static int compare_numbers(uint64_t a, uint64_t b)
 {
@@ -167,124 +152,75 @@ struct row row_after_write(const struct row *base, const struct record *record, 
 
 /* ---- Encoding ---- */
 
-static void put_record(struct buffer *out, const struct record *record)
+static void put_page_ids(const void *member, struct buffer *out)
 {
-    field_put_uint(out, ROW_EXISTS, 1);
-    field_put_nonempty(out, ROW_VALUE, record->value);
-    if (record->page_count > 0) {
-        size_t ids = field_begin_nested(out, ROW_PAGE_IDS);
+    const struct record *record = member;
 
-        for (size_t i = 0; i < record->page_count; i++)
-            store_le64(buffer_extend(out, 8), record->page_ids[i]);
-        field_end_nested(out, ids);
-    }
-    field_put_nonzero(out, ROW_EAGER_PAGE, record->eager_page);
-    size_t usage = field_begin_nested(out, ROW_USAGE);
-    for (size_t i = 0; i < USAGE_COUNTERS; i++)
-        varint_put(out, record->usage.of[i]);
-    field_end_nested(out, usage);
+    for (size_t i = 0; i < record->page_count; i++)
+        store_le64(buffer_extend(out, 8), record->page_ids[i]);
 }
+
+static bool take_page_ids(struct slice packed, struct arena *arena, void *member)
+{
+    struct record *record = member;
+    uint64_t *ids = ARENA_ARRAY(arena, uint64_t, packed.size / 8);
+
+    record->page_ids = ids;
+    record->page_count = packed.size / 8;
+    for (size_t i = 0; i < record->page_count; i++) {
+        ids[i] = load_le64(packed.data + 8 * i);
+        if (i > 0 && ids[i] <= ids[i - 1])
+            return false;
+    }
+    return packed.size % 8 == 0;
+}
+
+static bool row_is_sound(const void *value)
+{
+    const struct row *row = value;
+
+    return !row_is_absent(row) && row->writes.size % WRITE_ID_BYTES == 0;
+}
+
+static const struct codec page_ids_codec = {put_page_ids, take_page_ids};
+
+static const struct field row_fields[] = {
+    FIELD(1, row, ballot.time_us, .always = true),
+    FIELD(2, row, ballot.proposer, .always = true),
+    FIELD(3, row, record.exists),
+    FIELD(4, row, record.value),
+    FIELD(5, row, record, .codec = &page_ids_codec),
+    FIELD(6, row, record.eager_page),
+    FIELD(7, row, record.usage.of, .present = KEPT_IN(row, record.exists)),
+    FIELD(8, row, writes),
+    FIELD(9, row, forgotten_us),
+    FIELD(10, row, record.changed_us), /* left out if it is the time of the last write */
+    FIELD(11, row, record.era),
+};
+static SCHEMA(row_schema, row, row_fields, "a row", .format = "TROW", .unknown = KEPT_IN(row, unknown),
+              .is_sound = row_is_sound);
 
 void row_encode(struct row *row, struct arena *arena)
 {
     SCOPED(buffer) out = {0};
-    size_t mark = field_begin_sealed(&out, ROW_FORMAT, ROW_VERSION);
+    struct row stored = *row;
 
-    field_put_uint(&out, ROW_TIME, row->ballot.time_us);
-    field_put_uint(&out, ROW_PROPOSER, row->ballot.proposer);
-    if (row->record.exists)
-        put_record(&out, &row->record);
-    field_put_nonempty(&out, ROW_WRITES, row->writes);
-    field_put_nonzero(&out, ROW_FORGOTTEN, row->forgotten_us);
-    if (row->record.changed_us != last_write_us(row))
-        field_put_nonzero(&out, ROW_CHANGED, row->record.changed_us);
-    field_put_nonzero(&out, ROW_ERA, row->record.era);
-    buffer_add(&out, row->unknown.raw);
-    field_end_sealed(&out, mark);
+    if (row->record.changed_us == last_write_us(row))
+        stored.record.changed_us = 0;
+    schema_encode(&row_schema, &stored, &out);
     row->encoded = arena_copy(arena, buffer_slice(&out));
-}
-
-static void take_page_ids(struct field_reader *in, struct arena *arena, struct record *record)
-{
-    struct slice packed = field_bytes(in);
-    size_t count = packed.size / 8;
-    uint64_t *ids = ARENA_ARRAY(arena, uint64_t, count);
-
-    in->damaged |= packed.size % 8 != 0;
-    for (size_t i = 0; i < count; i++) {
-        ids[i] = load_le64(packed.data + 8 * i);
-        in->damaged |= i > 0 && ids[i] <= ids[i - 1];
-    }
-    record->page_ids = ids;
-    record->page_count = count;
-}
-
-static void take_usage(struct field_reader *in, struct usage *usage)
-{
-    struct slice packed = field_bytes(in);
-
-    for (size_t i = 0; i < USAGE_COUNTERS && packed.size > 0; i++)
-        in->damaged |= !varint_take(&packed, &usage->of[i]);
-}
-
-static void take_field(struct field_reader *in, struct arena *arena, struct row *row)
-{
-    switch (in->number) {
-    case ROW_TIME:
-        row->ballot.time_us = field_u64(in);
-        break;
-    case ROW_PROPOSER:
-        row->ballot.proposer = field_u64(in);
-        break;
-    case ROW_EXISTS:
-        row->record.exists = field_at_most(in, 1);
-        break;
-    case ROW_VALUE:
-        row->record.value = field_bytes(in);
-        break;
-    case ROW_PAGE_IDS:
-        take_page_ids(in, arena, &row->record);
-        break;
-    case ROW_EAGER_PAGE:
-        row->record.eager_page = field_u64(in);
-        break;
-    case ROW_USAGE:
-        take_usage(in, &row->record.usage);
-        break;
-    case ROW_WRITES:
-        row->writes = field_bytes(in);
-        in->damaged |= row->writes.size % WRITE_ID_BYTES != 0;
-        break;
-    case ROW_FORGOTTEN:
-        row->forgotten_us = field_u64(in);
-        break;
-    case ROW_CHANGED:
-        row->record.changed_us = field_u64(in);
-        break;
-    case ROW_ERA:
-        row->record.era = field_u64(in);
-        break;
-    default:
-        field_keep(in, arena, &row->unknown);
-    }
 }
 
 int row_decode(struct slice encoded, struct arena *arena, struct row *out, struct error *err)
 {
-    struct slice message;
-
     *out = (struct row){.encoded = encoded};
     if (encoded.size == 0)
         return 0;
-    if (field_unseal(encoded, ROW_FORMAT, ROW_VERSION, &message, err) < 0)
+    if (schema_decode_more(&row_schema, encoded, arena, out, err) < 0)
         return error_wrap(err, "cannot read a row");
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        take_field(&in, arena, out);
-    in.damaged |= row_is_absent(out);
     out->record.has_unknown_critical = out->unknown.critical;
     out->record.written_us = last_write_us(out);
     if (out->record.changed_us == 0)
         out->record.changed_us = out->record.written_us;
-    return field_finish(&in, "a row", err);
+    return 0;
 }

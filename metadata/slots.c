@@ -10,28 +10,29 @@
 /* A store that has not voted for this long lets its ceiling lapse, and its disk rest. */
 #define IDLE_MS MINUTE_MS
 
-enum {
-    BOUNDS_CEILING = 1,
-    BOUNDS_FLOOR,
+struct bounds {
+    uint64_t ceiling_us, floor_us;
 };
+
+static const struct field bounds_fields[] = {
+    FIELD(1, bounds, ceiling_us, .always = true),
+    FIELD(2, bounds, floor_us, .always = true),
+};
+static SCHEMA(bounds_schema, bounds, bounds_fields, "a store's range of ballots");
 
 int slots_load(struct store *store, struct error *err)
 {
     SCOPED(buffer) sealed = {0};
     struct slice message;
+    struct bounds bounds;
 
-    if (store_load_state(store->kv, BOUNDS_FORMAT, &sealed, &message, err) < 0)
+    if (store_load_state(store->kv, BOUNDS_FORMAT, &sealed, &message, err) < 0 ||
+        schema_decode(&bounds_schema, message, NULL, &bounds, err) < 0)
         return err->code;
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        if (in.number == BOUNDS_CEILING)
-            store->ceiling_us = field_u64(&in);
-        else if (in.number == BOUNDS_FLOOR)
-            store->floor_us = field_u64(&in);
-        else if (in.critical)
-            return error_set(err, ERR_UNSUPPORTED, "the store needs a newer version of tarn");
+    store->ceiling_us = bounds.ceiling_us;
+    store->floor_us = bounds.floor_us;
     store->start_us = store->ceiling_us;
-    return field_finish(&in, "a store's ballot bounds", err);
+    return 0;
 }
 
 /* With `bounds` held. Neither is ever lowered. */
@@ -43,8 +44,7 @@ static int save_bounds(struct store *store, uint64_t ceiling_us, uint64_t floor_
     floor_us = MAX(floor_us, store->floor_us);
     ceiling_us = MAX(ceiling_us, store->ceiling_us);
     ceiling_us = MAX(ceiling_us, floor_us);
-    field_put_uint(&message, BOUNDS_CEILING, ceiling_us);
-    field_put_uint(&message, BOUNDS_FLOOR, floor_us);
+    schema_encode(&bounds_schema, &(struct bounds){ceiling_us, floor_us}, &message);
     store_put_state(batch, BOUNDS_FORMAT, buffer_slice(&message));
     if (store_commit(store, batch, true, err) < 0)
         return err->code;

@@ -8,25 +8,18 @@
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
-#define LABEL_FORMAT "TSTO"
-#define FORMAT_VERSION 1
-#define LABEL_UUID 1
-#define LABEL_LEVEL 2
-
+#define STATE_VERSION 1
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
 /* In the mark's count. A machine that is resumed from a snapshot goes on with its run, and may write for
  * hours before it meets a witness. But it accepts nothing, so it cannot make up for one lost vote. */
 #define VOTE_WEIGHT 4096
 
-static void encode_label(const struct store_identity *identity, struct buffer *out)
-{
-    size_t mark = field_begin_sealed(out, LABEL_FORMAT, FORMAT_VERSION);
-
-    field_put_bytes(out, LABEL_UUID, slice_of(identity->uuid, sizeof identity->uuid));
-    field_put_nonzero(out, LABEL_LEVEL | FIELD_CRITICAL, identity->feature_level);
-    field_end_sealed(out, mark);
-}
+static const struct field label_fields[] = {
+    FIELD(1, store_identity, uuid),
+    FIELD(2 | FIELD_CRITICAL, store_identity, feature_level),
+};
+static SCHEMA(label_schema, store_identity, label_fields, "a store's label", .format = "TSTO");
 
 int store_format(const char *path, struct error *err)
 {
@@ -35,7 +28,7 @@ int store_format(const char *path, struct error *err)
     struct kv *kv;
 
     random_fill(identity.uuid, sizeof identity.uuid);
-    encode_label(&identity, &label);
+    schema_encode(&label_schema, &identity, &label);
     if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 ||
         kv_open(path, KV_CREATE, 0, &kv, err) < 0)
         return error_wrap(err, "cannot format a store in '%s'", path);
@@ -46,25 +39,13 @@ int store_format(const char *path, struct error *err)
 static int read_identity(const char *path, struct store_identity *out, struct error *err)
 {
     SCOPED(buffer) label = {0};
-    struct slice message;
 
     if (kv_folder_read_label(path, &label, err) < 0)
         return err->code;
-    if (field_unseal(buffer_slice(&label), LABEL_FORMAT, FORMAT_VERSION, &message, err) < 0)
-        return error_wrap(err, "cannot read the store's label in '%s'", path);
-    struct field_reader in = field_read(message);
-    *out = (struct store_identity){0};
-    bool is_newer = false;
-    while (field_next(&in))
-        if (in.number == LABEL_UUID)
-            field_fixed(&in, out->uuid, sizeof out->uuid);
-        else if (in.number == LABEL_LEVEL)
-            out->feature_level = field_u32(&in);
-        else
-            is_newer |= in.critical;
-    if (is_newer || out->feature_level > FEATURE_LEVEL)
+    int status = schema_decode(&label_schema, buffer_slice(&label), NULL, out, err);
+    if (status == ERR_UNSUPPORTED || (status == 0 && out->feature_level > FEATURE_LEVEL))
         return error_set(err, ERR_UNSUPPORTED, "the store in '%s' needs a newer version of tarn", path);
-    return field_finish(&in, "a store's label", err);
+    return status < 0 ? error_wrap(err, "cannot read the store's label in '%s'", path) : 0;
 }
 
 /* Fails if the folder no longer holds this store. */
@@ -136,7 +117,7 @@ int store_mark_level(struct store *store, struct error *err)
     if (marked.feature_level == FEATURE_LEVEL)
         return 0;
     marked.feature_level = FEATURE_LEVEL;
-    encode_label(&marked, &label);
+    schema_encode(&label_schema, &marked, &label);
     if (check_folder(store, &health, err) < 0 ||
         kv_folder_replace_label(store->path, buffer_slice(&label), err) < 0)
         return err->code;
@@ -331,7 +312,7 @@ int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, s
     int found = kv_get(kv, KV_NOTES, buffer_slice(&key), sealed, err);
     if (found <= 0)
         return found;
-    return field_unseal(buffer_slice(sealed), format, FORMAT_VERSION, message, err);
+    return field_unseal(buffer_slice(sealed), format, STATE_VERSION, message, err);
 }
 
 void store_put_state(struct kv_batch *batch, const char *format, struct slice message)
@@ -340,7 +321,7 @@ void store_put_state(struct kv_batch *batch, const char *format, struct slice me
     SCOPED(buffer) sealed = {0};
 
     add_state_key(&key, format);
-    size_t mark = field_begin_sealed(&sealed, format, FORMAT_VERSION);
+    size_t mark = field_begin_sealed(&sealed, format, STATE_VERSION);
     buffer_add(&sealed, message);
     field_end_sealed(&sealed, mark);
     kv_batch_put(batch, KV_NOTES, buffer_slice(&key), buffer_slice(&sealed));

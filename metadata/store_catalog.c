@@ -11,14 +11,6 @@
 #define PURGE_SLICE_MS 100
 #define DRAIN_WAIT_MS (10 * SECOND_MS)
 
-enum {
-    MEMBERSHIP_STORE_ID = 1,
-    MEMBERSHIP_REVISION,
-    MEMBERSHIP_ROLES,
-    MEMBERSHIP_CATALOG,
-    MEMBERSHIP_MOVE_ID,
-};
-
 /* As it is on disk; zero before the first installation. */
 struct membership {
     struct buffer sealed;
@@ -26,6 +18,15 @@ struct membership {
     uint64_t revision, move_id;
     struct slice roles, catalog;
 };
+
+static const struct field membership_fields[] = {
+    FIELD(1, membership, store_id, .always = true),
+    FIELD(2, membership, revision, .always = true),
+    FIELD(3, membership, roles, .always = true),
+    FIELD(4, membership, catalog, .always = true),
+    FIELD(5, membership, move_id),
+};
+static SCHEMA(membership_schema, membership, membership_fields, "a store's membership");
 
 static void membership_release(struct membership *membership)
 {
@@ -38,21 +39,7 @@ static int load_membership(struct store *store, struct membership *out, struct e
 
     if (store_load_state(store->kv, MEMBERSHIP_FORMAT, &out->sealed, &message, err) < 0)
         return err->code;
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        if (in.number == MEMBERSHIP_STORE_ID)
-            out->store_id = field_u32(&in);
-        else if (in.number == MEMBERSHIP_REVISION)
-            out->revision = field_u64(&in);
-        else if (in.number == MEMBERSHIP_ROLES)
-            out->roles = field_bytes(&in);
-        else if (in.number == MEMBERSHIP_CATALOG)
-            out->catalog = field_bytes(&in);
-        else if (in.number == MEMBERSHIP_MOVE_ID)
-            out->move_id = field_u64(&in);
-        else if (in.critical)
-            return error_set(err, ERR_UNSUPPORTED, "the store needs a newer version of tarn");
-    return field_finish(&in, "a store's membership", err);
+    return schema_decode_more(&membership_schema, message, NULL, out, err);
 }
 
 static int save_membership(struct store *store, const struct membership *next,
@@ -61,11 +48,7 @@ static int save_membership(struct store *store, const struct membership *next,
     SCOPED(buffer) message = {0};
     struct kv_batch *batch = kv_batch_new(store->kv);
 
-    field_put_uint(&message, MEMBERSHIP_STORE_ID, next->store_id);
-    field_put_uint(&message, MEMBERSHIP_REVISION, next->revision);
-    field_put_bytes(&message, MEMBERSHIP_ROLES, next->roles);
-    field_put_bytes(&message, MEMBERSHIP_CATALOG, next->catalog);
-    field_put_nonzero(&message, MEMBERSHIP_MOVE_ID, next->move_id);
+    schema_encode(&membership_schema, next, &message);
     batch_switch_entries(batch, changes);
     store_put_state(batch, MEMBERSHIP_FORMAT, buffer_slice(&message));
     return store_commit(store, batch, true, err);

@@ -17,6 +17,7 @@
 #include "metadata/message.h"
 #include "metadata/store/mark.h"
 #include "tarn/base/bytes.h"
+#include "tarn/base/schema.h"
 #include "tarn/base/thread.h"
 #include "tarn/store.h"
 

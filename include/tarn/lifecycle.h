@@ -19,7 +19,7 @@ enum filter_form {
 struct lifecycle_filter {
     enum filter_form form;
     struct slice prefix; /* absent if it was not written */
-    struct pairs tags;
+    VECTOR(struct pair) tags;
     bool has_larger_than, has_smaller_than;
     uint64_t larger_than, smaller_than;
 };

@@ -2,7 +2,7 @@
 #ifndef TARN_SHARD_H
 #define TARN_SHARD_H
 
-#include "tarn/base/field.h"
+#include "tarn/base/schema.h"
 #include "tarn/erasure.h"
 
 enum blob_codec {
@@ -60,16 +60,7 @@ struct shard_header {
 /* ERR_UNSUPPORTED for a layout that this version cannot read. */
 int layout_geometry(const struct blob_layout *layout, struct geometry *out, struct error *err) MUST_CHECK;
 
-/* Encoders append the fields of a nested message. Decoders' results live in `arena` and in `message`; they
- * check that the geometry is sound. */
-void blob_layout_encode(const struct blob_layout *layout, struct buffer *out);
-int blob_layout_decode(struct slice message, struct arena *arena, struct blob_layout *out,
-                       struct error *err) MUST_CHECK;
-void blob_owner_encode(const struct blob_owner *owner, struct buffer *out);
-int blob_owner_decode(struct slice message, struct arena *arena, struct blob_owner *out,
-                      struct error *err) MUST_CHECK;
-void shard_header_encode(const struct shard_header *header, struct buffer *out);
-int shard_header_decode(struct slice message, struct arena *arena, struct shard_header *out,
-                        struct error *err) MUST_CHECK;
+/* Decoding checks that the geometry is sound. */
+extern const struct schema blob_layout_schema, blob_owner_schema, shard_header_schema;
 
 #endif

@@ -96,6 +96,7 @@ struct slice store_kept_marks(const struct store *store)
 
 /* ---- Runs ---- */
 
+/* By hand: a table cannot say that two fields alternate. */
 int runs_load(struct store *store, struct error *err)
 {
     SCOPED(buffer) sealed = {0};

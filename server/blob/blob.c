@@ -1,78 +1,71 @@
 /* blob.c - a blob as records hold it. */
 #include "server/blob/common.h"
 
-enum {
-    BLOB_LAYOUT = 1,
-    BLOB_SHARDS = 2,
-    BLOB_WANTED_K = 3,
-    BLOB_WANTED_M = 4,
+struct listed_blob {
+    struct blob blob;
+    uint32_t listed; /* how many locations were decoded */
 };
 
-void blob_encode(const struct blob *blob, struct buffer *out)
+static void pack_locations(const void *value, struct buffer *out)
 {
-    size_t mark = field_begin_nested(out, BLOB_LAYOUT);
+    const struct blob *blob = &((const struct listed_blob *)value)->blob;
 
-    blob_layout_encode(&blob->layout, out);
-    field_end_nested(out, mark);
-
-    mark = field_begin_nested(out, BLOB_SHARDS);
     for (uint32_t i = 0; i < blob_width(blob); i++) {
         varint_put(out, blob->shards[i].drive);
         varint_put(out, blob->shards[i].segment);
         varint_put(out, blob->shards[i].offset);
     }
-    field_end_nested(out, mark);
-
-    field_put_nonzero(out, BLOB_WANTED_K, blob->wanted.k);
-    field_put_nonzero(out, BLOB_WANTED_M, blob->wanted.m);
-    buffer_add(out, blob->unknown.raw);
 }
 
-static bool unpack_locations(struct slice packed, struct shard_location *out, uint32_t count)
+/* The layout, which gives their number, has come before. */
+static bool unpack_locations(struct slice packed, struct arena *arena, void *value)
 {
-    for (uint32_t i = 0; i < count; i++) {
+    struct listed_blob *out = value;
+
+    out->listed = blob_width(&out->blob);
+    out->blob.shards = ARENA_ARRAY(arena, struct shard_location, out->listed);
+    for (uint32_t i = 0; i < out->listed; i++) {
+        struct shard_location *shard = &out->blob.shards[i];
         uint64_t drive = 0;
 
-        if (!varint_take(&packed, &drive) || drive > UINT32_MAX || !varint_take(&packed, &out[i].segment) ||
-            !varint_take(&packed, &out[i].offset))
+        if (!varint_take(&packed, &drive) || drive > UINT32_MAX || !varint_take(&packed, &shard->segment) ||
+            !varint_take(&packed, &shard->offset))
             return false;
-        out[i].drive = (uint32_t)drive;
+        shard->drive = (uint32_t)drive;
     }
     return packed.size == 0;
 }
 
+static bool lists_every_shard(const void *value)
+{
+    const struct listed_blob *blob = value;
+
+    return blob->listed > 0 && blob->listed == blob_width(&blob->blob);
+}
+
+static const struct codec locations_codec = {pack_locations, unpack_locations};
+
+static const struct field blob_fields[] = {
+    FIELD(1, listed_blob, blob.layout, .schema = &blob_layout_schema),
+    FIELD_OF_ALL(2, .codec = &locations_codec, .always = true),
+    FIELD(3, listed_blob, blob.wanted.k, .max = PROFILE_SHARDS_MAX),
+    FIELD(4, listed_blob, blob.wanted.m, .max = PROFILE_SHARDS_MAX),
+};
+static SCHEMA(blob_schema, listed_blob, blob_fields, "a blob", .unknown = KEPT_IN(listed_blob, blob.unknown),
+              .is_sound = lists_every_shard);
+
+void blob_encode(const struct blob *blob, struct buffer *out)
+{
+    schema_encode(&blob_schema, &(struct listed_blob){.blob = *blob}, out);
+}
+
 int blob_decode(struct slice message, struct arena *arena, struct blob *out, struct error *err)
 {
-    struct field_reader in = field_read(message);
-    struct blob blob = {0};
-    struct slice layout = {0};
-    struct slice locations = {0};
+    struct listed_blob decoded;
 
-    while (field_next(&in)) {
-        switch (in.number) {
-        case BLOB_LAYOUT:
-            layout = field_bytes(&in);
-            break;
-        case BLOB_SHARDS:
-            locations = field_bytes(&in);
-            break;
-        case BLOB_WANTED_K:
-            blob.wanted.k = (uint32_t)field_at_most(&in, PROFILE_SHARDS_MAX);
-            break;
-        case BLOB_WANTED_M:
-            blob.wanted.m = (uint32_t)field_at_most(&in, PROFILE_SHARDS_MAX);
-            break;
-        default:
-            field_keep(&in, arena, &blob.unknown);
-        }
-    }
-    if (field_finish(&in, "a blob", err) < 0 || blob_layout_decode(layout, arena, &blob.layout, err) < 0)
+    if (schema_decode(&blob_schema, message, arena, &decoded, err) < 0)
         return err->code;
-
-    blob.shards = ARENA_ARRAY(arena, struct shard_location, blob_width(&blob));
-    if (!unpack_locations(locations, blob.shards, blob_width(&blob)))
-        return error_set(err, ERR_CORRUPT, "a blob does not list its %u shards", blob_width(&blob));
-    *out = blob;
+    *out = decoded.blob;
     return 0;
 }
 

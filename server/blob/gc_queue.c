@@ -50,7 +50,7 @@ static void candidate_encode(const struct gc_candidate *candidate, struct buffer
     size_t sealed = field_begin_sealed(out, CANDIDATE_FORMAT, CANDIDATE_VERSION);
     size_t mark = field_begin_nested(out, CANDIDATE_OWNER);
 
-    blob_owner_encode(&candidate->owner, out);
+    schema_encode(&blob_owner_schema, &candidate->owner, out);
     field_end_nested(out, mark);
     field_put_bytes(out, CANDIDATE_BLOB_ID, slice_of(candidate->blob_id, sizeof candidate->blob_id));
     for (size_t i = 0; i < candidate->shards.count; i++) {
@@ -124,7 +124,7 @@ static int candidate_decode(struct slice sealed, struct arena *arena, struct gc_
             field_keep(&in, arena, &candidate->unknown);
         }
     if (field_finish(&in, "a released blob's note", err) < 0 ||
-        blob_owner_decode(owner, arena, &candidate->owner, err) < 0)
+        schema_decode(&blob_owner_schema, owner, arena, &candidate->owner, err) < 0)
         return err->code;
     if (candidate->unknown.critical || candidate->owner.unknown.critical)
         return error_set(err, ERR_UNSUPPORTED, "a newer tarn released this blob");
@@ -221,7 +221,7 @@ void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, con
 
     if (blob->unknown.critical || blob->layout.unknown.critical)
         return;
-    blob_layout_encode(&blob->layout, &layout);
+    schema_encode(&blob_layout_schema, &blob->layout, &layout);
 
     struct gc_candidate candidate = {.owner = *owner,
                                      .layout = buffer_slice(&layout),

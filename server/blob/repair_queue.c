@@ -33,7 +33,7 @@ static void encode(const struct repair_entry *entry, struct buffer *out)
     size_t sealed = field_begin_sealed(out, ENTRY_FORMAT, ENTRY_VERSION);
     size_t nested = field_begin_nested(out, ENTRY_OWNER);
 
-    blob_owner_encode(&entry->owner, out);
+    schema_encode(&blob_owner_schema, &entry->owner, out);
     field_end_nested(out, nested);
     field_put_nonzero(out, ENTRY_UNRECOVERABLE, entry->unrecoverable);
     field_end_sealed(out, sealed);
@@ -100,7 +100,7 @@ static int decode(struct slice sealed, struct arena *arena, struct repair_entry 
             out->unrecoverable = field_at_most(&in, 1);
     if (field_finish(&in, "a damaged blob's note", err) < 0)
         return err->code;
-    return blob_owner_decode(owner, arena, &out->owner, err);
+    return schema_decode(&blob_owner_schema, owner, arena, &out->owner, err);
 }
 
 struct entry_scan {

@@ -178,7 +178,9 @@ int serve_abandon(struct volume *volume, const struct shard_call *call, const st
     enum shard_fate fate = SHARD_REMAINS;
 
     (void)reply;
-    memcpy(shard.blob_id, call->blob_id, sizeof shard.blob_id);
+    if (call->shards.count != 1)
+        return error_set(err, ERR_INVALID, "a call to abandon a shard must name one shard");
+    memcpy(shard.blob_id, call->shards.items[0].blob_id, sizeof shard.blob_id);
     if (call->attempt && !find_attempt(volume, call->attempt, &shard.location))
         return 0;
     if (!drop_if_reserved(volume, &shard, &fate)) {

@@ -75,5 +75,5 @@ int header_block_open(const struct header_block *block, const uint8_t key[HEADER
         return error_set(err, ERR_CORRUPT, "the block there is not a valid shard header");
     if (field_unseal(sealed_part(block), HEADER_FORMAT, HEADER_VERSION, &message, err) < 0)
         return err->code;
-    return shard_header_decode(message, arena, out, err);
+    return schema_decode(&shard_header_schema, message, arena, out, err);
 }

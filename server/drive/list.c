@@ -17,21 +17,17 @@ static int run_segments(struct job *job)
 {
     struct list_job *list = (struct list_job *)job;
     SCOPED(segment_numbers) numbers = {0};
-    size_t listed = 0;
+    size_t first = 0;
 
     if (segments_enumerate(list->base.volume, &numbers, &job->error) < 0)
         return job->error.code;
-    for (size_t i = 0; i < numbers.sorted.count; i++) {
-        uint64_t number = numbers.sorted.items[i];
-
-        if (number < list->from.segment)
-            continue;
-        if (listed++ == PAGE_SEGMENTS_MAX) {
-            shard_reply_more(number, &list->page);
-            break;
-        }
-        shard_reply_add_segment(number, &list->page);
-    }
+    while (first < numbers.sorted.count && numbers.sorted.items[first] < list->from.segment)
+        first++;
+    size_t left = numbers.sorted.count - first;
+    struct segment_page page = {.segments.items = left > 0 ? &numbers.sorted.items[first] : NULL,
+                                .segments.count = MIN(left, PAGE_SEGMENTS_MAX),
+                                .more = left > PAGE_SEGMENTS_MAX};
+    schema_encode(&segment_page_schema, &page, &list->page);
     return 0;
 }
 
@@ -57,7 +53,8 @@ static int list_block(struct list_job *list, struct segment *segment, struct sha
         at->offset += SHARD_HEADER_BYTES;
         return err->code == ERR_IO ? ERR_IO : 0;
     }
-    shard_reply_add_shard(at->offset, &header, is_being_written(volume, at), &list->page);
+    struct listed_shard shard = {at->offset, header, is_being_written(volume, at)};
+    schema_encode(&shard_page_schema, &(struct shard_page){.shards = {&shard, 1, 1}}, &list->page);
     at->offset += shard_span(header.data_bytes);
     return 0;
 }
@@ -76,7 +73,8 @@ static int list_segment(struct list_job *list, struct segment *segment, struct e
             return err->code;
         job_note_progress(&list->base.job);
     }
-    shard_reply_more(at.offset, &list->page);
+    schema_encode(&shard_page_schema, &(struct shard_page){.more = true, .next_offset = at.offset},
+                  &list->page);
     return 0;
 }
 

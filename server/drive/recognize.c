@@ -45,7 +45,7 @@ uint64_t segment_recognize(const struct segment *segment, const struct shard_ref
     struct geometry geometry;
     struct error unknown;
 
-    if (blob_layout_decode(shard->layout, &arena, &layout, &unknown) < 0 ||
+    if (schema_decode(&blob_layout_schema, shard->layout, &arena, &layout, &unknown) < 0 ||
         layout_geometry(&layout, &geometry, &unknown) < 0 ||
         !holds_some_block(segment, shard->location.offset + SHARD_HEADER_BYTES, &geometry))
         return 0;

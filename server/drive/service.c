@@ -57,7 +57,7 @@ static int handle_probe(void *context, const struct peer_request *request, struc
     struct shard_call call;
 
     (void)reply;
-    if (shard_call_decode(request->head, &arena, &call, err) < 0 ||
+    if (schema_decode(&shard_call_schema, request->head, &arena, &call, err) < 0 ||
         find_drive(context, call.location.drive, &drive, err) < 0)
         return err->code;
     return drive_check_moving(drive, err);
@@ -72,7 +72,7 @@ static int handle_single_drive(void *context, const struct peer_request *request
     struct shard_call call;
     int result = 0;
 
-    if (shard_call_decode(request->head, &arena, &call, err) < 0)
+    if (schema_decode(&shard_call_schema, request->head, &arena, &call, err) < 0)
         return err->code;
     if (find_volume(route->drives, call.location.drive, &volume, err) < 0 ||
         route->serve(volume, &call, request, reply, err) < 0)
@@ -95,7 +95,7 @@ static int handle_delete(void *context, const struct peer_request *request, stru
     SCOPED(arena) arena = {0};
     struct shard_call call;
 
-    if (shard_call_decode(request->head, &arena, &call, err) < 0)
+    if (schema_decode(&shard_call_schema, request->head, &arena, &call, err) < 0)
         return err->code;
 
     const struct shard_ref *shards = call.shards.items;

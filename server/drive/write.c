@@ -152,7 +152,7 @@ static int prepare_first_call(struct write_job *write, struct slice encoded, str
     struct shard_header header;
 
     write->location = (struct shard_location){.drive = write->location.drive};
-    if (shard_header_decode(encoded, &arena, &header, err) < 0 ||
+    if (schema_decode(&shard_header_schema, encoded, &arena, &header, err) < 0 ||
         header_block_fill(&write->header, encoded, err) < 0)
         return err->code;
     if (write->data_offset + write->data.size > header.data_bytes)
@@ -220,7 +220,7 @@ int serve_write(struct volume *volume, const struct shard_call *call, const stru
     if (result == 0)
         result = carry_out(write, request->deadline_ms, err);
     if (result == 0)
-        shard_reply_location(&write->location, &reply->head);
+        schema_encode(&shard_location_schema, &write->location, &reply->head);
     job_unref(&write->base.job);
     return result;
 }

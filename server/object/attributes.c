@@ -2,14 +2,6 @@
 
 #include "tarn/base/text.h"
 
-enum {
-    ATTRIBUTE_OWNER = 1,
-    ATTRIBUTE_ACL = 2,
-    ATTRIBUTE_HEADERS = 3,
-    ATTRIBUTE_METADATA = 4,
-    ATTRIBUTE_TAGS = 5,
-};
-
 static void put_counted(struct buffer *out, struct slice text)
 {
     varint_put(out, text.size);
@@ -27,69 +19,41 @@ static bool take_counted(struct slice *rest, struct slice *out)
     return true;
 }
 
-static void put_pairs(struct buffer *out, uint32_t number, struct pairs pairs)
+static void put_pairs(const void *member, struct buffer *out)
 {
-    if (pairs.count == 0)
-        return;
-    size_t mark = field_begin_nested(out, number);
-    for (size_t i = 0; i < pairs.count; i++) {
-        put_counted(out, pairs.items[i].name);
-        put_counted(out, pairs.items[i].value);
+    const struct pairs *pairs = member;
+
+    for (size_t i = 0; i < pairs->count; i++) {
+        put_counted(out, pairs->items[i].name);
+        put_counted(out, pairs->items[i].value);
     }
-    field_end_nested(out, mark);
 }
 
-static struct pairs take_pairs(struct field_reader *in, struct arena *arena)
+static bool take_pairs(struct slice rest, struct arena *arena, void *member)
 {
     VECTOR(struct pair) pairs = {0};
-    struct slice rest = field_bytes(in);
 
-    while (rest.size > 0 && !in->damaged) {
+    while (rest.size > 0) {
         struct pair *pair = ARENA_PUSH(arena, &pairs);
-        in->damaged = !take_counted(&rest, &pair->name) || !take_counted(&rest, &pair->value);
+
+        if (!take_counted(&rest, &pair->name) || !take_counted(&rest, &pair->value))
+            return false;
     }
-    return (struct pairs){pairs.items, pairs.count};
+    *(struct pairs *)member = (struct pairs){pairs.items, pairs.count};
+    return true;
 }
 
-void attributes_put(struct buffer *out, uint32_t number, const struct object_attributes *attributes)
-{
-    size_t mark = field_begin_nested(out, number);
+static const struct codec pairs_codec = {put_pairs, take_pairs};
 
-    field_put_nonempty(out, ATTRIBUTE_OWNER, attributes->owner);
-    field_put_nonempty(out, ATTRIBUTE_ACL, attributes->acl);
-    put_pairs(out, ATTRIBUTE_HEADERS, attributes->headers);
-    put_pairs(out, ATTRIBUTE_METADATA, attributes->metadata);
-    put_pairs(out, ATTRIBUTE_TAGS, attributes->tags);
-    buffer_add(out, attributes->unknown.raw);
-    field_end_nested(out, mark);
-}
-
-void attributes_take(struct field_reader *outer, struct arena *arena, struct object_attributes *out)
-{
-    struct field_reader in = field_read(field_bytes(outer));
-
-    while (field_next(&in))
-        switch (in.number) {
-        case ATTRIBUTE_OWNER:
-            out->owner = field_bytes(&in);
-            break;
-        case ATTRIBUTE_ACL:
-            out->acl = field_bytes(&in);
-            break;
-        case ATTRIBUTE_HEADERS:
-            out->headers = take_pairs(&in, arena);
-            break;
-        case ATTRIBUTE_METADATA:
-            out->metadata = take_pairs(&in, arena);
-            break;
-        case ATTRIBUTE_TAGS:
-            out->tags = take_pairs(&in, arena);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    outer->damaged |= in.damaged;
-}
+static const struct field attributes_fields[] = {
+    FIELD(1, object_attributes, owner),
+    FIELD(2, object_attributes, acl),
+    FIELD(3, object_attributes, headers, .codec = &pairs_codec),
+    FIELD(4, object_attributes, metadata, .codec = &pairs_codec),
+    FIELD(5, object_attributes, tags, .codec = &pairs_codec),
+};
+SCHEMA(attributes_schema, object_attributes, attributes_fields, "an object's attributes",
+       .unknown = KEPT_IN(object_attributes, unknown));
 
 static size_t pairs_bytes(struct pairs pairs)
 {

@@ -1,13 +1,26 @@
 #include "server/object/body.h"
 
-#define INLINE_FORMAT "OINL"
-#define PARTS_FORMAT "OPTS"
-#define FORMAT_VERSION 1
+#include "tarn/multipart.h"
 
-/* Both formats have one field. In a page of parts it repeats. */
-enum {
-    PAGE_CONTENT = 1
+/* Unknown fields are noted, and never written back: pages do not change. */
+struct inline_page {
+    struct slice content;
+    struct unknown_fields unknown;
 };
+
+struct parts_page {
+    VECTOR(struct part) parts;
+    struct unknown_fields unknown;
+};
+
+static const struct field inline_fields[] = {FIELD(1, inline_page, content, .always = true)};
+static SCHEMA(inline_schema, inline_page, inline_fields, "an inline object", .format = "OINL",
+              .unknown = KEPT_IN(inline_page, unknown));
+
+static const struct field parts_fields[] = {
+    REPEATED(1, parts_page, parts, .schema = &part_schema, .count_max = PARTS_MAX)};
+static SCHEMA(parts_schema, parts_page, parts_fields, "a list of parts", .format = "OPTS",
+              .unknown = KEPT_IN(parts_page, unknown));
 
 static int read_from_round(const struct page_source *source, uint64_t id, struct arena *arena,
                            struct slice *out, struct error *err)
@@ -72,24 +85,22 @@ int body_loosen(const struct page_source *source, struct arena *arena, struct ve
     return 0;
 }
 
-static struct body_page *add_loose_page(struct version *version, const struct buffer *sealed,
-                                        struct arena *arena)
+static struct body_page *add_loose_page(struct version *version, const struct schema *schema,
+                                        const void *content, struct arena *arena)
 {
+    SCOPED(buffer) sealed = {0};
     struct body_page *page = ARENA_PUSH(arena, &version->pages);
 
-    page->bytes = arena_copy(arena, buffer_slice(sealed));
-    page->page_size = sealed->size;
+    schema_encode(schema, content, &sealed);
+    page->bytes = arena_copy(arena, buffer_slice(&sealed));
+    page->page_size = sealed.size;
     return page;
 }
 
 void body_set_inline(struct version *version, struct slice bytes, struct arena *arena)
 {
-    SCOPED(buffer) sealed = {0};
-    size_t mark = field_begin_sealed(&sealed, INLINE_FORMAT, FORMAT_VERSION);
-
-    field_put_bytes(&sealed, PAGE_CONTENT, bytes);
-    field_end_sealed(&sealed, mark);
-    add_loose_page(version, &sealed, arena)->covers = bytes.size;
+    add_loose_page(version, &inline_schema, &(struct inline_page){.content = bytes}, arena)->covers =
+        bytes.size;
     version->body = BODY_INLINE;
     version->size = bytes.size;
 }
@@ -97,23 +108,15 @@ void body_set_inline(struct version *version, struct slice bytes, struct arena *
 static void add_page_of_parts(struct version *version, const struct part *parts, size_t count,
                               struct arena *arena)
 {
-    SCOPED(buffer) sealed = {0};
-    size_t mark = field_begin_sealed(&sealed, PARTS_FORMAT, FORMAT_VERSION);
-    uint64_t covers = 0;
+    struct parts_page content = {.parts = {(struct part *)parts, count, count}};
+    struct body_page *page = add_loose_page(version, &parts_schema, &content, arena);
 
     for (size_t i = 0; i < count; i++) {
-        size_t nested = field_begin_nested(&sealed, PAGE_CONTENT);
-        part_encode(&parts[i], &sealed);
-        field_end_nested(&sealed, nested);
-        covers += parts[i].info.size;
+        page->covers += parts[i].info.size;
         version->raw_bytes += parts[i].raw_bytes;
     }
-    field_end_sealed(&sealed, mark);
-
-    struct body_page *page = add_loose_page(version, &sealed, arena);
-    page->covers = covers;
     page->part_count = (uint32_t)count;
-    version->size += covers;
+    version->size += page->covers;
 }
 
 void body_set_parts(struct version *version, const struct part *parts, size_t count, struct arena *arena)
@@ -124,60 +127,40 @@ void body_set_parts(struct version *version, const struct part *parts, size_t co
         add_page_of_parts(version, parts + first, MIN(count - first, PARTS_PER_PAGE), arena);
 }
 
-static int open_page(const struct page_source *source, const struct body_page *page, const char *format,
-                     struct arena *arena, struct field_reader *out, struct error *err)
-{
-    struct slice sealed;
-    struct slice message;
-
-    if (body_page_read(source, page, arena, &sealed, err) < 0 ||
-        field_unseal(sealed, format, FORMAT_VERSION, &message, err) < 0)
-        return err->code;
-    *out = field_read(message);
-    return 0;
-}
-
 int body_read_inline(const struct page_source *source, const struct version *version, struct arena *arena,
                      struct slice *out, struct error *err)
 {
-    struct field_reader in = {0};
+    struct inline_page page;
+    struct slice sealed;
 
-    if (open_page(source, &version->pages.items[0], INLINE_FORMAT, arena, &in, err) < 0)
+    if (body_page_read(source, &version->pages.items[0], arena, &sealed, err) < 0 ||
+        schema_decode(&inline_schema, sealed, arena, &page, err) < 0)
         return err->code;
-    *out = (struct slice){0};
-    while (field_next(&in))
-        if (in.number == PAGE_CONTENT)
-            *out = field_bytes(&in);
-    in.damaged |= out->size != version->size;
-    return field_finish(&in, "an inline object", err);
+    if (page.content.size != version->size)
+        return error_set(err, ERR_CORRUPT, "an inline object does not have the size that its record gives");
+    *out = page.content;
+    return 0;
 }
 
 int body_read_parts(const struct page_source *source, const struct body_page *page, struct arena *arena,
                     struct part **out, struct error *err)
 {
-    struct part *parts = ARENA_ARRAY(arena, struct part, page->part_count);
-    struct field_reader in = {0};
+    struct parts_page list = {
+        .parts = {ARENA_ARRAY(arena, struct part, page->part_count), 0, page->part_count}};
+    struct slice sealed;
     uint64_t covered = 0;
-    size_t count = 0;
-    bool critical = false;
 
-    *out = parts;
-    if (open_page(source, page, PARTS_FORMAT, arena, &in, err) < 0)
+    *out = list.parts.items;
+    if (body_page_read(source, page, arena, &sealed, err) < 0 ||
+        schema_decode_more(&parts_schema, sealed, arena, &list, err) < 0)
         return err->code;
-    while (field_next(&in)) {
-        if (in.number != PAGE_CONTENT)
-            critical |= in.critical;
-        else if (count == page->part_count)
-            in.damaged = true;
-        else if (part_decode(field_bytes(&in), arena, &parts[count], err) < 0)
-            return err->code;
-        else
-            covered += parts[count++].info.size;
+    for (size_t i = 0; i < list.parts.count; i++) {
+        covered += list.parts.items[i].info.size;
+        list.parts.items[i].unknown.critical |= list.unknown.critical;
     }
-    for (size_t i = 0; i < count; i++)
-        parts[i].unknown.critical |= critical;
-    in.damaged |= count != page->part_count || covered != page->covers;
-    return field_finish(&in, "a list of parts", err);
+    if (list.parts.count != page->part_count || covered != page->covers)
+        return error_set(err, ERR_CORRUPT, "a list of parts is not the one that its record describes");
+    return 0;
 }
 
 static int visit_blob(struct slice encoded, uint32_t part, struct arena *arena, blob_visitor *visit,

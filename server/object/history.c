@@ -1,125 +1,51 @@
 #include "server/object/history.h"
 
-#define RECORD_FORMAT "OOBJ"
-#define HISTORY_FORMAT "OHIS"
-#define FORMAT_VERSION 1
+/* ---- The record ---- */
 
-enum {
-    RECORD_CURRENT = 1,
-    RECORD_HISTORY_PAGE = 2,
-    RECORD_NULL_ORDER = 3,
-    RECORD_NONCURRENT_OBJECTS = 4,
-    RECORD_NONCURRENT_BYTES = 5,
-    RECORD_NONCURRENT_RAW_BYTES = 6,
-    RECORD_LOST_FROM_ORDER = 7,
-};
-enum {
-    PAGE_ID = 1,
-    PAGE_OLDEST_ORDER = 2,
-    PAGE_COUNT = 3,
-    PAGE_BYTES = 4,
-};
-enum {
-    HISTORY_VERSION = 1
-};
-
-static void put_history_page(struct buffer *out, const struct history_page *page)
+static bool names_versions(const void *value)
 {
-    size_t mark = field_begin_nested(out, RECORD_HISTORY_PAGE);
+    const struct history_page *page = value;
 
-    field_put_uint(out, PAGE_ID, page->id);
-    field_put_uint(out, PAGE_OLDEST_ORDER, page->oldest_order);
-    field_put_uint(out, PAGE_COUNT, page->count);
-    field_put_uint(out, PAGE_BYTES, page->bytes);
-    buffer_add(out, page->unknown.raw);
-    field_end_nested(out, mark);
+    return page->id != 0 && page->count > 0;
 }
 
-static void take_history_page(struct field_reader *outer, struct arena *arena, struct history_page *out)
-{
-    struct field_reader in = field_read(field_bytes(outer));
+static const struct field page_fields[] = {
+    FIELD(1, history_page, id, .always = true),
+    FIELD(2, history_page, oldest_order, .always = true),
+    FIELD(3, history_page, count, .always = true),
+    FIELD(4, history_page, bytes, .always = true),
+};
+static SCHEMA(page_schema, history_page, page_fields, "an object's history",
+              .unknown = KEPT_IN(history_page, unknown), .is_sound = names_versions);
 
-    while (field_next(&in))
-        switch (in.number) {
-        case PAGE_ID:
-            out->id = field_u64(&in);
-            break;
-        case PAGE_OLDEST_ORDER:
-            out->oldest_order = field_u64(&in);
-            break;
-        case PAGE_COUNT:
-            out->count = field_u64(&in);
-            break;
-        case PAGE_BYTES:
-            out->bytes = field_u64(&in);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    outer->damaged |= in.damaged || out->id == 0 || out->count == 0;
+static bool has_current(const void *record)
+{
+    return ((const struct object_record *)record)->exists;
 }
+
+static const struct field record_fields[] = {
+    FIELD(1, object_record, current, .schema = &version_schema, .always = true,
+          .present = KEPT_IN(object_record, exists)),
+    REPEATED(2, object_record, history, .schema = &page_schema),
+    FIELD(3, object_record, null_order),
+    FIELD(4, object_record, noncurrent_objects),
+    FIELD(5, object_record, noncurrent_bytes),
+    FIELD(6, object_record, noncurrent_raw_bytes),
+    FIELD(7, object_record, lost_from_order),
+};
+static SCHEMA(record_schema, object_record, record_fields, "an object's record", .format = "OOBJ",
+              .unknown = KEPT_IN(object_record, unknown), .is_sound = has_current);
 
 void object_record_encode(const struct object_record *record, struct buffer *out)
 {
-    size_t sealed = field_begin_sealed(out, RECORD_FORMAT, FORMAT_VERSION);
-    size_t nested = field_begin_nested(out, RECORD_CURRENT);
-
-    version_encode(&record->current, out);
-    field_end_nested(out, nested);
-    for (size_t i = 0; i < record->history.count; i++)
-        put_history_page(out, &record->history.items[i]);
-    field_put_nonzero(out, RECORD_NULL_ORDER, record->null_order);
-    field_put_nonzero(out, RECORD_NONCURRENT_OBJECTS, record->noncurrent_objects);
-    field_put_nonzero(out, RECORD_NONCURRENT_BYTES, record->noncurrent_bytes);
-    field_put_nonzero(out, RECORD_NONCURRENT_RAW_BYTES, record->noncurrent_raw_bytes);
-    field_put_nonzero(out, RECORD_LOST_FROM_ORDER, record->lost_from_order);
-    buffer_add(out, record->unknown.raw);
-    field_end_sealed(out, sealed);
+    schema_encode(&record_schema, record, out);
 }
 
 int object_record_decode(const struct record *row, struct arena *arena, struct object_record *out,
                          struct error *err)
 {
-    struct slice message;
-
-    *out = (struct object_record){0};
-    if (!row->exists)
-        return 0;
-    if (field_unseal(row->value, RECORD_FORMAT, FORMAT_VERSION, &message, err) < 0)
-        return error_wrap(err, "an object's record");
-
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        switch (in.number) {
-        case RECORD_CURRENT:
-            if (version_decode(field_bytes(&in), arena, &out->current, err) < 0)
-                return err->code;
-            out->exists = true;
-            break;
-        case RECORD_HISTORY_PAGE:
-            take_history_page(&in, arena, ARENA_PUSH(arena, &out->history));
-            break;
-        case RECORD_LOST_FROM_ORDER:
-            out->lost_from_order = field_u64(&in);
-            break;
-        case RECORD_NULL_ORDER:
-            out->null_order = field_u64(&in);
-            break;
-        case RECORD_NONCURRENT_OBJECTS:
-            out->noncurrent_objects = field_u64(&in);
-            break;
-        case RECORD_NONCURRENT_BYTES:
-            out->noncurrent_bytes = field_u64(&in);
-            break;
-        case RECORD_NONCURRENT_RAW_BYTES:
-            out->noncurrent_raw_bytes = field_u64(&in);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    out->unknown.critical |= row->has_unknown_critical;
-    in.damaged |= !out->exists;
-    return field_finish(&in, "an object's record", err);
+    *out = (struct object_record){.unknown.critical = row->exists && row->has_unknown_critical};
+    return row->exists ? schema_decode_more(&record_schema, row->value, arena, out, err) : 0;
 }
 
 int object_record_check_understood(const struct object_record *record, struct error *err)
@@ -137,15 +63,35 @@ const struct version *object_record_live(const struct object_record *record)
     return record->exists && !record->current.delete_marker ? &record->current : NULL;
 }
 
+/* ---- Pages of versions ---- */
+
+static void put_entry(const void *entry, struct buffer *out)
+{
+    buffer_add(out, ((const struct history_entry *)entry)->encoded);
+}
+
+static bool take_entry(struct slice encoded, struct arena *arena, void *member)
+{
+    struct history_entry *entry = member;
+
+    (void)arena;
+    *entry = (struct history_entry){version_peek_order(encoded), encoded};
+    return entry->order != 0;
+}
+
+static const struct codec entry_codec = {put_entry, take_entry};
+
+static const struct field entries_fields[] = {
+    FIELD_OF_ALL(1, .repeated = true, .size = sizeof(struct history_entry), .codec = &entry_codec)};
+static SCHEMA(entries_schema, history_entries, entries_fields, "a page of versions", .format = "OHIS",
+              .unknown = KEPT_IN(history_entries, unknown));
+
 void history_page_encode(const struct history_entry *entries, size_t count, struct slice unknown,
                          struct buffer *out)
 {
-    size_t mark = field_begin_sealed(out, HISTORY_FORMAT, FORMAT_VERSION);
+    struct history_entries page = {(struct history_entry *)entries, count, count, {.raw = unknown}};
 
-    for (size_t i = 0; i < count; i++)
-        field_put_bytes(out, HISTORY_VERSION, entries[i].encoded);
-    buffer_add(out, unknown);
-    field_end_sealed(out, mark);
+    schema_encode(&entries_schema, &page, out);
 }
 
 int history_page_read(const struct page_source *source, const struct history_page *page, struct arena *arena,
@@ -153,26 +99,16 @@ int history_page_read(const struct page_source *source, const struct history_pag
 {
     size_t before = entries->count;
     struct slice sealed;
-    struct slice message;
 
     if (source->read(source, page->id, arena, &sealed, err) < 0 ||
-        field_unseal(sealed, HISTORY_FORMAT, FORMAT_VERSION, &message, err) < 0)
+        schema_decode_more(&entries_schema, sealed, arena, entries, err) < 0)
         return err->code;
-
-    struct field_reader in = field_read(message);
-    while (field_next(&in)) {
-        if (in.number != HISTORY_VERSION) {
-            field_keep(&in, arena, &entries->unknown);
-            continue;
-        }
-        struct history_entry *entry = ARENA_PUSH(arena, entries);
-        entry->encoded = field_bytes(&in);
-        entry->order = version_peek_order(entry->encoded);
-        in.damaged |= entry->order == 0;
-    }
-    in.damaged |= entries->count - before != page->count;
-    return field_finish(&in, "a page of versions", err);
+    if (entries->count - before != page->count)
+        return error_set(err, ERR_CORRUPT, "a page of versions is not the one that its record describes");
+    return 0;
 }
+
+/* ---- Finding versions ---- */
 
 size_t history_page_of(const struct object_record *record, uint64_t order)
 {

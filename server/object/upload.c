@@ -5,100 +5,37 @@
 
 #include "tarn/base/bytes.h"
 
-#define UPLOAD_FORMAT "OUPL"
-#define PART_FORMAT "OPRT"
-#define FORMAT_VERSION 1
-
-enum {
-    FIELD_STATE = 1,
-    FIELD_CREATED = 2,
-    FIELD_CHECKSUM_ALGORITHM = 3,
-    FIELD_CHECKSUM_TYPE = 4,
-    FIELD_OBJECT = 5,
-    FIELD_TOKEN = 6,
-    FIELD_CHANGED = 7,
-    FIELD_FINGERPRINT = 8,
-    FIELD_IF_MATCH = 9,
-    FIELD_IF_NONE_MATCH = 10,
-};
-enum {
-    FIELD_PART = 1,
-    FIELD_SUPERSEDED = 2,
-};
-
 /* ---- Uploads ---- */
+
+static bool has_state(const void *upload)
+{
+    return ((const struct upload *)upload)->state != UPLOAD_ABSENT;
+}
+
+static const struct field upload_fields[] = {
+    FIELD(1, upload, state, .max = UPLOAD_COMPLETED, .always = true),
+    FIELD(2, upload, created_ms, .always = true),
+    FIELD(3, upload, checksum_algorithm, .max = CHECKSUM_LAST_CHOICE),
+    FIELD(4, upload, checksum_type, .max = CHECKSUM_COMPOSITE),
+    FIELD(5, upload, object, .schema = &version_schema, .always = true),
+    FIELD(6, upload, token),
+    FIELD(7, upload, changed_us),
+    FIELD(8, upload, fingerprint),
+    FIELD(9, upload, conditions.if_match, .nullable = true),
+    FIELD(10, upload, conditions.if_none_match),
+};
+static SCHEMA(upload_schema, upload, upload_fields, "an upload's record", .format = "OUPL",
+              .unknown = KEPT_IN(upload, unknown), .is_sound = has_state);
 
 void upload_encode(const struct upload *upload, struct buffer *out)
 {
-    size_t sealed = field_begin_sealed(out, UPLOAD_FORMAT, FORMAT_VERSION);
-
-    field_put_uint(out, FIELD_STATE, upload->state);
-    field_put_uint(out, FIELD_CREATED, (uint64_t)upload->created_ms);
-    field_put_nonzero(out, FIELD_CHECKSUM_ALGORITHM, upload->checksum_algorithm);
-    field_put_nonzero(out, FIELD_CHECKSUM_TYPE, upload->checksum_type);
-    size_t nested = field_begin_nested(out, FIELD_OBJECT);
-    version_encode(&upload->object, out);
-    field_end_nested(out, nested);
-    field_put_nonzero(out, FIELD_TOKEN, upload->token);
-    field_put_nonzero(out, FIELD_CHANGED, upload->changed_us);
-    field_put_nonempty(out, FIELD_FINGERPRINT, upload->fingerprint);
-    if (upload->conditions.if_match.data)
-        field_put_bytes(out, FIELD_IF_MATCH, upload->conditions.if_match);
-    field_put_nonempty(out, FIELD_IF_NONE_MATCH, upload->conditions.if_none_match);
-    buffer_add(out, upload->unknown.raw);
-    field_end_sealed(out, sealed);
+    schema_encode(&upload_schema, upload, out);
 }
 
 int upload_decode(const struct record *row, struct arena *arena, struct upload *out, struct error *err)
 {
-    struct slice message;
-
-    *out = (struct upload){.row = *row};
-    if (!row->exists)
-        return 0;
-    if (field_unseal(row->value, UPLOAD_FORMAT, FORMAT_VERSION, &message, err) < 0)
-        return error_wrap(err, "an upload's record");
-
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        switch (in.number) {
-        case FIELD_STATE:
-            out->state = (enum upload_state)field_at_most(&in, UPLOAD_COMPLETED);
-            break;
-        case FIELD_CREATED:
-            out->created_ms = (int64_t)field_u64(&in);
-            break;
-        case FIELD_CHECKSUM_ALGORITHM:
-            out->checksum_algorithm = (enum checksum_algorithm)field_at_most(&in, CHECKSUM_LAST_CHOICE);
-            break;
-        case FIELD_CHECKSUM_TYPE:
-            out->checksum_type = (enum checksum_type)field_at_most(&in, CHECKSUM_COMPOSITE);
-            break;
-        case FIELD_OBJECT:
-            if (version_decode(field_bytes(&in), arena, &out->object, err) < 0)
-                return err->code;
-            break;
-        case FIELD_TOKEN:
-            out->token = field_u64(&in);
-            break;
-        case FIELD_CHANGED:
-            out->changed_us = field_u64(&in);
-            break;
-        case FIELD_FINGERPRINT:
-            out->fingerprint = field_bytes(&in);
-            break;
-        case FIELD_IF_MATCH:
-            out->conditions.if_match = field_bytes(&in);
-            break;
-        case FIELD_IF_NONE_MATCH:
-            out->conditions.if_none_match = field_bytes(&in);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    out->unknown.critical |= row->has_unknown_critical;
-    in.damaged |= out->state == UPLOAD_ABSENT;
-    return field_finish(&in, "an upload's record", err);
+    *out = (struct upload){.row = *row, .unknown.critical = row->exists && row->has_unknown_critical};
+    return row->exists ? schema_decode_more(&upload_schema, row->value, arena, out, err) : 0;
 }
 
 int upload_check_understood(const struct upload *upload, struct error *err)
@@ -229,46 +166,28 @@ int upload_settle(struct objects *objects, struct session *session, const struct
 
 /* ---- Parts ---- */
 
+static bool has_part(const void *record)
+{
+    return ((const struct part_record *)record)->part.info.number != 0;
+}
+
+static const struct field part_record_fields[] = {
+    FIELD(1, part_record, part, .schema = &part_schema),
+    REPEATED(2, part_record, superseded),
+};
+static SCHEMA(part_record_schema, part_record, part_record_fields, "a part's record", .format = "OPRT",
+              .unknown = KEPT_IN(part_record, unknown), .is_sound = has_part);
+
 void part_record_encode(const struct part_record *record, struct buffer *out)
 {
-    size_t sealed = field_begin_sealed(out, PART_FORMAT, FORMAT_VERSION);
-    size_t nested = field_begin_nested(out, FIELD_PART);
-
-    part_encode(&record->part, out);
-    field_end_nested(out, nested);
-    for (size_t i = 0; i < record->superseded.count; i++)
-        field_put_bytes(out, FIELD_SUPERSEDED, record->superseded.items[i]);
-    buffer_add(out, record->unknown.raw);
-    field_end_sealed(out, sealed);
+    schema_encode(&part_record_schema, record, out);
 }
 
 int part_record_decode(const struct record *row, struct arena *arena, struct part_record *out,
                        struct error *err)
 {
-    struct slice message;
-
-    *out = (struct part_record){0};
-    if (!row->exists)
-        return 0;
-    if (field_unseal(row->value, PART_FORMAT, FORMAT_VERSION, &message, err) < 0)
-        return error_wrap(err, "a part's record");
-
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        switch (in.number) {
-        case FIELD_PART:
-            if (part_decode(field_bytes(&in), arena, &out->part, err) < 0)
-                return err->code;
-            break;
-        case FIELD_SUPERSEDED:
-            *ARENA_PUSH(arena, &out->superseded) = field_bytes(&in);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    out->unknown.critical |= row->has_unknown_critical;
-    in.damaged |= out->part.info.number == 0;
-    return field_finish(&in, "a part's record", err);
+    *out = (struct part_record){.unknown.critical = row->exists && row->has_unknown_critical};
+    return row->exists ? schema_decode_more(&part_record_schema, row->value, arena, out, err) : 0;
 }
 
 int part_record_check_understood(const struct part_record *record, struct error *err)

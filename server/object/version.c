@@ -2,131 +2,44 @@
 
 #include "tarn/multipart.h"
 
-enum {
-    VERSION_ORDER = 1,
-    VERSION_NONCE = 2,
-    VERSION_IS_NULL = 3,
-    VERSION_DELETE_MARKER = 4,
-    VERSION_SIZE = 5,
-    VERSION_ETAG = 6,
-    VERSION_MODIFIED = 7,
-    VERSION_NONCURRENT = 8,
-    VERSION_CHECKSUM = 9,
-    VERSION_CHECKSUM_TYPE = 10,
-    VERSION_ATTRIBUTES = 11,
-    VERSION_BODY = 12,
-    VERSION_RAW_BYTES = 13,
-    VERSION_BLOB = 14,
-    VERSION_PAGE = 15,
-    VERSION_PART_COUNT = 16,
-    VERSION_UPLOAD = 17,
-    VERSION_ID_ORDER = 18,
-};
-enum {
-    PAGE_ID = 1,
-    PAGE_BYTES = 2,
-    PAGE_SIZE_FIELD = 3,
-    PAGE_COVERS = 4,
-    PAGE_PART_COUNT = 5,
-};
-enum {
-    PART_NUMBER = 1,
-    PART_SIZE = 2,
-    PART_ETAG = 3,
-    PART_CHECKSUM = 4,
-    PART_MODIFIED = 5,
-    PART_BLOB = 6,
-    PART_RAW_BYTES = 7,
-};
+#define VERSION_ORDER_FIELD 1
 
-static void put_checksum(struct buffer *out, uint32_t number, const struct checksum *checksum)
+/* The algorithm's byte, then the digest. */
+static void put_checksum(const void *member, struct buffer *out)
 {
+    const struct checksum *checksum = member;
+
     if (checksum->algorithm == CHECKSUM_NONE)
         return;
-    size_t mark = field_begin_nested(out, number);
     buffer_add_byte(out, (uint8_t)checksum->algorithm);
     buffer_add(out, checksum_slice(checksum));
-    field_end_nested(out, mark);
 }
 
-static void take_checksum(struct field_reader *in, struct checksum *out)
+static bool take_checksum(struct slice bytes, struct arena *arena, void *member)
 {
-    struct slice bytes = field_bytes(in);
-
-    if (bytes.size == 0 || bytes.data[0] > CHECKSUM_LAST_CHOICE ||
-        !checksum_from_bytes(bytes.data[0], slice_skip(bytes, 1), out))
-        in->damaged = true;
+    (void)arena;
+    return bytes.size > 0 && bytes.data[0] <= CHECKSUM_LAST_CHOICE &&
+           checksum_from_bytes(bytes.data[0], slice_skip(bytes, 1), member);
 }
+
+static const struct codec checksum_codec = {put_checksum, take_checksum};
 
 /* ---- Versions ---- */
 
-static void put_page(struct buffer *out, const struct body_page *page)
-{
-    size_t mark = field_begin_nested(out, VERSION_PAGE);
-
-    field_put_nonzero(out, PAGE_ID, page->id);
-    field_put_nonempty(out, PAGE_BYTES, page->bytes);
-    field_put_nonzero(out, PAGE_SIZE_FIELD, page->page_size);
-    field_put_nonzero(out, PAGE_COVERS, page->covers);
-    field_put_nonzero(out, PAGE_PART_COUNT, page->part_count);
-    buffer_add(out, page->unknown.raw);
-    field_end_nested(out, mark);
-}
-
-static void take_page(struct field_reader *outer, struct arena *arena, struct body_page *out)
-{
-    struct field_reader in = field_read(field_bytes(outer));
-
-    while (field_next(&in))
-        switch (in.number) {
-        case PAGE_ID:
-            out->id = field_u64(&in);
-            break;
-        case PAGE_BYTES:
-            out->bytes = field_bytes(&in);
-            break;
-        case PAGE_SIZE_FIELD:
-            out->page_size = field_u64(&in);
-            break;
-        case PAGE_COVERS:
-            out->covers = field_at_most(&in, OBJECT_BYTES_MAX);
-            break;
-        case PAGE_PART_COUNT:
-            out->part_count = (uint32_t)field_at_most(&in, PARTS_MAX);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    outer->damaged |= in.damaged;
-}
-
-void version_encode(const struct version *version, struct buffer *out)
-{
-    field_put_nonzero(out, VERSION_ORDER, version->name.order);
-    field_put_nonzero(out, VERSION_NONCE, version->name.nonce);
-    field_put_nonzero(out, VERSION_ID_ORDER, version->name.id_order);
-    field_put_nonzero(out, VERSION_IS_NULL, version->name.is_null);
-    field_put_nonzero(out, VERSION_DELETE_MARKER, version->delete_marker);
-    field_put_nonzero(out, VERSION_SIZE, version->size);
-    field_put_nonempty(out, VERSION_ETAG, version->etag);
-    field_put_nonzero(out, VERSION_MODIFIED, (uint64_t)version->modified_ms);
-    field_put_nonzero(out, VERSION_NONCURRENT, (uint64_t)version->noncurrent_ms);
-    put_checksum(out, VERSION_CHECKSUM, &version->checksum);
-    field_put_nonzero(out, VERSION_CHECKSUM_TYPE, version->checksum_type);
-    attributes_put(out, VERSION_ATTRIBUTES, &version->attributes);
-    field_put_nonzero(out, VERSION_BODY, version->body);
-    field_put_nonzero(out, VERSION_RAW_BYTES, version->raw_bytes);
-    field_put_nonempty(out, VERSION_BLOB, version->blob);
-    for (size_t i = 0; i < version->pages.count; i++)
-        put_page(out, &version->pages.items[i]);
-    field_put_nonzero(out, VERSION_PART_COUNT, version->part_count);
-    field_put_nonempty(out, VERSION_UPLOAD, version->upload);
-    buffer_add(out, version->unknown.raw);
-}
+static const struct field page_fields[] = {
+    FIELD(1, body_page, id),
+    FIELD(2, body_page, bytes),
+    FIELD(3, body_page, page_size),
+    FIELD(4, body_page, covers, .max = OBJECT_BYTES_MAX),
+    FIELD(5, body_page, part_count, .max = PARTS_MAX),
+};
+static SCHEMA(page_schema, body_page, page_fields, "a version's page",
+              .unknown = KEPT_IN(body_page, unknown));
 
 /* Readers index by these sums, so they are checked once, here. */
-static bool body_is_sound(const struct version *version)
+static bool body_is_sound(const void *value)
 {
+    const struct version *version = value;
     uint64_t covered = 0;
     uint64_t parts = 0;
 
@@ -149,80 +62,46 @@ static bool body_is_sound(const struct version *version)
     return false;
 }
 
-int version_decode(struct slice message, struct arena *arena, struct version *out, struct error *err)
-{
-    struct field_reader in = field_read(message);
+static const struct field version_fields[] = {
+    FIELD(VERSION_ORDER_FIELD, version, name.order),
+    FIELD(2, version, name.nonce),
+    FIELD(18, version, name.id_order),
+    FIELD(3, version, name.is_null),
+    FIELD(4, version, delete_marker),
+    FIELD(5, version, size, .max = OBJECT_BYTES_MAX),
+    FIELD(6, version, etag),
+    FIELD(7, version, modified_ms),
+    FIELD(8, version, noncurrent_ms),
+    FIELD(9, version, checksum, .codec = &checksum_codec),
+    FIELD(10, version, checksum_type, .max = CHECKSUM_COMPOSITE),
+    FIELD(11, version, attributes, .schema = &attributes_schema, .always = true),
+    FIELD(12, version, body, .max = BODY_PARTS),
+    FIELD(13, version, raw_bytes),
+    FIELD(14, version, blob),
+    REPEATED(15, version, pages, .schema = &page_schema),
+    FIELD(16, version, part_count, .max = PARTS_MAX),
+    FIELD(17, version, upload),
+};
+SCHEMA(version_schema, version, version_fields, "a version", .unknown = KEPT_IN(version, unknown),
+       .is_sound = body_is_sound);
 
-    *out = (struct version){0};
-    while (field_next(&in))
-        switch (in.number) {
-        case VERSION_ORDER:
-            out->name.order = field_u64(&in);
-            break;
-        case VERSION_NONCE:
-            out->name.nonce = field_u64(&in);
-            break;
-        case VERSION_ID_ORDER:
-            out->name.id_order = field_u64(&in);
-            break;
-        case VERSION_IS_NULL:
-            out->name.is_null = field_at_most(&in, 1);
-            break;
-        case VERSION_DELETE_MARKER:
-            out->delete_marker = field_at_most(&in, 1);
-            break;
-        case VERSION_SIZE:
-            out->size = field_at_most(&in, OBJECT_BYTES_MAX);
-            break;
-        case VERSION_ETAG:
-            out->etag = field_bytes(&in);
-            break;
-        case VERSION_MODIFIED:
-            out->modified_ms = (int64_t)field_u64(&in);
-            break;
-        case VERSION_NONCURRENT:
-            out->noncurrent_ms = (int64_t)field_u64(&in);
-            break;
-        case VERSION_CHECKSUM:
-            take_checksum(&in, &out->checksum);
-            break;
-        case VERSION_CHECKSUM_TYPE:
-            out->checksum_type = (enum checksum_type)field_at_most(&in, CHECKSUM_COMPOSITE);
-            break;
-        case VERSION_ATTRIBUTES:
-            attributes_take(&in, arena, &out->attributes);
-            break;
-        case VERSION_BODY:
-            out->body = (enum body_kind)field_at_most(&in, BODY_PARTS);
-            break;
-        case VERSION_RAW_BYTES:
-            out->raw_bytes = field_u64(&in);
-            break;
-        case VERSION_BLOB:
-            out->blob = field_bytes(&in);
-            break;
-        case VERSION_PAGE:
-            take_page(&in, arena, ARENA_PUSH(arena, &out->pages));
-            break;
-        case VERSION_PART_COUNT:
-            out->part_count = (uint32_t)field_at_most(&in, PARTS_MAX);
-            break;
-        case VERSION_UPLOAD:
-            out->upload = field_bytes(&in);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    in.damaged |= !body_is_sound(out);
-    return field_finish(&in, "a version", err);
+void version_encode(const struct version *version, struct buffer *out)
+{
+    schema_encode(&version_schema, version, out);
 }
 
+int version_decode(struct slice message, struct arena *arena, struct version *out, struct error *err)
+{
+    return schema_decode(&version_schema, message, arena, out, err);
+}
+
+/* By hand, to stop at the first field: a search by order passes hundreds of versions in a page. */
 uint64_t version_peek_order(struct slice message)
 {
     struct field_reader in = field_read(message);
 
     while (field_next(&in))
-        if (in.number == VERSION_ORDER)
+        if (in.number == VERSION_ORDER_FIELD)
             return field_u64(&in);
     return 0;
 }
@@ -264,49 +143,21 @@ struct object_info version_info(const struct version *version, bool is_latest)
 
 /* ---- Parts ---- */
 
-void part_encode(const struct part *part, struct buffer *out)
+static bool has_blob_unless_empty(const void *value)
 {
-    field_put_uint(out, PART_NUMBER, part->info.number);
-    field_put_nonzero(out, PART_SIZE, part->info.size);
-    field_put_nonempty(out, PART_ETAG, part->info.etag);
-    put_checksum(out, PART_CHECKSUM, &part->info.checksum);
-    field_put_nonzero(out, PART_MODIFIED, (uint64_t)part->info.modified_ms);
-    field_put_nonempty(out, PART_BLOB, part->blob);
-    field_put_nonzero(out, PART_RAW_BYTES, part->raw_bytes);
-    buffer_add(out, part->unknown.raw);
+    const struct part *part = value;
+
+    return (part->info.size == 0) == (part->blob.size == 0);
 }
 
-int part_decode(struct slice message, struct arena *arena, struct part *out, struct error *err)
-{
-    struct field_reader in = field_read(message);
-
-    *out = (struct part){0};
-    while (field_next(&in))
-        switch (in.number) {
-        case PART_NUMBER:
-            out->info.number = (uint32_t)field_at_most(&in, PARTS_MAX);
-            break;
-        case PART_SIZE:
-            out->info.size = field_at_most(&in, PART_BYTES_MAX);
-            break;
-        case PART_ETAG:
-            out->info.etag = field_bytes(&in);
-            break;
-        case PART_CHECKSUM:
-            take_checksum(&in, &out->info.checksum);
-            break;
-        case PART_MODIFIED:
-            out->info.modified_ms = (int64_t)field_u64(&in);
-            break;
-        case PART_BLOB:
-            out->blob = field_bytes(&in);
-            break;
-        case PART_RAW_BYTES:
-            out->raw_bytes = field_u64(&in);
-            break;
-        default:
-            field_keep(&in, arena, &out->unknown);
-        }
-    in.damaged |= (out->info.size == 0) != (out->blob.size == 0);
-    return field_finish(&in, "a part", err);
-}
+static const struct field part_fields[] = {
+    FIELD(1, part, info.number, .max = PARTS_MAX, .always = true),
+    FIELD(2, part, info.size, .max = PART_BYTES_MAX),
+    FIELD(3, part, info.etag),
+    FIELD(4, part, info.checksum, .codec = &checksum_codec),
+    FIELD(5, part, info.modified_ms),
+    FIELD(6, part, blob),
+    FIELD(7, part, raw_bytes),
+};
+SCHEMA(part_schema, part, part_fields, "a part", .unknown = KEPT_IN(part, unknown),
+       .is_sound = has_blob_unless_empty);

@@ -52,6 +52,8 @@ struct part {
     struct unknown_fields unknown;
 };
 
+extern const struct schema version_schema, part_schema;
+
 void version_encode(const struct version *version, struct buffer *out);
 int version_decode(struct slice message, struct arena *arena, struct version *out,
                    struct error *err) MUST_CHECK;
@@ -62,8 +64,5 @@ int version_check_understood(const struct version *version, struct error *err) M
 int unknown_check_understood(const struct unknown_fields *unknown, struct error *err) MUST_CHECK;
 /* Borrows from the version. */
 struct object_info version_info(const struct version *version, bool is_latest);
-
-void part_encode(const struct part *part, struct buffer *out);
-int part_decode(struct slice message, struct arena *arena, struct part *out, struct error *err) MUST_CHECK;
 
 #endif

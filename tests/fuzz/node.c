@@ -331,7 +331,7 @@ static void seed_handler(struct arena *arena)
     message.end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
     message_add(&message, arena, (struct item){message.key, message.ballot, 5, SLICE("page")});
     for (unsigned method = METHOD_READ; method < METHOD_END; method++)
-        message_encode(&message, begin_call(&input, method, 0));
+        schema_encode(&message_schema, &message, begin_call(&input, method, 0));
     shard_write_encode(&(struct shard_write){{DRIVE_ID, 0, 0}, &header, 0, true, 7},
                        begin_call(&input, SHARD_WRITE, header.data_bytes));
     shard_read_encode(&(struct shard_read){shard.location, 0, 10, 10, 10}, begin_call(&input, SHARD_READ, 0));

@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "metadata/message.h"
 #include "metadata/row.h"
+#include "metadata/message.h"
 #include "server/drive/messages.h"
 #include "server/rpc/frame.h"
 #include "server/rpc/stream_service.h"
@@ -137,93 +137,25 @@ static void seed_frame(struct arena *arena)
 
 const struct target frame_target = {"frame", run_frame, .seed = seed_frame};
 
-/* ---- Replies ---- */
-
-static int recode_message(struct slice input, struct arena *arena, struct buffer *out, struct error *err)
-{
-    struct message message;
-
-    if (message_decode(input, arena, &message, err) < 0)
-        return err->code;
-    message_encode(&message, out);
-    return 0;
-}
-
-static int recode_shard_page(struct slice input, struct arena *arena, struct buffer *out, struct error *err)
-{
-    struct shard_page page = {0};
-
-    if (shard_list_parse_reply(input, arena, &page, err) < 0)
-        return err->code;
-    for (const struct listed_shard *shard = page.shards.items;
-         shard && shard < page.shards.items + page.shards.count; shard++)
-        shard_reply_add_shard(shard->offset, &shard->header, shard->writing, out);
-    if (page.more)
-        shard_reply_more(page.next_offset, out);
-    return 0;
-}
-
-static int recode_segment_page(struct slice input, struct arena *arena, struct buffer *out, struct error *err)
-{
-    struct segment_page page = {0};
-
-    if (shard_segments_parse_reply(input, arena, &page, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < page.segments.count; i++)
-        shard_reply_add_segment(page.segments.items[i], out);
-    return 0;
-}
-
-static int recode_location(struct slice input, struct arena *arena, struct buffer *out, struct error *err)
-{
-    struct shard_location location;
-
-    (void)arena;
-    if (shard_write_parse_reply(input, &location, err) < 0)
-        return err->code;
-    shard_reply_location(&location, out);
-    return 0;
-}
-
-static int recode_fates(struct slice input, struct arena *arena, struct buffer *out, struct error *err)
-{
-    enum shard_fate fates[2];
-
-    (void)arena;
-    if (shard_delete_parse_reply(input, fates, COUNT_OF(fates), err) < 0)
-        return err->code;
-    shard_reply_fates(fates, COUNT_OF(fates), out);
-    return 0;
-}
+/* ---- Replies that must fit their call. The target of all schemas covers the rest. ---- */
 
 static void run_message(struct slice input, struct arena *arena)
 {
-    static recoder *const recoders[] = {recode_message, recode_shard_page, recode_segment_page,
-                                        recode_location, recode_fates};
+    enum shard_fate fates[2];
     bool pinned[2] = {0};
     struct error err;
 
-    for (size_t i = 0; i < COUNT_OF(recoders); i++)
-        fuzz_round_trip(recoders[i], input, arena);
+    (void)arena;
+    if (shard_delete_parse_reply(input, fates, COUNT_OF(fates), &err) == 0)
+        CHECK(fates[0] <= SHARD_FOREIGN && fates[1] <= SHARD_FOREIGN);
     CHECK(pin_answers_parse(input, pinned, COUNT_OF(pinned), &err) <= 0);
 }
 
 static void seed_message(struct arena *arena)
 {
-    struct message message = {.key = SLICE("key"), .ballot = {1, 2}, .row = sample_row(arena), .clock_us = 3};
-    struct shard_header header = sample_shard_header();
     SCOPED(buffer) input = {0};
 
-    message_add(&message, arena, (struct item){SLICE("key"), {4, 5}, 6, SLICE("page")});
-    message_encode(&message, &input);
-    fuzz_seed(&input);
-    shard_reply_add_shard(4096, &header, true, &input);
-    shard_reply_more(8192, &input);
-    fuzz_seed(&input);
-    shard_reply_add_segment(1, &input);
-    fuzz_seed(&input);
-    shard_reply_location(&(struct shard_location){1, 2, 4096}, &input);
-    fuzz_seed(&input);
+    (void)arena;
     shard_reply_fates((const enum shard_fate[]){SHARD_GONE, SHARD_FOREIGN}, 2, &input);
     fuzz_seed(&input);
 }

@@ -265,7 +265,7 @@ static int recode_header(struct slice input, struct arena *arena, struct buffer 
     if (header_block_fill(block, input, err) < 0 || header_block_sign(block, key, 1, 0, err) < 0 ||
         header_block_open(block, key, 1, 0, arena, &header, err) < 0)
         return err->code;
-    shard_header_encode(&header, out);
+    schema_encode(&shard_header_schema, &header, out);
     CHECK(shard_span(header.data_bytes) > header.data_bytes);
     return header_block_fill(block, buffer_slice(out), err);
 }
@@ -281,7 +281,7 @@ static void seed_shard(struct arena *arena)
     SCOPED(buffer) input = {0};
 
     (void)arena;
-    shard_header_encode(&header, &input);
+    schema_encode(&shard_header_schema, &header, &input);
     fuzz_seed(&input);
 }
 

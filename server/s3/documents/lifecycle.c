@@ -100,18 +100,21 @@ static int parse_predicates(const struct xml_node *parent, struct arena *arena,
 {
     static const char *const fields[] = {"Prefix", "ObjectSizeGreaterThan", "ObjectSizeLessThan", NULL};
     struct xml_node tags, rest;
+    struct pairs set;
 
     if (slice_trim(parent->text).size > 0)
         return xml_malformed(err, "%s must hold elements such as Prefix, not text", parent->name);
     split_tags(parent, arena, &tags, &rest);
     if (xml_check_fields(&rest, fields, err) < 0 ||
         parse_prefix(xml_child(&rest, "Prefix"), filter, err) < 0 ||
-        tags_parse_set(&tags, OBJECT_TAGS_MAX, arena, &filter->tags, err) < 0 ||
+        tags_parse_set(&tags, OBJECT_TAGS_MAX, arena, &set, err) < 0 ||
         parse_size(xml_child(&rest, "ObjectSizeGreaterThan"), 0, &filter->has_larger_than,
                    &filter->larger_than, err) < 0 ||
         parse_size(xml_child(&rest, "ObjectSizeLessThan"), 1, &filter->has_smaller_than,
                    &filter->smaller_than, err) < 0)
         return err->code;
+    for (size_t i = 0; i < set.count; i++)
+        *ARENA_PUSH(arena, &filter->tags) = set.items[i];
     if (filter->has_larger_than && filter->has_smaller_than && filter->larger_than >= filter->smaller_than)
         return s3_fail(err, S3_INVALID_ARGUMENT,
                        "ObjectSizeGreaterThan must be less than ObjectSizeLessThan");
@@ -285,7 +288,7 @@ static void write_predicates(struct buffer *out, const struct lifecycle_filter *
 {
     if (filter->prefix.data)
         xml_put_text(out, "Prefix", filter->prefix);
-    tags_write_elements(&filter->tags, out);
+    tags_write_elements(&(struct pairs){filter->tags.items, filter->tags.count}, out);
     if (filter->has_larger_than)
         xml_put_number(out, "ObjectSizeGreaterThan", filter->larger_than);
     if (filter->has_smaller_than)

@@ -31,8 +31,8 @@ static int decode(const struct shard_header *header)
     struct shard_header decoded;
     struct error err;
 
-    shard_header_encode(header, &bytes);
-    return shard_header_decode(buffer_slice(&bytes), &arena, &decoded, &err);
+    schema_encode(&shard_header_schema, header, &bytes);
+    return schema_decode(&shard_header_schema, buffer_slice(&bytes), &arena, &decoded, &err);
 }
 
 static void the_stored_bytes_never_change(void **state)
@@ -40,12 +40,12 @@ static void the_stored_bytes_never_change(void **state)
     SCOPED(buffer) bytes = {0};
 
     (void)state;
-    shard_header_encode(&example, &bytes);
+    schema_encode(&shard_header_schema, &example, &bytes);
     assert_stored(buffer_slice(&bytes),
                   "05260510aa00000000000000000000000000000008010c0810041480804018011c0524ac0228ac02"
                   "090c040209036b00790d017510070c0b102a1409");
     bytes.size = 0;
-    shard_header_encode(&(struct shard_header){0}, &bytes);
+    schema_encode(&shard_header_schema, &(struct shard_header){0}, &bytes);
     assert_stored(buffer_slice(&bytes), "05120510000000000000000000000000000000000900");
 }
 
@@ -93,9 +93,9 @@ static void unknown_fields_survive_at_every_level(void **state)
     (void)state;
     field_put_bytes(&field, 77, SLICE("later"));
     header.unknown.raw = header.layout.unknown.raw = header.owner.unknown.raw = buffer_slice(&field);
-    shard_header_encode(&header, &first);
-    assert_int_equal(shard_header_decode(buffer_slice(&first), &arena, &decoded, &err), 0);
-    shard_header_encode(&decoded, &second);
+    schema_encode(&shard_header_schema, &header, &first);
+    assert_int_equal(schema_decode(&shard_header_schema, buffer_slice(&first), &arena, &decoded, &err), 0);
+    schema_encode(&shard_header_schema, &decoded, &second);
     assert_true(slice_equal(buffer_slice(&first), buffer_slice(&second)));
 }
 
@@ -127,7 +127,7 @@ static void a_header_block_holds_only_in_its_place_and_unchanged(void **state)
     struct error err;
 
     (void)state;
-    shard_header_encode(&example, &bytes);
+    schema_encode(&shard_header_schema, &example, &bytes);
     assert_int_equal(header_block_fill(&block, buffer_slice(&bytes), &err), 0);
     assert_int_equal(header_block_sign(&block, key, 5, 4096, &err), 0);
     assert_int_equal(header_block_open(&block, key, 5, 4096, &arena, &header, &err), 0);
@@ -151,13 +151,16 @@ static void calls_beyond_the_bounds_are_refused(void **state)
 
     (void)state;
     shard_delete_encode(shards, COUNT_OF(shards), &head);
-    assert_int_equal(shard_call_decode(buffer_slice(&head), &arena, &call, &err), ERR_TOO_LARGE);
+    assert_int_equal(schema_decode(&shard_call_schema, buffer_slice(&head), &arena, &call, &err),
+                     ERR_CORRUPT);
     head.size = 0;
     shard_read_encode(&(struct shard_read){.offset = UINT64_MAX, .size = 1}, &head);
-    assert_int_equal(shard_call_decode(buffer_slice(&head), &arena, &call, &err), ERR_CORRUPT);
+    assert_int_equal(schema_decode(&shard_call_schema, buffer_slice(&head), &arena, &call, &err),
+                     ERR_CORRUPT);
     head.size = 0;
     shard_read_encode(&(struct shard_read){.size = PEER_BULK_BYTES_MAX + 1}, &head);
-    assert_int_equal(shard_call_decode(buffer_slice(&head), &arena, &call, &err), ERR_CORRUPT);
+    assert_int_equal(schema_decode(&shard_call_schema, buffer_slice(&head), &arena, &call, &err),
+                     ERR_CORRUPT);
 }
 
 int main(void)

@@ -378,7 +378,7 @@ static struct sample store_rotten(struct rig *rig, uint64_t salt, uint8_t rot)
 
     layout->size = layout->stored_size = 3 * BLOCK_BYTES * layout->k;
     layout->salt = salt;
-    blob_layout_encode(layout, &encoded);
+    schema_encode(&blob_layout_schema, layout, &encoded);
     sample.ref.layout = arena_copy(&rig->arena, buffer_slice(&encoded));
     assert_int_equal(layout_geometry(layout, &geometry, &err), 0);
 
