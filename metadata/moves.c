@@ -1,4 +1,4 @@
-/* moves.c - questions to the stores of all moving partitions at once. docs/consistency.md gives the argument.
+/* moves.c - questions to the stores of all moving partitions at once. docs/internals/consistency.md gives the argument.
  */
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* proposer.h - the phases that reads and changes are made of. Each makes one attempt under op->map, and fails
- * as operation_retry expects. docs/consistency.md gives the argument. */
+ * as operation_retry expects. docs/internals/consistency.md gives the argument. */
 #ifndef METADATA_PROPOSER_H
 #define METADATA_PROPOSER_H
 

@@ -1,6 +1,6 @@
 /* scan.c - merges the stores' sorted rows. A key is looked at only while each store that is relied on has
  * either a row at or after it, or none left: so the merge never runs past the end of a truncated batch.
- * The stores leave out their shelved tombstones; docs/consistency.md says why that is safe. */
+ * The stores leave out their shelved tombstones; docs/internals/consistency.md says why that is safe. */
 #include <stdlib.h>
 
 #include "metadata/cover.h"

@@ -1,5 +1,5 @@
 /* erasure.h - how a blob's bytes become shards: stripe geometry, block checksums and the Reed-Solomon code.
- * Pure: no I/O, no locks, no allocation. docs/formats/blobs.md describes the result. */
+ * Pure: no I/O, no locks, no allocation. docs/internals/formats/blobs.md describes the result. */
 #ifndef TARN_ERASURE_H
 #define TARN_ERASURE_H
 

@@ -1,4 +1,4 @@
-/* backup_file.h - the file that holds a backup; docs/formats/backups.md describes it. For one thread. */
+/* backup_file.h - the file that holds a backup; docs/internals/formats/backups.md describes it. For one thread. */
 #ifndef TARN_ADMIN_BACKUP_FILE_H
 #define TARN_ADMIN_BACKUP_FILE_H
 

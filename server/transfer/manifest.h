@@ -1,4 +1,4 @@
-/* manifest.h - the documents in a checkpoint's STATE_FOLDER; docs/formats/transfer.md describes them. */
+/* manifest.h - the documents in a checkpoint's STATE_FOLDER; docs/internals/formats/transfer.md describes them. */
 #ifndef TARN_TRANSFER_MANIFEST_H
 #define TARN_TRANSFER_MANIFEST_H
 

@@ -1,4 +1,4 @@
-/* forgetting.c - only accidents that some witness can tell: docs/consistency.md says what remains. */
+/* forgetting.c - only accidents that some witness can tell: docs/internals/consistency.md says what remains. */
 #include "tests/sim/forgetting.h"
 
 #include "metadata/store_private.h"

@@ -1,4 +1,4 @@
-"""The runbooks of docs/operations.md that add, drain and remove members."""
+"""The runbooks of docs/operating/members.md that add, drain and remove members."""
 
 import shutil
 

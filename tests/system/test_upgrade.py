@@ -1,4 +1,4 @@
-"""The step in docs/upgrading.md, from the last release of feature level 1, which tests/release builds."""
+"""The step in docs/operating/upgrading.md, from the last release of feature level 1, which tests/release builds."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The start of a connection to a peer port, written from docs/formats/README.md."""
+"""The start of a connection to a peer port, written from docs/internals/formats/README.md."""
 
 import hmac
 import os
