@@ -1,6 +1,6 @@
 /* disaster.h - a run in which most or all of some partitions' stores are lost, and an operator follows
- * docs/operating/members.md: backup, new stores, re-forming, restore, scrub and resume. Clients and faults go on
- * through every step. recovery_audit.h says what may come of it. */
+ * docs/operating/disasters.md: backup, new stores, re-forming, restore, scrub and resume. Clients and
+ * faults go on through every step. recovery_audit.h says what may come of it. */
 #ifndef TESTS_SIM_DISASTER_H
 #define TESTS_SIM_DISASTER_H
 

@@ -1,4 +1,4 @@
-"""The runbooks of docs/operating/members.md for a lost etcd, a lost majority, and backups."""
+"""The runbooks of docs/operating/{disasters,backups}.md for a lost etcd, a lost majority, and backups."""
 
 import re
 import shutil
