@@ -11,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from harness.deployment import empty_folder
+from harness.environment import ROOT
 from harness.objects import KIB, PART_MIN, Upload, get, head, keys, outcome, put, put_multipart
 from harness.waiting import wait_until
 
-STORES = sorted((Path(__file__).parent / "stores").glob("*.tar.xz"))
+STORES = sorted((ROOT / "tests/system/stores").glob("*.tar.xz"))
 POLICY = {
     "Version": "2012-10-17",
     "Statement": [

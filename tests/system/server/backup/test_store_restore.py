@@ -8,7 +8,7 @@ from harness.members import ask, refusal, wait_settled
 from harness.objects import MIB, get, keys, outcome, payload, put, refused
 from harness.space import wait_for_space
 from harness.waiting import wait_until
-from test_recovery import QUICK_RECLAIM, SKEW_S, reform, restore, start_from_catalog
+from server.backup.test_recovery import QUICK_RECLAIM, SKEW_S, reform, restore, start_from_catalog
 
 TAGS = {"TagSet": [{"Key": "team", "Value": "vision"}]}
 

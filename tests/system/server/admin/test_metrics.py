@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import urllib.parse
 import urllib.request
-from pathlib import Path
 
 import pytest
 
 from harness.deployment import empty_folder
+from harness.environment import ROOT
 from harness.objects import MIB, get, outcome, payload, put
 from harness.ports import free_port
 from harness.process import Process
@@ -18,7 +18,7 @@ from harness.users import User, set_policy, statement
 from harness.waiting import wait_until
 from harness.wire import Signer, refusal
 
-MONITORING = Path(__file__).parents[2] / "deploy" / "monitoring"
+MONITORING = ROOT / "deploy/monitoring"
 TOKEN = "scrapers-only"
 
 

@@ -1,4 +1,4 @@
-"""The step in docs/operating/upgrading.md, from the last release of feature level 1, which tests/release builds."""
+"""The step in docs/operating/upgrading.md, from the last release of level 1, which tests/release builds."""
 
 import json
 import shutil
@@ -15,8 +15,8 @@ from harness.objects import SIZE_CLASSES, get, outcome, payload
 from harness.transfers import read_tree, write_tree
 from harness.waiting import wait_until
 from harness.workloads import Checkpoint, Shard
-from test_released_stores import PARTS, check_objects, check_settings, write_store
-from test_setup import check_without_meta, wait_for_stores, with_file
+from server.node.test_released_stores import PARTS, check_objects, check_settings, write_store
+from server.node.test_setup import check_without_meta, wait_for_stores, with_file
 
 pytestmark = pytest.mark.timeout(900)  # The first test may have to build the release.
 

@@ -21,7 +21,7 @@ from harness.healing import (
 )
 from harness.objects import KIB, MIB, PART_MIN, Upload, get, payload, put, put_multipart
 from harness.waiting import wait_until
-from test_drive_loss import bytes_served_before_failing
+from server.blob.test_drive_loss import bytes_served_before_failing
 
 heavy = pytest.mark.heavy
 

@@ -5,15 +5,14 @@ import lzma
 import shutil
 import struct
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness.environment import SECRET_KEY
+from harness.environment import ROOT, SECRET_KEY
 from harness.members import ask, refusal
 from harness.objects import get, put
-from test_recovery import lose_all_stores, restore, start_from_catalog
-from test_released_stores import check_objects, check_settings
+from server.backup.test_recovery import lose_all_stores, restore, start_from_catalog
+from server.node.test_released_stores import check_objects, check_settings
 
 OTHER_SECRET = "another-secret-0123456789"
 DRIVE_KEY = "tarn-backup-key"
@@ -106,7 +105,7 @@ def test_no_frame_can_be_moved_dropped_or_taken_from_another_backup(deploy, tmp_
 def test_a_backup_of_the_first_release_restores(deploy, tmp_path):
     """That release made it, of the store beside it."""
     site = deploy(drives=3, start=False)
-    node, kept, backup = site.node, Path(__file__).parent / "stores", tmp_path / "backup"
+    node, kept, backup = site.node, ROOT / "tests/system/stores", tmp_path / "backup"
     backup.write_bytes(lzma.decompress((kept / "0.1.0.backup.xz").read_bytes()))
     tar = ["tar", "--extract", "--no-same-owner", "--file", kept / "0.1.0.tar.xz"]
     subprocess.run(tar, cwd=site.folder / "node1", check=True)

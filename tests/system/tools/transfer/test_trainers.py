@@ -4,16 +4,15 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness.environment import child_environment
+from harness.environment import ROOT, child_environment
 from harness.ports import free_port
 from harness.transfers import read_tree, run, running, states
 from harness.waiting import wait_until
 
-PROGRAMS = Path(__file__).parent / "trainers"
+PROGRAMS = ROOT / "tests/system/trainers"
 TRAINING_S = 600  # DeepSpeed compiles an extension on its first run
 
 pytestmark = [pytest.mark.on("node"), pytest.mark.clients, pytest.mark.timeout(3 * TRAINING_S)]

@@ -19,7 +19,7 @@ from harness.healing import (
 from harness.objects import KIB, MIB, get, payload, put
 from harness.space import wait_for_space
 from harness.waiting import wait_until
-from test_drive_loss import flip, places_of
+from server.blob.test_drive_loss import flip, places_of
 
 HEADER_BYTES = 4096
 
