@@ -2,9 +2,11 @@ AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include -I$(top_srcdir) $(DEPS_CFLAG
 AM_CFLAGS = -std=gnu11 -pthread $(WARNING_CFLAGS)
 ARFLAGS = cr
 
-# One archive, so that a test links only what it uses and may bring its own version of a seam.
-noinst_LIBRARIES = libtarn.a
+# Archives, so that a test links only what it uses and may bring its own version of a seam. The client side,
+# in tools/, has its own.
+noinst_LIBRARIES = libtarn.a libtarn_tools.a
 libtarn_a_SOURCES =
+libtarn_tools_a_SOURCES =
 LDADD = libtarn.a $(DEPS_LIBS) -lm $(CMOCKA_LIBS)
 
 bin_PROGRAMS =
@@ -37,11 +39,14 @@ include server/s3/policy/Makefile.inc
 include server/s3/ops/Makefile.inc
 include server/s3/Makefile.inc
 include server/admin/Makefile.inc
-include server/client/Makefile.inc
-include server/transfer/Makefile.inc
-include server/bench/Makefile.inc
-include server/doctor/Makefile.inc
-include server/cli/Makefile.inc
+include tools/client/Makefile.inc
+include tools/transfer/copy/Makefile.inc
+include tools/transfer/checkpoint/Makefile.inc
+include tools/transfer/dataset/Makefile.inc
+include tools/bench/Makefile.inc
+include tools/doctor/Makefile.inc
+include tools/cli/Makefile.inc
+include server/command/Makefile.inc
 include deploy/Makefile.inc
 
 include tests/unit/base/Makefile.inc
@@ -58,9 +63,7 @@ include tests/unit/gc/Makefile.inc
 include tests/unit/repair/Makefile.inc
 include tests/unit/s3/Makefile.inc
 include tests/unit/admin/Makefile.inc
-include tests/unit/client/Makefile.inc
 include tests/unit/bench/Makefile.inc
-include tests/unit/cli/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/sim/Makefile.inc
 include tests/fuzz/Makefile.inc

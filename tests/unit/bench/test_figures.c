@@ -1,5 +1,5 @@
-#include "server/bench/run.h"
 #include "tests/unit/unit.h"
+#include "tools/bench/run.h"
 
 static void percentiles_are_within_a_percent(void **state)
 {

@@ -1,0 +1,12 @@
+libtarn_tools_a_SOURCES += include/tarn/bench.h
+libtarn_tools_a_SOURCES += tools/bench/load.c
+libtarn_tools_a_SOURCES += tools/bench/operations.c
+libtarn_tools_a_SOURCES += tools/bench/pattern.c
+libtarn_tools_a_SOURCES += tools/bench/pattern.h
+libtarn_tools_a_SOURCES += tools/bench/profile.c
+libtarn_tools_a_SOURCES += tools/bench/report.c
+libtarn_tools_a_SOURCES += tools/bench/run.c
+libtarn_tools_a_SOURCES += tools/bench/run.h
+libtarn_tools_a_SOURCES += tools/bench/series.c
+libtarn_tools_a_SOURCES += tools/bench/tally.c
+libtarn_tools_a_SOURCES += tools/bench/tally.h

@@ -1,0 +1,60 @@
+/* command.h - a subcommand of `tarn`. main.c lists them. */
+#ifndef TOOLS_CLI_COMMAND_H
+#define TOOLS_CLI_COMMAND_H
+
+#include "tarn/client.h"
+#include "tools/cli/options.h"
+
+/* Scripts depend on these. */
+enum exit_status {
+    EXIT_OK = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+    EXIT_DENIED = 3,
+    EXIT_NETWORK = 4,
+    EXIT_QUOTA = 5,
+    EXIT_LOCAL_DISK = 6,
+};
+
+struct invocation {
+    struct arena arena;
+    struct option_set options;
+    void *values; /* the command's struct, filled from its table */
+    const char **arguments;
+    size_t argument_count;
+    /* For a command that is a client. */
+    struct client *client;
+    bool json;
+    /* Set it to choose the exit status; else that follows from the error. */
+    enum exit_status status;
+};
+
+struct command {
+    const char *name;      /* one or two words */
+    const char *arguments; /* as --help shows them */
+    size_t arguments_min, arguments_max;
+    const char *summary;
+    const char *details; /* may be NULL */
+    const struct option *options;
+    const struct option *more_options; /* for the same struct; not for a client. May be NULL */
+    size_t values_size;
+    bool is_client; /* takes --endpoint-url, --json and the like */
+    int (*run)(struct invocation *invocation, struct error *err);
+};
+
+extern const struct command server_command, doctor_command;
+extern const struct command status_command, repair_command, scrub_command;
+extern const struct command stage_command, archive_command, restore_command, pack_command;
+extern const struct command bench_command;
+extern const struct command key_create_command, key_list_command, key_rotate_command, key_revoke_command;
+extern const struct command key_allow_command, key_disallow_command;
+extern const struct command bucket_list_command, bucket_show_command, bucket_set_command;
+extern const struct command node_add_command, node_drain_command, node_remove_command;
+extern const struct command drive_add_command, drive_drain_command, drive_remove_command;
+extern const struct command store_add_command, store_replace_command, store_drain_command,
+    store_remove_command;
+extern const struct command store_backup_command, store_restore_command;
+extern const struct command partitions_show_command, partitions_reform_command, partitions_resume_command;
+extern const struct command catalog_reseed_command;
+
+#endif

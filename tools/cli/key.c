@@ -1,0 +1,216 @@
+/* key.c - `tarn key`: access keys and their grants. */
+#include "tools/cli/command.h"
+#include "tools/cli/output.h"
+
+struct key_flags {
+    bool create_buckets, admin, inherit;
+    bool read, write;
+};
+
+#define AT(field) offsetof(struct key_flags, field)
+static const struct option create_options[] = {
+    {"create-buckets", NULL, option_switch, AT(create_buckets), "it may create buckets, and owns them", 0},
+    {"admin", NULL, option_switch, AT(admin), "it may use every bucket, and the admin API", 0},
+    {"inherit", NULL, option_switch, AT(inherit), "it gets what buckets and policies still give this name",
+     0},
+    {0},
+};
+
+static const struct option grant_options[] = {
+    {"read", NULL, option_switch, AT(read), "get and list objects and their versions", 0},
+    {"write", NULL, option_switch, AT(write), "put and delete objects, but not their old versions", 0},
+    {0},
+};
+
+/* One row for each thing that the key may do; the first names the key. */
+static void add_right(struct table *table, const json_t **key, const char *right)
+{
+    table_add(table, "%s\t%s\t%s", table_text(table, json_text_of(*key, "name")),
+              table_text(table, json_text_of(*key, "access_key")), table_text(table, right));
+    *key = NULL;
+}
+
+static const char *grant_text(struct arena *arena, const json_t *grant)
+{
+    bool read = json_flag_of(grant, "read"), write = json_flag_of(grant, "write");
+
+    return arena_printf(arena, "%s%s%s s3://%s/%s*", read ? "read" : "", read && write ? " and " : "",
+                        write ? "write" : "", json_text_of(grant, "bucket"), json_text_of(grant, "prefix"));
+}
+
+static void add_key(struct table *table, const json_t *key)
+{
+    const json_t *owned = json_object_get(key, "owns"), *grants = json_object_get(key, "grants");
+
+    if (json_flag_of(key, "admin"))
+        add_right(table, &key, "everything: it is an admin key");
+    else if (json_flag_of(key, "create_buckets"))
+        add_right(table, &key, "create buckets");
+    for (size_t i = 0; i < json_array_size(owned); i++)
+        add_right(table, &key,
+                  arena_printf(&table->arena, "own s3://%s", json_string_value(json_array_get(owned, i))));
+    for (size_t i = 0; i < json_array_size(grants); i++)
+        add_right(table, &key, grant_text(&table->arena, json_array_get(grants, i)));
+    if (key)
+        add_right(table, &key, "only what policies and ACLs allow");
+}
+
+/* Takes a list of keys, or one. */
+static void print_rights(const json_t *reply)
+{
+    const json_t *keys = json_object_get(reply, "keys");
+    SCOPED(table) table = {0};
+
+    table_add(&table, "NAME\tACCESS KEY\tMAY");
+    if (!keys)
+        add_key(&table, reply);
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        add_key(&table, json_array_get(keys, i));
+    table_print(&table);
+}
+
+static void print_secret(const json_t *key)
+{
+    output_line("# The key '%s'. Its secret cannot be shown again.", json_text_of(key, "name"));
+    output_line("export AWS_ACCESS_KEY_ID=%s", json_text_of(key, "access_key"));
+    output_line("export AWS_SECRET_ACCESS_KEY=%s", json_text_of(key, "secret_key"));
+}
+
+static void print_revoked(const json_t *key)
+{
+    const json_t *owned = json_object_get(key, "owns");
+
+    output_line("The key '%s' is revoked on all nodes.", json_text_of(key, "name"));
+    for (size_t i = 0; i < json_array_size(owned); i++)
+        output_line("Its bucket s3://%s stays as it is.", json_string_value(json_array_get(owned, i)));
+}
+
+static int ask(struct invocation *invocation, const char *path, const json_t *body,
+               void (*print)(const json_t *), struct error *err)
+{
+    const struct client_pair query[] = {{"name", slice_from(invocation->arguments[0])}, {0}};
+    json_auto_t *reply = NULL;
+
+    if (client_admin(invocation->client, "POST", path, query, body, &reply, err) < 0)
+        return error_wrap(err, "key '%s'", invocation->arguments[0]);
+    (invocation->json ? output_json : print)(reply);
+    return 0;
+}
+
+static int run_create(struct invocation *invocation, struct error *err)
+{
+    const struct key_flags *flags = invocation->values;
+    json_auto_t *body = json_pack("{sb sb sb}", "create_buckets", flags->create_buckets, "admin",
+                                  flags->admin, "inherit", flags->inherit);
+
+    return ask(invocation, "key/create", body, print_secret, err);
+}
+
+static int run_list(struct invocation *invocation, struct error *err)
+{
+    json_auto_t *reply = NULL;
+
+    if (client_admin(invocation->client, "GET", "keys", NULL, NULL, &reply, err) < 0)
+        return err->code;
+    (invocation->json ? output_json : print_rights)(reply);
+    return 0;
+}
+
+static int run_rotate(struct invocation *invocation, struct error *err)
+{
+    json_auto_t *body = json_object();
+
+    return ask(invocation, "key/rotate", body, print_secret, err);
+}
+
+static int run_revoke(struct invocation *invocation, struct error *err)
+{
+    json_auto_t *body = json_object();
+
+    return ask(invocation, "key/revoke", body, print_revoked, err);
+}
+
+static int parse_place(const char *argument, json_t *grant, struct error *err)
+{
+    struct slice place = slice_from(argument), bucket, prefix;
+
+    slice_cut(slice_skip(place, SLICE("s3://").size), '/', &bucket, &prefix);
+    if (!slice_starts_with(place, SLICE("s3://")) || bucket.size == 0 || !text_is_utf8(place))
+        return error_set(err, ERR_INVALID, "'%s' is not of the form s3://BUCKET[/PREFIX]", argument);
+    if (slice_ends_with(prefix, SLICE("*")))
+        return error_set(err, ERR_INVALID,
+                         "leave out the '*': a prefix covers every name that starts with it");
+    json_object_set_new(grant, "bucket", json_slice(bucket));
+    json_object_set_new(grant, "prefix", json_slice(prefix));
+    return 0;
+}
+
+static int change_grant(struct invocation *invocation, const char *path, bool read, bool write,
+                        struct error *err)
+{
+    json_auto_t *grant = json_pack("{sb sb}", "read", read, "write", write);
+
+    if (!read && !write)
+        error_set(err, ERR_INVALID, "give --read, --write or both");
+    else if (parse_place(invocation->arguments[1], grant, err) == 0)
+        return ask(invocation, path, grant, print_rights, err);
+    invocation->status = EXIT_USAGE;
+    return err->code;
+}
+
+static int run_allow(struct invocation *invocation, struct error *err)
+{
+    const struct key_flags *flags = invocation->values;
+
+    return change_grant(invocation, "key/allow", flags->read, flags->write, err);
+}
+
+static int run_disallow(struct invocation *invocation, struct error *err)
+{
+    const struct key_flags *flags = invocation->values;
+
+    return change_grant(invocation, "key/disallow", flags->read || !flags->write,
+                        flags->write || !flags->read, err);
+}
+
+#define KEY_COMMAND(verb, usage, count)                                                             \
+    .name = "key " #verb, .arguments = (usage), .arguments_min = (count), .arguments_max = (count), \
+    .values_size = sizeof(struct key_flags), .is_client = true, .run = run_##verb
+
+const struct command key_create_command = {
+    KEY_COMMAND(create, "NAME", 1),
+    .summary = "Make an access key, and show its secret once.",
+    .details = "A new key may do nothing until 'tarn key allow', a bucket policy or a flag says so.",
+    .options = create_options,
+};
+
+const struct command key_list_command = {
+    KEY_COMMAND(list, "", 0),
+    .summary = "List the keys, and what each may do.",
+};
+
+const struct command key_rotate_command = {
+    KEY_COMMAND(rotate, "NAME", 1),
+    .summary = "Replace a key's id and secret; the old pair stops working at once.",
+    .details = "Its buckets and grants stay.",
+};
+
+const struct command key_revoke_command = {
+    KEY_COMMAND(revoke, "NAME", 1),
+    .summary = "Remove a key, on all nodes at once.",
+    .details = "Its presigned URLs stop working too. Its buckets and objects stay.",
+};
+
+const struct command key_allow_command = {
+    KEY_COMMAND(allow, "NAME s3://BUCKET[/PREFIX]", 2),
+    .summary = "Let a key read or write a bucket, or the names that start with a prefix.",
+    .details = "End the prefix with '/' for a folder: 'data' also covers 'data-private/'.",
+    .options = grant_options,
+};
+
+const struct command key_disallow_command = {
+    KEY_COMMAND(disallow, "NAME s3://BUCKET[/PREFIX]", 2),
+    .summary = "Take back what 'tarn key allow' gave.",
+    .details = "Without a flag, both rights go.",
+    .options = grant_options,
+};

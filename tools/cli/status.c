@@ -1,0 +1,165 @@
+/* status.c - `tarn status`. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tools/cli/command.h"
+#include "tools/cli/output.h"
+#include "tools/cli/repair.h"
+
+/* With more drives, a full list would push the summary and the ailing ones off the screen. */
+#define LISTED_DRIVES_MAX 64
+
+struct status_flags {
+    bool all;
+};
+
+static const struct option status_options[] = {
+    {"all", NULL, option_switch, offsetof(struct status_flags, all),
+     "list every drive and store, also in a large cluster", 0},
+    {0},
+};
+
+static const char *health_of(struct table *table, const json_t *member)
+{
+    int64_t offline_for_ms = json_integer_of(member, "offline_for_ms");
+
+    if (json_flag_of(member, "rebuilt"))
+        return "OFFLINE, rebuilt elsewhere";
+    if (json_flag_of(member, "forgotten"))
+        return "OFFLINE, has forgotten writes";
+    if (!json_flag_of(member, "online") && offline_for_ms >= 1000)
+        return arena_printf(&table->arena, "OFFLINE for %s", text_duration(offline_for_ms).text);
+    if (!json_flag_of(member, "online"))
+        return "OFFLINE";
+    if (slice_is(slice_from(json_text_of(member, "state")), "draining"))
+        return "draining";
+    if (json_flag_of(member, "slow"))
+        return "SLOW";
+    if (json_flag_of(member, "full"))
+        return "FULL";
+    return json_flag_of(member, "nearly_full") ? "NEARLY FULL" : "online";
+}
+
+static void add_devices(struct table *table, const char *kind, const json_t *devices, bool all)
+{
+    for (size_t i = 0; i < json_array_size(devices); i++) {
+        const json_t *device = json_array_get(devices, i);
+        bool online = json_flag_of(device, "online");
+        const char *health = health_of(table, device);
+
+        if (!all && strcmp(health, "online") == 0)
+            continue;
+        table_add(table, "  %s %" PRId64 "\t%s\t%s\t%s\t%s", kind, json_integer_of(device, "id"), health,
+                  online ? output_size_of(device, "free_bytes").text : "-",
+                  online ? output_size_of(device, "total_bytes").text : "-",
+                  table_text(table, json_text_of(device, "path")));
+    }
+}
+
+static size_t count_drives(const json_t *nodes)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < json_array_size(nodes); i++)
+        count += json_array_size(json_object_get(json_array_get(nodes, i), "drives"));
+    return count;
+}
+
+/* Unless `all`, only ailing devices are listed, and an offline node stands for its own. */
+static void print_members(const json_t *nodes, bool all)
+{
+    SCOPED(table) table = {0};
+
+    table_add(&table, "MEMBER\tSTATE\tFREE\tSIZE\tWHERE");
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+
+        table_add(&table, "%s\t%s\t\t\t%s", table_text(&table, json_text_of(node, "name")),
+                  health_of(&table, node), table_text(&table, json_text_of(node, "peer_address")));
+        if (!all && !json_flag_of(node, "online"))
+            continue;
+        add_devices(&table, "drive", json_object_get(node, "drives"), all);
+        add_devices(&table, "store", json_object_get(node, "stores"), all);
+    }
+    table_print(&table);
+    if (!all)
+        output_line("'tarn status --all' lists every drive and store.");
+}
+
+struct status_tally {
+    size_t online, all;
+};
+
+static void count_members(const json_t *members, struct status_tally *tally)
+{
+    for (size_t i = 0; i < json_array_size(members); i++) {
+        tally->online += json_flag_of(json_array_get(members, i), "online");
+        tally->all++;
+    }
+}
+
+static void print_online(const json_t *node_list)
+{
+    struct status_tally nodes = {0}, drives = {0}, stores = {0};
+
+    count_members(node_list, &nodes);
+    for (size_t i = 0; i < nodes.all; i++) {
+        count_members(json_object_get(json_array_get(node_list, i), "drives"), &drives);
+        count_members(json_object_get(json_array_get(node_list, i), "stores"), &stores);
+    }
+    output_line("Online:    %zu of %zu nodes, %zu of %zu drives, %zu of %zu stores", nodes.online, nodes.all,
+                drives.online, drives.all, stores.online, stores.all);
+}
+
+static const char *service_of(const json_t *status)
+{
+    if (!json_flag_of(status, "readable"))
+        return "SOME DATA IS OUT OF REACH";
+    return json_flag_of(status, "writable") ? "reads and writes"
+                                            : "READS ONLY: too few drives can take new data";
+}
+
+static void print_summary(struct arena *arena, const json_t *status)
+{
+    const json_t *capacity = json_object_get(status, "capacity"),
+                 *catalog = json_object_get(status, "catalog");
+
+    output_line("Serving:   %s", service_of(status));
+    print_online(json_object_get(status, "nodes"));
+    output_line("Can lose:  %s", output_tolerance(arena, json_object_get(status, "tolerance")));
+    repair_print_summary(arena, json_object_get(status, "repair"));
+    output_line("Capacity:  %s free of %s at %s (raw: %s of %s)",
+                output_size_of(capacity, "usable_free_bytes").text,
+                output_size_of(capacity, "usable_bytes").text, json_text_of(status, "profile"),
+                output_size_of(capacity, "raw_free_bytes").text, output_size_of(capacity, "raw_bytes").text);
+    output_line("Catalog:   %s%s", json_text_of(catalog, "kind"),
+                json_flag_of(catalog, "online") ? "" : ", OUT OF REACH: buckets and keys cannot be changed");
+}
+
+static int run_status(struct invocation *invocation, struct error *err)
+{
+    const struct status_flags *flags = invocation->values;
+    json_auto_t *status = NULL;
+
+    if (client_admin(invocation->client, "GET", "status", NULL, NULL, &status, err) < 0)
+        return err->code;
+    if (invocation->json) {
+        output_json(status);
+        return 0;
+    }
+    print_summary(&invocation->arena, status);
+    putchar('\n');
+    const json_t *nodes = json_object_get(status, "nodes");
+    print_members(nodes, flags->all || count_drives(nodes) <= LISTED_DRIVES_MAX);
+    return 0;
+}
+
+const struct command status_command = {
+    .name = "status",
+    .arguments = "",
+    .summary = "Show nodes, drives, capacity, and the failures that the cluster can take now.",
+    .options = status_options,
+    .values_size = sizeof(struct status_flags),
+    .is_client = true,
+    .run = run_status,
+};

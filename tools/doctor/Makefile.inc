@@ -1,0 +1,10 @@
+libtarn_tools_a_SOURCES += include/tarn/doctor.h
+libtarn_tools_a_SOURCES += tools/doctor/certificates.c
+libtarn_tools_a_SOURCES += tools/doctor/checks.h
+libtarn_tools_a_SOURCES += tools/doctor/checkup.c
+libtarn_tools_a_SOURCES += tools/doctor/disks.c
+libtarn_tools_a_SOURCES += tools/doctor/disks.h
+libtarn_tools_a_SOURCES += tools/doctor/folders.c
+libtarn_tools_a_SOURCES += tools/doctor/host.c
+libtarn_tools_a_SOURCES += tools/doctor/network.c
+libtarn_tools_a_SOURCES += tools/doctor/writing.c

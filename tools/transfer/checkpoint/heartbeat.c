@@ -1,0 +1,103 @@
+#include "tools/transfer/checkpoint/heartbeat.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tarn/base/clock.h"
+#include "tarn/base/file.h"
+#include "tarn/base/worker.h"
+
+#define FORMAT "tarn-activity"
+#define REFRESH_MS (30 * SECOND_MS)
+#define SILENCE_MS_MAX (3 * REFRESH_MS)
+
+struct host_name {
+    char text[HOST_NAME_MAX + 1];
+};
+
+static struct host_name this_host(void)
+{
+    struct host_name name = {0};
+
+    (void)gethostname(name.text, HOST_NAME_MAX);
+    return name;
+}
+
+static int announce(struct lake_presence *presence, struct error *err)
+{
+    SCOPED(document) document = {document_new(FORMAT)};
+
+    presence->written_ms = clock_monotonic_ms();
+    result_set_text(document.json, "host", this_host().text);
+    result_set_count(document.json, "pid", (uint64_t)getpid());
+    result_set_count(document.json, "time_ms", (uint64_t)clock_wall_ms());
+    return lake_write_document(presence->client, presence->at, presence->path, document.json, err);
+}
+
+static int64_t tick(struct ticker *ticker, void *argument)
+{
+    struct lake_presence *presence = argument;
+    struct error unused;
+
+    (void)ticker;
+    if (clock_monotonic_ms() - presence->written_ms >= REFRESH_MS / 2 && announce(presence, &unused) < 0)
+        return REFRESH_MS / 2;
+    return REFRESH_MS;
+}
+
+int presence_start(struct lake_presence *presence, struct client *client, struct location at, uint64_t rank,
+                   struct error *err)
+{
+    *presence = (struct lake_presence){.client = client, .at = at};
+    (void)snprintf(presence->path, sizeof presence->path, ACTIVE_PATH_START "%" PRIu64 ".json", rank);
+    return announce(presence, err) < 0 ? err->code
+                                       : ticker_start("presence", tick, presence, &presence->ticker, err);
+}
+
+void presence_stop(struct lake_presence *presence, int outcome)
+{
+    struct error unused;
+
+    if (!presence->ticker)
+        return;
+    ticker_stop(presence->ticker);
+    presence->ticker = NULL;
+    /* One that stays grows old. */
+    if (outcome != ERR_UNAVAILABLE &&
+        lake_delete(presence->client, presence->at, presence->path, &unused) < 0)
+        return;
+}
+
+/* A process that was killed stays a zombie until it is reaped, which in a container may be never. */
+static bool is_running(pid_t pid)
+{
+    SCOPED(buffer) status = {0};
+    struct error unused;
+    char path[32];
+
+    (void)snprintf(path, sizeof path, "/proc/%d/status", pid);
+    if (file_read_text(path, 64 * KIB, &status, &unused) == 0 &&
+        strstr(buffer_string(&status), "\nState:\tZ"))
+        return false;
+    return kill(pid, 0) == 0 || errno != ESRCH;
+}
+
+int presence_check(struct client *client, struct location at, const char *path, struct error *err)
+{
+    SCOPED(document) document = {0};
+
+    if (lake_read_document(client, at, path, FORMAT, &document, err) < 0)
+        return err->code == ERR_NOT_FOUND || err->code == ERR_CORRUPT ? 0 : err->code;
+    int64_t pid = json_integer_of(document.json, "pid");
+    if (json_integer_of(document.json, "time_ms") < clock_wall_ms() - SILENCE_MS_MAX)
+        return 0;
+    if (strcmp(json_text_of(document.json, "host"), this_host().text) != 0 || pid <= 0 || pid > INT_MAX)
+        return 1;
+    /* Our own is one that we were not allowed to delete. */
+    return pid != getpid() && is_running((pid_t)pid);
+}

@@ -1,0 +1,188 @@
+/* prune.c - deletes old checkpoints: only the files that a manifest describes, and our own state.
+ *
+ * The manifest is first copied to PRUNING_PATH and then deleted. That copy goes last, so a pruning that is
+ * cut off leaves nothing that passes for whole, and the next one knows what to finish.
+ *
+ * A pruning writes its copy and then looks for a pin. Pinning writes the pin and then looks for the copy. So
+ * at least one of them sees the other. */
+#include "tools/transfer/checkpoint/prune.h"
+
+#include <string.h>
+
+#include "tools/transfer/checkpoint/checkpoint.h"
+
+#define PIN_FORMAT "tarn-pin"
+/* For a pruning that has not seen the pin to delete the manifest. */
+#define PIN_WAIT_MS (5 * SECOND_MS)
+
+static int delete_files(struct client *client, struct checkpoint *checkpoint, const struct manifest *manifest,
+                        struct error *err)
+{
+    SCOPED(doomed) doomed = {.at = checkpoint->at};
+
+    /* Since a pruning was cut off, someone may have put other objects under these names. */
+    for (size_t i = 0; i < manifest->files.count; i++) {
+        const struct manifest_file *file = &manifest->files.items[i];
+        struct placement placement = checkpoint_placement_of(checkpoint, file);
+
+        if (!placement.object && checkpoint_locate(client, checkpoint, file, &placement, err) < 0)
+            return err->code;
+        if (placement.object)
+            doomed_add(&doomed, file->path);
+    }
+    for (size_t i = 0; i < manifest->superseded.count; i++) {
+        const struct lake_object *object =
+            lake_find(&checkpoint->listing, manifest->superseded.items[i].path);
+
+        if (object && strcmp(object->etag, manifest->superseded.items[i].etag) == 0)
+            doomed_add(&doomed, (const char *)object->path.data);
+    }
+    for (size_t i = 0; i < checkpoint->listing.objects.count; i++) {
+        const struct lake_object *object = &checkpoint->listing.objects.items[i];
+
+        if (manifest_is_rank_path(object->path) ||
+            slice_starts_with(object->path, SLICE(ACTIVE_PATH_START)) || is_incoming(object))
+            doomed_add(&doomed, (const char *)object->path.data);
+    }
+    if (lake_delete(client, checkpoint->at, MANIFEST_PATH, err) < 0 ||
+        doomed_delete(client, &doomed, err) < 0)
+        return err->code;
+    return lake_delete(client, checkpoint->at, PRUNING_PATH, err);
+}
+
+static int is_pinned(struct client *client, struct location at, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct client_info info;
+
+    if (client_head(client, lake_name(&arena, at, PIN_PATH), 0, &info, err) == 0)
+        return 1;
+    return err->code == ERR_NOT_FOUND ? 0 : err->code;
+}
+
+/* Returns 1 if it went. It looks again first: the checkpoint may have been archived anew since the inventory.
+ */
+static int prune_one(const struct transfer *transfer, struct location lake, const struct summary *summary,
+                     struct error *err)
+{
+    SCOPED(checkpoint) checkpoint = {0};
+    struct client *client = transfer->client;
+    struct manifest manifest;
+
+    if (checkpoint_load(transfer, lake, summary->key.name, &checkpoint, err) < 0)
+        return err->code;
+    if (checkpoint.manifest.exists) {
+        manifest = checkpoint.manifest;
+        if (manifest.committed_ms != summary->key.committed_ms)
+            return 0;
+        if (manifest_write(client, checkpoint.at, PRUNING_PATH, &manifest, err) < 0)
+            return err->code;
+        int pinned = is_pinned(client, checkpoint.at, err);
+        if (pinned != 0)
+            return pinned < 0 ? pinned : lake_delete(client, checkpoint.at, PRUNING_PATH, err);
+    } else if (manifest_read(client, checkpoint.at, PRUNING_PATH, &checkpoint.arena, &manifest, err) < 0) {
+        return err->code == ERR_CORRUPT ? 0 : err->code;
+    }
+    if (!manifest.exists)
+        return 0;
+    return delete_files(client, &checkpoint, &manifest, err) < 0 ? err->code : 1;
+}
+
+bool prune_is_due(const struct inventory *inventory, const struct summary *summary, uint64_t keep)
+{
+    const struct summary *latest = inventory->checkpoints.items;
+    uint64_t later = 0;
+
+    if (!summary->confirmed || summary->pinned)
+        return false;
+    while (!latest->confirmed)
+        latest++;
+    for (const struct summary *other = latest; other < summary && later < keep; other++)
+        later += other->confirmed && !other->is_unproven && order_supersedes(&other->key, &summary->key);
+    return later == keep && !order_conflicts(&latest->key, &summary->key);
+}
+
+int checkpoints_prune(struct transfer *transfer, const struct archive_request *request,
+                      struct inventory *inventory, const char *name, json_t *result, struct error *err)
+{
+    bool dry_run = transfer->options.dry_run;
+    struct error failure = {0};
+
+    /* The oldest go first, so that each is judged with all later ones in place. */
+    for (size_t i = inventory->checkpoints.count; i-- > 0;) {
+        struct summary *summary = &inventory->checkpoints.items[i];
+        bool was_cut_off = summary->pruning && !summary->key.is_committed && !summary->flaw[0];
+
+        if (strcmp(summary->key.name, name) == 0 || summary->active ||
+            (request->pin && strcmp(summary->key.name, request->pin) == 0) ||
+            !(was_cut_off || prune_is_due(inventory, summary, request->keep)))
+            continue;
+        int pruned = dry_run ? 1 : prune_one(transfer, request->target, summary, err);
+        if (pruned < 0 && failure.code == 0) {
+            error_wrap(err, "'%s' is confirmed, but '%s' could not be pruned", name, summary->key.name);
+            failure = *err;
+        }
+        if (pruned == ERR_UNAVAILABLE || pruned == ERR_CANCELLED)
+            break;
+        if (dry_run)
+            result_add_step(transfer, result, "prune", summary->key.name);
+        if (pruned > 0) {
+            summary->confirmed = false;
+            json_array_insert_new(json_object_get(result, "pruned"), 0, json_string(summary->key.name));
+        }
+    }
+    *err = failure;
+    return failure.code;
+}
+
+static int reload(const struct transfer *transfer, struct location lake, const char *name,
+                  struct checkpoint *checkpoint, struct error *err)
+{
+    checkpoint_release(checkpoint);
+    return checkpoint_load(transfer, lake, name, checkpoint, err);
+}
+
+static int refuse_absent(struct location lake, const char *name, struct error *err)
+{
+    return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", name, lake.bucket,
+                     lake.prefix);
+}
+
+int transfer_pin(struct transfer *transfer, struct location lake, const char *name, bool may_come_later,
+                 struct error *err)
+{
+    SCOPED(checkpoint) checkpoint = {0};
+    SCOPED(document) pin = {document_new(PIN_FORMAT)};
+
+    if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, lake, name, &checkpoint, err) < 0)
+        return err->code;
+    if (!may_come_later && checkpoint.listing.objects.count == 0)
+        return refuse_absent(lake, name, err);
+    if (transfer->options.dry_run)
+        return 0;
+    bool was_committed = checkpoint.manifest.exists;
+    if (lake_write_document(transfer->client, checkpoint.at, PIN_PATH, pin.json, err) < 0 ||
+        reload(transfer, lake, name, &checkpoint, err) < 0)
+        return err->code;
+    if (checkpoint.manifest.exists && lake_find(&checkpoint.listing, PRUNING_PATH) &&
+        (client_pause(transfer->client, PIN_WAIT_MS, err) < 0 ||
+         reload(transfer, lake, name, &checkpoint, err) < 0))
+        return err->code;
+    if (may_come_later || checkpoint.manifest.exists ||
+        !(was_committed || lake_find(&checkpoint.listing, PRUNING_PATH)))
+        return 0;
+    if (lake_delete(transfer->client, checkpoint.at, PIN_PATH, err) < 0)
+        return err->code;
+    return error_set(err, ERR_NOT_FOUND, "'%s' has been pruned", name);
+}
+
+int transfer_unpin(struct transfer *transfer, struct location lake, const char *name, struct error *err)
+{
+    SCOPED(checkpoint) checkpoint = {0};
+
+    if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, lake, name, &checkpoint, err) < 0)
+        return err->code;
+    if (checkpoint.listing.objects.count == 0)
+        return refuse_absent(lake, name, err);
+    return transfer->options.dry_run ? 0 : lake_delete(transfer->client, checkpoint.at, PIN_PATH, err);
+}

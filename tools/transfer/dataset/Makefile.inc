@@ -1,0 +1,13 @@
+libtarn_tools_a_SOURCES += tools/transfer/dataset/pack.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/pack.h
+libtarn_tools_a_SOURCES += tools/transfer/dataset/pack_source.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/selection.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/selection.h
+libtarn_tools_a_SOURCES += tools/transfer/dataset/shards.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/shards.h
+libtarn_tools_a_SOURCES += tools/transfer/dataset/stage.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/stage.h
+libtarn_tools_a_SOURCES += tools/transfer/dataset/stage_log.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/stage_log.h
+libtarn_tools_a_SOURCES += tools/transfer/dataset/stage_packs.c
+libtarn_tools_a_SOURCES += tools/transfer/dataset/stage_room.c
