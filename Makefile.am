@@ -64,6 +64,7 @@ include tests/unit/repair/Makefile.inc
 include tests/unit/s3/Makefile.inc
 include tests/unit/admin/Makefile.inc
 include tests/unit/bench/Makefile.inc
+include tests/unit/tools/Makefile.inc
 include tests/faults/Makefile.inc
 include tests/sim/Makefile.inc
 include tests/fuzz/Makefile.inc
