@@ -108,11 +108,7 @@ struct http_options {
     const char *address; /* "HOST:PORT", "[::1]:PORT" or ":PORT"; port 0 picks a free one */
     const char *tls_cert_file, *tls_key_file; /* PEM; both NULL for plain HTTP */
     unsigned connections_max;                 /* 4096; more are closed at once */
-    unsigned idle_timeout_s;                  /* 60 */
-    /* 64 KiB. Holds a request's head; a body arrives in pieces of about half of it. It is cleared for every
-     * request, so a large one slows small requests. */
-    size_t connection_memory_bytes;
-    struct http_proxies proxies; /* its list outlives the server */
+    struct http_proxies proxies;              /* its list outlives the server */
     struct http_handler handler;
 };
 

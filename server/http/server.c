@@ -12,8 +12,10 @@
 #include "tarn/base/thread.h"
 
 #define DEFAULT_CONNECTIONS_MAX 4096
-#define DEFAULT_IDLE_TIMEOUT_S 60
-#define DEFAULT_CONNECTION_MEMORY_BYTES (64 * KIB)
+#define IDLE_TIMEOUT_S 60U
+/* Holds a request's head; a body arrives in pieces of about half of it. It is cleared for every request, so a
+ * large one slows small requests. */
+#define CONNECTION_MEMORY_BYTES (64 * KIB)
 #define THREAD_STACK_BYTES (2 * MIB)
 #define WATCHED_BODY_BYTES_MIN (64 * KIB)
 #define STOP_POLL_US 5000
@@ -146,9 +148,6 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
 {
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC;
     unsigned connections = options->connections_max ? options->connections_max : DEFAULT_CONNECTIONS_MAX;
-    unsigned timeout_s = options->idle_timeout_s ? options->idle_timeout_s : DEFAULT_IDLE_TIMEOUT_S;
-    size_t memory_bytes =
-        options->connection_memory_bytes ? options->connection_memory_bytes : DEFAULT_CONNECTION_MEMORY_BYTES;
     struct MHD_OptionItem listening[2] = {{MHD_OPTION_LISTEN_SOCKET, server->listener, NULL}};
     struct MHD_OptionItem tls[4] = {{MHD_OPTION_END, 0, NULL}};
 
@@ -170,8 +169,8 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, const struct 
                             MHD_OPTION_NOTIFY_COMPLETED, on_completed, server,
                             MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
                             MHD_OPTION_CONNECTION_LIMIT, connections,
-                            MHD_OPTION_CONNECTION_TIMEOUT, timeout_s,
-                            MHD_OPTION_CONNECTION_MEMORY_LIMIT, memory_bytes,
+                            MHD_OPTION_CONNECTION_TIMEOUT, IDLE_TIMEOUT_S,
+                            MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY_BYTES,
                             MHD_OPTION_THREAD_STACK_SIZE, (size_t)THREAD_STACK_BYTES,
                             MHD_OPTION_ARRAY, tls,
                             MHD_OPTION_END);
