@@ -126,13 +126,14 @@ static int check_restorable(struct session *session, uint64_t era, struct error 
         return err->code;
     if (partitions.reclaim_suspended == 0)
         return error_set(err, ERR_CONFLICT,
-                         "no partition has lost records: a backup is restored only after 'tarn partitions "
+                         "no partition has lost records, so there is nothing to restore: a backup is "
+                         "restored only after 'tarn partitions "
                          "reform' or --restore-catalog");
     /* A joiner may bring a later row, which a restored one would outrank. */
     if (partitions.emptied > 0 && partitions.moving + partitions.to_move > 0)
-        return error_set(
-            err, ERR_CONFLICT,
-            "partitions are still moving: restore once 'tarn partitions show' says that none is");
+        return error_set(err, ERR_CONFLICT,
+                         "partitions are still moving: wait until 'tarn partitions show' says that none "
+                         "moves, and repeat the restore");
     return 0;
 }
 
@@ -157,7 +158,7 @@ static int report_left_out(struct slice lines, struct error *err)
 
     while (lines.size > 0) {
         slice_cut(lines, '\n', &line, &lines);
-        log_warning("a restore leaves something out: %.*s", SLICE_ARGS(line));
+        log_warning("the restore cannot bring back a part of the catalog: %.*s", SLICE_ARGS(line));
         first = count++ == 0 ? line : first;
     }
     if (count == 0)

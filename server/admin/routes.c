@@ -134,7 +134,9 @@ static int serve_api(struct admin *admin, const struct api_route *route,
         return err->code;
     const char *unknown = route->method == HTTP_POST ? json_unknown_member(body, route->members) : NULL;
     if (unknown)
-        return error_set(err, ERR_INVALID, "this server does not know the setting '%s'", unknown);
+        return error_set(
+            err, ERR_INVALID,
+            "this server does not know the setting '%s': check its spelling, or upgrade the server", unknown);
     if (route->handle(&call, err) < 0)
         return err->code;
     char *text = json_dumps(reply, JSON_COMPACT);

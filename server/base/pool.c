@@ -186,7 +186,7 @@ int pool_take(struct pool *pool, size_t size, int64_t wait_ms, struct chunk **ou
                          "a buffer of %zu bytes does not fit in a pool of %zu; raise --memory", size,
                          pool->bytes_max);
     if (!reserve(pool, step, wait_ms, &pooled))
-        return error_set(err, ERR_BUSY, "all memory for transfers is in use");
+        return error_set(err, ERR_BUSY, "all memory for transfers is in use; try again, or raise --memory");
     if (!pooled) {
         void *data = mmap(NULL, step_bytes(step), PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
@@ -213,7 +213,7 @@ int pool_reserve(struct pool *pool, size_t size, int64_t wait_ms, struct error *
     LOCK_SCOPE(&pool->lock);
 
     if (!count_as_used(pool, bytes, wait_ms))
-        return error_set(err, ERR_BUSY, "all memory for transfers is in use");
+        return error_set(err, ERR_BUSY, "all memory for transfers is in use; try again, or raise --memory");
     pool->reserved_bytes += bytes;
     trim_to_limit(pool);
     return 0;

@@ -84,7 +84,8 @@ static void refuse(struct acceptor *acceptor, struct pending *pending, const cha
 
     if (clock_monotonic_ms() >= acceptor->next_warning_ms) {
         acceptor->next_warning_ms = clock_monotonic_ms() + MINUTE_MS;
-        log_warning("closed a connection from the trusted proxy %s, as --proxy-protocol is on and %s",
+        log_warning("closed a connection from the trusted proxy %s, as --proxy-protocol is on and %s; check "
+                    "that the proxy is set to use that protocol",
                     network_address_text(&peer).text, why);
     }
     drop(pending);
