@@ -11,8 +11,10 @@ tests_fuzz_fuzz_SOURCES = \
 	tests/fuzz/s3_body.c \
 	tests/fuzz/s3_head.c \
 	tests/fuzz/samples.c \
+	tests/fuzz/schemas.c \
 	tests/fuzz/stored.c
-tests_fuzz_fuzz_LDFLAGS = -fsanitize=fuzzer \
+# The whole library, so that it has every schema.
+tests_fuzz_fuzz_LDFLAGS = -fsanitize=fuzzer -Wl,--whole-archive,libtarn.a,--no-whole-archive \
 	-Wl,--wrap=hash_crc32c,--wrap=secrets_equal,--wrap=signature_check_time \
 	-Wl,--wrap=http_reply_header,--wrap=http_reply_clear_headers,--wrap=http_reply_memory \
 	-Wl,--wrap=http_reply_text,--wrap=http_reply_stream,--wrap=http_reply_status
