@@ -11,13 +11,13 @@ struct gc_queue;
 struct gc_queue *gc_queue_new(struct cluster *cluster);
 void gc_queue_free(struct gc_queue *gc_queue);
 
-/* Notes in a local store that the blob's shards are probably named no more. It is only a candidate: reclaim
- * proves it before deleting, and the orphan sweep finds what is never noted. So it neither syncs nor fails.
- * A blob whose commit had an unknown outcome may be noted too, with its expiry as `fence_us`; else pass 0. */
+/* Notes in a local store that the blob's shards are probably named no more. It is only a candidate: the GC
+ * proves it before deleting, and a scrub finds what is never noted. So it neither syncs nor fails. For shards
+ * whose commit had an unknown outcome, pass their expiry; else 0. */
 void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, const struct blob *blob,
-                  uint64_t fence_us);
+                  uint64_t expiry_us);
 
-/* Taken before a key's record is read, and held while its bytes are. Reclaim spares what the key let go
+/* Taken before a key's record is read, and held while its bytes are. The GC spares what the key let go
  * since, for up to a day. */
 struct read_pin;
 
@@ -30,7 +30,7 @@ void read_pin_drop(struct read_pin *pin);
 #define WRITES_PIN_BUCKET 0
 #define WRITES_PIN_KEY SLICE("writes")
 
-/* ---- For reclaim: the queue ---- */
+/* ---- For the GC: the queue ---- */
 
 /* Shards that are probably named no more. */
 struct gc_candidate {
@@ -38,7 +38,7 @@ struct gc_candidate {
     uint8_t blob_id[16];
     struct slice layout; /* see struct shard_ref */
     VECTOR(struct shard_location) shards;
-    uint64_t fence_us;
+    uint64_t expiry_us;  /* unless 0: the shards may yet enter a record, under a ballot up to this */
     int64_t released_us; /* wall time */
     /* Set once no record can name the shards: in which run of this node, and when on its monotonic clock. */
     uint64_t proven_run;
@@ -56,8 +56,7 @@ struct gc_batch {
     VECTOR(struct gc_candidate) candidates;
 };
 
-/* Reads, oldest first, up to `limit` candidates that are queued from from_us to until_us. They stay queued.
- */
+/* Reads, oldest first, up to `limit` of those queued from from_us to until_us. They stay queued. */
 int gc_queue_read(struct store *store, int64_t from_us, int64_t until_us, size_t limit, struct gc_batch *out,
                   struct error *err) MUST_CHECK;
 void gc_batch_release(struct gc_batch *batch);
@@ -66,7 +65,7 @@ int gc_queue_postpone(struct store *store, const struct gc_candidate *candidate,
                       struct error *err) MUST_CHECK;
 int gc_queue_remove(struct store *store, const struct gc_candidate *candidate, struct error *err) MUST_CHECK;
 
-/* ---- For reclaim: asking a node about its pins ---- */
+/* ---- For the GC: asking a node about its pins ---- */
 
 enum {
     READ_PINS_ASK = PEER_METHODS_UPKEEP

@@ -11,21 +11,6 @@
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
-#define CANDIDATE_FORMAT "TLED"
-#define CANDIDATE_VERSION 1
-
-enum {
-    CANDIDATE_OWNER = 1,
-    CANDIDATE_BLOB_ID,
-    CANDIDATE_SHARD, /* repeated: varints of drive, segment and offset */
-    CANDIDATE_FENCE,
-    CANDIDATE_RELEASED,
-    CANDIDATE_PROVEN_RUN,
-    CANDIDATE_PROVEN_AT,
-    CANDIDATE_LAYOUT,
-    CANDIDATE_PROVEN_REVISION,
-};
-
 struct gc_queue {
     struct filer *filer;
     struct pins *pins;
@@ -45,91 +30,51 @@ static struct candidate_key key_at(int64_t queued_us, uint64_t serial)
     return key;
 }
 
-static void candidate_encode(const struct gc_candidate *candidate, struct buffer *out)
+static void encode_location(const void *member, struct buffer *out)
 {
-    size_t sealed = field_begin_sealed(out, CANDIDATE_FORMAT, CANDIDATE_VERSION);
-    size_t mark = field_begin_nested(out, CANDIDATE_OWNER);
+    const struct shard_location *location = member;
 
-    schema_encode(&blob_owner_schema, &candidate->owner, out);
-    field_end_nested(out, mark);
-    field_put_bytes(out, CANDIDATE_BLOB_ID, slice_of(candidate->blob_id, sizeof candidate->blob_id));
-    for (size_t i = 0; i < candidate->shards.count; i++) {
-        mark = field_begin_nested(out, CANDIDATE_SHARD);
-        varint_put(out, candidate->shards.items[i].drive);
-        varint_put(out, candidate->shards.items[i].segment);
-        varint_put(out, candidate->shards.items[i].offset);
-        field_end_nested(out, mark);
-    }
-    field_put_nonzero(out, CANDIDATE_FENCE, candidate->fence_us);
-    field_put_nonzero(out, CANDIDATE_RELEASED, (uint64_t)candidate->released_us);
-    field_put_nonzero(out, CANDIDATE_PROVEN_RUN, candidate->proven_run);
-    field_put_nonzero(out, CANDIDATE_PROVEN_AT, (uint64_t)candidate->proven_ms);
-    field_put_nonempty(out, CANDIDATE_LAYOUT, candidate->layout);
-    field_put_nonzero(out, CANDIDATE_PROVEN_REVISION, candidate->proven_revision);
-    buffer_add(out, candidate->unknown.raw);
-    field_end_sealed(out, sealed);
+    varint_put(out, location->drive);
+    varint_put(out, location->segment);
+    varint_put(out, location->offset);
 }
 
-static void take_location(struct field_reader *in, struct shard_location *out)
+static bool decode_location(struct slice bytes, struct arena *arena, void *member)
 {
-    struct slice rest = field_bytes(in);
+    struct shard_location *location = member;
     uint64_t drive = 0;
+    bool whole = varint_take(&bytes, &drive) && varint_take(&bytes, &location->segment) &&
+                 varint_take(&bytes, &location->offset);
 
-    if (!varint_take(&rest, &drive) || drive > UINT32_MAX || !varint_take(&rest, &out->segment) ||
-        !varint_take(&rest, &out->offset))
-        in->damaged = true;
-    out->drive = (uint32_t)drive;
+    (void)arena;
+    location->drive = (uint32_t)drive;
+    return whole && drive <= UINT32_MAX;
 }
 
-static int candidate_decode(struct slice sealed, struct arena *arena, struct gc_candidate *candidate,
-                            struct error *err)
+static int check_understood(const void *value, struct error *err)
 {
-    struct slice message = {0};
-    struct slice owner = {0};
+    const struct gc_candidate *candidate = value;
 
-    if (field_unseal(sealed, CANDIDATE_FORMAT, CANDIDATE_VERSION, &message, err) < 0)
-        return err->code;
-
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        switch (in.number) {
-        case CANDIDATE_OWNER:
-            owner = field_bytes(&in);
-            break;
-        case CANDIDATE_BLOB_ID:
-            field_fixed(&in, candidate->blob_id, sizeof candidate->blob_id);
-            break;
-        case CANDIDATE_LAYOUT:
-            candidate->layout = field_bytes(&in);
-            break;
-        case CANDIDATE_SHARD:
-            take_location(&in, ARENA_PUSH(arena, &candidate->shards));
-            break;
-        case CANDIDATE_FENCE:
-            candidate->fence_us = field_at_most(&in, INT64_MAX);
-            break;
-        case CANDIDATE_RELEASED:
-            candidate->released_us = (int64_t)field_at_most(&in, INT64_MAX);
-            break;
-        case CANDIDATE_PROVEN_RUN:
-            candidate->proven_run = field_u64(&in);
-            break;
-        case CANDIDATE_PROVEN_AT:
-            candidate->proven_ms = (int64_t)field_at_most(&in, INT64_MAX);
-            break;
-        case CANDIDATE_PROVEN_REVISION:
-            candidate->proven_revision = field_u64(&in);
-            break;
-        default:
-            field_keep(&in, arena, &candidate->unknown);
-        }
-    if (field_finish(&in, "a released blob's note", err) < 0 ||
-        schema_decode(&blob_owner_schema, owner, arena, &candidate->owner, err) < 0)
-        return err->code;
     if (candidate->unknown.critical || candidate->owner.unknown.critical)
-        return error_set(err, ERR_UNSUPPORTED, "a newer tarn released this blob");
+        return error_set(err, ERR_UNSUPPORTED, "a newer tarn queued this blob");
     return 0;
 }
+
+static const struct codec location_codec = {encode_location, decode_location};
+
+static const struct field candidate_fields[] = {
+    FIELD(1, gc_candidate, owner, .schema = &blob_owner_schema, .always = true),
+    FIELD(2, gc_candidate, blob_id),
+    REPEATED(3, gc_candidate, shards, .codec = &location_codec),
+    FIELD(4, gc_candidate, expiry_us, .max = INT64_MAX),
+    FIELD(5, gc_candidate, released_us, .max = INT64_MAX),
+    FIELD(6, gc_candidate, proven_run),
+    FIELD(7, gc_candidate, proven_ms, .max = INT64_MAX),
+    FIELD(8, gc_candidate, layout),
+    FIELD(9, gc_candidate, proven_revision),
+};
+static SCHEMA(candidate_schema, gc_candidate, candidate_fields, "a GC candidate", .format = "TLED",
+              .unknown = KEPT_IN(gc_candidate, unknown), .check = check_understood);
 
 static int candidate_put(struct store *store, const struct gc_candidate *candidate, int64_t queued_us,
                          struct error *err)
@@ -137,7 +82,7 @@ static int candidate_put(struct store *store, const struct gc_candidate *candida
     struct candidate_key key = key_at(queued_us, candidate->serial);
     SCOPED(buffer) value = {0};
 
-    candidate_encode(candidate, &value);
+    schema_encode(&candidate_schema, candidate, &value);
     return store_put_note(store, NOTES_RECLAIM, slice_of(&key, sizeof key), buffer_slice(&value), false, err);
 }
 
@@ -166,20 +111,23 @@ static bool collect_candidate(struct slice key, struct slice value, void *contex
 {
     struct candidate_scan *scan = context;
     struct arena *arena = &scan->batch->arena;
+    struct gc_candidate candidate;
     struct error err;
 
     if (key.size != sizeof(struct candidate_key))
         return true;
 
-    struct gc_candidate candidate = {.queued_us = (int64_t)load_be64(key.data),
-                                     .serial = load_be64(key.data + 8)};
-    if (candidate.queued_us > scan->until_us)
+    int64_t queued_us = (int64_t)load_be64(key.data);
+    if (queued_us > scan->until_us)
         return false;
     /* One that cannot be read stays where it is, for a version that can. */
-    if (candidate_decode(arena_copy(arena, value), arena, &candidate, &err) < 0)
-        log_debug("reclaim skips a note: %s", err.message);
-    else
-        *ARENA_PUSH(arena, &scan->batch->candidates) = candidate;
+    if (schema_decode(&candidate_schema, arena_copy(arena, value), arena, &candidate, &err) < 0) {
+        log_debug("the GC skips a candidate: %s", err.message);
+        return true;
+    }
+    candidate.queued_us = queued_us;
+    candidate.serial = load_be64(key.data + 8);
+    *ARENA_PUSH(arena, &scan->batch->candidates) = candidate;
     return scan->batch->candidates.count < scan->limit;
 }
 
@@ -201,20 +149,20 @@ void gc_batch_release(struct gc_batch *batch)
 static void file_candidate(struct gc_queue *gc_queue, const struct gc_candidate *candidate)
 {
     struct candidate_key key =
-        key_at(MAX(candidate->released_us, (int64_t)candidate->fence_us), candidate->serial);
+        key_at(MAX(candidate->released_us, (int64_t)candidate->expiry_us), candidate->serial);
     SCOPED(buffer) value = {0};
 
-    candidate_encode(candidate, &value);
+    schema_encode(&candidate_schema, candidate, &value);
     filer_put(gc_queue->filer,
               &(struct note){.space = NOTES_RECLAIM,
                              .key = slice_of(&key, sizeof key),
                              .value = buffer_slice(&value),
                              .choice = candidate->serial,
-                             .loss = "the shards of a released blob stay on the drives as orphans"});
+                             .loss = "the space of a deleted object stays in use until the next scrub"});
 }
 
 void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, const struct blob *blob,
-                  uint64_t fence_us)
+                  uint64_t expiry_us)
 {
     struct shard_location shards[PROFILE_SHARDS_MAX];
     SCOPED(buffer) layout = {0};
@@ -226,7 +174,7 @@ void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, con
     struct gc_candidate candidate = {.owner = *owner,
                                      .layout = buffer_slice(&layout),
                                      .shards.items = shards,
-                                     .fence_us = fence_us,
+                                     .expiry_us = expiry_us,
                                      .released_us = clock_wall_us(),
                                      .serial = gc_queue->next_serial++};
     memcpy(candidate.blob_id, blob->layout.id, sizeof candidate.blob_id);

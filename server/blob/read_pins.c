@@ -15,10 +15,29 @@
 /* A client that trickles would else hold every version that its key lets go, without end. */
 #define READ_PIN_MS_MAX DAY_MS
 
-enum {
-    CALL_QUESTIONS = 1, /* repeated: varints of the key's hash and the age */
-    REPLY_ANSWERS = 1,  /* a byte for each */
+#define QUESTIONS_MAX 4096
+
+struct pin_question {
+    uint64_t key_hash, age_ms;
 };
+
+struct pin_call {
+    VECTOR(struct pin_question) questions;
+};
+
+struct pin_reply {
+    struct slice answers; /* a byte for each */
+};
+
+static const struct field question_fields[] = {FIELD(1, pin_question, key_hash),
+                                               FIELD(2, pin_question, age_ms)};
+static SCHEMA(question_schema, pin_question, question_fields, "a question about a pin");
+static const struct field call_fields[] = {
+    REPEATED(1, pin_call, questions, .schema = &question_schema, .count_max = QUESTIONS_MAX),
+};
+static SCHEMA(call_schema, pin_call, call_fields, "a call about pins");
+static const struct field reply_fields[] = {FIELD(1, pin_reply, answers)};
+static SCHEMA(reply_schema, pin_reply, reply_fields, "an answer about pins");
 
 struct read_pin {
     struct pin_slot *slot;
@@ -76,50 +95,38 @@ static bool is_pinned(struct pins *pins, uint64_t key_hash, uint64_t age_ms)
 
 void pin_question_encode(const struct blob_owner *owner, int64_t age_ms, struct buffer *head)
 {
-    size_t mark = field_begin_nested(head, CALL_QUESTIONS);
+    struct pin_question question = {hash_bytes(owner->bucket, owner->key), (uint64_t)MAX(age_ms, 0)};
 
-    varint_put(head, hash_bytes(owner->bucket, owner->key));
-    varint_put(head, (uint64_t)MAX(age_ms, 0));
-    field_end_nested(head, mark);
+    schema_encode(&call_schema, &(struct pin_call){.questions = {.items = &question, .count = 1}}, head);
 }
 
 static int answer_questions(void *context, const struct peer_request *request, struct peer_reply *reply,
                             struct error *err)
 {
-    struct field_reader in = field_read(request->head);
-    size_t mark = field_begin_nested(&reply->head, REPLY_ANSWERS);
+    SCOPED(arena) arena = {0};
+    SCOPED(buffer) answers = {0};
+    struct pin_call call;
 
-    while (field_next(&in)) {
-        if (in.number != CALL_QUESTIONS)
-            continue;
-
-        struct slice question = field_bytes(&in);
-        uint64_t key_hash = 0;
-        uint64_t age_ms = 0;
-        if (varint_take(&question, &key_hash) && varint_take(&question, &age_ms))
-            buffer_add_byte(&reply->head, is_pinned(context, key_hash, age_ms));
-        else
-            in.damaged = true;
-    }
-    field_end_nested(&reply->head, mark);
-    return field_finish(&in, "a question about pins", err);
+    if (schema_decode(&call_schema, request->head, &arena, &call, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < call.questions.count; i++)
+        buffer_add_byte(&answers,
+                        is_pinned(context, call.questions.items[i].key_hash, call.questions.items[i].age_ms));
+    schema_encode(&reply_schema, &(struct pin_reply){buffer_slice(&answers)}, &reply->head);
+    return 0;
 }
 
 int pin_answers_parse(struct slice head, bool *pinned, size_t count, struct error *err)
 {
-    struct field_reader in = field_read(head);
-    struct slice answers = {0};
+    struct pin_reply reply;
 
-    while (field_next(&in))
-        if (in.number == REPLY_ANSWERS)
-            answers = field_bytes(&in);
-    if (field_finish(&in, "an answer about pins", err) < 0)
+    if (schema_decode(&reply_schema, head, NULL, &reply, err) < 0)
         return err->code;
-    if (answers.size != count)
-        return error_set(err, ERR_CORRUPT, "a node answered %zu of %zu questions about pins", answers.size,
-                         count);
+    if (reply.answers.size != count)
+        return error_set(err, ERR_CORRUPT, "a node answered %zu of %zu questions about pins",
+                         reply.answers.size, count);
     for (size_t i = 0; i < count; i++)
-        pinned[i] |= answers.data[i] != 0;
+        pinned[i] |= reply.answers.data[i] != 0;
     return 0;
 }
 

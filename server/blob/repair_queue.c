@@ -6,13 +6,11 @@
 
 #include "server/blob/filer.h"
 
-#define ENTRY_FORMAT "TSUS"
-#define ENTRY_VERSION 1
-
-enum {
-    ENTRY_OWNER = 1,
-    ENTRY_UNRECOVERABLE,
+static const struct field entry_fields[] = {
+    FIELD(1, repair_entry, owner, .schema = &blob_owner_schema, .always = true),
+    FIELD(2, repair_entry, unrecoverable),
 };
+static SCHEMA(entry_schema, repair_entry, entry_fields, "an entry of the repair queue", .format = "TSUS");
 
 struct entry_key {
     uint8_t queue;
@@ -28,24 +26,13 @@ static struct entry_key key_of(enum repair_queue queue, const struct repair_entr
     return key;
 }
 
-static void encode(const struct repair_entry *entry, struct buffer *out)
-{
-    size_t sealed = field_begin_sealed(out, ENTRY_FORMAT, ENTRY_VERSION);
-    size_t nested = field_begin_nested(out, ENTRY_OWNER);
-
-    schema_encode(&blob_owner_schema, &entry->owner, out);
-    field_end_nested(out, nested);
-    field_put_nonzero(out, ENTRY_UNRECOVERABLE, entry->unrecoverable);
-    field_end_sealed(out, sealed);
-}
-
 int repair_queue_put(struct store *store, enum repair_queue queue, const struct repair_entry *entry,
                      struct error *err)
 {
     struct entry_key key = key_of(queue, entry);
     SCOPED(buffer) value = {0};
 
-    encode(entry, &value);
+    schema_encode(&entry_schema, entry, &value);
     return store_put_note(store, NOTES_REPAIR, slice_of(&key, sizeof key), buffer_slice(&value), false, err);
 }
 
@@ -73,7 +60,7 @@ void repair_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner,
     SCOPED(buffer) value = {0};
 
     memcpy(entry.blob_id, blob->layout.id, sizeof entry.blob_id);
-    encode(&entry, &value);
+    schema_encode(&entry_schema, &entry, &value);
 
     struct entry_key key = key_of(REPAIR_QUEUE_NEW, &entry);
     filer_put(gc_queue_filer(gc_queue),
@@ -82,25 +69,6 @@ void repair_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner,
                              .value = buffer_slice(&value),
                              .choice = entry.blob_id[0],
                              .loss = "a damaged blob is left to the next survey or scrub"});
-}
-
-static int decode(struct slice sealed, struct arena *arena, struct repair_entry *out, struct error *err)
-{
-    struct slice message;
-    struct slice owner = {0};
-
-    if (field_unseal(sealed, ENTRY_FORMAT, ENTRY_VERSION, &message, err) < 0)
-        return err->code;
-
-    struct field_reader in = field_read(message);
-    while (field_next(&in))
-        if (in.number == ENTRY_OWNER)
-            owner = field_bytes(&in);
-        else if (in.number == ENTRY_UNRECOVERABLE)
-            out->unrecoverable = field_at_most(&in, 1);
-    if (field_finish(&in, "a damaged blob's note", err) < 0)
-        return err->code;
-    return schema_decode(&blob_owner_schema, owner, arena, &out->owner, err);
 }
 
 struct entry_scan {
@@ -122,10 +90,12 @@ static bool collect(struct slice key, struct slice value, void *context)
         return true;
     memcpy(&parts, key.data, sizeof parts);
 
-    struct repair_entry entry = {.damaged = parts.damaged != 0};
-    memcpy(entry.blob_id, parts.blob_id, sizeof entry.blob_id);
-    if (decode(arena_copy(&batch->arena, value), &batch->arena, &entry, &err) == 0)
+    struct repair_entry entry;
+    if (schema_decode(&entry_schema, arena_copy(&batch->arena, value), &batch->arena, &entry, &err) == 0) {
+        entry.damaged = parts.damaged != 0;
+        memcpy(entry.blob_id, parts.blob_id, sizeof entry.blob_id);
         *ARENA_PUSH(&batch->arena, &batch->entries) = entry;
+    }
     /* With the copy's closing NUL, it is the first key after this one. */
     batch->next = slice_of(arena_copy(&batch->arena, key).data, key.size + 1);
     return batch->entries.count < scan->limit;

@@ -41,7 +41,7 @@ static void complain(struct gc *gc, const struct error *err)
 /* The longer a candidate has waited, the more seldom it is tried. */
 static int64_t retry_delay_us(const struct gc_candidate *candidate, int64_t now_us)
 {
-    int64_t delay_ms = (now_us - MAX(candidate->released_us, (int64_t)candidate->fence_us)) / 1000 / 4;
+    int64_t delay_ms = (now_us - MAX(candidate->released_us, (int64_t)candidate->expiry_us)) / 1000 / 4;
 
     return MIN(MAX(delay_ms, RETRY_MS_MIN), RETRY_MS_MAX) * 1000;
 }

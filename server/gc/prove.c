@@ -66,8 +66,8 @@ static void mark_proven(const struct gc_pass *pass, struct gc_candidate *candida
     candidate->proven_ms = clock_monotonic_ms();
 }
 
-/* A candidate with no fence was let go by a change; the others are orphans. One that is still wanted is given
- * up, since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
+/* A candidate with no expiry was let go by a change; the others are orphans. One that is still wanted is
+ * given up, since each scrub reports it anew. Asking about a blob takes seconds while a node is frozen. */
 static int judge_unnamed(const struct gc_pass *pass, struct session *session, uint64_t revision,
                          struct gc_candidate **candidates, size_t count, struct error *err)
 {
@@ -76,7 +76,7 @@ static int judge_unnamed(const struct gc_pass *pass, struct session *session, ui
 
     for (size_t i = 0; i < count && scheduler_pause(pass->scheduler, 0); i++) {
         struct gc_candidate *candidate = candidates[i];
-        bool is_orphan = candidate->fence_us != 0 && candidate->shards.count > 0;
+        bool is_orphan = candidate->expiry_us != 0 && candidate->shards.count > 0;
         struct error doubt;
 
         if (is_orphan && (!asked || compare_blobs(asked, candidate) != 0)) {
@@ -102,17 +102,17 @@ static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candida
     SCOPED(arena) arena = {0};
     SCOPED(session) session = {0};
     VECTOR(struct shard_query) queries = {0};
-    uint64_t fence_us = 0;
+    uint64_t expiry_us = 0;
 
     for (size_t i = 0; i < count; i++) {
-        fence_us = MAX(fence_us, candidates[i]->fence_us);
+        expiry_us = MAX(expiry_us, candidates[i]->expiry_us);
         for (size_t shard = 0; shard < candidates[i]->shards.count; shard++)
             ARENA_PUSH(&arena, &queries)->location = candidates[i]->shards.items[shard];
     }
     session_init(&session, pass->cluster);
 
     uint64_t revision = session.catalog->revision;
-    if (ownership_prove(&session, &candidates[0]->owner, fence_us, queries.items, queries.count, err) < 0)
+    if (ownership_prove(&session, &candidates[0]->owner, expiry_us, queries.items, queries.count, err) < 0)
         return err->code;
 
     const struct shard_query *query = queries.items;
@@ -164,10 +164,9 @@ int gc_prove(const struct gc_pass *pass, struct error *err)
     for (size_t i = 0; i < batch->candidates.count; i++) {
         struct gc_candidate *candidate = &batch->candidates.items[i];
 
-        /* A round beyond a fence that lies ahead would drag ballot time forward, and expire running writes.
-         */
+        /* A round beyond a future expiry would drag ballot time forward, and expire running writes. */
         if (candidate->proven_revision != catalog->revision && candidate->shards.count > 0 &&
-            candidate->fence_us < now_us)
+            candidate->expiry_us < now_us)
             *ARENA_PUSH(&batch->arena, &due) = candidate;
     }
     catalog_drop(catalog);
