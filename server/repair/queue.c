@@ -153,12 +153,7 @@ static void publish(struct queue_worker *worker, const struct stuck_entries *stu
     repair->queue_ticket = worker->ticket;
     if (stuck->failure.code < 0)
         repair->queue_failure = stuck->failure;
-    for (size_t i = 0; i < stuck->lost.objects.count; i++) {
-        const struct lost_object *lost = &stuck->lost.objects.items[i];
-
-        lost_list_add(&repair->queue_lost, &(struct blob_owner){.bucket = lost->bucket, .key = lost->key},
-                      false);
-    }
+    lost_list_add_all(&repair->queue_lost, stuck->lost.objects.items, stuck->lost.objects.count);
 }
 
 static bool is_time_to_retry(struct queue_worker *worker)

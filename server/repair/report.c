@@ -2,44 +2,77 @@
 
 #include <limits.h>
 
-#define UPKEEP_ASK_REPORT (PEER_METHODS_UPKEEP + 1)
+#define REPAIR_ASK_REPORT (PEER_METHODS_UPKEEP + 1)
 #define ASK_TIMEOUT_MS SECOND_MS
-/* Margins travel with this added, and as 0 if there is none. */
-#define SPARE_BIAS 100
+#define SPARE_MAX 100
 
-enum {
-    ASK_KIND = 1,
-    ASK_TICKET,
-    ASK_NAMES,
-};
-enum {
-    NODE_LATEST_TICKET = 1,
-    NODE_SURVEYED, /* the partitions, if their survey is complete, current and later than the ticket */
-    NODE_SOUND,
-    NODE_WORKING,
-    NODE_HAS_CLIENTS,
-    NODE_COUNTS, /* varints, by enum repair_count */
-    NODE_DRIVES_SPARE,
-    NODE_NODES_SPARE,
-    NODE_TALLY, /* repeated: varints of id, shards, bytes, margin and whether it is vacated */
-    NODE_LOST,  /* repeated: varints of bucket and whether it is an upload, then the key */
-    NODE_PROBLEM,
-    NODE_SCRUBBING,
-    NODE_SCRUBBED_AT,
-    NODE_SCRUB_PROBLEM,
+/* ---- The messages ---- */
+
+struct question {
+    struct repair_request request;
+    bool with_names;
 };
 
-static uint64_t spare_encode(int spare)
-{
-    return spare == INT_MAX ? 0 : (uint64_t)(spare + SPARE_BIAS);
-}
+struct answer {
+    uint64_t latest_ticket;
+    bool current; /* its survey is of these members, and later than the ticket */
+    bool sound, working, has_clients;
+    struct repair_counts counts;
+    VECTOR(struct tally) tallies;
+    VECTOR(struct lost_object) surveyed_lost, queued_lost;
+    struct slice problem;
 
-static int spare_decode(uint64_t value)
-{
-    return value == 0 || value > 2 * (uint64_t)SPARE_BIAS ? INT_MAX : (int)value - SPARE_BIAS;
-}
+    /* These count only if it is current. */
+    struct partition_set surveyed; /* empty unless the survey is complete */
+    int drives_spare, nodes_spare;
 
-/* ---- This node's answer, with the board's lock held ---- */
+    bool scrubbing;
+    int64_t scrubbed_ms;
+    struct slice scrub_problem;
+};
+
+static const struct field question_fields[] = {
+    FIELD(1, question, request.kind, .max = REQUEST_KINDS - 1),
+    FIELD(2, question, request.ticket, .max = INT64_MAX),
+    FIELD(3, question, with_names),
+};
+static SCHEMA(question_schema, question, question_fields, "a question about repair");
+
+static const struct field tally_fields[] = {
+    FIELD(1, tally, id),          FIELD(2, tally, use.shards),
+    FIELD(3, tally, use.bytes),   FIELD(4, tally, use.spare_without),
+    FIELD(5, tally, use.vacated),
+};
+static SCHEMA(tally_schema, tally, tally_fields, "what a member holds");
+
+static const struct field lost_fields[] = {
+    FIELD(1, lost_object, bucket),
+    FIELD(2, lost_object, key),
+    FIELD(3, lost_object, is_upload),
+};
+static SCHEMA(lost_schema, lost_object, lost_fields, "a lost object");
+
+static const struct field answer_fields[] = {
+    FIELD(1, answer, latest_ticket),
+    FIELD(2, answer, current),
+    FIELD(3, answer, sound),
+    FIELD(4, answer, working),
+    FIELD(5, answer, has_clients),
+    FIELD(6, answer, counts.of),
+    REPEATED(7, answer, tallies, .schema = &tally_schema, .count_max = DRIVES_MAX + NODES_MAX),
+    REPEATED(8, answer, surveyed_lost, .schema = &lost_schema, .count_max = LOST_OBJECTS_LISTED_MAX),
+    REPEATED(9, answer, queued_lost, .schema = &lost_schema, .count_max = LOST_OBJECTS_LISTED_MAX),
+    FIELD(10, answer, problem),
+    FIELD(11, answer, surveyed.bits),
+    FIELD(12, answer, drives_spare),
+    FIELD(13, answer, nodes_spare),
+    FIELD(14, answer, scrubbing),
+    FIELD(15, answer, scrubbed_ms),
+    FIELD(16, answer, scrub_problem),
+};
+static SCHEMA(answer_schema, answer, answer_fields, "a node's report on repair");
+
+/* ---- This node's answer, with the repair state's lock held ---- */
 
 static struct repair_counts own_counts(const struct repair_state *repair)
 {
@@ -57,93 +90,61 @@ struct repair_counts reports_own_counts(struct repair_state *repair)
     return own_counts(repair);
 }
 
-static void put_numbers(struct buffer *out, uint32_t field, const uint64_t *numbers, size_t count)
+static struct slice first_problem(const struct repair_state *repair, bool current)
 {
-    size_t mark = field_begin_nested(out, field);
+    const struct error *problems[] = {&repair->store_failure, current ? &repair->findings.problem : NULL,
+                                      &repair->repair_failure, &repair->queue_failure};
 
-    for (size_t i = 0; i < count; i++)
-        varint_put(out, numbers[i]);
-    field_end_nested(out, mark);
+    for (size_t i = 0; i < COUNT_OF(problems); i++)
+        if (problems[i] && problems[i]->code < 0)
+            return slice_from(problems[i]->message);
+    return (struct slice){0};
 }
 
-static void put_lost(struct buffer *out, const struct lost_list *list)
-{
-    for (size_t i = 0; i < list->objects.count; i++) {
-        size_t mark = field_begin_nested(out, NODE_LOST);
-
-        varint_put(out, list->objects.items[i].bucket);
-        varint_put(out, list->objects.items[i].is_upload);
-        buffer_add(out, list->objects.items[i].key);
-        field_end_nested(out, mark);
-    }
-}
-
-static void put_problem(struct buffer *out, uint32_t field, const struct error *problem)
-{
-    if (problem->code < 0)
-        field_put_bytes(out, field, slice_from(problem->message));
-}
-
-static void put_findings(struct buffer *out, const struct findings *findings, bool current)
-{
-    for (size_t i = 0; i < findings->tally_count; i++) {
-        const struct member_use *use = &findings->tallies[i].use;
-        uint64_t numbers[] = {findings->tallies[i].id, use->shards, use->bytes,
-                              spare_encode(use->spare_without), use->vacated && current};
-
-        put_numbers(out, NODE_TALLY, numbers, COUNT_OF(numbers));
-    }
-    if (!current)
-        return;
-    if (findings->complete)
-        field_put_bytes(out, NODE_SURVEYED, slice_of(&findings->share, sizeof findings->share));
-    field_put_nonzero(out, NODE_DRIVES_SPARE, spare_encode(findings->drives_spare));
-    field_put_nonzero(out, NODE_NODES_SPARE, spare_encode(findings->nodes_spare));
-    put_problem(out, NODE_PROBLEM, &findings->problem);
-}
-
-static void put_answer(struct buffer *out, const struct repair_state *repair, struct repair_request request,
-                       uint64_t fingerprint)
+/* It borrows from the state. */
+static struct answer own_answer(const struct repair_state *repair, struct question question,
+                                uint64_t fingerprint)
 {
     const struct findings *findings = &repair->findings;
     struct repair_counts counts = own_counts(repair);
-    uint64_t ticket = request.kind == REQUEST_SCRUB ? 0 : request.ticket;
+    uint64_t ticket = question.request.kind == REQUEST_SCRUB ? 0 : question.request.ticket;
     bool current = findings->tallies && findings->ticket >= ticket && findings->fingerprint == fingerprint;
-    bool queue_wait = repair->queue_ticket < ticket || counts.of[LEFT_QUEUED] > 0;
+    bool queue_waits = repair->queue_ticket < ticket || counts.of[LEFT_QUEUED] > 0;
+    struct answer answer = {
+        .current = current,
+        .sound = findings->sound && !queue_waits && counts.of[LEFT_DAMAGED] == 0,
+        .working = repair->repairing || !current || queue_waits,
+        .has_clients = scheduler_has_own_clients(repair->scheduler),
+        .counts = counts,
+        .tallies = {.items = findings->tallies, .count = findings->tally_count},
+        .surveyed_lost = {.items = findings->lost.objects.items, .count = findings->lost.objects.count},
+        .queued_lost = {.items = repair->queue_lost.objects.items, .count = repair->queue_lost.objects.count},
+        .problem = first_problem(repair, current),
+        .surveyed = findings->complete ? findings->share : (struct partition_set){{0}},
+        .drives_spare = findings->drives_spare,
+        .nodes_spare = findings->nodes_spare,
+        .scrubbing = repair->scrubbing || repair->scrub_ticket < repair->tickets[REQUEST_SCRUB],
+        .scrubbed_ms = repair->scrubbed_ms,
+        .scrub_problem = slice_from(repair->scrub_failure.code < 0 ? repair->scrub_failure.message : ""),
+    };
 
     for (size_t i = 0; i < REQUEST_KINDS; i++)
-        field_put_nonzero(out, NODE_LATEST_TICKET, repair->tickets[i]);
-    put_problem(out, NODE_PROBLEM, &repair->store_failure);
-    put_findings(out, findings, current);
-    put_problem(out, NODE_PROBLEM, &repair->repair_failure);
-    put_problem(out, NODE_PROBLEM, &repair->queue_failure);
-    field_put_nonzero(out, NODE_SOUND, findings->sound && !queue_wait && counts.of[LEFT_DAMAGED] == 0);
-    field_put_nonzero(out, NODE_WORKING, repair->repairing || !current || queue_wait);
-    field_put_nonzero(out, NODE_HAS_CLIENTS, scheduler_has_own_clients(repair->scheduler));
-    put_numbers(out, NODE_COUNTS, counts.of, REPAIR_COUNTS);
-    field_put_nonzero(out, NODE_SCRUBBING,
-                      repair->scrubbing || repair->scrub_ticket < repair->tickets[REQUEST_SCRUB]);
-    field_put_uint(out, NODE_SCRUBBED_AT, (uint64_t)repair->scrubbed_ms);
-    put_problem(out, NODE_SCRUB_PROBLEM, &repair->scrub_failure);
+        answer.latest_ticket = MAX(answer.latest_ticket, repair->tickets[i]);
+    if (!question.with_names)
+        answer.surveyed_lost.count = answer.queued_lost.count = 0;
+    return answer;
 }
 
-static int answer(void *context, const struct peer_request *call, struct peer_reply *reply, struct error *err)
+static int serve_question(void *context, const struct peer_request *call, struct peer_reply *reply,
+                          struct error *err)
 {
     struct repair_state *repair = context;
-    struct field_reader in = field_read(call->head);
-    struct repair_request request = {0};
-    bool with_names = false;
+    struct question question;
 
-    while (field_next(&in))
-        if (in.number == ASK_KIND)
-            request.kind = (enum request_kind)field_at_most(&in, REQUEST_KINDS - 1);
-        else if (in.number == ASK_TICKET)
-            request.ticket = field_at_most(&in, INT64_MAX);
-        else if (in.number == ASK_NAMES)
-            with_names = field_at_most(&in, 1);
-    if (field_finish(&in, "a question about repair", err) < 0)
+    if (schema_decode(&question_schema, call->head, NULL, &question, err) < 0)
         return err->code;
 
+    struct repair_request request = question.request;
     SCOPED(topology_snapshot) snapshot;
     topology_snapshot_init(&snapshot, repair);
 
@@ -155,17 +156,15 @@ static int answer(void *context, const struct peer_request *call, struct peer_re
             repair->rebuild_pending = true;
         }
     }
-    put_answer(&reply->head, repair, request, snapshot.fingerprint);
-    if (with_names) {
-        put_lost(&reply->head, &repair->findings.lost);
-        put_lost(&reply->head, &repair->queue_lost);
-    }
+
+    struct answer answer = own_answer(repair, question, snapshot.fingerprint);
+    schema_encode(&answer_schema, &answer, &reply->head);
     return 0;
 }
 
 void reports_serve(struct repair_state *repair)
 {
-    peers_handle(cluster_peers(repair->cluster), UPKEEP_ASK_REPORT, answer, repair);
+    peers_handle(cluster_peers(repair->cluster), REPAIR_ASK_REPORT, serve_question, repair);
 }
 
 /* ---- Adding up ---- */
@@ -182,122 +181,75 @@ struct sum {
     struct lost_list lost;
 };
 
-static void add_tally(struct sum *sum, struct slice numbers)
+/* A margin that no blob can have counts as none. */
+static void lower_spare(int *spare, int reported)
+{
+    if (reported > -SPARE_MAX && reported <= SPARE_MAX)
+        *spare = MIN(*spare, reported);
+}
+
+static void add_tally(struct sum *sum, const struct tally *tally, bool current)
 {
     const struct catalog *catalog = sum->catalog;
-    uint64_t id = 0, shards = 0, bytes = 0, spare = 0, vacated = 0;
+    const struct device_entry *drive = catalog_drive(catalog, tally->id);
+    const struct node_entry *node = catalog_node(catalog, tally->id);
 
-    if (!varint_take(&numbers, &id) || !varint_take(&numbers, &shards) || !varint_take(&numbers, &bytes) ||
-        !varint_take(&numbers, &spare) || !varint_take(&numbers, &vacated))
-        return;
-
-    const struct device_entry *drive = catalog_drive(catalog, (uint32_t)id);
-    const struct node_entry *node = catalog_node(catalog, (uint32_t)id);
     if (!drive && !node)
         return;
 
     size_t index = drive ? (size_t)(drive - catalog->drives.items)
                          : catalog->drives.count + (size_t)(node - catalog->nodes.items);
     struct member_use *use = &sum->report->drives[index];
-    use->shards += shards;
-    use->bytes += bytes;
-    use->spare_without = MIN(use->spare_without, spare_decode(spare));
-    sum->vacated[index] += vacated != 0;
+    use->shards += tally->use.shards;
+    use->bytes += tally->use.bytes;
+    lower_spare(&use->spare_without, tally->use.spare_without);
+    sum->vacated[index] += tally->use.vacated && current;
 }
 
-static void add_lost(struct sum *sum, struct slice rest)
+static void add_survey(struct sum *sum, const struct answer *answer)
 {
-    uint64_t bucket = 0, is_upload = 0;
-
-    if (varint_take(&rest, &bucket) && varint_take(&rest, &is_upload))
-        lost_list_add(&sum->lost, &(struct blob_owner){.bucket = bucket, .key = rest}, is_upload != 0);
+    for (size_t i = 0; i < answer->tallies.count; i++)
+        add_tally(sum, &answer->tallies.items[i], answer->current);
+    if (!answer->current)
+        return;
+    for (size_t i = 0; i < sizeof sum->surveyed.bits; i++)
+        sum->surveyed.bits[i] |= answer->surveyed.bits[i];
+    lower_spare(&sum->report->drives_spare, answer->drives_spare);
+    lower_spare(&sum->report->nodes_spare, answer->nodes_spare);
 }
 
-static void add_counts(struct repair_counts *counts, struct slice numbers)
+static void keep_first(const char **kept, struct slice problem, struct arena *arena)
 {
-    uint64_t number = 0;
-
-    for (size_t i = 0; i < REPAIR_COUNTS && varint_take(&numbers, &number); i++)
-        counts->of[i] += number;
+    if (!*kept && problem.size > 0)
+        *kept = arena_string(arena, problem);
 }
 
-static void add_bytes_field(struct sum *sum, uint32_t field, struct slice bytes)
+static bool add_answer(void *context, struct slice reply)
 {
+    struct sum *sum = context;
     struct repair_report *report = sum->report;
+    SCOPED(arena) arena = {0};
+    struct answer answer;
+    struct error damaged;
 
-    if (field == NODE_SURVEYED)
-        for (size_t i = 0; i < MIN(bytes.size, sizeof sum->surveyed.bits); i++)
-            sum->surveyed.bits[i] |= bytes.data[i];
-    else if (field == NODE_COUNTS)
-        add_counts(&report->counts, bytes);
-    else if (field == NODE_TALLY)
-        add_tally(sum, bytes);
-    else if (field == NODE_LOST)
-        add_lost(sum, bytes);
-    else if (field == NODE_PROBLEM && !report->problem)
-        report->problem = arena_string(sum->arena, bytes);
-    else if (field == NODE_SCRUB_PROBLEM && !report->scrub_problem)
-        report->scrub_problem = arena_string(sum->arena, bytes);
-}
-
-static void add_number_field(struct sum *sum, uint32_t field, uint64_t value)
-{
-    struct repair_report *report = sum->report;
-
-    if (field == NODE_LATEST_TICKET)
-        sum->latest_ticket = MAX(sum->latest_ticket, value);
-    else if (field == NODE_SOUND)
-        sum->sound_answers++;
-    else if (field == NODE_WORKING)
-        report->working = true;
-    else if (field == NODE_HAS_CLIENTS)
-        sum->has_clients = true;
-    else if (field == NODE_DRIVES_SPARE)
-        report->drives_spare = MIN(report->drives_spare, spare_decode(value));
-    else if (field == NODE_NODES_SPARE)
-        report->nodes_spare = MIN(report->nodes_spare, spare_decode(value));
-    else if (field == NODE_SCRUBBING)
-        report->scrubbing = true;
-    else if (field == NODE_SCRUBBED_AT)
-        report->scrubbed_ms = sum->answers == 1 ? (int64_t)value : MIN(report->scrubbed_ms, (int64_t)value);
-}
-
-static void add_answer(struct sum *sum, struct slice answer)
-{
-    struct field_reader in = field_read(answer);
-
+    if (schema_decode(&answer_schema, reply, &arena, &answer, &damaged) < 0)
+        return false;
     sum->answers++;
-    while (field_next(&in))
-        if (in.is_bytes)
-            add_bytes_field(sum, in.number, in.bytes);
-        else
-            add_number_field(sum, in.number, in.value);
-}
-
-/* Returns how many of the nodes that are online did not answer. */
-static size_t ask_nodes(struct repair_state *repair, const struct topology_snapshot *snapshot,
-                        struct slice question, struct sum *sum)
-{
-    struct fanout *fanout = fanout_new(cluster_peers(repair->cluster));
-    int64_t deadline_ms = clock_monotonic_ms() + ASK_TIMEOUT_MS;
-    const struct peer_result *result;
-    size_t asked = 0;
-
-    for (size_t i = 0; i < snapshot->catalog->nodes.count; i++) {
-        if (!snapshot->status.nodes[i].online)
-            continue;
-        asked++;
-        fanout_start(fanout, &(struct peer_call){.node = snapshot->status.nodes[i].id,
-                                                 .method = UPKEEP_ASK_REPORT,
-                                                 .revision = snapshot->catalog->revision,
-                                                 .deadline_ms = deadline_ms,
-                                                 .head = question});
-    }
-    while ((result = fanout_wait(fanout, deadline_ms)))
-        if (result->error.code == 0)
-            add_answer(sum, result->head);
-    fanout_free(fanout, STRAGGLERS_CANCEL);
-    return asked - sum->answers;
+    sum->sound_answers += answer.sound;
+    sum->latest_ticket = MAX(sum->latest_ticket, answer.latest_ticket);
+    sum->has_clients |= answer.has_clients;
+    add_survey(sum, &answer);
+    lost_list_add_all(&sum->lost, answer.surveyed_lost.items, answer.surveyed_lost.count);
+    lost_list_add_all(&sum->lost, answer.queued_lost.items, answer.queued_lost.count);
+    for (size_t i = 0; i < REPAIR_COUNTS; i++)
+        report->counts.of[i] += answer.counts.of[i];
+    report->working |= answer.working;
+    report->scrubbing |= answer.scrubbing;
+    report->scrubbed_ms =
+        sum->answers == 1 ? answer.scrubbed_ms : MIN(report->scrubbed_ms, answer.scrubbed_ms);
+    keep_first(&report->problem, answer.problem, sum->arena);
+    keep_first(&report->scrub_problem, answer.scrub_problem, sum->arena);
+    return true;
 }
 
 static bool covers_all(const struct partition_set *set, const struct catalog *catalog)
@@ -313,12 +265,15 @@ static const char *explain_absence(struct repair_state *repair, const struct top
 {
     for (size_t i = 0; i < snapshot->catalog->drives.count; i++)
         if (!snapshot->drives[i].online && !snapshot->drives[i].lost)
-            return arena_printf(arena,
-                                "drive %u is offline and is still waited for; 'tarn repair' rebuilds it now",
-                                snapshot->drives[i].id);
+            return arena_printf(
+                arena,
+                "drive %u is offline, and is waited for until --rebuild-after has passed "
+                "(--rebuild-node-after if its node is offline); 'tarn repair' rebuilds it now",
+                snapshot->drives[i].id);
     if (snapshot->absent_store && !repair_absence(repair, snapshot->absent_store).lost)
         return arena_printf(arena,
-                            "store %u is offline and is still waited for; 'tarn repair' replaces it now",
+                            "store %u is offline, and is waited for until --rebuild-after has passed "
+                            "(--rebuild-node-after if its node is offline); 'tarn repair' replaces it now",
                             snapshot->absent_store);
     return NULL;
 }
@@ -334,7 +289,8 @@ static void conclude(struct repair_state *repair, const struct topology_snapshot
     report->silent_nodes = silent;
     if (snapshot->status.tolerance.stores < 0 && snapshot->absent_store && !report->surveyed &&
         !report->problem)
-        report->problem = "too many stores are offline to read every record; bring them back";
+        report->problem = "too many stores are offline to read every record; bring them back or, if they are "
+                          "gone for good, see 'tarn partitions reform'";
     if (!report->redundant && !report->problem)
         report->problem = explain_absence(repair, snapshot, sum->arena);
     /* What is left without a reason is on its way: a store's replacement, or news between the nodes. */
@@ -355,11 +311,12 @@ static void conclude(struct repair_state *repair, const struct topology_snapshot
 }
 
 /* Returns the latest ticket that any node knows. */
-static uint64_t gather(struct repair_state *repair, const struct catalog *catalog, struct slice question,
+static uint64_t gather(struct repair_state *repair, const struct catalog *catalog, struct question question,
                        struct arena *arena, struct repair_report *out)
 {
     size_t members = catalog->drives.count + catalog->nodes.count;
     struct sum sum = {catalog, arena, out, .vacated = ARENA_ARRAY(arena, size_t, members)};
+    SCOPED(buffer) head = {0};
     SCOPED(topology_snapshot) snapshot;
 
     *out = (struct repair_report){.drives_spare = INT_MAX, .nodes_spare = INT_MAX};
@@ -368,7 +325,13 @@ static uint64_t gather(struct repair_state *repair, const struct catalog *catalo
     for (size_t i = 0; i < members; i++)
         out->drives[i].spare_without = INT_MAX;
     topology_snapshot_init(&snapshot, repair);
-    conclude(repair, &snapshot, &sum, ask_nodes(repair, &snapshot, question, &sum));
+    schema_encode(&question_schema, &question, &head);
+
+    struct peer_call call = {.method = REPAIR_ASK_REPORT,
+                             .deadline_ms = clock_monotonic_ms() + ASK_TIMEOUT_MS,
+                             .head = buffer_slice(&head)};
+    size_t silent = snapshot_ask_nodes(&snapshot, cluster_peers(repair->cluster), call, add_answer, &sum);
+    conclude(repair, &snapshot, &sum, silent);
     lost_list_release(&sum.lost);
 
     if (sum.has_clients)
@@ -379,12 +342,7 @@ static uint64_t gather(struct repair_state *repair, const struct catalog *catalo
 void reports_gather(struct repair_state *repair, const struct catalog *catalog, struct repair_request request,
                     bool with_names, struct arena *arena, struct repair_report *out)
 {
-    SCOPED(buffer) question = {0};
-
-    field_put_nonzero(&question, ASK_KIND, request.kind);
-    field_put_nonzero(&question, ASK_TICKET, request.ticket);
-    field_put_nonzero(&question, ASK_NAMES, with_names);
-    gather(repair, catalog, buffer_slice(&question), arena, out);
+    gather(repair, catalog, (struct question){request, with_names}, arena, out);
 }
 
 struct repair_request reports_request(struct repair_state *repair, enum request_kind kind)
@@ -392,7 +350,7 @@ struct repair_request reports_request(struct repair_state *repair, enum request_
     const struct catalog *catalog = cluster_catalog(repair->cluster);
     SCOPED(arena) arena = {0};
     struct repair_report report;
-    uint64_t latest = gather(repair, catalog, SLICE(""), &arena, &report);
+    uint64_t latest = gather(repair, catalog, (struct question){.with_names = false}, &arena, &report);
     uint64_t now_us = registers_now_us(cluster_registers(repair->cluster));
     struct repair_request request = {kind, MAX(latest + 1, now_us)};
 

@@ -102,3 +102,24 @@ const struct snapshot_drive *snapshot_drive(const struct topology_snapshot *snap
 
     return entry ? &snapshot->drives[entry - snapshot->catalog->drives.items] : NULL;
 }
+
+size_t snapshot_ask_nodes(const struct topology_snapshot *snapshot, struct peers *peers,
+                          struct peer_call call, bool (*take)(void *context, struct slice reply),
+                          void *context)
+{
+    struct fanout *fanout = fanout_new(peers);
+    size_t silent = 0;
+
+    call.revision = snapshot->catalog->revision;
+    for (size_t i = 0; i < snapshot->catalog->nodes.count; i++) {
+        if (!snapshot->status.nodes[i].online)
+            continue;
+        silent++;
+        call.node = snapshot->status.nodes[i].id;
+        fanout_start(fanout, &call);
+    }
+    for (const struct peer_result *result; (result = fanout_wait(fanout, call.deadline_ms));)
+        silent -= result->error.code == 0 && take(context, result->head);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+    return silent;
+}

@@ -43,6 +43,12 @@ void topology_snapshot_release(struct topology_snapshot *snapshot);
 /* NULL if the catalog has no such drive. */
 const struct snapshot_drive *snapshot_drive(const struct topology_snapshot *snapshot, uint32_t id);
 
+/* Makes the call to every node that is online, and hands `take` each reply. Returns how many nodes gave none
+ * by the call's deadline, or one that `take` refused. */
+size_t snapshot_ask_nodes(const struct topology_snapshot *snapshot, struct peers *peers,
+                          struct peer_call call, bool (*take)(void *context, struct slice reply),
+                          void *context);
+
 /* How many shards fit on so many drives of each node, if no node takes more than `level`. */
 uint32_t width_at_level(const struct topology_snapshot *snapshot, const uint32_t drives[NODES_MAX],
                         uint32_t level);

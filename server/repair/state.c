@@ -17,6 +17,13 @@ void lost_list_add(struct lost_list *list, const struct blob_owner *owner, bool 
         (struct lost_object){owner->bucket, arena_copy(&list->arena, owner->key), is_upload};
 }
 
+void lost_list_add_all(struct lost_list *list, const struct lost_object *objects, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        lost_list_add(list, &(struct blob_owner){.bucket = objects[i].bucket, .key = objects[i].key},
+                      objects[i].is_upload);
+}
+
 void lost_list_release(struct lost_list *list)
 {
     arena_release(&list->arena);

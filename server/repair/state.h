@@ -14,6 +14,7 @@ struct lost_list {
 };
 
 void lost_list_add(struct lost_list *list, const struct blob_owner *owner, bool is_upload);
+void lost_list_add_all(struct lost_list *list, const struct lost_object *objects, size_t count);
 void lost_list_release(struct lost_list *list);
 
 struct tally {

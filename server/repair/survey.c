@@ -168,7 +168,8 @@ static void note_records(struct findings *findings, const struct walk *walk,
                       findings->counts.of[FOUND_DEGRADED] == 0 && findings->counts.of[FOUND_CROWDED] == 0;
     if (sweep->missed_quorum)
         error_set(&findings->problem, ERR_UNAVAILABLE,
-                  "too many stores are out of reach to read every record; bring them back");
+                  "too many stores are out of reach to read every record; bring them back or, if they are "
+                  "gone for good, see 'tarn partitions reform'");
     else if (sweep->unreadable > 0)
         error_set(&findings->problem, ERR_UNAVAILABLE, "%" PRIu64 " records cannot be read: %s",
                   sweep->unreadable, sweep->failure.message);
