@@ -28,7 +28,7 @@ struct census {
     VECTOR(struct absence) absences;
 };
 
-/* These two run with the board's lock held. */
+/* These two run with the repair state's lock held. */
 static void note_absent(struct census *census, const char *kind, uint32_t id, uint32_t node)
 {
     struct repair_state *repair = census->watcher->repair;

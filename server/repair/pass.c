@@ -1,5 +1,5 @@
 /* pass.c - a pass surveys this node's share of the records, and then walks it again for each degree of
- * urgency that it found, mending as it goes. Passes follow each other until one finds nothing that it can do.
+ * urgency that it found, fixing as it goes. Passes follow each other until one finds nothing that it can do.
  * All progress lies in the records, so a restart costs one survey. */
 #include <stdlib.h>
 #include <string.h>
@@ -33,7 +33,7 @@ struct repairer {
     struct earlier_writes earlier_writes;
 };
 
-/* ---- Mending ---- */
+/* ---- Repairing ---- */
 
 struct pass {
     struct repairer *repairer;
@@ -153,7 +153,8 @@ static int consider_blob(void *context, struct session *session, const struct re
         return 0;
     if (key->kind == RECORD_UPLOAD) {
         LOCK_SCOPE(&pass->lock);
-        error_set(&pass->failure, ERR_CONFLICT, "an upload is being completed");
+        error_set(&pass->failure, ERR_CONFLICT,
+                  "some parts cannot be repaired until their upload has been completed");
         return 0;
     }
     memcpy(item.blob_id, blob->layout.id, sizeof item.blob_id);
@@ -167,7 +168,7 @@ static void repair_share(struct pass *pass, const uint64_t *work_bytes)
     struct error err;
     int result = 0;
 
-    /* It mends for at least as long as it surveyed, so members that come and go cannot starve it. */
+    /* It works for at least as long as it surveyed, so members that come and go cannot starve it. */
     pass->review_ms = clock_monotonic_ms() + pass->repairer->survey_took_ms;
     for (pass->urgency = 0; pass->urgency < URGENCY_NONE && result == 0; pass->urgency++) {
         SCOPED(walk)
@@ -265,7 +266,7 @@ static void schedule_next(struct repairer *repairer, int result, bool awaits_wri
 
         repairer->due_ms = MAX(now_ms + MIN(pause_ms, RETRY_MS_MAX), repairer->rested_ms);
         if (repairer->failed_passes == QUICK_RETRIES + 1)
-            log_warning("repair is held up: %s", err->message);
+            log_warning("repair cannot finish, and keeps trying: %s", err->message);
     }
 
     bool stuck = repairer->failed_passes > QUICK_RETRIES;

@@ -1,4 +1,4 @@
-/* queue.c - works off the blobs that reads, writes and scrubs reported. One that cannot be mended is kept,
+/* queue.c - works off the blobs that reads, writes and scrubs reported. One that cannot be rebuilt is kept,
  * and tried again when the members change, on request, and now and then. */
 #include <string.h>
 
@@ -25,7 +25,7 @@ struct attempt {
     struct error failure;
 };
 
-/* What is known of the suspects that are stuck. */
+/* What is known of the entries that are stuck. */
 struct stuck_entries {
     uint64_t damaged, unrecoverable;
     struct lost_list lost;
@@ -46,7 +46,7 @@ static void repair_entry_blob(void *argument)
     entry->unrecoverable = task.unrecoverable;
 }
 
-static void admit(struct stuck_entries *stuck, const struct attempt *attempt)
+static void note_stuck(struct stuck_entries *stuck, const struct attempt *attempt)
 {
     const struct repair_entry *entry = attempt->entry;
 
@@ -70,9 +70,10 @@ static int file_result(struct store *store, enum repair_queue queue, const struc
     if (attempt->failure.code == 0)
         return repair_queue_remove(store, queue, entry, err);
     if (queue == REPAIR_QUEUE_NEW && entry->unrecoverable)
-        log_error("object '%.*s' cannot be recovered: %s", SLICE_ARGS(entry->owner.key),
-                  attempt->failure.message);
-    admit(stuck, attempt);
+        log_error(
+            "object '%.*s' cannot be recovered: %s; bring back any drive that was lost, or upload it again",
+            SLICE_ARGS(entry->owner.key), attempt->failure.message);
+    note_stuck(stuck, attempt);
     if (repair_queue_put(store, REPAIR_QUEUE_STUCK, entry, err) < 0)
         return err->code;
     return queue == REPAIR_QUEUE_NEW ? repair_queue_remove(store, queue, entry, err) : 0;
@@ -89,7 +90,7 @@ static int work_off_batch(struct queue_worker *worker, struct store *store, enum
         struct repair_entry *entry = &batch->entries.items[i];
 
         attempts[i] = (struct attempt){.repair = worker->repair, .entry = entry};
-        /* A damaged object that is read again and again is not examined each time. */
+        /* A damaged object that is read again and again is not checked each time. */
         if (queue == REPAIR_QUEUE_NEW && repair_queue_has(store, REPAIR_QUEUE_STUCK, entry))
             continue;
         if (!scheduler_pace(worker->repair->scheduler, &worker->repair->pace, 0) ||
@@ -136,7 +137,7 @@ static int work_off_queue(struct queue_worker *worker, enum repair_queue queue, 
     return 0;
 }
 
-/* `whole`: the ward holds every suspect that is stuck, not only the new ones. */
+/* `whole`: it holds every entry that is stuck, not only the new ones. */
 static void publish(struct queue_worker *worker, const struct stuck_entries *stuck, bool whole)
 {
     struct repair_state *repair = worker->repair;
@@ -183,7 +184,7 @@ static int64_t queue_step(void *argument)
     if (result == 0)
         publish(worker, &stuck, retries);
     else
-        log_debug("damaged blobs are mended later: %s", err.message);
+        log_debug("cannot work off the repair queue, and will try again: %s", err.message);
     lost_list_release(&stuck.lost);
 
     if (result < 0 || (stuck.damaged > stuck_before && stuck.failure.code != ERR_CORRUPT))

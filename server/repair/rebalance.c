@@ -1,8 +1,10 @@
-/* rebalance.c - Keys spread evenly over the shares, so when each node has evened out its own, the drives are
- * even, and no node needs another's figures. Every move narrows a gap, so none is ever undone. */
+/* rebalance.c - evens out how full the drives are, as the least urgent part of a repair pass.
+ *
+ * Keys spread evenly over the shares, so when each node has evened out its own, the drives are even, and no
+ * node needs another's figures. Every move narrows a gap, so none is ever undone. */
 #include "server/repair/survey.h"
 
-/* A drive is filled up once it lacks a tenth of its portion, and four standard deviations. */
+/* A drive is filled up once it lacks a tenth of its target, and four standard deviations. */
 #define SHORTFALL_MIN 0.1
 #define DEVIATIONS_MIN 4.0
 /* Then it is filled to within this much. */
@@ -47,7 +49,7 @@ struct balance balance_plan(struct topology_snapshot *snapshot, const struct sur
 }
 
 struct layout {
-    size_t drives[PROFILE_SHARDS_MAX]; /* by shard: indexes in the terrain */
+    size_t drives[PROFILE_SHARDS_MAX]; /* by shard: indexes in the snapshot */
     uint32_t width;
     uint8_t on_node[NODES_MAX];
     double shard_bytes;

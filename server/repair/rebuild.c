@@ -200,7 +200,7 @@ static int write_shards(struct plan *plan, const struct blob *base, struct rebui
     return 0;
 }
 
-/* The blob that the stray belongs in, if that lacks it; or NULL. A narrow blob that is beyond repair gives
+/* The blob that the orphan belongs in, if that lacks it; or NULL. A narrow blob that is beyond repair gives
  * way to the one that it was widened to, which starts with no shard. */
 static const struct blob *find_home(const struct plan *plan, struct rebuild *rebuild, struct arena *arena)
 {
@@ -224,7 +224,7 @@ static const struct blob *find_home(const struct plan *plan, struct rebuild *reb
     return wide;
 }
 
-/* The stray is copied, not named: it is past its expiry, and reclaim may have proven it unnamed already. */
+/* The orphan is copied, not named: it is past its expiry, and the GC may have proven it unnamed already. */
 static int copy_orphan(struct plan *plan, struct rebuild *rebuild, struct arena *arena, struct error *err)
 {
     const struct blob *blob = find_home(plan, rebuild, arena);
@@ -303,7 +303,7 @@ static int widen(struct session *session, struct rebuild *rebuild, struct arena 
     return 0;
 }
 
-/* ---- The treatment ---- */
+/* ---- One blob ---- */
 
 static int explain_shortage(const struct rebuild *rebuild, struct error *err)
 {

@@ -53,7 +53,7 @@ size_t snapshot_ask_nodes(const struct topology_snapshot *snapshot, struct peers
 uint32_t width_at_level(const struct topology_snapshot *snapshot, const uint32_t drives[NODES_MAX],
                         uint32_t level);
 
-/* What is mended first. */
+/* What is repaired first. */
 enum urgency {
     URGENCY_LAST_COPY, /* the next failure loses the blob */
     URGENCY_ONE_SPARE,

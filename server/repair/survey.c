@@ -44,8 +44,8 @@ static void note_problem(struct error *problem, const struct topology_snapshot *
         return;
     if (diagnosis->unrecoverable)
         error_set(problem, ERR_CORRUPT,
-                  "some objects have too few shards left; only the drives that are lost "
-                  "could bring them back");
+                  "some objects have too few shards left; bring back the drives that were lost, or upload "
+                  "those objects again");
     else if (problem->code == 0 && diagnosis->lacks_room && !diagnosis->widens)
         diagnosis_explain_room(snapshot, blob, problem);
     else if (problem->code == 0 && diagnosis->awaits_node)
@@ -177,7 +177,8 @@ static void note_records(struct findings *findings, const struct walk *walk,
         error_set(&findings->problem, ERR_UNAVAILABLE, "a store lacks %" PRIu64 " records: %s",
                   sweep->lagging, sweep->failure.message);
     else if (findings->problem.code == 0 && sweep->missed_store && !snapshot->absent_store)
-        error_set(&findings->problem, ERR_UNAVAILABLE, "a store that is online does not list its records");
+        error_set(&findings->problem, ERR_UNAVAILABLE,
+                  "a store that is online does not list its records; check its disk and its node");
 }
 
 int survey_run(struct repair_state *repair, struct topology_snapshot *snapshot, bool writes_ended,

@@ -27,7 +27,7 @@ void walk_release(struct walk *walk);
 struct survey {
     struct findings findings;
     uint64_t work_bytes[URGENCY_NONE];
-    double *squares; /* by drive: the sum of the squares of its shards' sizes; in the terrain's arena */
+    double *squares; /* by drive: the sum of the squares of its shards' sizes; in the snapshot's arena */
     double shard_bytes[PROFILE_SHARDS_MAX + 1]; /* by width: the sum of one shard of each blob */
 };
 
@@ -35,29 +35,29 @@ void survey_init(struct survey *survey, struct topology_snapshot *snapshot);
 /* Returns whether it is unrecoverable. Pure. */
 bool survey_count_blob(struct survey *survey, const struct topology_snapshot *snapshot,
                        const struct blob *blob);
-/* `fenced`: every write that may name a leaving drive has ended. */
+/* `writes_ended`: every write that may name a leaving drive has ended. */
 int survey_run(struct repair_state *repair, struct topology_snapshot *snapshot, bool writes_ended,
                struct survey *out, struct error *err) MUST_CHECK;
 void survey_release(struct survey *survey);
 
-/* ---- portions.c. Pure ---- */
+/* ---- rebalance_targets.c. Pure ---- */
 
 /* Deals `held` bytes to the open drives, index for index, so that they are as equally full as the surveyed
  * blobs allow. */
 void find_targets(const struct topology_snapshot *snapshot, const struct survey *survey, double held,
                   double *targets);
 
-/* ---- balance.c: evens out how full the drives are, as far as this node's share goes. Pure ---- */
+/* ---- rebalance.c: evens out how full the drives are, as far as this node's share goes. Pure ---- */
 
 struct balance {
     const struct topology_snapshot *snapshot;
-    double *excess; /* by drive: its bytes beyond its portion */
+    double *excess; /* by drive: its bytes beyond its target */
     double *target;
     double node_excess[NODES_MAX];
     uint64_t bytes; /* to be moved at most; 0 if the drives are even enough */
 };
 
-/* Unless `eager`, it ignores differences that chance explains. It lives in the terrain's arena. */
+/* Unless `eager`, it ignores differences that chance explains. It lives in the snapshot's arena. */
 struct balance balance_plan(struct topology_snapshot *snapshot, const struct survey *survey, bool eager);
 /* Sets moves[i] where shard i should go to another drive, and returns the bytes that then move. */
 uint64_t balance_blob(struct balance *balance, const struct blob *blob, const struct diagnosis *diagnosis,

@@ -9,7 +9,7 @@
 
 /* New shards enter their record within this long, far inside their expiry. */
 #define COMMIT_EVERY_MS MINUTE_MS
-/* Each of a blob's shards may be mended by another drive's scrub, and one of them wins each time. */
+/* Each of a blob's shards may be rebuilt by another drive's scrub, and one of them wins each time. */
 #define ATTEMPTS_MAX PROFILE_SHARDS_MAX
 
 struct task_run {
@@ -33,10 +33,11 @@ static void note_failure(struct task_run *run, const struct error *err)
 {
     run->task->failure = *err;
     repair_add_count(run->repair, DONE_FAILURES, 1);
-    log_debug("cannot mend a blob: %s", err->message);
+    log_debug("cannot rebuild a blob: %s", err->message);
 }
 
-static int admit(void *context, const struct blob_owner *owner, const struct blob *blob, struct error *err)
+static int collect_blob(void *context, const struct blob_owner *owner, const struct blob *blob,
+                        struct error *err)
 {
     struct task_run *run = context;
     struct arena *arena = &run->arena;
@@ -125,7 +126,7 @@ static void commit(struct task_run *run, const struct rebuild *rebuilds, size_t 
 
         if (result == 0 && !applied) {
             run->task->outrun = true;
-            error_set(&run->task->failure, ERR_CONFLICT, "a record changed while its blob was mended");
+            error_set(&run->task->failure, ERR_CONFLICT, "a record changed while its blob was rebuilt");
         }
         settle(run, &rebuilds[i], applied, result == ERR_UNKNOWN_OUTCOME);
     }
@@ -175,13 +176,13 @@ void repair_task_run(struct repair_state *repair, struct repair_task *task)
 {
     SCOPED(task_run) run = {.repair = repair, .task = task};
     /* Without it, a blob that is deleted meanwhile would pass for an unrecoverable one. No shard of an upload
-     * is reclaimed while it lasts. */
+     * is freed while it lasts. */
     struct read_pin *pin = read_pin_take(repair->gc_queue, task->key.bucket, task->key.name);
     struct read_pin *writing = read_pin_take(repair->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
     struct error err;
 
     session_init(&run.session, repair->cluster);
-    if (blob_refs_visit(&run.session, &task->key, NULL, admit, &run, &err) < 0) {
+    if (blob_refs_visit(&run.session, &task->key, NULL, collect_blob, &run, &err) < 0) {
         note_failure(&run, &err);
     } else if (run.rebuilds.count > 0) {
         topology_snapshot_init(&run.snapshot, repair);

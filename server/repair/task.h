@@ -16,7 +16,7 @@ struct repair_item {
     bool verify;                        /* read all its shards, to find the bad ones */
     uint32_t moves[PROFILE_SHARDS_MAX]; /* where rebalancing wants shard i, or 0 */
     /* Unless NULL: a shard that the record does not name, of this blob or of one that it was widened to.
-     * Then that shard alone is mended. */
+     * Then that shard alone is rebuilt. */
     const struct shard_header *orphan;
     struct shard_location orphan_place;
 };
@@ -37,8 +37,8 @@ struct repair_task {
 };
 
 void repair_task_run(struct repair_state *repair, struct repair_task *task);
-/* Mends one blob in whichever of its owner's records has it, and tries again where others changed it first.
- * Only the results of `out` are set. */
+/* Repairs one blob in whichever of its owner's records has it, and tries again where others changed it
+ * first. Only the results of `out` are set. */
 void repair_task_run_for_owner(struct repair_state *repair, const struct blob_owner *owner,
                                const struct repair_item *item, struct repair_task *out);
 

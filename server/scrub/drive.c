@@ -74,7 +74,7 @@ static int is_named(struct step *step, const struct blob_owner *owner, const str
 
 /* ---- One shard ---- */
 
-/* Its record may be older than the repair that put it here. If this fails, reclaim still spares the shard. */
+/* Its record may be older than the repair that put it here. If this fails, the GC still spares the shard. */
 static void offer_orphan(struct repair_state *repair, const struct shard_header *header,
                          const struct shard_location *at)
 {
@@ -100,7 +100,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     if (named == 0) {
         if (map_get(&step->named_blobs, blob_lineage(header->layout.id)))
             offer_orphan(repair, header, at);
-        /* Its writer may still commit it: reclaim waits for the expiry, and then proves that none can. */
+        /* Its writer may still commit it: the GC waits for the expiry, and then proves that none can. */
         gc_queue_add(repair->gc_queue, &header->owner, &blob, header->expiry_us);
         repair_add_count(repair, SCRUB_ORPHANS, 1);
         return 0;

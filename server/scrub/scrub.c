@@ -259,7 +259,8 @@ static void finish(struct repair_state *repair)
     log_info("scrubbed %" PRIu64 " shards: %" PRIu64 " damaged, %" PRIu64 " missing, %" PRIu64 " orphaned",
              counts[SCRUB_SHARDS], counts[SCRUB_DAMAGED], counts[SCRUB_MISSING], counts[SCRUB_ORPHANS]);
     if (repair->scrub_failure.code < 0)
-        log_warning("the scrub left something out: %s", repair->scrub_failure.message);
+        log_warning("the scrub could not check everything: %s; once that is put right, run 'tarn scrub'",
+                    repair->scrub_failure.message);
 }
 
 static void run_scrub(struct scrubber *scrubber)
