@@ -21,7 +21,8 @@ include server/http/Makefile.inc
 include server/rpc/Makefile.inc
 include metadata/Makefile.inc
 include server/drive/Makefile.inc
-include server/cluster/Makefile.inc
+include server/catalog/Makefile.inc
+include server/topology/Makefile.inc
 include server/node/Makefile.inc
 include server/blob/Makefile.inc
 include server/object/Makefile.inc
@@ -55,7 +56,9 @@ include tests/unit/http/Makefile.inc
 include tests/unit/rpc/Makefile.inc
 include tests/unit/metadata/Makefile.inc
 include tests/unit/drive/Makefile.inc
-include tests/unit/cluster/Makefile.inc
+include tests/unit/catalog/Makefile.inc
+include tests/unit/topology/Makefile.inc
+include tests/unit/node/Makefile.inc
 include tests/unit/blob/Makefile.inc
 include tests/unit/object/Makefile.inc
 include tests/unit/scheduler/Makefile.inc

@@ -172,7 +172,7 @@ struct catalog {
     bool embedded;                   /* a single node's: its stores are the authority, not etcd */
     struct profile topology_profile; /* applies where no setting names a profile */
     uint32_t drains_cancelled;       /* tells one drain of a member from the next */
-    struct slice fork;               /* see server/cluster/fork.h */
+    struct slice fork;               /* see server/catalog/fork.h */
     uint64_t scrub_ticket; /* unless 0, records may lack shards that a scrub for this ticket would find */
     VECTOR(struct catalog_stamp) history; /* the last few changes, oldest first */
     const struct catalog *base;           /* a draft's: the catalog whose entries it shares, if any */

@@ -5,7 +5,7 @@
 #ifndef TARN_ADMIN_BACKUP_KEY_H
 #define TARN_ADMIN_BACKUP_KEY_H
 
-#include "server/cluster/sealing.h"
+#include "server/catalog/sealing.h"
 #include "tarn/cluster.h"
 
 /* Backups store these values. */

@@ -1,6 +1,6 @@
 #include "server/node/renewal.h"
 
-#include "server/cluster/member.h"
+#include "server/node/state.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "server/cluster/etcd_catalog.h"
+#include "server/catalog/etcd_catalog.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 

@@ -5,7 +5,7 @@
 
 #include "metadata/message.h"
 #include "metadata/row.h"
-#include "server/cluster/member.h"
+#include "server/node/state.h"
 #include "server/s3/auth/signature.h"
 #include "server/s3/auth/verify.h"
 #include "tarn/base/log.h"

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "metadata/row.h"
-#include "server/cluster/codec.h"
-#include "server/cluster/label.h"
-#include "server/cluster/topology.h"
+#include "server/catalog/codec.h"
+#include "server/node/label.h"
+#include "server/topology/topology.h"
 #include "server/drive/header.h"
 #include "server/object/history.h"
 #include "server/object/upload.h"

@@ -16,7 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 DISASTER_EVERY = 5  # as in scenario.c
 SIMULATION = "tests/sim/simulate"
-MOVER_TEST = "tests/unit/cluster/test_mover"
+MOVER_TEST = "tests/unit/node/test_mover"
 SHELF_TEST = "tests/unit/metadata/test_shelf"
 MOVES_TEST = "tests/unit/metadata/test_moves"
 MULTIPART_TEST = "tests/unit/object/test_multipart"
@@ -151,7 +151,7 @@ BREAKS = [
     Break(
         "8c",
         "a joiner does not start from the old members' votes",
-        "server/cluster/mover.c",
+        "server/node/mover.c",
         "draft->map.floor_us = MAX(draft->map.floor_us, mover->floor_us);",
         "",
         MOVER_TEST,
@@ -283,7 +283,7 @@ BREAKS = [
     Break(
         "late",
         "a single node needs a restart once its stores are back",
-        "server/cluster/adoption.c",
+        "server/node/add_device.c",
         "if (awaits_majority(cluster) && embedded_resume(cluster, &err) < 0)",
         "if (false)",
     ),
@@ -330,7 +330,7 @@ BREAKS = [
     Break(
         "re-f",
         "re-forming does not suspend reclaim",
-        "server/cluster/reform.c",
+        "server/topology/reform.c",
         "next.reclaim_suspended |= !intact;",
         "",
         disaster=True,

@@ -1,7 +1,7 @@
 #include "tests/sim/disaster.h"
 
 #include "server/admin/call.h"
-#include "server/cluster/member.h"
+#include "server/node/state.h"
 #include "tarn/backup.h"
 #include "tarn/drive.h"
 #include "tarn/jobs.h"

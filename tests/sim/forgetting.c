@@ -2,7 +2,7 @@
 #include "tests/sim/forgetting.h"
 
 #include "metadata/store_private.h"
-#include "server/cluster/member.h"
+#include "server/node/state.h"
 #include "tarn/bucket.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/operator.h"

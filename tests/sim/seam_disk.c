@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/cluster/folder.h"
+#include "server/node/folder.h"
 #include "server/drive/disk.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/storage.h"

@@ -1,6 +1,6 @@
 /* seam_etcd.c - etcd.h on one table, which never forgets but can be out of reach. It keeps no history, as if
  * it were compacted at once. In half of the runs it takes so few operations that most changes need stages. */
-#include "server/cluster/etcd_catalog.h"
+#include "server/catalog/etcd_catalog.h"
 #include "tests/sim/table.h"
 #include "tests/sim/world.h"
 

@@ -19,7 +19,7 @@ from . import temporary_deployment
 SAMPLES = 150
 MIB = 1 << 20
 BUILD = Path(__file__).parents[3] / "build"
-FILLER = "tests/unit/cluster/fill_catalog"
+FILLER = "tests/unit/catalog/fill_catalog"
 
 
 def number_in(process, file, name):

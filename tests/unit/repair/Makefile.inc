@@ -1,2 +1,2 @@
 check_PROGRAMS += tests/unit/repair/test_rebalance
-tests_unit_repair_test_rebalance_SOURCES = tests/unit/repair/test_rebalance.c $(CLUSTER_FIXTURE)
+tests_unit_repair_test_rebalance_SOURCES = tests/unit/repair/test_rebalance.c $(CATALOG_FIXTURE)

@@ -1,6 +1,6 @@
 /* Rebalancing made-up drives of mixed sizes, pass by pass as repair does it. */
 #include "server/repair/survey.h"
-#include "tests/unit/cluster/fixture.h"
+#include "tests/unit/catalog/fixture.h"
 
 #define BLOBS 3000
 #define BLOB_BYTES (12 * MIB)

@@ -1,0 +1,38 @@
+/* entries.h - the fields of each kind of catalog entry. Pure.
+ * Encoders append a message's fields, and return true if it holds an unknown critical one. What decoders
+ * fill in borrows from `message`. */
+#ifndef SERVER_CATALOG_ENTRIES_H
+#define SERVER_CATALOG_ENTRIES_H
+
+#include "server/catalog/sealing.h"
+#include "tarn/catalog.h"
+
+bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys,
+                 const struct piece_hash *digest, struct buffer *out);
+int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_check[SECRET_CHECK_BYTES],
+                struct error *err) MUST_CHECK;
+
+/* A node with its drives and stores. */
+bool node_encode(const struct catalog *catalog, const struct node_entry *node, struct buffer *out);
+int node_decode(struct slice message, struct catalog *catalog, struct error *err) MUST_CHECK;
+
+bool map_encode(const struct catalog *catalog, struct buffer *out);
+/* The catalog's stores must be there already, and sorted. */
+int map_decode(struct slice message, struct catalog *catalog, struct error *err) MUST_CHECK;
+
+bool bucket_encode(const struct bucket_entry *bucket, struct buffer *out);
+int bucket_decode(struct slice message, struct arena *arena, struct bucket_entry *bucket,
+                  struct error *err) MUST_CHECK;
+
+bool key_encode(const struct key_entry *key, const struct sealing_keys *keys, struct buffer *out);
+int key_decode(struct slice message, const struct sealing_keys *keys, struct arena *arena,
+               struct key_entry *key, struct error *err) MUST_CHECK;
+
+/* Ends an encoder. */
+static inline bool put_unknown(struct buffer *out, const struct unknown_fields *unknown)
+{
+    buffer_add(out, unknown->raw);
+    return unknown->critical;
+}
+
+#endif

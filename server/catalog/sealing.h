@@ -1,0 +1,23 @@
+/* sealing.h - what the catalog derives from the cluster secret. Pure. */
+#ifndef SERVER_CATALOG_SEALING_H
+#define SERVER_CATALOG_SEALING_H
+
+#include "tarn/base/field.h"
+
+#define SECRET_CHECK_BYTES 16
+
+struct sealing_keys {
+    uint8_t cipher[32];
+    uint8_t nonce[32];
+    uint8_t check[SECRET_CHECK_BYTES]; /* public: shows that two parties have one secret */
+};
+
+struct sealing_keys sealing_keys_derive(struct slice secret, struct slice salt);
+/* Appends nonce, ciphertext and tag. `context` is authenticated with it. Equal inputs give equal bytes, so an
+ * entry that did not change is not written again. */
+void sealing_close(const struct sealing_keys *keys, struct slice context, struct slice clear,
+                   struct buffer *out);
+bool sealing_open(const struct sealing_keys *keys, struct slice context, struct slice sealed,
+                  struct arena *arena, struct slice *clear) MUST_CHECK;
+
+#endif

@@ -1,0 +1,82 @@
+/* store_copy.c - a store's copy of the catalog: each piece is an entry, and the root is a bundle of the head alone.
+ * A store of feature level 1 has no entries, and the whole catalog in its root. */
+#include "server/node/state.h"
+
+_Static_assert(sizeof(struct piece_hash) == COPY_HASH_BYTES, "a store files entries under their hashes");
+
+static int install(struct store *store, uint32_t id, const struct catalog *edition, uint64_t since,
+                   struct pieces *changed, struct error *err)
+{
+    SCOPED(pieces) head = {0};
+    SCOPED(buffer) root = {0};
+    struct copy_entry *entries = ARENA_ARRAY(&changed->arena, struct copy_entry, changed->list.count);
+
+    for (size_t i = 0; i < changed->list.count; i++) {
+        const struct shared_piece *piece =
+            piece_set_find(edition_pieces(edition), changed->list.items[i].name);
+
+        entries[i].name = changed->list.items[i].name;
+        entries[i].bytes = piece ? piece->sealed : (struct slice){0};
+        entries[i].hash = piece ? piece->hash.bytes : NULL;
+    }
+    pieces_add(&head, SLICE(HEAD_PIECE), edition_head(edition));
+    pieces_bundle(&head, &root);
+    struct catalog_copy copy = {buffer_slice(&root), since, entries, changed->list.count};
+    return store_install_catalog(store, id, &edition->map, &copy, err);
+}
+
+int copy_install(struct store *store, uint32_t id, const struct catalog *edition, uint64_t installed,
+                 struct error *err)
+{
+    SCOPED(pieces) changed = {0};
+
+    for (size_t i = 0; i < edition->history.count; i++) {
+        if (edition->history.items[i].revision != installed ||
+            !catalog_changes_since(edition, edition->history.items[i], &changed))
+            continue;
+        int code = install(store, id, edition, installed, &changed, err);
+        if (code != ERR_STALE)
+            return code;
+    }
+    changed.list.count = 0;
+    piece_set_difference(&(struct piece_set){0}, edition_pieces(edition), &changed);
+    return install(store, id, edition, 0, &changed, err);
+}
+
+struct reading {
+    struct buffer *bundle;
+    struct piece_hash digest;
+    size_t count;
+};
+
+static void take_entry(struct slice name, struct slice bytes, void *context)
+{
+    struct reading *reading = context;
+    struct piece_hash hash = piece_hash_of(name, bytes);
+
+    digest_toggle(&reading->digest, name, &hash);
+    bundle_add(reading->bundle, name, bytes);
+    reading->count++;
+}
+
+int copy_read(struct store *store, struct buffer *bundle, struct error *err)
+{
+    SCOPED(buffer) root = {0};
+    SCOPED(catalog) head = {0};
+    struct reading reading = {.bundle = bundle};
+
+    bundle->size = 0;
+    size_t mark = bundle_begin(bundle);
+    if (store_read_catalog(store, &root, err) < 0 || catalog_peek(buffer_slice(&root), &head, err) < 0 ||
+        store_read_entries(store, take_entry, &reading, err) < 0 ||
+        catalog_check_whole(&head, &reading.digest, err) < 0) {
+        bundle->size = 0;
+        return err->code;
+    }
+    field_end_sealed(bundle, mark);
+    if (reading.count == 0) {
+        bundle->size = 0;
+        buffer_add(bundle, buffer_slice(&root));
+    }
+    return 0;
+}

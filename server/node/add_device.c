@@ -1,0 +1,366 @@
+/* add_device.c - takes folders into service while the node serves: at the operator's word, as a store that tarn
+ * places itself, or when one that was away at the start is back.
+ *
+ * A new device is formatted first, and then awaited: the catalog that lists it attaches it. Its label comes
+ * last, so one without a label has never served and may be adopted again. */
+#include <string.h>
+
+#include "server/node/folder.h"
+#include "server/node/state.h"
+#include "server/node/renewal.h"
+#include "server/node/upgrade.h"
+#include "tarn/base/log.h"
+#include "tarn/drive.h"
+#include "tarn/members.h"
+
+#define TEND_INTERVAL_MS (2 * SECOND_MS)
+/* Stores that come in quick succession all join in one move. */
+#define NEXT_STORE_MS 200
+#define ADOPT_TIMEOUT_MS MINUTE_MS
+#define COMPLAINT_INTERVAL_MS (10 * MINUTE_MS)
+#define PATH_BYTES_MAX 4000
+
+enum {
+    ADOPT_IS_STORE = 1,
+    ADOPT_PATH = 2,
+    ADOPT_REPLACES = 3,
+};
+
+enum {
+    ADOPTED_ID = 1,
+    ADOPTED_REPLACED = 2,
+};
+
+struct adoption {
+    struct cluster *cluster;
+    struct device device;
+    uint32_t replaces;
+    bool automatic;
+    struct device_added added;
+};
+
+/* ---- The catalog's side ---- */
+
+/* The drive in whose store folder the path lies, if any. Of two at one path, the newer. */
+static uint32_t drive_under(const struct catalog *catalog, uint32_t node, const char *path)
+{
+    struct slice store = slice_from(path), suffix = SLICE("/" DRIVE_STORE_FOLDER);
+    uint32_t id = 0;
+
+    for (size_t i = 0; slice_ends_with(store, suffix) && i < catalog->drives.count; i++)
+        if (catalog->drives.items[i].node == node &&
+            slice_equal(catalog->drives.items[i].path, slice_take(store, store.size - suffix.size)))
+            id = catalog->drives.items[i].id;
+    return id;
+}
+
+static int enter_device(struct catalog *draft, void *argument, struct error *err)
+{
+    struct adoption *adoption = argument;
+    const struct device *device = &adoption->device;
+    uint32_t self = adoption->cluster->self;
+    struct promise before = promise_of(draft);
+    struct device_entry *replaced = catalog_drive(draft, adoption->replaces);
+
+    if (!catalog_node(draft, self))
+        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
+    if (device_find(device, draft) || (adoption->automatic && !plan_wants_store(draft, self)))
+        return 0;
+    if (replaced)
+        replaced->state = MEMBER_DRAINING;
+    struct device_entry entry = {
+        .id = (uint32_t)catalog_new_id(draft), .node = self, .path = slice_from(device->path)};
+    memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
+    entry.on_drive = device->is_store ? drive_under(draft, self, device->path) : 0;
+    entry.added = entry.on_drive == 0;
+    if (device->is_store)
+        *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
+    else
+        *ARENA_PUSH(&draft->arena, &draft->drives) = entry;
+    return promise_keep(draft, &before, replaced != NULL, err);
+}
+
+/* A change of its own, since an embedded catalog's voters may change only one at a time. */
+static int abandon_replaced(struct catalog *draft, void *argument, struct error *err)
+{
+    const struct adoption *adoption = argument;
+    struct device_entry *store = catalog_store(draft, adoption->replaces);
+    struct promise before = promise_of(draft);
+
+    if (!store || store->state == MEMBER_ABANDONED)
+        return 0;
+    store->state = MEMBER_ABANDONED;
+    return promise_keep(draft, &before, true, err);
+}
+
+/* ---- The folder's side ---- */
+
+static int check_against(struct adoption *adoption, const struct device_entry *entry, bool is_store,
+                         const struct presence *presence, struct error *err)
+{
+    const struct device *device = &adoption->device;
+    SCOPED(arena) arena = {0};
+
+    if (entry->node != adoption->cluster->self)
+        return 0;
+    if (is_store != device->is_store || !slice_is(entry->path, device->path))
+        return entry->on_drive != 0
+                   ? 0
+                   : devices_check_apart(arena_string(&arena, entry->path), device->path, err);
+    if (is_present(presence, entry->id))
+        return error_set(err, ERR_EXISTS, "it is in service already, with id %u", entry->id);
+    if (adoption->replaces == 0 && !adoption->automatic)
+        adoption->replaces = entry->id;
+    return 0;
+}
+
+static int check_folder(struct adoption *adoption, const struct catalog *catalog, struct error *err)
+{
+    SCOPED(presence) presence = cluster_presence(adoption->cluster);
+    const struct device *device = &adoption->device;
+    uint32_t under = device->is_store ? drive_under(catalog, adoption->cluster->self, device->path) : 0;
+
+    if (under != 0 && !is_present(&presence, under))
+        return error_set(err, ERR_CONFLICT, "its drive is offline");
+    if (under == 0 && folder_state(device->path) == FOLDER_MISSING)
+        return error_set(err, ERR_INVALID, "there is no such folder: make it, and mount the device there");
+    for (size_t i = catalog->drives.count; i-- > 0;)
+        if (under == 0 && check_against(adoption, &catalog->drives.items[i], false, &presence, err) < 0)
+            return err->code;
+    for (size_t i = catalog->stores.count; i-- > 0;)
+        if (check_against(adoption, &catalog->stores.items[i], true, &presence, err) < 0)
+            return err->code;
+    return 0;
+}
+
+/* It may be left from an attempt whose change failed. */
+static bool find_awaited(struct cluster *cluster, struct device *device)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    for (size_t i = 0; i < cluster->awaited.count; i++)
+        if (cluster->awaited.items[i].is_store == device->is_store &&
+            strcmp(cluster->awaited.items[i].path, device->path) == 0) {
+            *device = cluster->awaited.items[i];
+            return true;
+        }
+    return false;
+}
+
+static int prepare_folder(struct adoption *adoption, struct error *err)
+{
+    struct cluster *cluster = adoption->cluster;
+    struct device *device = &adoption->device;
+    HELD_CATALOG catalog = cluster_catalog(cluster);
+
+    LOCK_SCOPE(&cluster->devices_mutex);
+    if (check_folder(adoption, catalog, err) < 0)
+        return err->code;
+    if (find_awaited(cluster, device))
+        return 0;
+    if (device->is_store && !keepers_have_room(cluster))
+        return error_set(err, ERR_TOO_LARGE,
+                         "a node may have %d stores, and those removed since its start count too",
+                         NODE_STORES_MAX);
+    struct device *adopted = devices_adopt(&cluster->devices, catalog, device->path, device->is_store, err);
+    if (!adopted || upgrade_mark_device(&cluster->devices, adopted, err) < 0)
+        return err->code;
+    if (adopted->store && embedded_share_own_secret(cluster, adopted->store, err) < 0) {
+        device_close(&cluster->devices, adopted, err->message);
+        return err->code;
+    }
+    *device = *adopted;
+    cluster_await_device(cluster, device);
+    return 0;
+}
+
+static int adopt(struct adoption *adoption, struct error *err)
+{
+    struct cluster *cluster = adoption->cluster;
+
+    if (prepare_folder(adoption, err) < 0 || change_unconfirmed(cluster, enter_device, adoption, err) < 0)
+        return error_wrap(err, "cannot add '%s'", adoption->device.path);
+    HELD_CATALOG catalog = cluster_offered(cluster);
+    const struct device_entry *entry = device_find(&adoption->device, catalog);
+    if (!entry)
+        return 0;
+    adoption->added = (struct device_added){entry->id, adoption->replaces};
+    log_info("%s '%s' is in service, with id %u", adoption->device.is_store ? "store" : "drive",
+             adoption->device.path, entry->id);
+    mutex_lock(&cluster->devices_mutex);
+    devices_label(&cluster->devices, catalog, cluster->self);
+    mutex_unlock(&cluster->devices_mutex);
+    if (adoption->device.is_store && adoption->replaces != 0 &&
+        change_unconfirmed(cluster, abandon_replaced, adoption, err) < 0)
+        return error_wrap(err, "store %u is added, but store %u stays", entry->id, adoption->replaces);
+    return 0;
+}
+
+/* ---- At the operator's word ---- */
+
+static int adopt_here(struct cluster *cluster, const struct new_device *wanted, struct device_added *out,
+                      struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct adoption adoption = {
+        .cluster = cluster, .device.is_store = wanted->is_store, .replaces = wanted->replaces};
+
+    if (!slice_starts_with(wanted->path, SLICE("/")) || wanted->path.size > PATH_BYTES_MAX ||
+        memchr(wanted->path.data, 0, wanted->path.size))
+        return error_set(err, ERR_INVALID, "give the folder's absolute path on its node");
+    adoption.device.path = folder_canonical(arena_string(&arena, wanted->path), &arena);
+    if (adopt(&adoption, err) < 0)
+        return err->code;
+    *out = adoption.added;
+    return 0;
+}
+
+static int serve_adopt(void *context, const struct peer_request *request, struct peer_reply *reply,
+                       struct error *err)
+{
+    struct field_reader in = field_read(request->head);
+    struct new_device wanted = {0};
+    struct device_added added = {0};
+
+    while (field_next(&in)) {
+        if (in.number == ADOPT_IS_STORE)
+            wanted.is_store = field_at_most(&in, 1);
+        else if (in.number == ADOPT_PATH)
+            wanted.path = field_bytes(&in);
+        else if (in.number == ADOPT_REPLACES)
+            wanted.replaces = field_u32(&in);
+    }
+    if (field_finish(&in, "a request to add a folder", err) < 0 ||
+        exchange_catch_up(context, request->from_node, request->revision, request->deadline_ms, err) < 0 ||
+        adopt_here(context, &wanted, &added, err) < 0)
+        return err->code;
+    field_put_uint(&reply->head, ADOPTED_ID, added.id);
+    field_put_nonzero(&reply->head, ADOPTED_REPLACED, added.replaced);
+    return 0;
+}
+
+static int adopt_there(struct cluster *cluster, const struct new_device *device, struct device_added *out,
+                       struct error *err)
+{
+    SCOPED(buffer) request = {0};
+    SCOPED(buffer) reply = {0};
+
+    field_put_nonzero(&request, ADOPT_IS_STORE, device->is_store);
+    field_put_bytes(&request, ADOPT_PATH, device->path);
+    field_put_nonzero(&request, ADOPT_REPLACES, device->replaces);
+    struct peer_call call = {.node = device->node,
+                             .method = CLUSTER_ADOPT,
+                             .revision = cluster->revision,
+                             .deadline_ms = clock_monotonic_ms() + ADOPT_TIMEOUT_MS,
+                             .head = buffer_slice(&request)};
+    if (peers_call(cluster->peers, &call, &reply, err) < 0)
+        return err->code;
+    struct field_reader in = field_read(buffer_slice(&reply));
+    *out = (struct device_added){0};
+    while (field_next(&in)) {
+        if (in.number == ADOPTED_ID)
+            out->id = field_u32(&in);
+        else if (in.number == ADOPTED_REPLACED)
+            out->replaced = field_u32(&in);
+    }
+    return field_finish(&in, "the answer to adding a folder", err);
+}
+
+int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
+                       struct error *err)
+{
+    if ((device->node == cluster->self ? adopt_here : adopt_there)(cluster, device, out, err) < 0)
+        return err->code;
+    if (!cluster_await_online(cluster, out->id, clock_monotonic_ms() + ARRIVAL_WAIT_MS))
+        return error_set(err, ERR_CONFLICT, "it is added, with id %u, but is offline: see its node's log",
+                         out->id);
+    return 0;
+}
+
+/* ---- By itself ---- */
+
+/* True if it made one. */
+static bool make_store(struct cluster *cluster, const struct catalog *catalog)
+{
+    SCOPED(presence) presence = cluster_presence(cluster);
+    SCOPED(arena) arena = {0};
+    struct error err = {0};
+
+    /* One that counted as lost while the node was away is about to count again. */
+    for (const struct device_entry *store = catalog->stores.items;
+         store < catalog->stores.items + catalog->stores.count; store++)
+        if (store->node == cluster->self && store->state == MEMBER_LOST && is_present(&presence, store->id))
+            return false;
+    for (size_t i = 0; i < catalog->drives.count; i++) {
+        const struct device_entry *drive = &catalog->drives.items[i];
+        struct adoption adoption = {.cluster = cluster, .device.is_store = true, .automatic = true};
+
+        if (drive->node != cluster->self || !plan_drive_is_spare(catalog, &presence, drive))
+            continue;
+        adoption.device.path = arena_printf(&arena, "%.*s/" DRIVE_STORE_FOLDER, SLICE_ARGS(drive->path));
+        if (adopt(&adoption, &err) == 0)
+            return adoption.added.id != 0;
+        if (adoption.device.store)
+            break; /* the folder is fine, but the catalog cannot change now */
+    }
+    if (err.code < 0 && clock_monotonic_ms() >= cluster->store_complaint_ms) {
+        log_warning("this node needs one more store: %s", err.message);
+        cluster->store_complaint_ms = clock_monotonic_ms() + COMPLAINT_INTERVAL_MS;
+    }
+    return false;
+}
+
+static bool awaits_majority(struct cluster *cluster)
+{
+    return !cluster->etcd && !cluster->revision_reserved;
+}
+
+static void tend_devices(struct cluster *cluster)
+{
+    HELD_CATALOG catalog = cluster_offered(cluster);
+    struct error err;
+
+    LOCK_SCOPE(&cluster->devices_mutex);
+    devices_list_added(&cluster->devices, catalog, cluster->self);
+    for (size_t i = 0; i < cluster->devices.count; i++) {
+        struct device *device = &cluster->devices.all[i];
+
+        if (!device_reopen(&cluster->devices, device, catalog, cluster->self) ||
+            upgrade_mark_device(&cluster->devices, device, &err) < 0)
+            continue;
+        if (device->store && awaits_majority(cluster) &&
+            embedded_take_copy(cluster, device->store, &err) < 0) {
+            log_warning("store '%s' stays offline: %s", device->path, err.message);
+            device_close(&cluster->devices, device, err.message);
+            continue;
+        }
+        cluster_await_device(cluster, device);
+    }
+}
+
+static int64_t tend(struct ticker *ticker, void *argument)
+{
+    struct cluster *cluster = argument;
+    HELD_CATALOG catalog = cluster_catalog(cluster);
+    struct error err;
+
+    (void)ticker;
+    keepers_retire_drives(cluster);
+    tend_devices(cluster);
+    if (awaits_majority(cluster) && embedded_resume(cluster, &err) < 0)
+        log_warning("the catalog cannot change yet: %s", err.message);
+    renewal_tend(cluster);
+    if (plan_wants_store(catalog, cluster->self) && make_store(cluster, catalog))
+        return NEXT_STORE_MS;
+    return TEND_INTERVAL_MS;
+}
+
+void adoption_register(struct cluster *cluster)
+{
+    peers_handle(cluster->peers, CLUSTER_ADOPT, serve_adopt, cluster);
+}
+
+int adoption_start(struct cluster *cluster, struct error *err)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return ticker_start("devices", tend, cluster, &cluster->tender, err);
+}

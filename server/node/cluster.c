@@ -1,0 +1,351 @@
+/* cluster.c - brings a node up and down. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/catalog/etcd.h"
+#include "server/node/state.h"
+#include "server/node/marks.h"
+#include "server/node/upgrade.h"
+#include "tarn/base/log.h"
+#include "tarn/base/text.h"
+#include "tarn/drive.h"
+
+/* Of memory_bytes; bodies get the rest. */
+#define PEER_MEMORY_PERCENT 20
+#define CACHE_MEMORY_PERCENT 15
+
+#define FIRST_INSTALL_WAIT_MS (30 * SECOND_MS)
+
+/* ---- Options ---- */
+
+static int check_node_name(const char *name, struct error *err)
+{
+    size_t length = strlen(name);
+
+    if (length == 0 || length > NODE_NAME_BYTES_MAX ||
+        strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_") != length)
+        return error_set(err, ERR_INVALID,
+                         "--node takes 1 to %d letters, digits, dots, dashes and underscores",
+                         NODE_NAME_BYTES_MAX);
+    return 0;
+}
+
+static int check_peer_address(const char *address, struct error *err)
+{
+    const char *colon = strrchr(address, ':');
+    struct slice host = slice_of(address, colon ? (size_t)(colon - address) : 0);
+    uint64_t port;
+
+    if (!colon || !text_parse_u64(slice_from(colon + 1), &port) || port == 0 || port > UINT16_MAX)
+        return error_set(err, ERR_INVALID, "the peer address '%s' is not HOST:PORT", address);
+    if (host.size == 0 || slice_is(host, "0.0.0.0") || slice_is(host, "[::]"))
+        return error_set(err, ERR_INVALID,
+                         "other nodes cannot call this one at '%s': give its own address in --peer-advertise",
+                         address);
+    return 0;
+}
+
+static int check_options(const struct cluster_options *options, struct error *err)
+{
+    if (options->drive_count == 0 || options->drive_count > DRIVES_MAX)
+        return error_set(err, ERR_INVALID, "give from 1 to %d drive folders", DRIVES_MAX);
+    if (options->meta_count > NODE_STORES_MAX)
+        return error_set(err, ERR_INVALID, "give at most %d --meta folders", NODE_STORES_MAX);
+    if (options->node_name && check_node_name(options->node_name, err) < 0)
+        return err->code;
+    if (options->etcd_count == 0)
+        return options->grow ? error_set(err, ERR_INVALID, "--grow needs --etcd, --node and --peer-listen")
+                             : 0;
+    if (!options->node_name || !options->peer_listen)
+        return error_set(err, ERR_INVALID, "--etcd needs --node and --peer-listen too");
+    if (options->secret.size == 0)
+        return error_set(err, ERR_INVALID, "a cluster needs TARN_CLUSTER_SECRET, the same on every node");
+    if (options->first_nodes > NODES_MAX)
+        return error_set(err, ERR_INVALID, "--nodes may be at most %d", NODES_MAX);
+    return check_peer_address(settings_peer_address(options), err);
+}
+
+static size_t memory_share(const struct cluster_options *options, size_t percent)
+{
+    return options->memory_bytes / 100 * percent;
+}
+
+/* ---- Finding the catalog ---- */
+
+/* A store that cannot show its copy might hold the newest, so it must not count as one that holds none. */
+static int read_revision(struct devices *devices, struct device *device, uint64_t *revision,
+                         struct error *err)
+{
+    SCOPED(buffer) root = {0};
+    SCOPED(catalog) head = {0};
+    int code = store_read_catalog(device->store, &root, err);
+
+    if (code == ERR_NOT_FOUND)
+        return 0;
+    if (code == 0)
+        code = catalog_peek(buffer_slice(&root), &head, err);
+    if (code == ERR_UNSUPPORTED)
+        return code;
+    if (code < 0)
+        device_close(devices, device, err->message);
+    else if (devices->identity.node != 0 &&
+             memcmp(head.cluster_id, devices->identity.cluster_id, sizeof head.cluster_id) != 0)
+        device_close(devices, device, "it belongs to another cluster");
+    else
+        *revision = head.revision;
+    return 0;
+}
+
+/* Replaces the copy in `newest`, which is of `newest_revision`, if a store has a later one. */
+static int read_newest_copy(struct devices *devices, struct buffer *newest, uint64_t *newest_revision,
+                            struct error *err)
+{
+    for (;;) {
+        struct device *source = NULL;
+        uint64_t highest = *newest_revision;
+
+        for (struct device *device = devices->all; device < devices->all + devices->count; device++) {
+            uint64_t revision = 0;
+
+            if (device->store && read_revision(devices, device, &revision, err) < 0)
+                return err->code;
+            source = revision > highest ? device : source;
+            highest = MAX(highest, revision);
+        }
+        if (!source)
+            return 0;
+        *newest_revision = copy_read(source->store, newest, err) == 0 ? highest : 0;
+        if (*newest_revision > 0)
+            return 0;
+        device_close(devices, source, err->message);
+    }
+}
+
+/* A store that was added while the node served may hold a later copy, which may name yet more folders. */
+static int open_all(struct cluster *cluster, struct buffer *copy, struct error *err)
+{
+    struct devices *devices = &cluster->devices;
+    size_t known = 0;
+    uint64_t revision = 0;
+
+    if (devices_open(devices, cluster->options, memory_share(cluster->options, CACHE_MEMORY_PERCENT), err) <
+        0)
+        return err->code;
+    while (known < devices->count) {
+        SCOPED(catalog) members = {0};
+
+        known = devices->count;
+        if (read_newest_copy(devices, copy, &revision, err) < 0)
+            return err->code;
+        struct slice newest = copy->size > 0 ? buffer_slice(copy) : cluster->options->restored_catalog;
+        if (newest.size > 0 && (catalog_peek_members(newest, &members, err) < 0 ||
+                                devices_open_added(devices, &members, devices->identity.node, err) < 0))
+            return err->code;
+    }
+    testimony_examine(devices);
+    return 0;
+}
+
+static int restore_catalog(struct cluster *cluster, bool has_copy, const struct catalog **out,
+                           struct error *err)
+{
+    const struct label *identity = &cluster->devices.identity;
+    SCOPED(catalog) head = {0};
+
+    if (has_copy)
+        return error_set(
+            err, ERR_CONFLICT,
+            "one of this node's stores is here, with its catalog: start without --restore-catalog");
+    if (catalog_peek(cluster->options->restored_catalog, &head, err) < 0)
+        return err->code;
+    if (identity->node == 0 || memcmp(head.cluster_id, identity->cluster_id, sizeof head.cluster_id) != 0)
+        return error_set(err, ERR_CONFLICT, "none of these drives is of the cluster that the backup is from");
+    return cluster->etcd ? formation_open(cluster, cluster->options->restored_catalog, out, err)
+                         : embedded_restore(cluster, out, err);
+}
+
+static int find_catalog(struct cluster *cluster, const struct catalog **out, struct error *err)
+{
+    const struct cluster_options *options = cluster->options;
+    const struct label *identity = &cluster->devices.identity;
+    SCOPED(buffer) copy = {0};
+    int code = open_all(cluster, &copy, err);
+
+    if (code < 0)
+        return code;
+    if (options->restored_catalog.size > 0)
+        return restore_catalog(cluster, copy.size > 0, out, err);
+    if (cluster->etcd)
+        return formation_open(cluster, buffer_slice(&copy), out, err);
+    if (options->node_name && identity->node != 0 && strcmp(options->node_name, identity->node_name) != 0)
+        return refuse_new_name(identity->node_name, options->node_name, err);
+    return embedded_open(cluster, buffer_slice(&copy), out, err);
+}
+
+/* ---- Life cycle ---- */
+
+static int make_services(struct cluster *cluster, const struct catalog *catalog, struct error *err)
+{
+    const struct cluster_options *options = cluster->options;
+    struct peer_options peer_options = {
+        .self = cluster->self,
+        .secret = cluster_secret(cluster),
+        .memory_bytes = memory_share(options, PEER_MEMORY_PERCENT),
+        .tls_cert_file = options->peer_cert_file,
+        .tls_key_file = options->peer_key_file,
+        .tls_ca_file = options->peer_ca_file,
+        .unencrypted = options->peer_unencrypted,
+        .revision = exchange_revision,
+        .catch_up = exchange_catch_up,
+        .context = cluster,
+    };
+
+    memcpy(peer_options.cluster_id, catalog->cluster_id, sizeof peer_options.cluster_id);
+    cluster->pool = pool_new(memory_share(options, 100 - PEER_MEMORY_PERCENT - CACHE_MEMORY_PERCENT));
+    if (peers_new(&peer_options, &cluster->peers, err) < 0 ||
+        registers_new(cluster->peers, &cluster->registers, err) < 0)
+        return err->code;
+    cluster->drives = drives_new(cluster->peers);
+    exchange_register(cluster);
+    adoption_register(cluster);
+    return 0;
+}
+
+static int attach_devices(struct cluster *cluster, struct error *err)
+{
+    for (size_t i = 0; i < cluster->devices.count; i++) {
+        const struct device *device = &cluster->devices.all[i];
+
+        if (cluster_attach(cluster, device->id, device, err) < 0)
+            return err->code;
+    }
+    keepers_settle(cluster, clock_monotonic_ms() + FIRST_INSTALL_WAIT_MS);
+    return 0;
+}
+
+static bool is_durable(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return cluster->etcd || keepers_have_majority(cluster, cluster->revision);
+}
+
+static int bring_up(struct cluster *cluster, struct error *err)
+{
+    const struct cluster_options *options = cluster->options;
+    HELD_CATALOG catalog = NULL;
+    int code = check_options(options, err);
+
+    if (code < 0 || (options->etcd_count > 0 && (code = etcd_new(options, &cluster->etcd, err)) < 0) ||
+        (code = find_catalog(cluster, &catalog, err)) < 0 ||
+        (code = upgrade_await_level(cluster, &catalog, err)) < 0 ||
+        (code = devices_open_added(&cluster->devices, catalog, cluster->self, err)) < 0 ||
+        (code = make_services(cluster, catalog, err)) < 0)
+        return code;
+    devices_match(&cluster->devices, catalog, cluster->self);
+    upgrade_mark_devices(&cluster->devices);
+    cluster_begin_with(cluster, catalog);
+    if (attach_devices(cluster, err) < 0)
+        return err->code;
+    if (is_durable(cluster))
+        devices_label(&cluster->devices, catalog, cluster->self);
+    embedded_forget_own_secret(cluster);
+    heartbeats_prepare(cluster);
+    return 0;
+}
+
+int cluster_open(const struct cluster_options *options, struct cluster **out, struct error *err)
+{
+    struct cluster *cluster = NEW(struct cluster);
+
+    cluster->options = options;
+    buffer_add(&cluster->secret, options->secret);
+    int code = bring_up(cluster, err);
+    if (code < 0) {
+        cluster_free(cluster);
+        return code;
+    }
+    *out = cluster;
+    return 0;
+}
+
+int cluster_start(struct cluster *cluster, struct error *err)
+{
+    if (testimony_start(cluster, err) < 0)
+        return err->code;
+    if (cluster->etcd && peers_listen(cluster->peers, cluster->options->peer_listen, err) < 0)
+        return err->code;
+    if (heartbeats_start(cluster, err) < 0 || (cluster->etcd && authority_start(cluster, err) < 0))
+        return err->code;
+    HELD_CATALOG catalog = cluster_catalog(cluster);
+    const struct node_entry *self = catalog_node(catalog, cluster->self);
+    if (!self)
+        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
+    struct profile profile = catalog_storage_rules(catalog, NULL).profile;
+    log_info("node '%.*s' of %zu is up: profile %u+%u, catalog revision %" PRIu64, SLICE_ARGS(self->name),
+             catalog->nodes.count, profile.k, profile.m, catalog->revision);
+    return mover_start(cluster, err) < 0 ? err->code : adoption_start(cluster, err);
+}
+
+void cluster_stop(struct cluster *cluster)
+{
+    mutex_lock(&cluster->mutex);
+    bool stopped = cluster->stopping;
+    cluster->stopping = true;
+    condition_broadcast(&cluster->moved);
+    mutex_unlock(&cluster->mutex);
+    if (stopped)
+        return;
+    mover_stop(cluster);
+    ticker_stop(cluster->tender);
+    authority_stop(cluster);
+    fetch_stop(cluster);
+    heartbeats_stop(cluster);
+    if (cluster->peers)
+        peers_stop(cluster->peers);
+    keepers_stop(cluster);
+    testimony_stop(cluster);
+}
+
+void cluster_free(struct cluster *cluster)
+{
+    if (!cluster)
+        return;
+    cluster_stop(cluster);
+    if (cluster->registers)
+        registers_free(cluster->registers);
+    drives_free(cluster->drives);
+    devices_release(&cluster->devices);
+    heartbeats_free(cluster);
+    if (cluster->peers)
+        peers_free(cluster->peers);
+    pool_free(cluster->pool);
+    etcd_free(cluster->etcd);
+    health_release(&cluster->health);
+    catalog_drop(cluster->current);
+    catalog_drop(cluster->offered);
+    free(cluster->local_drives.items);
+    free(cluster->awaited.items);
+    buffer_release(&cluster->secret);
+    free(cluster);
+}
+
+struct peers *cluster_peers(struct cluster *cluster)
+{
+    return cluster->peers;
+}
+
+struct registers *cluster_registers(struct cluster *cluster)
+{
+    return cluster->registers;
+}
+
+struct drives *cluster_drives(struct cluster *cluster)
+{
+    return cluster->drives;
+}
+
+struct pool *cluster_pool(struct cluster *cluster)
+{
+    return cluster->pool;
+}

@@ -1,0 +1,191 @@
+#include "server/node/etcd_poll.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "server/node/state.h"
+#include "tarn/base/log.h"
+
+#define POLL_INTERVAL_MS SECOND_MS
+/* Before it reads all of a catalog larger than this, a node gives its peers time to send what differs. */
+#define SMALL_CATALOG_BYTES MIB
+#define PEERS_WAIT_MS (2 * SECOND_MS)
+#define AFTER_ALARM_MS (5 * SECOND_MS)
+
+/* `ours` must be from before `theirs` was read, or a change in between would make etcd look old. */
+static int check_lineage(struct cluster *cluster, const struct catalog *theirs, const struct catalog *ours,
+                         struct error *err)
+{
+    const char *name = etcd_name(cluster->etcd);
+
+    if (theirs->revision == 0)
+        return error_set(err, ERR_CONFLICT,
+                         "%s holds no catalog, but the nodes have revision %" PRIu64
+                         ": point --etcd at this cluster's etcd, or run 'tarn catalog reseed'",
+                         name, ours->revision);
+    if (memcmp(theirs->cluster_id, ours->cluster_id, sizeof ours->cluster_id) != 0)
+        return error_set(
+            err, ERR_CONFLICT,
+            "%s holds another cluster's catalog: point --etcd and --etcd-prefix at this cluster's", name);
+    if (theirs->revision < ours->revision)
+        return error_set(err, ERR_CONFLICT,
+                         "%s is older than the nodes (revision %" PRIu64 " against %" PRIu64
+                         "): run 'tarn catalog reseed'",
+                         name, theirs->revision, ours->revision);
+    if (catalog_descends_from(theirs, ours) == DESCENT_NO)
+        return error_set(err, ERR_CONFLICT,
+                         "%s was rolled back and changed since, and lacks the nodes' revision %" PRIu64
+                         ": run 'tarn catalog reseed'",
+                         name, ours->revision);
+    return 0;
+}
+
+static bool is_far_behind(const struct catalog *theirs, const struct catalog *ours)
+{
+    SCOPED(pieces) changed = {0};
+
+    return edition_pieces(ours)->bytes > SMALL_CATALOG_BYTES &&
+           !catalog_changes_since(theirs, catalog_last_stamp(ours), &changed);
+}
+
+/* Leaves *base NULL if it waited for the peers instead. */
+static int sync_with_etcd(struct cluster *cluster, bool may_wait, const struct catalog **base,
+                          struct error *err)
+{
+    HELD_CATALOG ours = cluster_offered(cluster);
+    HELD_CATALOG newer = NULL;
+    SCOPED(etcd_head) head = {0};
+    int code = etcd_read_head(cluster->etcd, &head, err);
+
+    if (code < 0 || (code = check_lineage(cluster, &head.fields, ours, err)) < 0)
+        return code;
+    if (may_wait && is_far_behind(&head.fields, ours)) {
+        struct error ignored;
+
+        (void)!cluster_await(cluster, head.fields.revision, clock_monotonic_ms() + PEERS_WAIT_MS, &ignored);
+        return 0;
+    }
+    if (head.fields.revision > ours->revision &&
+        ((code = etcd_read_catalog(cluster->etcd, &head, ours, cluster_secret(cluster), &newer, err)) < 0 ||
+         (code = check_lineage(cluster, newer, ours, err)) < 0 ||
+         (code = cluster_offer(cluster, newer, err)) < 0))
+        return code;
+    *base = edition_hold(newer ? newer : ours);
+    return 0;
+}
+
+int authority_find_base(struct cluster *cluster, const struct catalog **base, struct error *err)
+{
+    *base = NULL;
+    int code = sync_with_etcd(cluster, true, base, err);
+
+    if (code == 0 && !*base)
+        code = sync_with_etcd(cluster, false, base, err);
+    if (code == ERR_CANCELLED)
+        return code;
+    LOCK_SCOPE(&cluster->mutex);
+    if (code != cluster->etcd_trouble && code == 0)
+        log_info("%s is back: the catalog can be changed again", etcd_name(cluster->etcd));
+    else if (code != cluster->etcd_trouble)
+        log_write(code == ERR_UNAVAILABLE ? LOG_LEVEL_WARNING : LOG_LEVEL_ERROR,
+                  "%s; meanwhile objects are served but the catalog cannot change", err->message);
+    cluster->etcd_trouble = code;
+    cluster->etcd_online = code == 0;
+    return code;
+}
+
+/* ---- Committing ---- */
+
+/* All that a tenant can do to fill etcd: anything but shrinking a bucket's documents, or deleting it. */
+static bool adds_to_bucket(const struct bucket_entry *old, const struct bucket_entry *new)
+{
+    return bucket_documents_bytes(new) >= bucket_documents_bytes(old) && new->state == old->state;
+}
+
+static bool is_addition(const struct catalog *base, const struct catalog *next, const struct pieces *changes)
+{
+    bool adds = next->buckets.count > base->buckets.count || next->keys.count > base->keys.count;
+
+    for (size_t i = 0; i < changes->list.count && !adds; i++) {
+        struct slice name = changes->list.items[i].name;
+        const struct shared_piece *old = piece_set_find(edition_pieces(base), name);
+        const struct shared_piece *new = piece_set_find(edition_pieces(next), name);
+
+        if (old && new &&piece_kind_of(name) == PIECE_BUCKET)
+            adds = adds_to_bucket(&old->bucket, &new->bucket);
+        if (old && new &&piece_kind_of(name) == PIECE_KEY)
+            adds = key_grants_bytes(&new->key) > key_grants_bytes(&old->key);
+    }
+    return adds;
+}
+
+int authority_submit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
+                     struct error *err)
+{
+    SCOPED(pieces) changes = {0};
+    size_t bytes = 0;
+
+    piece_set_difference(edition_pieces(base), edition_pieces(next), &changes);
+    for (size_t i = 0; i < changes.list.count; i++)
+        bytes += changes.list.items[i].sealed.size;
+    if (etcd_make_room(change->etcd, edition_pieces(next)->bytes, bytes, err) < 0 &&
+        is_addition(base, next, &changes))
+        return err->code;
+    int code = etcd_commit(change, base, next, &changes, err);
+    if (code != ERR_NO_SPACE || !etcd_clear_alarm(change->etcd))
+        return code;
+    change->deadline_ms = MAX(change->deadline_ms, clock_monotonic_ms() + AFTER_ALARM_MS);
+    return 0;
+}
+
+/* ---- Polling ---- */
+
+static int look(struct cluster *cluster, struct error *err)
+{
+    HELD_CATALOG base = NULL;
+    int code = authority_find_base(cluster, &base, err);
+
+    if (code < 0 || cluster->settings_published)
+        return code;
+    code = change_unconfirmed(cluster, settings_apply, cluster, err);
+    if (code < 0)
+        log_warning("cannot enter this node's settings in the catalog: %s", err->message);
+    cluster->settings_published =
+        code != ERR_UNAVAILABLE && code != ERR_UNKNOWN_OUTCOME && code != ERR_BUSY && code != ERR_NO_SPACE;
+    return code;
+}
+
+static int64_t poll_etcd(struct ticker *ticker, void *argument)
+{
+    struct error logged;
+
+    (void)ticker;
+    (void)look(argument, &logged);
+    return POLL_INTERVAL_MS;
+}
+
+int authority_start(struct cluster *cluster, struct error *err)
+{
+    int code = look(cluster, err);
+
+    if (code == ERR_UNSUPPORTED || code == ERR_INVALID)
+        return code;
+    LOCK_SCOPE(&cluster->mutex);
+    return ticker_start("etcd-poll", poll_etcd, cluster, &cluster->watcher, err);
+}
+
+void authority_wake(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    if (cluster->watcher && cluster->etcd_online)
+        ticker_wake(cluster->watcher);
+}
+
+void authority_stop(struct cluster *cluster)
+{
+    mutex_lock(&cluster->mutex);
+    struct ticker *watcher = cluster->watcher;
+    cluster->watcher = NULL;
+    mutex_unlock(&cluster->mutex);
+    ticker_stop(watcher);
+}

@@ -1,0 +1,350 @@
+/* single_node.c - a single node's catalog, whose authority is a majority of its stores.
+ *
+ * No two catalogs share a revision, whichever stores were away:
+ * I1. A change begins only once a majority holds the revision before it.
+ * I2. So no store is more than one ahead of the highest revision, held or reserved, that any majority shows.
+ * I3. Each start reserves that revision plus two on a majority, and only then writes the newest catalog under
+ * it. That also buries a change which had reached only stores that are now away.
+ * I4. A change adds or drops at most one voter, so its majorities meet those before it. Only the operator can
+ *     overrule that, and the revision then leaps past any that the abandoned stores may hold. */
+#include <string.h>
+
+#include "server/node/state.h"
+#include "server/topology/topology.h"
+#include "tarn/base/log.h"
+#include "tarn/base/random.h"
+
+#define DEFAULT_NODE_NAME "local"
+#define OWN_SECRET_BYTES 32
+#define NOTE_VERSION 1
+
+/* Each note is a sealed message with the one field 1. */
+struct note_kind {
+    const char *key, *format;
+};
+
+static const struct note_kind secret_note = {"secret", "TSEC"};
+static const struct note_kind reserved_note = {"reserved", "TRSV"};
+
+static int write_note(struct store *store, const struct note_kind *kind, struct slice field,
+                      struct error *err)
+{
+    SCOPED(buffer) sealed = {0};
+    size_t mark = field_begin_sealed(&sealed, kind->format, NOTE_VERSION);
+
+    buffer_add(&sealed, field);
+    field_end_sealed(&sealed, mark);
+    return store_put_note(store, NOTES_CLUSTER, slice_from(kind->key), buffer_slice(&sealed), true, err);
+}
+
+/* Leaves `in` at the field, which lies in `room`. */
+static int read_note(struct store *store, const struct note_kind *kind, struct buffer *room,
+                     struct field_reader *in, struct error *err)
+{
+    struct slice message;
+
+    if (store_get_note(store, NOTES_CLUSTER, slice_from(kind->key), room, err) < 0 ||
+        field_unseal(buffer_slice(room), kind->format, NOTE_VERSION, &message, err) < 0)
+        return err->code;
+    *in = field_read(message);
+    while (field_next(in))
+        if (in->number == 1)
+            return 0;
+    return error_set(err, ERR_CORRUPT, "the note '%s' is damaged", kind->key);
+}
+
+bool embedded_is_voter(const struct device_entry *store)
+{
+    return store && store->state != MEMBER_ABANDONED;
+}
+
+size_t embedded_voters(const struct catalog *catalog)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < catalog->stores.count; i++)
+        count += embedded_is_voter(&catalog->stores.items[i]);
+    return count;
+}
+
+int embedded_share_own_secret(struct cluster *cluster, struct store *store, struct error *err)
+{
+    SCOPED(buffer) field = {0};
+
+    field_put_bytes(&field, 1, cluster_secret(cluster));
+    return cluster->options->secret.size > 0 ? 0 : write_note(store, &secret_note, buffer_slice(&field), err);
+}
+
+/* ---- The first start ---- */
+
+static int make_own_secret(struct cluster *cluster, struct error *err)
+{
+    random_fill(buffer_extend(&cluster->secret, OWN_SECRET_BYTES), OWN_SECRET_BYTES);
+    for (size_t i = 0; i < cluster->devices.count; i++) {
+        const struct device *device = &cluster->devices.all[i];
+
+        if (device->store && embedded_share_own_secret(cluster, device->store, err) < 0)
+            return error_wrap(err, "cannot write to store '%s'", device->path);
+    }
+    return 0;
+}
+
+static int found(struct cluster *cluster, const struct catalog **out, struct error *err)
+{
+    const struct cluster_options *options = cluster->options;
+    struct topology topology = {.node_count = 1, .drives = {(uint32_t)options->drive_count}};
+    struct profile profile =
+        options->defaults.profile.k > 0 ? options->defaults.profile : topology_default_profile(&topology);
+    size_t drive_stores = plan_first_drive_stores(options->meta_count, options->drive_count, profile.m);
+    SCOPED(catalog) self = {0};
+
+    if (topology_check_profile(&topology, profile, err) < 0 ||
+        devices_format(&cluster->devices, drive_stores, err) < 0 ||
+        (cluster->secret.size == 0 && make_own_secret(cluster, err) < 0))
+        return err->code;
+    devices_describe(&cluster->devices, options->node_name ? options->node_name : DEFAULT_NODE_NAME, NULL,
+                     &self);
+    cluster->self = 1;
+    cluster->revision_reserved = true;
+    return catalog_found(cluster, &self, 1, out, err);
+}
+
+/* ---- Later starts ---- */
+
+/* A node that kept its own secret may be given one later: the start then seals the catalog under that. */
+static int decode_copy(struct cluster *cluster, struct slice copy, struct catalog *draft, struct error *err)
+{
+    int code = catalog_decode(copy, cluster_secret(cluster), draft, err);
+
+    for (size_t i = 0; code == ERR_DENIED && i < cluster->devices.count; i++) {
+        SCOPED(buffer) room = {0};
+        struct store *store = cluster->devices.all[i].store;
+        struct field_reader own = {0};
+        struct error ignored;
+
+        if (!store || read_note(store, &secret_note, &room, &own, &ignored) < 0)
+            continue;
+        catalog_release(draft);
+        code = catalog_decode(copy, field_bytes(&own), draft, err);
+        if (code == 0 && cluster->secret.size == 0)
+            buffer_add(&cluster->secret, own.bytes);
+    }
+    if (code == ERR_DENIED && cluster->secret.size == 0)
+        return error_set(err, ERR_DENIED,
+                         "this node's catalog is sealed under a cluster secret: set TARN_CLUSTER_SECRET");
+    return code;
+}
+
+/* The revision that this start may use, or 0 if no majority can say. */
+static uint64_t reserve_revision(struct cluster *cluster, const struct catalog *newest)
+{
+    SCOPED(buffer) field = {0};
+    uint64_t highest = newest->revision;
+    size_t read = 0, written = 0, majority = embedded_voters(newest) / 2 + 1;
+    struct store *members[NODE_STORES_MAX];
+    struct error err;
+
+    LOCK_SCOPE(&cluster->devices_mutex);
+    for (size_t i = 0; i < cluster->devices.count && read < NODE_STORES_MAX; i++) {
+        const struct device *device = &cluster->devices.all[i];
+        SCOPED(buffer) room = {0};
+        struct field_reader in = {0};
+
+        if (!device->store || store_has_forgotten(device->store) ||
+            !embedded_is_voter(device_find(device, newest)))
+            continue;
+        int code = read_note(device->store, &reserved_note, &room, &in, &err);
+        if (code < 0 && code != ERR_NOT_FOUND)
+            continue;
+        highest = MAX(highest, in.value);
+        members[read++] = device->store;
+    }
+    field_put_uint(&field, 1, highest + 2);
+    for (size_t i = 0; read >= majority && i < read; i++)
+        written += write_note(members[i], &reserved_note, buffer_slice(&field), &err) == 0;
+    return written >= majority ? highest + 2 : 0;
+}
+
+/* I3. Leaves *out as it is while no majority can reserve a revision. */
+static int restamp(struct cluster *cluster, struct catalog *draft, const struct catalog **out,
+                   struct error *err)
+{
+    uint64_t revision = draft->unknown.critical ? 0 : reserve_revision(cluster, draft);
+
+    if (revision == 0)
+        return 0;
+    if (settings_apply(draft, cluster, err) < 0)
+        return err->code;
+    catalog_stamp(draft, revision);
+    return edition_from_draft(draft, cluster_secret(cluster), out, err);
+}
+
+static int reopen(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
+{
+    SCOPED(catalog) draft = {0};
+    int code = catalog_peek(copy, &draft, err);
+
+    if (code == 0 && !draft.embedded)
+        return error_set(
+            err, ERR_CONFLICT,
+            "these folders belong to a node of a cluster: start it with --etcd, --node and --peer-listen");
+    catalog_release(&draft);
+    if (code < 0 || (code = decode_copy(cluster, copy, &draft, err)) < 0)
+        return code;
+    if (draft.nodes.count != 1)
+        return error_set(err, ERR_CORRUPT, "an embedded catalog names %zu nodes", draft.nodes.count);
+    cluster->self = draft.nodes.items[0].id;
+    if ((code = catalog_check_storage(&draft, &cluster->options->defaults, err)) < 0 ||
+        (code = restamp(cluster, &draft, out, err)) < 0)
+        return code;
+    cluster->revision_reserved = *out != NULL;
+    if (*out)
+        return 0;
+    log_error(
+        "no majority of this node's %zu stores can take a change, so buckets and keys stay as they are: "
+        "bring the stores back, or see 'tarn partitions reform'",
+        embedded_voters(&draft));
+    return edition_decode(copy, cluster_secret(cluster), out, err);
+}
+
+int embedded_open(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
+{
+    if (copy.size > 0)
+        return reopen(cluster, copy, out, err);
+    if (cluster->devices.identity.node == 0)
+        return found(cluster, out, err);
+    return error_set(
+        err, ERR_UNAVAILABLE,
+        "these drives belong to node '%s', but none of its stores is here: mount them and give the same "
+        "--meta folders as before; for a node of a cluster give --etcd; if they are lost, see "
+        "--restore-catalog",
+        cluster->devices.identity.node_name);
+}
+
+/* ---- Restoring ---- */
+
+/* In the --meta folders, or else on as many drives as there were replicas. */
+static int make_new_stores(struct cluster *cluster, struct catalog *draft, struct presence *made,
+                           struct error *err)
+{
+    struct devices *devices = &cluster->devices;
+    size_t wanted = devices->meta_count > 0 ? devices->meta_count : catalog_replicas(draft);
+
+    for (size_t i = devices->drive_count; i < devices->count && made->ids.count < wanted; i++) {
+        struct device *device = &devices->all[i];
+        const struct device_entry *drive = device->on_drive ? device_find(device->on_drive, draft) : NULL;
+
+        if (!device->is_store || (devices->meta_count == 0 && !drive))
+            continue;
+        if (device_take_blank(devices, device, draft, err) < 0 ||
+            embedded_share_own_secret(cluster, device->store, err) < 0)
+            return error_wrap(err, "cannot set up store '%s'", device->path);
+        struct device_entry entry = {.id = (uint32_t)catalog_new_id(draft),
+                                     .node = cluster->self,
+                                     .path = slice_from(device->path),
+                                     .on_drive = drive ? drive->id : 0};
+        memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
+        *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
+        presence_add(made, entry.id);
+    }
+    return 0;
+}
+
+int embedded_restore(struct cluster *cluster, const struct catalog **out, struct error *err)
+{
+    const struct cluster_options *options = cluster->options;
+    struct slice secret = options->restored_secret.size > 0 ? options->restored_secret : options->secret;
+    SCOPED(catalog) draft = {0};
+    SCOPED(presence) old = {0};
+    SCOPED(presence) made = {0};
+    int code = catalog_decode(options->restored_catalog, secret, &draft, err);
+
+    if (code < 0)
+        return code;
+    if (!draft.embedded || draft.nodes.count != 1)
+        return error_set(err, ERR_CONFLICT,
+                         "the backup is of a cluster: give --etcd, --node and --peer-listen");
+    if (cluster->secret.size == 0)
+        buffer_add(&cluster->secret, secret);
+    cluster->self = draft.nodes.items[0].id;
+    cluster->revision_reserved = true;
+    catalog_leap(&draft, draft.revision);
+    for (size_t i = 0; i < draft.stores.count; i++)
+        presence_add(&old, draft.stores.items[i].id);
+    if ((code = make_new_stores(cluster, &draft, &made, err)) < 0 ||
+        (code = catalog_reform(&draft, old.ids.items, old.ids.count, &made, err)) < 0 ||
+        (code = settings_apply(&draft, cluster, err)) < 0)
+        return code;
+    for (size_t i = 0; i < old.ids.count; i++)
+        catalog_remove_member(&draft, old.ids.items[i]);
+    log_warning(
+        "the catalog is restored, with empty stores and reclaim suspended: now run 'tarn store restore'");
+    return edition_from_draft(&draft, cluster_secret(cluster), out, err);
+}
+
+/* ---- While it runs ---- */
+
+int embedded_take_copy(struct cluster *cluster, struct store *store, struct error *err)
+{
+    SCOPED(buffer) copy = {0};
+    HELD_CATALOG edition = NULL;
+    int code = copy_read(store, &copy, err);
+
+    /* A hole in its log may have spoilt the copy of a store that has forgotten, which has no say anyway. */
+    if (code == ERR_NOT_FOUND || (code == ERR_CORRUPT && store_has_forgotten(store)))
+        return 0;
+    if (code < 0 || (code = edition_decode(buffer_slice(&copy), cluster_secret(cluster), &edition, err)) < 0)
+        return code;
+    cluster_offer_any(cluster, edition);
+    return 0;
+}
+
+int embedded_resume(struct cluster *cluster, struct error *err)
+{
+    HELD_CATALOG newest = cluster_offered(cluster);
+    HELD_CATALOG next = NULL;
+    SCOPED(catalog) draft = {0};
+
+    if (edition_draft(newest, cluster_secret(cluster), &draft, err) < 0 ||
+        restamp(cluster, &draft, &next, err) < 0 || (next && cluster_offer(cluster, next, err) < 0))
+        return err->code;
+    if (next) {
+        cluster->revision_reserved = true;
+        log_info("a majority of this node's stores is here, so the catalog can change again");
+    }
+    return 0;
+}
+
+void embedded_forget_own_secret(struct cluster *cluster)
+{
+    struct error err;
+
+    mutex_lock(&cluster->mutex);
+    bool resealed = cluster->revision_reserved && keepers_have_majority(cluster, cluster->revision);
+    mutex_unlock(&cluster->mutex);
+    for (size_t i = 0; resealed && cluster->options->secret.size > 0 && i < cluster->devices.count; i++) {
+        struct store *store = cluster->devices.all[i].store;
+
+        if (store && store_delete_note(store, NOTES_CLUSTER, slice_from(secret_note.key), &err) < 0)
+            log_warning("cannot drop the old secret from '%s': %s", cluster->devices.all[i].path,
+                        err.message);
+    }
+}
+
+int embedded_commit(struct cluster *cluster, const struct catalog *next, bool overruling, int64_t deadline_ms,
+                    struct error *err)
+{
+    mutex_lock(&cluster->mutex);
+    bool possible = cluster->revision_reserved && keepers_have_majority(cluster, next->revision - 1);
+    mutex_unlock(&cluster->mutex);
+    if (!possible && !overruling)
+        return error_set(err, ERR_UNAVAILABLE,
+                         "cannot change the catalog: too few of this node's stores are online");
+    if (cluster_offer(cluster, next, err) < 0)
+        return err->code;
+    if (cluster_await(cluster, next->revision, deadline_ms, err) < 0)
+        return error_set(err, ERR_UNKNOWN_OUTCOME,
+                         "the change has not reached a majority of this node's stores");
+    cluster->revision_reserved = true;
+    return 0;
+}

@@ -1,0 +1,11 @@
+libtarn_a_SOURCES += server/topology/health.c
+libtarn_a_SOURCES += server/topology/health.h
+libtarn_a_SOURCES += server/topology/member_set.c
+libtarn_a_SOURCES += server/topology/member_set.h
+libtarn_a_SOURCES += server/topology/placement.c
+libtarn_a_SOURCES += server/topology/plan.c
+libtarn_a_SOURCES += server/topology/plan.h
+libtarn_a_SOURCES += server/topology/reform.c
+libtarn_a_SOURCES += server/topology/status.c
+libtarn_a_SOURCES += server/topology/topology.c
+libtarn_a_SOURCES += server/topology/topology.h

@@ -1,0 +1,92 @@
+/* health.h - what this node believes about every member's liveness and space, and the placement and status
+ * that follow. Plain data: its owner locks it. */
+#ifndef SERVER_TOPOLOGY_HEALTH_H
+#define SERVER_TOPOLOGY_HEALTH_H
+
+#include "tarn/cluster.h"
+#include "tarn/drive.h"
+
+/* As the owning node last reported it. */
+struct device_health {
+    uint32_t id;
+    uint32_t node_index;
+    bool online, slow, draining;
+    bool vacated;
+    bool full;      /* for a store: nearly */
+    bool forgotten; /* a store that is offline because it has lost writes */
+    int64_t offline_since_ms;
+    uint64_t total_bytes, free_bytes;
+    int64_t latency_us;
+    struct drive_latencies latencies;
+};
+
+struct node_health {
+    uint32_t id;
+    bool online;
+    bool responsive;     /* set before each placement */
+    bool trouble_logged; /* why it does not answer, though something may listen there */
+    int64_t offline_since_ms;
+    int64_t clock_offset_ms;
+    int64_t clock_base_ms; /* its wall clock less this node's monotonic one */
+    uint64_t revision;
+    VECTOR(struct device_health *) drives;
+};
+
+/* The arrays match those of the catalog that it was last fitted to. Zero-initialise it. */
+struct health {
+    struct arena arena;
+    struct node_health *nodes;
+    struct device_health *drives, *stores;
+    size_t node_count, drive_count, store_count;
+    size_t full_stores;
+};
+
+void health_release(struct health *health);
+/* Takes the catalog's members and keeps what was known of them. New ones start offline. */
+void health_fit(struct health *health, const struct catalog *catalog, int64_t now_ms);
+/* NULL if there is none. */
+struct node_health *health_node(const struct health *health, uint32_t id);
+struct device_health *health_drive(const struct health *health, uint32_t id);
+struct device_health *health_store(const struct health *health, uint32_t id);
+
+/* The lower median of the drives that are online, where at least two know theirs. False if there are not two
+ * drives to compare. */
+bool health_typical_latencies(const struct health *health, struct drive_latencies *out);
+
+/* A report is one node's word on its own drives and stores. What it leaves out is offline, and so is a
+ * store that has forgotten. */
+void report_add_drive(struct buffer *report, const struct device_health *drive);
+void report_add_store(struct buffer *report, const struct device_health *store);
+int health_take_report(struct health *health, uint32_t node, struct slice report, int64_t now_ms,
+                       struct error *err) MUST_CHECK;
+void health_lose_node(struct health *health, uint32_t node, int64_t now_ms);
+
+/* ---- placement.c ---- */
+
+struct placement_request {
+    struct profile profile;
+    uint64_t bytes;    /* of the blob; for placement_choose_one, of the shard */
+    uint64_t id_limit; /* drives from this id on are newer than the caller's catalog */
+    const uint32_t *avoid;
+    size_t avoid_count;
+    uint64_t seed;
+};
+
+int placement_choose(const struct health *health, const struct placement_request *request,
+                     struct placement *out, struct error *err) MUST_CHECK;
+int placement_choose_one(const struct health *health, const struct placement_request *request,
+                         const uint32_t *others, size_t other_count, uint32_t *drive,
+                         struct error *err) MUST_CHECK;
+
+/* ---- status.c ---- */
+
+struct drive_status status_of_drive(const struct health *health, const struct device_health *drive,
+                                    int64_t now_ms);
+/* Fills the three arrays. */
+void status_list_members(const struct health *health, const struct catalog *catalog, int64_t now_ms,
+                         struct arena *arena, struct cluster_status *out);
+/* From those, sets the tolerance and `readable`. */
+void status_judge(const struct catalog *catalog, struct cluster_status *status);
+bool status_has_quorums(const struct catalog *catalog, const struct cluster_status *status);
+
+#endif

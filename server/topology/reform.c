@@ -1,0 +1,247 @@
+/* reform.c - gives stores up for good, and re-forms the partitions that have no majority without them. */
+#include "server/node/state.h"
+#include "server/node/renewal.h"
+#include "tarn/base/log.h"
+#include "tarn/members.h"
+
+struct reform {
+    const uint32_t *abandoned;
+    size_t count;
+    const struct presence *presence;
+    struct reform_outcome outcome;
+    const uint32_t
+        *renewed; /* index for index, if not NULL: the new id of a store that has forgotten, or 0 */
+};
+
+static bool is_abandoned(const struct reform *reform, uint32_t id)
+{
+    for (size_t i = 0; i < reform->count; i++)
+        if (reform->abandoned[i] == id)
+            return true;
+    return false;
+}
+
+static struct replica_set survivors_of(const struct catalog *catalog, const struct reform *reform,
+                                       const struct replica_set *set)
+{
+    struct replica_set survivors = {0};
+
+    for (uint32_t i = 0; i < set->count; i++) {
+        uint32_t id = set->members[i].store;
+
+        if (!is_abandoned(reform, id) && catalog_store(catalog, id))
+            survivors.members[survivors.count++] = set->members[i];
+    }
+    return survivors;
+}
+
+/* What they still know is better than nothing. Two of three would outvote a row that only the third has, so
+ * two become the members, and a move brings in the rows of the others. */
+static struct replica_set renewed_of(const struct reform *reform, const struct replica_set *set,
+                                     struct replica_set *next)
+{
+    struct replica_set renewed = {0};
+
+    for (uint32_t i = 0; reform->renewed && i < set->count; i++)
+        for (size_t j = 0; j < reform->count; j++)
+            if (reform->abandoned[j] == set->members[i].store && reform->renewed[j] != 0)
+                renewed.members[renewed.count++] =
+                    (struct store_address){reform->renewed[j], set->members[i].node};
+    if (renewed.count > 2) {
+        *next = renewed;
+        renewed = (struct replica_set){2, {next->members[0], next->members[1]}};
+    }
+    return renewed;
+}
+
+/* A single node's survivors may have missed the catalog that ended the move, and all that the new set chose
+ * from then on. */
+static bool may_have_moved_away(const struct catalog *catalog, const struct reform *reform,
+                                const struct partition *partition)
+{
+    return catalog->embedded &&
+           2 * survivors_of(catalog, reform, &partition->next).count < partition->next.count;
+}
+
+/* Counts the partition in, and returns it as it is to be, with no members if none is left. The survivors are
+ * at most two, so each quorum from here on hears them all. */
+static struct partition reformed(const struct catalog *catalog, struct reform *reform,
+                                 const struct partition *old)
+{
+    struct partition next = {.current = survivors_of(catalog, reform, &old->current),
+                             .reclaim_suspended = old->reclaim_suspended,
+                             .emptied = old->emptied};
+    uint32_t left = next.current.count;
+    /* Half of a set meets each of its majorities. */
+    bool intact = 2 * left >= old->current.count && !may_have_moved_away(catalog, reform, old);
+
+    if (left > old->current.count / 2) {
+        next.current = old->current;
+        if (intact)
+            return next;
+    }
+    if (left == 0)
+        next.current = survivors_of(catalog, reform, &old->next);
+    if (next.current.count == 0)
+        next.current = renewed_of(reform, &old->current, &next.next);
+    next.reclaim_suspended |= !intact;
+    next.emptied |= left == 0;
+    reform->outcome.intact += intact;
+    reform->outcome.with_survivors += next.current.count > 0;
+    reform->outcome.emptied += next.current.count == 0;
+    return next;
+}
+
+struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const uint32_t *abandoned,
+                                           size_t count)
+{
+    struct reform reform = {.abandoned = abandoned, .count = count};
+
+    for (uint32_t i = 0; i < catalog->map.count; i++)
+        (void)reformed(catalog, &reform, &catalog->map.partitions[i]);
+    return reform.outcome;
+}
+
+/* The stores that can take a partition, in turn. Those that drain or counted as lost do if no other can,
+ * since a single node cannot add one before it is re-formed. NULL if there is none. */
+static const struct device_entry *next_home(const struct catalog *catalog, const struct presence *presence,
+                                            size_t *turn)
+{
+    for (size_t tried = 0; tried < 2 * catalog->stores.count; tried++) {
+        const struct device_entry *store = &catalog->stores.items[(*turn)++ % catalog->stores.count];
+        bool fits = tried < catalog->stores.count ? store_is_usable(catalog, store)
+                                                  : store->state != MEMBER_ABANDONED;
+
+        if (fits && is_present(presence, store->id))
+            return store;
+    }
+    return NULL;
+}
+
+static int abandon(struct catalog *draft, const struct reform *reform, struct error *err)
+{
+    size_t turn = 0;
+
+    for (size_t i = 0; i < reform->count; i++) {
+        struct device_entry *store = catalog_store(draft, reform->abandoned[i]);
+
+        if (!store)
+            return error_set(err, ERR_NOT_FOUND, "the cluster has no store %u", reform->abandoned[i]);
+        if (is_present(reform->presence, store->id))
+            return error_set(err, ERR_CONFLICT, "store %u is online, and is not to be given up", store->id);
+        store->state = MEMBER_ABANDONED;
+    }
+    if (!next_home(draft, reform->presence, &turn))
+        return error_set(err, ERR_CONFLICT, "no store would be left: add one with 'tarn store add' first");
+    return 0;
+}
+
+static bool may_lose_records(struct reform_outcome outcome)
+{
+    return outcome.with_survivors + outcome.emptied > outcome.intact;
+}
+
+static int reform_partitions(struct catalog *draft, void *argument, struct error *err)
+{
+    struct reform *reform = argument;
+    size_t turn = 0;
+    bool starts_move = false;
+
+    if (abandon(draft, reform, err) < 0)
+        return err->code;
+    reform->outcome = (struct reform_outcome){0};
+    for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
+        *at = reformed(draft, reform, at);
+        const struct device_entry *home =
+            at->current.count == 0 ? next_home(draft, reform->presence, &turn) : NULL;
+        if (home)
+            at->current = (struct replica_set){1, {{home->id, home->node}}};
+        starts_move |= at->next.count > 0;
+    }
+    if (starts_move) {
+        draft->map.move_id = catalog_new_id(draft);
+        draft->map.move_fenced = false;
+    }
+    /* Not a count: a catalog that is not the latest may lack eras, but its ids leap past them. */
+    if (may_lose_records(reform->outcome))
+        draft->map.era = catalog_new_id(draft);
+    return 1;
+}
+
+int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t count,
+                   const struct presence *presence, struct error *err)
+{
+    return reform_partitions(
+        draft, &(struct reform){.abandoned = abandoned, .count = count, .presence = presence}, err);
+}
+
+struct order {
+    struct cluster *cluster;
+    struct reform reform;
+};
+
+static bool has_forgotten(struct cluster *cluster, uint32_t id)
+{
+    LOCK_SCOPE(&cluster->health_mutex);
+    const struct device_health *store = health_store(&cluster->health, id);
+
+    return store && store->forgotten;
+}
+
+/* Those of the stores that have only forgotten go on under new ids. */
+static int renew_and_reform(struct catalog *draft, void *argument, struct error *err)
+{
+    struct order *order = argument;
+    struct reform reform = order->reform;
+    SCOPED(presence) presence = cluster_presence(order->cluster);
+    uint32_t *renewed = ARENA_ARRAY(&draft->arena, uint32_t, reform.count + 1);
+
+    for (size_t i = 0; i < reform.count; i++) {
+        const struct device_entry *store = catalog_store(draft, reform.abandoned[i]);
+
+        if (!store || store->state == MEMBER_ABANDONED || !has_forgotten(order->cluster, store->id))
+            continue;
+        renewed[i] = catalog_renew_store(draft, store->id);
+        presence_add(&presence, renewed[i]);
+    }
+    reform.presence = &presence;
+    reform.renewed = renewed;
+    int code = reform_partitions(draft, &reform, err);
+    order->reform.outcome = reform.outcome;
+    if (may_lose_records(reform.outcome))
+        draft->scrub_ticket = registers_now_us(order->cluster->registers);
+    return code;
+}
+
+int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
+                   struct reform_outcome *out, struct error *err)
+{
+    struct order order = {cluster, {.abandoned = abandoned, .count = count}};
+
+    if (change_overruling(cluster, renew_and_reform, &order, err) < 0)
+        return err->code;
+    *out = order.reform.outcome;
+    log_warning("%zu stores are given up: %u partitions are re-formed from survivors, and %u start empty",
+                count, out->with_survivors, out->emptied);
+    return 0;
+}
+
+static int resume_reclaim(struct catalog *draft, void *argument, struct error *err)
+{
+    bool changed = false;
+
+    (void)argument;
+    (void)err;
+    for (uint32_t i = 0; i < draft->map.count; i++) {
+        changed |= draft->map.partitions[i].reclaim_suspended;
+        draft->map.partitions[i].reclaim_suspended = false;
+        draft->map.partitions[i].emptied = false;
+    }
+    draft->fork = (struct slice){0};
+    return changed;
+}
+
+int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
+{
+    return cluster_change(cluster, resume_reclaim, NULL, err);
+}

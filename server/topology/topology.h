@@ -1,0 +1,42 @@
+/* topology.h - what follows from the number of nodes and drives: profiles, replicas and the partition map.
+ * Pure. */
+#ifndef SERVER_TOPOLOGY_TOPOLOGY_H
+#define SERVER_TOPOLOGY_TOPOLOGY_H
+
+#include "server/topology/member_set.h"
+
+/* From this many nodes on, none holds more than m shards of a blob. */
+#define NODES_TO_SURVIVE_ONE 3
+
+struct topology {
+    uint32_t node_count;
+    uint32_t drives[NODES_MAX];
+};
+
+/* Counts the drives that take new shards, and the nodes that have any. */
+struct topology topology_of(const struct catalog *catalog);
+/* Of those, the ones that are online. */
+struct topology topology_of_present(const struct catalog *catalog, const struct presence *presence);
+/* The most shards of one blob that one of `node_count` nodes may hold. */
+uint32_t topology_node_limit(uint32_t node_count, uint32_t m);
+/* The most shards that a blob with this much parity can have. */
+uint32_t topology_width(const struct topology *topology, uint32_t m);
+struct profile topology_default_profile(const struct topology *topology);
+int topology_check_profile(const struct topology *topology, struct profile profile,
+                           struct error *err) MUST_CHECK;
+
+/* The most shards of an evenly spread blob that lie on lost drives, of which node i has lost[i]. */
+uint32_t topology_shards_lost(const struct topology *topology, struct profile profile, const uint32_t *lost);
+/* How many more whole nodes such a blob survives losing; -1 if it may be unreadable already. */
+int topology_nodes_survived(const struct topology *topology, struct profile profile, const uint32_t *lost);
+
+/* R for surviving this many failures, with this many separate places for a replica. */
+uint32_t topology_replicas(uint32_t failures, size_t places);
+/* How many nodes, or on one or two nodes how many drives, the default profile survives losing. */
+uint32_t catalog_failures_survived(const struct catalog *catalog);
+/* The present R. */
+uint32_t catalog_replicas(const struct catalog *catalog);
+/* Gives a catalog that has its first members its topology profile and partition map. */
+int catalog_lay_out(struct catalog *draft, struct error *err) MUST_CHECK;
+
+#endif

@@ -1,0 +1,5 @@
+check_PROGRAMS += tests/unit/node/test_single_node
+tests_unit_node_test_single_node_SOURCES = tests/unit/node/test_single_node.c $(CATALOG_FIXTURE)
+check_PROGRAMS += tests/unit/node/test_mover
+tests_unit_node_test_mover_SOURCES = tests/unit/node/test_mover.c $(lake_sources)
+tests_unit_node_test_mover_LDFLAGS = $(lake_ldflags)
