@@ -19,7 +19,8 @@ include erasure/Makefile.inc
 include server/s3/protocol/Makefile.inc
 include server/http/Makefile.inc
 include server/rpc/Makefile.inc
-include metadata/Makefile.inc
+include metadata/store/Makefile.inc
+include metadata/paxos/Makefile.inc
 include server/drive/Makefile.inc
 include server/catalog/Makefile.inc
 include server/topology/Makefile.inc

@@ -1,5 +1,5 @@
 /* engine.c - starts and stops the engine under a store, and tells a torn write from lost votes. */
-#include "metadata/store_private.h"
+#include "metadata/store/store_private.h"
 #include "tarn/base/log.h"
 
 #define LOG_IS_SHORT "its log is damaged or missing"

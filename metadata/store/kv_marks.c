@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "metadata/kv.h"
+#include "metadata/store/kv.h"
 #include "tarn/base/memory.h"
 
 #define MARKS_FILE "tarn-marks"

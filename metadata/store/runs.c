@@ -6,7 +6,7 @@
  *     reach. */
 #include <string.h>
 
-#include "metadata/store_private.h"
+#include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"

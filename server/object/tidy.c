@@ -8,7 +8,7 @@
 #include "tarn/base/hash.h"
 #include "tarn/base/log.h"
 #include "tarn/base/worker.h"
-#include "tarn/record_upkeep.h"
+#include "tarn/housekeeping.h"
 
 /* How long a Complete can be repeated, and how long one may take before upkeep finishes it. */
 #define COMPLETED_KEPT_US ((uint64_t)HOUR_MS * 1000)

@@ -3,7 +3,7 @@
 #define SERVER_REPAIR_SURVEY_H
 
 #include "server/repair/state.h"
-#include "tarn/record_upkeep.h"
+#include "tarn/housekeeping.h"
 
 /* The blobs of a share, in the order of their records. The stores are levelled on the way. */
 struct walk {

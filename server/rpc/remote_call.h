@@ -4,7 +4,7 @@
 
 #include "server/rpc/frame.h"
 #include "server/rpc/link.h"
-#include "server/rpc/roster.h"
+#include "server/rpc/peer_table.h"
 #include "tarn/peer.h"
 
 struct remote_call {

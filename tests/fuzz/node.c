@@ -3,8 +3,8 @@
 #include <expat.h>
 #include <stdlib.h>
 
-#include "metadata/message.h"
-#include "metadata/row.h"
+#include "metadata/paxos/message.h"
+#include "metadata/store/row.h"
 #include "server/node/state.h"
 #include "server/s3/auth/signature.h"
 #include "server/s3/auth/verify.h"

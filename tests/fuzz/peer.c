@@ -3,8 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "metadata/row.h"
-#include "metadata/message.h"
+#include "metadata/paxos/message.h"
+#include "metadata/store/row.h"
 #include "server/drive/messages.h"
 #include "server/rpc/frame.h"
 #include "server/rpc/stream_service.h"

@@ -1,5 +1,5 @@
 /* samples.c - valid values that several targets start from. */
-#include "metadata/row.h"
+#include "metadata/store/row.h"
 #include "tarn/blob.h"
 #include "tarn/erasure.h"
 #include "tests/fuzz/fuzz.h"

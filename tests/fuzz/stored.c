@@ -1,13 +1,13 @@
 /* stored.c - what stores, etcd and drives keep: rows, records and their pages, the catalog, shard headers. */
 #include <string.h>
 
-#include "metadata/row.h"
+#include "metadata/store/row.h"
 #include "server/catalog/codec.h"
-#include "server/node/label.h"
-#include "server/topology/topology.h"
 #include "server/drive/header.h"
+#include "server/node/label.h"
 #include "server/object/history.h"
 #include "server/object/upload.h"
+#include "server/topology/topology.h"
 #include "tarn/base/bytes.h"
 #include "tests/fuzz/fuzz.h"
 

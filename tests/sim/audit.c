@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "metadata/row.h"
+#include "metadata/store/row.h"
 #include "server/drive/volume.h"
 #include "server/object/history.h"
 #include "tarn/base/bytes.h"

@@ -1,7 +1,8 @@
-/* forgetting.c - only accidents that some witness can tell: docs/internals/consistency.md says what remains. */
+/* forgetting.c - only accidents that some witness can tell: docs/internals/consistency.md says what remains.
+ */
 #include "tests/sim/forgetting.h"
 
-#include "metadata/store_private.h"
+#include "metadata/store/store_private.h"
 #include "server/node/state.h"
 #include "tarn/bucket.h"
 #include "tests/sim/faults.h"

@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "metadata/kv.h"
-#include "metadata/store_private.h"
+#include "metadata/store/kv.h"
+#include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/storage.h"

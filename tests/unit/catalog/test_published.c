@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "metadata/store_private.h"
+#include "metadata/store/store_private.h"
 #include "server/node/state.h"
 #include "tests/unit/catalog/fixture.h"
 #include "tests/unit/folders.h"

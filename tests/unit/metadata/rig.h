@@ -2,9 +2,9 @@
 #ifndef TESTS_METADATA_RIG_H
 #define TESTS_METADATA_RIG_H
 
-#include "metadata/registers.h"
-#include "metadata/store_private.h"
-#include "tarn/record_upkeep.h"
+#include "metadata/paxos/registers.h"
+#include "metadata/store/store_private.h"
+#include "tarn/housekeeping.h"
 #include "tests/unit/unit.h"
 
 #define RIG_STORES_MAX 6

@@ -1,7 +1,7 @@
 /* test_formats.c - the stored bytes of rows, marks, and a store's label and state. */
 #include <stdlib.h>
 
-#include "metadata/store_private.h"
+#include "metadata/store/store_private.h"
 #include "tests/unit/folders.h"
 #include "tests/unit/stored_bytes.h"
 

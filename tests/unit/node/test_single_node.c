@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "metadata/store_private.h"
+#include "metadata/store/store_private.h"
 #include "server/node/folder.h"
 #include "server/node/state.h"
 #include "tarn/base/clock.h"

@@ -1,7 +1,7 @@
 /* Objects, versions and buckets on a real node. */
 #include "tests/unit/object/lake.h"
 
-#include "metadata/kv.h"
+#include "metadata/store/kv.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/thread.h"
 #include "tarn/multipart.h"

@@ -2,7 +2,7 @@
  * outranks it. */
 #include "tests/unit/object/lake.h"
 
-#include "metadata/proposer.h"
+#include "metadata/paxos/proposer.h"
 #include "server/object/upload.h"
 #include "tarn/multipart.h"
 #include "tarn/ownership.h"

@@ -1,0 +1,205 @@
+/* hints.c - catches up the stores that missed an accept. A hint only names a store and a key. Losing one
+ * costs redundancy until the key is next read or written, but never correctness. */
+#include <stdlib.h>
+
+#include "metadata/paxos/housekeeping.h"
+#include "metadata/store/store_private.h"
+#include "tarn/base/bytes.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/log.h"
+#include "tarn/housekeeping.h"
+
+#define DOUBT_BYTES_MAX (16 * MIB)
+#define STORE_ID_BYTES 4
+
+/* ---- From doubts to hints ---- */
+
+void hints_doubt(struct record_upkeep *upkeep, struct store_address address, struct slice key,
+                 struct ballot ballot)
+{
+    LOCK_SCOPE(&upkeep->doubts_lock);
+    struct doubts *doubts = &upkeep->fresh;
+
+    if (doubts->bytes > DOUBT_BYTES_MAX) {
+        doubts->lost++;
+        return;
+    }
+    *VECTOR_PUSH(&doubts->list) = (struct doubt){address, arena_copy(&doubts->arena, key), ballot};
+    doubts->bytes += sizeof(struct doubt) + key.size;
+}
+
+static void doubts_release(struct doubts *doubts)
+{
+    arena_release(&doubts->arena);
+    free(doubts->list.items);
+}
+
+static void keep_hint(struct record_upkeep *upkeep, const struct doubt *doubt)
+{
+    SCOPED(buffer) hint = {0};
+    struct error err;
+
+    store_be32(buffer_extend(&hint, STORE_ID_BYTES), doubt->address.store);
+    buffer_add(&hint, doubt->key);
+    for (size_t i = 0; i < upkeep->registers->store_count; i++) {
+        struct store *store = upkeep->registers->stores[i].store;
+
+        if (store_is_prompt(store) &&
+            store_put_note(store, NOTES_HINTS, buffer_slice(&hint), SLICE(""), false, &err) == 0) {
+            upkeep->hint_passes[i].due_ms = 0;
+            upkeep->hint_passes[i].left += upkeep->hint_passes[i].position.size > 0; /* it may be past it */
+            return;
+        }
+    }
+}
+
+/* All are about one store. False if it is out of reach. */
+static bool resolve_batch(struct record_upkeep *upkeep, const struct doubt *doubts, size_t count, bool ask)
+{
+    SCOPED(arena) arena = {0};
+    struct message request = {0}, reply;
+
+    for (size_t i = 0; i < count; i++)
+        message_add(&request, &arena, (struct item){.key = doubts[i].key});
+    bool answered =
+        ask && record_upkeep_call(upkeep, doubts->address, METHOD_INSPECT, &request, &arena, &reply) == 0;
+    for (size_t i = 0; i < count; i++)
+        if (!answered || ballot_compare(reply.items.items[i].ballot, doubts[i].ballot) < 0)
+            keep_hint(upkeep, &doubts[i]);
+    return answered;
+}
+
+static int compare_stores(const void *a, const void *b)
+{
+    uint32_t first = ((const struct doubt *)a)->address.store,
+             second = ((const struct doubt *)b)->address.store;
+
+    return (first > second) - (first < second);
+}
+
+void hints_resolve_doubts(struct record_upkeep *upkeep)
+{
+    SCOPED(doubts) due = upkeep->aged;
+    const struct doubt *list = due.list.items;
+    uint32_t unreachable = 0;
+
+    mutex_lock(&upkeep->doubts_lock);
+    upkeep->aged = upkeep->fresh;
+    upkeep->fresh = (struct doubts){0};
+    mutex_unlock(&upkeep->doubts_lock);
+    if (due.lost > 0)
+        log_warning("%zu accepts came too fast to be checked; some stores may lag on their keys", due.lost);
+    if (!list)
+        return;
+    qsort(due.list.items, due.list.count, sizeof *list, compare_stores);
+    for (size_t first = 0, end = 0; first < due.list.count; first = end) {
+        uint32_t store = list[first].address.store;
+
+        while (end < due.list.count && end - first < UPKEEP_BATCH_KEYS && list[end].address.store == store)
+            end++;
+        if (!resolve_batch(upkeep, &list[first], end - first, store != unreachable))
+            unreachable = store;
+    }
+}
+
+/* ---- Replay ---- */
+
+struct replay {
+    struct record_upkeep *upkeep;
+    struct store *keeper;
+    struct pass *pass;
+    int64_t until_ms;
+    uint32_t reachable; /* the store that last answered */
+    bool stopped;
+};
+
+static bool find_member(const struct record_upkeep *upkeep, struct slice key, uint32_t store,
+                        struct store_address *out)
+{
+    struct voters voters = record_upkeep_voters(upkeep, key);
+
+    for (size_t i = 0; i < voters.count; i++)
+        if (voters.addresses[i].store == store) {
+            *out = voters.addresses[i];
+            return true;
+        }
+    return false;
+}
+
+static bool answers(struct replay *replay, struct store_address address)
+{
+    SCOPED(arena) arena = {0};
+    struct message request = {0}, reply;
+
+    if (replay->reachable != address.store &&
+        record_upkeep_call(replay->upkeep, address, METHOD_INSPECT, &request, &arena, &reply) < 0)
+        return false;
+    replay->reachable = address.store;
+    return true;
+}
+
+static void forget_hint(struct replay *replay, struct slice hint)
+{
+    struct error err;
+
+    if (store_delete_note(replay->keeper, NOTES_HINTS, hint, &err) == 0)
+        replay->pass->done++;
+}
+
+/* False if the hint's store is out of reach. */
+static bool replay_hint(struct replay *replay, struct slice hint)
+{
+    struct slice key = slice_skip(hint, STORE_ID_BYTES);
+    struct store_address address;
+    struct error err;
+
+    if (!row_key_is_valid(key) || !find_member(replay->upkeep, key, load_be32(hint.data), &address)) {
+        forget_hint(replay, hint);
+        return true;
+    }
+    if (!answers(replay, address))
+        return false;
+    struct record_key record_key = row_key_parse(key);
+    if (register_mend(&replay->upkeep->caller, &record_key, address.store, &err) == 0) {
+        forget_hint(replay, hint);
+        return true;
+    }
+    log_debug("cannot bring store %u up to date on a key: %s", address.store, err.message);
+    replay->reachable = 0;
+    replay->pass->left++;
+    return true;
+}
+
+static bool visit_hint(struct slice hint, struct slice value, void *context)
+{
+    struct replay *replay = context;
+    struct buffer *position = &replay->pass->position;
+    bool reachable = replay_hint(replay, hint);
+
+    (void)value;
+    position->size = 0;
+    if (reachable) {
+        buffer_add(position, hint);
+        buffer_add_byte(position, 0);
+    } else {
+        store_be32(buffer_extend(position, STORE_ID_BYTES), load_be32(hint.data) + 1);
+        replay->pass->left++;
+    }
+    replay->stopped = !reachable || clock_monotonic_ms() >= replay->until_ms;
+    return !replay->stopped;
+}
+
+bool hints_replay(struct record_upkeep *upkeep, struct store *store, struct pass *pass, int64_t until_ms)
+{
+    do {
+        struct replay replay = {.upkeep = upkeep, .keeper = store, .pass = pass, .until_ms = until_ms};
+        struct error err;
+
+        if (store_scan_notes(store, NOTES_HINTS, buffer_slice(&pass->position), visit_hint, &replay, &err) <
+            0)
+            pass->left++;
+        if (!replay.stopped)
+            return true;
+    } while (clock_monotonic_ms() < until_ms);
+    return false;
+}

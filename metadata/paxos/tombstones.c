@@ -1,0 +1,190 @@
+/* tombstones.c - drops old tombstones from all their replicas.
+ *
+ * First every replica raises its floor to the tombstone's ballot, and then shows that it holds that tombstone
+ * or no row at all. From there on no older row can appear anywhere, so nothing is left for it to hide. */
+#include "metadata/paxos/housekeeping.h"
+#include "metadata/store/store_private.h"
+#include "tarn/base/bytes.h"
+#include "tarn/base/clock.h"
+#include "tarn/base/log.h"
+#include "tarn/housekeeping.h"
+
+#define MARK_HEAD_BYTES 17 /* the space and the ballot */
+
+struct tombstone {
+    struct item item;
+    struct voters voters;
+    bool must_stay;
+    uint32_t lagging_store;
+};
+
+struct sweep {
+    struct record_upkeep *upkeep;
+    const struct local_store *own;
+    struct arena arena;
+    VECTOR(struct tombstone) tombstones; /* oldest first */
+    VECTOR(struct store_address) stores; /* their replicas */
+    struct slice last_mark;
+};
+
+static void sweep_release(struct sweep *sweep)
+{
+    arena_release(&sweep->arena);
+}
+
+static void enlist(struct sweep *sweep, struct store_address address)
+{
+    for (size_t i = 0; i < sweep->stores.count; i++)
+        if (sweep->stores.items[i].store == address.store)
+            return;
+    *ARENA_PUSH(&sweep->arena, &sweep->stores) = address;
+}
+
+static bool has_replica(const struct tombstone *tombstone, uint32_t store)
+{
+    for (size_t i = 0; i < tombstone->voters.count; i++)
+        if (tombstone->voters.addresses[i].store == store)
+            return true;
+    return false;
+}
+
+static bool collect_mark(struct slice mark, struct slice value, void *context)
+{
+    struct sweep *sweep = context;
+    const struct partition_map *map = &sweep->upkeep->map;
+
+    (void)value;
+    if (!row_key_is_valid(slice_skip(mark, MARK_HEAD_BYTES)))
+        return true;
+    sweep->last_mark = arena_copy(&sweep->arena, mark);
+    struct tombstone *tombstone = ARENA_PUSH(&sweep->arena, &sweep->tombstones);
+    tombstone->item.key = slice_skip(sweep->last_mark, MARK_HEAD_BYTES);
+    tombstone->item.ballot = (struct ballot){load_be64(mark.data + 1), load_be64(mark.data + 9)};
+    tombstone->voters = record_upkeep_voters(sweep->upkeep, tombstone->item.key);
+    tombstone->must_stay =
+        tombstone->voters.next != 0 || !has_replica(tombstone, sweep->own->id) ||
+        map->partitions[row_key_partition(tombstone->item.key, map->count)].reclaim_suspended;
+    for (size_t i = 0; i < tombstone->voters.count; i++)
+        enlist(sweep, tombstone->voters.addresses[i]);
+    return sweep->tombstones.count < UPKEEP_BATCH_KEYS;
+}
+
+static int collect(struct sweep *sweep, struct store *store, struct slice position, uint64_t cutoff_us,
+                   struct error *err)
+{
+    uint8_t end[1 + 8] = {SPACE_TOMBSTONES};
+
+    store_be64(end + 1, cutoff_us + 1);
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = kv_scan(store->kv, KV_NOTES, position.size > 0 ? position : slice_of(end, 1),
+                         slice_of(end, sizeof end), collect_mark, sweep, err);
+    store_unuse(store);
+    return status;
+}
+
+static bool concerns(const struct tombstone *tombstone, uint32_t store)
+{
+    return !tombstone->must_stay && has_replica(tombstone, store);
+}
+
+static struct message request_for(struct sweep *sweep, uint32_t store)
+{
+    struct message request = {0};
+
+    for (size_t i = 0; i < sweep->tombstones.count; i++)
+        if (concerns(&sweep->tombstones.items[i], store))
+            message_add(&request, &sweep->arena, sweep->tombstones.items[i].item);
+    return request;
+}
+
+static void inspect_at(struct sweep *sweep, struct store_address address)
+{
+    struct message request = request_for(sweep, address.store), reply;
+
+    if (request.items.count == 0)
+        return;
+    request.floor_us = request.items.items[request.items.count - 1].ballot.time_us;
+    int status = record_upkeep_call(sweep->upkeep, address, METHOD_INSPECT, &request, &sweep->arena, &reply);
+    for (size_t i = 0, answer = 0; i < sweep->tombstones.count; i++) {
+        struct tombstone *tombstone = &sweep->tombstones.items[i];
+
+        if (!concerns(tombstone, address.store))
+            continue;
+        if (status < 0) {
+            tombstone->must_stay = true;
+            continue;
+        }
+        struct ballot held = reply.items.items[answer++].ballot;
+        int order = ballot_compare(held, tombstone->item.ballot);
+        tombstone->must_stay = held.time_us != 0 && order != 0;
+        if (tombstone->must_stay)
+            tombstone->lagging_store = order < 0 ? address.store : sweep->own->id;
+    }
+}
+
+/* A store that misses this keeps its marks, and sweeps them itself. */
+static void drop_at(struct sweep *sweep, struct store_address address)
+{
+    struct message request = request_for(sweep, address.store), reply;
+
+    if (request.items.count > 0 &&
+        record_upkeep_call(sweep->upkeep, address, METHOD_DROP, &request, &sweep->arena, &reply) < 0)
+        log_debug("store %u keeps %zu tombstones for now", address.store, request.items.count);
+}
+
+static void mend(struct sweep *sweep, const struct tombstone *tombstone)
+{
+    struct record_key key = row_key_parse(tombstone->item.key);
+    struct error err;
+
+    if (register_mend(&sweep->upkeep->caller, &key, tombstone->lagging_store, &err) < 0)
+        log_debug("cannot bring store %u up to date on a key: %s", tombstone->lagging_store, err.message);
+}
+
+static void check_mark(struct sweep *sweep, const struct tombstone *tombstone)
+{
+    struct error err;
+
+    if (store_drop_stray_mark(sweep->own->store, tombstone->item.key, tombstone->item.ballot, &err) < 0)
+        log_debug("cannot check a tombstone's mark: %s", err.message);
+}
+
+static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms)
+{
+    for (size_t i = 0; i < sweep->stores.count; i++)
+        inspect_at(sweep, sweep->stores.items[i]);
+    for (size_t i = 0; i < sweep->stores.count; i++)
+        drop_at(sweep, sweep->stores.items[i]);
+    for (size_t i = 0; i < sweep->tombstones.count; i++) {
+        const struct tombstone *tombstone = &sweep->tombstones.items[i];
+
+        if (tombstone->lagging_store != 0 && clock_monotonic_ms() < until_ms)
+            mend(sweep, tombstone);
+        if (tombstone->lagging_store != 0 || !has_replica(tombstone, sweep->own->id))
+            check_mark(sweep, tombstone);
+        pass->left += tombstone->must_stay;
+        pass->done += !tombstone->must_stay;
+    }
+    pass->position.size = 0;
+    buffer_add(&pass->position, sweep->last_mark);
+    buffer_add_byte(&pass->position, 0);
+}
+
+bool tombstones_sweep(struct record_upkeep *upkeep, const struct local_store *local, uint64_t cutoff_us,
+                      struct pass *pass, int64_t until_ms)
+{
+    do {
+        SCOPED(sweep) sweep = {.upkeep = upkeep, .own = local};
+        struct error err;
+
+        if (collect(&sweep, local->store, buffer_slice(&pass->position), cutoff_us, &err) < 0) {
+            log_debug("cannot look for tombstones: %s", err.message);
+            return true;
+        }
+        sweep_batch(&sweep, pass, until_ms);
+        if (sweep.tombstones.count < UPKEEP_BATCH_KEYS)
+            return true;
+    } while (clock_monotonic_ms() < until_ms);
+    return false;
+}

@@ -1,0 +1,62 @@
+/* purge.c - removes whole partitions from a store. */
+#include "metadata/store/store_private.h"
+#include "tarn/base/clock.h"
+
+#define PURGE_BATCH_ROWS 1024
+
+struct purge {
+    struct store *store;
+    const bool *doomed;
+    uint32_t partition_count;
+    struct kv_batch *batch;
+    size_t rows, visits;
+    int64_t until_ms;
+    struct buffer stopped_at;
+    int status;
+    struct error *err;
+};
+
+static bool purge_row(struct slice key, struct slice value, void *context)
+{
+    struct purge *purge = context;
+    uint32_t partition = row_key_partition(key, purge->partition_count);
+    SCOPED(arena) arena = {0};
+    struct row row;
+
+    if (++purge->visits % PURGE_BATCH_ROWS == 0 && clock_monotonic_ms() >= purge->until_ms) {
+        buffer_add(&purge->stopped_at, key);
+        return false;
+    }
+    if (!purge->doomed[partition])
+        return true;
+    purge->status = store_decode_row(value, &arena, &row, purge->err);
+    if (purge->status < 0)
+        return false;
+    batch_replace_row(purge->batch, key, partition, &row, &(struct row){0});
+    if (!row.record.exists || row.damaged)
+        kv_batch_delete(purge->batch, KV_SHELF, key);
+    if (++purge->rows % PURGE_BATCH_ROWS == 0) {
+        purge->status = store_commit(purge->store, purge->batch, false, purge->err);
+        purge->batch = kv_batch_new(purge->store->kv);
+    }
+    return purge->status == 0;
+}
+
+int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
+                int64_t until_ms, struct error *err)
+{
+    struct purge purge = {.store = store,
+                          .doomed = doomed,
+                          .partition_count = count,
+                          .batch = kv_batch_new(store->kv),
+                          .until_ms = until_ms,
+                          .err = err};
+    struct slice end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
+    int scanned = kv_scan(store->kv, KV_ROWS_AND_SHELF, buffer_slice(position), end, purge_row, &purge, err);
+
+    buffer_release(position);
+    *position = purge.stopped_at;
+    if (store_commit(store, purge.batch, false, err) < 0 || scanned < 0 || purge.status < 0)
+        return error_wrap(err, "cannot purge partitions");
+    return position->size == 0;
+}
