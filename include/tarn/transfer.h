@@ -80,13 +80,13 @@ struct watch_request {
 int transfer_watch(struct transfer *transfer, const struct watch_request *request,
                    struct error *err) MUST_CHECK;
 /* `folder` and `marker` may be NULL. */
-int transfer_list(struct transfer *transfer, const char *folder, struct location lake, const char *marker,
+int transfer_list(struct transfer *transfer, const char *folder, struct location remote, const char *marker,
                   json_t *result, struct error *err) MUST_CHECK;
 
 /* --keep spares a pinned checkpoint. Unless it `may_come_later`, it must be in the lake. */
-int transfer_pin(struct transfer *transfer, struct location lake, const char *name, bool may_come_later,
+int transfer_pin(struct transfer *transfer, struct location remote, const char *name, bool may_come_later,
                  struct error *err) MUST_CHECK;
-int transfer_unpin(struct transfer *transfer, struct location lake, const char *name,
+int transfer_unpin(struct transfer *transfer, struct location remote, const char *name,
                    struct error *err) MUST_CHECK;
 
 struct restore_request {

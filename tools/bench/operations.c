@@ -94,7 +94,7 @@ static int send_parts(struct subject *subject, const struct client_upload *uploa
         if (send_piece(subject, upload, (unsigned)parts.count - 1, part, err) < 0)
             return err->code;
         sent += part->size;
-    } while (sent < subject->size && !crew_is_ending(subject->worker->crew));
+    } while (sent < subject->size && !load_is_ending(subject->worker->load));
     subject->size = sent;
     return client_upload_complete(run->client, upload, NULL, parts.items, parts.count, NULL, err);
 }
@@ -147,7 +147,7 @@ int write_in_bursts(struct worker *worker, uint64_t turn, struct error *err)
 
     if (write_fresh_object(worker, turn, err) < 0)
         return err->code;
-    crew_pause(worker->crew, clock_monotonic_ms() - start_ms);
+    load_pause(worker->load, clock_monotonic_ms() - start_ms);
     return 0;
 }
 
@@ -165,7 +165,7 @@ static int check_bytes(void *context, uint64_t offset, struct slice bytes, struc
     worker->tally->bytes += bytes.size;
     /* Else the last streams would run on alone, and their rate would pass for that of all. */
     if (subject->may_be_cut && subject->size - offset > LONG_REST_BYTES && worker->tally->requests > 0 &&
-        crew_is_ending(worker->crew))
+        load_is_ending(worker->load))
         return error_set(err, ERR_CANCELLED, "the step has ended");
     return 0;
 }
@@ -254,7 +254,7 @@ static int check_entry(void *context, const struct client_entry *entry, struct e
         return 0;
     note_request(walk->worker, walk->page_start_us);
     walk->page_start_us = clock_monotonic_us();
-    walk->cut_short = crew_is_ending(walk->worker->crew);
+    walk->cut_short = load_is_ending(walk->worker->load);
     return walk->cut_short;
 }
 

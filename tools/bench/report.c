@@ -62,7 +62,7 @@ static uint64_t bytes_written(const json_t *results)
 }
 
 /* S3 cannot tell how much memory the servers have. */
-static json_t *judge_cache(const struct run *run, uint64_t data_bytes)
+static json_t *describe_cache(const struct run *run, uint64_t data_bytes)
 {
     uint64_t told = run->settings.cache_bytes;
     uint64_t cache_bytes = told ? told : (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
@@ -82,7 +82,7 @@ void report_finish(json_t *report, const struct run *run)
         run->settings.objects ? corpus_bytes(run) : bytes_written(json_object_get(report, "results"));
 
     json_object_set_new(report, "data_bytes", json_count(data_bytes));
-    json_object_set_new(report, "cache", judge_cache(run, data_bytes));
+    json_object_set_new(report, "cache", describe_cache(run, data_bytes));
     json_object_set_new(report, "retries", json_count(retries));
     if (retries > 0)
         json_array_append_new(json_object_get(report, "warnings"),

@@ -73,7 +73,7 @@ static int measure(struct run *run, json_t *report, struct error *err)
     struct limits limits = {.duration_ms = run->settings.duration_ms, .turns = run->settings.requests};
     struct limits missing = {.turns = run->settings.objects - run->corpus.count};
 
-    if (crew_run_untimed(run, "prepare", make_corpus_object, missing, err) < 0)
+    if (load_run_untimed(run, "prepare", make_corpus_object, missing, err) < 0)
         return err->code;
     for (size_t i = 0; i < PROFILE_STEPS_MAX && limits.duration_ms > 0; i++) {
         const struct step *step = &run->profile->steps[i];
@@ -81,7 +81,7 @@ static int measure(struct run *run, json_t *report, struct error *err)
         if (!step_is_chosen(run, step))
             continue;
         struct outcome *outcome = ARENA_NEW(&run->arena, struct outcome);
-        if (crew_run(run, step, limits, outcome, err) < 0)
+        if (load_run(run, step, limits, outcome, err) < 0)
             return err->code;
         report_add_step(report, step, outcome);
     }

@@ -40,7 +40,7 @@ struct run {
 /* One client. */
 struct worker {
     struct run *run;
-    struct crew *crew;
+    struct load *load;
     const struct role *role;
     struct tally *tally;
     struct thread *thread;
@@ -93,7 +93,7 @@ operation make_corpus_object, write_fresh_object, write_in_bursts, read_object, 
 /* Reads back the worker's last fresh object, untimed. */
 int check_last_write(struct worker *worker, struct error *err) MUST_CHECK;
 
-/* ---- crew.c ---- */
+/* ---- load.c ---- */
 
 struct limits {
     int64_t duration_ms; /* 0 for none */
@@ -108,15 +108,15 @@ struct outcome {
 };
 
 /* Runs a step on all clients, until a limit, an interrupt or the first error. Zero `outcome` first. */
-int crew_run(struct run *run, const struct step *step, struct limits limits, struct outcome *outcome,
+int load_run(struct run *run, const struct step *step, struct limits limits, struct outcome *outcome,
              struct error *err) MUST_CHECK;
 /* The same for one operation that is not reported, up to limits.turns, which may be 0. */
-int crew_run_untimed(struct run *run, const char *name, operation *operate, struct limits limits,
+int load_run_untimed(struct run *run, const char *name, operation *operate, struct limits limits,
                      struct error *err) MUST_CHECK;
 /* Whether long work should end at the next chance. */
-bool crew_is_ending(const struct crew *crew);
+bool load_is_ending(const struct load *load);
 /* Returns early when the step ends. */
-void crew_pause(const struct crew *crew, int64_t duration_ms);
+void load_pause(const struct load *load, int64_t duration_ms);
 
 /* ---- report.c ---- */
 

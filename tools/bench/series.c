@@ -109,7 +109,7 @@ int series_delete(struct run *run, const struct series *series, bool has_version
         return 0;
     /* A key that may not delete versions can still hide them. */
     int plain =
-        crew_run_untimed(run, "clean up", series == &run->corpus ? delete_corpus_batch : delete_fresh_batch,
+        load_run_untimed(run, "clean up", series == &run->corpus ? delete_corpus_batch : delete_fresh_batch,
                          limits, code < 0 ? &later : err);
     return code < 0 ? code : plain;
 }

@@ -136,13 +136,13 @@ static const char *find_misuse(const struct invocation *invocation)
     return NULL;
 }
 
-static int pin(struct invocation *invocation, struct transfer *transfer, struct location lake, json_t *result,
-               struct error *err)
+static int pin(struct invocation *invocation, struct transfer *transfer, struct location remote,
+               json_t *result, struct error *err)
 {
     const struct archive_flags *flags = invocation->values;
     const char *names[] = {flags->unpin, flags->pin}, *words[] = {"unpinned", "pinned"};
 
-    if (flags->pin && transfer_pin(transfer, lake, flags->pin, false, err) < 0)
+    if (flags->pin && transfer_pin(transfer, remote, flags->pin, false, err) < 0)
         return err->code;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         if (names[i] && invocation->json)

@@ -96,7 +96,7 @@ static int code_for_refusal(long status, struct slice name)
     return status >= 500 ? ERR_UNAVAILABLE : ERR_INVALID;
 }
 
-static int judge_reply(const struct attempts *attempts, const struct endpoint *endpoint, struct error *err)
+static int check_reply(const struct attempts *attempts, const struct endpoint *endpoint, struct error *err)
 {
     SCOPED(arena) arena = {0};
     const struct xml_node *root;
@@ -137,7 +137,7 @@ int client_send(struct client *client, const struct client_request *request, str
         uint64_t delivered = attempts.delivered;
         bool answered = attempt_run(&attempts, endpoint, err) == 0;
 
-        if (answered && judge_reply(&attempts, endpoint, err) == 0)
+        if (answered && check_reply(&attempts, endpoint, err) == 0)
             return 0;
         if (answered ? err->code != ERR_UNAVAILABLE : !attempts.link_failed)
             break;

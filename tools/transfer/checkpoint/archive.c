@@ -23,7 +23,7 @@
 
 struct archive {
     struct draft draft;
-    struct shipment *shipment;
+    struct archive_task *task;
     struct revision revision;
     struct upload_plan plan;
 };
@@ -41,7 +41,7 @@ static bool is_covered(const struct archive *archive)
     for (size_t i = 0; i < draft->own.files.count; i++)
         if (!checkpoint_placement_of(&draft->before, &draft->own.files.items[i]).object)
             return false;
-    return draft->before.confirmed && archive->plan.parcels.count == 0;
+    return draft->before.confirmed && archive->plan.uploads.count == 0;
 }
 
 /* A run that lacks --rank by mistake must not cut a checkpoint down to the files of one node. */
@@ -80,7 +80,7 @@ static bool may_shrink(const struct archive *archive)
 {
     const struct manifest *base = &archive->draft.before.manifest;
 
-    return !archive->shipment->is_unattended &&
+    return !archive->task->is_unattended &&
            (archive->draft.request->replaces || !(base->trainer || manifest_find(base, DEFAULT_MARKER)));
 }
 
@@ -90,7 +90,7 @@ static const char *find_objection(struct archive *archive)
     struct draft *draft = &archive->draft;
     const struct revision *revision = &archive->revision;
     const struct manifest *base = &draft->before.manifest, *own = &draft->own, *earlier = draft->earlier;
-    bool is_unattended = archive->shipment->is_unattended;
+    bool is_unattended = archive->task->is_unattended;
     const char *lost = !revision->is_new_save && !may_shrink(archive) ? revision->lost : NULL;
 
     /* An upload that was cut off still tells which files the save had. */
@@ -110,7 +110,7 @@ static const char *find_objection(struct archive *archive)
                       : MAX(own->written_ms, change_ms) + ORDER_CLOSE_MS < base->saved_ms)
         return "the lake has a later save under that name";
     /* A name with a number stands for one model. Names such as "best" follow the trainer. */
-    if (lake_find(&draft->before.listing, PIN_PATH) && order_parse_name(draft->save->name).number_count > 0)
+    if (remote_find(&draft->before.listing, PIN_PATH) && order_parse_name(draft->save->name).number_count > 0)
         return "the lake has another save under that name, which is pinned";
     return NULL;
 }
@@ -135,7 +135,7 @@ static void apply_revision(struct archive *archive)
     }
 }
 
-static int open_part(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
+static int open_part(void *context, const struct upload_item *item, uint64_t offset, uint64_t size,
                      struct open_file *file, struct buffer *buffer, struct client_source *out,
                      struct error *err)
 {
@@ -143,12 +143,12 @@ static int open_part(void *context, const struct parcel *parcel, uint64_t offset
 
     (void)buffer;
     *out = open_file_source(file, offset, size);
-    return tree_open_file(&draft->save->folder, parcel->owner, file, err);
+    return tree_open_file(&draft->save->folder, item->owner, file, err);
 }
 
-static int check_parcel(void *context, const struct parcel *parcel, struct error *err)
+static int check_item(void *context, const struct upload_item *item, struct error *err)
 {
-    return tree_check_file(&((struct draft *)context)->save->folder, parcel->owner, err);
+    return tree_check_file(&((struct draft *)context)->save->folder, item->owner, err);
 }
 
 static void plan_uploads(struct archive *archive)
@@ -161,16 +161,16 @@ static void plan_uploads(struct archive *archive)
         .part_bytes = CHECKPOINT_PART_BYTES,
         .context = draft,
         .open = open_part,
-        .check = check_parcel,
+        .check = check_item,
     };
     for (size_t i = 0; i < draft->own.files.count; i++) {
         const struct manifest_file *file = &draft->own.files.items[i];
 
         if (!file->etag)
-            *ARENA_PUSH(&draft->arena, &archive->plan.parcels) =
-                (struct parcel){.path = file->incoming ? file->incoming : file->path,
-                                .size = file->size,
-                                .owner = &draft->save->tree.files.items[i]};
+            *ARENA_PUSH(&draft->arena, &archive->plan.uploads) =
+                (struct upload_item){.path = file->incoming ? file->incoming : file->path,
+                                     .size = file->size,
+                                     .owner = &draft->save->tree.files.items[i]};
     }
 }
 
@@ -182,7 +182,7 @@ static void inherit(struct draft *draft, const struct manifest *from, struct map
             i < from->files.count ? from->files.items[i].path : from->obsolete.items[i - from->files.count];
 
         if (!manifest_find(&draft->own, path) && !manifest_find(&draft->before.manifest, path) &&
-            lake_find(&draft->before.listing, path) && !map_put(seen, slice_from(path), seen))
+            remote_find(&draft->before.listing, path) && !map_put(seen, slice_from(path), seen))
             *ARENA_PUSH(&draft->arena, &draft->own.obsolete) = path;
     }
 }
@@ -199,7 +199,7 @@ static int announce(struct draft *draft, struct map *inherited, struct error *er
     struct client *client = draft->transfer->client;
     struct checkpoint *before = &draft->before;
     struct manifest pruning = {0};
-    bool was_pruned = !before->manifest.exists && lake_find(&before->listing, PRUNING_PATH);
+    bool was_pruned = !before->manifest.exists && remote_find(&before->listing, PRUNING_PATH);
 
     if (was_pruned && manifest_read(client, before->at, PRUNING_PATH, &draft->arena, &pruning, err) < 0 &&
         err->code != ERR_CORRUPT)
@@ -207,7 +207,7 @@ static int announce(struct draft *draft, struct map *inherited, struct error *er
     inherit(draft, &pruning, inherited);
     if (write_own(draft, err) < 0)
         return err->code;
-    return was_pruned ? lake_delete(client, before->at, PRUNING_PATH, err) : 0;
+    return was_pruned ? remote_delete(client, before->at, PRUNING_PATH, err) : 0;
 }
 
 static int send_files(struct archive *archive, struct error *err)
@@ -216,13 +216,13 @@ static int send_files(struct archive *archive, struct error *err)
 
     if (upload_all(draft->transfer, &archive->plan, err) < 0)
         return err->code;
-    for (size_t i = 0; i < archive->plan.parcels.count; i++) {
-        const struct parcel *parcel = &archive->plan.parcels.items[i];
+    for (size_t i = 0; i < archive->plan.uploads.count; i++) {
+        const struct upload_item *item = &archive->plan.uploads.items[i];
         struct manifest_file *entry =
-            &draft->own.files.items[(const struct tree_file *)parcel->owner - draft->save->tree.files.items];
+            &draft->own.files.items[(const struct tree_file *)item->owner - draft->save->tree.files.items];
 
-        entry->crc = parcel->stored.crc;
-        entry->etag = parcel->stored.etag.text;
+        entry->crc = item->stored.crc;
+        entry->etag = item->stored.etag.text;
     }
     return 0;
 }
@@ -235,33 +235,34 @@ static int finish(struct archive *archive, struct error *err)
     if (save_check(draft->transfer, draft->save, err) < 0 || write_own(draft, err) < 0)
         return err->code;
     return commit_checkpoint(draft->transfer, draft->request, draft->save->name, &draft->own,
-                             may_shrink(archive), archive->shipment->result, err);
+                             may_shrink(archive), archive->task->result, err);
 }
 
 static int ship(struct archive *archive, struct error *err)
 {
     SCOPED(map) inherited = {0};
     struct draft *draft = &archive->draft;
-    struct lake_presence presence;
+    struct rank_heartbeat heartbeat;
 
     inherit(draft, draft->earlier, &inherited);
     if (is_covered(archive))
         return finish(archive, err);
-    int code = presence_start(&presence, draft->transfer->client, draft->before.at, draft->own.rank, err);
+    int code =
+        rank_heartbeat_start(&heartbeat, draft->transfer->client, draft->before.at, draft->own.rank, err);
     if (code == 0 && (code = announce(draft, &inherited, err)) == 0 && (code = send_files(archive, err)) == 0)
         code = finish(archive, err);
-    presence_stop(&presence, code);
+    rank_heartbeat_stop(&heartbeat, code);
     return code;
 }
 
 static void rehearse(struct archive *archive)
 {
     const struct draft *draft = &archive->draft;
-    json_t *result = archive->shipment->result;
+    json_t *result = archive->task->result;
 
-    for (size_t i = 0; i < archive->plan.parcels.count; i++)
+    for (size_t i = 0; i < archive->plan.uploads.count; i++)
         result_add_step(draft->transfer, result, "upload",
-                        ((const struct tree_file *)archive->plan.parcels.items[i].owner)->path);
+                        ((const struct tree_file *)archive->plan.uploads.items[i].owner)->path);
     result_set_text(result, "state",
                     is_covered(archive)                   ? "confirmed"
                     : draft->before.listing.objects.count ? "incomplete"
@@ -272,13 +273,13 @@ static void rehearse(struct archive *archive)
 static void describe(const struct archive *archive)
 {
     const struct save *save = archive->draft.save;
-    json_t *result = archive->shipment->result;
+    json_t *result = archive->task->result;
 
     result_set_text(result, "name", save->name);
     result_set_count(result, "files", save->tree.files.count);
     result_set_count(result, "bytes", save->tree.bytes);
-    result_set_count(result, "uploaded", archive->plan.parcels.count);
-    result_set_count(result, "unchanged", save->tree.files.count - archive->plan.parcels.count);
+    result_set_count(result, "uploaded", archive->plan.uploads.count);
+    result_set_count(result, "unchanged", save->tree.files.count - archive->plan.uploads.count);
     json_object_set_new(result, "committed", json_false());
     json_object_set_new(result, "waiting_for", json_array());
     json_object_set_new(result, "pruned", json_array());
@@ -306,7 +307,7 @@ static int tend_neighbours(struct archive *archive, struct error *err)
     struct transfer *transfer = draft->transfer;
     const struct archive_request *request = draft->request;
     const struct save *save = draft->save;
-    json_t *result = archive->shipment->result;
+    json_t *result = archive->task->result;
     bool dry_run = transfer->options.dry_run, is_news = json_flag_of(result, "committed");
 
     if (json_array_size(json_object_get(result, "waiting_for")) > 0 || (request->keep == 0 && !is_news))
@@ -332,10 +333,10 @@ static int tend_neighbours(struct archive *archive, struct error *err)
     return code;
 }
 
-int archive_save(struct transfer *transfer, struct shipment *shipment, struct error *err)
+int archive_save(struct transfer *transfer, struct archive_task *task, struct error *err)
 {
-    const struct archive_request *request = shipment->request;
-    SCOPED(archive) archive = {.draft = {transfer, request, shipment->save}, .shipment = shipment};
+    const struct archive_request *request = task->request;
+    SCOPED(archive) archive = {.draft = {transfer, request, task->save}, .task = task};
     struct draft *draft = &archive.draft;
 
     if (draft_make(draft, err) < 0)
@@ -349,16 +350,16 @@ int archive_save(struct transfer *transfer, struct shipment *shipment, struct er
     apply_revision(&archive);
     describe(&archive);
     if (is_share_of_ranks(&archive))
-        result_set_text(shipment->result, "state", "confirmed");
+        result_set_text(task->result, "state", "confirmed");
     else if (transfer->options.dry_run)
         rehearse(&archive);
     else if (ship(&archive, err) < 0)
         return err->code;
     if (tend_neighbours(&archive, err) < 0) {
-        shipment->prune_failure = *err;
-        result_set_text(shipment->result, "prune_error", err->message);
+        task->prune_failure = *err;
+        result_set_text(task->result, "prune_error", err->message);
     }
-    transfer_add_totals(transfer, shipment->result);
+    transfer_add_totals(transfer, task->result);
     return 0;
 }
 
@@ -374,19 +375,19 @@ int transfer_archive(struct transfer *transfer, const struct archive_request *re
                      struct error *err)
 {
     SCOPED(save) save = {0};
-    struct shipment shipment = {request, &save, .result = result};
+    struct archive_task task = {request, &save, .result = result};
 
     if (save_open(transfer, request->folder, &save, err) < 0 || archive_lock(transfer, &save, err) < 0 ||
-        save_read(transfer, &save, err) < 0 || save_judge(&save, NULL, request->world > 1, err) < 0 ||
+        save_read(transfer, &save, err) < 0 || save_inspect(&save, NULL, request->world > 1, err) < 0 ||
         (request->pin && transfer_pin(transfer, request->target, request->pin,
                                       strcmp(request->pin, save.name) == 0, err) < 0))
         return err->code;
     if (save.layout.state == LAYOUT_UNFINISHED && request->world == 1)
         transfer_note(transfer, "'%s' does not look finished: %s", save.name, save.layout.reason);
-    if (archive_save(transfer, &shipment, err) < 0)
+    if (archive_save(transfer, &task, err) < 0)
         return err->code != ERR_EXISTS
                    ? err->code
                    : error_wrap(err, "'%s' stays as it is in the lake, unless you give --replace", save.name);
-    *err = shipment.prune_failure;
+    *err = task.prune_failure;
     return err->code;
 }

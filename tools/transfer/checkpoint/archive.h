@@ -4,9 +4,9 @@
 
 #include "tools/transfer/checkpoint/save.h"
 
-struct shipment {
+struct archive_task {
     const struct archive_request *request;
-    const struct save *save; /* judged */
+    const struct save *save; /* inspected */
     /* Nobody chose this moment, so only a finished, later save may replace what the lake has. */
     bool is_unattended;
     json_t *result;
@@ -16,6 +16,6 @@ struct shipment {
 /* Keeps other runs off the folder, where its file system can lock it. */
 int archive_lock(struct transfer *transfer, const struct save *save, struct error *err) MUST_CHECK;
 /* ERR_EXISTS, with the reason, if the lake has something better under this name. */
-int archive_save(struct transfer *transfer, struct shipment *shipment, struct error *err) MUST_CHECK;
+int archive_save(struct transfer *transfer, struct archive_task *task, struct error *err) MUST_CHECK;
 
 #endif

@@ -10,7 +10,7 @@
 
 void checkpoint_release(struct checkpoint *checkpoint)
 {
-    lake_listing_release(&checkpoint->listing);
+    remote_listing_release(&checkpoint->listing);
     arena_release(&checkpoint->arena);
     *checkpoint = (struct checkpoint){0};
 }
@@ -22,7 +22,7 @@ int checkpoint_check_name(const char *name, struct error *err)
     return flaw ? error_set(err, ERR_INVALID, "'%s' cannot be a checkpoint's name: %s", name, flaw) : 0;
 }
 
-bool is_incoming(const struct lake_object *object)
+bool is_incoming(const struct remote_object *object)
 {
     return slice_starts_with(object->path, SLICE(INCOMING_PATH_START));
 }
@@ -43,16 +43,16 @@ static int add_to_digest(void *context, uint64_t offset, struct slice bytes, str
 
 /* Returns a verdict on an object of the right size. */
 static int compare_bytes(struct client *client, struct checkpoint *checkpoint,
-                         const struct lake_object *object, const struct checksum *crc, struct error *err)
+                         const struct remote_object *object, const struct checksum *crc, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct digest digest;
-    struct client_get get = {.object = lake_name(&arena, checkpoint->at, (const char *)object->path.data),
+    struct client_get get = {.object = remote_name(&arena, checkpoint->at, (const char *)object->path.data),
                              .if_match = object->etag,
                              .sink = {add_to_digest, &digest}};
     struct client_info info;
 
-    if (proof_head(client, get.object, object->etag, &info, err) < 0)
+    if (verify_head(client, get.object, object->etag, &info, err) < 0)
         return err->code;
     if (info.composite || info.checksum.algorithm != crc->algorithm) {
         if (object->size > READ_BYTES_MAX - checkpoint->read_bytes)
@@ -69,11 +69,11 @@ static int compare_bytes(struct client *client, struct checkpoint *checkpoint,
 int checkpoint_locate(struct client *client, struct checkpoint *checkpoint, const struct manifest_file *file,
                       struct placement *out, struct error *err)
 {
-    const struct lake_object *own = lake_find(&checkpoint->listing, file->path);
-    const struct lake_object *incoming =
-        file->incoming ? lake_find(&checkpoint->listing, file->incoming) : NULL;
+    const struct remote_object *own = remote_find(&checkpoint->listing, file->path);
+    const struct remote_object *incoming =
+        file->incoming ? remote_find(&checkpoint->listing, file->incoming) : NULL;
     /* While the incoming object is there, the other may be the earlier file, of the same size. */
-    const struct lake_object *object =
+    const struct remote_object *object =
         incoming && !(own && strcmp(own->etag, file->etag) == 0) ? incoming : own;
 
     *out = (struct placement){0};
@@ -99,12 +99,12 @@ struct placement checkpoint_placement_of(const struct checkpoint *checkpoint,
                : (struct placement){0};
 }
 
-static int load_once(const struct transfer *transfer, struct location lake, const char *name,
+static int load_once(const struct transfer *transfer, struct location remote, const char *name,
                      struct checkpoint *out, struct error *err)
 {
     const struct manifest *manifest = &out->manifest;
 
-    out->at = lake_folder(&out->arena, lake, name);
+    out->at = remote_folder(&out->arena, remote, name);
     /* The manifest comes first: a listing from before it was written could lack files. */
     if (manifest_read(transfer->client, out->at, MANIFEST_PATH, &out->arena, &out->manifest, err) < 0) {
         if (err->code != ERR_CORRUPT)
@@ -113,7 +113,7 @@ static int load_once(const struct transfer *transfer, struct location lake, cons
     }
     out->listing.spare = checkpoint_spare_objects(transfer);
     if ((manifest->exists && transfer_admit_file(transfer, manifest->files.count - 1, err) < 0) ||
-        lake_list(transfer, out->at, &out->listing, err) < 0)
+        remote_list(transfer, out->at, &out->listing, err) < 0)
         return err->code;
     out->placements = ARENA_ARRAY(&out->arena, struct placement, manifest->files.count);
     for (size_t i = 0; i < manifest->files.count; i++) {
@@ -121,7 +121,7 @@ static int load_once(const struct transfer *transfer, struct location lake, cons
 
         if (checkpoint_locate(transfer->client, out, file, &out->placements[i], err) < 0)
             return err->code;
-        out->is_unproven |= out->placements[i].is_unproven;
+        out->is_unverified |= out->placements[i].is_unverified;
         if (!out->placements[i].object && !out->flaw)
             out->flaw =
                 arena_printf(&out->arena, "'%s' is missing, or not what the manifest describes", file->path);
@@ -132,13 +132,13 @@ static int load_once(const struct transfer *transfer, struct location lake, cons
 
 /* A commit or a pruning between the manifest and the listing looks like damage. Real damage looks the same
  * twice. */
-int checkpoint_load(const struct transfer *transfer, struct location lake, const char *name,
+int checkpoint_load(const struct transfer *transfer, struct location remote, const char *name,
                     struct checkpoint *out, struct error *err)
 {
     int64_t committed_ms = -1;
 
     for (int tries = 1;; tries++) {
-        if (load_once(transfer, lake, name, out, err) < 0)
+        if (load_once(transfer, remote, name, out, err) < 0)
             return err->code;
         if (!out->flaw || out->manifest.committed_ms == committed_ms || tries == LOAD_TRIES_MAX)
             return 0;

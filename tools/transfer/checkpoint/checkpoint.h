@@ -9,18 +9,18 @@
 
 /* The object that holds a file's bytes. */
 struct placement {
-    const struct lake_object *object; /* NULL if there is none */
+    const struct remote_object *object; /* NULL if there is none */
     /* Another tool wrote it: the size is right, but only reading it all would show that the bytes are. */
-    bool is_unproven;
+    bool is_unverified;
 };
 
 struct checkpoint {
     struct arena arena;
     struct location at;
-    struct lake_listing listing;
+    struct remote_listing listing;
     struct manifest manifest;
     struct placement *placements; /* for each file of the manifest */
-    bool confirmed, is_unproven;
+    bool confirmed, is_unverified;
     const char *flaw; /* why a manifest that is there does not confirm it */
     uint64_t read_bytes;
     VECTOR(struct manifest) ranks;
@@ -28,7 +28,7 @@ struct checkpoint {
 
 void checkpoint_release(struct checkpoint *checkpoint);
 /* Fills a zeroed or released checkpoint, all but its ranks. */
-int checkpoint_load(const struct transfer *transfer, struct location lake, const char *name,
+int checkpoint_load(const struct transfer *transfer, struct location remote, const char *name,
                     struct checkpoint *out, struct error *err) MUST_CHECK;
 /* Damaged ones are left out. */
 int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, struct error *err) MUST_CHECK;
@@ -38,7 +38,7 @@ int checkpoint_locate(struct client *client, struct checkpoint *checkpoint, cons
 /* Where the manifest's file of the same path is, if it has the same bytes. */
 struct placement checkpoint_placement_of(const struct checkpoint *checkpoint,
                                          const struct manifest_file *file);
-bool is_incoming(const struct lake_object *object);
+bool is_incoming(const struct remote_object *object);
 /* How many objects a checkpoint's listing may have beyond the run's files_max. */
 uint64_t checkpoint_spare_objects(const struct transfer *transfer);
 /* ERR_INVALID if it cannot be a checkpoint's name. */

@@ -112,10 +112,10 @@ static int place_files(struct commit *commit, struct error *err)
         struct manifest_file *file = &commit->whole.files.items[i];
         struct placement placement = checkpoint_placement_of(&commit->checkpoint, file);
 
-        if ((!placement.object || placement.is_unproven) &&
+        if ((!placement.object || placement.is_unverified) &&
             checkpoint_locate(commit->transfer->client, &commit->checkpoint, file, &placement, err) < 0)
             return err->code;
-        if (!placement.object || placement.is_unproven)
+        if (!placement.object || placement.is_unverified)
             return error_set(
                 err, ERR_CONFLICT,
                 "'%s' was replaced or deleted in the lake after it was uploaded; archive it again",
@@ -145,7 +145,7 @@ static bool is_committed(const struct commit *commit)
 
 static void supersede(struct commit *commit, const char *path, struct map *seen)
 {
-    const struct lake_object *object = lake_find(&commit->checkpoint.listing, path);
+    const struct remote_object *object = remote_find(&commit->checkpoint.listing, path);
 
     if (object && !manifest_find(&commit->whole, path) && !map_put(seen, object->path, seen))
         *ARENA_PUSH(&commit->checkpoint.arena, &commit->whole.superseded) =
@@ -162,7 +162,8 @@ static void find_superseded(struct commit *commit)
     for (size_t i = 0; i < base->files.count; i++)
         supersede(commit, base->files.items[i].path, &seen);
     for (size_t i = 0; i < base->superseded.count; i++) {
-        const struct lake_object *object = lake_find(&checkpoint->listing, base->superseded.items[i].path);
+        const struct remote_object *object =
+            remote_find(&checkpoint->listing, base->superseded.items[i].path);
 
         if (object && strcmp(object->etag, base->superseded.items[i].etag) == 0)
             supersede(commit, base->superseded.items[i].path, &seen);
@@ -215,12 +216,12 @@ static int write_manifest(struct commit *commit, const struct revision *revision
 static int clear_attempts(struct commit *commit, struct error *err)
 {
     struct checkpoint *checkpoint = &commit->checkpoint;
-    SCOPED(doomed) ranks = {.at = checkpoint->at};
+    SCOPED(delete_batch) ranks = {.at = checkpoint->at};
 
     for (size_t i = 0; i < checkpoint->ranks.count; i++)
         if (checkpoint->ranks.items[i].rank >= commit->whole.world)
-            doomed_add(&ranks, manifest_rank_path(&checkpoint->arena, checkpoint->ranks.items[i].rank));
-    if (doomed_delete(commit->transfer->client, &ranks, err) < 0)
+            delete_batch_add(&ranks, manifest_rank_path(&checkpoint->arena, checkpoint->ranks.items[i].rank));
+    if (delete_batch_send(commit->transfer->client, &ranks, err) < 0)
         return err->code;
     return upload_sweep(commit->transfer->client, checkpoint->at, NULL, err);
 }
@@ -246,8 +247,8 @@ static int commit_ranks(struct commit *commit, bool may_shrink, json_t *result, 
     if (place_files(commit, err) < 0)
         return err->code;
     bool is_news = !is_committed(commit);
-    /* Comparing the files has proven another tool's copies, and the manifest can name their ETags now. */
-    if ((is_news || checkpoint->is_unproven) && write_manifest(commit, &revision, err) < 0)
+    /* Comparing the files has verified another tool's copies, and the manifest can name their ETags now. */
+    if ((is_news || checkpoint->is_unverified) && write_manifest(commit, &revision, err) < 0)
         return err->code;
     json_object_set_new(result, "committed", json_boolean(is_news));
     result_set_text(result, "state", "confirmed");

@@ -48,7 +48,7 @@ static void describe_save(struct draft *draft)
         .written_ms = MAX(save->written_ms, 0),
         .empty_folders = {save->tree.empty_folders.items, save->tree.empty_folders.count, 0},
         .is_file = save->is_file,
-        .trainer = layout->state >= LAYOUT_UNPROVEN ? layout->trainer : NULL,
+        .trainer = layout->state >= LAYOUT_UNMARKED ? layout->trainer : NULL,
         .marker = layout->marker,
         .pointer = layout->pointer,
         .pointer_text = layout->pointer ? layout->pointer_text : NULL,
@@ -153,35 +153,35 @@ static int check_size(const struct draft *draft, struct error *err)
 }
 
 /* Returns 1 if the object has these bytes, whose CRC is given. */
-static int has_bytes(const struct draft *draft, const struct lake_object *object, const struct checksum *crc,
-                     const struct client_source *source, struct error *err)
+static int has_bytes(const struct draft *draft, const struct remote_object *object,
+                     const struct checksum *crc, const struct client_source *source, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct client *client = draft->transfer->client;
-    struct client_object name = lake_name(&arena, draft->before.at, (const char *)object->path.data);
+    struct client_object name = remote_name(&arena, draft->before.at, (const char *)object->path.data);
     struct client_info info;
-    int verdict = proof_head(client, name, object->etag, &info, err);
+    int verdict = verify_head(client, name, object->etag, &info, err);
 
     if (verdict == 0) {
-        struct proof proof = proof_from(&info);
+        struct expected_sum expected = expected_sum_from(&info);
 
-        if (proof.part_count == 0 && proof.expected.algorithm == crc->algorithm)
-            return checksum_equal(&proof.expected, crc);
-        verdict = proof_check(client, name, object->etag, &proof, source, err);
+        if (expected.part_count == 0 && expected.checksum.algorithm == crc->algorithm)
+            return checksum_equal(&expected.checksum, crc);
+        verdict = verify_source(client, name, object->etag, &expected, source, err);
     }
     if (verdict == ERR_PRECONDITION || verdict == ERR_NOT_FOUND)
         return 0;
     return verdict < 0 ? verdict : verdict == VERDICT_SAME;
 }
 
-static int compare_with_lake(void *context, size_t index, struct error *err)
+static int compare_with_remote(void *context, size_t index, struct error *err)
 {
     struct draft *draft = context;
     const struct checkpoint *before = &draft->before;
     struct manifest_file *entry = &draft->own.files.items[index];
     const struct manifest_file *known = manifest_find(&before->manifest, entry->path);
-    const struct lake_object *object =
-        lake_find(&before->listing, entry->incoming ? entry->incoming : entry->path);
+    const struct remote_object *object =
+        remote_find(&before->listing, entry->incoming ? entry->incoming : entry->path);
     SCOPED(open_file) file = {0};
     struct client_source source = open_file_source(&file, 0, entry->size);
     struct digest digest;
@@ -201,8 +201,9 @@ static int compare_with_lake(void *context, size_t index, struct error *err)
     }
     if (!object || object->size != entry->size)
         return 0;
-    int same =
-        placement.object && !placement.is_unproven ? 1 : has_bytes(draft, object, &entry->crc, &source, err);
+    int same = placement.object && !placement.is_unverified
+                   ? 1
+                   : has_bytes(draft, object, &entry->crc, &source, err);
     if (same > 0)
         entry->etag = object->etag;
     return same;
@@ -223,5 +224,5 @@ int draft_make(struct draft *draft, struct error *err)
         return err->code;
     if (draft->before.listing.objects.count == 0)
         return 0;
-    return jobs_each(transfer, draft->own.files.count, compare_with_lake, draft, err);
+    return parallel_each(transfer, draft->own.files.count, compare_with_remote, draft, err);
 }

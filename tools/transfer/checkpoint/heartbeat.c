@@ -28,48 +28,48 @@ static struct host_name this_host(void)
     return name;
 }
 
-static int announce(struct lake_presence *presence, struct error *err)
+static int announce(struct rank_heartbeat *heartbeat, struct error *err)
 {
     SCOPED(document) document = {document_new(FORMAT)};
 
-    presence->written_ms = clock_monotonic_ms();
+    heartbeat->written_ms = clock_monotonic_ms();
     result_set_text(document.json, "host", this_host().text);
     result_set_count(document.json, "pid", (uint64_t)getpid());
     result_set_count(document.json, "time_ms", (uint64_t)clock_wall_ms());
-    return lake_write_document(presence->client, presence->at, presence->path, document.json, err);
+    return document_write(heartbeat->client, heartbeat->at, heartbeat->path, document.json, err);
 }
 
 static int64_t tick(struct ticker *ticker, void *argument)
 {
-    struct lake_presence *presence = argument;
+    struct rank_heartbeat *heartbeat = argument;
     struct error unused;
 
     (void)ticker;
-    if (clock_monotonic_ms() - presence->written_ms >= REFRESH_MS / 2 && announce(presence, &unused) < 0)
+    if (clock_monotonic_ms() - heartbeat->written_ms >= REFRESH_MS / 2 && announce(heartbeat, &unused) < 0)
         return REFRESH_MS / 2;
     return REFRESH_MS;
 }
 
-int presence_start(struct lake_presence *presence, struct client *client, struct location at, uint64_t rank,
-                   struct error *err)
+int rank_heartbeat_start(struct rank_heartbeat *heartbeat, struct client *client, struct location at,
+                         uint64_t rank, struct error *err)
 {
-    *presence = (struct lake_presence){.client = client, .at = at};
-    (void)snprintf(presence->path, sizeof presence->path, ACTIVE_PATH_START "%" PRIu64 ".json", rank);
-    return announce(presence, err) < 0 ? err->code
-                                       : ticker_start("presence", tick, presence, &presence->ticker, err);
+    *heartbeat = (struct rank_heartbeat){.client = client, .at = at};
+    (void)snprintf(heartbeat->path, sizeof heartbeat->path, ACTIVE_PATH_START "%" PRIu64 ".json", rank);
+    return announce(heartbeat, err) < 0 ? err->code
+                                        : ticker_start("heartbeat", tick, heartbeat, &heartbeat->ticker, err);
 }
 
-void presence_stop(struct lake_presence *presence, int outcome)
+void rank_heartbeat_stop(struct rank_heartbeat *heartbeat, int outcome)
 {
     struct error unused;
 
-    if (!presence->ticker)
+    if (!heartbeat->ticker)
         return;
-    ticker_stop(presence->ticker);
-    presence->ticker = NULL;
+    ticker_stop(heartbeat->ticker);
+    heartbeat->ticker = NULL;
     /* One that stays grows old. */
     if (outcome != ERR_UNAVAILABLE &&
-        lake_delete(presence->client, presence->at, presence->path, &unused) < 0)
+        remote_delete(heartbeat->client, heartbeat->at, heartbeat->path, &unused) < 0)
         return;
 }
 
@@ -87,11 +87,11 @@ static bool is_running(pid_t pid)
     return kill(pid, 0) == 0 || errno != ESRCH;
 }
 
-int presence_check(struct client *client, struct location at, const char *path, struct error *err)
+int rank_heartbeat_check(struct client *client, struct location at, const char *path, struct error *err)
 {
     SCOPED(document) document = {0};
 
-    if (lake_read_document(client, at, path, FORMAT, &document, err) < 0)
+    if (document_read(client, at, path, FORMAT, &document, err) < 0)
         return err->code == ERR_NOT_FOUND || err->code == ERR_CORRUPT ? 0 : err->code;
     int64_t pid = json_integer_of(document.json, "pid");
     if (json_integer_of(document.json, "time_ms") < clock_wall_ms() - SILENCE_MS_MAX)

@@ -5,7 +5,7 @@
 
 #include "tools/transfer/checkpoint/manifest.h"
 
-struct lake_presence {
+struct rank_heartbeat {
     struct client *client;
     struct location at;
     char path[48];
@@ -14,11 +14,12 @@ struct lake_presence {
 };
 
 /* Writes it now, and from time to time. */
-int presence_start(struct lake_presence *presence, struct client *client, struct location at, uint64_t rank,
-                   struct error *err) MUST_CHECK;
+int rank_heartbeat_start(struct rank_heartbeat *heartbeat, struct client *client, struct location at,
+                         uint64_t rank, struct error *err) MUST_CHECK;
 /* Removes it, unless `outcome` shows that the store cannot be asked. */
-void presence_stop(struct lake_presence *presence, int outcome);
+void rank_heartbeat_stop(struct rank_heartbeat *heartbeat, int outcome);
 /* Returns 1 if the run that wrote it seems to be alive. */
-int presence_check(struct client *client, struct location at, const char *path, struct error *err) MUST_CHECK;
+int rank_heartbeat_check(struct client *client, struct location at, const char *path,
+                         struct error *err) MUST_CHECK;
 
 #endif

@@ -9,9 +9,9 @@
 #include "tools/transfer/checkpoint/saved_file.h"
 #include "tools/transfer/copy/folder.h"
 
-void judge_release(struct judge *judge)
+void inspection_release(struct inspection *inspection)
 {
-    arena_release(&judge->arena);
+    arena_release(&inspection->arena);
 }
 
 bool name_matches(const char *pattern, const char *name)
@@ -19,50 +19,50 @@ bool name_matches(const char *pattern, const char *name)
     return fnmatch(pattern, name, FNM_EXTMATCH) == 0;
 }
 
-static void keep_failure(struct judge *judge, const struct error *err)
+static void keep_failure(struct inspection *inspection, const struct error *err)
 {
-    if (judge->failure.code == 0)
-        judge->failure = *err;
+    if (inspection->failure.code == 0)
+        inspection->failure = *err;
 }
 
-void judge_lower(struct judge *judge, enum layout_state state, const char *format, ...)
+void inspection_lower(struct inspection *inspection, enum layout_state state, const char *format, ...)
 {
     va_list arguments;
 
-    if (state >= judge->layout->state)
+    if (state >= inspection->layout->state)
         return;
-    judge->layout->state = state;
+    inspection->layout->state = state;
     va_start(arguments, format);
-    vsnprintf(judge->layout->reason, sizeof judge->layout->reason, format, arguments);
+    vsnprintf(inspection->layout->reason, sizeof inspection->layout->reason, format, arguments);
     va_end(arguments);
 }
 
-struct entry judge_examine(struct judge *judge, const char *path)
+struct entry inspection_examine(struct inspection *inspection, const char *path)
 {
     struct entry entry = {path_leaf(path), path, {0}};
     struct error err;
 
-    if (file_state_at(judge->parent->fd, path, true, &entry.state, &err) < 0)
-        keep_failure(judge, &err);
+    if (file_state_at(inspection->parent->fd, path, true, &entry.state, &err) < 0)
+        keep_failure(inspection, &err);
     return entry;
 }
 
 struct lister {
-    struct judge *judge;
+    struct inspection *inspection;
     struct listing *listing;
 };
 
 static int take_entry(void *context, int fd, const char *name, struct error *err)
 {
     const struct lister *lister = context;
-    struct arena *arena = &lister->judge->arena;
+    struct arena *arena = &lister->inspection->arena;
 
     (void)fd;
     if (lister->listing->entries.count == LISTING_ENTRIES_MAX)
         return error_set(err, ERR_TOO_LARGE, "'%s' has more than %d entries", lister->listing->path,
                          LISTING_ENTRIES_MAX);
     struct entry entry =
-        judge_examine(lister->judge, arena_printf(arena, "%s/%s", lister->listing->path, name));
+        inspection_examine(lister->inspection, arena_printf(arena, "%s/%s", lister->listing->path, name));
     if (entry.state.kind == FILE_REGULAR || entry.state.kind == FILE_FOLDER)
         *ARENA_PUSH(arena, &lister->listing->entries) = entry;
     return 0;
@@ -73,15 +73,15 @@ static int compare_entries(const void *a, const void *b)
     return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
 }
 
-struct listing judge_list(struct judge *judge, const struct entry *folder)
+struct listing inspection_list(struct inspection *inspection, const struct entry *folder)
 {
     struct listing listing = {.path = folder->path};
     struct error err;
 
     if (folder->state.kind == FILE_FOLDER &&
-        folder_each(judge->parent, arena_printf(&judge->arena, "%s/.", folder->path), take_entry,
-                    &(struct lister){judge, &listing}, &err) < 0)
-        keep_failure(judge, &err);
+        folder_each(inspection->parent, arena_printf(&inspection->arena, "%s/.", folder->path), take_entry,
+                    &(struct lister){inspection, &listing}, &err) < 0)
+        keep_failure(inspection, &err);
     if (listing.entries.count > 1)
         qsort(listing.entries.items, listing.entries.count, sizeof(struct entry), compare_entries);
     return listing;
@@ -107,48 +107,51 @@ bool listing_has(const struct listing *in, const char *pattern)
     return listing_next(in, pattern, NULL) != NULL;
 }
 
-const struct entry *judge_require(struct judge *judge, const struct listing *in, const char *name)
+const struct entry *inspection_require(struct inspection *inspection, const struct listing *in,
+                                       const char *name)
 {
     const struct entry *entry = listing_find(in, name);
 
     if (!entry)
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s/%s' is missing", in->path, name);
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s/%s' is missing", in->path, name);
     return entry;
 }
 
-struct slice judge_read(struct judge *judge, const struct entry *file, size_t bytes_max,
-                        const char *last_word)
+struct slice inspection_read(struct inspection *inspection, const struct entry *file, size_t bytes_max,
+                             const char *last_word)
 {
     SCOPED(buffer) bytes = {0};
     struct error err;
 
     if (file && file->state.kind == FILE_REGULAR &&
-        saved_file_read(judge->parent->fd, file->path, bytes_max, last_word, &bytes, &err) < 0)
-        keep_failure(judge, &err);
-    return arena_copy(&judge->arena, buffer_slice(&bytes));
+        saved_file_read(inspection->parent->fd, file->path, bytes_max, last_word, &bytes, &err) < 0)
+        keep_failure(inspection, &err);
+    return arena_copy(&inspection->arena, buffer_slice(&bytes));
 }
 
-bool judge_check_end(struct judge *judge, const struct entry *file)
+bool inspection_check_end(struct inspection *inspection, const struct entry *file)
 {
     struct error err;
 
     if (!file || file->state.kind != FILE_REGULAR)
         return false;
-    int end = saved_file_check_end(judge->parent->fd, file->path, &err);
+    int end = saved_file_check_end(inspection->parent->fd, file->path, &err);
     if (end < 0)
-        keep_failure(judge, &err);
+        keep_failure(inspection, &err);
     if (end == SAVED_FILE_TORN) {
-        judge->layout->has_torn_file = true;
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s' is cut short", file->path);
+        inspection->layout->has_torn_file = true;
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s' is cut short", file->path);
     }
     return end == SAVED_FILE_WHOLE;
 }
 
 /* Files that are overwritten were born before the marker and changed after it. In a copy of a folder, a file
  * that is newer than the marker was also born after it. */
-void judge_check_not_rewritten(struct judge *judge, const struct entry *file, const struct entry *marker)
+void inspection_check_not_rewritten(struct inspection *inspection, const struct entry *file,
+                                    const struct entry *marker)
 {
     if (marker && file->state.kind == FILE_REGULAR && file->state.born_ns < marker->state.modified_ns &&
-        marker->state.modified_ns + judge->skew_ns < file->state.modified_ns)
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s' was written again after '%s'", file->path, marker->path);
+        marker->state.modified_ns + inspection->skew_ns < file->state.modified_ns)
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s' was written again after '%s'", file->path,
+                         marker->path);
 }

@@ -1,4 +1,4 @@
-/* inspection.h - the questions that the rules in layouts.c ask of a folder. A judgement starts as finished,
+/* inspection.h - the questions that the rules in layouts.c ask of a folder. A layout starts as finished,
  * and each finding can only lower it. What cannot be read counts as missing, and is noted in `failure`. */
 #ifndef TOOLS_TRANSFER_CHECKPOINT_INSPECTION_H
 #define TOOLS_TRANSFER_CHECKPOINT_INSPECTION_H
@@ -18,23 +18,24 @@ struct listing {
     VECTOR(struct entry) entries; /* by name */
 };
 
-struct judge {
+struct inspection {
     struct arena arena;
     const struct descriptor *parent;
     const char *name;
     bool is_share;
     int64_t skew_ns;
     struct layout *layout;
-    struct error failure; /* the first; the judgement goes on, and is then thrown away */
+    struct error failure; /* the first; the inspection goes on, and is then thrown away */
 };
 
-void judge_release(struct judge *judge);
+void inspection_release(struct inspection *inspection);
 /* The first reason for the lowest state stays. */
-void judge_lower(struct judge *judge, enum layout_state state, const char *format, ...) PRINTF_LIKE(3, 4);
+void inspection_lower(struct inspection *inspection, enum layout_state state, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 
 /* Both follow links. What is no folder lists as empty. */
-struct entry judge_examine(struct judge *judge, const char *path);
-struct listing judge_list(struct judge *judge, const struct entry *folder);
+struct entry inspection_examine(struct inspection *inspection, const char *path);
+struct listing inspection_list(struct inspection *inspection, const struct entry *folder);
 
 /* Patterns are fnmatch's, with FNM_EXTMATCH. */
 bool name_matches(const char *pattern, const char *name);
@@ -47,14 +48,16 @@ const struct entry *listing_next(const struct listing *in, const char *pattern, 
     for (const struct entry *(each) = NULL; ((each) = listing_next(in, pattern, each));)
 
 /* As listing_find, and the checkpoint is unfinished without it. */
-const struct entry *judge_require(struct judge *judge, const struct listing *in, const char *name);
+const struct entry *inspection_require(struct inspection *inspection, const struct listing *in,
+                                       const char *name);
 /* As saved_file_read, into the arena. `file` may be NULL. */
-struct slice judge_read(struct judge *judge, const struct entry *file, size_t bytes_max,
-                        const char *last_word);
+struct slice inspection_read(struct inspection *inspection, const struct entry *file, size_t bytes_max,
+                             const char *last_word);
 /* Returns whether the file, which may be NULL, proves that it is whole. */
-bool judge_check_end(struct judge *judge, const struct entry *file);
+bool inspection_check_end(struct inspection *inspection, const struct entry *file);
 /* A save under an old name leaves the old marker, which may be NULL, in place while it overwrites the files.
  */
-void judge_check_not_rewritten(struct judge *judge, const struct entry *file, const struct entry *marker);
+void inspection_check_not_rewritten(struct inspection *inspection, const struct entry *file,
+                                    const struct entry *marker);
 
 #endif

@@ -12,7 +12,7 @@
 
 struct stocktaking {
     const struct transfer *transfer;
-    struct location lake;
+    struct location remote;
     struct inventory *inventory;
 };
 
@@ -20,7 +20,7 @@ static int take_folder(void *context, const struct client_entry *entry, struct e
 {
     const struct stocktaking *stocktaking = context;
     struct inventory *inventory = stocktaking->inventory;
-    struct slice name = slice_skip(entry->key, strlen(stocktaking->lake.prefix));
+    struct slice name = slice_skip(entry->key, strlen(stocktaking->remote.prefix));
 
     if (!entry->is_folder || name.size == 0)
         return 0;
@@ -37,15 +37,15 @@ static int read_state_folder(const struct transfer *transfer, struct location at
                              struct error *err)
 {
     SCOPED(arena) arena = {0};
-    SCOPED(lake_listing) state = {.spare = checkpoint_spare_objects(transfer)};
+    SCOPED(remote_listing) state = {.spare = checkpoint_spare_objects(transfer)};
 
-    if (lake_list(transfer, lake_folder(&arena, at, STATE_FOLDER), &state, err) < 0)
+    if (remote_list(transfer, remote_folder(&arena, at, STATE_FOLDER), &state, err) < 0)
         return err->code;
     summary->is_ours = state.objects.count > 0;
     for (size_t i = 0; i < state.objects.count; i++) {
         const char *path = arena_printf(&arena, STATE_FOLDER "/%s", state.objects.items[i].path.data);
         bool tells = !summary->active && slice_starts_with(slice_from(path), SLICE(ACTIVE_PATH_START));
-        int alive = tells ? presence_check(transfer->client, at, path, err) : 0;
+        int alive = tells ? rank_heartbeat_check(transfer->client, at, path, err) : 0;
 
         if (alive < 0)
             return alive;
@@ -66,7 +66,7 @@ static int has_lost_manifest(struct client *client, struct checkpoint *checkpoin
         if (slice_starts_with(checkpoint->listing.objects.items[i].path, SLICE(ACTIVE_PATH_START)))
             return 0;
     /* With a manifest in the listing, the commit came just now. */
-    if (lake_find(&checkpoint->listing, MANIFEST_PATH) || lake_find(&checkpoint->listing, PRUNING_PATH))
+    if (remote_find(&checkpoint->listing, MANIFEST_PATH) || remote_find(&checkpoint->listing, PRUNING_PATH))
         return 0;
     if (checkpoint_load_ranks(client, checkpoint, err) < 0)
         return err->code;
@@ -85,13 +85,13 @@ static int summarise(void *context, size_t index, struct error *err)
     SCOPED(checkpoint) checkpoint = {0};
     const struct manifest *manifest = &checkpoint.manifest;
 
-    if (read_state_folder(stocktaking->transfer, lake_folder(&arena, stocktaking->lake, summary->key.name),
-                          summary, err) < 0)
+    if (read_state_folder(stocktaking->transfer,
+                          remote_folder(&arena, stocktaking->remote, summary->key.name), summary, err) < 0)
         return err->code;
     /* A neighbour that is not ours may be a data set of any size. */
     if (!summary->is_ours)
         return 0;
-    if (checkpoint_load(stocktaking->transfer, stocktaking->lake, summary->key.name, &checkpoint, err) < 0)
+    if (checkpoint_load(stocktaking->transfer, stocktaking->remote, summary->key.name, &checkpoint, err) < 0)
         return err->code;
     int lost = manifest->exists ? 0 : has_lost_manifest(stocktaking->transfer->client, &checkpoint, err);
     if (lost < 0)
@@ -101,7 +101,7 @@ static int summarise(void *context, size_t index, struct error *err)
                    : lost          ? "its manifest is missing"
                                    : "");
     summary->confirmed = checkpoint.confirmed;
-    summary->is_unproven = checkpoint.is_unproven;
+    summary->is_unverified = checkpoint.is_unverified;
     summary->has_layout = manifest->trainer != NULL;
     summary->key.is_committed = manifest->exists;
     summary->key.is_file = manifest->is_file;
@@ -118,14 +118,15 @@ static int summarise(void *context, size_t index, struct error *err)
     return 0;
 }
 
-int inventory_take(struct transfer *transfer, struct location lake, struct inventory *out, struct error *err)
+int inventory_take(struct transfer *transfer, struct location remote, struct inventory *out,
+                   struct error *err)
 {
-    struct stocktaking stocktaking = {transfer, lake, out};
+    struct stocktaking stocktaking = {transfer, remote, out};
 
-    if (client_list(transfer->client, (struct client_object){lake.bucket, slice_from(lake.prefix)}, true,
+    if (client_list(transfer->client, (struct client_object){remote.bucket, slice_from(remote.prefix)}, true,
                     take_folder, &stocktaking, err) < 0)
-        return error_wrap(err, "cannot list s3://%s/%s", lake.bucket, lake.prefix);
-    if (jobs_each(transfer, out->checkpoints.count, summarise, &stocktaking, err) < 0)
+        return error_wrap(err, "cannot list s3://%s/%s", remote.bucket, remote.prefix);
+    if (parallel_each(transfer, out->checkpoints.count, summarise, &stocktaking, err) < 0)
         return err->code;
     order_sort(out->checkpoints.items, out->checkpoints.count, sizeof(struct summary));
     return 0;

@@ -8,7 +8,7 @@
 struct summary {
     struct order_key key;
     bool is_ours; /* it has something in STATE_FOLDER */
-    bool confirmed, is_unproven, active, pruning, pinned;
+    bool confirmed, is_unverified, active, pruning, pinned;
     bool has_incoming;
     bool has_layout;                /* it was recognised as a trainer's, and finished */
     char flaw[ERROR_MESSAGE_BYTES]; /* empty unless it was whole once, and is damaged */
@@ -21,7 +21,7 @@ struct inventory {
 };
 
 void inventory_release(struct inventory *inventory);
-int inventory_take(struct transfer *transfer, struct location lake, struct inventory *out,
+int inventory_take(struct transfer *transfer, struct location remote, struct inventory *out,
                    struct error *err) MUST_CHECK;
 struct summary *inventory_find(const struct inventory *inventory, const char *name);
 /* Makes it as it would be after this commit. The name is borrowed. */

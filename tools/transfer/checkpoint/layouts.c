@@ -33,125 +33,130 @@
 #define DEEPSPEED_OPTIMIZER "*zero_pp_rank_*_optim_states.pt"
 #define MEGATRON_POINTER "latest_checkpointed_iteration.txt"
 
-static const char *read_pointer(struct judge *judge, const struct entry *file)
+static const char *read_pointer(struct inspection *inspection, const struct entry *file)
 {
-    return arena_string(&judge->arena, slice_trim(judge_read(judge, file, POINTER_BYTES_MAX, NULL)));
+    return arena_string(&inspection->arena,
+                        slice_trim(inspection_read(inspection, file, POINTER_BYTES_MAX, NULL)));
 }
 
-static json_t *read_json(struct judge *judge, const struct entry *file)
+static json_t *read_json(struct inspection *inspection, const struct entry *file)
 {
-    struct slice text = judge_read(judge, file, METADATA_BYTES_MAX, NULL);
+    struct slice text = inspection_read(inspection, file, METADATA_BYTES_MAX, NULL);
 
     return json_loadb((const char *)text.data, text.size, 0, NULL);
 }
 
 /* For the files that the trainer finishes before `marker`, which may be NULL. Returns the latest time. */
-static int64_t check_files(struct judge *judge, const struct listing *in, const char *pattern,
+static int64_t check_files(struct inspection *inspection, const struct listing *in, const char *pattern,
                            const struct entry *marker)
 {
     int64_t newest_ns = 0;
 
     EACH_MATCH (file, in, pattern) {
-        judge_check_end(judge, file);
-        judge_check_not_rewritten(judge, file, marker);
+        inspection_check_end(inspection, file);
+        inspection_check_not_rewritten(inspection, file, marker);
         newest_ns = MAX(newest_ns, file->state.modified_ns);
     }
     return newest_ns;
 }
 
-static const struct entry *take_marker(struct judge *judge, const struct listing *in, const char *name)
+static const struct entry *take_marker(struct inspection *inspection, const struct listing *in,
+                                       const char *name)
 {
-    const struct entry *marker = judge_require(judge, in, name);
+    const struct entry *marker = inspection_require(inspection, in, name);
 
-    judge->layout->marker = name;
+    inspection->layout->marker = name;
     if (marker)
-        judge->layout->saved_ns = marker->state.modified_ns;
+        inspection->layout->saved_ns = marker->state.modified_ns;
     return marker;
 }
 
 /* The metadata is a pickle that names each shard in use. Returns it. */
-static struct slice check_dcp_metadata(struct judge *judge, const struct listing *in,
+static struct slice check_dcp_metadata(struct inspection *inspection, const struct listing *in,
                                        const char *metadata_name)
 {
-    struct slice pickle =
-        judge_read(judge, judge_require(judge, in, metadata_name), METADATA_BYTES_MAX, NULL);
+    struct slice pickle = inspection_read(inspection, inspection_require(inspection, in, metadata_name),
+                                          METADATA_BYTES_MAX, NULL);
     bool is_framed = pickle.size > 2 && pickle.data[0] == 0x80 && pickle.data[2] == 0x95;
     struct slice rest = pickle;
 
     if (is_framed && pickle.size < METADATA_BYTES_MAX && !slice_ends_with(pickle, SLICE(".")))
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s/%s' is cut short", in->path, metadata_name);
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s/%s' is cut short", in->path, metadata_name);
     for (size_t at; slice_find(rest, SLICE(".distcp"), &at); rest = slice_skip(rest, at + 1)) {
         size_t start = at;
 
         while (start > 0 && (isdigit(rest.data[start - 1]) || rest.data[start - 1] == '_'))
             start--;
-        const char *name = arena_printf(&judge->arena, "%.*s.distcp", (int)(at - start), rest.data + start);
-        if (!name_matches(DCP_SHARD, name) || (judge->is_share && !listing_find(in, name)))
+        const char *name =
+            arena_printf(&inspection->arena, "%.*s.distcp", (int)(at - start), rest.data + start);
+        if (!name_matches(DCP_SHARD, name) || (inspection->is_share && !listing_find(in, name)))
             continue;
-        const struct entry *shard = judge_require(judge, in, name);
+        const struct entry *shard = inspection_require(inspection, in, name);
         if (shard && shard->state.size == 0)
-            judge_check_end(judge, shard);
+            inspection_check_end(inspection, shard);
     }
     return pickle;
 }
 
 /* torch.distributed.checkpoint renames .metadata into place once all ranks have written. A rank with nothing
  * to write leaves an empty shard. */
-static struct slice check_dcp(struct judge *judge, const struct listing *in)
+static struct slice check_dcp(struct inspection *inspection, const struct listing *in)
 {
-    struct slice pickle = check_dcp_metadata(judge, in, ".metadata");
+    struct slice pickle = check_dcp_metadata(inspection, in, ".metadata");
 
     EACH_MATCH (shard, in, "*.distcp") {
         if (shard->state.size > 0)
-            judge_check_end(judge, shard);
-        judge_check_not_rewritten(judge, shard, listing_find(in, ".metadata"));
+            inspection_check_end(inspection, shard);
+        inspection_check_not_rewritten(inspection, shard, listing_find(in, ".metadata"));
     }
     return pickle;
 }
 
 /* Lightning's sharded strategies add meta.pt afterwards, and call the optimizers "optimizer_0" and so on. */
-static void recognise_dcp(struct judge *judge, const struct listing *in)
+static void recognise_dcp(struct inspection *inspection, const struct listing *in)
 {
-    struct slice pickle = check_dcp(judge, in);
-    bool is_ckpt = name_matches("*.ckpt", judge->name);
+    struct slice pickle = check_dcp(inspection, in);
+    bool is_ckpt = name_matches("*.ckpt", inspection->name);
     size_t at;
 
-    judge->layout->trainer = "torch.distributed.checkpoint";
-    take_marker(judge, in, ".metadata");
+    inspection->layout->trainer = "torch.distributed.checkpoint";
+    take_marker(inspection, in, ".metadata");
     if (listing_find(in, "meta.pt") || (is_ckpt && slice_find(pickle, SLICE("optimizer_0."), &at))) {
-        judge->layout->trainer = "Lightning";
-        judge_check_end(judge, judge_require(judge, in, "meta.pt"));
+        inspection->layout->trainer = "Lightning";
+        inspection_check_end(inspection, inspection_require(inspection, in, "meta.pt"));
     }
 }
 
 /* Without collectives each rank writes metadata of its own, and nothing says how many ranks there are. */
-static void recognise_dcp_by_rank(struct judge *judge, const struct listing *in)
+static void recognise_dcp_by_rank(struct inspection *inspection, const struct listing *in)
 {
-    judge->layout->trainer = "torch.distributed.checkpoint";
+    inspection->layout->trainer = "torch.distributed.checkpoint";
     EACH_MATCH (shard, in, DCP_SHARD) {
-        check_dcp_metadata(judge, in,
-                           arena_printf(&judge->arena, "__%lu.metadata", strtoul(shard->name + 2, NULL, 10)));
+        check_dcp_metadata(
+            inspection, in,
+            arena_printf(&inspection->arena, "__%lu.metadata", strtoul(shard->name + 2, NULL, 10)));
         if (shard->state.size > 0)
-            judge_check_end(judge, shard);
-        judge->layout->saved_ns = MAX(judge->layout->saved_ns, shard->state.modified_ns);
+            inspection_check_end(inspection, shard);
+        inspection->layout->saved_ns = MAX(inspection->layout->saved_ns, shard->state.modified_ns);
     }
-    judge_lower(judge, LAYOUT_UNPROVEN, "nothing says how many ranks write to it");
+    inspection_lower(inspection, LAYOUT_UNMARKED, "nothing says how many ranks write to it");
 }
 
 /* The folder of one tag. The model's states name the number of ranks, and have no optimizer where ZeRO gives
  * each rank a file for it. Returns whether those files could be counted. */
-static bool check_deepspeed_tag(struct judge *judge, const struct listing *in, const struct entry *pointer)
+static bool check_deepspeed_tag(struct inspection *inspection, const struct listing *in,
+                                const struct entry *pointer)
 {
     const struct entry *model = listing_next(in, DEEPSPEED_MODEL, NULL);
-    struct slice pickle = judge_read(judge, model, PICKLE_BYTES_MAX, "mp_world_size");
+    struct slice pickle = inspection_read(inspection, model, PICKLE_BYTES_MAX, "mp_world_size");
     int64_t ranks = saved_file_pickled_value(pickle, "dp_world_size"), models = 0, optimizers = 0;
 
-    judge->layout->saved_ns = check_files(judge, in, "*_states.pt", NULL);
+    inspection->layout->saved_ns = check_files(inspection, in, "*_states.pt", NULL);
     /* Older releases write the pointer as soon as rank 0 has finished, so only its file must be older. */
     if (model)
-        judge_check_not_rewritten(judge, model, pointer);
+        inspection_check_not_rewritten(inspection, model, pointer);
     else
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s' has no model states", in->path);
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s' has no model states", in->path);
     EACH_MATCH (file, in, "?(zero_pp_rank_0_)mp_rank_*_model_states.pt")
         models++;
     EACH_MATCH (file, in, DEEPSPEED_OPTIMIZER) {
@@ -160,281 +165,289 @@ static bool check_deepspeed_tag(struct judge *judge, const struct listing *in, c
 
         optimizers++;
         if (model && name_matches("zero_pp*", model->name))
-            judge_require(judge, in, arena_printf(&judge->arena, "%.*smodel_states.pt", length, rank));
+            inspection_require(inspection, in,
+                               arena_printf(&inspection->arena, "%.*smodel_states.pt", length, rank));
     }
-    if (judge->is_share || ranks < 1)
+    if (inspection->is_share || ranks < 1)
         return false;
     if (saved_file_pickled_value(pickle, "optimizer") == PICKLE_NONE && (optimizers > 0 || !pointer) &&
         optimizers < ranks * MAX(models, 1))
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s' lacks the optimizer states of some ranks", in->path);
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s' lacks the optimizer states of some ranks",
+                         in->path);
     return true;
 }
 
 /* A folder that holds a tag's folder and "latest", which names it and is written last. */
-static void check_deepspeed_save(struct judge *judge, const struct listing *in)
+static void check_deepspeed_save(struct inspection *inspection, const struct listing *in)
 {
-    const struct entry *pointer = judge_require(judge, in, "latest");
-    const struct entry *tag = pointer ? judge_require(judge, in, read_pointer(judge, pointer)) : NULL;
+    const struct entry *pointer = inspection_require(inspection, in, "latest");
+    const struct entry *tag =
+        pointer ? inspection_require(inspection, in, read_pointer(inspection, pointer)) : NULL;
 
     if (tag) {
-        struct listing inner = judge_list(judge, tag);
+        struct listing inner = inspection_list(inspection, tag);
 
-        check_deepspeed_tag(judge, &inner, pointer);
+        check_deepspeed_tag(inspection, &inner, pointer);
     }
 }
 
-static bool holds_deepspeed_tag(struct judge *judge, const struct listing *in)
+static bool holds_deepspeed_tag(struct inspection *inspection, const struct listing *in)
 {
-    const struct entry *tag = listing_find(in, read_pointer(judge, listing_find(in, "latest")));
-    struct listing inner = tag ? judge_list(judge, tag) : (struct listing){0};
+    const struct entry *tag = listing_find(in, read_pointer(inspection, listing_find(in, "latest")));
+    struct listing inner = tag ? inspection_list(inspection, tag) : (struct listing){0};
 
     return listing_has(&inner, "*_states.pt") || listing_find(in, "zero_to_fp32.py");
 }
 
-static void set_pointer(struct judge *judge, const char *pointer, const char *text)
+static void set_pointer(struct inspection *inspection, const char *pointer, const char *text)
 {
-    judge->layout->pointer = pointer;
-    snprintf(judge->layout->pointer_text, sizeof judge->layout->pointer_text, "%s", text);
+    inspection->layout->pointer = pointer;
+    snprintf(inspection->layout->pointer_text, sizeof inspection->layout->pointer_text, "%s", text);
 }
 
 /* "latest" vouches for the tag that it names. A tag that it has passed must speak for itself. */
-static void recognise_deepspeed_tag(struct judge *judge, const struct listing *in)
+static void recognise_deepspeed_tag(struct inspection *inspection, const struct listing *in)
 {
-    const struct entry pointer = judge_examine(judge, "latest");
-    const char *latest = read_pointer(judge, &pointer);
-    bool is_latest = strcmp(latest, judge->name) == 0;
-    bool was_counted = check_deepspeed_tag(judge, in, is_latest ? &pointer : NULL);
+    const struct entry pointer = inspection_examine(inspection, "latest");
+    const char *latest = read_pointer(inspection, &pointer);
+    bool is_latest = strcmp(latest, inspection->name) == 0;
+    bool was_counted = check_deepspeed_tag(inspection, in, is_latest ? &pointer : NULL);
     size_t stem = strcspn(latest, "0123456789");
-    bool is_series = latest[stem] && strncmp(latest, judge->name, stem) == 0;
+    bool is_series = latest[stem] && strncmp(latest, inspection->name, stem) == 0;
 
-    judge->layout->trainer = "DeepSpeed";
-    set_pointer(judge, "latest", judge->name);
-    if (is_latest || (is_series ? strverscmp(latest, judge->name) > 0
-                                : *latest && pointer.state.modified_ns > judge->layout->saved_ns))
+    inspection->layout->trainer = "DeepSpeed";
+    set_pointer(inspection, "latest", inspection->name);
+    if (is_latest || (is_series ? strverscmp(latest, inspection->name) > 0
+                                : *latest && pointer.state.modified_ns > inspection->layout->saved_ns))
         return;
-    judge_lower(judge, was_counted && pointer.state.kind == FILE_ABSENT ? LAYOUT_UNPROVEN : LAYOUT_UNFINISHED,
-                "'latest' does not name it");
+    inspection_lower(inspection,
+                     was_counted && pointer.state.kind == FILE_ABSENT ? LAYOUT_UNMARKED : LAYOUT_UNFINISHED,
+                     "'latest' does not name it");
 }
 
 /* The pointer is written last. The distributed formats end with metadata.json before that. */
-static void recognise_megatron(struct judge *judge, const struct listing *in)
+static void recognise_megatron(struct inspection *inspection, const struct listing *in)
 {
-    const struct entry pointer = judge_examine(judge, MEGATRON_POINTER);
-    const char *latest = read_pointer(judge, &pointer), *own = judge->name;
+    const struct entry pointer = inspection_examine(inspection, MEGATRON_POINTER);
+    const char *latest = read_pointer(inspection, &pointer), *own = inspection->name;
     bool is_distributed = listing_has(in, "@(.metadata|*.distcp|common.pt|metadata.json)");
 
     if (name_matches("iter_*", own))
-        own = arena_printf(&judge->arena, "%llu", strtoull(own + strlen("iter_"), NULL, 10));
+        own = arena_printf(&inspection->arena, "%llu", strtoull(own + strlen("iter_"), NULL, 10));
     bool is_latest = strcmp(latest, own) == 0;
-    judge->layout->trainer = "Megatron";
-    set_pointer(judge, MEGATRON_POINTER, own);
+    inspection->layout->trainer = "Megatron";
+    set_pointer(inspection, MEGATRON_POINTER, own);
     EACH_MATCH (folder, in, "mp_rank_*") {
-        struct listing inner = judge_list(judge, folder);
-        int64_t newest_ns = check_files(judge, &inner, "*.pt", is_latest ? &pointer : NULL);
+        struct listing inner = inspection_list(inspection, folder);
+        int64_t newest_ns = check_files(inspection, &inner, "*.pt", is_latest ? &pointer : NULL);
 
-        judge->layout->saved_ns = MAX(judge->layout->saved_ns, newest_ns);
+        inspection->layout->saved_ns = MAX(inspection->layout->saved_ns, newest_ns);
         if (!is_distributed && !listing_has(&inner, "model_*rng.pt"))
-            judge_require(judge, &inner, "model_optim_rng.pt");
+            inspection_require(inspection, &inner, "model_optim_rng.pt");
     }
     if (listing_has(in, "@(.metadata|*.distcp)")) {
-        check_dcp(judge, in);
-        take_marker(judge, in, ".metadata");
+        check_dcp(inspection, in);
+        take_marker(inspection, in, ".metadata");
     }
     if (listing_has(in, "@(common.pt|metadata.json)")) {
-        judge_check_end(judge, listing_find(in, "common.pt"));
-        judge_check_end(judge, take_marker(judge, in, "metadata.json"));
+        inspection_check_end(inspection, listing_find(in, "common.pt"));
+        inspection_check_end(inspection, take_marker(inspection, in, "metadata.json"));
     }
     if (!is_distributed && !listing_has(in, "mp_rank_00*"))
-        judge_require(judge, in, "mp_rank_00");
+        inspection_require(inspection, in, "mp_rank_00");
     bool is_passed =
         name_matches(NUMBER, latest) && (!name_matches(NUMBER, own) || strverscmp(latest, own) > 0);
     if (pointer.state.kind == FILE_ABSENT ? !is_distributed : !is_latest && !is_passed)
-        judge_lower(judge, LAYOUT_UNFINISHED, "'" MEGATRON_POINTER "' has not reached it");
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'" MEGATRON_POINTER "' has not reached it");
 }
 
-static void check_hf_weights(struct judge *judge, const struct listing *in)
+static void check_hf_weights(struct inspection *inspection, const struct listing *in)
 {
     EACH_MATCH (file, in, "@(model.safetensors|pytorch_model.bin).index.json") {
-        json_t *index = read_json(judge, file), *shard;
+        json_t *index = read_json(inspection, file), *shard;
         const char *tensor;
 
-        judge_check_end(judge, file);
+        inspection_check_end(inspection, file);
         json_object_foreach(json_object_get(index, "weight_map"), tensor, shard) if (json_is_string(shard))
-            judge_require(judge, in, json_string_value(shard));
+            inspection_require(inspection, in, json_string_value(shard));
         json_decref(index);
     }
     if (listing_has(in, "@(model|pytorch_model)-" NUMBER "-of-*") && !listing_has(in, "*.index.json"))
-        judge_lower(judge, LAYOUT_UNFINISHED, "the index of its weights is missing");
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "the index of its weights is missing");
     if (listing_has(in, "@(" HF_WEIGHTS "|" HF_FSDP_WEIGHTS "|latest)"))
         return;
     /* With several adapters or modules, each has a folder. */
     EACH_MATCH (folder, in, "*") {
-        struct listing inner = judge_list(judge, folder);
+        struct listing inner = inspection_list(inspection, folder);
 
         if (listing_has(&inner, "@(" HF_WEIGHTS "|*.safetensors)"))
             return;
     }
-    judge_lower(judge, LAYOUT_UNFINISHED, "it has no weights");
+    inspection_lower(inspection, LAYOUT_UNFINISHED, "it has no weights");
 }
 
 /* Rank 0 writes trainer_state.json last, but does not wait for the other ranks' random states. */
-static void recognise_hf(struct judge *judge, const struct listing *in)
+static void recognise_hf(struct inspection *inspection, const struct listing *in)
 {
-    const struct entry *marker = take_marker(judge, in, "trainer_state.json");
-    struct slice arguments = judge_read(judge, listing_find(in, "training_args.bin"), PICKLE_BYTES_MAX, NULL);
+    const struct entry *marker = take_marker(inspection, in, "trainer_state.json");
+    struct slice arguments =
+        inspection_read(inspection, listing_find(in, "training_args.bin"), PICKLE_BYTES_MAX, NULL);
     int64_t ranks = saved_file_pickled_value(arguments, "num_processes");
     bool has_deepspeed = listing_has(in, "@(latest|global_step" NUMBER ")");
 
-    judge->layout->trainer = "Hugging Face Trainer";
-    judge_check_end(judge, marker);
+    inspection->layout->trainer = "Hugging Face Trainer";
+    inspection_check_end(inspection, marker);
     if (listing_find(in, "checkpoint-is-incomplete.txt"))
-        judge_lower(judge, LAYOUT_UNFINISHED, "it holds 'checkpoint-is-incomplete.txt'");
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "it holds 'checkpoint-is-incomplete.txt'");
     EACH_MATCH (file, in, HF_FILE) {
-        struct listing inner = judge_list(judge, file);
+        struct listing inner = inspection_list(inspection, file);
 
-        judge_check_end(judge, file);
+        inspection_check_end(inspection, file);
         if (!name_matches("@(rng_state_*|*rank*)", file->name))
-            judge_check_not_rewritten(judge, file, marker);
+            inspection_check_not_rewritten(inspection, file, marker);
         if (file->state.kind == FILE_FOLDER)
-            check_dcp(judge, &inner);
+            check_dcp(inspection, &inner);
         EACH_MATCH (shard, &inner, DCP_SHARD)
             ranks = MAX(ranks, (int64_t)MIN(strtoul(shard->name + 2, NULL, 10), LISTING_ENTRIES_MAX) + 1);
     }
-    check_hf_weights(judge, in);
+    check_hf_weights(inspection, in);
     if (has_deepspeed)
-        check_deepspeed_save(judge, in);
-    judge->layout->saved_ns = marker ? marker->state.modified_ns : 0;
+        check_deepspeed_save(inspection, in);
+    inspection->layout->saved_ns = marker ? marker->state.modified_ns : 0;
 
     bool is_resumable = saved_file_pickled_value(arguments, "save_only_model") == 0;
     if ((is_resumable || listing_has(in, "@(scheduler.pt|" HF_RANDOM_STATE ")")) && !has_deepspeed &&
         !listing_has(in, HF_OPTIMIZER))
-        judge_require(judge, in, "optimizer.pt");
+        inspection_require(inspection, in, "optimizer.pt");
     if (is_resumable && !has_deepspeed)
-        judge_require(judge, in, "scheduler.pt");
+        inspection_require(inspection, in, "scheduler.pt");
     if (is_resumable && !listing_has(in, HF_RANDOM_STATE))
-        judge_lower(judge, LAYOUT_UNFINISHED, "it has no random state");
-    for (int64_t rank = 0; rank < ranks && !judge->is_share && (rank > 0 || listing_has(in, "rng_state_*"));
-         rank++)
-        judge_require(judge, in, arena_printf(&judge->arena, "rng_state_%lld.pth", (long long)rank));
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "it has no random state");
+    for (int64_t rank = 0;
+         rank < ranks && !inspection->is_share && (rank > 0 || listing_has(in, "rng_state_*")); rank++)
+        inspection_require(inspection, in,
+                           arena_printf(&inspection->arena, "rng_state_%lld.pth", (long long)rank));
     if (!listing_find(in, "training_args.bin") && !listing_has(in, HF_FSDP_WEIGHTS))
-        judge_lower(judge, LAYOUT_UNPROVEN, "it has no 'training_args.bin' to say what belongs in it");
+        inspection_lower(inspection, LAYOUT_UNMARKED,
+                         "it has no 'training_args.bin' to say what belongs in it");
 }
 
 /* Orbax renames a finished folder into place. Where it cannot, the folder has its name from the start, and
  * gets the time of its commit and commit_success.txt last. */
-static void recognise_orbax(struct judge *judge, const struct listing *in)
+static void recognise_orbax(struct inspection *inspection, const struct listing *in)
 {
     const char *name = listing_find(in, "_CHECKPOINT_METADATA") ? "_CHECKPOINT_METADATA"
                        : listing_find(in, "commit_success.txt") ? "commit_success.txt"
                                                                 : "_METADATA";
-    json_t *metadata = read_json(judge, take_marker(judge, in, name)), *handler;
+    json_t *metadata = read_json(inspection, take_marker(inspection, in, name)), *handler;
     const char *item;
 
-    judge->layout->trainer = "Orbax";
+    inspection->layout->trainer = "Orbax";
     if (strcmp(name, "_CHECKPOINT_METADATA") == 0 && !listing_find(in, "commit_success.txt") &&
         (!metadata || json_is_null(json_object_get(metadata, "commit_timestamp_nsecs"))))
-        judge_lower(judge, LAYOUT_UNFINISHED, "it has not been committed");
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "it has not been committed");
     json_object_foreach(json_object_get(metadata, "item_handlers"), item, handler)
-        judge_require(judge, in, item);
+        inspection_require(inspection, in, item);
     json_decref(metadata);
     EACH_MATCH (part, in, "*.orbax-checkpoint-tmp*")
-        judge_lower(judge, LAYOUT_UNFINISHED, "'%s' has a temporary name", part->path);
+        inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s' has a temporary name", part->path);
 }
 
 /* Scripts often save the model and the optimizer to a folder each. A folder with a number in its name is more
  * likely a checkpoint of its own, in a run's folder. */
-static void recognise_parts(struct judge *judge, const struct listing *in)
+static void recognise_parts(struct inspection *inspection, const struct listing *in)
 {
     EACH_MATCH (folder, in, "+([!0-9])") {
-        struct listing inner = judge_list(judge, folder);
+        struct listing inner = inspection_list(inspection, folder);
 
         if (!listing_has(&inner, "@(.metadata|" DCP_SHARD ")"))
             continue;
         const struct entry *marker = listing_find(&inner, ".metadata");
-        judge->layout->trainer = "torch.distributed.checkpoint";
-        judge->layout->saved_ns = MAX(judge->layout->saved_ns, marker ? marker->state.modified_ns : 0);
-        check_dcp(judge, &inner);
+        inspection->layout->trainer = "torch.distributed.checkpoint";
+        inspection->layout->saved_ns =
+            MAX(inspection->layout->saved_ns, marker ? marker->state.modified_ns : 0);
+        check_dcp(inspection, &inner);
     }
-    if (judge->layout->trainer)
-        judge_lower(judge, LAYOUT_UNPROVEN, "nothing says how many parts it has");
+    if (inspection->layout->trainer)
+        inspection_lower(inspection, LAYOUT_UNMARKED, "nothing says how many parts it has");
     else
-        judge_lower(judge, LAYOUT_UNKNOWN, "it has the layout of no trainer that tarn knows");
+        inspection_lower(inspection, LAYOUT_UNKNOWN, "it has the layout of no trainer that tarn knows");
 }
 
-static void recognise_folder(struct judge *judge, const struct listing *in)
+static void recognise_folder(struct inspection *inspection, const struct listing *in)
 {
-    if (name_matches("@(iter_" NUMBER "|release)", judge->name) && !listing_has(in, "*_states.pt") &&
+    if (name_matches("@(iter_" NUMBER "|release)", inspection->name) && !listing_has(in, "*_states.pt") &&
         (listing_has(in, "@(mp_rank_*|common.pt)") ||
          (listing_has(in, "*.distcp") && listing_find(in, "metadata.json")) ||
-         judge_examine(judge, MEGATRON_POINTER).state.kind != FILE_ABSENT)) {
-        recognise_megatron(judge, in);
+         inspection_examine(inspection, MEGATRON_POINTER).state.kind != FILE_ABSENT)) {
+        recognise_megatron(inspection, in);
     } else if (listing_has(in, "__" NUMBER ".metadata") && !listing_find(in, ".metadata")) {
-        recognise_dcp_by_rank(judge, in);
+        recognise_dcp_by_rank(inspection, in);
     } else if (listing_has(in, "@(.metadata|.metadata.tmp|" DCP_SHARD ")")) {
-        recognise_dcp(judge, in);
+        recognise_dcp(inspection, in);
     } else if (listing_has(in, "@(trainer_state.json|training_args.bin|checkpoint-is-incomplete.txt)") ||
-               (name_matches("checkpoint-" NUMBER, judge->name) && listing_has(in, HF_FILE))) {
-        recognise_hf(judge, in);
+               (name_matches("checkpoint-" NUMBER, inspection->name) && listing_has(in, HF_FILE))) {
+        recognise_hf(inspection, in);
     } else if (listing_has(in, "@(_CHECKPOINT_METADATA|_METADATA|commit_success.txt)")) {
-        recognise_orbax(judge, in);
+        recognise_orbax(inspection, in);
     } else if (listing_has(in, "@(" DEEPSPEED_MODEL "|" DEEPSPEED_OPTIMIZER ")")) {
-        recognise_deepspeed_tag(judge, in);
-    } else if (holds_deepspeed_tag(judge, in)) {
-        judge->layout->trainer = "DeepSpeed";
-        check_deepspeed_save(judge, in);
-        take_marker(judge, in, "latest");
+        recognise_deepspeed_tag(inspection, in);
+    } else if (holds_deepspeed_tag(inspection, in)) {
+        inspection->layout->trainer = "DeepSpeed";
+        check_deepspeed_save(inspection, in);
+        take_marker(inspection, in, "latest");
     } else {
-        recognise_parts(judge, in);
+        recognise_parts(inspection, in);
     }
 }
 
-static void recognise_file(struct judge *judge, const struct entry *file)
+static void recognise_file(struct inspection *inspection, const struct entry *file)
 {
     if (!name_matches(SINGLE_FILE, file->name)) {
-        judge_lower(judge, LAYOUT_NONE, "its name is not that of a checkpoint");
+        inspection_lower(inspection, LAYOUT_NONE, "its name is not that of a checkpoint");
         return;
     }
     /* The Trainer leaves its final model beside its checkpoints. No piece of that may become the latest. */
     if (name_matches(HF_FILE, file->name) &&
         (name_matches("@(training_args.bin|*-of-*)", file->name) ||
-         judge_examine(judge, "config.json").state.kind != FILE_ABSENT ||
-         judge_examine(judge, "adapter_config.json").state.kind != FILE_ABSENT ||
-         judge_examine(judge, "training_args.bin").state.kind != FILE_ABSENT)) {
-        judge_lower(judge, LAYOUT_UNKNOWN, "it is only one file of a saved model");
+         inspection_examine(inspection, "config.json").state.kind != FILE_ABSENT ||
+         inspection_examine(inspection, "adapter_config.json").state.kind != FILE_ABSENT ||
+         inspection_examine(inspection, "training_args.bin").state.kind != FILE_ABSENT)) {
+        inspection_lower(inspection, LAYOUT_UNKNOWN, "it is only one file of a saved model");
         return;
     }
-    judge->layout->trainer = "single file";
-    judge->layout->saved_ns = file->state.modified_ns;
-    if (!judge_check_end(judge, file))
-        judge_lower(judge, LAYOUT_UNPROVEN, "its format does not show where it ends");
+    inspection->layout->trainer = "single file";
+    inspection->layout->saved_ns = file->state.modified_ns;
+    if (!inspection_check_end(inspection, file))
+        inspection_lower(inspection, LAYOUT_UNMARKED, "its format does not show where it ends");
 }
 
-int layout_judge(const struct descriptor *parent, const char *name, bool is_share, struct layout *out,
-                 struct error *err)
+int layout_inspect(const struct descriptor *parent, const char *name, bool is_share, struct layout *out,
+                   struct error *err)
 {
     struct layout layout = {.state = LAYOUT_FINISHED};
-    SCOPED(judge) judge = {.parent = parent, .name = name, .is_share = is_share, .layout = &layout};
+    SCOPED(inspection) inspection = {.parent = parent, .name = name, .is_share = is_share, .layout = &layout};
     struct entry entry = {name, name, {0}};
 
     if (file_state_at(parent->fd, name, false, &entry.state, err) < 0)
         return err->code;
-    judge.skew_ns = folder_medium(parent) == MEDIUM_OTHER ? CLOCK_SKEW_NS : 0;
+    inspection.skew_ns = folder_medium(parent) == MEDIUM_OTHER ? CLOCK_SKEW_NS : 0;
     layout.is_file = entry.state.kind == FILE_REGULAR;
     /* A link such as "latest" would only repeat a checkpoint, and what is hidden is someone's work in
      * progress. */
     if (name[0] == '.' || (!layout.is_file && entry.state.kind != FILE_FOLDER)) {
-        judge_lower(&judge, LAYOUT_NONE, "it is hidden, or neither a file nor a folder");
+        inspection_lower(&inspection, LAYOUT_NONE, "it is hidden, or neither a file nor a folder");
     } else if (layout.is_file) {
-        recognise_file(&judge, &entry);
+        recognise_file(&inspection, &entry);
     } else {
-        struct listing listing = judge_list(&judge, &entry);
+        struct listing listing = inspection_list(&inspection, &entry);
 
-        recognise_folder(&judge, &listing);
+        recognise_folder(&inspection, &listing);
     }
     if (name_matches(TEMPORARY, name))
-        judge_lower(&judge, LAYOUT_UNFINISHED, "its name is a temporary one");
-    if (judge.failure.code < 0) {
-        *err = judge.failure;
+        inspection_lower(&inspection, LAYOUT_UNFINISHED, "its name is a temporary one");
+    if (inspection.failure.code < 0) {
+        *err = inspection.failure;
         return err->code;
     }
     if (layout.saved_ns == 0)

@@ -1,7 +1,7 @@
 /* layouts.h - whether a local folder or file is a checkpoint that its trainer has finished. It only reads.
  *
- * The answer is about one moment. To ship exactly what was judged, read the tree first, then judge, and check
- * the tree again before the commit. */
+ * The answer is about one moment. To ship exactly what was inspected, read the tree first, then inspect, and
+ * check the tree again before the commit. */
 #ifndef TOOLS_TRANSFER_CHECKPOINT_LAYOUTS_H
 #define TOOLS_TRANSFER_CHECKPOINT_LAYOUTS_H
 
@@ -11,7 +11,7 @@ enum layout_state {
     LAYOUT_NONE,       /* not worth a word: a log, a link, a hidden name, or nothing */
     LAYOUT_UNKNOWN,    /* no trainer that we know wrote it */
     LAYOUT_UNFINISHED, /* being written, left by a crash, or partly deleted */
-    LAYOUT_UNPROVEN,   /* nothing is amiss, but nothing marks the end: finished once it has been quiet */
+    LAYOUT_UNMARKED,   /* nothing is amiss, but nothing marks the end: finished once it has been quiet */
     LAYOUT_FINISHED,
 };
 
@@ -31,9 +31,9 @@ struct layout {
     char pointer_text[256];
 };
 
-/* Judges the entry `name` of `parent`. With `is_share`, it holds only one node's ranks, so other ranks' files
- * are not missed. What vanishes meanwhile is no error. */
-int layout_judge(const struct descriptor *parent, const char *name, bool is_share, struct layout *out,
-                 struct error *err) MUST_CHECK;
+/* Inspects the entry `name` of `parent`. With `is_share`, it holds only one node's ranks, so other ranks'
+ * files are not missed. What vanishes meanwhile is no error. */
+int layout_inspect(const struct descriptor *parent, const char *name, bool is_share, struct layout *out,
+                   struct error *err) MUST_CHECK;
 
 #endif

@@ -32,7 +32,7 @@ static json_t *add_row(struct lister *lister, const char *name, const char *stat
     return row;
 }
 
-static json_t *add_lake_row(struct lister *lister, const struct summary *summary)
+static json_t *add_remote_row(struct lister *lister, const struct summary *summary)
 {
     const char *state = summary->confirmed ? "confirmed" : summary->active ? "transferring" : "incomplete";
     json_t *row = add_row(lister, summary->key.name, state, summary->files, summary->bytes);
@@ -48,24 +48,24 @@ static json_t *add_lake_row(struct lister *lister, const struct summary *summary
     }
     if (summary->flaw[0] || !summary->is_ours)
         result_set_text(row, "detail", summary->is_ours ? summary->flaw : "not written by tarn archive");
-    else if (summary->is_unproven)
+    else if (summary->is_unverified)
         result_set_text(row, "detail", "copied by another tool; a restore will check its bytes");
     return row;
 }
 
-static void add_lake_rows(struct lister *lister)
+static void add_remote_rows(struct lister *lister)
 {
     const struct summary *summaries = lister->inventory.checkpoints.items;
     json_t *latest = NULL;
 
     for (size_t i = lister->inventory.checkpoints.count; i-- > 0;)
         if (summaries[i].confirmed)
-            latest = add_lake_row(lister, &summaries[i]);
+            latest = add_remote_row(lister, &summaries[i]);
     if (latest)
         json_object_set_new(latest, "latest", json_true());
     for (size_t i = lister->inventory.checkpoints.count; i-- > 0;)
         if (!summaries[i].confirmed)
-            add_lake_row(lister, &summaries[i]);
+            add_remote_row(lister, &summaries[i]);
 }
 
 static void add_local(struct lister *lister, const char *path, const char *name)
@@ -77,12 +77,12 @@ static void add_local(struct lister *lister, const char *path, const char *name)
     if (!row) {
         bool is_read = save_open(lister->transfer, path, &save, &err) == 0 &&
                        save_read(lister->transfer, &save, &err) == 0 &&
-                       save_judge(&save, lister->marker, false, &err) == 0;
+                       save_inspect(&save, lister->marker, false, &err) == 0;
 
         if (is_read && save.is_file && save.layout.state == LAYOUT_NONE)
             return;
         row = add_row(lister, name, "local", save.tree.files.count, save.tree.bytes);
-        if (!is_read || save.layout.state < LAYOUT_UNPROVEN)
+        if (!is_read || save.layout.state < LAYOUT_UNMARKED)
             result_set_text(row, "detail", is_read ? save.layout.reason : err.message);
     }
     json_object_set_new(row, "local", json_true());
@@ -92,35 +92,35 @@ static void add_local(struct lister *lister, const char *path, const char *name)
 static int add_locals(struct lister *lister, const char *path, struct error *err)
 {
     SCOPED(descriptor) folder = {0};
-    SCOPED(locals) locals = {0};
+    SCOPED(save_list) saves = {0};
     SCOPED(save) save = {0};
 
     if (save_open(lister->transfer, path, &save, err) == 0 &&
         (save.is_file || inventory_find(&lister->inventory, save.name) ||
-         (save_judge(&save, lister->marker, false, err) == 0 && save.layout.state == LAYOUT_FINISHED &&
+         (save_inspect(&save, lister->marker, false, err) == 0 && save.layout.state == LAYOUT_FINISHED &&
           !slice_is(slice_from(save.layout.marker), "latest")))) {
         add_local(lister, path, save.name);
         return 0;
     }
     if (folder_open(lister->transfer, path, FOLDER_READ, &folder, err) < 0 ||
-        locals_read(&folder, &locals, err) < 0)
+        save_list_read(&folder, &saves, err) < 0)
         return err->code;
-    for (size_t i = 0; i < locals.entries.count; i++) {
-        const char *name = locals.entries.items[i].name;
+    for (size_t i = 0; i < saves.entries.count; i++) {
+        const char *name = saves.entries.items[i].name;
 
-        add_local(lister, arena_printf(&locals.arena, "%s/%s", path, name), name);
+        add_local(lister, arena_printf(&saves.arena, "%s/%s", path, name), name);
     }
     return 0;
 }
 
-int transfer_list(struct transfer *transfer, const char *folder, struct location lake, const char *marker,
+int transfer_list(struct transfer *transfer, const char *folder, struct location remote, const char *marker,
                   json_t *result, struct error *err)
 {
     SCOPED(lister) lister = {.transfer = transfer, .marker = marker, .rows = json_array()};
 
     json_object_set_new(result, "checkpoints", lister.rows);
-    if (inventory_take(transfer, lake, &lister.inventory, err) < 0)
+    if (inventory_take(transfer, remote, &lister.inventory, err) < 0)
         return err->code;
-    add_lake_rows(&lister);
+    add_remote_rows(&lister);
     return folder ? add_locals(&lister, folder, err) : 0;
 }

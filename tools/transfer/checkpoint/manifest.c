@@ -185,7 +185,7 @@ int manifest_read(struct client *client, struct location at, const char *path, s
     bool of_rank = manifest_is_rank_path(slice_from(path));
 
     *out = (struct manifest){0};
-    if (lake_read_document(client, at, path, format_of(of_rank), &document, err) < 0)
+    if (document_read(client, at, path, format_of(of_rank), &document, err) < 0)
         return err->code == ERR_NOT_FOUND ? 0 : err->code;
     const char *flaw = manifest_from_json(document.json, of_rank, arena, out);
     if (flaw)
@@ -290,5 +290,5 @@ int manifest_write(struct client *client, struct location at, const char *path,
 {
     SCOPED(document) document = {manifest_to_json(manifest, manifest_is_rank_path(slice_from(path)))};
 
-    return lake_write_document(client, at, path, document.json, err);
+    return document_write(client, at, path, document.json, err);
 }

@@ -18,7 +18,7 @@
 static int delete_files(struct client *client, struct checkpoint *checkpoint, const struct manifest *manifest,
                         struct error *err)
 {
-    SCOPED(doomed) doomed = {.at = checkpoint->at};
+    SCOPED(delete_batch) batch = {.at = checkpoint->at};
 
     /* Since a pruning was cut off, someone may have put other objects under these names. */
     for (size_t i = 0; i < manifest->files.count; i++) {
@@ -28,26 +28,26 @@ static int delete_files(struct client *client, struct checkpoint *checkpoint, co
         if (!placement.object && checkpoint_locate(client, checkpoint, file, &placement, err) < 0)
             return err->code;
         if (placement.object)
-            doomed_add(&doomed, file->path);
+            delete_batch_add(&batch, file->path);
     }
     for (size_t i = 0; i < manifest->superseded.count; i++) {
-        const struct lake_object *object =
-            lake_find(&checkpoint->listing, manifest->superseded.items[i].path);
+        const struct remote_object *object =
+            remote_find(&checkpoint->listing, manifest->superseded.items[i].path);
 
         if (object && strcmp(object->etag, manifest->superseded.items[i].etag) == 0)
-            doomed_add(&doomed, (const char *)object->path.data);
+            delete_batch_add(&batch, (const char *)object->path.data);
     }
     for (size_t i = 0; i < checkpoint->listing.objects.count; i++) {
-        const struct lake_object *object = &checkpoint->listing.objects.items[i];
+        const struct remote_object *object = &checkpoint->listing.objects.items[i];
 
         if (manifest_is_rank_path(object->path) ||
             slice_starts_with(object->path, SLICE(ACTIVE_PATH_START)) || is_incoming(object))
-            doomed_add(&doomed, (const char *)object->path.data);
+            delete_batch_add(&batch, (const char *)object->path.data);
     }
-    if (lake_delete(client, checkpoint->at, MANIFEST_PATH, err) < 0 ||
-        doomed_delete(client, &doomed, err) < 0)
+    if (remote_delete(client, checkpoint->at, MANIFEST_PATH, err) < 0 ||
+        delete_batch_send(client, &batch, err) < 0)
         return err->code;
-    return lake_delete(client, checkpoint->at, PRUNING_PATH, err);
+    return remote_delete(client, checkpoint->at, PRUNING_PATH, err);
 }
 
 static int is_pinned(struct client *client, struct location at, struct error *err)
@@ -55,21 +55,21 @@ static int is_pinned(struct client *client, struct location at, struct error *er
     SCOPED(arena) arena = {0};
     struct client_info info;
 
-    if (client_head(client, lake_name(&arena, at, PIN_PATH), 0, &info, err) == 0)
+    if (client_head(client, remote_name(&arena, at, PIN_PATH), 0, &info, err) == 0)
         return 1;
     return err->code == ERR_NOT_FOUND ? 0 : err->code;
 }
 
 /* Returns 1 if it went. It looks again first: the checkpoint may have been archived anew since the inventory.
  */
-static int prune_one(const struct transfer *transfer, struct location lake, const struct summary *summary,
+static int prune_one(const struct transfer *transfer, struct location remote, const struct summary *summary,
                      struct error *err)
 {
     SCOPED(checkpoint) checkpoint = {0};
     struct client *client = transfer->client;
     struct manifest manifest;
 
-    if (checkpoint_load(transfer, lake, summary->key.name, &checkpoint, err) < 0)
+    if (checkpoint_load(transfer, remote, summary->key.name, &checkpoint, err) < 0)
         return err->code;
     if (checkpoint.manifest.exists) {
         manifest = checkpoint.manifest;
@@ -79,7 +79,7 @@ static int prune_one(const struct transfer *transfer, struct location lake, cons
             return err->code;
         int pinned = is_pinned(client, checkpoint.at, err);
         if (pinned != 0)
-            return pinned < 0 ? pinned : lake_delete(client, checkpoint.at, PRUNING_PATH, err);
+            return pinned < 0 ? pinned : remote_delete(client, checkpoint.at, PRUNING_PATH, err);
     } else if (manifest_read(client, checkpoint.at, PRUNING_PATH, &checkpoint.arena, &manifest, err) < 0) {
         return err->code == ERR_CORRUPT ? 0 : err->code;
     }
@@ -98,7 +98,7 @@ bool prune_is_due(const struct inventory *inventory, const struct summary *summa
     while (!latest->confirmed)
         latest++;
     for (const struct summary *other = latest; other < summary && later < keep; other++)
-        later += other->confirmed && !other->is_unproven && order_supersedes(&other->key, &summary->key);
+        later += other->confirmed && !other->is_unverified && order_supersedes(&other->key, &summary->key);
     return later == keep && !order_conflicts(&latest->key, &summary->key);
 }
 
@@ -135,54 +135,54 @@ int checkpoints_prune(struct transfer *transfer, const struct archive_request *r
     return failure.code;
 }
 
-static int reload(const struct transfer *transfer, struct location lake, const char *name,
+static int reload(const struct transfer *transfer, struct location remote, const char *name,
                   struct checkpoint *checkpoint, struct error *err)
 {
     checkpoint_release(checkpoint);
-    return checkpoint_load(transfer, lake, name, checkpoint, err);
+    return checkpoint_load(transfer, remote, name, checkpoint, err);
 }
 
-static int refuse_absent(struct location lake, const char *name, struct error *err)
+static int refuse_absent(struct location remote, const char *name, struct error *err)
 {
-    return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", name, lake.bucket,
-                     lake.prefix);
+    return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", name, remote.bucket,
+                     remote.prefix);
 }
 
-int transfer_pin(struct transfer *transfer, struct location lake, const char *name, bool may_come_later,
+int transfer_pin(struct transfer *transfer, struct location remote, const char *name, bool may_come_later,
                  struct error *err)
 {
     SCOPED(checkpoint) checkpoint = {0};
     SCOPED(document) pin = {document_new(PIN_FORMAT)};
 
-    if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, lake, name, &checkpoint, err) < 0)
+    if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
     if (!may_come_later && checkpoint.listing.objects.count == 0)
-        return refuse_absent(lake, name, err);
+        return refuse_absent(remote, name, err);
     if (transfer->options.dry_run)
         return 0;
     bool was_committed = checkpoint.manifest.exists;
-    if (lake_write_document(transfer->client, checkpoint.at, PIN_PATH, pin.json, err) < 0 ||
-        reload(transfer, lake, name, &checkpoint, err) < 0)
+    if (document_write(transfer->client, checkpoint.at, PIN_PATH, pin.json, err) < 0 ||
+        reload(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
-    if (checkpoint.manifest.exists && lake_find(&checkpoint.listing, PRUNING_PATH) &&
+    if (checkpoint.manifest.exists && remote_find(&checkpoint.listing, PRUNING_PATH) &&
         (client_pause(transfer->client, PIN_WAIT_MS, err) < 0 ||
-         reload(transfer, lake, name, &checkpoint, err) < 0))
+         reload(transfer, remote, name, &checkpoint, err) < 0))
         return err->code;
     if (may_come_later || checkpoint.manifest.exists ||
-        !(was_committed || lake_find(&checkpoint.listing, PRUNING_PATH)))
+        !(was_committed || remote_find(&checkpoint.listing, PRUNING_PATH)))
         return 0;
-    if (lake_delete(transfer->client, checkpoint.at, PIN_PATH, err) < 0)
+    if (remote_delete(transfer->client, checkpoint.at, PIN_PATH, err) < 0)
         return err->code;
     return error_set(err, ERR_NOT_FOUND, "'%s' has been pruned", name);
 }
 
-int transfer_unpin(struct transfer *transfer, struct location lake, const char *name, struct error *err)
+int transfer_unpin(struct transfer *transfer, struct location remote, const char *name, struct error *err)
 {
     SCOPED(checkpoint) checkpoint = {0};
 
-    if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, lake, name, &checkpoint, err) < 0)
+    if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
     if (checkpoint.listing.objects.count == 0)
-        return refuse_absent(lake, name, err);
-    return transfer->options.dry_run ? 0 : lake_delete(transfer->client, checkpoint.at, PIN_PATH, err);
+        return refuse_absent(remote, name, err);
+    return transfer->options.dry_run ? 0 : remote_delete(transfer->client, checkpoint.at, PIN_PATH, err);
 }

@@ -28,7 +28,7 @@ struct restore {
     struct restored restored;
     /* For each file of the manifest. */
     bool *is_needed, *is_fetched;
-    struct lake_object *objects;
+    struct remote_object *objects;
     atomic_uint_least64_t replaced_bytes;
     struct download_plan plan;
     bool is_intact; /* no restore, this or an earlier one, has half changed the folder */
@@ -47,14 +47,14 @@ static void restore_release(struct restore *restore)
 static int load(struct restore *restore, struct error *err)
 {
     const struct checkpoint *checkpoint = &restore->checkpoint;
-    struct location lake = restore->request->source;
+    struct location remote = restore->request->source;
 
     if (checkpoint_check_name(restore->name, err) < 0 ||
-        checkpoint_load(restore->transfer, lake, restore->name, &restore->checkpoint, err) < 0)
+        checkpoint_load(restore->transfer, remote, restore->name, &restore->checkpoint, err) < 0)
         return err->code;
     if (checkpoint->listing.objects.count == 0)
         return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", restore->name,
-                         lake.bucket, lake.prefix);
+                         remote.bucket, remote.prefix);
     if (!checkpoint->confirmed)
         return error_set(err, checkpoint->flaw ? ERR_CORRUPT : ERR_NOT_FOUND,
                          "the checkpoint '%s' is incomplete: %s", restore->name,
@@ -110,18 +110,18 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
     return 0;
 }
 
-static void publish(void *context, struct arrival *batch, size_t count)
+static void publish(void *context, struct downloaded *batch, size_t count)
 {
     SCOPED(arena) arena = {0};
     const struct restore *restore = context;
 
-    for (struct arrival *arrival = batch; arrival < batch + count; arrival++) {
-        const char *path = restore->checkpoint.manifest.files.items[arrival->object - restore->objects].path;
+    for (struct downloaded *file = batch; file < batch + count; file++) {
+        const char *path = restore->checkpoint.manifest.files.items[file->object - restore->objects].path;
 
-        if (arrival->outcome.code == 0)
-            arrival->outcome.code =
-                folder_move(&arrival->partial.workshop->folder, arrival->partial.name.text, &restore->folder,
-                            restored_ready_path(&arena, path), true, &arrival->outcome);
+        if (file->outcome.code == 0)
+            file->outcome.code =
+                folder_move(&file->partial.partials->folder, file->partial.name.text, &restore->folder,
+                            restored_ready_path(&arena, path), true, &file->outcome);
     }
 }
 
@@ -274,9 +274,9 @@ static int restore_one(struct transfer *transfer, const struct restore_request *
         return err->code;
     restore.is_needed = ARENA_ARRAY(&restore.arena, bool, manifest->files.count);
     restore.is_fetched = ARENA_ARRAY(&restore.arena, bool, manifest->files.count);
-    restore.objects = ARENA_ARRAY(&restore.arena, struct lake_object, manifest->files.count);
+    restore.objects = ARENA_ARRAY(&restore.arena, struct remote_object, manifest->files.count);
     if (open_folder(&restore, err) < 0 ||
-        jobs_each(transfer, manifest->files.count, compare_with_folder, &restore, err) < 0)
+        parallel_each(transfer, manifest->files.count, compare_with_folder, &restore, err) < 0)
         return restore.lock.is_open ? give_up(&restore, err) : err->code;
     describe(&restore, make_plan(&restore), result);
     if (transfer->options.dry_run)
@@ -308,11 +308,11 @@ static void pass_over(struct transfer *transfer, const char *name, const char *r
 static int report_none(struct transfer *transfer, const struct restore_request *request,
                        const struct inventory *inventory, const json_t *damaged, struct error *err)
 {
-    struct location lake = request->source;
+    struct location remote = request->source;
 
     if (json_array_size(damaged) > 0)
         return error_set(err, ERR_CORRUPT, "no checkpoint in s3://%s/%s is whole, and '%s' is damaged: %s",
-                         lake.bucket, lake.prefix, json_text_of(json_array_get(damaged, 0), "name"),
+                         remote.bucket, remote.prefix, json_text_of(json_array_get(damaged, 0), "name"),
                          json_text_of(json_array_get(damaged, 0), "reason"));
     for (size_t i = 0; i < inventory->checkpoints.count; i++)
         if (inventory->checkpoints.items[i].files > 0)
@@ -320,8 +320,8 @@ static int report_none(struct transfer *transfer, const struct restore_request *
                           inventory->checkpoints.items[i].key.name);
     if (request->allow_none)
         return 0;
-    return error_set(err, ERR_CONFLICT, "there is no complete checkpoint in s3://%s/%s", lake.bucket,
-                     lake.prefix);
+    return error_set(err, ERR_CONFLICT, "there is no complete checkpoint in s3://%s/%s", remote.bucket,
+                     remote.prefix);
 }
 
 static int restore_latest(struct transfer *transfer, const struct restore_request *request, json_t *result,

@@ -96,7 +96,7 @@ int save_read(const struct transfer *transfer, struct save *save, struct error *
     return 0;
 }
 
-static int judge_by_marker(struct save *save, const char *marker, struct error *err)
+static int inspect_marker(struct save *save, const char *marker, struct error *err)
 {
     struct layout *layout = &save->layout;
     struct file_state state = {0};
@@ -117,7 +117,7 @@ static int64_t find_end_ms(const struct save *save)
 {
     int64_t newest_ms = 0;
 
-    if (save->layout.state >= LAYOUT_UNPROVEN)
+    if (save->layout.state >= LAYOUT_UNMARKED)
         return save->layout.saved_ns / NS_PER_MS;
     for (size_t i = 0; i < save->tree.files.count; i++)
         if (!path_is_report(save->tree.files.items[i].path))
@@ -153,12 +153,12 @@ static void date_files(struct save *save)
     }
 }
 
-int save_judge(struct save *save, const char *marker, bool is_share, struct error *err)
+int save_inspect(struct save *save, const char *marker, bool is_share, struct error *err)
 {
     struct file_state named, opened;
 
-    if (layout_judge(&save->parent, save->leaf, is_share, &save->layout, err) < 0 ||
-        (marker && judge_by_marker(save, marker, err) < 0) ||
+    if (layout_inspect(&save->parent, save->leaf, is_share, &save->layout, err) < 0 ||
+        (marker && inspect_marker(save, marker, err) < 0) ||
         file_state_at(save->parent.fd, save->leaf, false, &named, err) < 0 ||
         file_state_at(save->folder.fd, "", false, &opened, err) < 0)
         return err->code;

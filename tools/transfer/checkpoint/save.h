@@ -15,7 +15,7 @@ struct save {
     struct tree tree;
     uint64_t stamp;     /* changes with any file */
     int64_t touched_ms; /* when a file was last written */
-    /* From save_judge. */
+    /* From save_inspect. */
     struct layout layout;
     int64_t begun_ms, written_ms; /* when the trainer began it, and when it finished */
     uint64_t largest_bytes;       /* of a file that was there by then */
@@ -29,7 +29,7 @@ int save_open(const struct transfer *transfer, const char *path, struct save *sa
 /* ERR_CONFLICT while a restore into it has not finished. */
 int save_read(const struct transfer *transfer, struct save *save, struct error *err) MUST_CHECK;
 /* With a `marker`, that file alone says whether it is finished. */
-int save_judge(struct save *save, const char *marker, bool is_share, struct error *err) MUST_CHECK;
+int save_inspect(struct save *save, const char *marker, bool is_share, struct error *err) MUST_CHECK;
 /* Whether the file came after the save, and is a report or small beside the trainer's files. */
 bool save_is_late(const struct save *save, const struct tree_file *file);
 /* A file that some process on this machine has open for writing, or NULL. Not every file system tells. */

@@ -4,17 +4,17 @@
 
 #include "tools/transfer/copy/folder.h"
 
-struct local {
+struct save_entry {
     const char *name;
     struct file_state state;
 };
 
-struct locals {
+struct save_list {
     struct arena arena;
-    VECTOR(struct local) entries; /* oldest first */
+    VECTOR(struct save_entry) entries; /* oldest first */
 };
 
-int locals_read(const struct descriptor *folder, struct locals *locals, struct error *err) MUST_CHECK;
-void locals_release(struct locals *locals);
+int save_list_read(const struct descriptor *folder, struct save_list *saves, struct error *err) MUST_CHECK;
+void save_list_release(struct save_list *saves);
 
 #endif

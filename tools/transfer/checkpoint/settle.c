@@ -34,7 +34,7 @@ static void find_wanted(const struct checkpoint *checkpoint, struct map *wanted)
 /* Deletes the objects of earlier content, and the incoming ones that nothing needs. */
 static int clear(struct client *client, struct checkpoint *checkpoint, struct error *err)
 {
-    SCOPED(doomed) doomed = {.at = checkpoint->at};
+    SCOPED(delete_batch) batch = {.at = checkpoint->at};
     SCOPED(map) wanted = {0};
     SCOPED(arena) arena = {0};
     const struct manifest *manifest = &checkpoint->manifest;
@@ -44,25 +44,25 @@ static int clear(struct client *client, struct checkpoint *checkpoint, struct er
         return err->code;
     find_wanted(checkpoint, &wanted);
     for (size_t i = 0; i < checkpoint->listing.objects.count; i++) {
-        const struct lake_object *object = &checkpoint->listing.objects.items[i];
+        const struct remote_object *object = &checkpoint->listing.objects.items[i];
 
         if (is_incoming(object) && !map_get(&wanted, object->path))
-            doomed_add(&doomed, (const char *)object->path.data);
+            delete_batch_add(&batch, (const char *)object->path.data);
     }
     for (size_t i = 0; i < manifest->superseded.count; i++) {
         const struct manifest_file *file = &manifest->superseded.items[i];
-        const struct lake_object *object = lake_find(&checkpoint->listing, file->path);
+        const struct remote_object *object = remote_find(&checkpoint->listing, file->path);
 
         if (object && strcmp(object->etag, file->etag) == 0 && !manifest_find(manifest, file->path))
-            doomed_add(&doomed, file->path);
+            delete_batch_add(&batch, file->path);
     }
-    if (doomed.keys.count == 0)
+    if (batch.keys.count == 0)
         return 0;
     if (manifest_read(client, checkpoint->at, MANIFEST_PATH, &arena, &now, err) < 0)
         return err->code;
     if (now.committed_ms != manifest->committed_ms)
         return error_set(err, ERR_PRECONDITION, "it has been committed again");
-    return doomed_delete(client, &doomed, err);
+    return delete_batch_send(client, &batch, err);
 }
 
 static int add_bytes(void *context, uint64_t offset, struct slice bytes, struct error *err)
@@ -73,14 +73,14 @@ static int add_bytes(void *context, uint64_t offset, struct slice bytes, struct 
     return 0;
 }
 
-static int read_back(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
+static int read_back(void *context, const struct upload_item *item, uint64_t offset, uint64_t size,
                      struct open_file *file, struct buffer *buffer, struct client_source *out,
                      struct error *err)
 {
     SCOPED(arena) arena = {0};
     const struct settling *settling = context;
-    const struct lake_object *object = parcel->owner;
-    struct client_get get = {lake_name(&arena, settling->checkpoint.at, (const char *)object->path.data),
+    const struct remote_object *object = item->owner;
+    struct client_get get = {remote_name(&arena, settling->checkpoint.at, (const char *)object->path.data),
                              offset,
                              size,
                              object->etag,
@@ -100,8 +100,8 @@ static int copy_incoming(struct settling *settling, struct error *err)
     int code = upload_all(settling->transfer, plan, err);
 
     if (code == ERR_UNSUPPORTED || code == ERR_INVALID || code == ERR_CORRUPT) {
-        for (size_t i = 0; i < plan->parcels.count; i++)
-            plan->parcels.items[i].original = NULL;
+        for (size_t i = 0; i < plan->uploads.count; i++)
+            plan->uploads.items[i].original = NULL;
         code = upload_all(settling->transfer, plan, err);
     }
     return code;
@@ -113,18 +113,18 @@ static int record_etags(struct settling *settling, struct error *err)
 {
     struct checkpoint *checkpoint = &settling->checkpoint;
     struct manifest *manifest = &checkpoint->manifest;
-    const struct lake_object *listed = lake_find(&checkpoint->listing, MANIFEST_PATH);
+    const struct remote_object *listed = remote_find(&checkpoint->listing, MANIFEST_PATH);
     bool differs = false;
 
-    for (size_t i = 0; i < settling->plan.parcels.count; i++) {
-        const struct parcel *parcel = &settling->plan.parcels.items[i];
+    for (size_t i = 0; i < settling->plan.uploads.count; i++) {
+        const struct upload_item *item = &settling->plan.uploads.items[i];
         struct manifest_file *file =
-            &manifest->files.items[manifest_find(manifest, parcel->path) - manifest->files.items];
+            &manifest->files.items[manifest_find(manifest, item->path) - manifest->files.items];
 
-        if (parcel->stored.crc.algorithm != CHECKSUM_NONE && !checksum_equal(&parcel->stored.crc, &file->crc))
+        if (item->stored.crc.algorithm != CHECKSUM_NONE && !checksum_equal(&item->stored.crc, &file->crc))
             return error_set(err, ERR_CORRUPT, "the copy of '%s' has other bytes", file->path);
-        differs |= strcmp(file->etag, parcel->stored.etag.text) != 0;
-        file->etag = parcel->stored.etag.text;
+        differs |= strcmp(file->etag, item->stored.etag.text) != 0;
+        file->etag = item->stored.etag.text;
     }
     if (!differs || !listed)
         return 0;
@@ -137,19 +137,19 @@ static int record_etags(struct settling *settling, struct error *err)
         return err->code;
     if (now.committed_ms != manifest->committed_ms)
         return error_set(err, ERR_PRECONDITION, "it has been committed again");
-    return lake_replace_document(settling->transfer->client, checkpoint->at, MANIFEST_PATH, listed->etag,
-                                 document.json, err);
+    return document_replace(settling->transfer->client, checkpoint->at, MANIFEST_PATH, listed->etag,
+                            document.json, err);
 }
 
 /* Returns 1 if it made copies, whose originals the next round deletes. */
-static int settle_round(struct transfer *transfer, struct location lake, const char *name, bool may_copy,
+static int settle_round(struct transfer *transfer, struct location remote, const char *name, bool may_copy,
                         struct error *err)
 {
     SCOPED(settling) settling = {.transfer = transfer};
     struct checkpoint *checkpoint = &settling.checkpoint;
     struct error refusal = {0};
 
-    if (checkpoint_load(transfer, lake, name, checkpoint, err) < 0)
+    if (checkpoint_load(transfer, remote, name, checkpoint, err) < 0)
         return err->code;
     if (!checkpoint->confirmed)
         return 0;
@@ -162,27 +162,27 @@ static int settle_round(struct transfer *transfer, struct location lake, const c
                                          .context = &settling,
                                          .open = read_back};
     for (size_t i = 0; i < checkpoint->manifest.files.count && may_copy; i++) {
-        const struct lake_object *object = checkpoint->placements[i].object;
+        const struct remote_object *object = checkpoint->placements[i].object;
 
         if (is_incoming(object))
-            *ARENA_PUSH(&checkpoint->arena, &settling.plan.parcels) =
-                (struct parcel){.path = checkpoint->manifest.files.items[i].path,
-                                .size = object->size,
-                                .owner = object,
-                                .original = object};
+            *ARENA_PUSH(&checkpoint->arena, &settling.plan.uploads) =
+                (struct upload_item){.path = checkpoint->manifest.files.items[i].path,
+                                     .size = object->size,
+                                     .owner = object,
+                                     .original = object};
     }
-    if (settling.plan.parcels.count > 0)
+    if (settling.plan.uploads.count > 0)
         return copy_incoming(&settling, err) < 0 || record_etags(&settling, err) < 0 ? err->code : 1;
     return refusal.code < 0 ? (*err = refusal).code : 0;
 }
 
-void checkpoint_settle(struct transfer *transfer, struct location lake, const char *name)
+void checkpoint_settle(struct transfer *transfer, struct location remote, const char *name)
 {
     struct error err;
-    int code = settle_round(transfer, lake, name, true, &err);
+    int code = settle_round(transfer, remote, name, true, &err);
 
     if (code > 0)
-        code = settle_round(transfer, lake, name, false, &err);
+        code = settle_round(transfer, remote, name, false, &err);
     /* The first two mean that another run is ahead of us. */
     if (code < 0 && code != ERR_NOT_FOUND && code != ERR_PRECONDITION && code != ERR_CANCELLED)
         transfer_note(transfer, "'%s' is confirmed, but a later run must finish tidying its keys: %s", name,

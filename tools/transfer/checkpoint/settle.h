@@ -11,6 +11,6 @@
 #define CHECKPOINT_PART_BYTES (16 * MIB)
 
 /* A failure harms nothing, and is only noted. */
-void checkpoint_settle(struct transfer *transfer, struct location lake, const char *name);
+void checkpoint_settle(struct transfer *transfer, struct location remote, const char *name);
 
 #endif

@@ -45,11 +45,11 @@ struct watch {
     struct transfer *transfer;
     const struct watch_request *request;
     bool is_once;
-    struct map histories;  /* on the heap */
-    int64_t wait_ms;       /* until an entry of this look has been quiet for long enough */
-    uint64_t shipped;      /* how many have needed an upload */
-    struct inventory lake; /* serves one look, until something is shipped */
-    bool knows_lake;
+    struct map histories;       /* on the heap */
+    int64_t wait_ms;            /* until an entry of this look has been quiet for long enough */
+    uint64_t shipped;           /* how many have needed an upload */
+    struct inventory inventory; /* serves one look, until something is shipped */
+    bool has_inventory;
     struct error failure;
 };
 
@@ -69,16 +69,16 @@ static void free_histories(struct watch *watch)
 static void watch_release(struct watch *watch)
 {
     free_histories(watch);
-    inventory_release(&watch->lake);
+    inventory_release(&watch->inventory);
 }
 
 /* Keeps the histories of these entries, and forgets those that are gone. */
-static void renew_histories(struct watch *watch, const struct locals *locals)
+static void renew_histories(struct watch *watch, const struct save_list *saves)
 {
     struct map renewed = {0};
 
-    for (size_t i = 0; i < locals->entries.count; i++) {
-        struct slice name = slice_from(locals->entries.items[i].name);
+    for (size_t i = 0; i < saves->entries.count; i++) {
+        struct slice name = slice_from(saves->entries.items[i].name);
         struct history *history = map_remove(&watch->histories, name);
 
         /* A folder that changes while it is read can show a name twice. */
@@ -106,13 +106,13 @@ static struct archive_request request_for(const struct watch *watch, const struc
     return request;
 }
 
-static int judge(const struct watch *watch, struct save *save, struct error *err)
+static int inspect(const struct watch *watch, struct save *save, struct error *err)
 {
     struct archive_request request = request_for(watch, save);
 
-    if (save_judge(save, request.marker, request.world > 1, err) < 0)
+    if (save_inspect(save, request.marker, request.world > 1, err) < 0)
         return err->code;
-    if (save->is_file && request.rank > 0 && save->layout.state >= LAYOUT_UNPROVEN) {
+    if (save->is_file && request.rank > 0 && save->layout.state >= LAYOUT_UNMARKED) {
         save->layout.state = LAYOUT_UNKNOWN;
         strcpy(save->layout.reason, "only rank 0 ships single files");
     }
@@ -147,7 +147,7 @@ static int is_marked_by_rank_0(const struct watch *watch, const struct save *sav
 
     if (request->rank == 0 || save->is_file || save->layout.has_torn_file || has_lost_files(save))
         return 0;
-    if (manifest_read(watch->transfer->client, lake_folder(&arena, request->target, save->name),
+    if (manifest_read(watch->transfer->client, remote_folder(&arena, request->target, save->name),
                       manifest_rank_path(&arena, 0), &arena, &first, err) < 0)
         return err->code;
     return first.exists && ranks_share_save(request, &first, &own) &&
@@ -167,14 +167,14 @@ static void report_passed_over(struct watch *watch, const char *name, struct his
 static bool has_come_to_rest(struct watch *watch, const struct save *save, struct history *history,
                              bool is_fresh, int64_t quiet_ms)
 {
-    bool is_proven = save->layout.state != LAYOUT_UNPROVEN;
+    bool is_marked = save->layout.state != LAYOUT_UNMARKED;
     int64_t interval_ms = watch->request->interval_ms;
 
-    if (!is_proven && quiet_ms < QUIET_MS) {
+    if (!is_marked && quiet_ms < QUIET_MS) {
         watch->wait_ms = MAX(watch->wait_ms, QUIET_MS - quiet_ms);
         return false;
     }
-    if (is_proven && (watch->is_once || quiet_ms >= OPEN_MS_MAX))
+    if (is_marked && (watch->is_once || quiet_ms >= OPEN_MS_MAX))
         return true;
     const char *open_file = save_find_open_file(save);
     if (open_file && (watch->is_once || quiet_ms >= MAX(REPORT_INTERVALS * interval_ms, OPEN_MS_MAX)))
@@ -209,9 +209,9 @@ static int examine(struct watch *watch, const char *name, struct history *histor
     if (history->is_done || now_ms < history->retry_at_ms ||
         (save->tree.files.count == 0 && unreadable.code == 0))
         return 0;
-    if (judge(watch, save, err) < 0)
+    if (inspect(watch, save, err) < 0)
         return err->code;
-    int is_finished = save->layout.state >= LAYOUT_UNPROVEN ? 1 : is_marked_by_rank_0(watch, save, err);
+    int is_finished = save->layout.state >= LAYOUT_UNMARKED ? 1 : is_marked_by_rank_0(watch, save, err);
     if (is_finished > 0 && unreadable.code < 0)
         return (*err = unreadable).code;
     if (is_finished != 0)
@@ -226,31 +226,31 @@ static int examine(struct watch *watch, const char *name, struct history *histor
     return 0;
 }
 
-static void forget_lake(struct watch *watch)
+static void forget_inventory(struct watch *watch)
 {
-    inventory_release(&watch->lake);
-    watch->lake = (struct inventory){0};
-    watch->knows_lake = false;
+    inventory_release(&watch->inventory);
+    watch->inventory = (struct inventory){0};
+    watch->has_inventory = false;
 }
 
 /* Returns 1 if --keep would prune it at once: most likely it was pruned before, and is only still on disk. */
 static int is_superseded(struct watch *watch, const struct order_key *key, struct error *err)
 {
     const struct archive_request *request = &watch->request->archive;
-    struct inventory *lake = &watch->lake;
+    struct inventory *inventory = &watch->inventory;
 
     if (request->keep == 0)
         return 0;
-    if (!watch->knows_lake && inventory_take(watch->transfer, request->target, lake, err) < 0)
+    if (!watch->has_inventory && inventory_take(watch->transfer, request->target, inventory, err) < 0)
         return err->code == ERR_TOO_LARGE || err->code == ERR_UNSUPPORTED ? 0 : err->code;
-    watch->knows_lake = true;
-    struct summary *summary = inventory_find(lake, key->name);
+    watch->has_inventory = true;
+    struct summary *summary = inventory_find(inventory, key->name);
     if (summary && summary->key.is_committed)
         return 0;
-    inventory_suppose(lake, key->name, key->is_file, key->saved_ms);
-    summary = inventory_find(lake, key->name);
-    bool is_due = prune_is_due(lake, summary, request->keep);
-    *summary = lake->checkpoints.items[--lake->checkpoints.count];
+    inventory_suppose(inventory, key->name, key->is_file, key->saved_ms);
+    summary = inventory_find(inventory, key->name);
+    bool is_due = prune_is_due(inventory, summary, request->keep);
+    *summary = inventory->checkpoints.items[--inventory->checkpoints.count];
     return is_due;
 }
 
@@ -265,18 +265,18 @@ static int ship(struct watch *watch, const struct candidate *candidate, struct e
     history->is_done = superseded > 0;
     if (superseded > 0)
         return 0;
-    forget_lake(watch);
+    forget_inventory(watch);
     if (superseded < 0)
         return superseded;
     if (open_entry(watch, candidate->key.name, &save, err) < 0 ||
         archive_lock(watch->transfer, &save, err) < 0 || save_read(watch->transfer, &save, err) < 0 ||
-        judge(watch, &save, err) < 0)
+        inspect(watch, &save, err) < 0)
         return err->code;
     if (save.stamp != history->stamp)
         return file_changed(err, candidate->key.name);
     struct archive_request request = request_for(watch, &save);
-    struct shipment shipment = {&request, &save, .is_unattended = true, .result = result.json};
-    int code = archive_save(watch->transfer, &shipment, err);
+    struct archive_task task = {&request, &save, .is_unattended = true, .result = result.json};
+    int code = archive_save(watch->transfer, &task, err);
     history->is_done = code == 0 || code == ERR_EXISTS;
     if (code == ERR_EXISTS)
         report_passed_over(watch, candidate->key.name, history, err->message, "; the lake keeps what it has");
@@ -285,8 +285,8 @@ static int ship(struct watch *watch, const struct candidate *candidate, struct e
     history->was_reported = false;
     watch->shipped += json_integer_of(result.json, "uploaded") > 0;
     watch->request->report(watch->request->context, result.json);
-    if (shipment.prune_failure.code < 0) {
-        watch->failure = shipment.prune_failure;
+    if (task.prune_failure.code < 0) {
+        watch->failure = task.prune_failure;
         transfer_note(watch->transfer, "%s", watch->failure.message);
     }
     return 0;
@@ -329,7 +329,7 @@ static int ship_all(struct watch *watch, const struct descriptor *folder, struct
         (bytes > BACKLOG_BYTES_MAX || count > BACKLOG_COUNT_MAX) && watch->request->archive.world == 1;
     int64_t start_ms = clock_monotonic_ms();
 
-    forget_lake(watch);
+    forget_inventory(watch);
     order_sort(ready, count, sizeof *ready);
     for (size_t i = 0; i < count; i++) {
         const struct candidate *candidate = &ready[is_behind ? i : count - 1 - i];
@@ -348,17 +348,17 @@ static int ship_all(struct watch *watch, const struct descriptor *folder, struct
 static int look(struct watch *watch, struct error *err)
 {
     SCOPED(descriptor) folder = {0};
-    SCOPED(locals) locals = {0};
+    SCOPED(save_list) saves = {0};
     VECTOR(struct candidate) ready = {0};
     uint64_t ready_bytes = 0;
 
     if (folder_open(watch->transfer, watch->request->archive.folder, FOLDER_WRITE, &folder, err) < 0 ||
-        locals_read(&folder, &locals, err) < 0)
+        save_list_read(&folder, &saves, err) < 0)
         return err->code;
-    renew_histories(watch, &locals);
-    for (size_t i = 0; i < locals.entries.count; i++) {
+    renew_histories(watch, &saves);
+    for (size_t i = 0; i < saves.entries.count; i++) {
         SCOPED(save) save = {0};
-        const struct local *local = &locals.entries.items[i];
+        const struct save_entry *local = &saves.entries.items[i];
         struct history *history = map_get(&watch->histories, slice_from(local->name));
         bool is_due = watch->is_once || history->changed_ns != local->state.changed_ns ||
                       clock_monotonic_ms() >= history->read_at_ms;
@@ -371,7 +371,7 @@ static int look(struct watch *watch, struct error *err)
             return err->code;
         if (code <= 0)
             continue;
-        *ARENA_PUSH(&locals.arena, &ready) =
+        *ARENA_PUSH(&saves.arena, &ready) =
             (struct candidate){{local->name, .is_committed = true, .is_file = save.is_file,
                                 .saved_ms = MIN(save.written_ms, clock_wall_ms())},
                                history};

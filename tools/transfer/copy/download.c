@@ -10,18 +10,18 @@
 struct downloads {
     struct transfer *transfer;
     struct download_plan *plan;
-    struct workshop workshop;
-    struct arrivals *arrivals;
+    struct partial_folder partials;
+    struct sync_queue *queue;
 };
 
 struct download {
     struct arena arena;
-    const struct lake_object *object;
+    const struct remote_object *object;
     struct client_object name;
     struct partial partial;
     bool is_done;
-    bool has_proof; /* else the one GET brings it */
-    struct proof proof;
+    bool has_expected; /* else the one GET brings it */
+    struct expected_sum expected;
     struct checksum *sums; /* for each piece */
 };
 
@@ -35,7 +35,7 @@ struct piece {
 
 static void downloads_release(struct downloads *all)
 {
-    workshop_release(&all->workshop);
+    partial_folder_release(&all->partials);
 }
 
 static void piece_release(struct piece *piece)
@@ -43,32 +43,33 @@ static void piece_release(struct piece *piece)
     piece_writer_release(&piece->writer);
 }
 
-/* Whether the checksums of that many pieces can settle the proof. */
-static bool pieces_serve(const struct proof *proof, size_t piece_count)
+/* Whether the checksums of that many pieces can be compared with the expected one. */
+static bool pieces_serve(const struct expected_sum *expected, size_t piece_count)
 {
-    return (checksum_is_crc(proof->expected.algorithm) && proof->part_count == 0) ||
-           piece_count == MAX(proof->part_count, 1);
+    return (checksum_is_crc(expected->checksum.algorithm) && expected->part_count == 0) ||
+           piece_count == MAX(expected->part_count, 1);
 }
 
-/* Where the proof goes by parts, so do the pieces: then no byte is read twice. */
+/* Where the checksum goes by parts, so do the pieces: then no byte is read twice. */
 static int choose_pieces(struct client *client, struct download *download, const struct checksum *crc,
                          uint64_t *piece_bytes, struct error *err)
 {
-    const struct lake_object *object = download->object;
+    const struct remote_object *object = download->object;
     struct client_info info;
     uint64_t part_bytes = 0;
 
-    download->has_proof = crc || object->size > PIECE_BYTES;
+    download->has_expected = crc || object->size > PIECE_BYTES;
     if (crc) {
-        download->proof.expected = *crc;
-    } else if (download->has_proof) {
-        if (proof_head(client, download->name, object->etag, &info, err) < 0)
+        download->expected.checksum = *crc;
+    } else if (download->has_expected) {
+        if (verify_head(client, download->name, object->etag, &info, err) < 0)
             return err->code;
-        download->proof = proof_from(&info);
+        download->expected = expected_sum_from(&info);
     }
-    if (download->proof.part_count > 0 && proof_part_size(client, download->name, 1, &part_bytes, err) < 0)
+    if (download->expected.part_count > 0 &&
+        verify_part_size(client, download->name, 1, &part_bytes, err) < 0)
         return err->code;
-    *piece_bytes = part_bytes > 0 && pieces_in(object->size, part_bytes) == download->proof.part_count
+    *piece_bytes = part_bytes > 0 && pieces_in(object->size, part_bytes) == download->expected.part_count
                        ? part_bytes
                        : MAX(PIECE_BYTES, object->size / PIECES_MAX / MIB * MIB + MIB);
     return 0;
@@ -79,13 +80,13 @@ static int open_download(void *context, size_t index, void *item, struct error *
     struct downloads *all = context;
     const struct download_plan *plan = all->plan;
     struct download *download = item;
-    const struct lake_object *object = plan->files.items[index].object;
+    const struct remote_object *object = plan->files.items[index].object;
     const char *path = (const char *)object->path.data;
     uint64_t piece_bytes = 0;
 
     download->object = object;
-    download->name = lake_name(&download->arena, plan->source, path);
-    if (partial_lock(&download->partial, all->transfer, &all->workshop, path, err) < 0)
+    download->name = remote_name(&download->arena, plan->source, path);
+    if (partial_lock(&download->partial, all->transfer, &all->partials, path, err) < 0)
         return err->code;
     int done = plan->is_done ? plan->is_done(plan->context, object, err) : 0;
     if (done != 0) {
@@ -95,8 +96,8 @@ static int open_download(void *context, size_t index, void *item, struct error *
     if (choose_pieces(all->transfer->client, download, plan->files.items[index].crc, &piece_bytes, err) < 0)
         return err->code;
     size_t piece_count = pieces_in(object->size, piece_bytes);
-    bool is_read_back =
-        download->proof.expected.algorithm != CHECKSUM_NONE && !pieces_serve(&download->proof, piece_count);
+    bool is_read_back = download->expected.checksum.algorithm != CHECKSUM_NONE &&
+                        !pieces_serve(&download->expected, piece_count);
     download->sums = ARENA_ARRAY(&download->arena, struct checksum, piece_count);
     if (partial_prepare(&download->partial, object->size, piece_bytes, is_read_back, err) < 0)
         return err->code;
@@ -111,25 +112,25 @@ static uint64_t stamp_of(const struct download *download, size_t index)
     return hash_bytes(seed, checksum_slice(&download->sums[index])) | 1;
 }
 
-/* Stamps need a checksum even if the proof can do nothing with those of pieces. */
+/* Stamps need a checksum even if the expected one cannot be put together from pieces. */
 static void start_digest(const struct download *download, struct digest *digest)
 {
-    enum checksum_algorithm algorithm = download->proof.expected.algorithm;
+    enum checksum_algorithm algorithm = download->expected.checksum.algorithm;
 
     digest_init(digest,
-                algorithm != CHECKSUM_NONE && pieces_serve(&download->proof, download->partial.piece_count)
+                algorithm != CHECKSUM_NONE && pieces_serve(&download->expected, download->partial.piece_count)
                     ? algorithm
                     : CHECKSUM_CRC64NVME);
 }
 
-static void take_proof(struct piece *piece)
+static void take_expected(struct piece *piece)
 {
     struct download *download = piece->download;
 
-    if (download->has_proof)
+    if (download->has_expected)
         return;
-    download->proof = proof_from(&piece->info);
-    download->has_proof = true;
+    download->expected = expected_sum_from(&piece->info);
+    download->has_expected = true;
     start_digest(download, &piece->digest);
 }
 
@@ -140,7 +141,7 @@ static int take_bytes(void *context, uint64_t offset, struct slice bytes, struct
     if (offset + bytes.size > piece->download->object->size)
         return error_set(err, ERR_PRECONDITION, "the object is longer than it was listed");
     piece->transfer->progress.moved_bytes += bytes.size;
-    take_proof(piece);
+    take_expected(piece);
     digest_add(&piece->digest, bytes);
     return piece_writer_add(&piece->writer, bytes, err);
 }
@@ -184,7 +185,7 @@ static int fetch_piece(void *context, void *item, size_t index, struct error *er
         return err->code;
     if (piece.writer.offset != offset + length)
         return error_set(err, ERR_PRECONDITION, "the object is shorter than it was listed");
-    take_proof(&piece);
+    take_expected(&piece);
     download->sums[index] = digest_result(&piece.digest);
     return partial->piece_count > 1 ? partial_write_stamp(partial, index, stamp_of(download, index), err) : 0;
 }
@@ -194,14 +195,14 @@ static int verify(const struct downloads *all, struct download *download, struct
     struct partial *partial = &download->partial;
     struct client_source source = open_file_source(&partial->file, 0, partial->size);
 
-    if (proof_follows_from(&download->proof, download->sums, partial->piece_count, partial->piece_bytes,
+    if (verify_from_pieces(&download->expected, download->sums, partial->piece_count, partial->piece_bytes,
                            partial->size))
         return 0;
-    int verdict = proof_check(all->transfer->client, download->name, download->object->etag, &download->proof,
-                              &source, err);
+    int verdict = verify_source(all->transfer->client, download->name, download->object->etag,
+                                &download->expected, &source, err);
     if (verdict == VERDICT_DIFFERENT)
         return error_set(err, ERR_CORRUPT, "the bytes that came do not match the %s checksum",
-                         checksum_name(download->proof.expected.algorithm));
+                         checksum_name(download->expected.checksum.algorithm));
     all->plan->unverified += verdict == VERDICT_UNKNOWN;
     return MIN(verdict, 0);
 }
@@ -211,7 +212,7 @@ static void discard(const struct downloads *all, const struct partial *partial)
     struct error err;
 
     if (partial->file.descriptor.is_open &&
-        folder_remove(&all->workshop.folder, partial->name.text, false, &err) < 0)
+        folder_remove(&all->partials.folder, partial->name.text, false, &err) < 0)
         transfer_note(all->transfer, "%s", err.message);
 }
 
@@ -223,7 +224,7 @@ static bool is_worth_resuming(const struct partial *partial, const struct error 
 }
 
 /* Returns the outcome if it should stop the other files. */
-static int conclude(const struct downloads *all, const struct lake_object *object, struct partial *partial,
+static int conclude(const struct downloads *all, const struct remote_object *object, struct partial *partial,
                     struct error *outcome)
 {
     const struct download_plan *plan = all->plan;
@@ -238,15 +239,15 @@ static int conclude(const struct downloads *all, const struct lake_object *objec
                       object->path.data);
 }
 
-static int publish_batch(void *context, struct arrival *batch, size_t count, struct error *err)
+static int publish_batch(void *context, struct downloaded *batch, size_t count, struct error *err)
 {
     const struct downloads *all = context;
     int code = 0;
 
     all->plan->publish(all->plan->context, batch, count);
-    for (struct arrival *arrival = batch; arrival < batch + count; arrival++)
-        if (conclude(all, arrival->object, &arrival->partial, &arrival->outcome) < 0 && code == 0)
-            code = (*err = arrival->outcome).code;
+    for (struct downloaded *file = batch; file < batch + count; file++)
+        if (conclude(all, file->object, &file->partial, &file->outcome) < 0 && code == 0)
+            code = (*err = file->outcome).code;
     return code;
 }
 
@@ -266,7 +267,7 @@ static int close_download(void *context, void *item, struct error *outcome)
     arena_release(&download->arena);
     if (outcome->code < 0 || download->is_done)
         return conclude(all, download->object, &download->partial, outcome);
-    return arrivals_add(all->arrivals, download->object, &download->partial, outcome);
+    return sync_queue_add(all->queue, download->object, &download->partial, outcome);
 }
 
 static int sync_names(const struct download_plan *plan, struct error *err)
@@ -283,25 +284,26 @@ static int sync_names(const struct download_plan *plan, struct error *err)
 int download_all(struct transfer *transfer, struct download_plan *plan, struct error *err)
 {
     SCOPED(downloads) all = {.transfer = transfer, .plan = plan};
-    struct transfer_job job = {.count = plan->files.count,
-                               .context = &all,
-                               .item_size = sizeof(struct download),
-                               .open = open_download,
-                               .piece = fetch_piece,
-                               .close = close_download};
+    struct parallel_work work = {.count = plan->files.count,
+                                 .context = &all,
+                                 .item_size = sizeof(struct download),
+                                 .open = open_download,
+                                 .piece = fetch_piece,
+                                 .close = close_download};
     struct error later;
     uint64_t bytes = 0;
 
     if (plan->files.count == 0)
         return 0;
-    if (workshop_open(&all.workshop, plan->folder, plan->partial_folder, transfer->options.jobs, err) < 0 ||
-        arrivals_start(publish_batch, &all, &all.arrivals, err) < 0)
+    if (partial_folder_open(&all.partials, plan->folder, plan->partial_folder, transfer->options.jobs, err) <
+            0 ||
+        sync_queue_start(publish_batch, &all, &all.queue, err) < 0)
         return err->code;
     for (size_t i = 0; i < plan->files.count; i++)
         bytes += plan->files.items[i].object->size;
     progress_begin(transfer, plan->verb, plan->files.count, bytes);
-    int code = jobs_run(transfer, &job, err);
-    if (arrivals_finish(all.arrivals, code < 0 ? &later : err) < 0)
+    int code = parallel_run(transfer, &work, err);
+    if (sync_queue_finish(all.queue, code < 0 ? &later : err) < 0)
         code = err->code;
     progress_end(transfer);
     return code < 0 ? code : sync_names(plan, err);

@@ -6,8 +6,8 @@
 #include "tools/transfer/copy/sync_queue.h"
 
 struct wanted {
-    const struct lake_object *object; /* its path is also the file's */
-    const struct checksum *crc;       /* if it is known; else the store is asked for a proof */
+    const struct remote_object *object; /* its path is also the file's */
+    const struct checksum *crc;         /* if it is known; else the store is asked for a checksum */
 };
 
 struct download_plan {
@@ -19,11 +19,11 @@ struct download_plan {
     void *context;
     /* All are called from many threads. Asked once the lock is held: 1 if another run has done it. May be
      * NULL. */
-    int (*is_done)(void *context, const struct lake_object *object, struct error *err);
+    int (*is_done)(void *context, const struct remote_object *object, struct error *err);
     /* Names the files whose outcome is 0, or sets their outcome. */
-    void (*publish)(void *context, struct arrival *batch, size_t count);
+    void (*publish)(void *context, struct downloaded *batch, size_t count);
     /* Returns 0 if the other files should go on. May be NULL. */
-    int (*failed)(void *context, const struct lake_object *object, struct error *err);
+    int (*failed)(void *context, const struct remote_object *object, struct error *err);
     /* Counts the files for which the store had no checksum. */
     atomic_uint_least64_t unverified;
 };

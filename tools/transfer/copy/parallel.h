@@ -5,7 +5,7 @@
 
 #include "tools/transfer/copy/run.h"
 
-struct transfer_job {
+struct parallel_work {
     size_t count;
     void *context;
     size_t item_size; /* each open item gets this much zeroed state */
@@ -19,12 +19,12 @@ struct transfer_job {
 
 /* An empty item has one. */
 size_t pieces_in(uint64_t size, uint64_t piece_bytes);
-int jobs_run(struct transfer *transfer, const struct transfer_job *job, struct error *err) MUST_CHECK;
+int parallel_run(struct transfer *transfer, const struct parallel_work *work, struct error *err) MUST_CHECK;
 
-typedef int job_visitor(void *context, size_t index, struct error *err);
+typedef int parallel_visitor(void *context, size_t index, struct error *err);
 
 /* For items without pieces. The first error stops it. */
-int jobs_each(struct transfer *transfer, size_t count, job_visitor *visit, void *context,
-              struct error *err) MUST_CHECK;
+int parallel_each(struct transfer *transfer, size_t count, parallel_visitor *visit, void *context,
+                  struct error *err) MUST_CHECK;
 
 #endif

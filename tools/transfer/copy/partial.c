@@ -35,56 +35,56 @@ struct partial_name partial_name_of(struct slice path)
     return name;
 }
 
-int workshop_open(struct workshop *workshop, const struct descriptor *folder, const char *path, size_t jobs,
-                  struct error *err)
+int partial_folder_open(struct partial_folder *partials, const struct descriptor *folder, const char *path,
+                        size_t jobs, struct error *err)
 {
     SCOPED(arena) arena = {0};
 
-    if (folder_open_parent(folder, arena_printf(&arena, "%s/", path), true, &workshop->folder, err) < 0)
+    if (folder_open_parent(folder, arena_printf(&arena, "%s/", path), true, &partials->folder, err) < 0)
         return err->code;
-    workshop->medium = folder_medium(&workshop->folder);
-    workshop->buffer_count = jobs;
+    partials->medium = folder_medium(&partials->folder);
+    partials->buffer_count = jobs;
     return 0;
 }
 
-void workshop_release(struct workshop *workshop)
+void partial_folder_release(struct partial_folder *partials)
 {
-    descriptor_release(&workshop->folder);
-    free(workshop->buffers);
+    descriptor_release(&partials->folder);
+    free(partials->buffers);
 }
 
 /* Huge pages let each write reach the device in one segment. */
-static uint8_t *take_buffer(struct workshop *workshop)
+static uint8_t *take_buffer(struct partial_folder *partials)
 {
-    LOCK_SCOPE(&workshop->lock);
+    LOCK_SCOPE(&partials->lock);
     size_t index = 0;
 
-    if (!workshop->buffers) {
-        size_t size = round_up(workshop->buffer_count * DIRECT_WRITE_BYTES, HUGE_PAGE_BYTES);
+    if (!partials->buffers) {
+        size_t size = round_up(partials->buffer_count * DIRECT_WRITE_BYTES, HUGE_PAGE_BYTES);
 
-        workshop->buffers = memory_resize(NULL, size + HUGE_PAGE_BYTES, 1);
-        workshop->first_buffer =
-            workshop->buffers + (HUGE_PAGE_BYTES - (uintptr_t)workshop->buffers % HUGE_PAGE_BYTES);
-        (void)madvise(workshop->first_buffer, size, MADV_HUGEPAGE);
+        partials->buffers = memory_resize(NULL, size + HUGE_PAGE_BYTES, 1);
+        partials->first_buffer =
+            partials->buffers + (HUGE_PAGE_BYTES - (uintptr_t)partials->buffers % HUGE_PAGE_BYTES);
+        (void)madvise(partials->first_buffer, size, MADV_HUGEPAGE);
     }
-    while (workshop->is_taken[index])
+    while (partials->is_taken[index])
         index++;
-    workshop->is_taken[index] = true;
-    return workshop->first_buffer + index * DIRECT_WRITE_BYTES;
+    partials->is_taken[index] = true;
+    return partials->first_buffer + index * DIRECT_WRITE_BYTES;
 }
 
-static void return_buffer(struct workshop *workshop, const uint8_t *buffer)
+static void return_buffer(struct partial_folder *partials, const uint8_t *buffer)
 {
-    LOCK_SCOPE(&workshop->lock);
+    LOCK_SCOPE(&partials->lock);
 
-    workshop->is_taken[(size_t)(buffer - workshop->first_buffer) / DIRECT_WRITE_BYTES] = false;
+    partials->is_taken[(size_t)(buffer - partials->first_buffer) / DIRECT_WRITE_BYTES] = false;
 }
 
-int partial_lock(struct partial *partial, struct transfer *transfer, struct workshop *workshop,
+int partial_lock(struct partial *partial, struct transfer *transfer, struct partial_folder *partials,
                  const char *path, struct error *err)
 {
-    *partial = (struct partial){workshop, partial_name_of(slice_from(path)), .file.path = path};
-    return lock_file(transfer, &workshop->folder, partial->name.text, &partial->file.descriptor, err);
+    *partial = (struct partial){partials, partial_name_of(slice_from(path)), .file.path = path};
+    return lock_file(transfer, &partials->folder, partial->name.text, &partial->file.descriptor, err);
 }
 
 static uint64_t stamp_offset(const struct partial *partial, size_t piece)
@@ -97,7 +97,7 @@ static int lay_out(struct partial *partial, bool is_read_back, struct error *err
 {
     int fd = partial->file.descriptor.fd;
     off_t length = (off_t)stamp_offset(partial, partial->piece_count > 1 ? partial->piece_count : 0);
-    bool is_allocated = partial->workshop->medium == MEDIUM_LOCAL_DISK &&
+    bool is_allocated = partial->partials->medium == MEDIUM_LOCAL_DISK &&
                         partial->size >= DIRECT_FILE_BYTES_MIN && fallocate(fd, 0, 0, length) == 0;
 
     if (!is_allocated && partial->piece_count > 1 && ftruncate(fd, length) < 0)
@@ -105,7 +105,7 @@ static int lay_out(struct partial *partial, bool is_read_back, struct error *err
     /* An allocation that failed may still have made the file longer. */
     partial->is_too_long = partial->piece_count > 1 || partial->size >= DIRECT_FILE_BYTES_MIN;
     if (is_allocated && !is_read_back && partial->piece_bytes % ALIGNMENT_BYTES == 0)
-        descriptor_take(&partial->direct, openat(partial->workshop->folder.fd, partial->name.text,
+        descriptor_take(&partial->direct, openat(partial->partials->folder.fd, partial->name.text,
                                                  O_WRONLY | O_DIRECT | O_NOFOLLOW | O_CLOEXEC));
     return 0;
 }
@@ -164,7 +164,7 @@ struct piece_writer piece_writer_at(struct partial *partial, size_t piece)
     struct piece_writer writer = {partial, piece * partial->piece_bytes, .capacity = DIRECT_WRITE_BYTES};
 
     if (partial->direct.is_open) {
-        writer.pending = take_buffer(partial->workshop);
+        writer.pending = take_buffer(partial->partials);
     } else {
         writer.capacity = MAX(MIN(partial->size, CACHED_WRITE_BYTES), 1);
         writer.pending = memory_resize(NULL, writer.capacity, 1);
@@ -176,7 +176,7 @@ struct piece_writer piece_writer_at(struct partial *partial, size_t piece)
  */
 static int write_cached(struct partial *partial, uint64_t offset, struct slice bytes, struct error *err)
 {
-    bool takes_turns = partial->workshop->medium != MEDIUM_OTHER;
+    bool takes_turns = partial->partials->medium != MEDIUM_OTHER;
     int fd = partial->file.descriptor.fd;
     uint64_t boundary = (offset + bytes.size) / WRITE_BACK_BYTES * WRITE_BACK_BYTES;
 
@@ -231,7 +231,7 @@ int piece_writer_add(struct piece_writer *writer, struct slice bytes, struct err
 void piece_writer_release(struct piece_writer *writer)
 {
     if (writer->partial && writer->partial->direct.is_open)
-        return_buffer(writer->partial->workshop, writer->pending);
+        return_buffer(writer->partial->partials, writer->pending);
     else
         free(writer->pending);
 }

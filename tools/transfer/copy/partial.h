@@ -17,7 +17,7 @@ struct partial_name {
 };
 
 /* What the partial files of one run share. Zero-initialise it. */
-struct workshop {
+struct partial_folder {
     struct descriptor folder;
     enum medium medium;
     struct mutex lock;
@@ -28,7 +28,7 @@ struct workshop {
 
 /* Zero-initialise it. */
 struct partial {
-    struct workshop *workshop;
+    struct partial_folder *partials;
     struct partial_name name;
     struct open_file file; /* its path is the one that it is to have */
     struct descriptor direct;
@@ -50,12 +50,12 @@ struct piece_writer {
 struct partial_name partial_name_of(struct slice path);
 
 /* Creates `path` inside the folder, if need be. */
-int workshop_open(struct workshop *workshop, const struct descriptor *folder, const char *path, size_t jobs,
-                  struct error *err) MUST_CHECK;
-void workshop_release(struct workshop *workshop);
+int partial_folder_open(struct partial_folder *partials, const struct descriptor *folder, const char *path,
+                        size_t jobs, struct error *err) MUST_CHECK;
+void partial_folder_release(struct partial_folder *partials);
 
 /* Opens or creates the partial file for `path`, and waits for its lock. */
-int partial_lock(struct partial *partial, struct transfer *transfer, struct workshop *workshop,
+int partial_lock(struct partial *partial, struct transfer *transfer, struct partial_folder *partials,
                  const char *path, struct error *err) MUST_CHECK;
 /* Loads the stamps, or else starts afresh. A file that `is_read_back` stays in the page cache. */
 int partial_prepare(struct partial *partial, uint64_t size, uint64_t piece_bytes, bool is_read_back,

@@ -25,32 +25,32 @@ int location_parse(const char *url, struct arena *arena, struct location *out, s
     return 0;
 }
 
-struct client_object lake_name(struct arena *arena, struct location at, const char *path)
+struct client_object remote_name(struct arena *arena, struct location at, const char *path)
 {
     return (struct client_object){at.bucket, slice_from(arena_printf(arena, "%s%s", at.prefix, path))};
 }
 
-struct location lake_folder(struct arena *arena, struct location at, const char *name)
+struct location remote_folder(struct arena *arena, struct location at, const char *name)
 {
     return (struct location){at.bucket, arena_printf(arena, "%s%s/", at.prefix, name)};
 }
 
-void lake_listing_add(struct lake_listing *listing, struct slice path, const char *etag, uint64_t size)
+void remote_listing_add(struct remote_listing *listing, struct slice path, const char *etag, uint64_t size)
 {
-    *VECTOR_PUSH(&listing->objects) = (struct lake_object){
+    *VECTOR_PUSH(&listing->objects) = (struct remote_object){
         arena_copy(&listing->arena, path), arena_string(&listing->arena, slice_from(etag)), size};
 }
 
-struct lake_gathering {
+struct remote_gathering {
     const struct transfer *transfer;
-    struct lake_listing *listing;
+    struct remote_listing *listing;
     size_t prefix_size;
 };
 
 static int take_object(void *context, const struct client_entry *entry, struct error *err)
 {
-    const struct lake_gathering *gathering = context;
-    struct lake_listing *listing = gathering->listing;
+    const struct remote_gathering *gathering = context;
+    struct remote_listing *listing = gathering->listing;
     struct slice path = slice_skip(entry->key, gathering->prefix_size);
 
     if (entry->size == 0 && slice_ends_with(entry->key, SLICE("/")))
@@ -61,43 +61,43 @@ static int take_object(void *context, const struct client_entry *entry, struct e
     if (listing->objects.count >= listing->spare &&
         transfer_admit_file(gathering->transfer, listing->objects.count - listing->spare, err) < 0)
         return err->code;
-    lake_listing_add(listing, path, entry->etag, entry->size);
+    remote_listing_add(listing, path, entry->etag, entry->size);
     return 0;
 }
 
 static int compare_objects(const void *a, const void *b)
 {
-    return slice_compare(((const struct lake_object *)a)->path, ((const struct lake_object *)b)->path);
+    return slice_compare(((const struct remote_object *)a)->path, ((const struct remote_object *)b)->path);
 }
 
-int lake_list(const struct transfer *transfer, struct location at, struct lake_listing *listing,
-              struct error *err)
+int remote_list(const struct transfer *transfer, struct location at, struct remote_listing *listing,
+                struct error *err)
 {
-    struct lake_gathering gathering = {transfer, listing, strlen(at.prefix)};
+    struct remote_gathering gathering = {transfer, listing, strlen(at.prefix)};
 
     if (client_list(transfer->client, (struct client_object){at.bucket, slice_from(at.prefix)}, false,
                     take_object, &gathering, err) < 0)
         return error_wrap(err, "cannot list s3://%s/%s", at.bucket, at.prefix);
     /* Not every store lists in order. */
     if (listing->objects.count > 1)
-        qsort(listing->objects.items, listing->objects.count, sizeof(struct lake_object), compare_objects);
+        qsort(listing->objects.items, listing->objects.count, sizeof(struct remote_object), compare_objects);
     return 0;
 }
 
-const struct lake_object *lake_find(const struct lake_listing *listing, const char *path)
+const struct remote_object *remote_find(const struct remote_listing *listing, const char *path)
 {
-    struct lake_object wanted = {.path = slice_from(path)};
+    struct remote_object wanted = {.path = slice_from(path)};
 
     if (listing->objects.count == 0)
         return NULL;
     return bsearch(&wanted, listing->objects.items, listing->objects.count, sizeof wanted, compare_objects);
 }
 
-void lake_listing_release(struct lake_listing *listing)
+void remote_listing_release(struct remote_listing *listing)
 {
     free(listing->objects.items);
     arena_release(&listing->arena);
-    *listing = (struct lake_listing){0};
+    *listing = (struct remote_listing){0};
 }
 
 void document_release(struct document *document)
@@ -119,12 +119,12 @@ static int take_text(void *context, uint64_t offset, struct slice bytes, struct 
     return 0;
 }
 
-int lake_read_document(struct client *client, struct location at, const char *path, const char *format,
-                       struct document *out, struct error *err)
+int document_read(struct client *client, struct location at, const char *path, const char *format,
+                  struct document *out, struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(buffer) text = {0};
-    struct client_get get = {.object = lake_name(&arena, at, path), .sink = {take_text, &text}};
+    struct client_get get = {.object = remote_name(&arena, at, path), .sink = {take_text, &text}};
     struct client_info info;
 
     if (client_get(client, &get, &info, err) < 0)
@@ -157,19 +157,19 @@ void document_add_text(struct buffer *out, const json_t *json, size_t flags)
     buffer_add_byte(out, '\n');
 }
 
-int lake_write_document(struct client *client, struct location at, const char *path, const json_t *json,
-                        struct error *err)
+int document_write(struct client *client, struct location at, const char *path, const json_t *json,
+                   struct error *err)
 {
-    return lake_replace_document(client, at, path, NULL, json, err);
+    return document_replace(client, at, path, NULL, json, err);
 }
 
-int lake_replace_document(struct client *client, struct location at, const char *path, const char *etag,
-                          const json_t *json, struct error *err)
+int document_replace(struct client *client, struct location at, const char *path, const char *etag,
+                     const json_t *json, struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(buffer) text = {0};
     struct client_put put = {
-        .object = lake_name(&arena, at, path), .content_type = "application/json", .if_match = etag};
+        .object = remote_name(&arena, at, path), .content_type = "application/json", .if_match = etag};
 
     document_add_text(&text, json, JSON_INDENT(1));
     if (text.size > DOCUMENT_BYTES_MAX)
@@ -180,31 +180,31 @@ int lake_replace_document(struct client *client, struct location at, const char 
     return 0;
 }
 
-int lake_delete(struct client *client, struct location at, const char *path, struct error *err)
+int remote_delete(struct client *client, struct location at, const char *path, struct error *err)
 {
     SCOPED(arena) arena = {0};
 
-    if (client_delete(client, lake_name(&arena, at, path), err) < 0)
+    if (client_delete(client, remote_name(&arena, at, path), err) < 0)
         return error_wrap(err, "cannot delete s3://%s/%s%s", at.bucket, at.prefix, path);
     return 0;
 }
 
-void doomed_add(struct doomed *doomed, const char *path)
+void delete_batch_add(struct delete_batch *batch, const char *path)
 {
-    struct slice key = lake_name(&doomed->arena, doomed->at, path).key;
+    struct slice key = remote_name(&batch->arena, batch->at, path).key;
 
-    *ARENA_PUSH(&doomed->arena, &doomed->keys) = key;
+    *ARENA_PUSH(&batch->arena, &batch->keys) = key;
 }
 
-int doomed_delete(struct client *client, struct doomed *doomed, struct error *err)
+int delete_batch_send(struct client *client, struct delete_batch *batch, struct error *err)
 {
-    if (client_delete_many(client, doomed->at.bucket, doomed->keys.items, NULL, doomed->keys.count, err) < 0)
-        return error_wrap(err, "cannot delete from s3://%s/%s", doomed->at.bucket, doomed->at.prefix);
-    doomed->keys.count = 0;
+    if (client_delete_many(client, batch->at.bucket, batch->keys.items, NULL, batch->keys.count, err) < 0)
+        return error_wrap(err, "cannot delete from s3://%s/%s", batch->at.bucket, batch->at.prefix);
+    batch->keys.count = 0;
     return 0;
 }
 
-void doomed_release(struct doomed *doomed)
+void delete_batch_release(struct delete_batch *batch)
 {
-    arena_release(&doomed->arena);
+    arena_release(&batch->arena);
 }

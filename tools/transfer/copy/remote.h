@@ -6,32 +6,32 @@
 
 #define DOCUMENT_BYTES_MAX (256 * MIB)
 
-struct lake_object {
+struct remote_object {
     struct slice path; /* the key without the prefix; a NUL follows it */
     const char *etag;
     uint64_t size;
 };
 
-struct lake_listing {
+struct remote_listing {
     /* If it is set beforehand, only the objects that it takes are kept. */
     bool (*takes)(const void *context, struct slice path);
     const void *context;
     uint64_t spare; /* it may hold this many objects beyond the run's files_max */
     uint64_t seen;  /* with those that it did not take */
     struct arena arena;
-    VECTOR(struct lake_object) objects; /* on the heap, in order of path */
+    VECTOR(struct remote_object) objects; /* on the heap, in order of path */
 };
 
-void lake_listing_release(struct lake_listing *listing);
-void lake_listing_add(struct lake_listing *listing, struct slice path, const char *etag, uint64_t size);
+void remote_listing_release(struct remote_listing *listing);
+void remote_listing_add(struct remote_listing *listing, struct slice path, const char *etag, uint64_t size);
 /* Leaves out the empty objects that stand for folders. ERR_TOO_LARGE beyond the run's files_max. */
-int lake_list(const struct transfer *transfer, struct location at, struct lake_listing *listing,
-              struct error *err) MUST_CHECK;
+int remote_list(const struct transfer *transfer, struct location at, struct remote_listing *listing,
+                struct error *err) MUST_CHECK;
 /* NULL if there is none. */
-const struct lake_object *lake_find(const struct lake_listing *listing, const char *path);
+const struct remote_object *remote_find(const struct remote_listing *listing, const char *path);
 
-struct client_object lake_name(struct arena *arena, struct location at, const char *path);
-struct location lake_folder(struct arena *arena, struct location at, const char *name);
+struct client_object remote_name(struct arena *arena, struct location at, const char *path);
+struct location remote_folder(struct arena *arena, struct location at, const char *name);
 
 struct document {
     json_t *json;
@@ -43,24 +43,24 @@ json_t *document_new(const char *format);
 /* Appends it, and an end of line. `flags` are jansson's. */
 void document_add_text(struct buffer *out, const json_t *json, size_t flags);
 /* ERR_CORRUPT if it is not that format; ERR_UNSUPPORTED if its version is newer. */
-int lake_read_document(struct client *client, struct location at, const char *path, const char *format,
-                       struct document *out, struct error *err) MUST_CHECK;
-int lake_write_document(struct client *client, struct location at, const char *path, const json_t *json,
-                        struct error *err) MUST_CHECK;
+int document_read(struct client *client, struct location at, const char *path, const char *format,
+                  struct document *out, struct error *err) MUST_CHECK;
+int document_write(struct client *client, struct location at, const char *path, const json_t *json,
+                   struct error *err) MUST_CHECK;
 /* The same, with ERR_PRECONDITION unless the object has that ETag. */
-int lake_replace_document(struct client *client, struct location at, const char *path, const char *etag,
-                          const json_t *json, struct error *err) MUST_CHECK;
-int lake_delete(struct client *client, struct location at, const char *path, struct error *err) MUST_CHECK;
+int document_replace(struct client *client, struct location at, const char *path, const char *etag,
+                     const json_t *json, struct error *err) MUST_CHECK;
+int remote_delete(struct client *client, struct location at, const char *path, struct error *err) MUST_CHECK;
 
 /* Paths to delete together. */
-struct doomed {
+struct delete_batch {
     struct arena arena;
     struct location at;
     VECTOR(struct slice) keys;
 };
 
-void doomed_add(struct doomed *doomed, const char *path);
-int doomed_delete(struct client *client, struct doomed *doomed, struct error *err) MUST_CHECK;
-void doomed_release(struct doomed *doomed);
+void delete_batch_add(struct delete_batch *batch, const char *path);
+int delete_batch_send(struct client *client, struct delete_batch *batch, struct error *err) MUST_CHECK;
+void delete_batch_release(struct delete_batch *batch);
 
 #endif

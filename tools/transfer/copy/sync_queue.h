@@ -10,8 +10,8 @@
 #include "tools/transfer/copy/partial.h"
 #include "tools/transfer/copy/remote.h"
 
-struct arrival {
-    const struct lake_object *object;
+struct downloaded {
+    const struct remote_object *object;
     struct partial partial;
     bool is_synced;
     struct file_state state; /* once it is synced */
@@ -20,19 +20,19 @@ struct arrival {
 
 /* Gets each batch. The files whose outcome is 0 are synced. It releases every partial file. An error that it
  * returns is that of all later calls. */
-typedef int arrivals_handler(void *context, struct arrival *batch, size_t count, struct error *err);
+typedef int sync_queue_handler(void *context, struct downloaded *batch, size_t count, struct error *err);
 
-struct arrivals;
+struct sync_queue;
 
-int arrivals_start(arrivals_handler *handle, void *context, struct arrivals **out,
-                   struct error *err) MUST_CHECK;
+int sync_queue_start(sync_queue_handler *handle, void *context, struct sync_queue **out,
+                     struct error *err) MUST_CHECK;
 /* Always takes the partial file over, and zeroes it. Waits while a full batch waits. */
-int arrivals_add(struct arrivals *arrivals, const struct lake_object *object, struct partial *partial,
-                 struct error *err) MUST_CHECK;
+int sync_queue_add(struct sync_queue *queue, const struct remote_object *object, struct partial *partial,
+                   struct error *err) MUST_CHECK;
 /* Handles what is left, and frees them. */
-int arrivals_finish(struct arrivals *arrivals, struct error *err) MUST_CHECK;
+int sync_queue_finish(struct sync_queue *queue, struct error *err) MUST_CHECK;
 
 /* Renames it to its object's path in the folder, as folder_move does, and notes a failure in its outcome. */
-void arrival_name(struct arrival *arrival, const struct descriptor *folder, bool replaces);
+void downloaded_rename(struct downloaded *file, const struct descriptor *folder, bool replaces);
 
 #endif

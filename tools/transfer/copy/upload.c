@@ -13,7 +13,7 @@ struct uploads {
 struct sending {
     struct arena arena;
     struct client *client;
-    struct parcel *parcel;
+    struct upload_item *item;
     struct client_put put;
     uint64_t part_bytes;
     size_t part_count;
@@ -34,7 +34,7 @@ static int adopt_or_abort(void *context, const struct client_upload *found, stru
 
     if (!slice_equal(found->object.key, upload->put.object.key))
         return 0;
-    if (upload->multipart.id[0] || upload->parcel->label)
+    if (upload->multipart.id[0] || upload->item->label)
         return client_upload_abort(upload->client, found, err);
     upload->multipart = *found;
     upload->multipart.object = upload->put.object;
@@ -74,22 +74,22 @@ static int begin_multipart(struct sending *upload, struct error *err)
     return client_upload_start(client, &upload->put, multipart, err);
 }
 
-static int open_upload(void *context, size_t index, void *item, struct error *err)
+static int open_upload(void *context, size_t index, void *state, struct error *err)
 {
     const struct uploads *all = context;
-    struct sending *upload = item;
-    struct parcel *parcel = &all->plan->parcels.items[index];
+    struct sending *upload = state;
+    struct upload_item *item = &all->plan->uploads.items[index];
 
     upload->client = all->transfer->client;
-    upload->parcel = parcel;
+    upload->item = item;
     upload->put = (struct client_put){
-        .object = lake_name(&upload->arena, all->plan->target, parcel->path),
+        .object = remote_name(&upload->arena, all->plan->target, item->path),
         .content_type = all->plan->content_type,
-        .label = parcel->label,
-        .is_copy = parcel->original != NULL,
+        .label = item->label,
+        .is_copy = item->original != NULL,
     };
-    upload->part_bytes = MAX(all->plan->part_bytes, (parcel->size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
-    upload->part_count = pieces_in(parcel->size, upload->part_bytes);
+    upload->part_bytes = MAX(all->plan->part_bytes, (item->size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
+    upload->part_count = pieces_in(item->size, upload->part_bytes);
     if (upload->part_count > 1 && begin_multipart(upload, err) < 0)
         return err->code;
     return (int)upload->part_count;
@@ -99,7 +99,7 @@ static int open_upload(void *context, size_t index, void *item, struct error *er
 static int resume_part(struct client_stored *part, const struct client_source *source, struct error *err)
 {
     struct checksum expected =
-        part->crc.algorithm != CHECKSUM_NONE ? part->crc : proof_from_etag(part->etag.text).expected;
+        part->crc.algorithm != CHECKSUM_NONE ? part->crc : expected_sum_from_etag(part->etag.text).checksum;
     struct digest digest;
 
     if (part->size != source->size || expected.algorithm == CHECKSUM_NONE)
@@ -123,36 +123,34 @@ static int copy_part(const struct upload_plan *plan, struct sending *upload, siz
                      struct error *err)
 {
     SCOPED(arena) arena = {0};
-    const struct lake_object *object = upload->parcel->original;
-    struct client_original original = {lake_name(&arena, plan->target, (const char *)object->path.data),
+    const struct remote_object *object = upload->item->original;
+    struct client_original original = {remote_name(&arena, plan->target, (const char *)object->path.data),
                                        object->etag, index * upload->part_bytes, size};
 
     if (upload->part_count > 1)
         return client_copy(upload->client, &original, &upload->multipart, (unsigned)index + 1,
                            &upload->parts[index], err);
     return client_copy(upload->client, &original, &(struct client_upload){.object = upload->put.object}, 0,
-                       &upload->parcel->stored, err);
+                       &upload->item->stored, err);
 }
 
-static int send_part(void *context, void *item, size_t index, struct error *err)
+static int send_part(void *context, void *state, size_t index, struct error *err)
 {
     const struct uploads *all = context;
     struct progress *progress = &all->transfer->progress;
-    struct sending *upload = item;
-    uint64_t offset = index * upload->part_bytes,
-             size = MIN(upload->part_bytes, upload->parcel->size - offset);
+    struct sending *upload = state;
+    uint64_t offset = index * upload->part_bytes, size = MIN(upload->part_bytes, upload->item->size - offset);
     SCOPED(open_file) file = {0};
     SCOPED(buffer) buffer = {0};
     struct client_source source;
 
-    if (upload->parcel->original) {
+    if (upload->item->original) {
         progress->copied_bytes += size;
         return copy_part(all->plan, upload, index, size, err);
     }
-    int code =
-        all->plan->open(all->plan->context, upload->parcel, offset, size, &file, &buffer, &source, err);
+    int code = all->plan->open(all->plan->context, upload->item, offset, size, &file, &buffer, &source, err);
     if (code == 0 && upload->part_count == 1)
-        code = client_put(upload->client, &upload->put, &source, &upload->parcel->stored, err);
+        code = client_put(upload->client, &upload->put, &source, &upload->item->stored, err);
     else if (code == 0 && (code = resume_part(&upload->parts[index], &source, err)) == 0)
         code = client_upload_part(upload->client, &upload->multipart, (unsigned)index + 1, &source,
                                   &upload->parts[index], err);
@@ -162,24 +160,24 @@ static int send_part(void *context, void *item, size_t index, struct error *err)
     return 0;
 }
 
-static int close_upload(void *context, void *item, struct error *outcome)
+static int close_upload(void *context, void *state, struct error *outcome)
 {
     const struct uploads *all = context;
     const struct upload_plan *plan = all->plan;
-    struct sending *upload = item;
+    struct sending *upload = state;
     struct error scratch = {0};
 
     /* A change also explains a checksum that the store refused. */
-    if (plan->check && plan->check(plan->context, upload->parcel, &scratch) < 0)
+    if (plan->check && plan->check(plan->context, upload->item, &scratch) < 0)
         *outcome = scratch;
     if (outcome->code == 0 && upload->part_count > 1 &&
         client_upload_complete(upload->client, &upload->multipart, NULL, upload->parts, upload->part_count,
-                               &upload->parcel->stored, &scratch) < 0)
+                               &upload->item->stored, &scratch) < 0)
         *outcome = scratch;
     all->transfer->progress.files += outcome->code == 0;
     if (outcome->code < 0 && outcome->code != ERR_UNAVAILABLE && outcome->code != ERR_CANCELLED &&
         upload->multipart.id[0] && client_upload_abort(upload->client, &upload->multipart, &scratch) < 0)
-        transfer_note(all->transfer, "the unfinished upload of '%s' stays: %s", upload->parcel->path,
+        transfer_note(all->transfer, "the unfinished upload of '%s' stays: %s", upload->item->path,
                       scratch.message);
     if (outcome->code < 0)
         error_wrap(outcome, "cannot upload s3://%s/%.*s", plan->target.bucket,
@@ -191,18 +189,18 @@ static int close_upload(void *context, void *item, struct error *outcome)
 int upload_all(struct transfer *transfer, struct upload_plan *plan, struct error *err)
 {
     struct uploads all = {transfer, plan};
-    struct transfer_job job = {.count = plan->parcels.count,
-                               .context = &all,
-                               .item_size = sizeof(struct sending),
-                               .open = open_upload,
-                               .piece = send_part,
-                               .close = close_upload};
+    struct parallel_work work = {.count = plan->uploads.count,
+                                 .context = &all,
+                                 .item_size = sizeof(struct sending),
+                                 .open = open_upload,
+                                 .piece = send_part,
+                                 .close = close_upload};
     uint64_t bytes = 0;
 
-    for (size_t i = 0; i < plan->parcels.count; i++)
-        bytes += plan->parcels.items[i].size;
-    progress_begin(transfer, plan->verb, plan->parcels.count, bytes);
-    int code = jobs_run(transfer, &job, err);
+    for (size_t i = 0; i < plan->uploads.count; i++)
+        bytes += plan->uploads.items[i].size;
+    progress_begin(transfer, plan->verb, plan->uploads.count, bytes);
+    int code = parallel_run(transfer, &work, err);
     progress_end(transfer);
     return code;
 }

@@ -6,27 +6,27 @@
 #include "tools/transfer/copy/folder.h"
 #include "tools/transfer/copy/remote.h"
 
-struct parcel {
+struct upload_item {
     const char *path;
     uint64_t size;
     const char *label; /* may be NULL. An unfinished upload does not show its label, so none is resumed */
     const void *owner;
-    const struct lake_object *original; /* if set, the store copies this object of the target folder */
-    struct client_stored stored;        /* the result */
+    const struct remote_object *original; /* if set, the store copies this object of the target folder */
+    struct client_stored stored;          /* the result */
 };
 
 struct upload_plan {
     struct location target;
     const char *verb, *content_type;
     uint64_t part_bytes;
-    VECTOR(struct parcel) parcels; /* in an arena */
+    VECTOR(struct upload_item) uploads; /* in an arena */
     void *context;
-    /* All are called from many threads. Gives some bytes of a parcel, for which it may fill the file or the
+    /* All are called from many threads. Gives some bytes of a item, for which it may fill the file or the
      * buffer. */
-    int (*open)(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
+    int (*open)(void *context, const struct upload_item *item, uint64_t offset, uint64_t size,
                 struct open_file *file, struct buffer *buffer, struct client_source *out, struct error *err);
-    /* Fails if the parcel's source has changed. May be NULL. */
-    int (*check)(void *context, const struct parcel *parcel, struct error *err);
+    /* Fails if the item's source has changed. May be NULL. */
+    int (*check)(void *context, const struct upload_item *item, struct error *err);
 };
 
 /* An upload that fails is aborted, unless the network or a signal was the cause. */

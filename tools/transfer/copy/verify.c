@@ -14,38 +14,38 @@ static size_t parts_in(const char *etag)
     return text_parse_u64(suffix, &count) && count <= CLIENT_PARTS_MAX ? count : 0;
 }
 
-struct proof proof_from_etag(const char *etag)
+struct expected_sum expected_sum_from_etag(const char *etag)
 {
     SCOPED(buffer) md5 = {0};
-    struct proof proof = {.part_count = parts_in(etag)};
+    struct expected_sum expected = {.part_count = parts_in(etag)};
     struct slice hex = slice_from(etag), suffix;
 
-    if (proof.part_count > 0)
+    if (expected.part_count > 0)
         slice_cut(hex, '-', &hex, &suffix);
     if (!text_decode_hex(hex, &md5) ||
-        !checksum_from_bytes(CHECKSUM_MD5, buffer_slice(&md5), &proof.expected))
-        return (struct proof){0};
-    return proof;
+        !checksum_from_bytes(CHECKSUM_MD5, buffer_slice(&md5), &expected.checksum))
+        return (struct expected_sum){0};
+    return expected;
 }
 
-struct proof proof_from(const struct client_info *info)
+struct expected_sum expected_sum_from(const struct client_info *info)
 {
     size_t part_count = parts_in(info->etag.text);
 
     if (info->checksum.algorithm != CHECKSUM_NONE && (!info->composite || part_count > 0))
-        return (struct proof){info->checksum, info->composite ? part_count : 0};
-    return info->opaque_etag ? (struct proof){0} : proof_from_etag(info->etag.text);
+        return (struct expected_sum){info->checksum, info->composite ? part_count : 0};
+    return info->opaque_etag ? (struct expected_sum){0} : expected_sum_from_etag(info->etag.text);
 }
 
-bool proof_follows_from(const struct proof *proof, const struct checksum *sums, size_t count,
+bool verify_from_pieces(const struct expected_sum *expected, const struct checksum *sums, size_t count,
                         uint64_t piece_bytes, uint64_t size)
 {
-    enum checksum_algorithm algorithm = proof->expected.algorithm;
+    enum checksum_algorithm algorithm = expected->checksum.algorithm;
     struct checksum whole = sums[0];
 
     if (whole.algorithm != algorithm)
         return false;
-    if (proof->part_count > 0) {
+    if (expected->part_count > 0) {
         struct digest digest;
 
         digest_init(&digest, algorithm);
@@ -58,11 +58,11 @@ bool proof_follows_from(const struct proof *proof, const struct checksum *sums, 
     } else if (count > 1) {
         return false;
     }
-    return checksum_equal(&whole, &proof->expected);
+    return checksum_equal(&whole, &expected->checksum);
 }
 
-int proof_head(struct client *client, struct client_object object, const char *etag, struct client_info *info,
-               struct error *err)
+int verify_head(struct client *client, struct client_object object, const char *etag,
+                struct client_info *info, struct error *err)
 {
     if (client_head(client, object, 0, info, err) < 0)
         return err->code;
@@ -70,8 +70,8 @@ int proof_head(struct client *client, struct client_object object, const char *e
                                               : error_set(err, ERR_PRECONDITION, "the object was replaced");
 }
 
-int proof_part_size(struct client *client, struct client_object object, unsigned number, uint64_t *size,
-                    struct error *err)
+int verify_part_size(struct client *client, struct client_object object, unsigned number, uint64_t *size,
+                     struct error *err)
 {
     struct client_info info = {0};
 
@@ -92,7 +92,7 @@ static int digest_parts(struct client *client, struct client_object object, size
         struct client_source part = *source;
         struct digest digest;
 
-        if (proof_part_size(client, object, number, &part.size, err) < 0)
+        if (verify_part_size(client, object, number, &part.size, err) < 0)
             return err->code;
         if (part.size > source->size - done)
             return 0;
@@ -108,20 +108,20 @@ static int digest_parts(struct client *client, struct client_object object, size
     return done == source->size;
 }
 
-int proof_check(struct client *client, struct client_object object, const char *etag,
-                const struct proof *proof, const struct client_source *source, struct error *err)
+int verify_source(struct client *client, struct client_object object, const char *etag,
+                  const struct expected_sum *expected, const struct client_source *source, struct error *err)
 {
     struct client_info info;
     struct digest digest;
     int usable = 1;
 
-    if (proof->expected.algorithm == CHECKSUM_NONE)
+    if (expected->checksum.algorithm == CHECKSUM_NONE)
         return VERDICT_UNKNOWN;
-    digest_init(&digest, proof->expected.algorithm);
-    if (proof->part_count > 0) {
-        usable = digest_parts(client, object, proof->part_count, source, &digest, err);
+    digest_init(&digest, expected->checksum.algorithm);
+    if (expected->part_count > 0) {
+        usable = digest_parts(client, object, expected->part_count, source, &digest, err);
         /* The sizes may have been those of a successor. */
-        if (usable < 0 || proof_head(client, object, etag, &info, err) < 0)
+        if (usable < 0 || verify_head(client, object, etag, &info, err) < 0)
             return err->code;
     } else if (client_source_digest(source, &digest, err) < 0) {
         return err->code;
@@ -129,5 +129,5 @@ int proof_check(struct client *client, struct client_object object, const char *
     struct checksum sum = digest_result(&digest);
     if (!usable)
         return VERDICT_UNKNOWN;
-    return checksum_equal(&sum, &proof->expected) ? VERDICT_SAME : VERDICT_DIFFERENT;
+    return checksum_equal(&sum, &expected->checksum) ? VERDICT_SAME : VERDICT_DIFFERENT;
 }

@@ -5,20 +5,20 @@
 
 #include "tarn/client_s3.h"
 
-struct proof {
-    struct checksum expected; /* CHECKSUM_NONE if the store offers nothing */
-    size_t part_count;        /* if not 0, `expected` is the checksum of the parts' checksums */
+struct expected_sum {
+    struct checksum checksum; /* CHECKSUM_NONE if the store offers nothing */
+    size_t part_count;        /* if not 0, it is the checksum of the parts' checksums */
 };
 
-struct proof proof_from(const struct client_info *info);
+struct expected_sum expected_sum_from(const struct client_info *info);
 /* From the ETag alone. */
-struct proof proof_from_etag(const char *etag);
-/* Whether the checksums of consecutive pieces, of `piece_bytes` each but the last, settle that the proof
+struct expected_sum expected_sum_from_etag(const char *etag);
+/* Whether the checksums of consecutive pieces, of `piece_bytes` each but the last, settle that the checksum
  * holds. False only means that they do not settle it. */
-bool proof_follows_from(const struct proof *proof, const struct checksum *sums, size_t count,
+bool verify_from_pieces(const struct expected_sum *expected, const struct checksum *sums, size_t count,
                         uint64_t piece_bytes, uint64_t size);
 
-enum proof_verdict {
+enum verify_verdict {
     VERDICT_DIFFERENT,
     VERDICT_SAME,
     VERDICT_UNKNOWN
@@ -26,13 +26,14 @@ enum proof_verdict {
 
 /* Reads all of the source, and asks the store for the size of each part. Returns a verdict, or an error:
  * ERR_PRECONDITION if the object no longer has that ETag. */
-int proof_check(struct client *client, struct client_object object, const char *etag,
-                const struct proof *proof, const struct client_source *source, struct error *err) MUST_CHECK;
+int verify_source(struct client *client, struct client_object object, const char *etag,
+                  const struct expected_sum *expected, const struct client_source *source,
+                  struct error *err) MUST_CHECK;
 /* HEADs the object, which must still have that ETag. */
-int proof_head(struct client *client, struct client_object object, const char *etag, struct client_info *info,
-               struct error *err) MUST_CHECK;
+int verify_head(struct client *client, struct client_object object, const char *etag,
+                struct client_info *info, struct error *err) MUST_CHECK;
 /* 0 if the store cannot say. */
-int proof_part_size(struct client *client, struct client_object object, unsigned number, uint64_t *size,
-                    struct error *err) MUST_CHECK;
+int verify_part_size(struct client *client, struct client_object object, unsigned number, uint64_t *size,
+                     struct error *err) MUST_CHECK;
 
 #endif

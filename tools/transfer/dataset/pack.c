@@ -14,14 +14,14 @@
 static void pack_release(struct pack *pack)
 {
     map_release(&pack->pieces);
-    lake_listing_release(&pack->target);
-    lake_listing_release(&pack->objects);
+    remote_listing_release(&pack->target);
+    remote_listing_release(&pack->objects);
     tree_release(&pack->tree);
     descriptor_release(&pack->folder);
     arena_release(&pack->arena);
 }
 
-static int open_part(void *context, const struct parcel *parcel, uint64_t offset, uint64_t size,
+static int open_part(void *context, const struct upload_item *item, uint64_t offset, uint64_t size,
                      struct open_file *file, struct buffer *buffer, struct client_source *out,
                      struct error *err)
 {
@@ -29,12 +29,12 @@ static int open_part(void *context, const struct parcel *parcel, uint64_t offset
 
     (void)file;
     *out = (struct client_source){.size = size, .memory = bytes};
-    return pack_render(context, parcel->owner, offset, bytes, size, err);
+    return pack_render(context, item->owner, offset, bytes, size, err);
 }
 
-static int check_parcel(void *context, const struct parcel *parcel, struct error *err)
+static int check_item(void *context, const struct upload_item *item, struct error *err)
 {
-    return pack_verify(context, parcel->owner, err);
+    return pack_verify(context, item->owner, err);
 }
 
 static int head_in_target(const struct pack *pack, const char *path, struct client_info *info,
@@ -42,7 +42,8 @@ static int head_in_target(const struct pack *pack, const char *path, struct clie
 {
     SCOPED(arena) arena = {0};
 
-    return client_head(pack->transfer->client, lake_name(&arena, pack->request->target, path), 0, info, err);
+    return client_head(pack->transfer->client, remote_name(&arena, pack->request->target, path), 0, info,
+                       err);
 }
 
 static int head_ours(const struct pack *pack, const char *path, struct client_info *info, struct error *err)
@@ -56,11 +57,11 @@ static int head_ours(const struct pack *pack, const char *path, struct client_in
     return 0;
 }
 
-static int compare_with_lake(void *context, size_t index, struct error *err)
+static int compare_with_remote(void *context, size_t index, struct error *err)
 {
     struct pack *pack = context;
     const struct shard *shard = &pack->layout.shards.items[index];
-    const struct lake_object *object = lake_find(&pack->target, shard->name);
+    const struct remote_object *object = remote_find(&pack->target, shard->name);
     struct client_info info;
 
     if (!object)
@@ -79,11 +80,10 @@ static int check_indexes(const struct pack *pack, struct error *err)
     SCOPED(document) index = {0};
     struct client_info info;
 
-    if (lake_find(&pack->target, INDEX_PATH) &&
-        lake_read_document(pack->transfer->client, pack->request->target, INDEX_PATH, INDEX_FORMAT, &index,
-                           err) < 0)
+    if (remote_find(&pack->target, INDEX_PATH) && document_read(pack->transfer->client, pack->request->target,
+                                                                INDEX_PATH, INDEX_FORMAT, &index, err) < 0)
         return error_wrap(err, "the index that is there would be replaced");
-    return lake_find(&pack->target, MEMBERS_PATH) ? head_ours(pack, MEMBERS_PATH, &info, err) : 0;
+    return remote_find(&pack->target, MEMBERS_PATH) ? head_ours(pack, MEMBERS_PATH, &info, err) : 0;
 }
 
 static int plan_uploads(struct pack *pack, struct error *err)
@@ -97,23 +97,23 @@ static int plan_uploads(struct pack *pack, struct error *err)
                                       .part_bytes = PACK_PART_BYTES,
                                       .context = pack,
                                       .open = open_part,
-                                      .check = check_parcel};
-    if (lake_list(pack->transfer, target, &pack->target, err) < 0 || check_indexes(pack, err) < 0)
+                                      .check = check_item};
+    if (remote_list(pack->transfer, target, &pack->target, err) < 0 || check_indexes(pack, err) < 0)
         return err->code;
-    if (jobs_each(pack->transfer, pack->layout.shards.count, compare_with_lake, pack, err) < 0)
+    if (parallel_each(pack->transfer, pack->layout.shards.count, compare_with_remote, pack, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const struct shard *shard = &pack->layout.shards.items[i];
 
         if (!pack->stored[i].etag.text[0])
-            *ARENA_PUSH(&pack->arena, &pack->plan.parcels) = (struct parcel){
+            *ARENA_PUSH(&pack->arena, &pack->plan.uploads) = (struct upload_item){
                 .path = shard->name, .size = shard->size, .label = shard->label, .owner = shard};
     }
     return 0;
 }
 
 /* Shards of an earlier, longer run would be read by anyone who globs. */
-static int find_surplus(const struct pack *pack, struct doomed *surplus, struct error *err)
+static int find_surplus(const struct pack *pack, struct delete_batch *surplus, struct error *err)
 {
     SCOPED(map) names = {0};
 
@@ -128,7 +128,7 @@ static int find_surplus(const struct pack *pack, struct doomed *surplus, struct 
         if (head_in_target(pack, (const char *)path.data, &info, err) < 0)
             return err->code;
         if (info.label[0])
-            doomed_add(surplus, (const char *)path.data);
+            delete_batch_add(surplus, (const char *)path.data);
     }
     return 0;
 }
@@ -136,7 +136,7 @@ static int find_surplus(const struct pack *pack, struct doomed *surplus, struct 
 static int write_members(struct pack *pack, struct error *err)
 {
     SCOPED(buffer) lines = {0};
-    struct client_put put = {.object = lake_name(&pack->arena, pack->request->target, MEMBERS_PATH),
+    struct client_put put = {.object = remote_name(&pack->arena, pack->request->target, MEMBERS_PATH),
                              .content_type = "application/jsonl",
                              .label = MEMBERS_LABEL};
 
@@ -207,19 +207,19 @@ static int write_index(struct pack *pack, struct error *err)
         result_set_count(entry, "files", shard->member_count);
         json_array_append_new(shards, entry);
     }
-    return lake_write_document(pack->transfer->client, pack->request->target, INDEX_PATH, index.json, err);
+    return document_write(pack->transfer->client, pack->request->target, INDEX_PATH, index.json, err);
 }
 
 /* Another run into the same prefix may have replaced some. */
 static int check_shards(struct pack *pack, struct error *err)
 {
-    SCOPED(lake_listing) now = {0};
+    SCOPED(remote_listing) now = {0};
 
-    if (lake_list(pack->transfer, pack->request->target, &now, err) < 0)
+    if (remote_list(pack->transfer, pack->request->target, &now, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const char *name = pack->layout.shards.items[i].name;
-        const struct lake_object *object = lake_find(&now, name);
+        const struct remote_object *object = remote_find(&now, name);
 
         if (!object || strcmp(object->etag, pack->stored[i].etag.text) != 0)
             return error_set(err, ERR_CONFLICT, "'%s' was replaced or deleted in the lake meanwhile", name);
@@ -229,26 +229,26 @@ static int check_shards(struct pack *pack, struct error *err)
 
 static int withdraw(const struct pack *pack, const char *path, struct error *err)
 {
-    return lake_find(&pack->target, path)
-               ? lake_delete(pack->transfer->client, pack->request->target, path, err)
+    return remote_find(&pack->target, path)
+               ? remote_delete(pack->transfer->client, pack->request->target, path, err)
                : 0;
 }
 
-static int publish(struct pack *pack, struct doomed *surplus, struct error *err)
+static int publish(struct pack *pack, struct delete_batch *surplus, struct error *err)
 {
     struct client *client = pack->transfer->client;
     struct location target = pack->request->target;
-    bool changes = pack->plan.parcels.count > 0 || surplus->keys.count > 0;
+    bool changes = pack->plan.uploads.count > 0 || surplus->keys.count > 0;
 
     if ((changes && (withdraw(pack, INDEX_PATH, err) < 0 || withdraw(pack, MEMBERS_PATH, err) < 0)) ||
         upload_all(pack->transfer, &pack->plan, err) < 0)
         return err->code;
-    for (size_t i = 0; i < pack->plan.parcels.count; i++) {
-        const struct parcel *parcel = &pack->plan.parcels.items[i];
+    for (size_t i = 0; i < pack->plan.uploads.count; i++) {
+        const struct upload_item *item = &pack->plan.uploads.items[i];
 
-        pack->stored[(const struct shard *)parcel->owner - pack->layout.shards.items] = parcel->stored;
+        pack->stored[(const struct shard *)item->owner - pack->layout.shards.items] = item->stored;
     }
-    if (doomed_delete(client, surplus, err) < 0 || upload_sweep(client, target, shard_is_name, err) < 0 ||
+    if (delete_batch_send(client, surplus, err) < 0 || upload_sweep(client, target, shard_is_name, err) < 0 ||
         check_shards(pack, err) < 0 || write_members(pack, err) < 0)
         return err->code;
     return write_index(pack, err);
@@ -266,15 +266,15 @@ static void describe(const struct pack *pack, json_t *result)
                       strays);
     add_counts(pack, result);
     result_set_count(result, "shards", pack->layout.shards.count);
-    result_set_count(result, "uploaded", pack->plan.parcels.count);
-    result_set_count(result, "unchanged", pack->layout.shards.count - pack->plan.parcels.count);
+    result_set_count(result, "uploaded", pack->plan.uploads.count);
+    result_set_count(result, "unchanged", pack->layout.shards.count - pack->plan.uploads.count);
 }
 
 int transfer_pack(struct transfer *transfer, const struct pack_request *request, json_t *result,
                   struct error *err)
 {
     SCOPED(pack) pack = {.transfer = transfer, .request = request};
-    SCOPED(doomed) surplus = {.at = request->target};
+    SCOPED(delete_batch) surplus = {.at = request->target};
 
     if (pack_find_members(&pack, err) < 0)
         return err->code;
@@ -285,8 +285,8 @@ int transfer_pack(struct transfer *transfer, const struct pack_request *request,
         return err->code;
     describe(&pack, result);
     if (transfer->options.dry_run) {
-        for (size_t i = 0; i < pack.plan.parcels.count; i++)
-            result_add_step(transfer, result, "write", pack.plan.parcels.items[i].path);
+        for (size_t i = 0; i < pack.plan.uploads.count; i++)
+            result_add_step(transfer, result, "write", pack.plan.uploads.items[i].path);
         for (size_t i = 0; i < surplus.keys.count; i++)
             result_add_step(transfer, result, "delete", path_leaf((const char *)surplus.keys.items[i].data));
     } else if (publish(&pack, &surplus, err) < 0) {

@@ -15,9 +15,9 @@ struct pack {
     struct descriptor folder;
     struct tree tree;
     struct location source;
-    struct lake_listing objects;
+    struct remote_listing objects;
     struct shards layout;
-    struct lake_listing target;
+    struct remote_listing target;
     struct client_stored *stored; /* for each shard; it has an ETag once the lake has the shard */
     struct client_stored stored_members;
     struct upload_plan plan;

@@ -34,10 +34,10 @@ static int find_objects(struct pack *pack, struct error *err)
     struct slice inner = slice_skip(slice_from(target.prefix), strlen(source->prefix));
     if (holds_target && inner.size == 0)
         return error_set(err, ERR_INVALID, "the shards need a prefix other than that of their source");
-    if (lake_list(pack->transfer, *source, &pack->objects, err) < 0)
+    if (remote_list(pack->transfer, *source, &pack->objects, err) < 0)
         return err->code;
     for (size_t i = 0; i < pack->objects.objects.count; i++) {
-        const struct lake_object *object = &pack->objects.objects.items[i];
+        const struct remote_object *object = &pack->objects.objects.items[i];
         const char *flaw = path_flaw(object->path), *path = (const char *)object->path.data;
 
         if (manifest_is_path(object->path) || (holds_target && slice_starts_with(object->path, inner)))
@@ -98,13 +98,13 @@ static int take_verdict(struct pack *pack, int verdict, struct error *err)
 }
 
 /* Verifies the window if it is the whole object. */
-static int fetch_window(struct pack *pack, const struct lake_object *object, struct window *window,
+static int fetch_window(struct pack *pack, const struct remote_object *object, struct window *window,
                         struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct client *client = pack->transfer->client;
     bool is_whole = window->size == object->size;
-    struct client_get get = {lake_name(&arena, pack->source, (const char *)object->path.data),
+    struct client_get get = {remote_name(&arena, pack->source, (const char *)object->path.data),
                              window->offset,
                              is_whole ? 0 : window->size,
                              object->etag,
@@ -117,9 +117,9 @@ static int fetch_window(struct pack *pack, const struct lake_object *object, str
         return error_set(err, ERR_PRECONDITION, "the object is shorter than it was listed");
     if (!is_whole)
         return 0;
-    struct proof proof = proof_from(&info);
-    int verdict = proof_check(client, get.object, object->etag, &proof,
-                              &(struct client_source){.size = window->size, .memory = window->bytes}, err);
+    struct expected_sum expected = expected_sum_from(&info);
+    int verdict = verify_source(client, get.object, object->etag, &expected,
+                                &(struct client_source){.size = window->size, .memory = window->bytes}, err);
     return take_verdict(pack, verdict, err);
 }
 
@@ -175,7 +175,7 @@ int pack_render(struct pack *pack, const struct shard *shard, uint64_t offset, u
  */
 struct rereading {
     struct pack *pack;
-    const struct lake_object *object;
+    const struct remote_object *object;
     struct buffer block;
     uint64_t block_offset;
     struct digest crc;
@@ -206,27 +206,27 @@ static int read_again(void *context, uint64_t offset, void *out, size_t size, st
 }
 
 /* Returns the verdict on bytes whose CRC64NVME is `packed`. */
-static int judge_packed(struct pack *pack, const struct lake_object *object, const struct checksum *packed,
-                        struct error *err)
+static int verify_packed(struct pack *pack, const struct remote_object *object, const struct checksum *packed,
+                         struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(rereading) reading = {.pack = pack, .object = object};
     struct client *client = pack->transfer->client;
-    struct client_object name = lake_name(&arena, pack->source, (const char *)object->path.data);
+    struct client_object name = remote_name(&arena, pack->source, (const char *)object->path.data);
     struct client_source source = {.size = object->size, .read = read_again, .context = &reading};
     struct client_info info;
 
-    if (proof_head(client, name, object->etag, &info, err) < 0)
+    if (verify_head(client, name, object->etag, &info, err) < 0)
         return err->code;
-    struct proof proof = proof_from(&info);
-    if (proof.expected.algorithm != CHECKSUM_CRC64NVME || proof.part_count > 0) {
+    struct expected_sum expected = expected_sum_from(&info);
+    if (expected.checksum.algorithm != CHECKSUM_CRC64NVME || expected.part_count > 0) {
         digest_init(&reading.crc, CHECKSUM_CRC64NVME);
-        int verdict = proof_check(client, name, object->etag, &proof, &source, err);
+        int verdict = verify_source(client, name, object->etag, &expected, &source, err);
         if (verdict != VERDICT_SAME)
             return verdict;
-        proof.expected = digest_result(&reading.crc);
+        expected.checksum = digest_result(&reading.crc);
     }
-    return checksum_equal(packed, &proof.expected) ? VERDICT_SAME : VERDICT_DIFFERENT;
+    return checksum_equal(packed, &expected.checksum) ? VERDICT_SAME : VERDICT_DIFFERENT;
 }
 
 static int compare_pieces(const void *a, const void *b)
@@ -252,7 +252,7 @@ int pack_verify(struct pack *pack, const struct shard *shard, struct error *err)
         struct checksum packed = list[0].crc;
         for (size_t i = 1; i < pieces->list.count; i++)
             packed = checksum_combine(&packed, &list[i].crc, list[i].size);
-        if (take_verdict(pack, judge_packed(pack, member->owner, &packed, err), err) < 0)
+        if (take_verdict(pack, verify_packed(pack, member->owner, &packed, err), err) < 0)
             return error_wrap(err, "cannot read '%s'", member->path);
     }
     return 0;

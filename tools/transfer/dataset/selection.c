@@ -21,14 +21,14 @@ bool selection_matches(const struct stage_request *request, const char *path)
 
 static int compare_paths(const void *a, const void *b)
 {
-    return slice_compare((*(const struct lake_object *const *)a)->path,
-                         (*(const struct lake_object *const *)b)->path);
+    return slice_compare((*(const struct remote_object *const *)a)->path,
+                         (*(const struct remote_object *const *)b)->path);
 }
 
 static int compare_largest_first(const void *a, const void *b)
 {
-    uint64_t first = (*(const struct lake_object *const *)a)->size,
-             second = (*(const struct lake_object *const *)b)->size;
+    uint64_t first = (*(const struct remote_object *const *)a)->size,
+             second = (*(const struct remote_object *const *)b)->size;
 
     return first != second ? (first < second) - (first > second) : compare_paths(a, b);
 }
@@ -58,7 +58,7 @@ static void sink_root(struct share *heap, size_t count)
     }
 }
 
-size_t selection_keep_share(const struct lake_object **objects, size_t count, uint64_t rank, uint64_t world)
+size_t selection_keep_share(const struct remote_object **objects, size_t count, uint64_t rank, uint64_t world)
 {
     size_t kept = 0;
 

@@ -21,16 +21,16 @@ static void stage_release(struct stage *stage)
     map_release(&stage->packs);
     map_release(&stage->indexed);
     map_release(&stage->doubtful);
-    lake_listing_release(&stage->listing);
+    remote_listing_release(&stage->listing);
     arena_release(&stage->arena);
 }
 
-static const char *path_of(const struct lake_object *object)
+static const char *path_of(const struct remote_object *object)
 {
     return (const char *)object->path.data;
 }
 
-static void add_problem(struct stage *stage, const struct lake_object *object, const char *reason)
+static void add_problem(struct stage *stage, const struct remote_object *object, const char *reason)
 {
     SCOPED(buffer) key = {0};
     json_t *problem = json_object();
@@ -53,7 +53,7 @@ static int list_one_object(struct stage *stage, struct error *err)
 
     if (name[0] && client_head(stage->transfer->client,
                                (struct client_object){source->bucket, slice_from(key)}, 0, &info, err) == 0) {
-        lake_listing_add(&stage->listing, slice_from(name), info.etag.text, info.size);
+        remote_listing_add(&stage->listing, slice_from(name), info.etag.text, info.size);
         stage->listing.seen = 1;
         source->prefix = arena_string(arena, slice_of(key, (size_t)(name - key)));
         stage->lists_one = true;
@@ -78,16 +78,16 @@ static bool is_of_interest(const void *context, struct slice path)
 {
     const struct stage *stage = context;
 
-    return map_get(&stage->ledger->by_path, path) || stage_is_selected(stage, path) ||
+    return map_get(&stage->log->by_path, path) || stage_is_selected(stage, path) ||
            slice_ends_with(path, SLICE(INDEX_PATH)) || slice_ends_with(path, SLICE(MEMBERS_PATH));
 }
 
 static int list(struct stage *stage, struct error *err)
 {
-    stage->listing = (struct lake_listing){.takes = is_of_interest, .context = stage};
-    stage->listed_entries = stage->ledger->entries.count;
+    stage->listing = (struct remote_listing){.takes = is_of_interest, .context = stage};
+    stage->listed_entries = stage->log->entries.count;
     stage->listed_ns = clock_wall_us() * 1000;
-    if (lake_list(stage->transfer, stage->plan.source, &stage->listing, err) < 0 ||
+    if (remote_list(stage->transfer, stage->plan.source, &stage->listing, err) < 0 ||
         (stage->listing.seen == 0 && list_one_object(stage, err) < 0))
         return err->code;
     stage->source =
@@ -122,7 +122,7 @@ static void choose(struct stage *stage)
     const struct stage_request *request = stage->request;
 
     for (size_t i = 0; i < stage->listing.objects.count; i++) {
-        const struct lake_object *object = &stage->listing.objects.items[i];
+        const struct remote_object *object = &stage->listing.objects.items[i];
         const char *flaw = path_flaw(object->path);
 
         if (!stage_is_selected(stage, object->path))
@@ -146,45 +146,45 @@ static void choose(struct stage *stage)
 }
 
 bool stage_is_current(const struct stage *stage, const struct staged *staged,
-                      const struct lake_object *object)
+                      const struct remote_object *object)
 {
     return strcmp(staged->source, stage->source) == 0 && object->etag[0] &&
            strcmp(staged->etag, object->etag) == 0 && staged->size == object->size;
 }
 
 /* Returns 0 for an error that concerns only this key. */
-static int take_failure(void *context, const struct lake_object *object, struct error *err)
+static int take_failure(void *context, const struct remote_object *object, struct error *err)
 {
     struct stage *stage = context;
-    bool lake_moved = err->code == ERR_PRECONDITION || err->code == ERR_NOT_FOUND;
+    bool source_changed = err->code == ERR_PRECONDITION || err->code == ERR_NOT_FOUND;
 
-    if (lake_moved && !stage->is_last_pass)
-        stage->lake_moved = true;
-    else if (lake_moved || err->code == ERR_CONFLICT || err->code == ERR_CORRUPT)
-        add_problem(stage, object, lake_moved ? "it keeps changing in the lake" : err->message);
+    if (source_changed && !stage->is_last_pass)
+        stage->source_changed = true;
+    else if (source_changed || err->code == ERR_CONFLICT || err->code == ERR_CORRUPT)
+        add_problem(stage, object, source_changed ? "it keeps changing in the lake" : err->message);
     else
         return err->code;
     return 0;
 }
 
-/* Returns 1 if a file that the ledger does not vouch for has the object's content all the same. */
-static int has_same_content(struct stage *stage, const struct lake_object *object,
+/* Returns 1 if a file that the stage log does not vouch for has the object's content all the same. */
+static int has_same_content(struct stage *stage, const struct remote_object *object,
                             const struct file_state *state, struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(open_file) file = {.path = path_of(object)};
     struct client *client = stage->transfer->client;
-    struct client_object name = lake_name(&arena, stage->plan.source, file.path);
+    struct client_object name = remote_name(&arena, stage->plan.source, file.path);
     struct client_source source = open_file_source(&file, 0, object->size);
     struct client_info info;
 
     if (state->kind != FILE_REGULAR || state->size != object->size)
         return 0;
     if (folder_open_file(stage->plan.folder, file.path, &file.descriptor, err) < 0 ||
-        proof_head(client, name, object->etag, &info, err) < 0)
+        verify_head(client, name, object->etag, &info, err) < 0)
         return err->code;
-    struct proof proof = proof_from(&info);
-    int verdict = proof_check(client, name, object->etag, &proof, &source, err);
+    struct expected_sum expected = expected_sum_from(&info);
+    int verdict = verify_source(client, name, object->etag, &expected, &source, err);
     return verdict < 0 ? verdict : verdict == VERDICT_SAME;
 }
 
@@ -198,7 +198,7 @@ static void mark_used(const struct stage *stage, const char *path)
         (void)utimensat(stage->plan.folder->fd, path, times, AT_SYMLINK_NOFOLLOW);
 }
 
-static int verify_in_folder(struct stage *stage, const struct lake_object *object, struct error *err)
+static int verify_in_folder(struct stage *stage, const struct remote_object *object, struct error *err)
 {
     SCOPED(open_file) file = {.path = path_of(object)};
 
@@ -212,9 +212,9 @@ static int verify_in_folder(struct stage *stage, const struct lake_object *objec
 static int compare_with_folder(void *context, size_t index, struct error *err)
 {
     struct stage *stage = context;
-    const struct lake_object *object = stage->chosen.items[index];
-    struct ledger_finding finding;
-    int same = ledger_examine(stage->ledger, path_of(object), &finding, err);
+    const struct remote_object *object = stage->chosen.items[index];
+    struct stage_finding finding;
+    int same = stage_log_examine(stage->log, path_of(object), &finding, err);
 
     if (same == 0 && finding.standing == STANDING_STAGED)
         same = stage_is_current(stage, finding.staged, object);
@@ -223,7 +223,7 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
     if (same > 0 && verify_in_folder(stage, object, err) < 0) {
         same = err->code;
         if (same == ERR_CORRUPT && finding.standing == STANDING_STAGED && !stage->transfer->options.dry_run &&
-            ledger_remove(stage->ledger, path_of(object), finding.staged, err) < 0)
+            stage_log_remove(stage->log, path_of(object), finding.staged, err) < 0)
             return err->code;
     }
     if (same < 0)
@@ -240,19 +240,19 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
     return 0;
 }
 
-static int is_done(void *context, const struct lake_object *object, struct error *err)
+static int is_done(void *context, const struct remote_object *object, struct error *err)
 {
     struct stage *stage = context;
-    struct ledger_finding finding;
+    struct stage_finding finding;
 
-    if (ledger_examine(stage->ledger, path_of(object), &finding, err) < 0)
+    if (stage_log_examine(stage->log, path_of(object), &finding, err) < 0)
         return err->code;
     bool done = finding.standing == STANDING_STAGED && stage_is_current(stage, finding.staged, object);
     stage->unchanged += done;
     return done;
 }
 
-static void publish(void *context, struct arrival *batch, size_t count)
+static void publish(void *context, struct downloaded *batch, size_t count)
 {
     struct stage *stage = context;
 
@@ -260,7 +260,7 @@ static void publish(void *context, struct arrival *batch, size_t count)
         if (batch[i].outcome.code == 0)
             batch[i].outcome.code =
                 stage_verify_part(stage, batch[i].object, &batch[i].partial.file, &batch[i].outcome);
-    ledger_publish(stage->ledger, stage->source, batch, count);
+    stage_log_publish(stage->log, stage->source, batch, count);
     for (size_t i = 0; i < count; i++)
         stage->counts->staged += batch[i].outcome.code == 0;
 }
@@ -285,7 +285,7 @@ static int fetch(struct stage *stage, struct error *err)
     uint64_t before = stage->counts->staged;
     int code = download_all(stage->transfer, plan, err);
     stage->counts->unverified += plan->unverified;
-    if (stage->counts->staged - before < plan->files.count && (code < 0 || !stage->lake_moved))
+    if (stage->counts->staged - before < plan->files.count && (code < 0 || !stage->source_changed))
         stage_remove_outdated(stage);
     return code;
 }
@@ -297,12 +297,12 @@ static int check_packs_in_folder(struct stage *stage, struct error *err)
     bool must_be_whole = json_array_size(json_object_get(stage->result, "problems")) == 0;
 
     for (size_t i = 0; i < stage->chosen.count && changes == 0 && must_be_whole; i++) {
-        const struct lake_object *object = stage->chosen.items[i];
-        struct ledger_finding finding;
+        const struct remote_object *object = stage->chosen.items[i];
+        struct stage_finding finding;
 
         if (!stage_is_in_pack(stage, object->path))
             continue;
-        if (ledger_examine(stage->ledger, path_of(object), &finding, err) < 0)
+        if (stage_log_examine(stage->log, path_of(object), &finding, err) < 0)
             return err->code;
         changes = finding.standing == STANDING_ABSENT;
     }
@@ -320,11 +320,11 @@ static int run_pass(struct stage *stage, struct error *err)
     result_set_count(stage->result, "files", stage->chosen.count);
     result_set_count(stage->result, "bytes", stage->chosen_bytes);
     if (stage_remove_stale(stage, err) < 0 || stage_remove_other_packs(stage, err) < 0 ||
-        jobs_each(stage->transfer, stage->chosen.count, compare_with_folder, stage, err) < 0 ||
+        parallel_each(stage->transfer, stage->chosen.count, compare_with_folder, stage, err) < 0 ||
         fetch(stage, err) < 0)
         return err->code;
     result_set_count(stage->result, "unchanged", stage->unchanged);
-    return stage->packs.count == 0 || stage->lake_moved || stage->transfer->options.dry_run
+    return stage->packs.count == 0 || stage->source_changed || stage->transfer->options.dry_run
                ? 0
                : check_packs_in_folder(stage, err);
 }
@@ -356,19 +356,18 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
                    struct error *err)
 {
     SCOPED(descriptor) folder = {0};
-    SCOPED(ledger) ledger = {0};
+    SCOPED(stage_log) log = {0};
     struct stage_counts counts = {0};
     struct error later;
     bool again = true;
     int code = 0;
 
     if (folder_open(transfer, request->folder, FOLDER_WRITE, &folder, err) < 0 ||
-        ledger_open(&ledger, transfer, &folder, request->bytes_max > 0, err) < 0)
+        stage_log_open(&log, transfer, &folder, request->bytes_max > 0, err) < 0)
         return err->code;
     for (int pass = 1; again && code == 0; pass++) {
         SCOPED(stage)
-        stage = {
-            .transfer = transfer, .request = request, .ledger = &ledger, .counts = &counts, .result = result};
+        stage = {.transfer = transfer, .request = request, .log = &log, .counts = &counts, .result = result};
 
         stage.is_last_pass = pass == PASSES_MAX || transfer->options.dry_run;
         stage.plan = (struct download_plan){
@@ -382,12 +381,12 @@ int transfer_stage(struct transfer *transfer, const struct stage_request *reques
             .failed = take_failure,
         };
         code = run_pass(&stage, err);
-        again = stage.lake_moved;
+        again = stage.source_changed;
         if (code == ERR_PRECONDITION && !stage.is_last_pass) {
             again = true;
             code = 0;
         }
     }
     report(transfer, &counts, result);
-    return ledger_sync_removals(&ledger, code < 0 ? &later : err) < 0 ? err->code : code;
+    return stage_log_sync_removals(&log, code < 0 ? &later : err) < 0 ? err->code : code;
 }

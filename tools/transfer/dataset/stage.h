@@ -16,16 +16,16 @@ struct stage_counts {
 struct stage {
     struct transfer *transfer;
     const struct stage_request *request;
-    struct ledger *ledger;
+    struct stage_log *log;
     struct stage_counts *counts;
     json_t *result;
     struct arena arena;
-    const char *source;    /* as the ledger names it */
+    const char *source;    /* as the stage log names it */
     int64_t listed_ns;     /* when the listing began */
-    size_t listed_entries; /* the listing speaks for this many entries of the ledger */
+    size_t listed_entries; /* the listing speaks for this many entries of the stage log */
     bool lists_one;        /* the URL named an object, so the listing says nothing of its siblings */
-    struct lake_listing listing;
-    VECTOR(const struct lake_object *) chosen;
+    struct remote_listing listing;
+    VECTOR(const struct remote_object *) chosen;
     uint64_t chosen_bytes;
     struct need {
         bool is_needed;
@@ -33,16 +33,16 @@ struct stage {
     } * needs;           /* for each chosen object */
     struct map packs;    /* by the folder's path, which is empty or ends with '/' */
     struct map indexed;  /* the paths that their indexes list */
-    struct map doubtful; /* by path: the objects of packs that only their bytes can prove */
+    struct map doubtful; /* by path: the objects of packs that only their bytes can verify */
     struct download_plan plan;
     struct mutex lock; /* for the result */
     bool is_last_pass;
-    atomic_bool lake_moved;
+    atomic_bool source_changed;
     atomic_uint_least64_t unchanged;
 };
 
 bool stage_is_current(const struct stage *stage, const struct staged *staged,
-                      const struct lake_object *object);
+                      const struct remote_object *object);
 bool stage_is_selected(const struct stage *stage, struct slice path);
 /* Finds the packs in the listing, and checks what is selected of each against its index. ERR_PRECONDITION if
  * one is not whole, which another listing may mend. */
@@ -54,7 +54,7 @@ bool stage_is_outside_pack(const struct stage *stage, struct slice path);
 /* For a staged file that is named so: whether it is not of this version of the pack. */
 bool stage_is_of_other_pack(const struct stage *stage, const char *path, const struct staged *staged);
 /* Reads the file if its object is doubtful. ERR_CORRUPT if it is not what the index describes. */
-int stage_verify_part(const struct stage *stage, const struct lake_object *object, struct open_file *file,
+int stage_verify_part(const struct stage *stage, const struct remote_object *object, struct open_file *file,
                       struct error *err) MUST_CHECK;
 
 /* Removes the files of other packs from the folders that get one, durably. Returns how many there were, or

@@ -1,7 +1,7 @@
 /* stage_log.h - which files `stage` put into a folder, and from where: JSON lines that all runs append to.
  *
  * A file is entered, durably, before it gets its name, and is known again by its inode, birth, size and
- * modification time. So the ledger never vouches for a file that someone else wrote. Thread-safe. */
+ * modification time. So the stage log never vouches for a file that someone else wrote. Thread-safe. */
 #ifndef TOOLS_TRANSFER_DATASET_STAGE_LOG_H
 #define TOOLS_TRANSFER_DATASET_STAGE_LOG_H
 
@@ -15,21 +15,21 @@ struct staged {
     int64_t born_ns, modified_ns;
 };
 
-struct ledger_entry {
+struct stage_log_entry {
     const char *path;
     /* A run may die between entering a file and renaming it, so the one before still counts. NULL for none.
      */
     const struct staged *latest, *earlier;
 };
 
-struct ledger {
+struct stage_log {
     struct transfer *transfer;
     const struct descriptor *folder;
     struct descriptor run_lock, file;
     struct mutex lock;
     struct arena arena;
     struct map by_path;
-    VECTOR(struct ledger_entry *) entries;
+    VECTOR(struct stage_log_entry *) entries;
     VECTOR(const char *) removed; /* the paths that this run has unlinked */
     uint64_t read_bytes, line_count;
     const char *last_source;
@@ -37,12 +37,12 @@ struct ledger {
 
 /* Runs share the folder, but one that is `alone` waits for the others and keeps them out. A dry run only
  * reads. */
-int ledger_open(struct ledger *ledger, struct transfer *transfer, const struct descriptor *folder, bool alone,
-                struct error *err) MUST_CHECK;
-void ledger_release(struct ledger *ledger);
+int stage_log_open(struct stage_log *log, struct transfer *transfer, const struct descriptor *folder,
+                   bool alone, struct error *err) MUST_CHECK;
+void stage_log_release(struct stage_log *log);
 
 /* Reads what other runs have entered. */
-int ledger_catch_up(struct ledger *ledger, struct error *err) MUST_CHECK;
+int stage_log_catch_up(struct stage_log *log, struct error *err) MUST_CHECK;
 
 enum standing {
     STANDING_ABSENT,
@@ -51,23 +51,23 @@ enum standing {
     STANDING_FOREIGN,
 };
 
-struct ledger_finding {
+struct stage_finding {
     enum standing standing;
     struct file_state state;
-    const struct staged *staged; /* for the middle two; it lasts as long as the ledger */
+    const struct staged *staged; /* for the middle two; it lasts as long as the stage log */
 };
 
 /* What has the name now. ERR_CONFLICT if a file or a link is where the path needs a folder. */
-int ledger_examine(struct ledger *ledger, const char *path, struct ledger_finding *out,
-                   struct error *err) MUST_CHECK;
+int stage_log_examine(struct stage_log *log, const char *path, struct stage_finding *out,
+                      struct error *err) MUST_CHECK;
 /* Enters and names the files whose outcome is 0, or sets their outcome. An altered file of that name is moved
  * to DISPLACED_FOLDER; a foreign one is ERR_CONFLICT. */
-void ledger_publish(struct ledger *ledger, const char *source, struct arrival *batch, size_t count);
+void stage_log_publish(struct stage_log *log, const char *source, struct downloaded *batch, size_t count);
 /* Removes the file if it is still that one, and unaltered. Returns 1 if it did. */
-int ledger_remove(struct ledger *ledger, const char *path, const struct staged *staged,
-                  struct error *err) MUST_CHECK;
+int stage_log_remove(struct stage_log *log, const char *path, const struct staged *staged,
+                     struct error *err) MUST_CHECK;
 /* Makes the removals durable. No other thread may be at work. */
-int ledger_sync_removals(const struct ledger *ledger, struct error *err) MUST_CHECK;
+int stage_log_sync_removals(const struct stage_log *log, struct error *err) MUST_CHECK;
 
 #define DISPLACED_FOLDER STATE_FOLDER "/displaced"
 

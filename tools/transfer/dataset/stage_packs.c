@@ -14,7 +14,7 @@ struct part {
     const char *path, *etag;
     uint64_t size;
     struct checksum crc;
-    const struct lake_object *object;
+    const struct remote_object *object;
     bool is_doubtful;
 };
 
@@ -54,7 +54,7 @@ bool stage_is_outside_pack(const struct stage *stage, struct slice path)
 
 bool stage_is_of_other_pack(const struct stage *stage, const char *path, const struct staged *staged)
 {
-    const struct lake_object *object = lake_find(&stage->listing, path);
+    const struct remote_object *object = remote_find(&stage->listing, path);
 
     return !object || !map_get(&stage->indexed, object->path) || !stage_is_current(stage, staged, object);
 }
@@ -82,7 +82,7 @@ static int take_part(struct reading *reading, struct slice folder, const char *n
     if (!stage_is_selected(stage, path))
         return 0;
     map_put(&stage->packs, folder, stage);
-    part.object = lake_find(&stage->listing, part.path);
+    part.object = remote_find(&stage->listing, part.path);
     if (!part.object)
         return refuse(stage, path, "is missing", err);
     if (entry && part.object->size != part.size)
@@ -112,9 +112,10 @@ static int take_index(struct reading *reading, struct slice folder, const json_t
 }
 
 /* Other tools give their shards the same names, but no label. Returns 1 if `pack` wrote the object. */
-static int is_ours(struct stage *stage, const struct lake_object *object, struct error *err)
+static int is_ours(struct stage *stage, const struct remote_object *object, struct error *err)
 {
-    struct client_object name = lake_name(&stage->arena, stage->plan.source, (const char *)object->path.data);
+    struct client_object name =
+        remote_name(&stage->arena, stage->plan.source, (const char *)object->path.data);
     struct client_info info;
 
     if (slice_is(leaf_of(object->path), MEMBERS_PATH))
@@ -125,12 +126,12 @@ static int is_ours(struct stage *stage, const struct lake_object *object, struct
 }
 
 /* Whether that object, or a later one that is named as a part of a pack in its folder, is selected. */
-static bool selects_beside(const struct stage *stage, const struct lake_object *first)
+static bool selects_beside(const struct stage *stage, const struct remote_object *first)
 {
-    const struct lake_object *end = stage->listing.objects.items + stage->listing.objects.count;
+    const struct remote_object *end = stage->listing.objects.items + stage->listing.objects.count;
     struct slice folder = folder_of(first->path);
 
-    for (const struct lake_object *object = first; object < end && slice_starts_with(object->path, folder);
+    for (const struct remote_object *object = first; object < end && slice_starts_with(object->path, folder);
          object++)
         if (slice_equal(folder_of(object->path), folder) && is_pack_name(object->path) &&
             stage_is_selected(stage, object->path))
@@ -139,7 +140,7 @@ static bool selects_beside(const struct stage *stage, const struct lake_object *
 }
 
 /* `sign` is the first object that makes its folder look like a pack. */
-static int read_pack(struct reading *reading, const struct lake_object *sign, struct error *err)
+static int read_pack(struct reading *reading, const struct remote_object *sign, struct error *err)
 {
     struct stage *stage = reading->stage;
     SCOPED(document) index = {0};
@@ -147,9 +148,8 @@ static int read_pack(struct reading *reading, const struct lake_object *sign, st
     const char *path = arena_printf(&stage->arena, "%.*s" INDEX_PATH, SLICE_ARGS(folder));
     int code = ERR_NOT_FOUND;
 
-    if (lake_find(&stage->listing, path))
-        code =
-            lake_read_document(stage->transfer->client, stage->plan.source, path, INDEX_FORMAT, &index, err);
+    if (remote_find(&stage->listing, path))
+        code = document_read(stage->transfer->client, stage->plan.source, path, INDEX_FORMAT, &index, err);
     if (code == 0)
         return take_index(reading, folder, index.json, err);
     if (code != ERR_NOT_FOUND && code != ERR_CORRUPT && code != ERR_TOO_LARGE && code != ERR_DENIED)
@@ -170,8 +170,8 @@ static int compare_copy(void *context, size_t index, struct error *err)
     struct part *part = &reading->copied.items[index];
     struct client_info info;
 
-    if (proof_head(stage->transfer->client, lake_name(&arena, stage->plan.source, part->path),
-                   part->object->etag, &info, err) < 0)
+    if (verify_head(stage->transfer->client, remote_name(&arena, stage->plan.source, part->path),
+                    part->object->etag, &info, err) < 0)
         return err->code == ERR_NOT_FOUND || err->code == ERR_PRECONDITION
                    ? refuse(stage, part->object->path, "keeps changing", err)
                    : err->code;
@@ -186,7 +186,7 @@ int stage_read_packs(struct stage *stage, struct error *err)
 {
     SCOPED(map) seen = {0};
     struct reading reading = {.stage = stage};
-    const struct lake_object *objects = stage->listing.objects.items;
+    const struct remote_object *objects = stage->listing.objects.items;
     size_t count = stage->lists_one ? 0 : stage->listing.objects.count;
 
     for (size_t i = 0; i < count; i++) {
@@ -196,7 +196,7 @@ int stage_read_packs(struct stage *stage, struct error *err)
             !map_put(&seen, folder_of(path), stage) && read_pack(&reading, &objects[i], err) < 0)
             return err->code;
     }
-    if (jobs_each(stage->transfer, reading.copied.count, compare_copy, &reading, err) < 0)
+    if (parallel_each(stage->transfer, reading.copied.count, compare_copy, &reading, err) < 0)
         return err->code;
     for (size_t i = 0; i < reading.copied.count; i++)
         if (reading.copied.items[i].is_doubtful)
@@ -224,7 +224,7 @@ static int digest_as_uploaded(struct open_file *file, uint64_t size, size_t part
     return 0;
 }
 
-int stage_verify_part(const struct stage *stage, const struct lake_object *object, struct open_file *file,
+int stage_verify_part(const struct stage *stage, const struct remote_object *object, struct open_file *file,
                       struct error *err)
 {
     const struct part *part = map_get(&stage->doubtful, object->path);
@@ -232,14 +232,14 @@ int stage_verify_part(const struct stage *stage, const struct lake_object *objec
 
     if (!part)
         return 0;
-    struct proof proof =
-        part->crc.algorithm != CHECKSUM_NONE ? (struct proof){part->crc, 0} : proof_from_etag(part->etag);
-    if (proof.expected.algorithm != CHECKSUM_NONE) {
-        digest_init(&digest, proof.expected.algorithm);
-        if (digest_as_uploaded(file, part->size, proof.part_count, &digest, err) < 0)
+    struct expected_sum expected = part->crc.algorithm != CHECKSUM_NONE ? (struct expected_sum){part->crc, 0}
+                                                                        : expected_sum_from_etag(part->etag);
+    if (expected.checksum.algorithm != CHECKSUM_NONE) {
+        digest_init(&digest, expected.checksum.algorithm);
+        if (digest_as_uploaded(file, part->size, expected.part_count, &digest, err) < 0)
             return err->code;
         struct checksum sum = digest_result(&digest);
-        if (checksum_equal(&sum, &proof.expected))
+        if (checksum_equal(&sum, &expected.checksum))
             return 0;
     }
     return error_set(err, ERR_CORRUPT, "it is not the one that the pack's index describes");

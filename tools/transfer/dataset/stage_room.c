@@ -1,4 +1,4 @@
-/* stage_room.c - everything that `stage` deletes. Only unaltered files that the ledger vouches for go. */
+/* stage_room.c - everything that `stage` deletes. Only unaltered files that the stage log vouches for go. */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,25 +22,25 @@ static int remove_staged(struct stage *stage, const char *action, const char *pa
                          const struct staged *staged, struct error *err)
 {
     if (!stage->transfer->options.dry_run)
-        return ledger_remove(stage->ledger, path, staged, err);
+        return stage_log_remove(stage->log, path, staged, err);
     result_add_step(stage->transfer, stage->result, action, path);
     return 1;
 }
 
 /* Returns 1 if the path holds an unaltered staged file. */
-static int find_staged(struct stage *stage, const struct ledger_entry *entry, struct ledger_finding *finding,
-                       struct error *err)
+static int find_staged(struct stage *stage, const struct stage_log_entry *entry,
+                       struct stage_finding *finding, struct error *err)
 {
     if (!entry->latest)
         return 0;
-    if (ledger_examine(stage->ledger, entry->path, finding, err) < 0)
+    if (stage_log_examine(stage->log, entry->path, finding, err) < 0)
         return err->code == ERR_CONFLICT ? 0 : err->code;
     return finding->standing == STANDING_STAGED;
 }
 
 static bool is_stale(const struct stage *stage, const char *path, const struct staged *staged)
 {
-    const struct lake_object *object = lake_find(&stage->listing, path);
+    const struct remote_object *object = remote_find(&stage->listing, path);
 
     /* What another run staged after we listed is newer than our listing. */
     return staged && !stage->lists_one && strcmp(staged->source, stage->source) == 0 &&
@@ -53,8 +53,8 @@ int stage_remove_stale(struct stage *stage, struct error *err)
 
     map_chosen(stage, &chosen);
     for (size_t i = 0; i < stage->listed_entries; i++) {
-        const struct ledger_entry *entry = stage->ledger->entries.items[i];
-        struct ledger_finding finding;
+        const struct stage_log_entry *entry = stage->log->entries.items[i];
+        struct stage_finding finding;
 
         if (map_get(&chosen, slice_from(entry->path)) || stage_is_in_pack(stage, slice_from(entry->path)) ||
             (!is_stale(stage, entry->path, entry->latest) && !is_stale(stage, entry->path, entry->earlier)))
@@ -77,11 +77,11 @@ int stage_remove_other_packs(struct stage *stage, struct error *err)
 
     if (stage->packs.count == 0)
         return 0;
-    if (ledger_catch_up(stage->ledger, err) < 0)
+    if (stage_log_catch_up(stage->log, err) < 0)
         return err->code;
-    for (size_t i = 0; i < stage->ledger->entries.count; i++) {
-        const struct ledger_entry *entry = stage->ledger->entries.items[i];
-        struct ledger_finding finding;
+    for (size_t i = 0; i < stage->log->entries.count; i++) {
+        const struct stage_log_entry *entry = stage->log->entries.items[i];
+        struct stage_finding finding;
         int code =
             stage_is_in_pack(stage, slice_from(entry->path)) ? find_staged(stage, entry, &finding, err) : 0;
 
@@ -96,21 +96,21 @@ int stage_remove_other_packs(struct stage *stage, struct error *err)
         count += code;
     }
     stage->counts->removed += (uint64_t)count;
-    return ledger_sync_removals(stage->ledger, err) < 0 ? err->code : count;
+    return stage_log_sync_removals(stage->log, err) < 0 ? err->code : count;
 }
 
 void stage_remove_outdated(struct stage *stage)
 {
     for (size_t i = 0; i < stage->plan.files.count && !stage->transfer->options.dry_run; i++) {
-        const struct lake_object *object = stage->plan.files.items[i].object;
+        const struct remote_object *object = stage->plan.files.items[i].object;
         const char *path = (const char *)object->path.data;
-        struct ledger_finding finding;
+        struct stage_finding finding;
         struct error err;
 
-        if (ledger_examine(stage->ledger, path, &finding, &err) == 0 && finding.standing == STANDING_STAGED &&
+        if (stage_log_examine(stage->log, path, &finding, &err) == 0 && finding.standing == STANDING_STAGED &&
             finding.staged->modified_ns < stage->listed_ns &&
             !stage_is_current(stage, finding.staged, object) &&
-            ledger_remove(stage->ledger, path, finding.staged, &err) < 0)
+            stage_log_remove(stage->log, path, finding.staged, &err) < 0)
             transfer_note(stage->transfer, "'%s' is out of date, and stays: %s", path, err.message);
     }
 }
@@ -138,9 +138,9 @@ static int evict(struct stage *stage, uint64_t *freed, uint64_t *kept, struct er
     uint64_t total = stage->chosen_bytes;
 
     map_chosen(stage, &chosen);
-    for (size_t i = 0; i < stage->ledger->entries.count; i++) {
-        const struct ledger_entry *entry = stage->ledger->entries.items[i];
-        struct ledger_finding finding;
+    for (size_t i = 0; i < stage->log->entries.count; i++) {
+        const struct stage_log_entry *entry = stage->log->entries.items[i];
+        struct stage_finding finding;
         int code = map_get(&chosen, slice_from(entry->path)) ? 0 : find_staged(stage, entry, &finding, err);
 
         if (code < 0)
