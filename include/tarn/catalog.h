@@ -137,13 +137,13 @@ struct key_entry {
 };
 
 /* The encoded catalog is a set of these, each one key in etcd. */
-struct catalog_piece {
+struct encoded_entry {
     struct slice name;
     struct slice sealed;
     bool frozen; /* it holds a critical field that this version does not know */
 };
 
-struct piece_hash {
+struct entry_hash {
     uint8_t bytes[16];
 };
 
@@ -151,7 +151,7 @@ struct piece_hash {
 struct catalog_stamp {
     uint64_t revision;
     uint64_t change_id;
-    struct slice changed; /* the names of the pieces that it wrote or removed; empty if they were many */
+    struct slice changed; /* the names of the entries that it wrote or removed; empty if they were many */
 };
 
 struct catalog {
@@ -177,8 +177,8 @@ struct catalog {
     VECTOR(struct catalog_stamp) history; /* the last few changes, oldest first */
     const struct catalog *base;           /* a draft's: the catalog whose entries it shares, if any */
     bool has_digest;                      /* not at feature level 1 */
-    struct piece_hash digest;             /* of the other pieces, as the head states it */
-    VECTOR(struct catalog_piece) unknown_pieces;
+    struct entry_hash digest;             /* of the other entries, as the head states it */
+    VECTOR(struct encoded_entry) unknown_entries;
     struct unknown_fields map_unknown;
     struct unknown_fields unknown;
 };

@@ -1,4 +1,4 @@
-/* codec.h - a catalog as named pieces, for etcd, stores and peers, and as one bundle of them. Pure. */
+/* codec.h - a catalog as named entries, for etcd, stores and peers, and as one bundle of them. Pure. */
 #ifndef SERVER_CATALOG_CODEC_H
 #define SERVER_CATALOG_CODEC_H
 
@@ -7,69 +7,69 @@
 #include "server/catalog/sealing.h"
 #include "tarn/catalog.h"
 
-#define HEAD_PIECE "head"
+#define HEAD_ENTRY "head"
 
-enum piece_kind {
-    PIECE_HEAD,
-    PIECE_MAP,
-    PIECE_NODE,
-    PIECE_BUCKET,
-    PIECE_KEY,
-    PIECE_UNKNOWN
+enum entry_kind {
+    ENTRY_HEAD,
+    ENTRY_MAP,
+    ENTRY_NODE,
+    ENTRY_BUCKET,
+    ENTRY_KEY,
+    ENTRY_UNKNOWN
 };
 
-enum piece_kind piece_kind_of(struct slice name);
+enum entry_kind entry_kind_of(struct slice name);
 
-struct piece_hash piece_hash_of(struct slice name, struct slice sealed);
-/* A catalog's digest is the XOR of the hashes of all pieces but the head. This puts one in, or takes it out.
+struct entry_hash entry_hash_of(struct slice name, struct slice sealed);
+/* A catalog's digest is the XOR of the hashes of all entries but the head. This puts one in, or takes it out.
  */
-void digest_toggle(struct piece_hash *digest, struct slice name, const struct piece_hash *hash);
+void digest_toggle(struct entry_hash *digest, struct slice name, const struct entry_hash *hash);
 
-static inline bool piece_hash_equal(const struct piece_hash *a, const struct piece_hash *b)
+static inline bool entry_hash_equal(const struct entry_hash *a, const struct entry_hash *b)
 {
     return memcmp(a->bytes, b->bytes, sizeof a->bytes) == 0;
 }
 
 /* Sorted by name. Zero-initialise it. */
-struct pieces {
+struct entry_list {
     struct arena arena;
-    VECTOR(struct catalog_piece) list;
+    VECTOR(struct encoded_entry) list;
 };
 
-void pieces_release(struct pieces *pieces);
-/* Appends a piece that borrows both. */
-void pieces_add(struct pieces *pieces, struct slice name, struct slice sealed);
-/* What turns `before` into `after`, borrowing from both; a piece that goes has no bytes. ERR_UNSUPPORTED if a
- * frozen piece would change. */
-int pieces_difference(const struct pieces *before, const struct pieces *after, struct pieces *out,
-                      struct error *err) MUST_CHECK;
+void entry_list_release(struct entry_list *entries);
+/* Appends an entry that borrows both. */
+void entry_list_add(struct entry_list *entries, struct slice name, struct slice sealed);
+/* What turns `before` into `after`, borrowing from both; an entry that goes has no bytes. ERR_UNSUPPORTED if
+ * a frozen entry would change. */
+int entry_list_difference(const struct entry_list *before, const struct entry_list *after,
+                          struct entry_list *out, struct error *err) MUST_CHECK;
 
 /* ---- Encoding ---- */
 
 struct sealing_keys catalog_sealing_keys(const struct catalog *catalog, struct slice secret);
-void pieces_encode(const struct catalog *catalog, struct slice secret, struct pieces *out);
+void entry_list_encode(const struct catalog *catalog, struct slice secret, struct entry_list *out);
 /* The same in two steps, with no copy of the whole. The first gives all but the head, in no order. */
-typedef void piece_visitor(const struct catalog_piece *piece, void *context);
-void catalog_encode_entries(const struct catalog *catalog, struct slice secret, piece_visitor *visit,
+typedef void encoded_visitor(const struct encoded_entry *entry, void *context);
+void catalog_encode_entries(const struct catalog *catalog, struct slice secret, encoded_visitor *visit,
                             void *context);
 /* True if the head is frozen. */
-bool catalog_encode_head(const struct catalog *catalog, struct slice secret, const struct piece_hash *digest,
+bool catalog_encode_head(const struct catalog *catalog, struct slice secret, const struct entry_hash *digest,
                          struct buffer *out);
 
-void pieces_bundle(const struct pieces *pieces, struct buffer *out);
-/* The same, piece by piece; field_end_sealed ends it. */
+void entry_list_bundle(const struct entry_list *entries, struct buffer *out);
+/* The same, entry by entry; field_end_sealed ends it. */
 size_t bundle_begin(struct buffer *out);
 void bundle_add(struct buffer *out, struct slice name, struct slice sealed);
 
 /* ---- Decoding: what is decoded borrows from its input ---- */
 
-int pieces_split(struct slice bundle, struct pieces *out, struct error *err) MUST_CHECK;
-int piece_decode_bucket(const struct catalog_piece *piece, struct arena *arena, struct bucket_entry *out,
+int entry_list_split(struct slice bundle, struct entry_list *out, struct error *err) MUST_CHECK;
+int entry_decode_bucket(const struct encoded_entry *entry, struct arena *arena, struct bucket_entry *out,
                         struct error *err) MUST_CHECK;
-int piece_decode_key(const struct catalog_piece *piece, const struct sealing_keys *keys, struct arena *arena,
+int entry_decode_key(const struct encoded_entry *entry, const struct sealing_keys *keys, struct arena *arena,
                      struct key_entry *out, struct error *err) MUST_CHECK;
-/* Checks the numbers of its entries, and that the head is of the pieces which have this digest. */
-int catalog_check_whole(const struct catalog *catalog, const struct piece_hash *digest,
+/* Checks the numbers of its entries, and that the head is of the entries which have this digest. */
+int catalog_check_whole(const struct catalog *catalog, const struct entry_hash *digest,
                         struct error *err) MUST_CHECK;
 
 /* These fill a zeroed catalog. Release it also after a failure. */
@@ -77,10 +77,10 @@ void catalog_release(struct catalog *catalog);
 /* ERR_DENIED for a wrong secret, ERR_UNSUPPORTED for a later feature level. */
 int catalog_decode(struct slice bundle, struct slice secret, struct catalog *out,
                    struct error *err) MUST_CHECK;
-/* The same for pieces that may leave out buckets and keys, and so without catalog_check_whole. */
-int catalog_decode_pieces(const struct pieces *pieces, struct slice secret, struct catalog *out,
-                          struct error *err) MUST_CHECK;
-/* The head's fields alone, which need no secret: of a bundle, or of the head piece. */
+/* The same for entries that may leave out buckets and keys, and so without catalog_check_whole. */
+int catalog_decode_entries(const struct entry_list *entries, struct slice secret, struct catalog *out,
+                           struct error *err) MUST_CHECK;
+/* The head's fields alone, which need no secret: of a bundle, or of the head entry. */
 int catalog_peek(struct slice bundle, struct catalog *out, struct error *err) MUST_CHECK;
 int catalog_peek_head(struct slice sealed, struct catalog *out, struct error *err) MUST_CHECK;
 /* The head and the members, likewise. */
@@ -106,8 +106,8 @@ enum descent catalog_descends_from(const struct catalog *later, const struct cat
 struct catalog_stamp catalog_last_stamp(const struct catalog *catalog);
 /* Appends to what will be a stamp's `changed`. */
 void stamp_list_name(struct buffer *changed, struct slice name);
-/* Fills `out` with the names, borrowed from the head, of the pieces that were written or removed after
+/* Fills `out` with the names, borrowed from the head, of the entries that were written or removed after
  * `since`. False, with none, if the history cannot tell. */
-bool catalog_changes_since(const struct catalog *catalog, struct catalog_stamp since, struct pieces *out);
+bool catalog_changes_since(const struct catalog *catalog, struct catalog_stamp since, struct entry_list *out);
 
 #endif

@@ -112,7 +112,7 @@ static void take_storage(struct field_reader *outer, struct arena *arena, struct
 }
 
 bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys,
-                 const struct piece_hash *digest, struct buffer *out)
+                 const struct entry_hash *digest, struct buffer *out)
 {
     field_put_uint(out, HEAD_FEATURE_LEVEL, catalog->feature_level);
     field_put_bytes(out, HEAD_CLUSTER_ID, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));

@@ -8,7 +8,7 @@
 #include "tarn/catalog.h"
 
 bool head_encode(const struct catalog *catalog, const struct sealing_keys *keys,
-                 const struct piece_hash *digest, struct buffer *out);
+                 const struct entry_hash *digest, struct buffer *out);
 int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_check[SECRET_CHECK_BYTES],
                 struct error *err) MUST_CHECK;
 

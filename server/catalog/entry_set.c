@@ -3,42 +3,42 @@
 #include <stdlib.h>
 #include <string.h>
 
-static struct shared_piece *piece_new(struct slice name, struct slice sealed)
+static struct shared_entry *entry_new(struct slice name, struct slice sealed)
 {
-    struct shared_piece *piece = memory_resize(NULL, 1, sizeof *piece + name.size + sealed.size);
-    uint8_t *bytes = (uint8_t *)(piece + 1);
+    struct shared_entry *entry = memory_resize(NULL, 1, sizeof *entry + name.size + sealed.size);
+    uint8_t *bytes = (uint8_t *)(entry + 1);
 
-    memset(piece, 0, sizeof *piece);
+    memset(entry, 0, sizeof *entry);
     if (name.size > 0)
         memcpy(bytes, name.data, name.size);
     memcpy(bytes + name.size, sealed.data, sealed.size);
-    piece->name = slice_of(bytes, name.size);
-    piece->sealed = slice_of(bytes + name.size, sealed.size);
-    piece->hash = piece_hash_of(name, sealed);
-    return piece;
+    entry->name = slice_of(bytes, name.size);
+    entry->sealed = slice_of(bytes + name.size, sealed.size);
+    entry->hash = entry_hash_of(name, sealed);
+    return entry;
 }
 
-static void piece_drop(struct shared_piece *piece)
+static void entry_drop(struct shared_entry *entry)
 {
-    if (atomic_fetch_sub(&piece->references, 1) == 1) {
-        arena_release(&piece->arena);
-        free(piece);
+    if (atomic_fetch_sub(&entry->references, 1) == 1) {
+        arena_release(&entry->arena);
+        free(entry);
     }
 }
 
-void piece_set_release(struct piece_set *set)
+void entry_set_release(struct entry_set *set)
 {
     for (size_t i = 0; i < set->list.count; i++)
-        piece_drop(set->list.items[i]);
+        entry_drop(set->list.items[i]);
     free((void *)set->list.items);
-    *set = (struct piece_set){0};
+    *set = (struct entry_set){0};
 }
 
-void piece_set_copy(struct piece_set *to, const struct piece_set *from)
+void entry_set_copy(struct entry_set *to, const struct entry_set *from)
 {
     *to = *from;
-    to->list.capacity = from->list.count + 1; /* most changes add one piece at most */
-    to->list.items = NEW_ARRAY(struct shared_piece *, to->list.capacity);
+    to->list.capacity = from->list.count + 1; /* most changes add one entry at most */
+    to->list.items = NEW_ARRAY(struct shared_entry *, to->list.capacity);
     for (size_t i = 0; i < from->list.count; i++) {
         to->list.items[i] = from->list.items[i];
         to->list.items[i]->references++;
@@ -46,7 +46,7 @@ void piece_set_copy(struct piece_set *to, const struct piece_set *from)
 }
 
 /* False if the name is absent; `at` is then where it belongs. */
-static bool seek(const struct piece_set *set, struct slice name, size_t *at)
+static bool seek(const struct entry_set *set, struct slice name, size_t *at)
 {
     size_t low = 0, high = set->list.count;
 
@@ -62,38 +62,38 @@ static bool seek(const struct piece_set *set, struct slice name, size_t *at)
     return low < set->list.count && slice_equal(set->list.items[low]->name, name);
 }
 
-struct shared_piece *piece_set_find(const struct piece_set *set, struct slice name)
+struct shared_entry *entry_set_find(const struct entry_set *set, struct slice name)
 {
     size_t at;
 
     return seek(set, name, &at) ? set->list.items[at] : NULL;
 }
 
-static void count_out(struct piece_set *set, struct shared_piece *piece)
+static void count_out(struct entry_set *set, struct shared_entry *entry)
 {
-    digest_toggle(&set->digest, piece->name, &piece->hash);
-    set->bytes -= piece->sealed.size;
-    piece_drop(piece);
+    digest_toggle(&set->digest, entry->name, &entry->hash);
+    set->bytes -= entry->sealed.size;
+    entry_drop(entry);
 }
 
-void piece_set_share(struct piece_set *set, struct shared_piece *piece)
+void entry_set_share(struct entry_set *set, struct shared_entry *entry)
 {
     size_t at;
 
-    piece->references++;
-    digest_toggle(&set->digest, piece->name, &piece->hash);
-    set->bytes += piece->sealed.size;
-    if (seek(set, piece->name, &at)) {
+    entry->references++;
+    digest_toggle(&set->digest, entry->name, &entry->hash);
+    set->bytes += entry->sealed.size;
+    if (seek(set, entry->name, &at)) {
         count_out(set, set->list.items[at]);
     } else {
         (void)VECTOR_PUSH(&set->list);
         memmove((void *)&set->list.items[at + 1], (void *)&set->list.items[at],
-                (set->list.count - 1 - at) * sizeof(struct shared_piece *));
+                (set->list.count - 1 - at) * sizeof(struct shared_entry *));
     }
-    set->list.items[at] = piece;
+    set->list.items[at] = entry;
 }
 
-static void remove_piece(struct piece_set *set, struct slice name)
+static void remove_entry(struct entry_set *set, struct slice name)
 {
     size_t at;
 
@@ -101,39 +101,40 @@ static void remove_piece(struct piece_set *set, struct slice name)
         return;
     count_out(set, set->list.items[at]);
     memmove((void *)&set->list.items[at], (void *)&set->list.items[at + 1],
-            (--set->list.count - at) * sizeof(struct shared_piece *));
+            (--set->list.count - at) * sizeof(struct shared_entry *));
 }
 
-void piece_set_put_like(struct piece_set *set, const struct piece_set *known, struct slice name,
+void entry_set_put_like(struct entry_set *set, const struct entry_set *known, struct slice name,
                         struct slice sealed)
 {
-    struct shared_piece *like = piece_set_find(known, name);
+    struct shared_entry *like = entry_set_find(known, name);
 
     if (sealed.size == 0)
-        remove_piece(set, name);
+        remove_entry(set, name);
     else
-        piece_set_share(set, like && slice_equal(like->sealed, sealed) ? like : piece_new(name, sealed));
+        entry_set_share(set, like && slice_equal(like->sealed, sealed) ? like : entry_new(name, sealed));
 }
 
-void piece_set_put(struct piece_set *set, struct slice name, struct slice sealed)
+void entry_set_put(struct entry_set *set, struct slice name, struct slice sealed)
 {
-    piece_set_put_like(set, set, name, sealed);
+    entry_set_put_like(set, set, name, sealed);
 }
 
-void piece_set_difference(const struct piece_set *before, const struct piece_set *after, struct pieces *out)
+void entry_set_difference(const struct entry_set *before, const struct entry_set *after,
+                          struct entry_list *out)
 {
     size_t i = 0, j = 0;
 
     while (i < before->list.count || j < after->list.count) {
-        const struct shared_piece *old = i < before->list.count ? before->list.items[i] : NULL;
-        const struct shared_piece *new = j < after->list.count ? after->list.items[j] : NULL;
+        const struct shared_entry *old = i < before->list.count ? before->list.items[i] : NULL;
+        const struct shared_entry *new = j < after->list.count ? after->list.items[j] : NULL;
         int order = old == new ? 0 : !old ? 1 : !new ? -1 : slice_compare(old->name, new->name);
 
         i += order <= 0;
         j += order >= 0;
         if (order < 0)
-            pieces_add(out, old->name, (struct slice){0});
-        else if (old != new && (order > 0 || !piece_hash_equal(&old->hash, &new->hash)))
-            pieces_add(out, new->name, new->sealed);
+            entry_list_add(out, old->name, (struct slice){0});
+        else if (old != new && (order > 0 || !entry_hash_equal(&old->hash, &new->hash)))
+            entry_list_add(out, new->name, new->sealed);
     }
 }

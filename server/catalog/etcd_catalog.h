@@ -1,21 +1,21 @@
-/* etcd_catalog.h - the catalog as it lies in etcd: one key for each piece.
+/* etcd_catalog.h - the catalog as it lies in etcd: one key for each entry.
  *
- * Every change rewrites the head, so comparing the head guards all the other pieces. A change that is too
- * large for one transaction takes the lock, stages its pieces under its change id, and commits by writing the
- * head alone. Then its pieces are moved into place, by its author or by whoever takes the lock over. I1. The
- * catalog is what lies under CATALOG_KEYS, overlaid by what is staged under the head's change id. I2. The
+ * Every change rewrites the head, so comparing the head guards all the other entries. A change that is too
+ * large for one transaction takes the lock, stages its entries under its change id, and commits by writing
+ * the head alone. Then its entries are moved into place, by its author or by whoever takes the lock over. I1.
+ * The catalog is what lies under CATALOG_KEYS, overlaid by what is staged under the head's change id. I2. The
  * head changes only while the lock is free or its author's. I3. The lock goes together with all that is
  * staged, and only once that is in place or was never committed. */
 #ifndef SERVER_CATALOG_ETCD_CATALOG_H
 #define SERVER_CATALOG_ETCD_CATALOG_H
 
-#include "server/catalog/published.h"
 #include "server/catalog/etcd.h"
+#include "server/catalog/published.h"
 
 #define CATALOG_KEYS "catalog/"
 /* The lock, and what is staged. */
 #define CHANGE_KEYS "change/"
-/* The staged value of a piece that goes. */
+/* The staged value of an entry that goes. */
 #define STAGED_REMOVAL "-"
 
 static inline struct slice etcd_unstage(struct slice value)
@@ -25,7 +25,7 @@ static inline struct slice etcd_unstage(struct slice value)
 
 /* ---- etcd_read.c ---- */
 
-/* Where this catalog's last change stages its pieces. */
+/* Where this catalog's last change stages its entries. */
 const char *etcd_staging_folder(const struct catalog *catalog, struct arena *arena);
 
 /* Zero-initialise it. */
@@ -58,7 +58,7 @@ struct etcd_change {
 
 /* 1 if `next` is committed, 0 to try again on a newer base. ERR_NO_SPACE only if it is not. */
 int etcd_commit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
-                const struct pieces *changes, struct error *err) MUST_CHECK;
+                const struct entry_list *changes, struct error *err) MUST_CHECK;
 /* After the last try, if it has a token. What it fails to tidy, the next change does. */
 void etcd_end_change(struct etcd_change *change);
 

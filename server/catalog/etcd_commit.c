@@ -26,7 +26,7 @@ static struct slice token_bytes(const uint64_t *token)
 
 static void expect(struct etcd_pairs *expected, struct slice head, const uint64_t *token)
 {
-    etcd_pairs_add(expected, CATALOG_KEYS, SLICE(HEAD_PIECE), head);
+    etcd_pairs_add(expected, CATALOG_KEYS, SLICE(HEAD_ENTRY), head);
     etcd_pairs_add(expected, HOLDER_KEY, SLICE(""), token_bytes(token));
 }
 
@@ -155,7 +155,7 @@ static int find_in_history(struct etcd *etcd, const struct catalog *base, const 
 
     if (etcd_read_head(etcd, &head, err) < 0)
         return err->code;
-    if (slice_equal(head.sealed, edition_head(base)))
+    if (slice_equal(head.sealed, catalog_head(base)))
         return error_set(err, ERR_BUSY, "another node is making a large change to the catalog");
     enum descent descent = catalog_descends_from(&head.fields, next);
     if (descent == DESCENT_UNKNOWN)
@@ -179,7 +179,7 @@ static int swap(struct etcd_change *change, const struct deciding *deciding, str
 {
     SCOPED(etcd_pairs) expected = {0};
 
-    expect(&expected, edition_head(deciding->base), &change->token);
+    expect(&expected, catalog_head(deciding->base), &change->token);
     return etcd_swap(change->etcd, &expected, &deciding->writes, err);
 }
 
@@ -220,7 +220,7 @@ static int decide(struct etcd_change *change, const struct deciding *deciding, s
 /* ---- Committing ---- */
 
 static int commit_at_once(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
-                          const struct pieces *changes, struct error *err)
+                          const struct entry_list *changes, struct error *err)
 {
     SCOPED(deciding) deciding = {.base = base, .next = next};
 
@@ -234,34 +234,34 @@ static int commit_at_once(struct etcd_change *change, const struct catalog *base
     return decide(change, &deciding, err);
 }
 
-/* A piece that etcd has taken under its longer name will also fit into place. */
+/* An entry that etcd has taken under its longer name will also fit into place. */
 static int commit_in_stages(struct etcd_change *change, const struct catalog *base,
-                            const struct catalog *next, const struct pieces *changes, struct error *err)
+                            const struct catalog *next, const struct entry_list *changes, struct error *err)
 {
     SCOPED(deciding) deciding = {.base = base, .next = next, .is_staged = true};
     SCOPED(etcd_pairs) expected = {0};
     SCOPED(etcd_pairs) staged = {0};
     const char *folder = etcd_staging_folder(next, &staged.arena);
 
-    for (const struct catalog_piece *at = changes->list.items; at < changes->list.items + changes->list.count;
+    for (const struct encoded_entry *at = changes->list.items; at < changes->list.items + changes->list.count;
          at++)
-        if (!slice_is(at->name, HEAD_PIECE))
+        if (!slice_is(at->name, HEAD_ENTRY))
             etcd_pairs_add(&staged, folder, at->name,
                            at->sealed.size > 0 ? at->sealed : SLICE(STAGED_REMOVAL));
     if (take_lock(change, err) < 0)
         return err->code;
     int64_t began_ms = clock_monotonic_ms();
-    expect(&expected, edition_head(base), &change->token);
+    expect(&expected, catalog_head(base), &change->token);
     int code = etcd_write_all(change->etcd, &expected, &staged, PROGRESS_KEY, err);
     if (code <= 0)
         return code == ERR_UNKNOWN_OUTCOME ? (err->code = ERR_UNAVAILABLE) : code;
     change->deadline_ms += clock_monotonic_ms() - began_ms;
-    etcd_pairs_add(&deciding.writes, CATALOG_KEYS, SLICE(HEAD_PIECE), edition_head(next));
+    etcd_pairs_add(&deciding.writes, CATALOG_KEYS, SLICE(HEAD_ENTRY), catalog_head(next));
     return decide(change, &deciding, err);
 }
 
 int etcd_commit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
-                const struct pieces *changes, struct error *err)
+                const struct entry_list *changes, struct error *err)
 {
     int code = commit_at_once(change, base, next, changes, err);
 

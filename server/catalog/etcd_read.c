@@ -21,7 +21,7 @@ static void keep_head(struct etcd_pair pair, void *context)
 
 int etcd_read_head(struct etcd *etcd, struct etcd_head *out, struct error *err)
 {
-    if (etcd_scan(etcd, SLICE(CATALOG_KEYS HEAD_PIECE), &out->moment, keep_head, out, err) < 0)
+    if (etcd_scan(etcd, SLICE(CATALOG_KEYS HEAD_ENTRY), &out->moment, keep_head, out, err) < 0)
         return err->code;
     if (out->sealed.size > 0 && catalog_peek_head(out->sealed, &out->fields, err) < 0)
         return error_wrap(err, "%s", etcd_name(etcd));
@@ -36,85 +36,85 @@ const char *etcd_staging_folder(const struct catalog *catalog, struct arena *are
 struct reading {
     struct etcd *etcd;
     int64_t moment;
-    const struct piece_set *known;
+    const struct entry_set *known;
     size_t folder_bytes;
-    struct piece_set pieces;
+    struct entry_set entries;
 };
 
 static void reading_release(struct reading *reading)
 {
-    piece_set_release(&reading->pieces);
+    entry_set_release(&reading->entries);
 }
 
-static void take_piece(struct etcd_pair pair, void *context)
+static void take_entry(struct etcd_pair pair, void *context)
 {
     struct reading *reading = context;
 
-    piece_set_put_like(&reading->pieces, reading->known, slice_skip(pair.key, reading->folder_bytes),
+    entry_set_put_like(&reading->entries, reading->known, slice_skip(pair.key, reading->folder_bytes),
                        etcd_unstage(pair.value));
 }
 
 /* The whole folder if `name` is empty. */
-static int read_pieces(struct reading *reading, const char *folder, struct slice name, struct error *err)
+static int read_entries(struct reading *reading, const char *folder, struct slice name, struct error *err)
 {
     SCOPED(buffer) key = {0};
 
     buffer_add_string(&key, folder);
     buffer_add(&key, name);
     reading->folder_bytes = strlen(folder);
-    return etcd_scan(reading->etcd, buffer_slice(&key), &reading->moment, take_piece, reading, err);
+    return etcd_scan(reading->etcd, buffer_slice(&key), &reading->moment, take_entry, reading, err);
 }
 
 /* 0 if the history does not tell which they are, or they are still staged. */
 static int read_changed(struct reading *reading, const struct etcd_head *head, const struct catalog *known,
                         struct error *err)
 {
-    SCOPED(pieces) changed = {0};
+    SCOPED(entry_list) changed = {0};
 
     if (!head->fields.has_digest ||
         !catalog_changes_since(&head->fields, catalog_last_stamp(known), &changed))
         return 0;
-    piece_set_copy(&reading->pieces, reading->known);
-    piece_set_put(&reading->pieces, SLICE(HEAD_PIECE), head->sealed);
+    entry_set_copy(&reading->entries, reading->known);
+    entry_set_put(&reading->entries, SLICE(HEAD_ENTRY), head->sealed);
     for (size_t i = 0; i < changed.list.count; i++) {
         struct slice name = changed.list.items[i].name;
 
-        if (slice_is(name, HEAD_PIECE))
+        if (slice_is(name, HEAD_ENTRY))
             continue;
-        piece_set_put(&reading->pieces, name, SLICE(""));
-        if (read_pieces(reading, CATALOG_KEYS, name, err) < 0)
+        entry_set_put(&reading->entries, name, SLICE(""));
+        if (read_entries(reading, CATALOG_KEYS, name, err) < 0)
             return err->code;
     }
-    return piece_hash_equal(&reading->pieces.digest, &head->fields.digest);
+    return entry_hash_equal(&reading->entries.digest, &head->fields.digest);
 }
 
 static int read_all(struct reading *reading, struct error *err)
 {
     SCOPED(catalog) head = {0};
 
-    piece_set_release(&reading->pieces);
+    entry_set_release(&reading->entries);
     reading->moment = 0;
-    if (read_pieces(reading, CATALOG_KEYS, SLICE(""), err) < 0)
+    if (read_entries(reading, CATALOG_KEYS, SLICE(""), err) < 0)
         return err->code;
-    if (reading->pieces.list.count == 0)
+    if (reading->entries.list.count == 0)
         return error_set(err, ERR_NOT_FOUND, "%s holds no catalog", etcd_name(reading->etcd));
-    const struct shared_piece *piece = piece_set_find(&reading->pieces, SLICE(HEAD_PIECE));
-    if (!piece)
+    const struct shared_entry *entry = entry_set_find(&reading->entries, SLICE(HEAD_ENTRY));
+    if (!entry)
         return error_set(err, ERR_CORRUPT, "%s holds part of a catalog: run 'tarn catalog reseed'",
                          etcd_name(reading->etcd));
-    if (catalog_peek_head(piece->sealed, &head, err) < 0)
+    if (catalog_peek_head(entry->sealed, &head, err) < 0)
         return error_wrap(err, "%s", etcd_name(reading->etcd));
-    return read_pieces(reading, etcd_staging_folder(&head, &head.arena), SLICE(""), err);
+    return read_entries(reading, etcd_staging_folder(&head, &head.arena), SLICE(""), err);
 }
 
 int etcd_read_catalog(struct etcd *etcd, const struct etcd_head *head, const struct catalog *known,
                       struct slice secret, const struct catalog **out, struct error *err)
 {
-    static const struct piece_set nothing;
-    SCOPED(reading) reading = {etcd, head->moment, .known = known ? edition_pieces(known) : &nothing};
+    static const struct entry_set nothing;
+    SCOPED(reading) reading = {etcd, head->moment, .known = known ? catalog_entries(known) : &nothing};
 
-    if (known && slice_equal(head->sealed, edition_head(known))) {
-        *out = edition_hold(known);
+    if (known && slice_equal(head->sealed, catalog_head(known))) {
+        *out = catalog_hold(known);
         return 0;
     }
     int code = known ? read_changed(&reading, head, known, err) : 0;
@@ -124,8 +124,9 @@ int etcd_read_catalog(struct etcd *etcd, const struct etcd_head *head, const str
         return err->code = ERR_UNAVAILABLE;
     if (code < 0)
         return code;
-    return edition_from_pieces(&reading.pieces, secret, out, err) < 0 ? error_wrap(err, "%s", etcd_name(etcd))
-                                                                      : 0;
+    return catalog_from_entries(&reading.entries, secret, out, err) < 0
+               ? error_wrap(err, "%s", etcd_name(etcd))
+               : 0;
 }
 
 int etcd_read_newest(struct etcd *etcd, const struct catalog *known, struct slice secret,

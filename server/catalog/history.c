@@ -54,7 +54,7 @@ void stamp_list_name(struct buffer *changed, struct slice name)
     field_put_bytes(changed, CHANGED_NAME, name);
 }
 
-static void add_in_order(struct pieces *names, struct slice name)
+static void add_in_order(struct entry_list *names, struct slice name)
 {
     size_t at = 0;
 
@@ -62,13 +62,13 @@ static void add_in_order(struct pieces *names, struct slice name)
         at++;
     if (at < names->list.count && slice_equal(names->list.items[at].name, name))
         return;
-    pieces_add(names, name, (struct slice){0});
+    entry_list_add(names, name, (struct slice){0});
     memmove(&names->list.items[at + 1], &names->list.items[at],
             (names->list.count - 1 - at) * sizeof names->list.items[0]);
-    names->list.items[at] = (struct catalog_piece){.name = name};
+    names->list.items[at] = (struct encoded_entry){.name = name};
 }
 
-bool catalog_changes_since(const struct catalog *catalog, struct catalog_stamp since, struct pieces *out)
+bool catalog_changes_since(const struct catalog *catalog, struct catalog_stamp since, struct entry_list *out)
 {
     for (size_t i = catalog->history.count; i-- > 0;) {
         const struct catalog_stamp *stamp = &catalog->history.items[i];

@@ -3,85 +3,85 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A change of more pieces than this is not listed in the history, to keep the head small. */
-#define LISTED_PIECES_MAX 5
+/* A change of more entries than this is not listed in the history, to keep the head small. */
+#define LISTED_ENTRIES_MAX 5
 
-struct edition {
+struct published {
     struct catalog catalog; /* first */
-    struct piece_set pieces;
+    struct entry_set entries;
     size_t excess, memory_bytes;
     atomic_size_t references;
 };
 
-static const struct edition *edition_of(const struct catalog *catalog)
+static const struct published *published_of(const struct catalog *catalog)
 {
-    return (const struct edition *)catalog;
+    return (const struct published *)catalog;
 }
 
-const struct catalog *edition_hold(const struct catalog *edition)
+const struct catalog *catalog_hold(const struct catalog *published)
 {
-    atomic_fetch_add(&((struct edition *)edition)->references, 1);
-    return edition;
+    atomic_fetch_add(&((struct published *)published)->references, 1);
+    return published;
 }
 
 void catalog_drop(const struct catalog *catalog)
 {
-    struct edition *edition = (struct edition *)catalog;
+    struct published *published = (struct published *)catalog;
 
-    if (edition && atomic_fetch_sub(&edition->references, 1) == 1) {
-        catalog_release(&edition->catalog);
-        piece_set_release(&edition->pieces);
-        free(edition);
+    if (published && atomic_fetch_sub(&published->references, 1) == 1) {
+        catalog_release(&published->catalog);
+        entry_set_release(&published->entries);
+        free(published);
     }
 }
 
 size_t catalog_memory_bytes(const struct catalog *catalog)
 {
-    return edition_of(catalog)->memory_bytes;
+    return published_of(catalog)->memory_bytes;
 }
 
-const struct piece_set *edition_pieces(const struct catalog *edition)
+const struct entry_set *catalog_entries(const struct catalog *published)
 {
-    return &edition_of(edition)->pieces;
+    return &published_of(published)->entries;
 }
 
-struct slice edition_head(const struct catalog *edition)
+struct slice catalog_head(const struct catalog *published)
 {
-    return piece_set_find(edition_pieces(edition), SLICE(HEAD_PIECE))->sealed;
+    return entry_set_find(catalog_entries(published), SLICE(HEAD_ENTRY))->sealed;
 }
 
-size_t edition_excess(const struct catalog *edition)
+size_t catalog_excess(const struct catalog *published)
 {
-    return edition_of(edition)->excess;
+    return published_of(published)->excess;
 }
 
-void edition_bundle(const struct catalog *edition, struct buffer *out)
+void catalog_bundle(const struct catalog *published, struct buffer *out)
 {
-    SCOPED(pieces) all = {0};
+    SCOPED(entry_list) all = {0};
 
-    piece_set_difference(&(struct piece_set){0}, edition_pieces(edition), &all);
-    pieces_bundle(&all, out);
+    entry_set_difference(&(struct entry_set){0}, catalog_entries(published), &all);
+    entry_list_bundle(&all, out);
 }
 
-/* ---- From pieces ---- */
+/* ---- From entries ---- */
 
-static bool is_bucket_or_key(const struct shared_piece *piece)
+static bool is_bucket_or_key(const struct shared_entry *entry)
 {
-    if (piece->decoded)
+    if (entry->decoded)
         return true;
-    enum piece_kind kind = piece_kind_of(piece->name);
-    return kind == PIECE_BUCKET || kind == PIECE_KEY;
+    enum entry_kind kind = entry_kind_of(entry->name);
+    return kind == ENTRY_BUCKET || kind == ENTRY_KEY;
 }
 
-static int decode_members(const struct piece_set *set, struct slice secret, struct catalog *out,
+static int decode_members(const struct entry_set *set, struct slice secret, struct catalog *out,
                           struct error *err)
 {
-    SCOPED(pieces) members = {0};
+    SCOPED(entry_list) members = {0};
 
     for (size_t i = 0; i < set->list.count; i++)
         if (!is_bucket_or_key(set->list.items[i]))
-            pieces_add(&members, set->list.items[i]->name, set->list.items[i]->sealed);
-    return catalog_decode_pieces(&members, secret, out, err);
+            entry_list_add(&members, set->list.items[i]->name, set->list.items[i]->sealed);
+    return catalog_decode_entries(&members, secret, out, err);
 }
 
 static size_t beyond(size_t size, size_t allowance)
@@ -89,29 +89,29 @@ static size_t beyond(size_t size, size_t allowance)
     return size - MIN(size, allowance);
 }
 
-static int decode_shared(struct shared_piece *piece, const struct sealing_keys *keys, struct error *err)
+static int decode_shared(struct shared_entry *entry, const struct sealing_keys *keys, struct error *err)
 {
-    struct catalog_piece encoded = {.name = piece->name, .sealed = piece->sealed};
+    struct encoded_entry encoded = {.name = entry->name, .sealed = entry->sealed};
 
-    if (piece_kind_of(piece->name) == PIECE_BUCKET) {
-        if (piece_decode_bucket(&encoded, &piece->arena, &piece->bucket, err) < 0)
+    if (entry_kind_of(entry->name) == ENTRY_BUCKET) {
+        if (entry_decode_bucket(&encoded, &entry->arena, &entry->bucket, err) < 0)
             return err->code;
-        piece->excess = beyond(bucket_documents_bytes(&piece->bucket), BUCKET_ALLOWANCE_BYTES);
+        entry->excess = beyond(bucket_documents_bytes(&entry->bucket), BUCKET_ALLOWANCE_BYTES);
     } else {
-        if (piece_decode_key(&encoded, keys, &piece->arena, &piece->key, err) < 0)
+        if (entry_decode_key(&encoded, keys, &entry->arena, &entry->key, err) < 0)
             return err->code;
-        piece->excess = beyond(key_grants_bytes(&piece->key), KEY_ALLOWANCE_BYTES);
+        entry->excess = beyond(key_grants_bytes(&entry->key), KEY_ALLOWANCE_BYTES);
     }
-    piece->decoded = true;
+    entry->decoded = true;
     return 0;
 }
 
 /* In the order of names the buckets come first, then the head, then the keys. */
-static int list_buckets_and_keys(struct edition *edition, struct slice secret, struct error *err)
+static int list_buckets_and_keys(struct published *published, struct slice secret, struct error *err)
 {
-    struct catalog *catalog = &edition->catalog;
-    const struct piece_set *set = &edition->pieces;
-    const struct shared_piece *head = piece_set_find(set, SLICE(HEAD_PIECE));
+    struct catalog *catalog = &published->catalog;
+    const struct entry_set *set = &published->entries;
+    const struct shared_entry *head = entry_set_find(set, SLICE(HEAD_ENTRY));
     struct sealing_keys keys = catalog_sealing_keys(catalog, secret);
     size_t head_at = 0;
 
@@ -120,73 +120,75 @@ static int list_buckets_and_keys(struct edition *edition, struct slice secret, s
     catalog->buckets.items = ARENA_ARRAY(&catalog->arena, const struct bucket_entry *, head_at);
     catalog->keys.items = ARENA_ARRAY(&catalog->arena, const struct key_entry *, set->list.count - head_at);
     for (size_t i = 0; i < set->list.count; i++) {
-        struct shared_piece *piece = set->list.items[i];
+        struct shared_entry *entry = set->list.items[i];
 
-        if (!is_bucket_or_key(piece))
+        if (!is_bucket_or_key(entry))
             continue;
-        if (!piece->decoded && decode_shared(piece, &keys, err) < 0)
+        if (!entry->decoded && decode_shared(entry, &keys, err) < 0)
             return err->code;
-        edition->excess += piece->excess;
-        edition->memory_bytes += sizeof *piece + piece->sealed.size;
+        published->excess += entry->excess;
+        published->memory_bytes += sizeof *entry + entry->sealed.size;
         if (i < head_at)
-            catalog->buckets.items[catalog->buckets.count++] = &piece->bucket;
+            catalog->buckets.items[catalog->buckets.count++] = &entry->bucket;
         else
-            catalog->keys.items[catalog->keys.count++] = &piece->key;
+            catalog->keys.items[catalog->keys.count++] = &entry->key;
         if (i > head_at)
-            edition->memory_bytes += piece->key.grants.count * sizeof(struct key_grant);
+            published->memory_bytes += entry->key.grants.count * sizeof(struct key_grant);
     }
     return 0;
 }
 
-int edition_from_pieces(struct piece_set *pieces, struct slice secret, const struct catalog **out,
-                        struct error *err)
+int catalog_from_entries(struct entry_set *entries, struct slice secret, const struct catalog **out,
+                         struct error *err)
 {
-    struct edition *edition = NEW(struct edition);
-    HELD_CATALOG made = &edition->catalog;
+    struct published *published = NEW(struct published);
+    HELD_CATALOG made = &published->catalog;
 
-    atomic_init(&edition->references, 1);
-    edition->pieces = *pieces;
-    *pieces = (struct piece_set){0};
-    int code = decode_members(&edition->pieces, secret, &edition->catalog, err);
-    if (code < 0 || (code = list_buckets_and_keys(edition, secret, err)) < 0 ||
-        (code = catalog_check_whole(made, &edition->pieces.digest, err)) < 0)
+    atomic_init(&published->references, 1);
+    published->entries = *entries;
+    *entries = (struct entry_set){0};
+    int code = decode_members(&published->entries, secret, &published->catalog, err);
+    if (code < 0 || (code = list_buckets_and_keys(published, secret, err)) < 0 ||
+        (code = catalog_check_whole(made, &published->entries.digest, err)) < 0)
         return code;
-    *out = edition_hold(made);
+    *out = catalog_hold(made);
     return 0;
 }
 
-int edition_decode(struct slice bundle, struct slice secret, const struct catalog **out, struct error *err)
+int catalog_from_bundle(struct slice bundle, struct slice secret, const struct catalog **out,
+                        struct error *err)
 {
-    SCOPED(pieces) pieces = {0};
-    SCOPED(piece_set) set = {0};
-    int code = pieces_split(bundle, &pieces, err);
+    SCOPED(entry_list) entries = {0};
+    SCOPED(entry_set) set = {0};
+    int code = entry_list_split(bundle, &entries, err);
 
     if (code < 0)
         return code;
-    for (size_t i = 0; i < pieces.list.count; i++)
-        piece_set_put(&set, pieces.list.items[i].name, pieces.list.items[i].sealed);
-    return edition_from_pieces(&set, secret, out, err);
+    for (size_t i = 0; i < entries.list.count; i++)
+        entry_set_put(&set, entries.list.items[i].name, entries.list.items[i].sealed);
+    return catalog_from_entries(&set, secret, out, err);
 }
 
 /* ---- Drafts ---- */
 
-int edition_draft(const struct catalog *edition, struct slice secret, struct catalog *out, struct error *err)
+int catalog_draft(const struct catalog *published, struct slice secret, struct catalog *out,
+                  struct error *err)
 {
-    int code = decode_members(edition_pieces(edition), secret, out, err);
+    int code = decode_members(catalog_entries(published), secret, out, err);
 
     if (code < 0)
         return code;
-    out->base = edition;
-    out->buckets.count = edition->buckets.count;
-    out->buckets.capacity = edition->buckets.count + 1;
+    out->base = published;
+    out->buckets.count = published->buckets.count;
+    out->buckets.capacity = published->buckets.count + 1;
     out->buckets.items = ARENA_ARRAY(&out->arena, const struct bucket_entry *, out->buckets.capacity);
-    for (size_t i = 0; i < edition->buckets.count; i++)
-        out->buckets.items[i] = edition->buckets.items[i];
-    out->keys.count = edition->keys.count;
-    out->keys.capacity = edition->keys.count + 1;
+    for (size_t i = 0; i < published->buckets.count; i++)
+        out->buckets.items[i] = published->buckets.items[i];
+    out->keys.count = published->keys.count;
+    out->keys.capacity = published->keys.count + 1;
     out->keys.items = ARENA_ARRAY(&out->arena, const struct key_entry *, out->keys.capacity);
-    for (size_t i = 0; i < edition->keys.count; i++)
-        out->keys.items[i] = edition->keys.items[i];
+    for (size_t i = 0; i < published->keys.count; i++)
+        out->keys.items[i] = published->keys.items[i];
     return 0;
 }
 
@@ -213,18 +215,19 @@ int edition_draft(const struct catalog *edition, struct slice secret, struct cat
             *ARENA_PUSH((arena), &(before)->entries) = base_->entries.items[at_];              \
     } while (0)
 
-/* Both sides are encoded afresh, so that a piece whose fields a later version ordered otherwise is no change.
+/* Both sides are encoded afresh, so that an entry whose fields a later version ordered otherwise is no
+ * change.
  */
-static void encode_edited(const struct catalog *draft, struct slice secret, struct pieces *before,
-                          struct pieces *after)
+static void encode_edited(const struct catalog *draft, struct slice secret, struct entry_list *before,
+                          struct entry_list *after)
 {
     SCOPED(arena) arena = {0};
     struct catalog old = *draft->base, new = *draft;
 
     SPLIT_OFF_SHARED(buckets, catalog_shares_bucket, draft, &arena, &old, &new);
     SPLIT_OFF_SHARED(keys, catalog_shares_key, draft, &arena, &old, &new);
-    pieces_encode(&old, secret, before);
-    pieces_encode(&new, secret, after);
+    entry_list_encode(&old, secret, before);
+    entry_list_encode(&new, secret, after);
 }
 
 static int repeated(struct slice name, struct error *err)
@@ -233,44 +236,44 @@ static int repeated(struct slice name, struct error *err)
 }
 
 /* Appends the names that changed to `listed`, if they are few. */
-static int apply_edits(const struct catalog *draft, struct slice secret, struct piece_set *set,
+static int apply_edits(const struct catalog *draft, struct slice secret, struct entry_set *set,
                        struct buffer *listed, struct error *err)
 {
-    SCOPED(pieces) before = {0};
-    SCOPED(pieces) after = {0};
-    SCOPED(pieces) changes = {0};
+    SCOPED(entry_list) before = {0};
+    SCOPED(entry_list) after = {0};
+    SCOPED(entry_list) changes = {0};
 
     encode_edited(draft, secret, &before, &after);
-    if (pieces_difference(&before, &after, &changes, err) < 0)
+    if (entry_list_difference(&before, &after, &changes, err) < 0)
         return err->code;
-    piece_set_copy(set, edition_pieces(draft->base));
+    entry_set_copy(set, catalog_entries(draft->base));
     size_t expected = set->list.count - before.list.count + after.list.count;
     for (size_t i = 0; i < changes.list.count; i++) {
-        piece_set_put(set, changes.list.items[i].name, changes.list.items[i].sealed);
-        if (changes.list.count <= LISTED_PIECES_MAX)
+        entry_set_put(set, changes.list.items[i].name, changes.list.items[i].sealed);
+        if (changes.list.count <= LISTED_ENTRIES_MAX)
             stamp_list_name(listed, changes.list.items[i].name);
     }
     return set->list.count == expected ? 0 : error_set(err, ERR_CORRUPT, "two entries have one name");
 }
 
 struct collector {
-    struct piece_set *set;
+    struct entry_set *set;
     struct error *err;
     int code;
 };
 
-static void collect(const struct catalog_piece *piece, void *context)
+static void collect(const struct encoded_entry *entry, void *context)
 {
     struct collector *collector = context;
 
-    if (piece_set_find(collector->set, piece->name))
-        collector->code = repeated(piece->name, collector->err);
-    piece_set_put(collector->set, piece->name, piece->sealed);
+    if (entry_set_find(collector->set, entry->name))
+        collector->code = repeated(entry->name, collector->err);
+    entry_set_put(collector->set, entry->name, entry->sealed);
 }
 
 /* The list goes with the last stamp, if that is the one step from the draft's base. */
 static void put_head(const struct catalog *draft, struct slice secret, struct slice listed,
-                     struct piece_set *set)
+                     struct entry_set *set)
 {
     SCOPED(arena) arena = {0};
     SCOPED(buffer) sealed = {0};
@@ -285,13 +288,13 @@ static void put_head(const struct catalog *draft, struct slice secret, struct sl
     if (count > 0)
         head.history.items[count - 1].changed = is_one_step ? listed : (struct slice){0};
     catalog_encode_head(&head, secret, &set->digest, &sealed);
-    piece_set_put(set, SLICE(HEAD_PIECE), buffer_slice(&sealed));
+    entry_set_put(set, SLICE(HEAD_ENTRY), buffer_slice(&sealed));
 }
 
-int edition_from_draft(const struct catalog *draft, struct slice secret, const struct catalog **out,
+int catalog_from_draft(const struct catalog *draft, struct slice secret, const struct catalog **out,
                        struct error *err)
 {
-    SCOPED(piece_set) set = {0};
+    SCOPED(entry_set) set = {0};
     SCOPED(buffer) listed = {0};
     struct collector collector = {.set = &set, .err = err};
 
@@ -302,5 +305,5 @@ int edition_from_draft(const struct catalog *draft, struct slice secret, const s
     if (collector.code < 0)
         return collector.code;
     put_head(draft, secret, buffer_slice(&listed), &set);
-    return edition_from_pieces(&set, secret, out, err);
+    return catalog_from_entries(&set, secret, out, err);
 }

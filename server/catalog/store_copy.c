@@ -1,65 +1,65 @@
-/* store_copy.c - a store's copy of the catalog: each piece is an entry, and the root is a bundle of the head alone.
- * A store of feature level 1 has no entries, and the whole catalog in its root. */
+/* store_copy.c - a store's copy of the catalog: each entry is an entry, and the root is a bundle of the head
+ * alone. A store of feature level 1 has no entries, and the whole catalog in its root. */
 #include "server/node/state.h"
 
-_Static_assert(sizeof(struct piece_hash) == COPY_HASH_BYTES, "a store files entries under their hashes");
+_Static_assert(sizeof(struct entry_hash) == COPY_HASH_BYTES, "a store files entries under their hashes");
 
-static int install(struct store *store, uint32_t id, const struct catalog *edition, uint64_t since,
-                   struct pieces *changed, struct error *err)
+static int install(struct store *store, uint32_t id, const struct catalog *catalog, uint64_t since,
+                   struct entry_list *changed, struct error *err)
 {
-    SCOPED(pieces) head = {0};
+    SCOPED(entry_list) head = {0};
     SCOPED(buffer) root = {0};
     struct copy_entry *entries = ARENA_ARRAY(&changed->arena, struct copy_entry, changed->list.count);
 
     for (size_t i = 0; i < changed->list.count; i++) {
-        const struct shared_piece *piece =
-            piece_set_find(edition_pieces(edition), changed->list.items[i].name);
+        const struct shared_entry *entry =
+            entry_set_find(catalog_entries(catalog), changed->list.items[i].name);
 
         entries[i].name = changed->list.items[i].name;
-        entries[i].bytes = piece ? piece->sealed : (struct slice){0};
-        entries[i].hash = piece ? piece->hash.bytes : NULL;
+        entries[i].bytes = entry ? entry->sealed : (struct slice){0};
+        entries[i].hash = entry ? entry->hash.bytes : NULL;
     }
-    pieces_add(&head, SLICE(HEAD_PIECE), edition_head(edition));
-    pieces_bundle(&head, &root);
+    entry_list_add(&head, SLICE(HEAD_ENTRY), catalog_head(catalog));
+    entry_list_bundle(&head, &root);
     struct catalog_copy copy = {buffer_slice(&root), since, entries, changed->list.count};
-    return store_install_catalog(store, id, &edition->map, &copy, err);
+    return store_install_catalog(store, id, &catalog->map, &copy, err);
 }
 
-int copy_install(struct store *store, uint32_t id, const struct catalog *edition, uint64_t installed,
-                 struct error *err)
+int store_copy_install(struct store *store, uint32_t id, const struct catalog *catalog, uint64_t installed,
+                       struct error *err)
 {
-    SCOPED(pieces) changed = {0};
+    SCOPED(entry_list) changed = {0};
 
-    for (size_t i = 0; i < edition->history.count; i++) {
-        if (edition->history.items[i].revision != installed ||
-            !catalog_changes_since(edition, edition->history.items[i], &changed))
+    for (size_t i = 0; i < catalog->history.count; i++) {
+        if (catalog->history.items[i].revision != installed ||
+            !catalog_changes_since(catalog, catalog->history.items[i], &changed))
             continue;
-        int code = install(store, id, edition, installed, &changed, err);
+        int code = install(store, id, catalog, installed, &changed, err);
         if (code != ERR_STALE)
             return code;
     }
     changed.list.count = 0;
-    piece_set_difference(&(struct piece_set){0}, edition_pieces(edition), &changed);
-    return install(store, id, edition, 0, &changed, err);
+    entry_set_difference(&(struct entry_set){0}, catalog_entries(catalog), &changed);
+    return install(store, id, catalog, 0, &changed, err);
 }
 
 struct reading {
     struct buffer *bundle;
-    struct piece_hash digest;
+    struct entry_hash digest;
     size_t count;
 };
 
 static void take_entry(struct slice name, struct slice bytes, void *context)
 {
     struct reading *reading = context;
-    struct piece_hash hash = piece_hash_of(name, bytes);
+    struct entry_hash hash = entry_hash_of(name, bytes);
 
     digest_toggle(&reading->digest, name, &hash);
     bundle_add(reading->bundle, name, bytes);
     reading->count++;
 }
 
-int copy_read(struct store *store, struct buffer *bundle, struct error *err)
+int store_copy_read(struct store *store, struct buffer *bundle, struct error *err)
 {
     SCOPED(buffer) root = {0};
     SCOPED(catalog) head = {0};

@@ -1,22 +1,22 @@
-/* add_device.c - takes folders into service while the node serves: at the operator's word, as a store that tarn
- * places itself, or when one that was away at the start is back.
+/* add_device.c - takes folders into service while the node serves: at the operator's word, as a store that
+ * tarn places itself, or when one that was away at the start is back.
  *
  * A new device is formatted first, and then awaited: the catalog that lists it attaches it. Its label comes
- * last, so one without a label has never served and may be adopted again. */
+ * last, so one without a label has never served and may be added again. */
 #include <string.h>
 
 #include "server/node/folder.h"
-#include "server/node/state.h"
 #include "server/node/renewal.h"
+#include "server/node/state.h"
 #include "server/node/upgrade.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/members.h"
 
-#define TEND_INTERVAL_MS (2 * SECOND_MS)
+#define CHECK_INTERVAL_MS (2 * SECOND_MS)
 /* Stores that come in quick succession all join in one move. */
 #define NEXT_STORE_MS 200
-#define ADOPT_TIMEOUT_MS MINUTE_MS
+#define ADD_TIMEOUT_MS MINUTE_MS
 #define COMPLAINT_INTERVAL_MS (10 * MINUTE_MS)
 #define PATH_BYTES_MAX 4000
 
@@ -31,7 +31,7 @@ enum {
     ADOPTED_REPLACED = 2,
 };
 
-struct adoption {
+struct addition {
     struct cluster *cluster;
     struct device device;
     uint32_t replaces;
@@ -56,15 +56,15 @@ static uint32_t drive_under(const struct catalog *catalog, uint32_t node, const 
 
 static int enter_device(struct catalog *draft, void *argument, struct error *err)
 {
-    struct adoption *adoption = argument;
-    const struct device *device = &adoption->device;
-    uint32_t self = adoption->cluster->self;
-    struct promise before = promise_of(draft);
-    struct device_entry *replaced = catalog_drive(draft, adoption->replaces);
+    struct addition *addition = argument;
+    const struct device *device = &addition->device;
+    uint32_t self = addition->cluster->self;
+    struct redundancy before = redundancy_of(draft);
+    struct device_entry *replaced = catalog_drive(draft, addition->replaces);
 
     if (!catalog_node(draft, self))
         return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
-    if (device_find(device, draft) || (adoption->automatic && !plan_wants_store(draft, self)))
+    if (device_find(device, draft) || (addition->automatic && !plan_wants_store(draft, self)))
         return 0;
     if (replaced)
         replaced->state = MEMBER_DRAINING;
@@ -77,58 +77,58 @@ static int enter_device(struct catalog *draft, void *argument, struct error *err
         *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
     else
         *ARENA_PUSH(&draft->arena, &draft->drives) = entry;
-    return promise_keep(draft, &before, replaced != NULL, err);
+    return redundancy_check(draft, &before, replaced != NULL, err);
 }
 
 /* A change of its own, since an embedded catalog's voters may change only one at a time. */
 static int abandon_replaced(struct catalog *draft, void *argument, struct error *err)
 {
-    const struct adoption *adoption = argument;
-    struct device_entry *store = catalog_store(draft, adoption->replaces);
-    struct promise before = promise_of(draft);
+    const struct addition *addition = argument;
+    struct device_entry *store = catalog_store(draft, addition->replaces);
+    struct redundancy before = redundancy_of(draft);
 
     if (!store || store->state == MEMBER_ABANDONED)
         return 0;
     store->state = MEMBER_ABANDONED;
-    return promise_keep(draft, &before, true, err);
+    return redundancy_check(draft, &before, true, err);
 }
 
 /* ---- The folder's side ---- */
 
-static int check_against(struct adoption *adoption, const struct device_entry *entry, bool is_store,
-                         const struct presence *presence, struct error *err)
+static int check_against(struct addition *addition, const struct device_entry *entry, bool is_store,
+                         const struct member_set *online, struct error *err)
 {
-    const struct device *device = &adoption->device;
+    const struct device *device = &addition->device;
     SCOPED(arena) arena = {0};
 
-    if (entry->node != adoption->cluster->self)
+    if (entry->node != addition->cluster->self)
         return 0;
     if (is_store != device->is_store || !slice_is(entry->path, device->path))
         return entry->on_drive != 0
                    ? 0
                    : devices_check_apart(arena_string(&arena, entry->path), device->path, err);
-    if (is_present(presence, entry->id))
+    if (member_set_has(online, entry->id))
         return error_set(err, ERR_EXISTS, "it is in service already, with id %u", entry->id);
-    if (adoption->replaces == 0 && !adoption->automatic)
-        adoption->replaces = entry->id;
+    if (addition->replaces == 0 && !addition->automatic)
+        addition->replaces = entry->id;
     return 0;
 }
 
-static int check_folder(struct adoption *adoption, const struct catalog *catalog, struct error *err)
+static int check_folder(struct addition *addition, const struct catalog *catalog, struct error *err)
 {
-    SCOPED(presence) presence = cluster_presence(adoption->cluster);
-    const struct device *device = &adoption->device;
-    uint32_t under = device->is_store ? drive_under(catalog, adoption->cluster->self, device->path) : 0;
+    SCOPED(member_set) online = cluster_online_members(addition->cluster);
+    const struct device *device = &addition->device;
+    uint32_t under = device->is_store ? drive_under(catalog, addition->cluster->self, device->path) : 0;
 
-    if (under != 0 && !is_present(&presence, under))
+    if (under != 0 && !member_set_has(&online, under))
         return error_set(err, ERR_CONFLICT, "its drive is offline");
     if (under == 0 && folder_state(device->path) == FOLDER_MISSING)
         return error_set(err, ERR_INVALID, "there is no such folder: make it, and mount the device there");
     for (size_t i = catalog->drives.count; i-- > 0;)
-        if (under == 0 && check_against(adoption, &catalog->drives.items[i], false, &presence, err) < 0)
+        if (under == 0 && check_against(addition, &catalog->drives.items[i], false, &online, err) < 0)
             return err->code;
     for (size_t i = catalog->stores.count; i-- > 0;)
-        if (check_against(adoption, &catalog->stores.items[i], true, &presence, err) < 0)
+        if (check_against(addition, &catalog->stores.items[i], true, &online, err) < 0)
             return err->code;
     return 0;
 }
@@ -146,76 +146,76 @@ static bool find_awaited(struct cluster *cluster, struct device *device)
     return false;
 }
 
-static int prepare_folder(struct adoption *adoption, struct error *err)
+static int prepare_folder(struct addition *addition, struct error *err)
 {
-    struct cluster *cluster = adoption->cluster;
-    struct device *device = &adoption->device;
+    struct cluster *cluster = addition->cluster;
+    struct device *device = &addition->device;
     HELD_CATALOG catalog = cluster_catalog(cluster);
 
     LOCK_SCOPE(&cluster->devices_mutex);
-    if (check_folder(adoption, catalog, err) < 0)
+    if (check_folder(addition, catalog, err) < 0)
         return err->code;
     if (find_awaited(cluster, device))
         return 0;
-    if (device->is_store && !keepers_have_room(cluster))
+    if (device->is_store && !local_stores_have_room(cluster))
         return error_set(err, ERR_TOO_LARGE,
                          "a node may have %d stores, and those removed since its start count too",
                          NODE_STORES_MAX);
-    struct device *adopted = devices_adopt(&cluster->devices, catalog, device->path, device->is_store, err);
-    if (!adopted || upgrade_mark_device(&cluster->devices, adopted, err) < 0)
+    struct device *added = devices_add(&cluster->devices, catalog, device->path, device->is_store, err);
+    if (!added || upgrade_mark_device(&cluster->devices, added, err) < 0)
         return err->code;
-    if (adopted->store && embedded_share_own_secret(cluster, adopted->store, err) < 0) {
-        device_close(&cluster->devices, adopted, err->message);
+    if (added->store && single_node_share_own_secret(cluster, added->store, err) < 0) {
+        device_close(&cluster->devices, added, err->message);
         return err->code;
     }
-    *device = *adopted;
+    *device = *added;
     cluster_await_device(cluster, device);
     return 0;
 }
 
-static int adopt(struct adoption *adoption, struct error *err)
+static int add(struct addition *addition, struct error *err)
 {
-    struct cluster *cluster = adoption->cluster;
+    struct cluster *cluster = addition->cluster;
 
-    if (prepare_folder(adoption, err) < 0 || change_unconfirmed(cluster, enter_device, adoption, err) < 0)
-        return error_wrap(err, "cannot add '%s'", adoption->device.path);
+    if (prepare_folder(addition, err) < 0 || change_unconfirmed(cluster, enter_device, addition, err) < 0)
+        return error_wrap(err, "cannot add '%s'", addition->device.path);
     HELD_CATALOG catalog = cluster_offered(cluster);
-    const struct device_entry *entry = device_find(&adoption->device, catalog);
+    const struct device_entry *entry = device_find(&addition->device, catalog);
     if (!entry)
         return 0;
-    adoption->added = (struct device_added){entry->id, adoption->replaces};
-    log_info("%s '%s' is in service, with id %u", adoption->device.is_store ? "store" : "drive",
-             adoption->device.path, entry->id);
+    addition->added = (struct device_added){entry->id, addition->replaces};
+    log_info("%s '%s' is in service, with id %u", addition->device.is_store ? "store" : "drive",
+             addition->device.path, entry->id);
     mutex_lock(&cluster->devices_mutex);
     devices_label(&cluster->devices, catalog, cluster->self);
     mutex_unlock(&cluster->devices_mutex);
-    if (adoption->device.is_store && adoption->replaces != 0 &&
-        change_unconfirmed(cluster, abandon_replaced, adoption, err) < 0)
-        return error_wrap(err, "store %u is added, but store %u stays", entry->id, adoption->replaces);
+    if (addition->device.is_store && addition->replaces != 0 &&
+        change_unconfirmed(cluster, abandon_replaced, addition, err) < 0)
+        return error_wrap(err, "store %u is added, but store %u stays", entry->id, addition->replaces);
     return 0;
 }
 
 /* ---- At the operator's word ---- */
 
-static int adopt_here(struct cluster *cluster, const struct new_device *wanted, struct device_added *out,
-                      struct error *err)
+static int add_here(struct cluster *cluster, const struct new_device *wanted, struct device_added *out,
+                    struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct adoption adoption = {
+    struct addition addition = {
         .cluster = cluster, .device.is_store = wanted->is_store, .replaces = wanted->replaces};
 
     if (!slice_starts_with(wanted->path, SLICE("/")) || wanted->path.size > PATH_BYTES_MAX ||
         memchr(wanted->path.data, 0, wanted->path.size))
         return error_set(err, ERR_INVALID, "give the folder's absolute path on its node");
-    adoption.device.path = folder_canonical(arena_string(&arena, wanted->path), &arena);
-    if (adopt(&adoption, err) < 0)
+    addition.device.path = folder_canonical(arena_string(&arena, wanted->path), &arena);
+    if (add(&addition, err) < 0)
         return err->code;
-    *out = adoption.added;
+    *out = addition.added;
     return 0;
 }
 
-static int serve_adopt(void *context, const struct peer_request *request, struct peer_reply *reply,
-                       struct error *err)
+static int serve_add(void *context, const struct peer_request *request, struct peer_reply *reply,
+                     struct error *err)
 {
     struct field_reader in = field_read(request->head);
     struct new_device wanted = {0};
@@ -230,16 +230,16 @@ static int serve_adopt(void *context, const struct peer_request *request, struct
             wanted.replaces = field_u32(&in);
     }
     if (field_finish(&in, "a request to add a folder", err) < 0 ||
-        exchange_catch_up(context, request->from_node, request->revision, request->deadline_ms, err) < 0 ||
-        adopt_here(context, &wanted, &added, err) < 0)
+        fetch_catch_up(context, request->from_node, request->revision, request->deadline_ms, err) < 0 ||
+        add_here(context, &wanted, &added, err) < 0)
         return err->code;
     field_put_uint(&reply->head, ADOPTED_ID, added.id);
     field_put_nonzero(&reply->head, ADOPTED_REPLACED, added.replaced);
     return 0;
 }
 
-static int adopt_there(struct cluster *cluster, const struct new_device *device, struct device_added *out,
-                       struct error *err)
+static int add_there(struct cluster *cluster, const struct new_device *device, struct device_added *out,
+                     struct error *err)
 {
     SCOPED(buffer) request = {0};
     SCOPED(buffer) reply = {0};
@@ -248,9 +248,9 @@ static int adopt_there(struct cluster *cluster, const struct new_device *device,
     field_put_bytes(&request, ADOPT_PATH, device->path);
     field_put_nonzero(&request, ADOPT_REPLACES, device->replaces);
     struct peer_call call = {.node = device->node,
-                             .method = CLUSTER_ADOPT,
+                             .method = CLUSTER_ADD_DEVICE,
                              .revision = cluster->revision,
-                             .deadline_ms = clock_monotonic_ms() + ADOPT_TIMEOUT_MS,
+                             .deadline_ms = clock_monotonic_ms() + ADD_TIMEOUT_MS,
                              .head = buffer_slice(&request)};
     if (peers_call(cluster->peers, &call, &reply, err) < 0)
         return err->code;
@@ -268,7 +268,7 @@ static int adopt_there(struct cluster *cluster, const struct new_device *device,
 int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
                        struct error *err)
 {
-    if ((device->node == cluster->self ? adopt_here : adopt_there)(cluster, device, out, err) < 0)
+    if ((device->node == cluster->self ? add_here : add_there)(cluster, device, out, err) < 0)
         return err->code;
     if (!cluster_await_online(cluster, out->id, clock_monotonic_ms() + ARRIVAL_WAIT_MS))
         return error_set(err, ERR_CONFLICT, "it is added, with id %u, but is offline: see its node's log",
@@ -281,25 +281,25 @@ int cluster_add_device(struct cluster *cluster, const struct new_device *device,
 /* True if it made one. */
 static bool make_store(struct cluster *cluster, const struct catalog *catalog)
 {
-    SCOPED(presence) presence = cluster_presence(cluster);
+    SCOPED(member_set) online = cluster_online_members(cluster);
     SCOPED(arena) arena = {0};
     struct error err = {0};
 
     /* One that counted as lost while the node was away is about to count again. */
     for (const struct device_entry *store = catalog->stores.items;
          store < catalog->stores.items + catalog->stores.count; store++)
-        if (store->node == cluster->self && store->state == MEMBER_LOST && is_present(&presence, store->id))
+        if (store->node == cluster->self && store->state == MEMBER_LOST && member_set_has(&online, store->id))
             return false;
     for (size_t i = 0; i < catalog->drives.count; i++) {
         const struct device_entry *drive = &catalog->drives.items[i];
-        struct adoption adoption = {.cluster = cluster, .device.is_store = true, .automatic = true};
+        struct addition addition = {.cluster = cluster, .device.is_store = true, .automatic = true};
 
-        if (drive->node != cluster->self || !plan_drive_is_spare(catalog, &presence, drive))
+        if (drive->node != cluster->self || !plan_drive_is_spare(catalog, &online, drive))
             continue;
-        adoption.device.path = arena_printf(&arena, "%.*s/" DRIVE_STORE_FOLDER, SLICE_ARGS(drive->path));
-        if (adopt(&adoption, &err) == 0)
-            return adoption.added.id != 0;
-        if (adoption.device.store)
+        addition.device.path = arena_printf(&arena, "%.*s/" DRIVE_STORE_FOLDER, SLICE_ARGS(drive->path));
+        if (add(&addition, &err) == 0)
+            return addition.added.id != 0;
+        if (addition.device.store)
             break; /* the folder is fine, but the catalog cannot change now */
     }
     if (err.code < 0 && clock_monotonic_ms() >= cluster->store_complaint_ms) {
@@ -314,7 +314,7 @@ static bool awaits_majority(struct cluster *cluster)
     return !cluster->etcd && !cluster->revision_reserved;
 }
 
-static void tend_devices(struct cluster *cluster)
+static void reopen_devices(struct cluster *cluster)
 {
     HELD_CATALOG catalog = cluster_offered(cluster);
     struct error err;
@@ -328,7 +328,7 @@ static void tend_devices(struct cluster *cluster)
             upgrade_mark_device(&cluster->devices, device, &err) < 0)
             continue;
         if (device->store && awaits_majority(cluster) &&
-            embedded_take_copy(cluster, device->store, &err) < 0) {
+            single_node_take_copy(cluster, device->store, &err) < 0) {
             log_warning("store '%s' stays offline: %s", device->path, err.message);
             device_close(&cluster->devices, device, err.message);
             continue;
@@ -337,30 +337,30 @@ static void tend_devices(struct cluster *cluster)
     }
 }
 
-static int64_t tend(struct ticker *ticker, void *argument)
+static int64_t check_devices(struct ticker *ticker, void *argument)
 {
     struct cluster *cluster = argument;
     HELD_CATALOG catalog = cluster_catalog(cluster);
     struct error err;
 
     (void)ticker;
-    keepers_retire_drives(cluster);
-    tend_devices(cluster);
-    if (awaits_majority(cluster) && embedded_resume(cluster, &err) < 0)
+    local_drives_retire(cluster);
+    reopen_devices(cluster);
+    if (awaits_majority(cluster) && single_node_resume(cluster, &err) < 0)
         log_warning("the catalog cannot change yet: %s", err.message);
-    renewal_tend(cluster);
+    renewal_check(cluster);
     if (plan_wants_store(catalog, cluster->self) && make_store(cluster, catalog))
         return NEXT_STORE_MS;
-    return TEND_INTERVAL_MS;
+    return CHECK_INTERVAL_MS;
 }
 
-void adoption_register(struct cluster *cluster)
+void add_device_register(struct cluster *cluster)
 {
-    peers_handle(cluster->peers, CLUSTER_ADOPT, serve_adopt, cluster);
+    peers_handle(cluster->peers, CLUSTER_ADD_DEVICE, serve_add, cluster);
 }
 
-int adoption_start(struct cluster *cluster, struct error *err)
+int device_checks_start(struct cluster *cluster, struct error *err)
 {
     LOCK_SCOPE(&cluster->mutex);
-    return ticker_start("devices", tend, cluster, &cluster->tender, err);
+    return ticker_start("devices", check_devices, cluster, &cluster->device_ticker, err);
 }

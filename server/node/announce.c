@@ -11,18 +11,18 @@ enum {
     ANNOUNCE_STORE = 1
 };
 
-uint64_t exchange_revision(void *context)
+uint64_t peer_own_revision(void *context)
 {
     return ((struct cluster *)context)->revision;
 }
 
-int exchange_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err)
+int fetch_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err)
 {
     struct cluster *cluster = context;
 
     if (node != cluster->self && fetch_await(cluster, node, revision, deadline_ms, err) < 0) {
         /* The news may be that very node's new address. */
-        authority_wake(cluster);
+        etcd_poll_wake(cluster);
         return err->code;
     }
     return cluster_await(cluster, revision, deadline_ms, err);
@@ -33,16 +33,16 @@ static int serve_announce(void *context, const struct peer_request *request, str
 {
     struct cluster *cluster = context;
 
-    if (exchange_catch_up(cluster, request->from_node, request->revision, request->deadline_ms, err) < 0)
+    if (fetch_catch_up(cluster, request->from_node, request->revision, request->deadline_ms, err) < 0)
         return err->code;
     LOCK_SCOPE(&cluster->mutex);
-    for (size_t i = 0; i < cluster->keeper_count; i++)
-        if (cluster->keepers[i].installed >= request->revision)
-            field_put_uint(&reply->head, ANNOUNCE_STORE, cluster->keepers[i].id);
+    for (size_t i = 0; i < cluster->local_store_count; i++)
+        if (cluster->local_stores[i].installed >= request->revision)
+            field_put_uint(&reply->head, ANNOUNCE_STORE, cluster->local_stores[i].id);
     return 0;
 }
 
-void exchange_register(struct cluster *cluster)
+void announce_register(struct cluster *cluster)
 {
     peers_handle(cluster->peers, CLUSTER_FETCH, fetch_serve, cluster);
     peers_handle(cluster->peers, CLUSTER_ANNOUNCE, serve_announce, cluster);
@@ -135,23 +135,23 @@ static bool is_worth_announcing(struct cluster *cluster, uint64_t revision)
     return cluster->spread_revision < revision && !cluster->stopping;
 }
 
-int exchange_spread(struct cluster *cluster, const struct catalog *edition, int64_t deadline_ms,
+int announce_change(struct cluster *cluster, const struct catalog *catalog, int64_t deadline_ms,
                     struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct spreading spreading = {.catalog = edition,
+    struct spreading spreading = {.catalog = catalog,
                                   .fanout = fanout_new(cluster->peers),
-                                  .holds = ARENA_ARRAY(&arena, bool, edition->stores.count)};
+                                  .holds = ARENA_ARRAY(&arena, bool, catalog->stores.count)};
     bool spread = false;
 
-    while (!spread && is_worth_announcing(cluster, edition->revision) && clock_monotonic_ms() < deadline_ms)
+    while (!spread && is_worth_announcing(cluster, catalog->revision) && clock_monotonic_ms() < deadline_ms)
         spread = announce(&spreading);
     fanout_free(spreading.fanout, STRAGGLERS_FINISH);
     LOCK_SCOPE(&cluster->mutex);
     if (spread)
-        cluster->spread_revision = MAX(cluster->spread_revision, edition->revision);
-    if (cluster->spread_revision < edition->revision)
+        cluster->spread_revision = MAX(cluster->spread_revision, catalog->revision);
+    if (cluster->spread_revision < catalog->revision)
         return error_set(err, ERR_UNAVAILABLE, "too few stores are online to take catalog revision %" PRIu64,
-                         edition->revision);
+                         catalog->revision);
     return 0;
 }

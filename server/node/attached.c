@@ -4,8 +4,8 @@
  * catalog becomes current only once a majority of the stores hold it. */
 #include <inttypes.h>
 
-#include "server/node/state.h"
 #include "server/node/marks.h"
+#include "server/node/state.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 
@@ -15,25 +15,27 @@
 
 static void attach_awaited(struct cluster *cluster);
 
-bool keeper_is_online(const struct keeper *keeper)
+bool local_store_is_online(const struct local_store *local)
 {
-    return keeper->health.online && clock_monotonic_ms() - keeper->checked_ms < HUNG_AFTER_MS;
+    return local->health.online && clock_monotonic_ms() - local->checked_ms < HUNG_AFTER_MS;
 }
 
-bool keepers_have_majority(const struct cluster *cluster, uint64_t revision)
+bool local_stores_have_majority(const struct cluster *cluster, uint64_t revision)
 {
     size_t holders = 0;
 
-    for (size_t i = 0; i < cluster->keeper_count; i++)
-        holders += keeper_is_online(&cluster->keepers[i]) && cluster->keepers[i].installed >= revision &&
-                   embedded_is_voter(catalog_store(cluster->offered, cluster->keepers[i].id));
+    for (size_t i = 0; i < cluster->local_store_count; i++)
+        holders += local_store_is_online(&cluster->local_stores[i]) &&
+                   cluster->local_stores[i].installed >= revision &&
+                   embedded_is_voter(catalog_store(cluster->offered, cluster->local_stores[i].id));
     return holders > embedded_voters(cluster->offered) / 2;
 }
 
 static bool all_have_tried(const struct cluster *cluster)
 {
-    for (size_t i = 0; i < cluster->keeper_count; i++)
-        if (keeper_is_online(&cluster->keepers[i]) && cluster->keepers[i].tried < cluster->offered->revision)
+    for (size_t i = 0; i < cluster->local_store_count; i++)
+        if (local_store_is_online(&cluster->local_stores[i]) &&
+            cluster->local_stores[i].tried < cluster->offered->revision)
             return false;
     return true;
 }
@@ -56,14 +58,14 @@ static void make_current(struct cluster *cluster)
 {
     introduce_peers(cluster, cluster->current, cluster->offered);
     catalog_drop(cluster->current);
-    cluster->current = edition_hold(cluster->offered);
+    cluster->current = catalog_hold(cluster->offered);
     cluster->revision = cluster->current->revision;
     mutex_lock(&cluster->health_mutex);
     health_fit(&cluster->health, cluster->current, clock_monotonic_ms());
     mutex_unlock(&cluster->health_mutex);
     mover_wake(cluster);
-    if (cluster->tender && !cluster->stopping)
-        ticker_wake(cluster->tender);
+    if (cluster->device_ticker && !cluster->stopping)
+        ticker_wake(cluster->device_ticker);
     condition_broadcast(&cluster->moved);
 }
 
@@ -71,62 +73,62 @@ static void promote_if_ready(struct cluster *cluster)
 {
     if (cluster->current == cluster->offered)
         return;
-    if (!cluster->etcd && !keepers_have_majority(cluster, cluster->offered->revision))
+    if (!cluster->etcd && !local_stores_have_majority(cluster, cluster->offered->revision))
         return;
     if (all_have_tried(cluster) || clock_monotonic_ms() >= cluster->offered_ms + STRAGGLER_GRACE_MS)
         make_current(cluster);
 }
 
-void cluster_begin_with(struct cluster *cluster, const struct catalog *edition)
+void cluster_begin_with(struct cluster *cluster, const struct catalog *catalog)
 {
     LOCK_SCOPE(&cluster->mutex);
-    cluster->offered = edition_hold(edition);
+    cluster->offered = catalog_hold(catalog);
     make_current(cluster);
 }
 
-static void offer(struct cluster *cluster, const struct catalog *edition)
+static void offer(struct cluster *cluster, const struct catalog *catalog)
 {
     if (cluster->offered == cluster->current)
         cluster->offered_ms = clock_monotonic_ms();
     catalog_drop(cluster->offered);
-    cluster->offered = edition_hold(edition);
+    cluster->offered = catalog_hold(catalog);
     attach_awaited(cluster);
-    for (size_t i = 0; i < cluster->keeper_count && !cluster->stopping; i++)
-        ticker_wake(cluster->keepers[i].ticker);
+    for (size_t i = 0; i < cluster->local_store_count && !cluster->stopping; i++)
+        ticker_wake(cluster->local_stores[i].ticker);
     promote_if_ready(cluster);
     condition_broadcast(&cluster->moved);
 }
 
-int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err)
+int cluster_offer(struct cluster *cluster, const struct catalog *catalog, struct error *err)
 {
     LOCK_SCOPE(&cluster->mutex);
-    if (edition->revision <= cluster->offered->revision)
+    if (catalog->revision <= cluster->offered->revision)
         return 0;
-    if (catalog_descends_from(edition, cluster->offered) == DESCENT_NO)
+    if (catalog_descends_from(catalog, cluster->offered) == DESCENT_NO)
         return error_set(err, ERR_CONFLICT,
                          "catalog revision %" PRIu64 " did not come of this node's revision %" PRIu64,
-                         edition->revision, cluster->offered->revision);
-    offer(cluster, edition);
+                         catalog->revision, cluster->offered->revision);
+    offer(cluster, catalog);
     return 0;
 }
 
-void cluster_offer_any(struct cluster *cluster, const struct catalog *edition)
+void cluster_offer_any(struct cluster *cluster, const struct catalog *catalog)
 {
     LOCK_SCOPE(&cluster->mutex);
-    if (edition->revision > cluster->offered->revision)
-        offer(cluster, edition);
+    if (catalog->revision > cluster->offered->revision)
+        offer(cluster, catalog);
 }
 
 const struct catalog *cluster_offered(struct cluster *cluster)
 {
     LOCK_SCOPE(&cluster->mutex);
-    return edition_hold(cluster->offered);
+    return catalog_hold(cluster->offered);
 }
 
 const struct catalog *cluster_catalog(struct cluster *cluster)
 {
     LOCK_SCOPE(&cluster->mutex);
-    return edition_hold(cluster->current);
+    return catalog_hold(cluster->current);
 }
 
 int cluster_await(struct cluster *cluster, uint64_t revision, int64_t deadline_ms, struct error *err)
@@ -148,7 +150,7 @@ int cluster_await(struct cluster *cluster, uint64_t revision, int64_t deadline_m
     }
 }
 
-void keepers_settle(struct cluster *cluster, int64_t deadline_ms)
+void local_stores_settle(struct cluster *cluster, int64_t deadline_ms)
 {
     LOCK_SCOPE(&cluster->mutex);
     while (!all_have_tried(cluster) && condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
@@ -156,84 +158,84 @@ void keepers_settle(struct cluster *cluster, int64_t deadline_ms)
 }
 
 /* The rows that a store has left may be the last copies, or be wanted by the catalog that it lacks. */
-static bool may_purge(const struct keeper *keeper)
+static bool may_purge(const struct local_store *local)
 {
-    HELD_CATALOG catalog = cluster_offered(keeper->cluster);
-    SCOPED(presence) presence = cluster_presence(keeper->cluster);
+    HELD_CATALOG catalog = cluster_offered(local->cluster);
+    SCOPED(member_set) online = cluster_online_members(local->cluster);
 
     for (uint32_t i = 0; i < catalog->map.count; i++)
-        if (!presence_has_majority(&presence, &catalog->map.partitions[i].current))
+        if (!member_set_has_majority(&online, &catalog->map.partitions[i].current))
             return false;
-    return keeper->installed >= catalog->revision;
+    return local->installed >= catalog->revision;
 }
 
-static void check_store(struct keeper *keeper, bool has_outrun_catalog)
+static void check_store(struct local_store *local, bool has_outrun_catalog)
 {
     struct store_health health = {0};
 
-    store_hold_purge(keeper->store, !may_purge(keeper));
-    store_check(keeper->store, &health);
+    store_hold_purge(local->store, !may_purge(local));
+    store_check(local->store, &health);
     health.forgotten |= health.online && has_outrun_catalog;
     health.online &= !has_outrun_catalog;
-    LOCK_SCOPE(&keeper->cluster->mutex);
-    keeper->health = health;
-    keeper->checked_ms = clock_monotonic_ms();
+    LOCK_SCOPE(&local->cluster->mutex);
+    local->health = health;
+    local->checked_ms = clock_monotonic_ms();
     if (!health.forgotten)
-        keeper->remembered_ms = keeper->checked_ms;
+        local->remembered_ms = local->checked_ms;
 }
 
 /* The catalog knows a folder by its uuid, and lists it under a new id once it has forgotten.
  * True if the store has a later id than the catalog's: the change that gave it may have been lost in a crash,
  * so the store still counts as one that has forgotten. */
-static bool follow_id(struct keeper *keeper, const struct catalog *offered)
+static bool follow_id(struct local_store *local, const struct catalog *offered)
 {
-    struct cluster *cluster = keeper->cluster;
+    struct cluster *cluster = local->cluster;
     const struct device_entry *entry =
-        device_find(&(struct device){.is_store = true, .store = keeper->store}, offered);
+        device_find(&(struct device){.is_store = true, .store = local->store}, offered);
     struct error err;
 
     if (!entry)
         return false;
-    if (entry->id != keeper->id) {
-        registers_attach_store(cluster->registers, entry->id, keeper->store);
+    if (entry->id != local->id) {
+        registers_attach_store(cluster->registers, entry->id, local->store);
         LOCK_SCOPE(&cluster->mutex);
-        keeper->id = entry->id;
-        keeper->installed = 0;
-        keeper->remembered_ms = clock_monotonic_ms();
+        local->id = entry->id;
+        local->installed = 0;
+        local->remembered_ms = clock_monotonic_ms();
     }
-    int code = store_take_id(keeper->store, keeper->id, &offered->map, &err);
+    int code = store_take_id(local->store, local->id, &offered->map, &err);
     if (code < 0)
-        log_debug("the store cannot take id %u yet: %s", keeper->id, err.message);
+        log_debug("the store cannot take id %u yet: %s", local->id, err.message);
     return code == ERR_STALE;
 }
 
-/* Only this thread writes the keeper's fields, so it reads them without the lock. */
+/* Only this thread writes the local's fields, so it reads them without the lock. */
 static int64_t keep(struct ticker *ticker, void *argument)
 {
-    struct keeper *keeper = argument;
-    struct cluster *cluster = keeper->cluster;
+    struct local_store *local = argument;
+    struct cluster *cluster = local->cluster;
     struct error err;
 
     (void)ticker;
     HELD_CATALOG offered = cluster_offered(cluster);
-    check_store(keeper, follow_id(keeper, offered));
-    bool installed = keeper->installed >= offered->revision;
-    if (!installed && keeper->health.online) {
-        installed = copy_install(keeper->store, keeper->id, offered, keeper->installed, &err) == 0;
-        if (!installed && keeper->tried < offered->revision)
-            log_warning("store %u cannot take catalog revision %" PRIu64 ": %s", keeper->id,
-                        offered->revision, err.message);
+    check_store(local, follow_id(local, offered));
+    bool installed = local->installed >= offered->revision;
+    if (!installed && local->health.online) {
+        installed = store_copy_install(local->store, local->id, offered, local->installed, &err) == 0;
+        if (!installed && local->tried < offered->revision)
+            log_warning("store %u cannot take catalog revision %" PRIu64 ": %s", local->id, offered->revision,
+                        err.message);
     }
-    if (!catalog_store(offered, keeper->id))
-        store_retire(keeper->store);
+    if (!catalog_store(offered, local->id))
+        store_retire(local->store);
     mutex_lock(&cluster->mutex);
-    keeper->tried = offered->revision;
+    local->tried = offered->revision;
     if (installed)
-        keeper->installed = offered->revision;
+        local->installed = offered->revision;
     promote_if_ready(cluster);
     condition_broadcast(&cluster->moved);
     mutex_unlock(&cluster->mutex);
-    testimony_keep_in_store(keeper);
+    marks_save_to_store(local);
     LOCK_SCOPE(&cluster->mutex);
     return cluster->offered == offered ? CHECK_INTERVAL_MS : 0;
 }
@@ -242,18 +244,18 @@ static int attach_store(struct cluster *cluster, uint32_t id, struct store *stor
 {
     if (cluster->stopping)
         return error_set(err, ERR_CANCELLED, "the node is stopping");
-    if (cluster->keeper_count == NODE_STORES_MAX)
+    if (cluster->local_store_count == NODE_STORES_MAX)
         return error_set(err, ERR_TOO_LARGE, "a node may have at most %d stores", NODE_STORES_MAX);
-    struct keeper *keeper = &cluster->keepers[cluster->keeper_count];
-    *keeper = (struct keeper){.cluster = cluster,
-                              .id = id,
-                              .store = store,
-                              .health.online = true,
-                              .checked_ms = clock_monotonic_ms(),
-                              .remembered_ms = clock_monotonic_ms()};
-    if (ticker_start("store-keeper", keep, keeper, &keeper->ticker, err) < 0)
+    struct local_store *local = &cluster->local_stores[cluster->local_store_count];
+    *local = (struct local_store){.cluster = cluster,
+                                  .id = id,
+                                  .store = store,
+                                  .health.online = true,
+                                  .checked_ms = clock_monotonic_ms(),
+                                  .remembered_ms = clock_monotonic_ms()};
+    if (ticker_start("store-keeper", keep, local, &local->ticker, err) < 0)
         return err->code;
-    cluster->keeper_count++;
+    cluster->local_store_count++;
     registers_attach_store(cluster->registers, id, store);
     return 0;
 }
@@ -309,10 +311,10 @@ bool cluster_local_drive(struct cluster *cluster, size_t index, struct local_dri
     return true;
 }
 
-bool keepers_have_room(struct cluster *cluster)
+bool local_stores_have_room(struct cluster *cluster)
 {
     LOCK_SCOPE(&cluster->mutex);
-    return cluster->keeper_count < NODE_STORES_MAX;
+    return cluster->local_store_count < NODE_STORES_MAX;
 }
 
 static struct drive *take_removed_drive(struct cluster *cluster)
@@ -329,7 +331,7 @@ static struct drive *take_removed_drive(struct cluster *cluster)
     return NULL;
 }
 
-void keepers_retire_drives(struct cluster *cluster)
+void local_drives_retire(struct cluster *cluster)
 {
     for (struct drive *drive; (drive = take_removed_drive(cluster));) {
         drive_retire(drive);
@@ -344,11 +346,11 @@ bool cluster_is_stopping(struct cluster *cluster)
 }
 
 /* After `stopping` is set, nobody else touches the tickers. */
-void keepers_stop(struct cluster *cluster)
+void local_stores_stop(struct cluster *cluster)
 {
-    for (size_t i = 0; i < cluster->keeper_count; i++) {
-        ticker_stop(cluster->keepers[i].ticker);
-        cluster->keepers[i].ticker = NULL;
+    for (size_t i = 0; i < cluster->local_store_count; i++) {
+        ticker_stop(cluster->local_stores[i].ticker);
+        cluster->local_stores[i].ticker = NULL;
     }
 }
 
@@ -358,18 +360,18 @@ size_t cluster_local_stores(struct cluster *cluster, struct store *out[NODE_STOR
     size_t count = 0;
 
     LOCK_SCOPE(&cluster->mutex);
-    for (size_t i = 0; i < cluster->keeper_count; i++) {
-        const struct keeper *keeper = &cluster->keepers[i];
+    for (size_t i = 0; i < cluster->local_store_count; i++) {
+        const struct local_store *local = &cluster->local_stores[i];
 
-        if (!keeper_is_online(keeper))
+        if (!local_store_is_online(local))
             continue;
         size_t at = count++;
-        for (; at > 0 && ids[at - 1] > keeper->id; at--) {
+        for (; at > 0 && ids[at - 1] > local->id; at--) {
             ids[at] = ids[at - 1];
             out[at] = out[at - 1];
         }
-        ids[at] = keeper->id;
-        out[at] = keeper->store;
+        ids[at] = local->id;
+        out[at] = local->store;
     }
     return count;
 }

@@ -50,7 +50,7 @@ static int find_base(struct attempt *attempt, const struct catalog **base, struc
 
     if (!cluster->etcd) {
         *base = cluster_offered(cluster);
-    } else if (authority_find_base(cluster, base, err) < 0) {
+    } else if (etcd_poll_now(cluster, base, err) < 0) {
         err->code = ERR_UNAVAILABLE;
         error_wrap(err, "cannot change the catalog");
         return ERR_UNAVAILABLE;
@@ -65,14 +65,14 @@ static int commit(struct attempt *attempt, const struct catalog *base, const str
 {
     struct cluster *cluster = attempt->cluster;
 
-    if (edition_excess(next) > CATALOG_EXCESS_BYTES_MAX && edition_excess(next) > edition_excess(base))
+    if (catalog_excess(next) > CATALOG_EXCESS_BYTES_MAX && catalog_excess(next) > catalog_excess(base))
         return error_set(err, ERR_TOO_LARGE,
                          "a bucket's settings may take %s and a key's grants %s, and all of them together "
                          "another %s, which is used up: shorten or remove some large ones",
                          text_size(BUCKET_ALLOWANCE_BYTES).text, text_size(KEY_ALLOWANCE_BYTES).text,
                          text_size(CATALOG_EXCESS_BYTES_MAX).text);
     if (!cluster->etcd)
-        return embedded_commit(cluster, next, attempt->overruling, attempt->in_etcd.deadline_ms, err) < 0
+        return single_node_commit(cluster, next, attempt->overruling, attempt->in_etcd.deadline_ms, err) < 0
                    ? err->code
                    : 1;
     int code = authority_submit(&attempt->in_etcd, base, next, err);
@@ -90,22 +90,22 @@ static int try_change(struct attempt *attempt, struct error *err)
     SCOPED(catalog) draft = {0};
     int code = find_base(attempt, &base, err);
 
-    if (code < 0 || (code = edition_draft(base, secret, &draft, err)) < 0)
+    if (code < 0 || (code = catalog_draft(base, secret, &draft, err)) < 0)
         return code;
     /* Before the edit, so that the ids which it draws have leapt too. */
     if (attempt->overruling)
         catalog_leap(&draft, base->revision);
     code = attempt->edit(&draft, attempt->argument, err);
     if (code <= 0) {
-        attempt->outcome = edition_hold(base);
+        attempt->outcome = catalog_hold(base);
         return code;
     }
     if (!attempt->overruling)
         catalog_stamp(&draft, base->revision + 1);
-    if ((code = edition_from_draft(&draft, secret, &next, err)) < 0 ||
+    if ((code = catalog_from_draft(&draft, secret, &next, err)) < 0 ||
         (code = commit(attempt, base, next, err)) <= 0)
         return code;
-    attempt->outcome = edition_hold(next);
+    attempt->outcome = catalog_hold(next);
     attempt->committed = true;
     return 0;
 }
@@ -150,7 +150,7 @@ static int spread(struct cluster *cluster, const struct catalog *outcome, int64_
     if (cluster_offer(cluster, outcome, err) < 0 ||
         cluster_await(cluster, outcome->revision, deadline_ms, err) < 0)
         return err->code;
-    return exchange_spread(cluster, outcome, deadline_ms, err);
+    return announce_change(cluster, outcome, deadline_ms, err);
 }
 
 /* Learns of any revision that the stores have and etcd has lost, and fails early if no quorum could take one.

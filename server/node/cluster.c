@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "server/catalog/etcd.h"
-#include "server/node/state.h"
 #include "server/node/marks.h"
+#include "server/node/state.h"
 #include "server/node/upgrade.h"
 #include "tarn/base/log.h"
 #include "tarn/base/text.h"
@@ -115,7 +115,7 @@ static int read_newest_copy(struct devices *devices, struct buffer *newest, uint
         }
         if (!source)
             return 0;
-        *newest_revision = copy_read(source->store, newest, err) == 0 ? highest : 0;
+        *newest_revision = store_copy_read(source->store, newest, err) == 0 ? highest : 0;
         if (*newest_revision > 0)
             return 0;
         device_close(devices, source, err->message);
@@ -143,7 +143,7 @@ static int open_all(struct cluster *cluster, struct buffer *copy, struct error *
                                 devices_open_added(devices, &members, devices->identity.node, err) < 0))
             return err->code;
     }
-    testimony_examine(devices);
+    marks_check_stores(devices);
     return 0;
 }
 
@@ -162,7 +162,7 @@ static int restore_catalog(struct cluster *cluster, bool has_copy, const struct 
     if (identity->node == 0 || memcmp(head.cluster_id, identity->cluster_id, sizeof head.cluster_id) != 0)
         return error_set(err, ERR_CONFLICT, "none of these drives is of the cluster that the backup is from");
     return cluster->etcd ? formation_open(cluster, cluster->options->restored_catalog, out, err)
-                         : embedded_restore(cluster, out, err);
+                         : single_node_restore(cluster, out, err);
 }
 
 static int find_catalog(struct cluster *cluster, const struct catalog **out, struct error *err)
@@ -180,7 +180,7 @@ static int find_catalog(struct cluster *cluster, const struct catalog **out, str
         return formation_open(cluster, buffer_slice(&copy), out, err);
     if (options->node_name && identity->node != 0 && strcmp(options->node_name, identity->node_name) != 0)
         return refuse_new_name(identity->node_name, options->node_name, err);
-    return embedded_open(cluster, buffer_slice(&copy), out, err);
+    return single_node_open(cluster, buffer_slice(&copy), out, err);
 }
 
 /* ---- Life cycle ---- */
@@ -196,8 +196,8 @@ static int make_services(struct cluster *cluster, const struct catalog *catalog,
         .tls_key_file = options->peer_key_file,
         .tls_ca_file = options->peer_ca_file,
         .unencrypted = options->peer_unencrypted,
-        .revision = exchange_revision,
-        .catch_up = exchange_catch_up,
+        .revision = peer_own_revision,
+        .catch_up = fetch_catch_up,
         .context = cluster,
     };
 
@@ -207,8 +207,8 @@ static int make_services(struct cluster *cluster, const struct catalog *catalog,
         registers_new(cluster->peers, &cluster->registers, err) < 0)
         return err->code;
     cluster->drives = drives_new(cluster->peers);
-    exchange_register(cluster);
-    adoption_register(cluster);
+    announce_register(cluster);
+    add_device_register(cluster);
     return 0;
 }
 
@@ -220,14 +220,14 @@ static int attach_devices(struct cluster *cluster, struct error *err)
         if (cluster_attach(cluster, device->id, device, err) < 0)
             return err->code;
     }
-    keepers_settle(cluster, clock_monotonic_ms() + FIRST_INSTALL_WAIT_MS);
+    local_stores_settle(cluster, clock_monotonic_ms() + FIRST_INSTALL_WAIT_MS);
     return 0;
 }
 
 static bool is_durable(struct cluster *cluster)
 {
     LOCK_SCOPE(&cluster->mutex);
-    return cluster->etcd || keepers_have_majority(cluster, cluster->revision);
+    return cluster->etcd || local_stores_have_majority(cluster, cluster->revision);
 }
 
 static int bring_up(struct cluster *cluster, struct error *err)
@@ -249,7 +249,7 @@ static int bring_up(struct cluster *cluster, struct error *err)
         return err->code;
     if (is_durable(cluster))
         devices_label(&cluster->devices, catalog, cluster->self);
-    embedded_forget_own_secret(cluster);
+    single_node_forget_own_secret(cluster);
     heartbeats_prepare(cluster);
     return 0;
 }
@@ -271,11 +271,11 @@ int cluster_open(const struct cluster_options *options, struct cluster **out, st
 
 int cluster_start(struct cluster *cluster, struct error *err)
 {
-    if (testimony_start(cluster, err) < 0)
+    if (marks_start(cluster, err) < 0)
         return err->code;
     if (cluster->etcd && peers_listen(cluster->peers, cluster->options->peer_listen, err) < 0)
         return err->code;
-    if (heartbeats_start(cluster, err) < 0 || (cluster->etcd && authority_start(cluster, err) < 0))
+    if (heartbeats_start(cluster, err) < 0 || (cluster->etcd && etcd_poll_start(cluster, err) < 0))
         return err->code;
     HELD_CATALOG catalog = cluster_catalog(cluster);
     const struct node_entry *self = catalog_node(catalog, cluster->self);
@@ -284,7 +284,7 @@ int cluster_start(struct cluster *cluster, struct error *err)
     struct profile profile = catalog_storage_rules(catalog, NULL).profile;
     log_info("node '%.*s' of %zu is up: profile %u+%u, catalog revision %" PRIu64, SLICE_ARGS(self->name),
              catalog->nodes.count, profile.k, profile.m, catalog->revision);
-    return mover_start(cluster, err) < 0 ? err->code : adoption_start(cluster, err);
+    return mover_start(cluster, err) < 0 ? err->code : device_checks_start(cluster, err);
 }
 
 void cluster_stop(struct cluster *cluster)
@@ -297,14 +297,14 @@ void cluster_stop(struct cluster *cluster)
     if (stopped)
         return;
     mover_stop(cluster);
-    ticker_stop(cluster->tender);
-    authority_stop(cluster);
+    ticker_stop(cluster->device_ticker);
+    etcd_poll_stop(cluster);
     fetch_stop(cluster);
     heartbeats_stop(cluster);
     if (cluster->peers)
         peers_stop(cluster->peers);
-    keepers_stop(cluster);
-    testimony_stop(cluster);
+    local_stores_stop(cluster);
+    marks_stop(cluster);
 }
 
 void cluster_free(struct cluster *cluster)

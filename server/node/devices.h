@@ -55,8 +55,8 @@ int devices_open_added(struct devices *devices, const struct catalog *catalog, u
 int device_take_blank(struct devices *devices, struct device *device, const struct catalog *catalog,
                       struct error *err) MUST_CHECK;
 /* The same for a folder that need not be listed yet. NULL after a failure. */
-struct device *devices_adopt(struct devices *devices, const struct catalog *catalog, const char *path,
-                             bool is_store, struct error *err);
+struct device *devices_add(struct devices *devices, const struct catalog *catalog, const char *path,
+                           bool is_store, struct error *err);
 /* True if it was offline, and its folder now holds one of the node's devices that is not open. */
 bool device_reopen(struct devices *devices, struct device *device, const struct catalog *catalog,
                    uint32_t node);

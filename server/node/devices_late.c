@@ -102,8 +102,8 @@ int device_take_blank(struct devices *devices, struct device *device, const stru
     return code;
 }
 
-struct device *devices_adopt(struct devices *devices, const struct catalog *catalog, const char *path,
-                             bool is_store, struct error *err)
+struct device *devices_add(struct devices *devices, const struct catalog *catalog, const char *path,
+                           bool is_store, struct error *err)
 {
     struct device blank = {.path = path, .is_store = is_store};
 

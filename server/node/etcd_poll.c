@@ -42,9 +42,9 @@ static int check_lineage(struct cluster *cluster, const struct catalog *theirs, 
 
 static bool is_far_behind(const struct catalog *theirs, const struct catalog *ours)
 {
-    SCOPED(pieces) changed = {0};
+    SCOPED(entry_list) changed = {0};
 
-    return edition_pieces(ours)->bytes > SMALL_CATALOG_BYTES &&
+    return catalog_entries(ours)->bytes > SMALL_CATALOG_BYTES &&
            !catalog_changes_since(theirs, catalog_last_stamp(ours), &changed);
 }
 
@@ -70,11 +70,11 @@ static int sync_with_etcd(struct cluster *cluster, bool may_wait, const struct c
          (code = check_lineage(cluster, newer, ours, err)) < 0 ||
          (code = cluster_offer(cluster, newer, err)) < 0))
         return code;
-    *base = edition_hold(newer ? newer : ours);
+    *base = catalog_hold(newer ? newer : ours);
     return 0;
 }
 
-int authority_find_base(struct cluster *cluster, const struct catalog **base, struct error *err)
+int etcd_poll_now(struct cluster *cluster, const struct catalog **base, struct error *err)
 {
     *base = NULL;
     int code = sync_with_etcd(cluster, true, base, err);
@@ -102,18 +102,19 @@ static bool adds_to_bucket(const struct bucket_entry *old, const struct bucket_e
     return bucket_documents_bytes(new) >= bucket_documents_bytes(old) && new->state == old->state;
 }
 
-static bool is_addition(const struct catalog *base, const struct catalog *next, const struct pieces *changes)
+static bool is_addition(const struct catalog *base, const struct catalog *next,
+                        const struct entry_list *changes)
 {
     bool adds = next->buckets.count > base->buckets.count || next->keys.count > base->keys.count;
 
     for (size_t i = 0; i < changes->list.count && !adds; i++) {
         struct slice name = changes->list.items[i].name;
-        const struct shared_piece *old = piece_set_find(edition_pieces(base), name);
-        const struct shared_piece *new = piece_set_find(edition_pieces(next), name);
+        const struct shared_entry *old = entry_set_find(catalog_entries(base), name);
+        const struct shared_entry *new = entry_set_find(catalog_entries(next), name);
 
-        if (old && new &&piece_kind_of(name) == PIECE_BUCKET)
+        if (old && new &&entry_kind_of(name) == ENTRY_BUCKET)
             adds = adds_to_bucket(&old->bucket, &new->bucket);
-        if (old && new &&piece_kind_of(name) == PIECE_KEY)
+        if (old && new &&entry_kind_of(name) == ENTRY_KEY)
             adds = key_grants_bytes(&new->key) > key_grants_bytes(&old->key);
     }
     return adds;
@@ -122,13 +123,13 @@ static bool is_addition(const struct catalog *base, const struct catalog *next, 
 int authority_submit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
                      struct error *err)
 {
-    SCOPED(pieces) changes = {0};
+    SCOPED(entry_list) changes = {0};
     size_t bytes = 0;
 
-    piece_set_difference(edition_pieces(base), edition_pieces(next), &changes);
+    entry_set_difference(catalog_entries(base), catalog_entries(next), &changes);
     for (size_t i = 0; i < changes.list.count; i++)
         bytes += changes.list.items[i].sealed.size;
-    if (etcd_make_room(change->etcd, edition_pieces(next)->bytes, bytes, err) < 0 &&
+    if (etcd_make_room(change->etcd, catalog_entries(next)->bytes, bytes, err) < 0 &&
         is_addition(base, next, &changes))
         return err->code;
     int code = etcd_commit(change, base, next, &changes, err);
@@ -143,7 +144,7 @@ int authority_submit(struct etcd_change *change, const struct catalog *base, con
 static int look(struct cluster *cluster, struct error *err)
 {
     HELD_CATALOG base = NULL;
-    int code = authority_find_base(cluster, &base, err);
+    int code = etcd_poll_now(cluster, &base, err);
 
     if (code < 0 || cluster->settings_published)
         return code;
@@ -164,28 +165,28 @@ static int64_t poll_etcd(struct ticker *ticker, void *argument)
     return POLL_INTERVAL_MS;
 }
 
-int authority_start(struct cluster *cluster, struct error *err)
+int etcd_poll_start(struct cluster *cluster, struct error *err)
 {
     int code = look(cluster, err);
 
     if (code == ERR_UNSUPPORTED || code == ERR_INVALID)
         return code;
     LOCK_SCOPE(&cluster->mutex);
-    return ticker_start("etcd-poll", poll_etcd, cluster, &cluster->watcher, err);
+    return ticker_start("etcd-poll", poll_etcd, cluster, &cluster->etcd_ticker, err);
 }
 
-void authority_wake(struct cluster *cluster)
+void etcd_poll_wake(struct cluster *cluster)
 {
     LOCK_SCOPE(&cluster->mutex);
-    if (cluster->watcher && cluster->etcd_online)
-        ticker_wake(cluster->watcher);
+    if (cluster->etcd_ticker && cluster->etcd_online)
+        ticker_wake(cluster->etcd_ticker);
 }
 
-void authority_stop(struct cluster *cluster)
+void etcd_poll_stop(struct cluster *cluster)
 {
     mutex_lock(&cluster->mutex);
-    struct ticker *watcher = cluster->watcher;
-    cluster->watcher = NULL;
+    struct ticker *etcd_ticker = cluster->etcd_ticker;
+    cluster->etcd_ticker = NULL;
     mutex_unlock(&cluster->mutex);
-    ticker_stop(watcher);
+    ticker_stop(etcd_ticker);
 }

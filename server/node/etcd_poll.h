@@ -7,7 +7,7 @@
 /* Offers etcd's catalog if it is newer, and refuses an older or foreign one. Gives the base for a change,
  * held.
  */
-int authority_find_base(struct cluster *cluster, const struct catalog **base, struct error *err) MUST_CHECK;
+int etcd_poll_now(struct cluster *cluster, const struct catalog **base, struct error *err) MUST_CHECK;
 /* etcd_commit, within what etcd has room for. */
 int authority_submit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
                      struct error *err) MUST_CHECK;

@@ -1,10 +1,10 @@
-/* fetch.c - how a node that is behind gets another's catalog: only the pieces that it lacks, a page at a
+/* fetch.c - how a node that is behind gets another's catalog: only the entries that it lacks, a page at a
  * time.
  *
  * The callee keeps no state. Each reply takes the caller from the revision that it names to the callee's
- * present one: by the pieces that the history lists, or else by a list of every piece's hash. The caller asks
- * again, for the pieces that it knows only by their hashes, until none is left. So the catalog may go on
- * changing meanwhile, and the head's digest proves the result. */
+ * present one: by the entries that the history lists, or else by a list of every entry's hash. The caller
+ * asks again, for the entries that it knows only by their hashes, until none is left. So the catalog may go
+ * on changing meanwhile, and the head's digest proves the result. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@
 
 #define CALL_TIMEOUT_MS (3 * SECOND_MS)
 #define IDLE_MS (60 * SECOND_MS)
-/* A reply is at most this, one more piece, and the list of hashes: under 2 MiB for 20,000 pieces. */
+/* A reply is at most this, one more entry, and the list of hashes: under 2 MiB for 20,000 entries. */
 #define PAGE_BYTES MIB
 #define WANTED_MAX 512
 
@@ -28,7 +28,7 @@ enum {
     REPLY_REVISION = 1,
     REPLY_LISTS_ALL = 2,
     REPLY_NAME = 3,
-    REPLY_PIECE = 4,
+    REPLY_ENTRY = 4,
     REPLY_HASH = 5,
     REPLY_GONE = 6,
 };
@@ -36,53 +36,53 @@ enum {
 /* ---- Serving ---- */
 
 struct answer {
-    const struct piece_set *pieces;
+    const struct entry_set *entries;
     struct buffer *out;
-    size_t piece_bytes;
+    size_t entry_bytes;
 };
 
-static void put_hash(struct answer *answer, const struct shared_piece *piece)
+static void put_hash(struct answer *answer, const struct shared_entry *entry)
 {
-    field_put_bytes(answer->out, REPLY_NAME, piece->name);
-    field_put_bytes(answer->out, REPLY_HASH, slice_of(&piece->hash, sizeof piece->hash));
+    field_put_bytes(answer->out, REPLY_NAME, entry->name);
+    field_put_bytes(answer->out, REPLY_HASH, slice_of(&entry->hash, sizeof entry->hash));
 }
 
-static void put_piece(struct answer *answer, struct slice name)
+static void put_entry(struct answer *answer, struct slice name)
 {
-    const struct shared_piece *piece = piece_set_find(answer->pieces, name);
+    const struct shared_entry *entry = entry_set_find(answer->entries, name);
 
-    if (piece && answer->piece_bytes >= PAGE_BYTES) {
-        put_hash(answer, piece);
+    if (entry && answer->entry_bytes >= PAGE_BYTES) {
+        put_hash(answer, entry);
         return;
     }
     field_put_bytes(answer->out, REPLY_NAME, name);
-    if (piece)
-        field_put_bytes(answer->out, REPLY_PIECE, piece->sealed);
+    if (entry)
+        field_put_bytes(answer->out, REPLY_ENTRY, entry->sealed);
     else
         field_put_uint(answer->out, REPLY_GONE, 1);
-    answer->piece_bytes += piece ? piece->sealed.size : 0;
+    answer->entry_bytes += entry ? entry->sealed.size : 0;
 }
 
 static void put_changes(struct answer *answer, const struct catalog *catalog, struct catalog_stamp since)
 {
-    SCOPED(pieces) changed = {0};
+    SCOPED(entry_list) changed = {0};
 
     if (!catalog_changes_since(catalog, since, &changed)) {
         field_put_uint(answer->out, REPLY_LISTS_ALL, 1);
-        for (size_t i = 0; i < answer->pieces->list.count; i++)
-            put_hash(answer, answer->pieces->list.items[i]);
+        for (size_t i = 0; i < answer->entries->list.count; i++)
+            put_hash(answer, answer->entries->list.items[i]);
     }
-    put_piece(answer, SLICE(HEAD_PIECE));
+    put_entry(answer, SLICE(HEAD_ENTRY));
     for (size_t i = 0; i < changed.list.count; i++)
-        if (!slice_is(changed.list.items[i].name, HEAD_PIECE))
-            put_piece(answer, changed.list.items[i].name);
+        if (!slice_is(changed.list.items[i].name, HEAD_ENTRY))
+            put_entry(answer, changed.list.items[i].name);
 }
 
 int fetch_serve(void *context, const struct peer_request *request, struct peer_reply *reply,
                 struct error *err)
 {
     HELD_CATALOG catalog = cluster_catalog(context);
-    struct answer answer = {.pieces = edition_pieces(catalog), .out = &reply->head};
+    struct answer answer = {.entries = catalog_entries(catalog), .out = &reply->head};
     struct catalog_stamp since = {.revision = UINT64_MAX};
     struct field_reader in = field_read(request->head);
 
@@ -95,10 +95,10 @@ int fetch_serve(void *context, const struct peer_request *request, struct peer_r
     if (!in.damaged && since.revision <= catalog->revision) {
         put_changes(&answer, catalog, since);
         in = field_read(request->head);
-        for (size_t wanted = 0; wanted < WANTED_MAX && answer.piece_bytes < PAGE_BYTES && field_next(&in);
+        for (size_t wanted = 0; wanted < WANTED_MAX && answer.entry_bytes < PAGE_BYTES && field_next(&in);
              wanted++)
             if (in.number == REQUEST_WANTED)
-                put_piece(&answer, field_bytes(&in));
+                put_entry(&answer, field_bytes(&in));
     }
     return field_finish(&in, "a request for the catalog", err);
 }
@@ -112,59 +112,59 @@ uint64_t fetch_revision_of(struct slice reply)
 
 /* ---- Fetching ---- */
 
-/* The catalog at `stamp`, but for the pieces that are named in `missing`. */
+/* The catalog at `stamp`, but for the entries that are named in `missing`. */
 struct transfer {
     struct catalog_stamp stamp;
-    struct piece_set pieces, missing;
+    struct entry_set entries, missing;
 };
 
 static void transfer_release(struct transfer *transfer)
 {
-    piece_set_release(&transfer->pieces);
-    piece_set_release(&transfer->missing);
+    entry_set_release(&transfer->entries);
+    entry_set_release(&transfer->missing);
 }
 
-static void take_hash(struct transfer *transfer, const struct piece_set *known, struct slice name,
+static void take_hash(struct transfer *transfer, const struct entry_set *known, struct slice name,
                       struct field_reader *in)
 {
-    struct shared_piece *piece = piece_set_find(known, name);
-    struct piece_hash hash = {0};
+    struct shared_entry *entry = entry_set_find(known, name);
+    struct entry_hash hash = {0};
 
     field_fixed(in, &hash, sizeof hash);
-    if (piece && piece_hash_equal(&piece->hash, &hash)) {
-        piece_set_share(&transfer->pieces, piece);
+    if (entry && entry_hash_equal(&entry->hash, &hash)) {
+        entry_set_share(&transfer->entries, entry);
         return;
     }
-    piece_set_put(&transfer->pieces, name, (struct slice){0});
-    piece_set_put(&transfer->missing, name, slice_of(&hash, sizeof hash));
+    entry_set_put(&transfer->entries, name, (struct slice){0});
+    entry_set_put(&transfer->missing, name, slice_of(&hash, sizeof hash));
 }
 
 static int take_page(struct transfer *transfer, struct slice reply, struct error *err)
 {
-    SCOPED(piece_set) earlier = {0};
+    SCOPED(entry_set) earlier = {0};
     SCOPED(catalog) head = {0};
     struct field_reader in = field_read(reply);
     struct slice name = {0};
 
     while (field_next(&in)) {
         if (in.number == REPLY_LISTS_ALL && earlier.list.count == 0) {
-            piece_set_release(&earlier);
-            piece_set_release(&transfer->missing);
-            earlier = transfer->pieces;
-            transfer->pieces = (struct piece_set){0};
+            entry_set_release(&earlier);
+            entry_set_release(&transfer->missing);
+            earlier = transfer->entries;
+            transfer->entries = (struct entry_set){0};
         } else if (in.number == REPLY_NAME) {
             name = field_bytes(&in);
         } else if (in.number == REPLY_HASH) {
             take_hash(transfer, &earlier, name, &in);
-        } else if (in.number == REPLY_PIECE || in.number == REPLY_GONE) {
-            piece_set_put(&transfer->pieces, name, in.number == REPLY_PIECE ? field_bytes(&in) : SLICE(""));
-            piece_set_put(&transfer->missing, name, (struct slice){0});
+        } else if (in.number == REPLY_ENTRY || in.number == REPLY_GONE) {
+            entry_set_put(&transfer->entries, name, in.number == REPLY_ENTRY ? field_bytes(&in) : SLICE(""));
+            entry_set_put(&transfer->missing, name, (struct slice){0});
         }
     }
-    const struct shared_piece *piece = piece_set_find(&transfer->pieces, SLICE(HEAD_PIECE));
-    in.damaged |= !piece;
-    if (field_finish(&in, "a page of the catalog", err) < 0 || !piece ||
-        catalog_peek_head(piece->sealed, &head, err) < 0)
+    const struct shared_entry *entry = entry_set_find(&transfer->entries, SLICE(HEAD_ENTRY));
+    in.damaged |= !entry;
+    if (field_finish(&in, "a page of the catalog", err) < 0 || !entry ||
+        catalog_peek_head(entry->sealed, &head, err) < 0)
         return err->code;
     transfer->stamp = catalog_last_stamp(&head);
     return 0;
@@ -198,14 +198,14 @@ int fetch_from(struct cluster *cluster, uint32_t node, struct error *err)
     HELD_CATALOG fetched = NULL;
     SCOPED(transfer) transfer = {.stamp = catalog_last_stamp(known)};
 
-    piece_set_copy(&transfer.pieces, edition_pieces(known));
+    entry_set_copy(&transfer.entries, catalog_entries(known));
     do {
         if (cluster_is_stopping(cluster))
             return error_set(err, ERR_CANCELLED, "the node is stopping");
         if (fetch_page(cluster, node, &transfer, err) < 0)
             return err->code;
     } while (transfer.missing.list.count > 0);
-    int code = edition_from_pieces(&transfer.pieces, cluster_secret(cluster), &fetched, err);
+    int code = catalog_from_entries(&transfer.entries, cluster_secret(cluster), &fetched, err);
     if (code < 0 || (code = cluster_offer(cluster, fetched, err)) < 0)
         log_error("cannot use the catalog of node %u: %s", node, err->message);
     return code;

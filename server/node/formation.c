@@ -190,16 +190,16 @@ static int check_complete(const struct cluster *cluster, const struct applicants
 static int propose(struct cluster *cluster, struct applicants *applicants, struct error *err)
 {
     HELD_CATALOG first = NULL;
-    SCOPED(pieces) pieces = {0};
+    SCOPED(entry_list) entries = {0};
     SCOPED(etcd_pairs) writes = {0};
     int code = catalog_found(cluster, applicants->members, applicants->count, &first, err);
 
     if (code < 0)
         return code;
-    pieces_encode(first, cluster_secret(cluster), &pieces);
-    for (size_t i = 0; i < pieces.list.count; i++)
-        etcd_pairs_add(&writes, CATALOG_KEYS, pieces.list.items[i].name, pieces.list.items[i].sealed);
-    etcd_pairs_add(&applicants->registrations, CATALOG_KEYS, SLICE(HEAD_PIECE), SLICE(""));
+    entry_list_encode(first, cluster_secret(cluster), &entries);
+    for (size_t i = 0; i < entries.list.count; i++)
+        etcd_pairs_add(&writes, CATALOG_KEYS, entries.list.items[i].name, entries.list.items[i].sealed);
+    etcd_pairs_add(&applicants->registrations, CATALOG_KEYS, SLICE(HEAD_ENTRY), SLICE(""));
     code = etcd_swap(cluster->etcd, &applicants->registrations, &writes, err);
     if (code == 1)
         log_info("formed a cluster of %zu nodes and %zu drives", first->nodes.count, first->drives.count);
@@ -299,10 +299,10 @@ static int await_catalog(struct cluster *cluster, const struct catalog **out, st
 
         if (code == 0) {
             catalog_drop(seen);
-            seen = edition_hold(catalog);
+            seen = catalog_hold(catalog);
         }
         if (code == 0 && !is_stranger(cluster, catalog)) {
-            *out = edition_hold(catalog);
+            *out = catalog_hold(catalog);
             return 0;
         }
         if (code == 0)
@@ -387,13 +387,13 @@ static int decode_copy(struct cluster *cluster, struct slice copy, const struct 
 
     if (catalog_peek(copy, &head, err) == 0 && head.embedded) {
         if (cluster->options->grow)
-            return seeding_grow(cluster, copy, out, err);
+            return grow_from_single_node(cluster, copy, out, err);
         error_set(err, ERR_CONFLICT,
                   "these folders belong to a single node: start it without --etcd, or with --grow to make it "
                   "the first node of a cluster");
         return ERR_CONFLICT;
     }
-    return edition_decode(copy, cluster_secret(cluster), out, err);
+    return catalog_from_bundle(copy, cluster_secret(cluster), out, err);
 }
 
 int formation_open(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
@@ -405,6 +405,6 @@ int formation_open(struct cluster *cluster, struct slice copy, const struct cata
     if (code < 0 || (code = identify(cluster, catalog, err)) < 0 ||
         (code = catalog_check_storage(catalog, &cluster->options->defaults, err)) < 0)
         return code;
-    *out = edition_hold(catalog);
+    *out = catalog_hold(catalog);
     return 0;
 }

@@ -48,7 +48,7 @@ int catalog_found(const struct cluster *cluster, const struct catalog *members, 
     if (code < 0)
         return code;
     catalog_stamp(&draft, 1);
-    return edition_from_draft(&draft, cluster_secret(cluster), out, err);
+    return catalog_from_draft(&draft, cluster_secret(cluster), out, err);
 }
 
 const char *settings_peer_address(const struct cluster_options *options)

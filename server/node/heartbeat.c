@@ -45,15 +45,15 @@ struct heartbeats {
 static void report_stores(struct cluster *cluster, struct buffer *report)
 {
     LOCK_SCOPE(&cluster->mutex);
-    for (size_t i = 0; i < cluster->keeper_count; i++) {
-        const struct keeper *keeper = &cluster->keepers[i];
+    for (size_t i = 0; i < cluster->local_store_count; i++) {
+        const struct local_store *local = &cluster->local_stores[i];
 
-        if (keeper->health.forgotten || (keeper_is_online(keeper) && keeper->installed > 0))
-            report_add_store(report, &(struct device_health){.id = keeper->id,
-                                                             .forgotten = keeper->health.forgotten,
-                                                             .full = keeper->health.nearly_full,
-                                                             .total_bytes = keeper->health.total_bytes,
-                                                             .free_bytes = keeper->health.free_bytes});
+        if (local->health.forgotten || (local_store_is_online(local) && local->installed > 0))
+            report_add_store(report, &(struct device_health){.id = local->id,
+                                                             .forgotten = local->health.forgotten,
+                                                             .full = local->health.nearly_full,
+                                                             .total_bytes = local->health.total_bytes,
+                                                             .free_bytes = local->health.free_bytes});
     }
 }
 

@@ -11,7 +11,7 @@
 /* A clean stop leaves the last marks on this many drives. */
 #define FINAL_COPIES 3
 
-struct testimony {
+struct mark_saver {
     struct cluster *cluster;
     struct ticker *ticker;
     VECTOR(bool) recalled; /* index for index with the local drives */
@@ -19,7 +19,7 @@ struct testimony {
     uint64_t generation;
 };
 
-void testimony_examine(const struct devices *devices)
+void marks_check_stores(const struct devices *devices)
 {
     SCOPED(buffer) marks = {0};
     struct error err;
@@ -36,18 +36,18 @@ void testimony_examine(const struct devices *devices)
     }
 }
 
-void testimony_keep_in_store(struct keeper *keeper)
+void marks_save_to_store(struct local_store *local)
 {
     SCOPED(buffer) marks = {0};
-    uint64_t generation = keeper->marks_generation;
+    uint64_t generation = local->marks_generation;
     struct error err;
 
-    if (!witness_export(keeper->cluster->registers, &generation, &marks))
+    if (!witness_export(local->cluster->registers, &generation, &marks))
         return;
-    if (store_keep_marks(keeper->store, buffer_slice(&marks), &err) < 0)
-        log_debug("store %u keeps older marks: %s", keeper->id, err.message);
+    if (store_keep_marks(local->store, buffer_slice(&marks), &err) < 0)
+        log_debug("store %u keeps older marks: %s", local->id, err.message);
     else
-        keeper->marks_generation = generation;
+        local->marks_generation = generation;
 }
 
 /* ---- Drives ---- */
@@ -60,73 +60,73 @@ static bool is_prompt(struct drive *drive)
     return health.online && !health.slow && !health.failing;
 }
 
-static void recall_new_drives(struct testimony *testimony)
+static void recall_new_drives(struct mark_saver *mark_saver)
 {
     struct local_drive local;
     struct error ignored;
 
-    for (size_t i = 0; cluster_local_drive(testimony->cluster, i, &local); i++) {
+    for (size_t i = 0; cluster_local_drive(mark_saver->cluster, i, &local); i++) {
         SCOPED(buffer) marks = {0};
 
-        if (i == testimony->recalled.count)
-            *VECTOR_PUSH(&testimony->recalled) = false;
-        if (testimony->recalled.items[i] || !is_prompt(local.drive) ||
+        if (i == mark_saver->recalled.count)
+            *VECTOR_PUSH(&mark_saver->recalled) = false;
+        if (mark_saver->recalled.items[i] || !is_prompt(local.drive) ||
             drive_load_marks(local.drive, &marks, &ignored) < 0)
             continue;
-        witness_recall(testimony->cluster->registers, buffer_slice(&marks));
-        testimony->recalled.items[i] = true;
+        witness_recall(mark_saver->cluster->registers, buffer_slice(&marks));
+        mark_saver->recalled.items[i] = true;
     }
 }
 
 /* A drive is overwritten only once what it knew has been heard. */
-static void save_to_drives(struct testimony *testimony, size_t copies)
+static void save_to_drives(struct mark_saver *mark_saver, size_t copies)
 {
     SCOPED(buffer) marks = {0};
-    uint64_t generation = testimony->generation;
+    uint64_t generation = mark_saver->generation;
     struct local_drive local;
     struct error ignored;
 
-    if (!witness_export(testimony->cluster->registers, &generation, &marks))
+    if (!witness_export(mark_saver->cluster->registers, &generation, &marks))
         return;
-    for (size_t tried = 0; copies > 0 && tried < testimony->recalled.count; tried++) {
-        size_t i = testimony->turn++ % testimony->recalled.count;
+    for (size_t tried = 0; copies > 0 && tried < mark_saver->recalled.count; tried++) {
+        size_t i = mark_saver->turn++ % mark_saver->recalled.count;
 
-        if (testimony->recalled.items[i] && cluster_local_drive(testimony->cluster, i, &local) &&
+        if (mark_saver->recalled.items[i] && cluster_local_drive(mark_saver->cluster, i, &local) &&
             is_prompt(local.drive) && drive_save_marks(local.drive, buffer_slice(&marks), &ignored) == 0) {
-            testimony->generation = generation;
+            mark_saver->generation = generation;
             copies--;
         }
     }
 }
 
-static int64_t tick(struct ticker *ticker, void *testimony)
+static int64_t tick(struct ticker *ticker, void *mark_saver)
 {
     (void)ticker;
-    recall_new_drives(testimony);
-    save_to_drives(testimony, 1);
+    recall_new_drives(mark_saver);
+    save_to_drives(mark_saver, 1);
     return SAVE_INTERVAL_MS;
 }
 
-int testimony_start(struct cluster *cluster, struct error *err)
+int marks_start(struct cluster *cluster, struct error *err)
 {
-    cluster->testimony = NEW(struct testimony);
-    cluster->testimony->cluster = cluster;
-    recall_new_drives(cluster->testimony);
-    return ticker_start("marks", tick, cluster->testimony, &cluster->testimony->ticker, err);
+    cluster->mark_saver = NEW(struct mark_saver);
+    cluster->mark_saver->cluster = cluster;
+    recall_new_drives(cluster->mark_saver);
+    return ticker_start("marks", tick, cluster->mark_saver, &cluster->mark_saver->ticker, err);
 }
 
-void testimony_stop(struct cluster *cluster)
+void marks_stop(struct cluster *cluster)
 {
-    struct testimony *testimony = cluster->testimony;
+    struct mark_saver *mark_saver = cluster->mark_saver;
 
-    if (!testimony)
+    if (!mark_saver)
         return;
-    ticker_stop(testimony->ticker);
-    testimony->generation = 0;
-    save_to_drives(testimony, FINAL_COPIES);
-    for (size_t i = 0; i < cluster->keeper_count; i++)
-        testimony_keep_in_store(&cluster->keepers[i]);
-    free(testimony->recalled.items);
-    free(testimony);
-    cluster->testimony = NULL;
+    ticker_stop(mark_saver->ticker);
+    mark_saver->generation = 0;
+    save_to_drives(mark_saver, FINAL_COPIES);
+    for (size_t i = 0; i < cluster->local_store_count; i++)
+        marks_save_to_store(&cluster->local_stores[i]);
+    free(mark_saver->recalled.items);
+    free(mark_saver);
+    cluster->mark_saver = NULL;
 }

@@ -4,16 +4,16 @@
 
 #include "server/node/devices.h"
 
-struct keeper;
+struct local_store;
 
 /* Compares the open stores with what all the open folders hold, before anything rests on their word. */
-void testimony_examine(const struct devices *devices);
+void marks_check_stores(const struct devices *devices);
 
 /* Before any store votes. From then on it writes to one drive at a time, in turn. */
-int testimony_start(struct cluster *cluster, struct error *err) MUST_CHECK;
-/* On the keeper's thread, with each of its checks. */
-void testimony_keep_in_store(struct keeper *keeper);
-/* After the keepers have stopped: saves the last marks. */
-void testimony_stop(struct cluster *cluster);
+int marks_start(struct cluster *cluster, struct error *err) MUST_CHECK;
+/* On the local's thread, with each of its checks. */
+void marks_save_to_store(struct local_store *local);
+/* After the local_stores have stopped: saves the last marks. */
+void marks_stop(struct cluster *cluster);
 
 #endif

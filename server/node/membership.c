@@ -7,22 +7,22 @@
 
 /* ---- Promises ---- */
 
-struct promise promise_of(const struct catalog *catalog)
+struct redundancy redundancy_of(const struct catalog *catalog)
 {
-    return (struct promise){topology_of(catalog), plan_replicas_promised(catalog),
-                            plan_places(catalog, NULL)};
+    return (struct redundancy){topology_of(catalog), plan_replicas_required(catalog),
+                               plan_domains(catalog, NULL)};
 }
 
 /* One that did not fit before cannot be held against this step. */
-static int check_profile(const struct promise *before, const struct topology *after, struct profile profile,
-                         struct error *err)
+static int check_profile(const struct redundancy *before, const struct topology *after,
+                         struct profile profile, struct error *err)
 {
     if (profile.k == 0 || topology_check_profile(&before->topology, profile, err) < 0)
         return 0;
     return topology_check_profile(after, profile, err);
 }
 
-static int check_profiles(const struct catalog *draft, const struct promise *before,
+static int check_profiles(const struct catalog *draft, const struct redundancy *before,
                           const struct topology *after, struct error *err)
 {
     if (check_profile(before, after, draft->defaults.profile, err) < 0)
@@ -34,11 +34,11 @@ static int check_profiles(const struct catalog *draft, const struct promise *bef
     return 0;
 }
 
-static int check_shrinking(const struct catalog *draft, const struct promise *before,
+static int check_shrinking(const struct catalog *draft, const struct redundancy *before,
                            const struct topology *after, struct error *err)
 {
     struct profile old = draft->topology_profile, next = topology_default_profile(after);
-    uint32_t places = plan_places(draft, NULL);
+    uint32_t domains = plan_domains(draft, NULL);
 
     if (after->node_count < MIN(before->topology.node_count, NODES_TO_SURVIVE_ONE))
         return error_set(
@@ -51,16 +51,17 @@ static int check_shrinking(const struct catalog *draft, const struct promise *be
                          "the drives that would be left fit only %u+%u, not the present profile %u+%u: add "
                          "others first",
                          next.k, next.m, old.k, old.m);
-    if (places < MIN(before->replicas, before->places))
+    if (domains < MIN(before->replicas, before->domains))
         return error_set(
             err, ERR_CONFLICT,
             "each record needs %u stores that fail apart, and only %u would be left: add another "
             "first",
-            before->replicas, places);
+            before->replicas, domains);
     return 0;
 }
 
-int promise_keep(const struct catalog *draft, const struct promise *before, bool shrinks, struct error *err)
+int redundancy_check(const struct catalog *draft, const struct redundancy *before, bool shrinks,
+                     struct error *err)
 {
     if (draft->nodes.count > NODES_MAX)
         return error_set(err, ERR_TOO_LARGE, "a cluster may have at most %d nodes", NODES_MAX);
@@ -111,17 +112,17 @@ bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id)
 }
 
 /* A drive that is offline keeps the promise only on paper, so one that works is not traded for it. */
-static int check_online_rest(const struct catalog *draft, uint32_t leaving, const struct presence *presence,
+static int check_online_rest(const struct catalog *draft, uint32_t leaving, const struct member_set *online,
                              struct error *err)
 {
-    struct topology online = topology_of_present(draft, presence);
+    struct topology left = topology_of_online(draft, online);
     struct profile profile = catalog_storage_rules(draft, NULL).profile;
     bool gives_up_room = false;
 
     for (size_t i = 0; i < draft->drives.count; i++)
         gives_up_room |=
-            is_part_of(&draft->drives.items[i], leaving) && is_present(presence, draft->drives.items[i].id);
-    if (gives_up_room && topology_width(&online, profile.m) < profile.k + profile.m)
+            is_part_of(&draft->drives.items[i], leaving) && member_set_has(online, draft->drives.items[i].id);
+    if (gives_up_room && topology_width(&left, profile.m) < profile.k + profile.m)
         return error_set(err, ERR_CONFLICT,
                          "refused, as the promised tolerance would not hold: the drives that would be left "
                          "online do not fit %u+%u; "
@@ -133,13 +134,13 @@ static int check_online_rest(const struct catalog *draft, uint32_t leaving, cons
 struct drain {
     uint32_t id;
     bool draining;
-    const struct presence *presence;
+    const struct member_set *online;
 };
 
 static int set_draining(struct catalog *draft, void *argument, struct error *err)
 {
     const struct drain *drain = argument;
-    struct promise before = promise_of(draft);
+    struct redundancy before = redundancy_of(draft);
     enum member_state *state = state_of(draft, drain->id, err);
 
     if (!state)
@@ -153,16 +154,16 @@ static int set_draining(struct catalog *draft, void *argument, struct error *err
         draft->drains_cancelled++;
         set_closed(draft, drain->id, false);
     }
-    if (promise_keep(draft, &before, drain->draining, err) < 0)
+    if (redundancy_check(draft, &before, drain->draining, err) < 0)
         return err->code;
-    return drain->draining ? check_online_rest(draft, drain->id, drain->presence, err) : 1;
+    return drain->draining ? check_online_rest(draft, drain->id, drain->online, err) : 1;
 }
 
 int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct error *err)
 {
-    SCOPED(presence) presence = cluster_presence(cluster);
+    SCOPED(member_set) online = cluster_online_members(cluster);
 
-    return cluster_change(cluster, set_draining, &(struct drain){id, draining, &presence}, err);
+    return cluster_change(cluster, set_draining, &(struct drain){id, draining, &online}, err);
 }
 
 static int check_leaving(const struct catalog *catalog, uint32_t id, struct error *err)
@@ -248,7 +249,7 @@ static int check_newcomer(const struct catalog *draft, const struct node_entry *
 static int admit(struct catalog *draft, void *argument, struct error *err)
 {
     const struct admission *admission = argument;
-    struct promise before = promise_of(draft);
+    struct redundancy before = redundancy_of(draft);
     struct node_entry *replaced = catalog_node(draft, admission->replaces);
 
     if (admission->replaces != 0 && !replaced)
@@ -264,7 +265,7 @@ static int admit(struct catalog *draft, void *argument, struct error *err)
         *ARENA_PUSH(&draft->arena, &draft->nodes) = node;
         catalog_add_devices(draft, node.id, &admission->applicants[i]);
     }
-    return promise_keep(draft, &before, admission->replaces != 0, err);
+    return redundancy_check(draft, &before, admission->replaces != 0, err);
 }
 
 int cluster_admit_nodes(struct cluster *cluster, const char *const *names, size_t count, uint32_t replaces,

@@ -27,8 +27,8 @@ struct mover {
     struct cluster *cluster;
     struct ticker *ticker; /* under the cluster's mutex */
 
-    struct presence presence;
-    uint64_t settled_revision; /* with this presence, nothing was to do */
+    struct member_set online;
+    uint64_t settled_revision; /* with this online, nothing was to do */
     int64_t profile_due_ms, store_awaited_ms, hindered_ms, complain_ms;
 
     uint64_t move_id;
@@ -59,7 +59,7 @@ static int64_t held_for_ms(bool condition, int64_t *since_ms)
 
 static bool has_returned(const struct mover *mover, const struct device_entry *store)
 {
-    return store->state == MEMBER_LOST && is_present(&mover->presence, store->id);
+    return store->state == MEMBER_LOST && member_set_has(&mover->online, store->id);
 }
 
 /* A store on a node that is away may come back, and one in a --meta folder is the operator's to remove. */
@@ -67,8 +67,8 @@ static bool is_spent(const struct mover *mover, const struct catalog *catalog,
                      const struct device_entry *store)
 {
     bool went_with_drive = store->on_drive != 0 && !store_is_usable(catalog, store) &&
-                           !is_present(&mover->presence, store->id) &&
-                           is_present(&mover->presence, store->node);
+                           !member_set_has(&mover->online, store->id) &&
+                           member_set_has(&mover->online, store->node);
 
     return (store->state == MEMBER_ABANDONED || went_with_drive) &&
            catalog_partitions_on(catalog, store->id) == 0;
@@ -104,7 +104,7 @@ static int start_move(struct catalog *draft, void *argument, struct error *err)
     struct replica_set *wanted = ARENA_ARRAY(&draft->arena, struct replica_set, draft->map.count);
 
     (void)err;
-    if (is_moving(&draft->map) || plan_partitions(draft, &mover->presence, wanted) == 0)
+    if (is_moving(&draft->map) || plan_partitions(draft, &mover->online, wanted) == 0)
         return 0;
     for (uint32_t i = 0; i < draft->map.count; i++)
         if (!replica_sets_equal(&draft->map.partitions[i].current, &wanted[i]))
@@ -149,18 +149,18 @@ static int64_t patience_ms(const struct mover *mover, const struct catalog *cata
 
     if (partition->next.count == 0)
         return 0;
-    if (!presence_has_majority(&mover->presence, &partition->next))
+    if (!member_set_has_majority(&mover->online, &partition->next))
         return NO_QUORUM_PATIENCE_MS;
     for (uint32_t i = 0; i < partition->next.count; i++) {
         const struct device_entry *store = catalog_store(catalog, partition->next.members[i].store);
 
-        if (replica_set_has(&partition->current, store->id) || is_present(&mover->presence, store->id))
+        if (replica_set_has(&partition->current, store->id) || member_set_has(&mover->online, store->id))
             continue;
         if (!store_is_usable(catalog, store))
             return NO_QUORUM_PATIENCE_MS;
         patience = JOINER_PATIENCE_MS;
     }
-    return presence_has_majority(&mover->presence, &partition->current) ? patience : JOINER_PATIENCE_MS;
+    return member_set_has_majority(&mover->online, &partition->current) ? patience : JOINER_PATIENCE_MS;
 }
 
 static bool is_hindered_too_long(struct mover *mover, const struct catalog *catalog)
@@ -250,7 +250,7 @@ static int follow_topology(struct catalog *draft, void *argument, struct error *
     struct topology topology = topology_of(draft);
 
     (void)err;
-    if (!plan_profile_is_due(draft, &mover->presence))
+    if (!plan_profile_is_due(draft, &mover->online))
         return 0;
     draft->topology_profile = topology_default_profile(&topology);
     return 1;
@@ -264,7 +264,7 @@ static int step(struct mover *mover, struct ticker *ticker, struct session *sess
 
     if (find_untidy_store(mover, catalog))
         return change_unconfirmed(mover->cluster, tidy_store, mover, err) < 0 ? err->code : 0;
-    int64_t due_ms = held_for_ms(plan_profile_is_due(catalog, &mover->presence), &mover->profile_due_ms);
+    int64_t due_ms = held_for_ms(plan_profile_is_due(catalog, &mover->online), &mover->profile_due_ms);
     if (due_ms >= PROFILE_DELAY_MS) {
         mover->profile_due_ms = 0;
         return change_unconfirmed(mover->cluster, follow_topology, mover, err) < 0 ? err->code : 0;
@@ -274,26 +274,26 @@ static int step(struct mover *mover, struct ticker *ticker, struct session *sess
     if (due_ms >= 0)
         return 0; /* R follows the profile */
     /* A store that is about to be made would only have the partitions moved twice. */
-    int64_t awaited_ms = held_for_ms(plan_awaits_store(catalog, &mover->presence), &mover->store_awaited_ms);
+    int64_t awaited_ms = held_for_ms(plan_awaits_store(catalog, &mover->online), &mover->store_awaited_ms);
     if (awaited_ms >= 0 && awaited_ms < STORE_WAIT_MS)
         return 0;
-    if (plan_partitions(catalog, &mover->presence,
+    if (plan_partitions(catalog, &mover->online,
                         ARENA_ARRAY(&arena, struct replica_set, catalog->map.count)) > 0)
         return change_unconfirmed(mover->cluster, start_move, mover, err) < 0 ? err->code : 0;
     mover->settled_revision = catalog->revision;
     return 0;
 }
 
-static void renew_presence(struct mover *mover)
+static void renew_online(struct mover *mover)
 {
-    struct presence now = cluster_presence(mover->cluster);
+    struct member_set now = cluster_online_members(mover->cluster);
 
-    if (now.ids.count != mover->presence.ids.count ||
+    if (now.ids.count != mover->online.ids.count ||
         (now.ids.count > 0 &&
-         memcmp(now.ids.items, mover->presence.ids.items, now.ids.count * sizeof(uint32_t)) != 0))
+         memcmp(now.ids.items, mover->online.ids.items, now.ids.count * sizeof(uint32_t)) != 0))
         mover->settled_revision = 0;
-    presence_release(&mover->presence);
-    mover->presence = now;
+    member_set_release(&mover->online);
+    mover->online = now;
 }
 
 static int64_t tick(struct ticker *ticker, void *argument)
@@ -303,9 +303,9 @@ static int64_t tick(struct ticker *ticker, void *argument)
     struct error err;
 
     session_init(&session, mover->cluster);
-    renew_presence(mover);
+    renew_online(mover);
     if (mover->settled_revision == session.catalog->revision ||
-        !cluster_leads(mover->cluster, session.catalog, &mover->presence))
+        !cluster_leads(mover->cluster, session.catalog, &mover->online))
         return TICK_MS;
     int code = step(mover, ticker, &session, &err);
     if (code < 0 && code != ERR_STALE && code != ERR_CANCELLED &&
@@ -338,7 +338,7 @@ void mover_stop(struct cluster *cluster)
     if (!mover)
         return;
     ticker_stop(mover->ticker);
-    presence_release(&mover->presence);
+    member_set_release(&mover->online);
     buffer_release(&mover->position);
     LOCK_SCOPE(&cluster->mutex);
     cluster->mover = NULL;

@@ -10,7 +10,7 @@
 
 struct renewal {
     uint32_t id, new_id;
-    const struct presence *presence;
+    const struct member_set *online;
 };
 
 uint32_t catalog_renew_store(struct catalog *draft, uint32_t id)
@@ -30,7 +30,7 @@ uint32_t catalog_renew_store(struct catalog *draft, uint32_t id)
 static bool is_pair_with_other_online(const struct replica_set *set, const struct renewal *renewal)
 {
     return set->count == 2 &&
-           is_present(renewal->presence, set->members[set->members[0].store == renewal->id].store);
+           member_set_has(renewal->online, set->members[set->members[0].store == renewal->id].store);
 }
 
 static int renew(struct catalog *draft, void *argument, struct error *err)
@@ -41,31 +41,31 @@ static int renew(struct catalog *draft, void *argument, struct error *err)
 
     renewal->new_id = 0;
     if (!store || store->state == MEMBER_ABANDONED || store->state == MEMBER_DRAINING ||
-        is_present(renewal->presence, store->id))
+        member_set_has(renewal->online, store->id))
         return 0;
     for (uint32_t i = 0; i < draft->map.count; i++) {
         const struct replica_set *set = &draft->map.partitions[i].current;
 
-        if (!replica_set_has(set, store->id) || presence_has_majority(renewal->presence, set))
+        if (!replica_set_has(set, store->id) || member_set_has_majority(renewal->online, set))
             continue;
         if (!is_pair_with_other_online(set, renewal))
             return error_set(err, ERR_UNAVAILABLE, "too few other stores are online to refill it");
         has_pairs = true;
     }
     renewal->new_id = catalog_renew_store(draft, renewal->id);
-    return has_pairs ? catalog_reform(draft, &renewal->id, 1, renewal->presence, err) : 1;
+    return has_pairs ? catalog_reform(draft, &renewal->id, 1, renewal->online, err) : 1;
 }
 
 static int renew_store(struct cluster *cluster, uint32_t id, struct error *err)
 {
     HELD_CATALOG catalog = cluster_offered(cluster);
-    SCOPED(presence) presence = cluster_presence(cluster);
-    struct renewal renewal = {.id = id, .presence = &presence};
+    SCOPED(member_set) online = cluster_online_members(cluster);
+    struct renewal renewal = {.id = id, .online = &online};
     size_t others = 0;
 
     for (size_t i = 0; i < catalog->stores.count; i++)
         others += embedded_is_voter(&catalog->stores.items[i]) &&
-                  is_present(&presence, catalog->stores.items[i].id);
+                  member_set_has(&online, catalog->stores.items[i].id);
     /* The same holds for two copies of a single node's catalog. */
     bool overruling = !cluster->etcd && embedded_voters(catalog) == 2 && others == 1;
     if ((overruling ? change_overruling : change_unconfirmed)(cluster, renew, &renewal, err) < 0)
@@ -79,15 +79,15 @@ static int renew_store(struct cluster *cluster, uint32_t id, struct error *err)
 static uint32_t forgotten_id(struct cluster *cluster, size_t index, bool *exists)
 {
     LOCK_SCOPE(&cluster->mutex);
-    const struct keeper *keeper = &cluster->keepers[index];
+    const struct local_store *local = &cluster->local_stores[index];
 
-    *exists = index < cluster->keeper_count;
-    return *exists && keeper->health.forgotten && clock_monotonic_ms() >= keeper->remembered_ms + SETTLE_MS
-               ? keeper->id
+    *exists = index < cluster->local_store_count;
+    return *exists && local->health.forgotten && clock_monotonic_ms() >= local->remembered_ms + SETTLE_MS
+               ? local->id
                : 0;
 }
 
-void renewal_tend(struct cluster *cluster)
+void renewal_check(struct cluster *cluster)
 {
     bool exists = true;
     struct error err;

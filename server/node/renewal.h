@@ -10,6 +10,6 @@
 /* Gives the store up, lists its folder again, and returns the new id. */
 uint32_t catalog_renew_store(struct catalog *draft, uint32_t id);
 /* Renews those of this node's stores that have forgotten, where the other stores can refill them. */
-void renewal_tend(struct cluster *cluster);
+void renewal_check(struct cluster *cluster);
 
 #endif

@@ -7,7 +7,7 @@
 
 void cluster_export_catalog(const struct catalog *catalog, struct buffer *bundle)
 {
-    edition_bundle(catalog, bundle);
+    catalog_bundle(catalog, bundle);
 }
 
 struct slice cluster_export_secret(struct cluster *cluster, bool *is_own)

@@ -67,7 +67,7 @@ size_t embedded_voters(const struct catalog *catalog)
     return count;
 }
 
-int embedded_share_own_secret(struct cluster *cluster, struct store *store, struct error *err)
+int single_node_share_own_secret(struct cluster *cluster, struct store *store, struct error *err)
 {
     SCOPED(buffer) field = {0};
 
@@ -83,7 +83,7 @@ static int make_own_secret(struct cluster *cluster, struct error *err)
     for (size_t i = 0; i < cluster->devices.count; i++) {
         const struct device *device = &cluster->devices.all[i];
 
-        if (device->store && embedded_share_own_secret(cluster, device->store, err) < 0)
+        if (device->store && single_node_share_own_secret(cluster, device->store, err) < 0)
             return error_wrap(err, "cannot write to store '%s'", device->path);
     }
     return 0;
@@ -176,7 +176,7 @@ static int restamp(struct cluster *cluster, struct catalog *draft, const struct 
     if (settings_apply(draft, cluster, err) < 0)
         return err->code;
     catalog_stamp(draft, revision);
-    return edition_from_draft(draft, cluster_secret(cluster), out, err);
+    return catalog_from_draft(draft, cluster_secret(cluster), out, err);
 }
 
 static int reopen(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
@@ -204,10 +204,11 @@ static int reopen(struct cluster *cluster, struct slice copy, const struct catal
         "no majority of this node's %zu stores can take a change, so buckets and keys stay as they are: "
         "bring the stores back, or see 'tarn partitions reform'",
         embedded_voters(&draft));
-    return edition_decode(copy, cluster_secret(cluster), out, err);
+    return catalog_from_bundle(copy, cluster_secret(cluster), out, err);
 }
 
-int embedded_open(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
+int single_node_open(struct cluster *cluster, struct slice copy, const struct catalog **out,
+                     struct error *err)
 {
     if (copy.size > 0)
         return reopen(cluster, copy, out, err);
@@ -224,7 +225,7 @@ int embedded_open(struct cluster *cluster, struct slice copy, const struct catal
 /* ---- Restoring ---- */
 
 /* In the --meta folders, or else on as many drives as there were replicas. */
-static int make_new_stores(struct cluster *cluster, struct catalog *draft, struct presence *made,
+static int make_new_stores(struct cluster *cluster, struct catalog *draft, struct member_set *made,
                            struct error *err)
 {
     struct devices *devices = &cluster->devices;
@@ -237,7 +238,7 @@ static int make_new_stores(struct cluster *cluster, struct catalog *draft, struc
         if (!device->is_store || (devices->meta_count == 0 && !drive))
             continue;
         if (device_take_blank(devices, device, draft, err) < 0 ||
-            embedded_share_own_secret(cluster, device->store, err) < 0)
+            single_node_share_own_secret(cluster, device->store, err) < 0)
             return error_wrap(err, "cannot set up store '%s'", device->path);
         struct device_entry entry = {.id = (uint32_t)catalog_new_id(draft),
                                      .node = cluster->self,
@@ -245,18 +246,18 @@ static int make_new_stores(struct cluster *cluster, struct catalog *draft, struc
                                      .on_drive = drive ? drive->id : 0};
         memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
         *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
-        presence_add(made, entry.id);
+        member_set_add(made, entry.id);
     }
     return 0;
 }
 
-int embedded_restore(struct cluster *cluster, const struct catalog **out, struct error *err)
+int single_node_restore(struct cluster *cluster, const struct catalog **out, struct error *err)
 {
     const struct cluster_options *options = cluster->options;
     struct slice secret = options->restored_secret.size > 0 ? options->restored_secret : options->secret;
     SCOPED(catalog) draft = {0};
-    SCOPED(presence) old = {0};
-    SCOPED(presence) made = {0};
+    SCOPED(member_set) old = {0};
+    SCOPED(member_set) made = {0};
     int code = catalog_decode(options->restored_catalog, secret, &draft, err);
 
     if (code < 0)
@@ -270,7 +271,7 @@ int embedded_restore(struct cluster *cluster, const struct catalog **out, struct
     cluster->revision_reserved = true;
     catalog_leap(&draft, draft.revision);
     for (size_t i = 0; i < draft.stores.count; i++)
-        presence_add(&old, draft.stores.items[i].id);
+        member_set_add(&old, draft.stores.items[i].id);
     if ((code = make_new_stores(cluster, &draft, &made, err)) < 0 ||
         (code = catalog_reform(&draft, old.ids.items, old.ids.count, &made, err)) < 0 ||
         (code = settings_apply(&draft, cluster, err)) < 0)
@@ -279,33 +280,34 @@ int embedded_restore(struct cluster *cluster, const struct catalog **out, struct
         catalog_remove_member(&draft, old.ids.items[i]);
     log_warning(
         "the catalog is restored, with empty stores and reclaim suspended: now run 'tarn store restore'");
-    return edition_from_draft(&draft, cluster_secret(cluster), out, err);
+    return catalog_from_draft(&draft, cluster_secret(cluster), out, err);
 }
 
 /* ---- While it runs ---- */
 
-int embedded_take_copy(struct cluster *cluster, struct store *store, struct error *err)
+int single_node_take_copy(struct cluster *cluster, struct store *store, struct error *err)
 {
     SCOPED(buffer) copy = {0};
-    HELD_CATALOG edition = NULL;
-    int code = copy_read(store, &copy, err);
+    HELD_CATALOG catalog = NULL;
+    int code = store_copy_read(store, &copy, err);
 
     /* A hole in its log may have spoilt the copy of a store that has forgotten, which has no say anyway. */
     if (code == ERR_NOT_FOUND || (code == ERR_CORRUPT && store_has_forgotten(store)))
         return 0;
-    if (code < 0 || (code = edition_decode(buffer_slice(&copy), cluster_secret(cluster), &edition, err)) < 0)
+    if (code < 0 ||
+        (code = catalog_from_bundle(buffer_slice(&copy), cluster_secret(cluster), &catalog, err)) < 0)
         return code;
-    cluster_offer_any(cluster, edition);
+    cluster_offer_any(cluster, catalog);
     return 0;
 }
 
-int embedded_resume(struct cluster *cluster, struct error *err)
+int single_node_resume(struct cluster *cluster, struct error *err)
 {
     HELD_CATALOG newest = cluster_offered(cluster);
     HELD_CATALOG next = NULL;
     SCOPED(catalog) draft = {0};
 
-    if (edition_draft(newest, cluster_secret(cluster), &draft, err) < 0 ||
+    if (catalog_draft(newest, cluster_secret(cluster), &draft, err) < 0 ||
         restamp(cluster, &draft, &next, err) < 0 || (next && cluster_offer(cluster, next, err) < 0))
         return err->code;
     if (next) {
@@ -315,12 +317,12 @@ int embedded_resume(struct cluster *cluster, struct error *err)
     return 0;
 }
 
-void embedded_forget_own_secret(struct cluster *cluster)
+void single_node_forget_own_secret(struct cluster *cluster)
 {
     struct error err;
 
     mutex_lock(&cluster->mutex);
-    bool resealed = cluster->revision_reserved && keepers_have_majority(cluster, cluster->revision);
+    bool resealed = cluster->revision_reserved && local_stores_have_majority(cluster, cluster->revision);
     mutex_unlock(&cluster->mutex);
     for (size_t i = 0; resealed && cluster->options->secret.size > 0 && i < cluster->devices.count; i++) {
         struct store *store = cluster->devices.all[i].store;
@@ -331,11 +333,11 @@ void embedded_forget_own_secret(struct cluster *cluster)
     }
 }
 
-int embedded_commit(struct cluster *cluster, const struct catalog *next, bool overruling, int64_t deadline_ms,
-                    struct error *err)
+int single_node_commit(struct cluster *cluster, const struct catalog *next, bool overruling,
+                       int64_t deadline_ms, struct error *err)
 {
     mutex_lock(&cluster->mutex);
-    bool possible = cluster->revision_reserved && keepers_have_majority(cluster, next->revision - 1);
+    bool possible = cluster->revision_reserved && local_stores_have_majority(cluster, next->revision - 1);
     mutex_unlock(&cluster->mutex);
     if (!possible && !overruling)
         return error_set(err, ERR_UNAVAILABLE,

@@ -1,13 +1,13 @@
 /* state.h - the state behind cluster.h, and what the files of this folder offer each other.
  *
- * A new catalog is first `offered`: each local store's keeper installs it. Then it becomes `current`, which
+ * A new catalog is first `offered`: each local store's local installs it. Then it becomes `current`, which
  * requests use and peers are told of.
  * Locks, in order: `devices_mutex`, `mutex`, `health_mutex`. Only the first is held across I/O. */
 #ifndef SERVER_NODE_STATE_H
 #define SERVER_NODE_STATE_H
 
-#include "server/node/devices.h"
 #include "server/catalog/published.h"
+#include "server/node/devices.h"
 #include "server/topology/health.h"
 #include "server/topology/plan.h"
 #include "server/topology/topology.h"
@@ -20,11 +20,11 @@ enum {
     CLUSTER_HEARTBEAT = PEER_METHODS_CLUSTER + 1,
     CLUSTER_FETCH = PEER_METHODS_CLUSTER + 2,
     CLUSTER_ANNOUNCE = PEER_METHODS_CLUSTER + 3,
-    CLUSTER_ADOPT = PEER_METHODS_CLUSTER + 4,
+    CLUSTER_ADD_DEVICE = PEER_METHODS_CLUSTER + 4,
 };
 
 /* One local store, and the thread that makes the calls which may hang on it. */
-struct keeper {
+struct local_store {
     struct cluster *cluster;
     struct store *store;
     struct ticker *ticker;
@@ -65,7 +65,7 @@ struct cluster {
 
     struct mutex devices_mutex;
     struct devices devices;
-    int64_t store_complaint_ms, renewal_complaint_ms; /* the tender's */
+    int64_t store_complaint_ms, renewal_complaint_ms; /* the device_ticker's */
 
     struct mutex mutex;
     struct condition moved; /* any of these changed */
@@ -75,13 +75,13 @@ struct cluster {
     uint64_t spread_revision;  /* known to hold on every node */
     bool changing, stopping;
     struct fetcher fetcher;
-    struct keeper keepers[NODE_STORES_MAX];
-    size_t keeper_count;
+    struct local_store local_stores[NODE_STORES_MAX];
+    size_t local_store_count;
     VECTOR(struct local_drive) local_drives;
     VECTOR(struct device) awaited; /* open, and attached as soon as a catalog lists them */
     struct mover *mover;
-    struct ticker *tender;  /* of the devices */
-    struct ticker *watcher; /* of etcd */
+    struct ticker *device_ticker; /* of the devices */
+    struct ticker *etcd_ticker;   /* of etcd */
     bool etcd_online;
     int etcd_trouble; /* the code that was last logged */
 
@@ -89,9 +89,9 @@ struct cluster {
     struct health health;
     struct heartbeats *heartbeats;
 
-    struct testimony *testimony;
+    struct mark_saver *mark_saver;
 
-    bool settings_published; /* the watcher's, once it runs */
+    bool settings_published; /* the etcd_ticker's, once it runs */
 };
 
 static inline struct slice cluster_secret(const struct cluster *cluster)
@@ -99,7 +99,7 @@ static inline struct slice cluster_secret(const struct cluster *cluster)
     return buffer_slice(&cluster->secret);
 }
 
-/* ---- keeper.c ---- */
+/* ---- local.c ---- */
 
 /* The device must stay open until the cluster is freed. */
 int cluster_attach(struct cluster *cluster, uint32_t id, const struct device *device,
@@ -108,24 +108,24 @@ int cluster_attach(struct cluster *cluster, uint32_t id, const struct device *de
 void cluster_await_device(struct cluster *cluster, const struct device *device);
 /* False past the last. */
 bool cluster_local_drive(struct cluster *cluster, size_t index, struct local_drive *out);
-bool keepers_have_room(struct cluster *cluster);
-/* Lets go of the drives that the catalog no longer has. Each keeper does so for its store. */
-void keepers_retire_drives(struct cluster *cluster);
+bool local_stores_have_room(struct cluster *cluster);
+/* Lets go of the drives that the catalog no longer has. Each local does so for its store. */
+void local_drives_retire(struct cluster *cluster);
 bool cluster_is_stopping(struct cluster *cluster);
-void keepers_stop(struct cluster *cluster);
+void local_stores_stop(struct cluster *cluster);
 /* With the mutex held. */
-bool keeper_is_online(const struct keeper *keeper);
+bool local_store_is_online(const struct local_store *local);
 /* Whether a majority of the catalog's voters are here, online, and at this revision. With the mutex held. */
-bool keepers_have_majority(const struct cluster *cluster, uint64_t revision);
+bool local_stores_have_majority(const struct cluster *cluster, uint64_t revision);
 /* Waits until every online store has tried the offered catalog. */
-void keepers_settle(struct cluster *cluster, int64_t deadline_ms);
+void local_stores_settle(struct cluster *cluster, int64_t deadline_ms);
 
 /* The catalog that the node starts with. */
-void cluster_begin_with(struct cluster *cluster, const struct catalog *edition);
-/* Takes its own reference, and ignores an old edition. ERR_CONFLICT for one from another history. */
-int cluster_offer(struct cluster *cluster, const struct catalog *edition, struct error *err) MUST_CHECK;
+void cluster_begin_with(struct cluster *cluster, const struct catalog *catalog);
+/* Takes its own reference, and ignores an old catalog. ERR_CONFLICT for one from another history. */
+int cluster_offer(struct cluster *cluster, const struct catalog *catalog, struct error *err) MUST_CHECK;
 /* The same from any history: a single node may have started on a change that a later start buried. */
-void cluster_offer_any(struct cluster *cluster, const struct catalog *edition);
+void cluster_offer_any(struct cluster *cluster, const struct catalog *catalog);
 /* The offered catalog, held. */
 const struct catalog *cluster_offered(struct cluster *cluster);
 /* Until the current catalog has at least this revision. */
@@ -135,10 +135,10 @@ int cluster_await(struct cluster *cluster, uint64_t revision, int64_t deadline_m
 /* ---- copy.c ---- */
 
 /* `installed` is the revision that this process last gave the store, or 0. */
-int copy_install(struct store *store, uint32_t id, const struct catalog *edition, uint64_t installed,
-                 struct error *err) MUST_CHECK;
+int store_copy_install(struct store *store, uint32_t id, const struct catalog *catalog, uint64_t installed,
+                       struct error *err) MUST_CHECK;
 /* Replaces `bundle` by the store's whole catalog. */
-int copy_read(struct store *store, struct buffer *bundle, struct error *err) MUST_CHECK;
+int store_copy_read(struct store *store, struct buffer *bundle, struct error *err) MUST_CHECK;
 
 /* ---- fetch.c ---- */
 
@@ -157,13 +157,12 @@ void fetch_stop(struct cluster *cluster);
 
 /* ---- exchange.c ---- */
 
-void exchange_register(struct cluster *cluster);
+void announce_register(struct cluster *cluster);
 /* For peer_options. */
-uint64_t exchange_revision(void *context);
-int exchange_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms,
-                      struct error *err);
-/* Returns once every quorum holds a store that has the edition, which must be current or older. */
-int exchange_spread(struct cluster *cluster, const struct catalog *edition, int64_t deadline_ms,
+uint64_t peer_own_revision(void *context);
+int fetch_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err);
+/* Returns once every quorum holds a store that has the catalog, which must be current or older. */
+int announce_change(struct cluster *cluster, const struct catalog *catalog, int64_t deadline_ms,
                     struct error *err) MUST_CHECK;
 
 /* ---- change.c ---- */
@@ -179,13 +178,13 @@ int change_overruling(struct cluster *cluster, catalog_edit *edit, void *argumen
 /* ---- partitions.c, mover.c, carry.c, reform.c ---- */
 
 /* Release it. */
-struct presence cluster_presence(struct cluster *cluster);
+struct member_set cluster_online_members(struct cluster *cluster);
 /* False if the member is still offline at the deadline. */
 #define ARRIVAL_WAIT_MS (30 * SECOND_MS)
 bool cluster_await_online(struct cluster *cluster, uint32_t id, int64_t deadline_ms);
 /* Whether this is the first node that is online. Nodes that disagree only do some work twice. */
 bool cluster_leads(const struct cluster *cluster, const struct catalog *catalog,
-                   const struct presence *presence);
+                   const struct member_set *online);
 int mover_start(struct cluster *cluster, struct error *err) MUST_CHECK;
 /* With the mutex held. */
 void mover_wake(struct cluster *cluster);
@@ -195,22 +194,22 @@ int carry_keys(struct cluster *cluster, const struct record_key *keys, size_t co
                struct error *err) MUST_CHECK;
 /* The edit of cluster_reform. */
 int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t count,
-                   const struct presence *presence, struct error *err) MUST_CHECK;
+                   const struct member_set *online, struct error *err) MUST_CHECK;
 
-/* ---- membership.c, adoption.c ---- */
+/* ---- membership.c, addition.c ---- */
 
 /* What the members allowed before an edit. */
-struct promise {
+struct redundancy {
     struct topology topology;
-    uint32_t replicas, places;
+    uint32_t replicas, domains;
 };
 
-struct promise promise_of(const struct catalog *catalog);
+struct redundancy redundancy_of(const struct catalog *catalog);
 /* Ends an edit of the members: refuses it, or returns 1. */
-int promise_keep(const struct catalog *draft, const struct promise *before, bool shrinks,
-                 struct error *err) MUST_CHECK;
-void adoption_register(struct cluster *cluster);
-int adoption_start(struct cluster *cluster, struct error *err) MUST_CHECK;
+int redundancy_check(const struct catalog *draft, const struct redundancy *before, bool shrinks,
+                     struct error *err) MUST_CHECK;
+void add_device_register(struct cluster *cluster);
+int device_checks_start(struct cluster *cluster, struct error *err) MUST_CHECK;
 
 /* ---- heartbeat.c ---- */
 
@@ -237,15 +236,15 @@ const char *settings_peer_address(const struct cluster_options *options);
 
 /* Each finds or founds the catalog, and sets `secret` and `self`. `copy` is the stores' newest bundle, if
  * any. */
-int embedded_open(struct cluster *cluster, struct slice copy, const struct catalog **out,
-                  struct error *err) MUST_CHECK;
+int single_node_open(struct cluster *cluster, struct slice copy, const struct catalog **out,
+                     struct error *err) MUST_CHECK;
 int formation_open(struct cluster *cluster, struct slice copy, const struct catalog **out,
                    struct error *err) MUST_CHECK;
 /* Likewise, for a single node's copy. */
-int seeding_grow(struct cluster *cluster, struct slice copy, const struct catalog **out,
-                 struct error *err) MUST_CHECK;
+int grow_from_single_node(struct cluster *cluster, struct slice copy, const struct catalog **out,
+                          struct error *err) MUST_CHECK;
 /* Likewise, from the options' restored catalog, with new and empty stores. */
-int embedded_restore(struct cluster *cluster, const struct catalog **out, struct error *err) MUST_CHECK;
+int single_node_restore(struct cluster *cluster, const struct catalog **out, struct error *err) MUST_CHECK;
 /* The node of that name that waits to be admitted, as a catalog of one. Release it also after a failure. */
 int formation_read_applicant(struct cluster *cluster, const char *name, struct catalog *out,
                              struct error *err) MUST_CHECK;
@@ -254,20 +253,20 @@ size_t embedded_voters(const struct catalog *catalog);
 bool embedded_is_voter(const struct device_entry *store);
 /* For a node that started without a majority of its stores. The first is for each store that arrives, before
  * it is attached, and offers its catalog if that is newer. The second goes on once there is a majority. */
-int embedded_take_copy(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
-int embedded_resume(struct cluster *cluster, struct error *err) MUST_CHECK;
+int single_node_take_copy(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
+int single_node_resume(struct cluster *cluster, struct error *err) MUST_CHECK;
 /* Gives a new store the secret, if the node keeps its own. */
-int embedded_share_own_secret(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
+int single_node_share_own_secret(struct cluster *cluster, struct store *store, struct error *err) MUST_CHECK;
 /* Once the first catalog is installed. */
-void embedded_forget_own_secret(struct cluster *cluster);
-int embedded_commit(struct cluster *cluster, const struct catalog *next, bool overruling, int64_t deadline_ms,
-                    struct error *err) MUST_CHECK;
+void single_node_forget_own_secret(struct cluster *cluster);
+int single_node_commit(struct cluster *cluster, const struct catalog *next, bool overruling,
+                       int64_t deadline_ms, struct error *err) MUST_CHECK;
 
 /* ---- authority.c: polling etcd ---- */
 
 /* Looks at etcd once, then keeps polling. */
-int authority_start(struct cluster *cluster, struct error *err) MUST_CHECK;
-void authority_wake(struct cluster *cluster);
-void authority_stop(struct cluster *cluster);
+int etcd_poll_start(struct cluster *cluster, struct error *err) MUST_CHECK;
+void etcd_poll_wake(struct cluster *cluster);
+void etcd_poll_stop(struct cluster *cluster);
 
 #endif

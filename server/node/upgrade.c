@@ -54,9 +54,9 @@ static void encode_notice(struct cluster *cluster, const struct catalog *catalog
 }
 
 /* Adds the node and its stores, if the notice is of this cluster and this level. */
-static void count_notice(struct slice sealed, const struct catalog *catalog, struct presence *ready)
+static void count_notice(struct slice sealed, const struct catalog *catalog, struct member_set *ready)
 {
-    SCOPED(presence) named = {0};
+    SCOPED(member_set) named = {0};
     struct slice message, cluster_id = {0};
     struct error ignored;
     uint32_t level = 0;
@@ -70,13 +70,13 @@ static void count_notice(struct slice sealed, const struct catalog *catalog, str
         else if (in.number == NOTICE_CLUSTER_ID)
             cluster_id = field_bytes(&in);
         else if (in.number == NOTICE_NODE || in.number == NOTICE_STORE)
-            presence_add(&named, field_u32(&in));
+            member_set_add(&named, field_u32(&in));
     }
     if (in.damaged || level != FEATURE_LEVEL ||
         !slice_equal(cluster_id, slice_of(catalog->cluster_id, sizeof catalog->cluster_id)))
         return;
     for (size_t i = 0; i < named.ids.count; i++)
-        presence_add(ready, named.ids.items[i]);
+        member_set_add(ready, named.ids.items[i]);
 }
 
 /* A store that was mounted late counts from here on. */
@@ -113,14 +113,14 @@ static void withdraw_notice(const struct waiting *waiting)
 /* ---- Raising the level ---- */
 
 /* Empty if every node is ready. */
-static void name_the_others(const struct catalog *catalog, const struct presence *ready, struct buffer *out)
+static void name_the_others(const struct catalog *catalog, const struct member_set *ready, struct buffer *out)
 {
     size_t unnamed = 0;
 
     for (size_t i = 0; i < catalog->nodes.count; i++) {
         const struct node_entry *node = &catalog->nodes.items[i];
 
-        if (is_present(ready, node->id))
+        if (member_set_has(ready, node->id))
             continue;
         if (out->size < NAMES_BYTES_MAX)
             buffer_printf(out, "%s'%.*s'", out->size > 0 ? ", " : "", SLICE_ARGS(node->name));
@@ -139,12 +139,12 @@ static int swap_head(struct cluster *cluster, const struct catalog *base, const 
     SCOPED(etcd_pairs) writes = {0};
     HELD_CATALOG raised = NULL;
 
-    if (edition_draft(base, cluster_secret(cluster), &draft, err) < 0)
+    if (catalog_draft(base, cluster_secret(cluster), &draft, err) < 0)
         return err->code;
     catalog_stamp(&draft, base->revision + 1);
-    if (edition_from_draft(&draft, cluster_secret(cluster), &raised, err) < 0)
+    if (catalog_from_draft(&draft, cluster_secret(cluster), &raised, err) < 0)
         return err->code;
-    etcd_pairs_add(&writes, CATALOG_KEYS, SLICE(HEAD_PIECE), edition_head(raised));
+    etcd_pairs_add(&writes, CATALOG_KEYS, SLICE(HEAD_ENTRY), catalog_head(raised));
     return etcd_swap(cluster->etcd, expected, &writes, err);
 }
 
@@ -153,7 +153,7 @@ static int try_to_raise(struct cluster *cluster, const struct catalog *base, str
                         struct error *err)
 {
     SCOPED(etcd_pairs) notices = {0};
-    SCOPED(presence) ready = {0};
+    SCOPED(member_set) ready = {0};
     SCOPED(buffer) others = {0};
 
     if (etcd_get(cluster->etcd, NOTICE_KEYS, &notices, err) < 0)
@@ -163,7 +163,7 @@ static int try_to_raise(struct cluster *cluster, const struct catalog *base, str
         *ARENA_PUSH(&expected->arena, &expected->list) = notices.list.items[i];
     }
     name_the_others(base, &ready, &others);
-    if (!presence_has_every_quorum(&ready, &base->map))
+    if (!member_set_has_every_quorum(&ready, &base->map))
         return others.size > 0
                    ? error_set(err, ERR_UNAVAILABLE, "restart the other nodes with this release too (%s)",
                                buffer_string(&others))
@@ -200,12 +200,12 @@ static int look(struct waiting *waiting, const struct catalog **out, struct erro
     struct cluster *cluster = waiting->cluster;
     SCOPED(etcd_pairs) head = {0};
     HELD_CATALOG theirs = NULL;
-    int code = etcd_get(cluster->etcd, CATALOG_KEYS HEAD_PIECE, &head, err);
+    int code = etcd_get(cluster->etcd, CATALOG_KEYS HEAD_ENTRY, &head, err);
 
     if (code < 0)
         return code;
     if (head.list.count == 0 && cluster->options->restored_catalog.size > 0) {
-        *out = edition_hold(waiting->own); /* the stores and etcd are lost, so there is no way back to keep */
+        *out = catalog_hold(waiting->own); /* the stores and etcd are lost, so there is no way back to keep */
         return 0;
     }
     if (head.list.count == 0)
@@ -214,7 +214,7 @@ static int look(struct waiting *waiting, const struct catalog **out, struct erro
         (code = check_lineage(waiting, theirs, err)) < 0)
         return code;
     if (theirs->feature_level == FEATURE_LEVEL) {
-        *out = edition_hold(theirs);
+        *out = catalog_hold(theirs);
         return 0;
     }
     return post_notice(waiting, theirs, err) < 0 ? err->code : try_to_raise(cluster, theirs, &head, err);

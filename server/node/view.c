@@ -97,5 +97,5 @@ void cluster_status(struct cluster *cluster, const struct catalog *catalog, stru
     LOCK_SCOPE(&cluster->mutex);
     out->catalog_online =
         has_quorums && (cluster->etcd ? cluster->etcd_online
-                                      : cluster->revision_reserved && keepers_have_majority(cluster, 0));
+                                      : cluster->revision_reserved && local_stores_have_majority(cluster, 0));
 }

@@ -3,20 +3,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-void presence_release(struct presence *presence)
+void member_set_release(struct member_set *online)
 {
-    free(presence->ids.items);
-    *presence = (struct presence){0};
+    free(online->ids.items);
+    *online = (struct member_set){0};
 }
 
-static size_t position_of(const struct presence *presence, uint32_t id)
+static size_t position_of(const struct member_set *online, uint32_t id)
 {
-    size_t low = 0, high = presence->ids.count;
+    size_t low = 0, high = online->ids.count;
 
     while (low < high) {
         size_t middle = (low + high) / 2;
 
-        if (presence->ids.items[middle] < id)
+        if (online->ids.items[middle] < id)
             low = middle + 1;
         else
             high = middle;
@@ -24,37 +24,37 @@ static size_t position_of(const struct presence *presence, uint32_t id)
     return low;
 }
 
-void presence_add(struct presence *presence, uint32_t id)
+void member_set_add(struct member_set *online, uint32_t id)
 {
-    size_t at = position_of(presence, id), later = presence->ids.count - at;
+    size_t at = position_of(online, id), later = online->ids.count - at;
 
-    (void)VECTOR_PUSH(&presence->ids);
-    memmove(&presence->ids.items[at + 1], &presence->ids.items[at], later * sizeof id);
-    presence->ids.items[at] = id;
+    (void)VECTOR_PUSH(&online->ids);
+    memmove(&online->ids.items[at + 1], &online->ids.items[at], later * sizeof id);
+    online->ids.items[at] = id;
 }
 
-bool is_present(const struct presence *presence, uint32_t id)
+bool member_set_has(const struct member_set *online, uint32_t id)
 {
-    if (!presence)
+    if (!online)
         return true;
-    size_t at = position_of(presence, id);
-    return at < presence->ids.count && presence->ids.items[at] == id;
+    size_t at = position_of(online, id);
+    return at < online->ids.count && online->ids.items[at] == id;
 }
 
-bool presence_has_majority(const struct presence *presence, const struct replica_set *set)
+bool member_set_has_majority(const struct member_set *online, const struct replica_set *set)
 {
     uint32_t present = 0;
 
     for (uint32_t i = 0; i < set->count; i++)
-        present += is_present(presence, set->members[i].store);
+        present += member_set_has(online, set->members[i].store);
     return present > set->count / 2;
 }
 
-bool presence_has_every_quorum(const struct presence *presence, const struct partition_map *map)
+bool member_set_has_every_quorum(const struct member_set *online, const struct partition_map *map)
 {
     for (const struct partition *at = map->partitions; at < map->partitions + map->count; at++)
-        if (!presence_has_majority(presence, &at->current) ||
-            (at->next.count > 0 && !presence_has_majority(presence, &at->next)))
+        if (!member_set_has_majority(online, &at->current) ||
+            (at->next.count > 0 && !member_set_has_majority(online, &at->next)))
             return false;
     return true;
 }

@@ -5,17 +5,17 @@
 #include "tarn/catalog.h"
 
 /* The ids of the nodes, drives and stores that are online, ascending. Zero-initialise it. */
-struct presence {
+struct member_set {
     VECTOR(uint32_t) ids;
 };
 
-void presence_release(struct presence *presence);
+void member_set_release(struct member_set *online);
 /* In any order. */
-void presence_add(struct presence *presence, uint32_t id);
-/* With no `presence`, everyone is. */
-bool is_present(const struct presence *presence, uint32_t id);
-bool presence_has_majority(const struct presence *presence, const struct replica_set *set);
+void member_set_add(struct member_set *online, uint32_t id);
+/* With no `online`, everyone is. */
+bool member_set_has(const struct member_set *online, uint32_t id);
+bool member_set_has_majority(const struct member_set *online, const struct replica_set *set);
 /* A majority of every partition, and of both sets of one that moves. */
-bool presence_has_every_quorum(const struct presence *presence, const struct partition_map *map);
+bool member_set_has_every_quorum(const struct member_set *online, const struct partition_map *map);
 
 #endif

@@ -59,7 +59,7 @@ static uint64_t weight_of(const struct device_health *drive)
     return drive->free_bytes / MIB + 1;
 }
 
-static void survey(struct chooser *chooser, uint64_t shard_bytes)
+static void weigh_nodes(struct chooser *chooser, uint64_t shard_bytes)
 {
     chooser->shard_bytes = shard_bytes + SHARD_OVERHEAD_BYTES(shard_bytes);
     chooser->nodes_up = 0;
@@ -150,14 +150,14 @@ static uint32_t draw_drive(struct chooser *chooser, uint32_t m)
     }
 }
 
-/* Leaves the chooser surveyed for the result. A narrower k makes larger shards, which fewer drives may fit.
+/* Leaves the nodes weighed for the result. A narrower k makes larger shards, which fewer drives may fit.
  */
 static bool fit_profile(struct chooser *chooser, struct profile *profile)
 {
     bool copies = profile->k == 1;
 
     for (;;) {
-        survey(chooser, (chooser->request->bytes + profile->k - 1) / profile->k);
+        weigh_nodes(chooser, (chooser->request->bytes + profile->k - 1) / profile->k);
         uint32_t width = possible_width(chooser, profile->m);
 
         if (width >= profile->k + profile->m)
@@ -230,7 +230,7 @@ int placement_choose(const struct health *health, const struct placement_request
 
 static uint32_t try_one(struct chooser *chooser)
 {
-    survey(chooser, chooser->request->bytes);
+    weigh_nodes(chooser, chooser->request->bytes);
     for (size_t i = 0; i < chooser->taken_count; i++) {
         const struct device_health *drive = health_drive(chooser->health, chooser->taken[i]);
 

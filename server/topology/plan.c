@@ -21,7 +21,7 @@ bool store_is_usable(const struct catalog *catalog, const struct device_entry *s
            (!drive || drive->state == MEMBER_ACTIVE);
 }
 
-bool plan_profile_is_due(const struct catalog *catalog, const struct presence *presence)
+bool plan_profile_is_due(const struct catalog *catalog, const struct member_set *online)
 {
     struct topology topology = topology_of(catalog);
     struct profile wanted = topology_default_profile(&topology);
@@ -29,7 +29,7 @@ bool plan_profile_is_due(const struct catalog *catalog, const struct presence *p
     for (const struct device_entry *drive = catalog->drives.items;
          drive < catalog->drives.items + catalog->drives.count; drive++)
         if (drive->state == MEMBER_ACTIVE && node_is_active(catalog, drive->node) &&
-            !is_present(presence, drive->id))
+            !member_set_has(online, drive->id))
             return false;
     return wanted.k != catalog->topology_profile.k || wanted.m != catalog->topology_profile.m;
 }
@@ -44,7 +44,7 @@ static uint32_t count_active_nodes(const struct catalog *catalog)
 }
 
 /* Node 0 stands for all. */
-static uint32_t count_usable_stores(const struct catalog *catalog, const struct presence *presence,
+static uint32_t count_usable_stores(const struct catalog *catalog, const struct member_set *online,
                                     uint32_t node)
 {
     uint32_t count = 0;
@@ -53,7 +53,7 @@ static uint32_t count_usable_stores(const struct catalog *catalog, const struct 
         const struct device_entry *store = &catalog->stores.items[i];
 
         count += (node == 0 || store->node == node) && store_is_usable(catalog, store) &&
-                 is_present(presence, store->id);
+                 member_set_has(online, store->id);
     }
     return count;
 }
@@ -68,9 +68,9 @@ static uint32_t present_replicas(const struct catalog *catalog)
     return most;
 }
 
-/* Whether each store counts as a place of its own, and not each node. A single node that gains a second keeps
- * its R, which survives more than two replicas would. */
-static bool stores_are_places(const struct catalog *catalog)
+/* Whether each store counts as a domain of its own, and not each node. A single node that gains a second
+ * keeps its R, which survives more than two replicas would. */
+static bool stores_are_domains(const struct catalog *catalog)
 {
     uint32_t nodes = count_active_nodes(catalog);
 
@@ -88,7 +88,7 @@ uint32_t plan_first_drive_stores(size_t meta_count, size_t drive_count, uint32_t
  * other replicas. */
 static bool places_own_stores(const struct catalog *catalog, uint32_t node)
 {
-    uint32_t enough = stores_are_places(catalog) ? MAX(STORES_TO_SURVIVE_ONE, present_replicas(catalog)) : 1;
+    uint32_t enough = stores_are_domains(catalog) ? MAX(STORES_TO_SURVIVE_ONE, present_replicas(catalog)) : 1;
     uint32_t given = 0;
 
     for (size_t i = 0; i < catalog->stores.count; i++)
@@ -96,16 +96,16 @@ static bool places_own_stores(const struct catalog *catalog, uint32_t node)
     return given < enough && node_is_active(catalog, node);
 }
 
-bool plan_drive_is_spare(const struct catalog *catalog, const struct presence *presence,
+bool plan_drive_is_spare(const struct catalog *catalog, const struct member_set *online,
                          const struct device_entry *drive)
 {
     for (size_t i = 0; i < catalog->stores.count; i++)
         if (catalog->stores.items[i].on_drive == drive->id && catalog->stores.items[i].state != MEMBER_LOST)
             return false;
-    return drive->state == MEMBER_ACTIVE && is_present(presence, drive->id);
+    return drive->state == MEMBER_ACTIVE && member_set_has(online, drive->id);
 }
 
-static uint32_t count_spare_drives(const struct catalog *catalog, const struct presence *presence,
+static uint32_t count_spare_drives(const struct catalog *catalog, const struct member_set *online,
                                    uint32_t node)
 {
     uint32_t count = 0;
@@ -114,43 +114,43 @@ static uint32_t count_spare_drives(const struct catalog *catalog, const struct p
         return 0;
     for (size_t i = 0; i < catalog->drives.count; i++)
         count += catalog->drives.items[i].node == node &&
-                 plan_drive_is_spare(catalog, presence, &catalog->drives.items[i]);
+                 plan_drive_is_spare(catalog, online, &catalog->drives.items[i]);
     return count;
 }
 
-uint32_t plan_places(const struct catalog *catalog, const struct presence *presence)
+uint32_t plan_domains(const struct catalog *catalog, const struct member_set *online)
 {
-    bool by_store = stores_are_places(catalog);
-    uint32_t places = 0;
+    bool by_store = stores_are_domains(catalog);
+    uint32_t domains = 0;
 
     for (size_t i = 0; i < catalog->nodes.count; i++) {
         uint32_t node = catalog->nodes.items[i].id;
         uint32_t stores =
-            count_usable_stores(catalog, presence, node) + count_spare_drives(catalog, presence, node);
+            count_usable_stores(catalog, online, node) + count_spare_drives(catalog, online, node);
 
-        places += by_store ? stores : stores > 0;
+        domains += by_store ? stores : stores > 0;
     }
-    return places;
+    return domains;
 }
 
-uint32_t plan_replicas_promised(const struct catalog *catalog)
+uint32_t plan_replicas_required(const struct catalog *catalog)
 {
     uint32_t replicas = present_replicas(catalog);
 
-    return stores_are_places(catalog) ? replicas : MIN(replicas, NODES_TO_SURVIVE_ONE);
+    return stores_are_domains(catalog) ? replicas : MIN(replicas, NODES_TO_SURVIVE_ONE);
 }
 
-static uint32_t replicas_for(const struct catalog *catalog, uint32_t places)
+static uint32_t replicas_for(const struct catalog *catalog, uint32_t domains)
 {
-    uint32_t wanted = topology_replicas(catalog_failures_survived(catalog), places);
-    uint32_t promised = plan_replicas_promised(catalog);
+    uint32_t wanted = topology_replicas(catalog_failures_survived(catalog), domains);
+    uint32_t required = plan_replicas_required(catalog);
 
-    return count_active_nodes(catalog) == 2 && stores_are_places(catalog) ? promised : MAX(wanted, promised);
+    return count_active_nodes(catalog) == 2 && stores_are_domains(catalog) ? required : MAX(wanted, required);
 }
 
 uint32_t plan_replicas(const struct catalog *catalog)
 {
-    if (stores_are_places(catalog))
+    if (stores_are_domains(catalog))
         return replicas_for(catalog, count_usable_stores(catalog, NULL, 0));
     return replicas_for(catalog, count_active_nodes(catalog));
 }
@@ -159,16 +159,16 @@ bool plan_wants_store(const struct catalog *catalog, uint32_t node)
 {
     if (!places_own_stores(catalog, node))
         return false;
-    if (!stores_are_places(catalog))
+    if (!stores_are_domains(catalog))
         return count_usable_stores(catalog, NULL, node) == 0;
-    return count_usable_stores(catalog, NULL, 0) < replicas_for(catalog, plan_places(catalog, NULL));
+    return count_usable_stores(catalog, NULL, 0) < replicas_for(catalog, plan_domains(catalog, NULL));
 }
 
-bool plan_awaits_store(const struct catalog *catalog, const struct presence *presence)
+bool plan_awaits_store(const struct catalog *catalog, const struct member_set *online)
 {
     for (size_t i = 0; i < catalog->nodes.count; i++)
         if (plan_wants_store(catalog, catalog->nodes.items[i].id) &&
-            count_spare_drives(catalog, presence, catalog->nodes.items[i].id) > 0)
+            count_spare_drives(catalog, online, catalog->nodes.items[i].id) > 0)
             return true;
     return false;
 }
@@ -178,14 +178,14 @@ bool plan_awaits_store(const struct catalog *catalog, const struct presence *pre
 /* Index for index with the catalog's stores. */
 struct seat {
     struct store_address address;
-    uint32_t *place_load;
+    uint32_t *domain_load;
     uint32_t load;
     bool usable, online;
 };
 
 struct plan {
     const struct catalog *catalog;
-    const struct presence *presence;
+    const struct member_set *online;
     struct arena arena;
     struct seat *seats;
     struct replica_set *sets;
@@ -206,18 +206,18 @@ static struct seat *seat_of(const struct plan *plan, const struct replica_set *s
 static void seat_stores(struct plan *plan)
 {
     const struct catalog *catalog = plan->catalog;
-    bool by_store = stores_are_places(catalog);
+    bool by_store = stores_are_domains(catalog);
     uint32_t *loads = ARENA_ARRAY(&plan->arena, uint32_t, catalog->stores.count + catalog->nodes.count);
 
     plan->seats = ARENA_ARRAY(&plan->arena, struct seat, catalog->stores.count);
     for (size_t i = 0; i < catalog->stores.count; i++) {
         const struct device_entry *store = &catalog->stores.items[i];
-        size_t place = by_store ? i : (size_t)(catalog_node(catalog, store->node) - catalog->nodes.items);
+        size_t domain = by_store ? i : (size_t)(catalog_node(catalog, store->node) - catalog->nodes.items);
 
         plan->seats[i] = (struct seat){.address = {store->id, store->node},
-                                       .place_load = &loads[place],
+                                       .domain_load = &loads[domain],
                                        .usable = store_is_usable(catalog, store),
-                                       .online = is_present(plan->presence, store->id)};
+                                       .online = member_set_has(plan->online, store->id)};
     }
 }
 
@@ -225,7 +225,7 @@ static void put_member(struct replica_set *set, struct seat *seat)
 {
     set->members[set->count++] = seat->address;
     seat->load++;
-    ++*seat->place_load;
+    ++*seat->domain_load;
 }
 
 static struct seat *take_member(const struct plan *plan, struct replica_set *set, uint32_t member)
@@ -234,36 +234,36 @@ static struct seat *take_member(const struct plan *plan, struct replica_set *set
 
     set->members[member] = set->members[--set->count];
     seat->load--;
-    --*seat->place_load;
+    --*seat->domain_load;
     return seat;
 }
 
-static uint32_t count_in_place(const struct plan *plan, const struct replica_set *set,
-                               const struct seat *seat)
+static uint32_t count_in_domain(const struct plan *plan, const struct replica_set *set,
+                                const struct seat *seat)
 {
     uint32_t count = 0;
 
     for (uint32_t i = 0; i < set->count; i++)
-        count += seat_of(plan, set, i)->place_load == seat->place_load;
+        count += seat_of(plan, set, i)->domain_load == seat->domain_load;
     return count;
 }
 
 static bool is_lighter(const struct seat *a, const struct seat *b)
 {
-    return a->place_load != b->place_load && *a->place_load != *b->place_load
-               ? *a->place_load < *b->place_load
+    return a->domain_load != b->domain_load && *a->domain_load != *b->domain_load
+               ? *a->domain_load < *b->domain_load
                : a->load < b->load;
 }
 
-/* NULL if no store can join. With `neighbour`, only those in its place count. */
+/* NULL if no store can join. With `neighbour`, only those in its domain count. */
 static struct seat *lightest_joiner(const struct plan *plan, const struct replica_set *set,
                                     const struct seat *neighbour)
 {
     struct seat *best = NULL;
 
     for (struct seat *seat = plan->seats; seat < plan->seats + plan->catalog->stores.count; seat++)
-        if (seat->usable && seat->online && (!neighbour || seat->place_load == neighbour->place_load) &&
-            (!best || is_lighter(seat, best)) && count_in_place(plan, set, seat) == 0)
+        if (seat->usable && seat->online && (!neighbour || seat->domain_load == neighbour->domain_load) &&
+            (!best || is_lighter(seat, best)) && count_in_domain(plan, set, seat) == 0)
             best = seat;
     return best;
 }
@@ -273,7 +273,7 @@ static int unfitness(const struct plan *plan, const struct replica_set *set, uin
 {
     const struct seat *seat = seat_of(plan, set, member);
 
-    return 4 * !seat->usable + 2 * (count_in_place(plan, set, seat) > 1) + !seat->online;
+    return 4 * !seat->usable + 2 * (count_in_domain(plan, set, seat) > 1) + !seat->online;
 }
 
 static uint32_t worst_member(const struct plan *plan, const struct replica_set *set)
@@ -316,18 +316,18 @@ static void substitute(const struct plan *plan, struct replica_set *set)
     }
 }
 
-/* Moves replicas from places that have more than `limit` to those that have less. */
-static bool level_places(const struct plan *plan, uint32_t limit)
+/* Moves replicas from domains that have more than `limit` to those that have less. */
+static bool level_domains(const struct plan *plan, uint32_t limit)
 {
     bool moved = false;
 
     for (struct replica_set *set = plan->sets; set < plan->sets + plan->catalog->map.count; set++) {
         uint32_t heaviest = worst_member(plan, set);
 
-        if (*seat_of(plan, set, heaviest)->place_load <= limit)
+        if (*seat_of(plan, set, heaviest)->domain_load <= limit)
             continue;
         struct seat *joiner = lightest_joiner(plan, set, NULL);
-        if (!joiner || *joiner->place_load >= limit)
+        if (!joiner || *joiner->domain_load >= limit)
             continue;
         take_member(plan, set, heaviest);
         put_member(set, joiner);
@@ -336,7 +336,7 @@ static bool level_places(const struct plan *plan, uint32_t limit)
     return moved;
 }
 
-static void level_stores_of_places(const struct plan *plan)
+static void level_stores_of_domains(const struct plan *plan)
 {
     for (struct replica_set *set = plan->sets; set < plan->sets + plan->catalog->map.count; set++)
         for (uint32_t left = set->count; left > 0; left--) {
@@ -351,23 +351,23 @@ static void level_stores_of_places(const struct plan *plan)
 static void level(const struct plan *plan)
 {
     const struct seat *end = plan->seats + plan->catalog->stores.count;
-    uint32_t places = 0, total = 0;
+    uint32_t domains = 0, total = 0;
 
     for (const struct seat *seat = plan->seats; seat < end; seat++) {
         const struct seat *first = plan->seats;
 
         if (seat->usable ? !seat->online : seat->load > 0)
             return;
-        while (first < seat && !(first->usable && first->place_load == seat->place_load))
+        while (first < seat && !(first->usable && first->domain_load == seat->domain_load))
             first++;
-        places += seat->usable && first == seat;
+        domains += seat->usable && first == seat;
         total += seat->load;
     }
-    while (places > 0 && level_places(plan, (total + places - 1) / places))
+    while (domains > 0 && level_domains(plan, (total + domains - 1) / domains))
         continue;
-    while (places > 0 && level_places(plan, total / places))
+    while (domains > 0 && level_domains(plan, total / domains))
         continue;
-    level_stores_of_places(plan);
+    level_stores_of_domains(plan);
 }
 
 /* Reads ask the members in their order, and take the row from the first. */
@@ -396,11 +396,11 @@ static const struct replica_set *destination(const struct partition *partition)
     return partition->next.count > 0 ? &partition->next : &partition->current;
 }
 
-uint32_t plan_partitions(const struct catalog *catalog, const struct presence *presence,
+uint32_t plan_partitions(const struct catalog *catalog, const struct member_set *online,
                          struct replica_set *wanted)
 {
     SCOPED(plan)
-    plan = {.catalog = catalog, .presence = presence, .sets = wanted, .replicas = plan_replicas(catalog)};
+    plan = {.catalog = catalog, .online = online, .sets = wanted, .replicas = plan_replicas(catalog)};
     const struct partition_map *map = &catalog->map;
     uint32_t changes = 0;
 
@@ -421,7 +421,7 @@ uint32_t plan_partitions(const struct catalog *catalog, const struct presence *p
         const struct replica_set *start = destination(&map->partitions[i]);
 
         put_meta_stores_first(catalog, &wanted[i]);
-        if (!presence_has_majority(presence, start) || !presence_has_majority(presence, &wanted[i]))
+        if (!member_set_has_majority(online, start) || !member_set_has_majority(online, &wanted[i]))
             wanted[i] = *start;
         changes += !replica_sets_equal(start, &wanted[i]);
     }

@@ -1,13 +1,13 @@
 /* reform.c - gives stores up for good, and re-forms the partitions that have no majority without them. */
-#include "server/node/state.h"
 #include "server/node/renewal.h"
+#include "server/node/state.h"
 #include "tarn/base/log.h"
 #include "tarn/members.h"
 
 struct reform {
     const uint32_t *abandoned;
     size_t count;
-    const struct presence *presence;
+    const struct member_set *online;
     struct reform_outcome outcome;
     const uint32_t
         *renewed; /* index for index, if not NULL: the new id of a store that has forgotten, or 0 */
@@ -104,7 +104,7 @@ struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const 
 
 /* The stores that can take a partition, in turn. Those that drain or counted as lost do if no other can,
  * since a single node cannot add one before it is re-formed. NULL if there is none. */
-static const struct device_entry *next_home(const struct catalog *catalog, const struct presence *presence,
+static const struct device_entry *next_home(const struct catalog *catalog, const struct member_set *online,
                                             size_t *turn)
 {
     for (size_t tried = 0; tried < 2 * catalog->stores.count; tried++) {
@@ -112,7 +112,7 @@ static const struct device_entry *next_home(const struct catalog *catalog, const
         bool fits = tried < catalog->stores.count ? store_is_usable(catalog, store)
                                                   : store->state != MEMBER_ABANDONED;
 
-        if (fits && is_present(presence, store->id))
+        if (fits && member_set_has(online, store->id))
             return store;
     }
     return NULL;
@@ -127,11 +127,11 @@ static int abandon(struct catalog *draft, const struct reform *reform, struct er
 
         if (!store)
             return error_set(err, ERR_NOT_FOUND, "the cluster has no store %u", reform->abandoned[i]);
-        if (is_present(reform->presence, store->id))
+        if (member_set_has(reform->online, store->id))
             return error_set(err, ERR_CONFLICT, "store %u is online, and is not to be given up", store->id);
         store->state = MEMBER_ABANDONED;
     }
-    if (!next_home(draft, reform->presence, &turn))
+    if (!next_home(draft, reform->online, &turn))
         return error_set(err, ERR_CONFLICT, "no store would be left: add one with 'tarn store add' first");
     return 0;
 }
@@ -153,7 +153,7 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
     for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
         *at = reformed(draft, reform, at);
         const struct device_entry *home =
-            at->current.count == 0 ? next_home(draft, reform->presence, &turn) : NULL;
+            at->current.count == 0 ? next_home(draft, reform->online, &turn) : NULL;
         if (home)
             at->current = (struct replica_set){1, {{home->id, home->node}}};
         starts_move |= at->next.count > 0;
@@ -169,10 +169,10 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
 }
 
 int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t count,
-                   const struct presence *presence, struct error *err)
+                   const struct member_set *online, struct error *err)
 {
-    return reform_partitions(
-        draft, &(struct reform){.abandoned = abandoned, .count = count, .presence = presence}, err);
+    return reform_partitions(draft,
+                             &(struct reform){.abandoned = abandoned, .count = count, .online = online}, err);
 }
 
 struct order {
@@ -193,7 +193,7 @@ static int renew_and_reform(struct catalog *draft, void *argument, struct error 
 {
     struct order *order = argument;
     struct reform reform = order->reform;
-    SCOPED(presence) presence = cluster_presence(order->cluster);
+    SCOPED(member_set) online = cluster_online_members(order->cluster);
     uint32_t *renewed = ARENA_ARRAY(&draft->arena, uint32_t, reform.count + 1);
 
     for (size_t i = 0; i < reform.count; i++) {
@@ -202,9 +202,9 @@ static int renew_and_reform(struct catalog *draft, void *argument, struct error 
         if (!store || store->state == MEMBER_ABANDONED || !has_forgotten(order->cluster, store->id))
             continue;
         renewed[i] = catalog_renew_store(draft, store->id);
-        presence_add(&presence, renewed[i]);
+        member_set_add(&online, renewed[i]);
     }
-    reform.presence = &presence;
+    reform.online = &online;
     reform.renewed = renewed;
     int code = reform_partitions(draft, &reform, err);
     order->reform.outcome = reform.outcome;

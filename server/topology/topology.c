@@ -10,10 +10,10 @@ static const struct profile default_profiles[] = {{8, 4}, {6, 3}, {4, 2}, {3, 2}
 
 struct topology topology_of(const struct catalog *catalog)
 {
-    return topology_of_present(catalog, NULL);
+    return topology_of_online(catalog, NULL);
 }
 
-struct topology topology_of_present(const struct catalog *catalog, const struct presence *presence)
+struct topology topology_of_online(const struct catalog *catalog, const struct member_set *online)
 {
     struct topology topology = {.node_count = (uint32_t)catalog->nodes.count};
 
@@ -22,7 +22,7 @@ struct topology topology_of_present(const struct catalog *catalog, const struct 
         const struct node_entry *node = catalog_node(catalog, drive->node);
 
         if (node && node->state == MEMBER_ACTIVE && drive->state == MEMBER_ACTIVE &&
-            is_present(presence, drive->id))
+            member_set_has(online, drive->id))
             topology.drives[node - catalog->nodes.items]++;
     }
     uint32_t used = 0;
@@ -167,9 +167,9 @@ int topology_nodes_survived(const struct topology *topology, struct profile prof
 }
 
 /* Two replicas keep serving through no more failures than one does, but no single failure destroys them. */
-uint32_t topology_replicas(uint32_t failures, size_t places)
+uint32_t topology_replicas(uint32_t failures, size_t domains)
 {
-    uint32_t replicas = (uint32_t)MIN(MIN(2 * failures + 1, REPLICAS_MAX), places);
+    uint32_t replicas = (uint32_t)MIN(MIN(2 * failures + 1, REPLICAS_MAX), domains);
 
     return replicas == 4 ? 3 : replicas;
 }
@@ -191,17 +191,17 @@ uint32_t catalog_replicas(const struct catalog *catalog)
 }
 
 /* What fails as one: a node with its stores, or on a single node each store. */
-struct place {
+struct domain {
     VECTOR(struct store_address) stores;
     size_t turns;
 };
 
-static size_t find_places(const struct catalog *catalog, struct arena *arena, struct place **out)
+static size_t find_domains(const struct catalog *catalog, struct arena *arena, struct domain **out)
 {
     bool single = catalog->nodes.count == 1;
     size_t count = single ? catalog->stores.count : catalog->nodes.count;
 
-    *out = ARENA_ARRAY(arena, struct place, count);
+    *out = ARENA_ARRAY(arena, struct domain, count);
     for (size_t i = 0; i < catalog->stores.count; i++) {
         const struct device_entry *store = &catalog->stores.items[i];
         size_t at = single ? i : (size_t)(catalog_node(catalog, store->node) - catalog->nodes.items);
@@ -215,9 +215,9 @@ static size_t find_places(const struct catalog *catalog, struct arena *arena, st
     return used;
 }
 
-/* Dealing replicas round the places in turn is even, and keeps the number of distinct sets, any of which can
+/* Dealing replicas round the domains in turn is even, and keeps the number of distinct sets, any of which can
  * lose its majority, small. */
-static void deal_partitions(struct catalog *draft, struct place *places, size_t place_count,
+static void deal_partitions(struct catalog *draft, struct domain *domains, size_t domain_count,
                             uint32_t replicas)
 {
     size_t turn = 0;
@@ -229,9 +229,9 @@ static void deal_partitions(struct catalog *draft, struct place *places, size_t 
         struct replica_set *set = &draft->map.partitions[i].current;
 
         while (set->count < replicas) {
-            struct place *place = &places[turn++ % place_count];
+            struct domain *domain = &domains[turn++ % domain_count];
 
-            set->members[set->count++] = place->stores.items[place->turns++ % place->stores.count];
+            set->members[set->count++] = domain->stores.items[domain->turns++ % domain->stores.count];
         }
     }
 }
@@ -240,15 +240,15 @@ int catalog_lay_out(struct catalog *draft, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct topology topology = topology_of(draft);
-    struct place *places;
-    size_t place_count = find_places(draft, &arena, &places);
+    struct domain *domains;
+    size_t domain_count = find_domains(draft, &arena, &domains);
 
-    if (place_count == 0)
+    if (domain_count == 0)
         return error_set(err, ERR_INVALID, "a cluster needs at least one store");
     if (catalog_check_storage(draft, &draft->defaults, err) < 0)
         return err->code;
     draft->topology_profile = topology_default_profile(&topology);
-    deal_partitions(draft, places, place_count,
-                    topology_replicas(catalog_failures_survived(draft), place_count));
+    deal_partitions(draft, domains, domain_count,
+                    topology_replicas(catalog_failures_survived(draft), domain_count));
     return 0;
 }

@@ -16,7 +16,7 @@ struct topology {
 /* Counts the drives that take new shards, and the nodes that have any. */
 struct topology topology_of(const struct catalog *catalog);
 /* Of those, the ones that are online. */
-struct topology topology_of_present(const struct catalog *catalog, const struct presence *presence);
+struct topology topology_of_online(const struct catalog *catalog, const struct member_set *online);
 /* The most shards of one blob that one of `node_count` nodes may hold. */
 uint32_t topology_node_limit(uint32_t node_count, uint32_t m);
 /* The most shards that a blob with this much parity can have. */
@@ -30,8 +30,8 @@ uint32_t topology_shards_lost(const struct topology *topology, struct profile pr
 /* How many more whole nodes such a blob survives losing; -1 if it may be unreadable already. */
 int topology_nodes_survived(const struct topology *topology, struct profile profile, const uint32_t *lost);
 
-/* R for surviving this many failures, with this many separate places for a replica. */
-uint32_t topology_replicas(uint32_t failures, size_t places);
+/* R for surviving this many failures, with this many separate domains for a replica. */
+uint32_t topology_replicas(uint32_t failures, size_t domains);
 /* How many nodes, or on one or two nodes how many drives, the default profile survives losing. */
 uint32_t catalog_failures_survived(const struct catalog *catalog);
 /* The present R. */

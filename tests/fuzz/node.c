@@ -290,8 +290,8 @@ static void run_handler(struct slice input, struct arena *arena)
     struct error err;
 
     (void)arena;
-    /* From CLUSTER_ADOPT on, the cluster's and the admin's calls may name a folder to write in. */
-    if ((call.method >= CLUSTER_ADOPT && call.method < PEER_METHODS_RECORD) ||
+    /* From CLUSTER_ADD_DEVICE on, the cluster's and the admin's calls may name a folder to write in. */
+    if ((call.method >= CLUSTER_ADD_DEVICE && call.method < PEER_METHODS_RECORD) ||
         call.method >= PEER_METHODS_ADMIN)
         return;
     start_node();

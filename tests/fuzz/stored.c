@@ -186,10 +186,10 @@ const struct target record_target = {"record", run_record, .seed = seed_record};
 
 static void encode_catalog(const struct catalog *catalog, struct buffer *out)
 {
-    SCOPED(pieces) pieces = {0};
+    SCOPED(entry_list) entries = {0};
 
-    pieces_encode(catalog, SECRET, &pieces);
-    pieces_bundle(&pieces, out);
+    entry_list_encode(catalog, SECRET, &entries);
+    entry_list_bundle(&entries, out);
 }
 
 static int recode_catalog(struct slice input, struct arena *arena, struct buffer *out, struct error *err)

@@ -284,7 +284,7 @@ BREAKS = [
         "late",
         "a single node needs a restart once its stores are back",
         "server/node/add_device.c",
-        "if (awaits_majority(cluster) && embedded_resume(cluster, &err) < 0)",
+        "if (awaits_majority(cluster) && single_node_resume(cluster, &err) < 0)",
         "if (false)",
     ),
     Break(

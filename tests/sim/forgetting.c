@@ -133,8 +133,8 @@ static void mount_old_copies_everywhere(void (*burst)(void))
 
 static void copy_stores(struct node *node)
 {
-    for (size_t i = 0; i < node->cluster->keeper_count; i++) {
-        struct store *store = node->cluster->keepers[i].store;
+    for (size_t i = 0; i < node->cluster->local_store_count; i++) {
+        struct store *store = node->cluster->local_stores[i].store;
 
         subjects[subject_count++] = (struct subject){.node = node,
                                                      .store = store,
@@ -196,9 +196,10 @@ bool forgetting_is_healed(void)
             store->state == MEMBER_ACTIVE)
             return false;
     }
-    for (size_t i = 0; i < cluster->keeper_count; i++)
-        if (cluster->keepers[i].health.forgotten && catalog_store(cluster->current, cluster->keepers[i].id) &&
-            catalog_store(cluster->current, cluster->keepers[i].id)->state == MEMBER_ACTIVE)
+    for (size_t i = 0; i < cluster->local_store_count; i++)
+        if (cluster->local_stores[i].health.forgotten &&
+            catalog_store(cluster->current, cluster->local_stores[i].id) &&
+            catalog_store(cluster->current, cluster->local_stores[i].id)->state == MEMBER_ACTIVE)
             return false;
     return true;
 }

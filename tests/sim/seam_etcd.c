@@ -84,7 +84,7 @@ static void put(struct etcd *etcd, struct etcd_pair pair)
 static bool is_too_large(const struct etcd *etcd, const struct etcd_pairs *writes)
 {
     return writes->list.count > etcd->writes_max && writes->list.items[0].value.size > 0 &&
-           table_get(&etcd->keys, SLICE(CATALOG_KEYS HEAD_PIECE)).size > 0;
+           table_get(&etcd->keys, SLICE(CATALOG_KEYS HEAD_ENTRY)).size > 0;
 }
 
 int etcd_swap(struct etcd *etcd, const struct etcd_pairs *expected, const struct etcd_pairs *writes,

@@ -36,15 +36,15 @@ static int commit(struct etcd *etcd, char **arguments, struct error *err)
     HELD_CATALOG base = NULL;
     HELD_CATALOG next = NULL;
     SCOPED(catalog) draft = {0};
-    SCOPED(pieces) changes = {0};
+    SCOPED(entry_list) changes = {0};
 
-    if (etcd_read_newest(etcd, NULL, secret, &base, err) < 0 || edition_draft(base, secret, &draft, err) < 0)
+    if (etcd_read_newest(etcd, NULL, secret, &base, err) < 0 || catalog_draft(base, secret, &draft, err) < 0)
         return err->code;
     fill(&draft, strtoul(arguments[0], NULL, 10), strtoul(arguments[1], NULL, 10), slice_from(arguments[2]));
     catalog_stamp(&draft, draft.revision + 1);
-    if (edition_from_draft(&draft, secret, &next, err) < 0)
+    if (catalog_from_draft(&draft, secret, &next, err) < 0)
         return err->code;
-    piece_set_difference(edition_pieces(base), edition_pieces(next), &changes);
+    entry_set_difference(catalog_entries(base), catalog_entries(next), &changes);
     int code = etcd_commit(&change, base, next, &changes, err);
     if (change.token != 0)
         etcd_end_change(&change);

@@ -10,11 +10,11 @@ static struct error err;
 
 static void encode(const struct catalog *catalog, struct buffer *bundle)
 {
-    SCOPED(pieces) pieces = {0};
+    SCOPED(entry_list) entries = {0};
 
     bundle->size = 0;
-    pieces_encode(catalog, SECRET, &pieces);
-    pieces_bundle(&pieces, bundle);
+    entry_list_encode(catalog, SECRET, &entries);
+    entry_list_bundle(&entries, bundle);
 }
 
 static int decode(const struct buffer *bundle, struct catalog *out)
@@ -131,8 +131,8 @@ static void unknown_fields_and_entries_are_kept(void **state)
                                        &catalog_edit_key(&catalog, 0)->grants.items[0].unknown};
     for (size_t i = 0; i < COUNT_OF(places); i++)
         places[i]->raw = buffer_slice(&field);
-    *ARENA_PUSH(&catalog.arena, &catalog.unknown_pieces) =
-        (struct catalog_piece){.name = SLICE("gadget/1"), .sealed = buffer_slice(&field)};
+    *ARENA_PUSH(&catalog.arena, &catalog.unknown_entries) =
+        (struct encoded_entry){.name = SLICE("gadget/1"), .sealed = buffer_slice(&field)};
     encode(&catalog, &first);
     assert_int_equal(decode(&first, &copy), 0);
     encode(&copy, &second);
@@ -142,13 +142,13 @@ static void unknown_fields_and_entries_are_kept(void **state)
     assert_int_equal(found, COUNT_OF(places) + 1);
 }
 
-static int count_changes(const struct pieces *before, const struct catalog *draft)
+static int count_changes(const struct entry_list *before, const struct catalog *draft)
 {
-    SCOPED(pieces) after = {0};
-    SCOPED(pieces) changes = {0};
+    SCOPED(entry_list) after = {0};
+    SCOPED(entry_list) changes = {0};
 
-    pieces_encode(draft, SECRET, &after);
-    return pieces_difference(before, &after, &changes, &err) < 0 ? err.code : (int)changes.list.count;
+    entry_list_encode(draft, SECRET, &after);
+    return entry_list_difference(before, &after, &changes, &err) < 0 ? err.code : (int)changes.list.count;
 }
 
 static void an_entry_with_an_unknown_critical_field_cannot_change(void **state)
@@ -156,7 +156,7 @@ static void an_entry_with_an_unknown_critical_field_cannot_change(void **state)
     SCOPED(catalog) catalog = {0};
     SCOPED(buffer) field = {0};
     SCOPED(buffer) bundle = {0};
-    SCOPED(pieces) before = {0};
+    SCOPED(entry_list) before = {0};
 
     (void)state;
     fill(&catalog);
@@ -164,7 +164,7 @@ static void an_entry_with_an_unknown_critical_field_cannot_change(void **state)
     edit_bucket(&catalog, 1)->storage.unknown.raw = buffer_slice(&field);
     encode(&catalog, &bundle);
     assert_int_equal(decode(&bundle, &catalog), 0);
-    pieces_encode(&catalog, SECRET, &before);
+    entry_list_encode(&catalog, SECRET, &before);
     edit_bucket(&catalog, 1)->quota_bytes = 1;
     assert_int_equal(count_changes(&before, &catalog), 2); /* with the head */
     edit_bucket(&catalog, 0)->quota_bytes = 1;
@@ -176,23 +176,23 @@ static void an_entry_with_an_unknown_critical_field_cannot_change(void **state)
 static void a_large_cluster_stays_within_etcds_limits(void **state)
 {
     SCOPED(catalog) catalog = {0};
-    SCOPED(pieces) pieces = {0};
+    SCOPED(entry_list) entries = {0};
     SCOPED(buffer) bundle = {0};
 
     (void)state;
     fixture_catalog((struct shape){.nodes = 32, .drives = {60}}, &catalog);
     encode(&catalog, &bundle);
-    assert_in_range(count_changes(&pieces, &catalog), 1, 128);
+    assert_in_range(count_changes(&entries, &catalog), 1, 128);
     assert_in_range(bundle.size, 1, 256 * KIB);
 
     for (unsigned i = 0; i < 5000; i++)
         fixture_add_bucket(&catalog, arena_printf(&catalog.arena, "bucket-%u", i));
     *catalog_add_key(&catalog) = (struct key_entry){.access_key = SLICE("A"), .secret = KEY_SECRET};
-    pieces_encode(&catalog, SECRET, &pieces);
+    entry_list_encode(&catalog, SECRET, &entries);
     fixture_add_bucket(&catalog, "one-more");
     catalog_remove_bucket(&catalog, catalog.buckets.items[17]);
     catalog_stamp(&catalog, 2);
-    assert_int_equal(count_changes(&pieces, &catalog), 3);
+    assert_int_equal(count_changes(&entries, &catalog), 3);
 }
 
 static void two_buckets_of_one_name_are_refused(void **state)
@@ -212,18 +212,18 @@ static void a_damaged_entry_is_refused(void **state)
 {
     SCOPED(catalog) catalog = {0};
     SCOPED(catalog) copy = {0};
-    SCOPED(pieces) pieces = {0};
+    SCOPED(entry_list) entries = {0};
 
     (void)state;
     fill(&catalog);
-    pieces_encode(&catalog, SECRET, &pieces);
-    for (size_t i = 0; i < pieces.list.count; i++) {
+    entry_list_encode(&catalog, SECRET, &entries);
+    for (size_t i = 0; i < entries.list.count; i++) {
         SCOPED(buffer) bundle = {0};
-        struct slice sealed = pieces.list.items[i].sealed;
+        struct slice sealed = entries.list.items[i].sealed;
         uint8_t *byte = (uint8_t *)sealed.data + fixture_below((uint32_t)sealed.size);
 
         *byte ^= 0x10;
-        pieces_bundle(&pieces, &bundle);
+        entry_list_bundle(&entries, &bundle);
         assert_int_equal(decode(&bundle, &copy), ERR_CORRUPT);
         *byte ^= 0x10;
     }

@@ -32,7 +32,7 @@ struct site {
     struct arena arena;
     const char *path;
     struct store *store;
-    const struct catalog *edition;
+    const struct catalog *published;
 };
 
 static int set_up(void **state)
@@ -42,12 +42,12 @@ static int set_up(void **state)
     const char *temporary = getenv("TMPDIR");
 
     site->path =
-        mkdtemp(arena_printf(&site->arena, "%s/tarn-edition-XXXXXX", temporary ? temporary : "/tmp"));
+        mkdtemp(arena_printf(&site->arena, "%s/tarn-published-XXXXXX", temporary ? temporary : "/tmp"));
     assert_non_null(site->path);
     assert_int_equal(store_format(site->path, &err), 0);
     assert_int_equal(store_open(site->path, MIB, &site->store, &err), 0);
     fixture_catalog((struct shape){.nodes = 3, .drives = {2}}, &first);
-    assert_int_equal(edition_from_draft(&first, SECRET, &site->edition, &err), 0);
+    assert_int_equal(catalog_from_draft(&first, SECRET, &site->published, &err), 0);
     *state = site;
     return 0;
 }
@@ -57,7 +57,7 @@ static int tear_down(void **state)
     struct site *site = *state;
 
     store_close(site->store);
-    catalog_drop(site->edition);
+    catalog_drop(site->published);
     int status = remove_all(site->path);
     arena_release(&site->arena);
     free(site);
@@ -66,35 +66,36 @@ static int tear_down(void **state)
 
 static void begin_edit(const struct site *site, struct catalog *draft)
 {
-    assert_int_equal(edition_draft(site->edition, SECRET, draft, &err), 0);
+    assert_int_equal(catalog_draft(site->published, SECRET, draft, &err), 0);
 }
 
 static int publish(struct site *site, struct catalog *draft)
 {
     const struct catalog *next = NULL;
 
-    catalog_stamp(draft, site->edition->revision + 1);
-    int code = edition_from_draft(draft, SECRET, &next, &err);
+    catalog_stamp(draft, site->published->revision + 1);
+    int code = catalog_from_draft(draft, SECRET, &next, &err);
     catalog_release(draft);
     if (code == 0) {
-        catalog_drop(site->edition);
-        site->edition = next;
+        catalog_drop(site->published);
+        site->published = next;
     }
     return code;
 }
 
 static int install(struct site *site, uint64_t installed)
 {
-    return copy_install(site->store, site->edition->stores.items[0].id, site->edition, installed, &err);
+    return store_copy_install(site->store, site->published->stores.items[0].id, site->published, installed,
+                              &err);
 }
 
-static bool store_holds(struct site *site, const struct catalog *edition)
+static bool store_holds(struct site *site, const struct catalog *published)
 {
     SCOPED(buffer) stored = {0};
     SCOPED(buffer) wanted = {0};
 
-    assert_int_equal(copy_read(site->store, &stored, &err), 0);
-    edition_bundle(edition, &wanted);
+    assert_int_equal(store_copy_read(site->store, &stored, &err), 0);
+    catalog_bundle(published, &wanted);
     return slice_equal(buffer_slice(&stored), buffer_slice(&wanted));
 }
 
@@ -141,7 +142,7 @@ static void random_edits_give_what_encoding_everything_gives(void **state)
     SCOPED(catalog) model = {0};
     uint64_t installed = 0;
 
-    edition_bundle(site->edition, &first);
+    catalog_bundle(site->published, &first);
     assert_int_equal(catalog_decode(buffer_slice(&first), SECRET, &model, &err), 0);
     for (int round = 0; round < 400; round++) {
         SCOPED(catalog) draft = {0};
@@ -157,13 +158,13 @@ static void random_edits_give_what_encoding_everything_gives(void **state)
             (is_key ? edit_key : edit_bucket)(&model, name, choice);
         }
         assert_int_equal(publish(site, &draft), 0);
-        assert_int_equal(edition_from_draft(&model, SECRET, &whole, &err), 0);
-        assert_true(piece_hash_equal(&whole->digest, &site->edition->digest));
+        assert_int_equal(catalog_from_draft(&model, SECRET, &whole, &err), 0);
+        assert_true(entry_hash_equal(&whole->digest, &site->published->digest));
         if (fixture_below(4) > 0)
             continue;
         assert_int_equal(install(site, installed + fixture_below(2)), 0);
-        installed = site->edition->revision;
-        assert_true(store_holds(site, site->edition));
+        installed = site->published->revision;
+        assert_true(store_holds(site, site->published));
     }
 }
 
@@ -174,7 +175,7 @@ static void fill_buckets(struct site *site, unsigned count, size_t document_byte
     begin_edit(site, &draft);
     for (unsigned i = 0; i < count; i++) {
         const char *name = arena_printf(&site->arena, "bucket-%u", i);
-        const struct bucket_entry *old = catalog_bucket(site->edition, slice_from(name));
+        const struct bucket_entry *old = catalog_bucket(site->published, slice_from(name));
 
         (old ? catalog_edit_bucket(&draft, old->id) : fixture_add_bucket(&draft, name))
             ->documents[BUCKET_CORS] = slice_of(filler, document_bytes);
@@ -188,11 +189,11 @@ static void a_change_copies_and_writes_only_what_it_changes(void **state)
 
     fill_buckets(site, BUCKETS_MAX, 1000);
     assert_int_equal(install(site, 0), 0);
-    HELD_CATALOG before = edition_hold(site->edition);
+    HELD_CATALOG before = catalog_hold(site->published);
     fill_buckets(site, 1, 2000);
     assert_int_equal(before->buckets.items[0]->documents[BUCKET_CORS].size, 1000);
     for (size_t i = 1; i < BUCKETS_MAX; i++)
-        assert_ptr_equal(site->edition->buckets.items[i], before->buckets.items[i]);
+        assert_ptr_equal(site->published->buckets.items[i], before->buckets.items[i]);
     committed_bytes = 0;
     assert_int_equal(install(site, before->revision), 0);
     assert_in_range(committed_bytes, 2000, 8 * KIB);
@@ -203,9 +204,9 @@ static void only_what_is_beyond_an_allowance_is_excess(void **state)
     struct site *site = *state;
 
     fill_buckets(site, 10, BUCKET_ALLOWANCE_BYTES);
-    assert_int_equal(edition_excess(site->edition), 0);
+    assert_int_equal(catalog_excess(site->published), 0);
     fill_buckets(site, 3, BUCKET_ALLOWANCE_BYTES + 100);
-    assert_int_equal(edition_excess(site->edition), 300);
+    assert_int_equal(catalog_excess(site->published), 300);
 }
 
 static void a_second_entry_of_one_name_and_a_change_of_a_frozen_one_are_refused(void **state)
@@ -229,13 +230,13 @@ static void a_second_entry_of_one_name_and_a_change_of_a_frozen_one_are_refused(
 static void a_missing_entry_is_noticed(void **state)
 {
     struct site *site = *state;
-    SCOPED(piece_set) pieces = {0};
+    SCOPED(entry_set) entries = {0};
     HELD_CATALOG partial = NULL;
 
     fill_buckets(site, 3, 1);
-    piece_set_copy(&pieces, edition_pieces(site->edition));
-    piece_set_put(&pieces, SLICE("bucket/bucket-1"), SLICE(""));
-    assert_int_equal(edition_from_pieces(&pieces, SECRET, &partial, &err), ERR_CORRUPT);
+    entry_set_copy(&entries, catalog_entries(site->published));
+    entry_set_put(&entries, SLICE("bucket/bucket-1"), SLICE(""));
+    assert_int_equal(catalog_from_entries(&entries, SECRET, &partial, &err), ERR_CORRUPT);
 }
 
 static bool count_note(struct slice key, struct slice value, void *context)
@@ -259,9 +260,9 @@ static void an_installation_that_is_cut_short_leaves_the_old_copy_or_the_new_and
         assert_int_equal(kv_scan(site->store->kv, KV_NOTES, slice_of(&from, 1), slice_of(&end, 1), count_note,
                                  &notes, &err),
                          0);
-        assert_int_equal(notes, edition_pieces(site->edition)->list.count);
+        assert_int_equal(notes, catalog_entries(site->published)->list.count);
 
-        HELD_CATALOG old = edition_hold(site->edition);
+        HELD_CATALOG old = catalog_hold(site->published);
         fill_buckets(site, 12, sizeof filler - 2 * failing - 1);
         commits_until_failure = failing;
         int code = install(site, old->revision);
@@ -271,7 +272,7 @@ static void an_installation_that_is_cut_short_leaves_the_old_copy_or_the_new_and
         store_close(site->store);
         assert_int_equal(store_open(site->path, MIB, &site->store, &err), 0);
         kept_old += store_holds(site, old);
-        assert_true(store_holds(site, old) || store_holds(site, site->edition));
+        assert_true(store_holds(site, old) || store_holds(site, site->published));
         commits_until_failure = left;
     }
     commits_until_failure = 0;

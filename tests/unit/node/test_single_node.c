@@ -122,12 +122,12 @@ static uint64_t crash_while_creating(struct node *node, int drive, const char *n
     HELD_CATALOG next = NULL;
     struct store *store = open_store(node, drive);
 
-    assert_int_equal(copy_read(store, &copy, &err), 0);
+    assert_int_equal(store_copy_read(store, &copy, &err), 0);
     assert_int_equal(catalog_decode(buffer_slice(&copy), SECRET, &draft, &err), 0);
     fixture_add_bucket(&draft, name);
     catalog_stamp(&draft, draft.revision + 1);
-    assert_int_equal(edition_from_draft(&draft, SECRET, &next, &err), 0);
-    assert_int_equal(copy_install(store, draft.stores.items[drive].id, next, 0, &err), 0);
+    assert_int_equal(catalog_from_draft(&draft, SECRET, &next, &err), 0);
+    assert_int_equal(store_copy_install(store, draft.stores.items[drive].id, next, 0, &err), 0);
     store_close(store);
     return draft.revision;
 }

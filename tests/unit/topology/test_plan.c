@@ -24,12 +24,12 @@ static uint32_t add_node(struct catalog *catalog, uint32_t drives, uint32_t stor
 }
 
 /* Carries the plan out, and returns how many replicas had to be copied. */
-static uint32_t follow_plan(struct catalog *catalog, const struct presence *presence)
+static uint32_t follow_plan(struct catalog *catalog, const struct member_set *online)
 {
     struct replica_set *wanted = ARENA_ARRAY(&catalog->arena, struct replica_set, PARTITION_COUNT);
     uint32_t copies = 0;
 
-    plan_partitions(catalog, presence, wanted);
+    plan_partitions(catalog, online, wanted);
     for (uint32_t i = 0; i < PARTITION_COUNT; i++) {
         for (uint32_t j = 0; j < wanted[i].count; j++)
             copies += !replica_set_has(&catalog->map.partitions[i].current, wanted[i].members[j].store);
@@ -55,14 +55,14 @@ static void expect_even(const struct catalog *catalog, uint32_t active_nodes)
     assert_int_equal(total, PARTITION_COUNT * plan_replicas(catalog));
 }
 
-static struct presence all_but(const struct catalog *catalog, uint32_t node, uint32_t other)
+static struct member_set all_but(const struct catalog *catalog, uint32_t node, uint32_t other)
 {
-    struct presence presence = {0};
+    struct member_set online = {0};
 
     for (size_t i = 0; i < catalog->stores.count; i++)
         if (catalog->stores.items[i].node != node && catalog->stores.items[i].node != other)
-            presence_add(&presence, catalog->stores.items[i].id);
-    return presence;
+            member_set_add(&online, catalog->stores.items[i].id);
+    return online;
 }
 
 static void the_first_layout_needs_no_move(void **state)
@@ -123,15 +123,15 @@ static void a_lost_store_stays_until_there_is_a_substitute(void **state)
 
     (void)state;
     fixture_catalog((struct shape){.nodes = 3, .drives = {3}, .meta = true}, &catalog);
-    SCOPED(presence) presence = all_but(&catalog, 1, 0);
+    SCOPED(member_set) online = all_but(&catalog, 1, 0);
     catalog.stores.items[0].state = MEMBER_LOST;
-    assert_int_equal(follow_plan(&catalog, &presence), 0);
+    assert_int_equal(follow_plan(&catalog, &online), 0);
     assert_int_equal(catalog_replicas(&catalog), 3);
 
     uint32_t node = add_node(&catalog, 3, 1);
-    assert_int_equal(follow_plan(&catalog, &presence), 0);
-    presence_add(&presence, catalog.stores.items[3].id);
-    assert_int_equal(follow_plan(&catalog, &presence), PARTITION_COUNT);
+    assert_int_equal(follow_plan(&catalog, &online), 0);
+    member_set_add(&online, catalog.stores.items[3].id);
+    assert_int_equal(follow_plan(&catalog, &online), PARTITION_COUNT);
     assert_int_equal(catalog_partitions_on(&catalog, node), PARTITION_COUNT);
     assert_int_equal(catalog_partitions_on(&catalog, 1), 0);
 }
@@ -143,11 +143,11 @@ static void a_partition_without_its_majority_does_not_move(void **state)
 
     (void)state;
     fixture_catalog((struct shape){.nodes = 5, .drives = {3}, .meta = true}, &catalog);
-    SCOPED(presence) presence = all_but(&catalog, 1, catalog.nodes.items[1].id);
+    SCOPED(member_set) online = all_but(&catalog, 1, catalog.nodes.items[1].id);
     catalog.stores.items[0].state = catalog.stores.items[1].state = MEMBER_LOST;
     for (uint32_t i = 0; i < PARTITION_COUNT; i++)
-        stuck += !presence_has_majority(&presence, &catalog.map.partitions[i].current);
-    follow_plan(&catalog, &presence);
+        stuck += !member_set_has_majority(&online, &catalog.map.partitions[i].current);
+    follow_plan(&catalog, &online);
     assert_in_range(stuck, 1, PARTITION_COUNT - 1);
     assert_int_equal(catalog_partitions_on(&catalog, 1), stuck);
     assert_int_equal(catalog_partitions_on(&catalog, catalog.nodes.items[1].id), stuck);
@@ -195,10 +195,10 @@ static void a_node_beyond_the_limit_is_refused(void **state)
 
     (void)state;
     fixture_catalog((struct shape){.nodes = NODES_MAX, .drives = {1}}, &catalog);
-    struct promise before = promise_of(&catalog);
+    struct redundancy before = redundancy_of(&catalog);
     *ARENA_PUSH(&catalog.arena, &catalog.nodes) =
         (struct node_entry){.id = (uint32_t)catalog_new_id(&catalog)};
-    assert_int_equal(promise_keep(&catalog, &before, false, &err), ERR_TOO_LARGE);
+    assert_int_equal(redundancy_check(&catalog, &before, false, &err), ERR_TOO_LARGE);
 }
 
 static void every_quorum_takes_both_sets_of_a_move(void **state)
@@ -206,18 +206,18 @@ static void every_quorum_takes_both_sets_of_a_move(void **state)
     struct partition partitions[] = {{.current = {3, {{1, 1}, {2, 2}, {3, 3}}}},
                                      {.current = {3, {{1, 1}, {2, 2}, {4, 4}}}}};
     struct partition_map map = {.count = COUNT_OF(partitions), .partitions = partitions};
-    SCOPED(presence) presence = {0};
+    SCOPED(member_set) online = {0};
 
     (void)state;
-    presence_add(&presence, 1);
-    presence_add(&presence, 3);
-    assert_false(presence_has_every_quorum(&presence, &map));
-    presence_add(&presence, 2);
-    assert_true(presence_has_every_quorum(&presence, &map));
+    member_set_add(&online, 1);
+    member_set_add(&online, 3);
+    assert_false(member_set_has_every_quorum(&online, &map));
+    member_set_add(&online, 2);
+    assert_true(member_set_has_every_quorum(&online, &map));
     partitions[1].next = (struct replica_set){3, {{1, 1}, {4, 4}, {5, 5}}};
-    assert_false(presence_has_every_quorum(&presence, &map));
-    presence_add(&presence, 5);
-    assert_true(presence_has_every_quorum(&presence, &map));
+    assert_false(member_set_has_every_quorum(&online, &map));
+    member_set_add(&online, 5);
+    assert_true(member_set_has_every_quorum(&online, &map));
 }
 
 int main(void)

@@ -21,13 +21,13 @@ static bool is_suspended_after_losing_the_new_set(bool embedded)
     fixture_catalog((struct shape){.nodes = 1, .drives = {5}, .stores = 5, .meta = true}, &catalog);
     struct partition *partition = catalog.map.partitions;
     const struct device_entry *stores = catalog.stores.items;
-    SCOPED(presence) presence = {0};
+    SCOPED(member_set) online = {0};
 
     catalog.embedded = embedded;
     *partition = (struct partition){.current = stores_from(&catalog, 0), .next = stores_from(&catalog, 2)};
-    presence_add(&presence, stores[0].id);
-    presence_add(&presence, stores[1].id);
-    assert_true(catalog_reform(&catalog, (uint32_t[]){stores[2].id, stores[3].id, stores[4].id}, 3, &presence,
+    member_set_add(&online, stores[0].id);
+    member_set_add(&online, stores[1].id);
+    assert_true(catalog_reform(&catalog, (uint32_t[]){stores[2].id, stores[3].id, stores[4].id}, 3, &online,
                                &err) > 0);
     assert_int_equal(partition->next.count, 0);
     return partition->reclaim_suspended;
@@ -43,32 +43,32 @@ static void only_a_single_node_may_have_missed_the_end_of_a_move(void **state)
 static void a_survivor_that_drains_is_enough(void **state)
 {
     SCOPED(catalog) catalog;
-    SCOPED(presence) presence = {0};
+    SCOPED(member_set) online = {0};
     struct error err;
 
     (void)state;
     fixture_catalog((struct shape){.nodes = 1, .drives = {3}, .stores = 3, .meta = true}, &catalog);
     struct device_entry *stores = catalog.stores.items;
     stores[0].state = MEMBER_DRAINING;
-    presence_add(&presence, stores[0].id);
-    assert_true(catalog_reform(&catalog, (uint32_t[]){stores[1].id, stores[2].id}, 2, &presence, &err) > 0);
+    member_set_add(&online, stores[0].id);
+    assert_true(catalog_reform(&catalog, (uint32_t[]){stores[1].id, stores[2].id}, 2, &online, &err) > 0);
     assert_true(replica_set_has(&catalog.map.partitions[0].current, stores[0].id));
 }
 
 static void repeating_it_begins_no_second_era(void **state)
 {
     SCOPED(catalog) catalog;
-    SCOPED(presence) presence = {0};
+    SCOPED(member_set) online = {0};
     struct error err;
 
     (void)state;
     fixture_catalog((struct shape){.nodes = 1, .drives = {3}, .stores = 3, .meta = true}, &catalog);
     const uint32_t lost[] = {catalog.stores.items[1].id, catalog.stores.items[2].id};
-    presence_add(&presence, catalog.stores.items[0].id);
-    assert_true(catalog_reform(&catalog, lost, 2, &presence, &err) > 0);
+    member_set_add(&online, catalog.stores.items[0].id);
+    assert_true(catalog_reform(&catalog, lost, 2, &online, &err) > 0);
     uint64_t era = catalog.map.era;
     assert_true(era > 0);
-    assert_true(catalog_reform(&catalog, lost, 2, &presence, &err) > 0);
+    assert_true(catalog_reform(&catalog, lost, 2, &online, &err) > 0);
     assert_int_equal(catalog.map.era, era);
 }
 
