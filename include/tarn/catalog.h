@@ -168,8 +168,8 @@ struct catalog {
     VECTOR(const struct bucket_entry *) buckets; /* by name; cluster_change sorts a draft again */
     VECTOR(const struct key_entry *) keys;       /* by access key; likewise */
 
-    /* Kept by server/cluster; an edit leaves these alone. */
-    bool embedded;                   /* a single node's: its stores are the authority, not etcd */
+    /* Kept by server/catalog and server/node; an edit leaves these alone. */
+    bool embedded;                   /* a single node's: its stores keep it, not etcd */
     struct profile topology_profile; /* applies where no setting names a profile */
     uint32_t drains_cancelled;       /* tells one drain of a member from the next */
     struct slice fork;               /* see server/catalog/fork.h */
@@ -183,6 +183,11 @@ struct catalog {
     struct unknown_fields unknown;
 };
 
+static inline bool device_is_part_of(const struct device_entry *device, uint32_t member)
+{
+    return device->id == member || device->node == member;
+}
+
 /* NULL if there is none. Look-ups in a draft hold until an entry is added. */
 struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id);
 struct node_entry *catalog_node_by_name(const struct catalog *catalog, struct slice name);
@@ -194,10 +199,26 @@ const struct key_entry *catalog_key(const struct catalog *catalog, struct slice 
 /* Or removed. False for drive 0, and for one that is newer than the catalog. */
 bool catalog_drive_is_closed(const struct catalog *catalog, uint32_t id);
 
+/* Whether the member is, or has, a drive that is not closed. */
+bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id);
+/* How many partitions name this store, or a store on this drive or node. */
+uint32_t catalog_partitions_on(const struct catalog *catalog, uint32_t id);
+/* The present R. */
+uint32_t catalog_replicas(const struct catalog *catalog);
+
 size_t bucket_documents_bytes(const struct bucket_entry *bucket);
 size_t key_grants_bytes(const struct key_entry *key);
 
-/* For drafts. */
+/* Gives back a published catalog. NULL is allowed. */
+void catalog_drop(const struct catalog *catalog);
+/* About what a published catalog keeps in memory. */
+size_t catalog_memory_bytes(const struct catalog *catalog);
+
+/* ---- Drafts ---- */
+
+/* Returns 1 to publish the draft, 0 to change nothing, or an error. It may run several times. */
+typedef int catalog_edit(struct catalog *draft, void *argument, struct error *err);
+
 uint64_t catalog_new_id(struct catalog *draft);
 /* A new entry is zeroed. */
 struct bucket_entry *catalog_add_bucket(struct catalog *draft);
@@ -210,7 +231,13 @@ bool catalog_shares_key(const struct catalog *draft, const struct key_entry *key
 void catalog_remove_bucket(struct catalog *draft, const struct bucket_entry *bucket);
 /* A node, a drive or a store, with all that lies on it. No partition may name those stores. */
 void catalog_remove_member(struct catalog *draft, uint32_t id);
+/* Gives a node of the draft the devices of `member`, a catalog of one node, under new ids. */
+void catalog_add_devices(struct catalog *draft, uint32_t node, const struct catalog *member);
+/* Closes or opens a drive, or all of a node's. */
+void catalog_set_closed(struct catalog *draft, uint32_t member, bool closed);
 void catalog_remove_key(struct catalog *draft, const struct key_entry *key);
+
+/* ---- Names and rules ---- */
 
 /* "active", "draining", and so on. */
 const char *member_state_name(enum member_state state);
@@ -218,9 +245,6 @@ const char *member_state_name(enum member_state state);
 /* `settings` is a bucket's, or NULL for the defaults alone. */
 struct storage_rules catalog_storage_rules(const struct catalog *catalog,
                                            const struct storage_settings *settings);
-/* ERR_INVALID, with the reason, for settings that this cluster cannot honour. */
-int catalog_check_storage(const struct catalog *catalog, const struct storage_settings *settings,
-                          struct error *err) MUST_CHECK;
 
 /* "8+4", "capacity". Errors say what is allowed. */
 int profile_parse(struct slice text, struct profile *out, struct error *err) MUST_CHECK;

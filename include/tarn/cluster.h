@@ -4,8 +4,8 @@
 
 #include <stdatomic.h>
 
-#include "tarn/catalog.h"
 #include "tarn/register.h"
+#include "tarn/topology.h"
 
 struct cluster;
 struct drives;
@@ -65,12 +65,6 @@ size_t cluster_local_stores(struct cluster *cluster, struct store *out[NODE_STOR
 
 /* This node's newest catalog, held until it is dropped. No request waits for etcd here. */
 const struct catalog *cluster_catalog(struct cluster *cluster);
-void catalog_drop(const struct catalog *catalog);
-/* About what a published catalog keeps in memory. */
-size_t catalog_memory_bytes(const struct catalog *catalog);
-
-/* Returns 1 to publish the draft, 0 to change nothing, or an error. It may run several times. */
-typedef int catalog_edit(struct catalog *draft, void *argument, struct error *err);
 
 /* Returns once the change holds for requests through every node. ERR_UNAVAILABLE while etcd is away. */
 int cluster_change(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err) MUST_CHECK;
@@ -103,15 +97,6 @@ int session_select_bucket(struct session *session, struct slice name, struct err
 
 /* ---- Liveness and space: what the peers last said, not catalog state ---- */
 
-struct drive_status {
-    uint32_t id, node;
-    bool online, slow, full;
-    bool vacated; /* offline, and all that it held is rebuilt: the tolerance does not count it */
-    int64_t offline_for_ms;
-    uint64_t total_bytes, free_bytes;
-    int64_t latency_us; /* recent typical read */
-};
-
 /* False for a drive that the catalog does not have. Cheap. */
 bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_status *out);
 /* For work that one node should do. Nodes that disagree only do some twice. */
@@ -128,64 +113,10 @@ bool cluster_agreed_time(struct cluster *cluster, int64_t *time_ms) MUST_CHECK;
 /* For dating what is written: this node's clock, unless that is well behind most others. Cheap. */
 int64_t cluster_stamp_ms(struct cluster *cluster);
 
-struct node_status {
-    uint32_t id;
-    bool online;
-    int64_t offline_for_ms;
-    int64_t clock_offset_ms;
-    uint64_t revision;
-};
-
-struct store_status {
-    uint32_t id, node;
-    bool online, nearly_full;
-    bool forgotten; /* offline, since it has lost writes */
-    uint64_t total_bytes, free_bytes;
-};
-
-/* How many more failures of one kind leave everything readable; negative if some of it is not now. */
-struct tolerance {
-    int nodes, drives, stores;
-};
-
-/* The arrays match the catalog's, index for index. */
-struct cluster_status {
-    struct node_status *nodes;
-    struct drive_status *drives;
-    struct store_status *stores;
-    bool embedded;       /* a single node, with no etcd */
-    bool catalog_online; /* the catalog can be changed now */
-    bool readable;       /* every partition has a quorum, and no more shards are away than the default profile
-                            allows */
-    bool writable;
-    struct tolerance tolerance; /* now: the lower of the blobs' at the default profile and the records' */
-};
-
 void cluster_status(struct cluster *cluster, const struct catalog *catalog, struct arena *arena,
                     struct cluster_status *out);
 
-/* What each size class survives and costs under these rules, with every member up. */
-enum size_class {
-    CLASS_INLINE,
-    CLASS_COPIES,
-    CLASS_STRIPED,
-    SIZE_CLASSES
-};
-
-struct class_promise {
-    struct profile stored_as; /* inline: 1 and R - 1 */
-    struct tolerance survives;
-};
-
-void catalog_promises(const struct catalog *catalog, const struct storage_rules *rules,
-                      struct class_promise out[SIZE_CLASSES]);
-
 /* ---- Placement ---- */
-
-struct placement {
-    struct profile profile; /* k may be narrower than was asked for */
-    uint32_t drives[PROFILE_SHARDS_MAX];
-};
 
 /* Distinct drives for a new blob of `size` bytes, none of them in `avoid`. ERR_NO_SPACE or ERR_UNAVAILABLE if
  * too few can take it. Copies (k == 1) shrink m instead, to no fewer than two copies unless m is 0. */

@@ -32,9 +32,6 @@ struct device_added {
 int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,
                        struct error *err) MUST_CHECK;
 
-/* The default profile, once it has followed the members. */
-struct profile catalog_coming_profile(const struct catalog *catalog);
-
 /* ---- Shrinking ---- */
 
 /* Starts, or cancels, the drain of a node, a drive or a store. ERR_CONFLICT, with the reason, if the rest
@@ -44,10 +41,8 @@ int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct er
  * through a node that was frozen meanwhile. Writes that are under way fail, so call it once those have ended.
  * Cancelling the drain opens them again. */
 int cluster_close(struct cluster *cluster, uint32_t id, struct error *err) MUST_CHECK;
-/* Whether the member is, or has, a drive that is not closed. */
-bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id);
 /* Removes a member that drains. ERR_CONFLICT while it holds partitions or is not closed. The caller has seen,
- * in a survey that began after the closing, that no record names its drives. */
+ * in a scan that began after the closing, that no record names its drives. */
 int cluster_remove(struct cluster *cluster, uint32_t id, struct error *err) MUST_CHECK;
 /* This node is no longer in the catalog. */
 bool cluster_is_removed(struct cluster *cluster);
@@ -60,31 +55,10 @@ int cluster_replace_stores(struct cluster *cluster, const uint32_t *lost, size_t
 
 /* ---- Partitions ---- */
 
-/* How many partitions name this store, or a store on this drive or node. */
-uint32_t catalog_partitions_on(const struct catalog *catalog, uint32_t id);
-
-struct partition_status {
-    uint32_t moving;
-    uint32_t to_move; /* once those have arrived */
-    uint32_t without_majority;
-    uint32_t reclaim_suspended;
-    uint32_t emptied; /* of those */
-    bool unsettled; /* the profile is about to change, or a node to make one more store: more may move then */
-};
-
 struct partition_status cluster_partition_status(struct cluster *cluster, const struct catalog *catalog);
 
 /* ---- Disasters ---- */
 
-struct reform_outcome {
-    uint32_t with_survivors; /* re-formed from a minority, which may lack the latest changes */
-    uint32_t emptied;        /* no replica is left */
-    uint32_t intact;         /* of those with survivors: they have every change, as with R = 2 */
-};
-
-/* What re-forming without these stores would come to. */
-struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const uint32_t *abandoned,
-                                           size_t count);
 /* Gives these offline stores up for good. Each partition that has no majority without them is re-formed from
  * its survivors, with reclaim suspended unless it is intact. */
 int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,

@@ -226,3 +226,65 @@ const char *member_state_name(enum member_state state)
 
     return names[state];
 }
+
+void catalog_add_devices(struct catalog *draft, uint32_t node, const struct catalog *member)
+{
+    size_t first_drive = draft->drives.count;
+
+    for (size_t i = 0; i < member->drives.count; i++) {
+        struct device_entry drive = member->drives.items[i];
+
+        drive.id = (uint32_t)catalog_new_id(draft);
+        drive.node = node;
+        *ARENA_PUSH(&draft->arena, &draft->drives) = drive;
+    }
+    for (size_t i = 0; i < member->stores.count; i++) {
+        struct device_entry store = member->stores.items[i];
+        const struct device_entry *drive = catalog_drive(member, store.on_drive);
+
+        store.id = (uint32_t)catalog_new_id(draft);
+        store.node = node;
+        store.on_drive =
+            drive ? draft->drives.items[first_drive + (size_t)(drive - member->drives.items)].id : 0;
+        *ARENA_PUSH(&draft->arena, &draft->stores) = store;
+    }
+}
+
+void catalog_set_closed(struct catalog *draft, uint32_t member, bool closed)
+{
+    for (size_t i = 0; i < draft->drives.count; i++)
+        if (device_is_part_of(&draft->drives.items[i], member))
+            draft->drives.items[i].closed = closed;
+}
+
+bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id)
+{
+    for (size_t i = 0; i < catalog->drives.count; i++)
+        if (device_is_part_of(&catalog->drives.items[i], id) && !catalog->drives.items[i].closed)
+            return true;
+    return false;
+}
+
+static bool set_lies_on(const struct catalog *catalog, const struct replica_set *set, uint32_t id)
+{
+    for (uint32_t i = 0; i < set->count; i++)
+        if (set->members[i].store == id || set->members[i].node == id ||
+            catalog_store(catalog, set->members[i].store)->on_drive == id)
+            return true;
+    return false;
+}
+
+uint32_t catalog_partitions_on(const struct catalog *catalog, uint32_t id)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < catalog->map.count; i++)
+        count += set_lies_on(catalog, &catalog->map.partitions[i].current, id) ||
+                 set_lies_on(catalog, &catalog->map.partitions[i].next, id);
+    return count;
+}
+
+uint32_t catalog_replicas(const struct catalog *catalog)
+{
+    return catalog->map.count > 0 ? catalog->map.partitions[0].current.count : 0;
+}

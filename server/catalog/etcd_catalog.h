@@ -45,6 +45,11 @@ int etcd_read_catalog(struct etcd *etcd, const struct etcd_head *head, const str
 int etcd_read_newest(struct etcd *etcd, const struct catalog *known, struct slice secret,
                      const struct catalog **out, struct error *err) MUST_CHECK;
 
+/* ERR_CONFLICT, with the remedy, unless etcd's catalog is `ours` or came of it. `ours` must be from before
+ * `theirs` was read, or a change in between would make etcd look old. */
+int etcd_check_lineage(const struct etcd *etcd, const struct catalog *theirs, const struct catalog *ours,
+                       struct error *err) MUST_CHECK;
+
 /* ---- etcd_commit.c ---- */
 
 /* One change, over all its tries. Zero-initialise the rest. */
@@ -59,7 +64,20 @@ struct etcd_change {
 /* 1 if `next` is committed, 0 to try again on a newer base. ERR_NO_SPACE only if it is not. */
 int etcd_commit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
                 const struct entry_list *changes, struct error *err) MUST_CHECK;
+/* The same, but it makes room first, and keeps the end of etcd's quota for deletes and changes of members. */
+int etcd_commit_within_quota(struct etcd_change *change, const struct catalog *base,
+                             const struct catalog *next, struct error *err) MUST_CHECK;
 /* After the last try, if it has a token. What it fails to tidy, the next change does. */
 void etcd_end_change(struct etcd_change *change);
+
+/* ---- etcd_rewrite.c ---- */
+
+/* etcd_read_head, with ERR_CONFLICT if that is of another cluster than `ours`. */
+int etcd_read_own_head(struct etcd *etcd, const struct catalog *ours, struct etcd_head *out,
+                       struct error *err) MUST_CHECK;
+bool etcd_head_is_as_new(const struct etcd_head *found, const struct catalog *ours);
+/* ERR_CONFLICT if etcd's head is no longer the one that was `found`. */
+int etcd_rewrite(struct etcd *etcd, const struct etcd_head *found, const struct catalog *catalog,
+                 struct error *err) MUST_CHECK;
 
 #endif

@@ -18,6 +18,7 @@
 /* After this many, a change takes the lock, so that busy nodes cannot starve it. */
 #define RACES_MAX 4
 #define RETRY_PAUSE_MS 200
+#define AFTER_ALARM_MS (5 * SECOND_MS)
 
 static struct slice token_bytes(const uint64_t *token)
 {
@@ -269,4 +270,49 @@ int etcd_commit(struct etcd_change *change, const struct catalog *base, const st
         code = commit_in_stages(change, base, next, changes, err);
     change->races_lost += code == 0;
     return code;
+}
+
+/* ---- Within the quota ---- */
+
+/* All that a tenant can do to fill etcd: anything but shrinking a bucket's documents, or deleting it. */
+static bool adds_to_bucket(const struct bucket_entry *old, const struct bucket_entry *new)
+{
+    return bucket_documents_bytes(new) >= bucket_documents_bytes(old) && new->state == old->state;
+}
+
+static bool is_addition(const struct catalog *base, const struct catalog *next,
+                        const struct entry_list *changes)
+{
+    bool adds = next->buckets.count > base->buckets.count || next->keys.count > base->keys.count;
+
+    for (size_t i = 0; i < changes->list.count && !adds; i++) {
+        struct slice name = changes->list.items[i].name;
+        const struct shared_entry *old = entry_set_find(catalog_entries(base), name);
+        const struct shared_entry *new = entry_set_find(catalog_entries(next), name);
+
+        if (old && new &&entry_kind_of(name) == ENTRY_BUCKET)
+            adds = adds_to_bucket(&old->bucket, &new->bucket);
+        if (old && new &&entry_kind_of(name) == ENTRY_KEY)
+            adds = key_grants_bytes(&new->key) > key_grants_bytes(&old->key);
+    }
+    return adds;
+}
+
+int etcd_commit_within_quota(struct etcd_change *change, const struct catalog *base,
+                             const struct catalog *next, struct error *err)
+{
+    SCOPED(entry_list) changes = {0};
+    size_t bytes = 0;
+
+    entry_set_difference(catalog_entries(base), catalog_entries(next), &changes);
+    for (size_t i = 0; i < changes.list.count; i++)
+        bytes += changes.list.items[i].sealed.size;
+    if (etcd_make_room(change->etcd, catalog_entries(next)->bytes, bytes, err) < 0 &&
+        is_addition(base, next, &changes))
+        return err->code;
+    int code = etcd_commit(change, base, next, &changes, err);
+    if (code != ERR_NO_SPACE || !etcd_clear_alarm(change->etcd))
+        return code;
+    change->deadline_ms = MAX(change->deadline_ms, clock_monotonic_ms() + AFTER_ALARM_MS);
+    return 0;
 }

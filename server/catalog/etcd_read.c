@@ -137,3 +137,30 @@ int etcd_read_newest(struct etcd *etcd, const struct catalog *known, struct slic
     return etcd_read_head(etcd, &head, err) < 0 ? err->code
                                                 : etcd_read_catalog(etcd, &head, known, secret, out, err);
 }
+
+int etcd_check_lineage(const struct etcd *etcd, const struct catalog *theirs, const struct catalog *ours,
+                       struct error *err)
+{
+    const char *name = etcd_name(etcd);
+
+    if (theirs->revision == 0)
+        return error_set(err, ERR_CONFLICT,
+                         "%s holds no catalog, but the nodes have revision %" PRIu64
+                         ": point --etcd at this cluster's etcd, or run 'tarn catalog reseed'",
+                         name, ours->revision);
+    if (memcmp(theirs->cluster_id, ours->cluster_id, sizeof ours->cluster_id) != 0)
+        return error_set(
+            err, ERR_CONFLICT,
+            "%s holds another cluster's catalog: point --etcd and --etcd-prefix at this cluster's", name);
+    if (theirs->revision < ours->revision)
+        return error_set(err, ERR_CONFLICT,
+                         "%s is older than the nodes (revision %" PRIu64 " against %" PRIu64
+                         "): run 'tarn catalog reseed'",
+                         name, theirs->revision, ours->revision);
+    if (catalog_descends_from(theirs, ours) == DESCENT_NO)
+        return error_set(err, ERR_CONFLICT,
+                         "%s was rolled back and changed since, and lacks the nodes' revision %" PRIu64
+                         ": run 'tarn catalog reseed'",
+                         name, ours->revision);
+    return 0;
+}

@@ -4,7 +4,7 @@
 #define SERVER_CATALOG_PUBLISHED_H
 
 #include "server/catalog/entry_set.h"
-#include "tarn/cluster.h"
+#include "tarn/catalog.h"
 
 /* Empties the set. Decodes the members, and those buckets and keys that no earlier catalog had; so what it
  * shares must be of the same cluster and secret. Fails as catalog_decode does. */

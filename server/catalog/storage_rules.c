@@ -1,9 +1,6 @@
 /* storage_rules.c - from presets and settings to the rules that a write follows. */
-#include "server/topology/topology.h"
 #include "tarn/base/text.h"
-
-#define INLINE_BYTES_LIMIT (1 * MIB) /* one page of a record */
-#define COPIES_BYTES_LIMIT (5 * GIB) /* one blob */
+#include "tarn/catalog.h"
 
 static const struct {
     const char *name;
@@ -44,21 +41,6 @@ struct storage_rules catalog_storage_rules(const struct catalog *catalog,
     if (replicas == 3 || replicas == 5)
         rules.copies = MIN(rules.copies, replicas);
     return rules;
-}
-
-int catalog_check_storage(const struct catalog *catalog, const struct storage_settings *settings,
-                          struct error *err)
-{
-    if (settings->has_inline_max && settings->inline_max > INLINE_BYTES_LIMIT)
-        return error_set(err, ERR_INVALID, "inline-max is %s, but may be at most %s",
-                         text_size(settings->inline_max).text, text_size(INLINE_BYTES_LIMIT).text);
-    if (settings->has_copies_max && settings->copies_max > COPIES_BYTES_LIMIT)
-        return error_set(err, ERR_INVALID, "copies-max is %s, but may be at most %s",
-                         text_size(settings->copies_max).text, text_size(COPIES_BYTES_LIMIT).text);
-    if (settings->profile.k == 0)
-        return 0;
-    struct topology topology = topology_of(catalog);
-    return topology_check_profile(&topology, settings->profile, err);
 }
 
 int profile_parse(struct slice text, struct profile *out, struct error *err)

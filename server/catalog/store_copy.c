@@ -1,6 +1,4 @@
-/* store_copy.c - a store's copy of the catalog: each entry is an entry, and the root is a bundle of the head
- * alone. A store of feature level 1 has no entries, and the whole catalog in its root. */
-#include "server/node/state.h"
+#include "server/catalog/store_copy.h"
 
 _Static_assert(sizeof(struct entry_hash) == COPY_HASH_BYTES, "a store files entries under their hashes");
 

@@ -1,21 +1,25 @@
-/* add_device.c - takes folders into service while the node serves: at the operator's word, as a store that
- * tarn places itself, or when one that was away at the start is back.
+/* add_device.c - takes new folders into service while the node serves.
  *
  * A new device is formatted first, and then awaited: the catalog that lists it attaches it. Its label comes
  * last, so one without a label has never served and may be added again. */
 #include <string.h>
 
+#include "server/node/add_device.h"
+#include "server/node/attached.h"
+#include "server/node/change.h"
+#include "server/node/current.h"
+#include "server/node/fetch.h"
 #include "server/node/folder.h"
-#include "server/node/renewal.h"
+#include "server/node/single_node.h"
 #include "server/node/state.h"
 #include "server/node/upgrade.h"
+#include "server/node/view.h"
+#include "server/topology/plan.h"
+#include "server/topology/redundancy.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 #include "tarn/members.h"
 
-#define CHECK_INTERVAL_MS (2 * SECOND_MS)
-/* Stores that come in quick succession all join in one move. */
-#define NEXT_STORE_MS 200
 #define ADD_TIMEOUT_MS MINUTE_MS
 #define COMPLAINT_INTERVAL_MS (10 * MINUTE_MS)
 #define PATH_BYTES_MAX 4000
@@ -278,8 +282,7 @@ int cluster_add_device(struct cluster *cluster, const struct new_device *device,
 
 /* ---- By itself ---- */
 
-/* True if it made one. */
-static bool make_store(struct cluster *cluster, const struct catalog *catalog)
+bool add_store_on_spare_drive(struct cluster *cluster, const struct catalog *catalog)
 {
     SCOPED(member_set) online = cluster_online_members(cluster);
     SCOPED(arena) arena = {0};
@@ -309,58 +312,7 @@ static bool make_store(struct cluster *cluster, const struct catalog *catalog)
     return false;
 }
 
-static bool awaits_majority(struct cluster *cluster)
-{
-    return !cluster->etcd && !cluster->revision_reserved;
-}
-
-static void reopen_devices(struct cluster *cluster)
-{
-    HELD_CATALOG catalog = cluster_offered(cluster);
-    struct error err;
-
-    LOCK_SCOPE(&cluster->devices_mutex);
-    devices_list_added(&cluster->devices, catalog, cluster->self);
-    for (size_t i = 0; i < cluster->devices.count; i++) {
-        struct device *device = &cluster->devices.all[i];
-
-        if (!device_reopen(&cluster->devices, device, catalog, cluster->self) ||
-            upgrade_mark_device(&cluster->devices, device, &err) < 0)
-            continue;
-        if (device->store && awaits_majority(cluster) &&
-            single_node_take_copy(cluster, device->store, &err) < 0) {
-            log_warning("store '%s' stays offline: %s", device->path, err.message);
-            device_close(&cluster->devices, device, err.message);
-            continue;
-        }
-        cluster_await_device(cluster, device);
-    }
-}
-
-static int64_t check_devices(struct ticker *ticker, void *argument)
-{
-    struct cluster *cluster = argument;
-    HELD_CATALOG catalog = cluster_catalog(cluster);
-    struct error err;
-
-    (void)ticker;
-    local_drives_retire(cluster);
-    reopen_devices(cluster);
-    if (awaits_majority(cluster) && single_node_resume(cluster, &err) < 0)
-        log_warning("the catalog cannot change yet: %s", err.message);
-    renewal_check(cluster);
-    if (plan_wants_store(catalog, cluster->self) && make_store(cluster, catalog))
-        return NEXT_STORE_MS;
-    return CHECK_INTERVAL_MS;
-}
-
 void add_device_register(struct cluster *cluster)
 {
     peers_handle(cluster->peers, CLUSTER_ADD_DEVICE, serve_add, cluster);
-}
-
-int device_checks_start(struct cluster *cluster, struct error *err)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    return ticker_start("devices", check_devices, cluster, &cluster->device_ticker, err);
 }

@@ -1,6 +1,7 @@
-/* announce.c - tells the other nodes of a change, until every quorum has it. Whoever is behind fetches. */
 #include <inttypes.h>
 
+#include "server/node/announce.h"
+#include "server/node/fetch.h"
 #include "server/node/state.h"
 
 #define ANNOUNCE_TIMEOUT_MS (3 * SECOND_MS)
@@ -10,23 +11,6 @@
 enum {
     ANNOUNCE_STORE = 1
 };
-
-uint64_t peer_own_revision(void *context)
-{
-    return ((struct cluster *)context)->revision;
-}
-
-int fetch_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err)
-{
-    struct cluster *cluster = context;
-
-    if (node != cluster->self && fetch_await(cluster, node, revision, deadline_ms, err) < 0) {
-        /* The news may be that very node's new address. */
-        etcd_poll_wake(cluster);
-        return err->code;
-    }
-    return cluster_await(cluster, revision, deadline_ms, err);
-}
 
 static int serve_announce(void *context, const struct peer_request *request, struct peer_reply *reply,
                           struct error *err)
@@ -44,7 +28,7 @@ static int serve_announce(void *context, const struct peer_request *request, str
 
 void announce_register(struct cluster *cluster)
 {
-    peers_handle(cluster->peers, CLUSTER_FETCH, fetch_serve, cluster);
+
     peers_handle(cluster->peers, CLUSTER_ANNOUNCE, serve_announce, cluster);
 }
 

@@ -1,19 +1,19 @@
-/* attached.c - installs each catalog in the local stores before this node uses it.
- *
- * Every store has a thread of its own, so one that hangs delays a change only by a grace period. An embedded
- * catalog becomes current only once a majority of the stores hold it. */
+#include "server/node/attached.h"
+
 #include <inttypes.h>
 
+#include "server/catalog/embedded.h"
+#include "server/catalog/store_copy.h"
+#include "server/node/current.h"
 #include "server/node/marks.h"
 #include "server/node/state.h"
+#include "server/node/view.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 
 #define CHECK_INTERVAL_MS 500
-#define STRAGGLER_GRACE_MS 500
-#define HUNG_AFTER_MS (10 * SECOND_MS)
 
-static void attach_awaited(struct cluster *cluster);
+#define HUNG_AFTER_MS (10 * SECOND_MS)
 
 bool local_store_is_online(const struct local_store *local)
 {
@@ -31,7 +31,7 @@ bool local_stores_have_majority(const struct cluster *cluster, uint64_t revision
     return holders > embedded_voters(cluster->offered) / 2;
 }
 
-static bool all_have_tried(const struct cluster *cluster)
+bool local_stores_have_tried(const struct cluster *cluster)
 {
     for (size_t i = 0; i < cluster->local_store_count; i++)
         if (local_store_is_online(&cluster->local_stores[i]) &&
@@ -40,120 +40,11 @@ static bool all_have_tried(const struct cluster *cluster)
     return true;
 }
 
-static void introduce_peers(struct cluster *cluster, const struct catalog *before,
-                            const struct catalog *after)
-{
-    SCOPED(arena) arena = {0};
-
-    for (size_t i = 0; i < after->nodes.count; i++) {
-        const struct node_entry *node = &after->nodes.items[i];
-        const struct node_entry *known = before ? catalog_node(before, node->id) : NULL;
-
-        if (node->id != cluster->self && (!known || !slice_equal(known->peer_address, node->peer_address)))
-            peers_set_address(cluster->peers, node->id, arena_string(&arena, node->peer_address));
-    }
-}
-
-static void make_current(struct cluster *cluster)
-{
-    introduce_peers(cluster, cluster->current, cluster->offered);
-    catalog_drop(cluster->current);
-    cluster->current = catalog_hold(cluster->offered);
-    cluster->revision = cluster->current->revision;
-    mutex_lock(&cluster->health_mutex);
-    health_fit(&cluster->health, cluster->current, clock_monotonic_ms());
-    mutex_unlock(&cluster->health_mutex);
-    mover_wake(cluster);
-    if (cluster->device_ticker && !cluster->stopping)
-        ticker_wake(cluster->device_ticker);
-    condition_broadcast(&cluster->moved);
-}
-
-static void promote_if_ready(struct cluster *cluster)
-{
-    if (cluster->current == cluster->offered)
-        return;
-    if (!cluster->etcd && !local_stores_have_majority(cluster, cluster->offered->revision))
-        return;
-    if (all_have_tried(cluster) || clock_monotonic_ms() >= cluster->offered_ms + STRAGGLER_GRACE_MS)
-        make_current(cluster);
-}
-
-void cluster_begin_with(struct cluster *cluster, const struct catalog *catalog)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    cluster->offered = catalog_hold(catalog);
-    make_current(cluster);
-}
-
-static void offer(struct cluster *cluster, const struct catalog *catalog)
-{
-    if (cluster->offered == cluster->current)
-        cluster->offered_ms = clock_monotonic_ms();
-    catalog_drop(cluster->offered);
-    cluster->offered = catalog_hold(catalog);
-    attach_awaited(cluster);
-    for (size_t i = 0; i < cluster->local_store_count && !cluster->stopping; i++)
-        ticker_wake(cluster->local_stores[i].ticker);
-    promote_if_ready(cluster);
-    condition_broadcast(&cluster->moved);
-}
-
-int cluster_offer(struct cluster *cluster, const struct catalog *catalog, struct error *err)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    if (catalog->revision <= cluster->offered->revision)
-        return 0;
-    if (catalog_descends_from(catalog, cluster->offered) == DESCENT_NO)
-        return error_set(err, ERR_CONFLICT,
-                         "catalog revision %" PRIu64 " did not come of this node's revision %" PRIu64,
-                         catalog->revision, cluster->offered->revision);
-    offer(cluster, catalog);
-    return 0;
-}
-
-void cluster_offer_any(struct cluster *cluster, const struct catalog *catalog)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    if (catalog->revision > cluster->offered->revision)
-        offer(cluster, catalog);
-}
-
-const struct catalog *cluster_offered(struct cluster *cluster)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    return catalog_hold(cluster->offered);
-}
-
-const struct catalog *cluster_catalog(struct cluster *cluster)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    return catalog_hold(cluster->current);
-}
-
-int cluster_await(struct cluster *cluster, uint64_t revision, int64_t deadline_ms, struct error *err)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    for (;;) {
-        int64_t now_ms = clock_monotonic_ms();
-
-        promote_if_ready(cluster);
-        if (cluster->current->revision >= revision)
-            return 0;
-        if (cluster->stopping)
-            return error_set(err, ERR_CANCELLED, "the node is stopping");
-        if (now_ms >= deadline_ms)
-            return error_set(err, ERR_UNAVAILABLE,
-                             "catalog revision %" PRIu64 " has not reached this node's stores", revision);
-        condition_wait_until(&cluster->moved, &cluster->mutex,
-                             MIN(deadline_ms, now_ms + STRAGGLER_GRACE_MS / 4));
-    }
-}
-
 void local_stores_settle(struct cluster *cluster, int64_t deadline_ms)
 {
     LOCK_SCOPE(&cluster->mutex);
-    while (!all_have_tried(cluster) && condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
+    while (!local_stores_have_tried(cluster) &&
+           condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
         ;
 }
 
@@ -209,8 +100,8 @@ static bool follow_id(struct local_store *local, const struct catalog *offered)
     return code == ERR_STALE;
 }
 
-/* Only this thread writes the local's fields, so it reads them without the lock. */
-static int64_t keep(struct ticker *ticker, void *argument)
+/* Only this thread writes the local store's fields, so it reads them without the lock. */
+static int64_t check_and_install(struct ticker *ticker, void *argument)
 {
     struct local_store *local = argument;
     struct cluster *cluster = local->cluster;
@@ -232,7 +123,7 @@ static int64_t keep(struct ticker *ticker, void *argument)
     local->tried = offered->revision;
     if (installed)
         local->installed = offered->revision;
-    promote_if_ready(cluster);
+    cluster_promote_if_ready(cluster);
     condition_broadcast(&cluster->moved);
     mutex_unlock(&cluster->mutex);
     marks_save_to_store(local);
@@ -253,7 +144,7 @@ static int attach_store(struct cluster *cluster, uint32_t id, struct store *stor
                                   .health.online = true,
                                   .checked_ms = clock_monotonic_ms(),
                                   .remembered_ms = clock_monotonic_ms()};
-    if (ticker_start("store-keeper", keep, local, &local->ticker, err) < 0)
+    if (ticker_start("store-catalog", check_and_install, local, &local->ticker, err) < 0)
         return err->code;
     cluster->local_store_count++;
     registers_attach_store(cluster->registers, id, store);
@@ -293,6 +184,13 @@ static void attach_awaited(struct cluster *cluster)
             log_error("'%s' stays offline: %s", device->path, err.message);
         *device = cluster->awaited.items[--cluster->awaited.count];
     }
+}
+
+void local_stores_take_offer(struct cluster *cluster)
+{
+    attach_awaited(cluster);
+    for (size_t i = 0; i < cluster->local_store_count && !cluster->stopping; i++)
+        ticker_wake(cluster->local_stores[i].ticker);
 }
 
 void cluster_await_device(struct cluster *cluster, const struct device *device)
@@ -337,12 +235,6 @@ void local_drives_retire(struct cluster *cluster)
         drive_retire(drive);
         log_info("the drive that was at '%s' is removed", drive_path(drive));
     }
-}
-
-bool cluster_is_stopping(struct cluster *cluster)
-{
-    LOCK_SCOPE(&cluster->mutex);
-    return cluster->stopping;
 }
 
 /* After `stopping` is set, nobody else touches the tickers. */

@@ -1,5 +1,6 @@
 /* carry.c - carries a batch of keys to their partitions' new stores, several at a time, so that they share
  * syncs. */
+#include "server/node/mover.h"
 #include "server/node/state.h"
 #include "tarn/record_moves.h"
 

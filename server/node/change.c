@@ -1,26 +1,18 @@
-/* change.c - edits the catalog: one change at a time on each node, and compare-and-swap between nodes. */
+/* change.c - this node's changes of the catalog: one at a time, through its back end, then to the others. */
+#include "server/catalog/change.h"
+#include "server/catalog/etcd_catalog.h"
+#include "server/node/announce.h"
+#include "server/node/change.h"
+#include "server/node/current.h"
 #include "server/node/etcd_poll.h"
+#include "server/node/single_node.h"
 #include "server/node/state.h"
-#include "tarn/base/random.h"
-#include "tarn/base/text.h"
 #include "tarn/s3_reason.h"
 
 #define TURN_TIMEOUT_MS (10 * SECOND_MS)
 #define COMMIT_TIMEOUT_MS (10 * SECOND_MS)
 #define SPREAD_TIMEOUT_MS (10 * SECOND_MS)
 #define BRIEF_SPREAD_MS (2 * SECOND_MS)
-#define BACKOFF_US_MAX 20000
-
-struct attempt {
-    struct cluster *cluster;
-    catalog_edit *edit;
-    void *argument;
-    bool overruling;
-    struct etcd_change in_etcd; /* its deadline holds on a single node too */
-    /* Once the edit has had its say: the catalog that its answer rests on, held. */
-    const struct catalog *outcome;
-    bool committed;
-};
 
 static int take_turn(struct cluster *cluster, struct error *err)
 {
@@ -43,102 +35,95 @@ static void end_turn(struct cluster *cluster)
     condition_broadcast(&cluster->moved);
 }
 
-/* To the caller, an etcd that is refused is one that is away. */
-static int find_base(struct attempt *attempt, const struct catalog **base, struct error *err)
-{
-    struct cluster *cluster = attempt->cluster;
+/* ---- On a single node ---- */
 
-    if (!cluster->etcd) {
-        *base = cluster_offered(cluster);
-    } else if (etcd_poll_now(cluster, base, err) < 0) {
+static int find_base_in_stores(struct catalog_change *change, const struct catalog **base, struct error *err)
+{
+    *base = cluster_offered(change->context);
+    return change->leaps ? 0 : cluster_await(change->context, (*base)->revision, change->deadline_ms, err);
+}
+
+static int commit_to_stores(struct catalog_change *change, const struct catalog *base,
+                            const struct catalog *next, struct error *err)
+{
+    (void)base;
+    return single_node_commit(change->context, next, change->leaps, change->deadline_ms, err) < 0 ? err->code
+                                                                                                  : 1;
+}
+
+static int run_in_stores(struct cluster *cluster, struct catalog_change *change, struct error *err)
+{
+    static const struct catalog_backend backend = {find_base_in_stores, commit_to_stores};
+
+    change->backend = &backend;
+    change->context = cluster;
+    return catalog_change_run(change, err);
+}
+
+/* ---- With etcd ---- */
+
+struct in_etcd {
+    struct cluster *cluster;
+    struct etcd_change change;
+};
+
+/* To the caller, an etcd that is refused is one that is away. */
+static int find_base_in_etcd(struct catalog_change *change, const struct catalog **base, struct error *err)
+{
+    const struct in_etcd *in_etcd = change->context;
+
+    if (etcd_poll_now(in_etcd->cluster, base, err) < 0) {
         err->code = ERR_UNAVAILABLE;
         error_wrap(err, "cannot change the catalog");
         return ERR_UNAVAILABLE;
     }
-    return attempt->overruling ? 0
-                               : cluster_await(cluster, (*base)->revision, attempt->in_etcd.deadline_ms, err);
+    return cluster_await(in_etcd->cluster, (*base)->revision, change->deadline_ms, err);
 }
 
-/* 1 if it is committed, 0 if another change came first. */
-static int commit(struct attempt *attempt, const struct catalog *base, const struct catalog *next,
-                  struct error *err)
+static int commit_to_etcd(struct catalog_change *change, const struct catalog *base,
+                          const struct catalog *next, struct error *err)
 {
-    struct cluster *cluster = attempt->cluster;
+    struct in_etcd *in_etcd = change->context;
+    int code = etcd_commit_within_quota(&in_etcd->change, base, next, err);
 
-    if (catalog_excess(next) > CATALOG_EXCESS_BYTES_MAX && catalog_excess(next) > catalog_excess(base))
-        return error_set(err, ERR_TOO_LARGE,
-                         "a bucket's settings may take %s and a key's grants %s, and all of them together "
-                         "another %s, which is used up: shorten or remove some large ones",
-                         text_size(BUCKET_ALLOWANCE_BYTES).text, text_size(KEY_ALLOWANCE_BYTES).text,
-                         text_size(CATALOG_EXCESS_BYTES_MAX).text);
-    if (!cluster->etcd)
-        return single_node_commit(cluster, next, attempt->overruling, attempt->in_etcd.deadline_ms, err) < 0
-                   ? err->code
-                   : 1;
-    int code = authority_submit(&attempt->in_etcd, base, next, err);
+    change->deadline_ms = in_etcd->change.deadline_ms;
     if (code == ERR_NO_SPACE)
         err->reason = S3_CATALOG_FULL;
     return code;
 }
 
-/* Leaves `outcome` NULL if it failed, or must be tried again. */
-static int try_change(struct attempt *attempt, struct error *err)
+static int run_in_etcd(struct cluster *cluster, struct catalog_change *change, struct error *err)
 {
-    struct slice secret = cluster_secret(attempt->cluster);
-    HELD_CATALOG base = NULL;
-    HELD_CATALOG next = NULL;
-    SCOPED(catalog) draft = {0};
-    int code = find_base(attempt, &base, err);
-
-    if (code < 0 || (code = catalog_draft(base, secret, &draft, err)) < 0)
-        return code;
-    /* Before the edit, so that the ids which it draws have leapt too. */
-    if (attempt->overruling)
-        catalog_leap(&draft, base->revision);
-    code = attempt->edit(&draft, attempt->argument, err);
-    if (code <= 0) {
-        attempt->outcome = catalog_hold(base);
-        return code;
-    }
-    if (!attempt->overruling)
-        catalog_stamp(&draft, base->revision + 1);
-    if ((code = catalog_from_draft(&draft, secret, &next, err)) < 0 ||
-        (code = commit(attempt, base, next, err)) <= 0)
-        return code;
-    attempt->outcome = catalog_hold(next);
-    attempt->committed = true;
-    return 0;
-}
-
-/* That may take a while, in which the other nodes can already fetch the change from this one. */
-static void give_up_lock(struct attempt *attempt)
-{
+    static const struct catalog_backend backend = {find_base_in_etcd, commit_to_etcd};
+    struct in_etcd in_etcd = {
+        cluster,
+        {.etcd = cluster->etcd, .stopping = cluster->options->stopping, .deadline_ms = change->deadline_ms}};
     struct error reported_later;
 
-    if (attempt->committed)
-        (void)!cluster_offer(attempt->cluster, attempt->outcome, &reported_later);
-    etcd_end_change(&attempt->in_etcd);
+    change->backend = &backend;
+    change->context = &in_etcd;
+    int code = catalog_change_run(change, err);
+    change->context = NULL;
+    if (in_etcd.change.token == 0)
+        return code;
+    /* Giving up the lock may take a while, in which the other nodes can already fetch the change from this
+     * one. */
+    if (change->committed)
+        (void)!cluster_offer(cluster, change->outcome, &reported_later);
+    etcd_end_change(&in_etcd.change);
+    return code;
 }
 
-static int decide(struct attempt *attempt, struct error *err)
-{
-    int code;
+/* ---- Either way ---- */
 
-    if (take_turn(attempt->cluster, err) < 0)
+static int decide(struct cluster *cluster, struct catalog_change *change, struct error *err)
+{
+    if (take_turn(cluster, err) < 0)
         return err->code;
-    attempt->in_etcd = (struct etcd_change){.etcd = attempt->cluster->etcd,
-                                            .stopping = attempt->cluster->options->stopping,
-                                            .deadline_ms = clock_monotonic_ms() + COMMIT_TIMEOUT_MS};
-    while ((code = try_change(attempt, err)) == 0 && !attempt->outcome) {
-        if (clock_monotonic_ms() >= attempt->in_etcd.deadline_ms) {
-            code = error_set(err, ERR_BUSY, "other nodes keep changing the catalog");
-            break;
-        }
-        clock_sleep_us((int64_t)random_below(BACKOFF_US_MAX));
-    }
-    if (attempt->in_etcd.token != 0)
-        give_up_lock(attempt);
-    end_turn(attempt->cluster);
+    change->secret = cluster_secret(cluster);
+    change->deadline_ms = clock_monotonic_ms() + COMMIT_TIMEOUT_MS;
+    int code = (cluster->etcd ? run_in_etcd : run_in_stores)(cluster, change, err);
+    end_turn(cluster);
     return code;
 }
 
@@ -166,41 +151,39 @@ static int confirm(struct cluster *cluster, struct error *err)
 /* A refusal such as "it exists already" is spread too: it may rest on a change whose author died. */
 int cluster_change(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
 {
-    struct attempt attempt = {.cluster = cluster, .edit = edit, .argument = argument};
+    struct catalog_change change = {.edit = edit, .argument = argument};
     struct error failure;
 
     if (cluster->etcd && confirm(cluster, err) < 0)
         return err->code;
-    int code = decide(&attempt, err);
-    HELD_CATALOG outcome = attempt.outcome;
+    int code = decide(cluster, &change, err);
+    HELD_CATALOG outcome = change.outcome;
     if (!outcome || spread(cluster, outcome, SPREAD_TIMEOUT_MS, &failure) == 0)
         return code;
-    if (attempt.committed)
+    if (change.committed)
         return error_set(err, ERR_UNKNOWN_OUTCOME,
                          "the change is saved, but may not hold on every node yet: %s", failure.message);
     return error_set(err, ERR_UNAVAILABLE, "%s", failure.message);
 }
 
-static int change_briefly(struct attempt attempt, struct error *err)
+static int change_briefly(struct cluster *cluster, struct catalog_change change, struct error *err)
 {
     struct error ignored; /* heartbeats and etcd carry it to the rest */
-    int code = decide(&attempt, err);
-    HELD_CATALOG outcome = attempt.outcome;
+    int code = decide(cluster, &change, err);
+    HELD_CATALOG outcome = change.outcome;
 
-    if (attempt.committed)
-        (void)spread(attempt.cluster, outcome, BRIEF_SPREAD_MS, &ignored);
+    if (change.committed)
+        (void)spread(cluster, outcome, BRIEF_SPREAD_MS, &ignored);
     return code;
 }
 
 int change_unconfirmed(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
 {
-    return change_briefly((struct attempt){.cluster = cluster, .edit = edit, .argument = argument}, err);
+    return change_briefly(cluster, (struct catalog_change){.edit = edit, .argument = argument}, err);
 }
 
 int change_overruling(struct cluster *cluster, catalog_edit *edit, void *argument, struct error *err)
 {
     return change_briefly(
-        (struct attempt){
-            .cluster = cluster, .edit = edit, .argument = argument, .overruling = !cluster->etcd},
-        err);
+        cluster, (struct catalog_change){.edit = edit, .argument = argument, .leaps = !cluster->etcd}, err);
 }

@@ -4,7 +4,20 @@
 #include <string.h>
 
 #include "server/catalog/etcd.h"
+#include "server/catalog/store_copy.h"
+#include "server/node/add_device.h"
+#include "server/node/announce.h"
+#include "server/node/attached.h"
+#include "server/node/current.h"
+#include "server/node/device_checks.h"
+#include "server/node/etcd_poll.h"
+#include "server/node/fetch.h"
+#include "server/node/formation.h"
+#include "server/node/founding.h"
+#include "server/node/heartbeat.h"
 #include "server/node/marks.h"
+#include "server/node/mover.h"
+#include "server/node/single_node.h"
 #include "server/node/state.h"
 #include "server/node/upgrade.h"
 #include "tarn/base/log.h"
@@ -185,6 +198,11 @@ static int find_catalog(struct cluster *cluster, const struct catalog **out, str
 
 /* ---- Life cycle ---- */
 
+static uint64_t own_revision(void *context)
+{
+    return ((struct cluster *)context)->revision;
+}
+
 static int make_services(struct cluster *cluster, const struct catalog *catalog, struct error *err)
 {
     const struct cluster_options *options = cluster->options;
@@ -196,7 +214,7 @@ static int make_services(struct cluster *cluster, const struct catalog *catalog,
         .tls_key_file = options->peer_key_file,
         .tls_ca_file = options->peer_ca_file,
         .unencrypted = options->peer_unencrypted,
-        .revision = peer_own_revision,
+        .revision = own_revision,
         .catch_up = fetch_catch_up,
         .context = cluster,
     };
@@ -207,6 +225,7 @@ static int make_services(struct cluster *cluster, const struct catalog *catalog,
         registers_new(cluster->peers, &cluster->registers, err) < 0)
         return err->code;
     cluster->drives = drives_new(cluster->peers);
+    fetch_register(cluster);
     announce_register(cluster);
     add_device_register(cluster);
     return 0;
@@ -348,4 +367,10 @@ struct drives *cluster_drives(struct cluster *cluster)
 struct pool *cluster_pool(struct cluster *cluster)
 {
     return cluster->pool;
+}
+
+bool cluster_is_stopping(struct cluster *cluster)
+{
+    LOCK_SCOPE(&cluster->mutex);
+    return cluster->stopping;
 }

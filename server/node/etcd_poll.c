@@ -3,6 +3,10 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/catalog/etcd_catalog.h"
+#include "server/node/change.h"
+#include "server/node/current.h"
+#include "server/node/founding.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
 
@@ -10,35 +14,6 @@
 /* Before it reads all of a catalog larger than this, a node gives its peers time to send what differs. */
 #define SMALL_CATALOG_BYTES MIB
 #define PEERS_WAIT_MS (2 * SECOND_MS)
-#define AFTER_ALARM_MS (5 * SECOND_MS)
-
-/* `ours` must be from before `theirs` was read, or a change in between would make etcd look old. */
-static int check_lineage(struct cluster *cluster, const struct catalog *theirs, const struct catalog *ours,
-                         struct error *err)
-{
-    const char *name = etcd_name(cluster->etcd);
-
-    if (theirs->revision == 0)
-        return error_set(err, ERR_CONFLICT,
-                         "%s holds no catalog, but the nodes have revision %" PRIu64
-                         ": point --etcd at this cluster's etcd, or run 'tarn catalog reseed'",
-                         name, ours->revision);
-    if (memcmp(theirs->cluster_id, ours->cluster_id, sizeof ours->cluster_id) != 0)
-        return error_set(
-            err, ERR_CONFLICT,
-            "%s holds another cluster's catalog: point --etcd and --etcd-prefix at this cluster's", name);
-    if (theirs->revision < ours->revision)
-        return error_set(err, ERR_CONFLICT,
-                         "%s is older than the nodes (revision %" PRIu64 " against %" PRIu64
-                         "): run 'tarn catalog reseed'",
-                         name, theirs->revision, ours->revision);
-    if (catalog_descends_from(theirs, ours) == DESCENT_NO)
-        return error_set(err, ERR_CONFLICT,
-                         "%s was rolled back and changed since, and lacks the nodes' revision %" PRIu64
-                         ": run 'tarn catalog reseed'",
-                         name, ours->revision);
-    return 0;
-}
 
 static bool is_far_behind(const struct catalog *theirs, const struct catalog *ours)
 {
@@ -57,7 +32,7 @@ static int sync_with_etcd(struct cluster *cluster, bool may_wait, const struct c
     SCOPED(etcd_head) head = {0};
     int code = etcd_read_head(cluster->etcd, &head, err);
 
-    if (code < 0 || (code = check_lineage(cluster, &head.fields, ours, err)) < 0)
+    if (code < 0 || (code = etcd_check_lineage(cluster->etcd, &head.fields, ours, err)) < 0)
         return code;
     if (may_wait && is_far_behind(&head.fields, ours)) {
         struct error ignored;
@@ -67,7 +42,7 @@ static int sync_with_etcd(struct cluster *cluster, bool may_wait, const struct c
     }
     if (head.fields.revision > ours->revision &&
         ((code = etcd_read_catalog(cluster->etcd, &head, ours, cluster_secret(cluster), &newer, err)) < 0 ||
-         (code = check_lineage(cluster, newer, ours, err)) < 0 ||
+         (code = etcd_check_lineage(cluster->etcd, newer, ours, err)) < 0 ||
          (code = cluster_offer(cluster, newer, err)) < 0))
         return code;
     *base = catalog_hold(newer ? newer : ours);
@@ -93,53 +68,6 @@ int etcd_poll_now(struct cluster *cluster, const struct catalog **base, struct e
     cluster->etcd_online = code == 0;
     return code;
 }
-
-/* ---- Committing ---- */
-
-/* All that a tenant can do to fill etcd: anything but shrinking a bucket's documents, or deleting it. */
-static bool adds_to_bucket(const struct bucket_entry *old, const struct bucket_entry *new)
-{
-    return bucket_documents_bytes(new) >= bucket_documents_bytes(old) && new->state == old->state;
-}
-
-static bool is_addition(const struct catalog *base, const struct catalog *next,
-                        const struct entry_list *changes)
-{
-    bool adds = next->buckets.count > base->buckets.count || next->keys.count > base->keys.count;
-
-    for (size_t i = 0; i < changes->list.count && !adds; i++) {
-        struct slice name = changes->list.items[i].name;
-        const struct shared_entry *old = entry_set_find(catalog_entries(base), name);
-        const struct shared_entry *new = entry_set_find(catalog_entries(next), name);
-
-        if (old && new &&entry_kind_of(name) == ENTRY_BUCKET)
-            adds = adds_to_bucket(&old->bucket, &new->bucket);
-        if (old && new &&entry_kind_of(name) == ENTRY_KEY)
-            adds = key_grants_bytes(&new->key) > key_grants_bytes(&old->key);
-    }
-    return adds;
-}
-
-int authority_submit(struct etcd_change *change, const struct catalog *base, const struct catalog *next,
-                     struct error *err)
-{
-    SCOPED(entry_list) changes = {0};
-    size_t bytes = 0;
-
-    entry_set_difference(catalog_entries(base), catalog_entries(next), &changes);
-    for (size_t i = 0; i < changes.list.count; i++)
-        bytes += changes.list.items[i].sealed.size;
-    if (etcd_make_room(change->etcd, catalog_entries(next)->bytes, bytes, err) < 0 &&
-        is_addition(base, next, &changes))
-        return err->code;
-    int code = etcd_commit(change, base, next, &changes, err);
-    if (code != ERR_NO_SPACE || !etcd_clear_alarm(change->etcd))
-        return code;
-    change->deadline_ms = MAX(change->deadline_ms, clock_monotonic_ms() + AFTER_ALARM_MS);
-    return 0;
-}
-
-/* ---- Polling ---- */
 
 static int look(struct cluster *cluster, struct error *err)
 {

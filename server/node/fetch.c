@@ -8,6 +8,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/node/current.h"
+#include "server/node/etcd_poll.h"
+#include "server/node/fetch.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
 
@@ -78,8 +81,8 @@ static void put_changes(struct answer *answer, const struct catalog *catalog, st
             put_entry(answer, changed.list.items[i].name);
 }
 
-int fetch_serve(void *context, const struct peer_request *request, struct peer_reply *reply,
-                struct error *err)
+static int serve_fetch(void *context, const struct peer_request *request, struct peer_reply *reply,
+                       struct error *err)
 {
     HELD_CATALOG catalog = cluster_catalog(context);
     struct answer answer = {.entries = catalog_entries(catalog), .out = &reply->head};
@@ -101,6 +104,11 @@ int fetch_serve(void *context, const struct peer_request *request, struct peer_r
                 put_entry(&answer, field_bytes(&in));
     }
     return field_finish(&in, "a request for the catalog", err);
+}
+
+void fetch_register(struct cluster *cluster)
+{
+    peers_handle(cluster->peers, CLUSTER_FETCH, serve_fetch, cluster);
 }
 
 uint64_t fetch_revision_of(struct slice reply)
@@ -256,8 +264,10 @@ void fetch_soon(struct cluster *cluster, uint32_t node, uint64_t revision)
         (void)wake_fetcher(cluster, node);
 }
 
-int fetch_await(struct cluster *cluster, uint32_t node, uint64_t revision, int64_t deadline_ms,
-                struct error *err)
+/* Waits for `revision` to be offered, until the deadline at most. Fails only if the node failed to give it.
+ */
+static int fetch_await(struct cluster *cluster, uint32_t node, uint64_t revision, int64_t deadline_ms,
+                       struct error *err)
 {
     bool asked = false;
 
@@ -273,6 +283,18 @@ int fetch_await(struct cluster *cluster, uint32_t node, uint64_t revision, int64
             break;
     }
     return 0;
+}
+
+int fetch_catch_up(void *context, uint32_t node, uint64_t revision, int64_t deadline_ms, struct error *err)
+{
+    struct cluster *cluster = context;
+
+    if (node != cluster->self && fetch_await(cluster, node, revision, deadline_ms, err) < 0) {
+        /* The news may be that very node's new address. */
+        etcd_poll_wake(cluster);
+        return err->code;
+    }
+    return cluster_await(cluster, revision, deadline_ms, err);
 }
 
 /* After `stopping` is set, nobody else touches the ticker. */

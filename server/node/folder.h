@@ -1,4 +1,4 @@
-/* folder.h - looks at folders, and changes nothing. A seam: the only file system calls in server/cluster. */
+/* folder.h - looks at folders, and changes nothing. A seam: the only file system calls in server/node. */
 #ifndef SERVER_NODE_FOLDER_H
 #define SERVER_NODE_FOLDER_H
 

@@ -9,6 +9,9 @@
 
 #include "server/catalog/entries.h"
 #include "server/catalog/etcd_catalog.h"
+#include "server/node/formation.h"
+#include "server/node/founding.h"
+#include "server/node/reseed.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
 

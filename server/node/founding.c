@@ -1,30 +1,7 @@
-/* founding.c - what a node's options put into the catalog: at the cluster's founding, and at every start. */
+#include "server/node/founding.h"
 #include "server/node/state.h"
 #include "server/topology/topology.h"
 #include "tarn/base/random.h"
-
-void catalog_add_devices(struct catalog *draft, uint32_t node, const struct catalog *member)
-{
-    size_t first_drive = draft->drives.count;
-
-    for (size_t i = 0; i < member->drives.count; i++) {
-        struct device_entry drive = member->drives.items[i];
-
-        drive.id = (uint32_t)catalog_new_id(draft);
-        drive.node = node;
-        *ARENA_PUSH(&draft->arena, &draft->drives) = drive;
-    }
-    for (size_t i = 0; i < member->stores.count; i++) {
-        struct device_entry store = member->stores.items[i];
-        const struct device_entry *drive = catalog_drive(member, store.on_drive);
-
-        store.id = (uint32_t)catalog_new_id(draft);
-        store.node = node;
-        store.on_drive =
-            drive ? draft->drives.items[first_drive + (size_t)(drive - member->drives.items)].id : 0;
-        *ARENA_PUSH(&draft->arena, &draft->stores) = store;
-    }
-}
 
 int catalog_found(const struct cluster *cluster, const struct catalog *members, size_t count,
                   const struct catalog **out, struct error *err)

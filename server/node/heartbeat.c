@@ -4,6 +4,9 @@
  * while it counts as offline is asked back at once. */
 #include <stdlib.h>
 
+#include "server/node/attached.h"
+#include "server/node/fetch.h"
+#include "server/node/heartbeat.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"

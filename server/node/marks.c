@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/node/attached.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"

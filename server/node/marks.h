@@ -11,9 +11,9 @@ void marks_check_stores(const struct devices *devices);
 
 /* Before any store votes. From then on it writes to one drive at a time, in turn. */
 int marks_start(struct cluster *cluster, struct error *err) MUST_CHECK;
-/* On the local's thread, with each of its checks. */
+/* On the store's thread, with each of its checks. */
 void marks_save_to_store(struct local_store *local);
-/* After the local_stores have stopped: saves the last marks. */
+/* After the stores' threads have stopped: saves the last marks. */
 void marks_stop(struct cluster *cluster);
 
 #endif

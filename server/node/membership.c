@@ -1,80 +1,14 @@
-/* membership.c - the edits that add, drain and remove members, and the promises that they must keep. */
+/* membership.c - the edits that add, drain and remove members. */
 #include <string.h>
 
+#include "server/node/change.h"
+#include "server/node/current.h"
+#include "server/node/formation.h"
 #include "server/node/state.h"
+#include "server/node/view.h"
+#include "server/topology/redundancy.h"
 #include "server/topology/topology.h"
 #include "tarn/members.h"
-
-/* ---- Promises ---- */
-
-struct redundancy redundancy_of(const struct catalog *catalog)
-{
-    return (struct redundancy){topology_of(catalog), plan_replicas_required(catalog),
-                               plan_domains(catalog, NULL)};
-}
-
-/* One that did not fit before cannot be held against this step. */
-static int check_profile(const struct redundancy *before, const struct topology *after,
-                         struct profile profile, struct error *err)
-{
-    if (profile.k == 0 || topology_check_profile(&before->topology, profile, err) < 0)
-        return 0;
-    return topology_check_profile(after, profile, err);
-}
-
-static int check_profiles(const struct catalog *draft, const struct redundancy *before,
-                          const struct topology *after, struct error *err)
-{
-    if (check_profile(before, after, draft->defaults.profile, err) < 0)
-        return error_wrap(err, "the server's --profile would no longer fit");
-    for (size_t i = 0; i < draft->buckets.count; i++)
-        if (check_profile(before, after, draft->buckets.items[i]->storage.profile, err) < 0)
-            return error_wrap(err, "the profile of bucket '%.*s' would no longer fit",
-                              SLICE_ARGS(draft->buckets.items[i]->name));
-    return 0;
-}
-
-static int check_shrinking(const struct catalog *draft, const struct redundancy *before,
-                           const struct topology *after, struct error *err)
-{
-    struct profile old = draft->topology_profile, next = topology_default_profile(after);
-    uint32_t domains = plan_domains(draft, NULL);
-
-    if (after->node_count < MIN(before->topology.node_count, NODES_TO_SURVIVE_ONE))
-        return error_set(
-            err, ERR_CONFLICT,
-            "only %u of %u nodes with drives would be left, too few to survive what they do now: "
-            "add another first",
-            after->node_count, before->topology.node_count);
-    if (draft->defaults.profile.k == 0 && (next.m < old.m || next.k + next.m < old.k + old.m))
-        return error_set(err, ERR_CONFLICT,
-                         "the drives that would be left fit only %u+%u, not the present profile %u+%u: add "
-                         "others first",
-                         next.k, next.m, old.k, old.m);
-    if (domains < MIN(before->replicas, before->domains))
-        return error_set(
-            err, ERR_CONFLICT,
-            "each record needs %u stores that fail apart, and only %u would be left: add another "
-            "first",
-            before->replicas, domains);
-    return 0;
-}
-
-int redundancy_check(const struct catalog *draft, const struct redundancy *before, bool shrinks,
-                     struct error *err)
-{
-    if (draft->nodes.count > NODES_MAX)
-        return error_set(err, ERR_TOO_LARGE, "a cluster may have at most %d nodes", NODES_MAX);
-
-    struct topology after = topology_of(draft);
-
-    if ((shrinks && check_shrinking(draft, before, &after, err) < 0) ||
-        check_profiles(draft, before, &after, err) < 0) {
-        err->code = ERR_CONFLICT;
-        return error_wrap(err, "refused, as the promised tolerance would not hold");
-    }
-    return 1;
-}
 
 /* ---- Draining and removing ---- */
 
@@ -89,46 +23,6 @@ static enum member_state *state_of(const struct catalog *catalog, uint32_t id, s
         return &device->state;
     error_set(err, ERR_NOT_FOUND, "the cluster has no member %u", id);
     return NULL;
-}
-
-static bool is_part_of(const struct device_entry *drive, uint32_t member)
-{
-    return drive->id == member || drive->node == member;
-}
-
-static void set_closed(struct catalog *draft, uint32_t member, bool closed)
-{
-    for (size_t i = 0; i < draft->drives.count; i++)
-        if (is_part_of(&draft->drives.items[i], member))
-            draft->drives.items[i].closed = closed;
-}
-
-bool catalog_has_open_drive(const struct catalog *catalog, uint32_t id)
-{
-    for (size_t i = 0; i < catalog->drives.count; i++)
-        if (is_part_of(&catalog->drives.items[i], id) && !catalog->drives.items[i].closed)
-            return true;
-    return false;
-}
-
-/* A drive that is offline keeps the promise only on paper, so one that works is not traded for it. */
-static int check_online_rest(const struct catalog *draft, uint32_t leaving, const struct member_set *online,
-                             struct error *err)
-{
-    struct topology left = topology_of_online(draft, online);
-    struct profile profile = catalog_storage_rules(draft, NULL).profile;
-    bool gives_up_room = false;
-
-    for (size_t i = 0; i < draft->drives.count; i++)
-        gives_up_room |=
-            is_part_of(&draft->drives.items[i], leaving) && member_set_has(online, draft->drives.items[i].id);
-    if (gives_up_room && topology_width(&left, profile.m) < profile.k + profile.m)
-        return error_set(err, ERR_CONFLICT,
-                         "refused, as the promised tolerance would not hold: the drives that would be left "
-                         "online do not fit %u+%u; "
-                         "bring back or replace those that are offline first",
-                         profile.k, profile.m);
-    return 1;
 }
 
 struct drain {
@@ -152,11 +46,11 @@ static int set_draining(struct catalog *draft, void *argument, struct error *err
     *state = drain->draining ? MEMBER_DRAINING : MEMBER_ACTIVE;
     if (!drain->draining) {
         draft->drains_cancelled++;
-        set_closed(draft, drain->id, false);
+        catalog_set_closed(draft, drain->id, false);
     }
     if (redundancy_check(draft, &before, drain->draining, err) < 0)
         return err->code;
-    return drain->draining ? check_online_rest(draft, drain->id, drain->online, err) : 1;
+    return drain->draining ? redundancy_check_online(draft, drain->id, drain->online, err) : 1;
 }
 
 int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct error *err)
@@ -184,7 +78,7 @@ static int close_member(struct catalog *draft, void *argument, struct error *err
 
     if (check_leaving(draft, id, err) < 0)
         return err->code;
-    set_closed(draft, id, true);
+    catalog_set_closed(draft, id, true);
     return was_open;
 }
 

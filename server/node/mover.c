@@ -8,7 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/node/change.h"
+#include "server/node/mover.h"
 #include "server/node/state.h"
+#include "server/node/view.h"
+#include "server/topology/plan.h"
+#include "server/topology/topology.h"
 #include "tarn/base/log.h"
 #include "tarn/members.h"
 #include "tarn/record_moves.h"

@@ -1,6 +1,11 @@
 #include "server/node/renewal.h"
 
+#include "server/catalog/embedded.h"
+#include "server/node/change.h"
+#include "server/node/current.h"
 #include "server/node/state.h"
+#include "server/node/view.h"
+#include "server/topology/reform.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 

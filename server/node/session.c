@@ -1,6 +1,7 @@
 /* session.c - one request's view of the catalog, which moves on when a store says that it is old. */
 #include <stdlib.h>
 
+#include "server/node/current.h"
 #include "server/node/state.h"
 #include "tarn/s3_reason.h"
 

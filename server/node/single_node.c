@@ -1,78 +1,26 @@
-/* single_node.c - a single node's catalog, whose authority is a majority of its stores.
- *
- * No two catalogs share a revision, whichever stores were away:
- * I1. A change begins only once a majority holds the revision before it.
- * I2. So no store is more than one ahead of the highest revision, held or reserved, that any majority shows.
- * I3. Each start reserves that revision plus two on a majority, and only then writes the newest catalog under
- * it. That also buries a change which had reached only stores that are now away.
- * I4. A change adds or drops at most one voter, so its majorities meet those before it. Only the operator can
- *     overrule that, and the revision then leaps past any that the abandoned stores may hold. */
+/* single_node.c - founds, reopens, restores and changes a single node's catalog, by the rules of embedded.h.
+ */
 #include <string.h>
 
+#include "server/catalog/embedded.h"
+#include "server/catalog/store_copy.h"
+#include "server/node/attached.h"
+#include "server/node/current.h"
+#include "server/node/founding.h"
+#include "server/node/single_node.h"
 #include "server/node/state.h"
+#include "server/topology/plan.h"
+#include "server/topology/reform.h"
 #include "server/topology/topology.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
 #define DEFAULT_NODE_NAME "local"
 #define OWN_SECRET_BYTES 32
-#define NOTE_VERSION 1
-
-/* Each note is a sealed message with the one field 1. */
-struct note_kind {
-    const char *key, *format;
-};
-
-static const struct note_kind secret_note = {"secret", "TSEC"};
-static const struct note_kind reserved_note = {"reserved", "TRSV"};
-
-static int write_note(struct store *store, const struct note_kind *kind, struct slice field,
-                      struct error *err)
-{
-    SCOPED(buffer) sealed = {0};
-    size_t mark = field_begin_sealed(&sealed, kind->format, NOTE_VERSION);
-
-    buffer_add(&sealed, field);
-    field_end_sealed(&sealed, mark);
-    return store_put_note(store, NOTES_CLUSTER, slice_from(kind->key), buffer_slice(&sealed), true, err);
-}
-
-/* Leaves `in` at the field, which lies in `room`. */
-static int read_note(struct store *store, const struct note_kind *kind, struct buffer *room,
-                     struct field_reader *in, struct error *err)
-{
-    struct slice message;
-
-    if (store_get_note(store, NOTES_CLUSTER, slice_from(kind->key), room, err) < 0 ||
-        field_unseal(buffer_slice(room), kind->format, NOTE_VERSION, &message, err) < 0)
-        return err->code;
-    *in = field_read(message);
-    while (field_next(in))
-        if (in->number == 1)
-            return 0;
-    return error_set(err, ERR_CORRUPT, "the note '%s' is damaged", kind->key);
-}
-
-bool embedded_is_voter(const struct device_entry *store)
-{
-    return store && store->state != MEMBER_ABANDONED;
-}
-
-size_t embedded_voters(const struct catalog *catalog)
-{
-    size_t count = 0;
-
-    for (size_t i = 0; i < catalog->stores.count; i++)
-        count += embedded_is_voter(&catalog->stores.items[i]);
-    return count;
-}
 
 int single_node_share_own_secret(struct cluster *cluster, struct store *store, struct error *err)
 {
-    SCOPED(buffer) field = {0};
-
-    field_put_bytes(&field, 1, cluster_secret(cluster));
-    return cluster->options->secret.size > 0 ? 0 : write_note(store, &secret_note, buffer_slice(&field), err);
+    return cluster->options->secret.size > 0 ? 0 : embedded_save_secret(store, cluster_secret(cluster), err);
 }
 
 /* ---- The first start ---- */
@@ -119,15 +67,15 @@ static int decode_copy(struct cluster *cluster, struct slice copy, struct catalo
     for (size_t i = 0; code == ERR_DENIED && i < cluster->devices.count; i++) {
         SCOPED(buffer) room = {0};
         struct store *store = cluster->devices.all[i].store;
-        struct field_reader own = {0};
+        struct slice own;
         struct error ignored;
 
-        if (!store || read_note(store, &secret_note, &room, &own, &ignored) < 0)
+        if (!store || embedded_load_secret(store, &room, &own, &ignored) < 0)
             continue;
         catalog_release(draft);
-        code = catalog_decode(copy, field_bytes(&own), draft, err);
+        code = catalog_decode(copy, own, draft, err);
         if (code == 0 && cluster->secret.size == 0)
-            buffer_add(&cluster->secret, own.bytes);
+            buffer_add(&cluster->secret, own);
     }
     if (code == ERR_DENIED && cluster->secret.size == 0)
         return error_set(err, ERR_DENIED,
@@ -135,34 +83,20 @@ static int decode_copy(struct cluster *cluster, struct slice copy, struct catalo
     return code;
 }
 
-/* The revision that this start may use, or 0 if no majority can say. */
 static uint64_t reserve_revision(struct cluster *cluster, const struct catalog *newest)
 {
-    SCOPED(buffer) field = {0};
-    uint64_t highest = newest->revision;
-    size_t read = 0, written = 0, majority = embedded_voters(newest) / 2 + 1;
-    struct store *members[NODE_STORES_MAX];
-    struct error err;
+    SCOPED(arena) arena = {0};
+    VECTOR(struct store *) voters = {0};
 
     LOCK_SCOPE(&cluster->devices_mutex);
-    for (size_t i = 0; i < cluster->devices.count && read < NODE_STORES_MAX; i++) {
+    for (size_t i = 0; i < cluster->devices.count; i++) {
         const struct device *device = &cluster->devices.all[i];
-        SCOPED(buffer) room = {0};
-        struct field_reader in = {0};
 
-        if (!device->store || store_has_forgotten(device->store) ||
-            !embedded_is_voter(device_find(device, newest)))
-            continue;
-        int code = read_note(device->store, &reserved_note, &room, &in, &err);
-        if (code < 0 && code != ERR_NOT_FOUND)
-            continue;
-        highest = MAX(highest, in.value);
-        members[read++] = device->store;
+        if (device->store && !store_has_forgotten(device->store) &&
+            embedded_is_voter(device_find(device, newest)))
+            *ARENA_PUSH(&arena, &voters) = device->store;
     }
-    field_put_uint(&field, 1, highest + 2);
-    for (size_t i = 0; read >= majority && i < read; i++)
-        written += write_note(members[i], &reserved_note, buffer_slice(&field), &err) == 0;
-    return written >= majority ? highest + 2 : 0;
+    return embedded_reserve_revision(newest, voters.items, voters.count);
 }
 
 /* I3. Leaves *out as it is while no majority can reserve a revision. */
@@ -327,7 +261,7 @@ void single_node_forget_own_secret(struct cluster *cluster)
     for (size_t i = 0; resealed && cluster->options->secret.size > 0 && i < cluster->devices.count; i++) {
         struct store *store = cluster->devices.all[i].store;
 
-        if (store && store_delete_note(store, NOTES_CLUSTER, slice_from(secret_note.key), &err) < 0)
+        if (store && embedded_drop_secret(store, &err) < 0)
             log_warning("cannot drop the old secret from '%s': %s", cluster->devices.all[i].path,
                         err.message);
     }

@@ -6,6 +6,8 @@
 #include <string.h>
 
 #include "server/catalog/etcd_catalog.h"
+#include "server/node/state.h"
+#include "server/topology/member_set.h"
 #include "tarn/base/log.h"
 #include "tarn/drive.h"
 

@@ -9,7 +9,7 @@
 #ifndef TARN_NODE_UPGRADE_H
 #define TARN_NODE_UPGRADE_H
 
-#include "server/node/state.h"
+#include "server/node/devices.h"
 
 /* Returns at once unless the held *catalog is a cluster's, and of an earlier level. Then it waits for the
  * level to rise, raises it when it may, and replaces *catalog. ERR_CANCELLED if the node is told to stop. */

@@ -1,6 +1,12 @@
 /* view.c - answers questions about liveness, space and placement from the node's health table. */
+#include "server/node/view.h"
+#include "server/node/attached.h"
 #include "server/node/state.h"
+#include "server/topology/placement.h"
+#include "server/topology/status.h"
 #include "tarn/base/random.h"
+
+#define ARRIVAL_POLL_US 50000
 
 bool cluster_drive_status(struct cluster *cluster, uint32_t drive, struct drive_status *out)
 {
@@ -98,4 +104,54 @@ void cluster_status(struct cluster *cluster, const struct catalog *catalog, stru
     out->catalog_online =
         has_quorums && (cluster->etcd ? cluster->etcd_online
                                       : cluster->revision_reserved && local_stores_have_majority(cluster, 0));
+}
+
+/* ---- Who is online ---- */
+
+struct member_set cluster_online_members(struct cluster *cluster)
+{
+    const struct health *health = &cluster->health;
+    struct member_set online = {0};
+
+    LOCK_SCOPE(&cluster->health_mutex);
+    for (size_t i = 0; i < health->node_count; i++)
+        if (health->nodes[i].online)
+            member_set_add(&online, health->nodes[i].id);
+    for (size_t i = 0; i < health->drive_count; i++)
+        if (health->drives[i].online)
+            member_set_add(&online, health->drives[i].id);
+    for (size_t i = 0; i < health->store_count; i++)
+        if (health->stores[i].online)
+            member_set_add(&online, health->stores[i].id);
+    return online;
+}
+
+bool cluster_await_online(struct cluster *cluster, uint32_t id, int64_t deadline_ms)
+{
+    for (;;) {
+        SCOPED(member_set) online = cluster_online_members(cluster);
+
+        if (member_set_has(&online, id))
+            return true;
+        if (clock_monotonic_ms() >= deadline_ms || cluster_is_stopping(cluster))
+            return false;
+        clock_sleep_us(ARRIVAL_POLL_US);
+    }
+}
+
+bool cluster_leads(const struct cluster *cluster, const struct catalog *catalog,
+                   const struct member_set *online)
+{
+    for (size_t i = 0; i < catalog->nodes.count; i++)
+        if (member_set_has(online, catalog->nodes.items[i].id))
+            return catalog->nodes.items[i].id == cluster->self;
+    return false;
+}
+
+bool cluster_is_first_online(struct cluster *cluster)
+{
+    HELD_CATALOG catalog = cluster_catalog(cluster);
+    SCOPED(member_set) online = cluster_online_members(cluster);
+
+    return cluster_leads(cluster, catalog, &online);
 }

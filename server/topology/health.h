@@ -1,10 +1,10 @@
-/* health.h - what this node believes about every member's liveness and space, and the placement and status
- * that follow. Plain data: its owner locks it. */
+/* health.h - what this node believes about every member's liveness and space. Plain data: its owner locks it.
+ */
 #ifndef SERVER_TOPOLOGY_HEALTH_H
 #define SERVER_TOPOLOGY_HEALTH_H
 
-#include "tarn/cluster.h"
 #include "tarn/drive.h"
+#include "tarn/topology.h"
 
 /* As the owning node last reported it. */
 struct device_health {
@@ -60,33 +60,5 @@ void report_add_store(struct buffer *report, const struct device_health *store);
 int health_take_report(struct health *health, uint32_t node, struct slice report, int64_t now_ms,
                        struct error *err) MUST_CHECK;
 void health_lose_node(struct health *health, uint32_t node, int64_t now_ms);
-
-/* ---- placement.c ---- */
-
-struct placement_request {
-    struct profile profile;
-    uint64_t bytes;    /* of the blob; for placement_choose_one, of the shard */
-    uint64_t id_limit; /* drives from this id on are newer than the caller's catalog */
-    const uint32_t *avoid;
-    size_t avoid_count;
-    uint64_t seed;
-};
-
-int placement_choose(const struct health *health, const struct placement_request *request,
-                     struct placement *out, struct error *err) MUST_CHECK;
-int placement_choose_one(const struct health *health, const struct placement_request *request,
-                         const uint32_t *others, size_t other_count, uint32_t *drive,
-                         struct error *err) MUST_CHECK;
-
-/* ---- status.c ---- */
-
-struct drive_status status_of_drive(const struct health *health, const struct device_health *drive,
-                                    int64_t now_ms);
-/* Fills the three arrays. */
-void status_list_members(const struct health *health, const struct catalog *catalog, int64_t now_ms,
-                         struct arena *arena, struct cluster_status *out);
-/* From those, sets the tolerance and `readable`. */
-void status_judge(const struct catalog *catalog, struct cluster_status *status);
-bool status_has_quorums(const struct catalog *catalog, const struct cluster_status *status);
 
 #endif

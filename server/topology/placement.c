@@ -5,7 +5,7 @@
  * them. */
 #include <string.h>
 
-#include "server/topology/health.h"
+#include "server/topology/placement.h"
 #include "server/topology/topology.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/text.h"

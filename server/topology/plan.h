@@ -3,6 +3,7 @@
 #define SERVER_TOPOLOGY_PLAN_H
 
 #include "server/topology/member_set.h"
+#include "tarn/topology.h"
 
 /* Neither it, its drive nor its node is lost or leaving. */
 bool store_is_usable(const struct catalog *catalog, const struct device_entry *store);
@@ -34,5 +35,7 @@ bool plan_awaits_store(const struct catalog *catalog, const struct member_set *o
 uint32_t plan_partitions(const struct catalog *catalog, const struct member_set *online,
                          struct replica_set *wanted);
 bool replica_sets_equal(const struct replica_set *a, const struct replica_set *b);
+
+struct partition_status plan_status(const struct catalog *catalog, const struct member_set *online);
 
 #endif

@@ -1,17 +1,5 @@
-/* reform.c - gives stores up for good, and re-forms the partitions that have no majority without them. */
-#include "server/node/renewal.h"
-#include "server/node/state.h"
-#include "tarn/base/log.h"
-#include "tarn/members.h"
-
-struct reform {
-    const uint32_t *abandoned;
-    size_t count;
-    const struct member_set *online;
-    struct reform_outcome outcome;
-    const uint32_t
-        *renewed; /* index for index, if not NULL: the new id of a store that has forgotten, or 0 */
-};
+#include "server/topology/reform.h"
+#include "server/topology/plan.h"
 
 static bool is_abandoned(const struct reform *reform, uint32_t id)
 {
@@ -136,14 +124,13 @@ static int abandon(struct catalog *draft, const struct reform *reform, struct er
     return 0;
 }
 
-static bool may_lose_records(struct reform_outcome outcome)
+bool reform_may_lose_records(struct reform_outcome outcome)
 {
     return outcome.with_survivors + outcome.emptied > outcome.intact;
 }
 
-static int reform_partitions(struct catalog *draft, void *argument, struct error *err)
+int reform_partitions(struct catalog *draft, struct reform *reform, struct error *err)
 {
-    struct reform *reform = argument;
     size_t turn = 0;
     bool starts_move = false;
 
@@ -163,7 +150,7 @@ static int reform_partitions(struct catalog *draft, void *argument, struct error
         draft->map.move_fenced = false;
     }
     /* Not a count: a catalog that is not the latest may lack eras, but its ids leap past them. */
-    if (may_lose_records(reform->outcome))
+    if (reform_may_lose_records(reform->outcome))
         draft->map.era = catalog_new_id(draft);
     return 1;
 }
@@ -173,75 +160,4 @@ int catalog_reform(struct catalog *draft, const uint32_t *abandoned, size_t coun
 {
     return reform_partitions(draft,
                              &(struct reform){.abandoned = abandoned, .count = count, .online = online}, err);
-}
-
-struct order {
-    struct cluster *cluster;
-    struct reform reform;
-};
-
-static bool has_forgotten(struct cluster *cluster, uint32_t id)
-{
-    LOCK_SCOPE(&cluster->health_mutex);
-    const struct device_health *store = health_store(&cluster->health, id);
-
-    return store && store->forgotten;
-}
-
-/* Those of the stores that have only forgotten go on under new ids. */
-static int renew_and_reform(struct catalog *draft, void *argument, struct error *err)
-{
-    struct order *order = argument;
-    struct reform reform = order->reform;
-    SCOPED(member_set) online = cluster_online_members(order->cluster);
-    uint32_t *renewed = ARENA_ARRAY(&draft->arena, uint32_t, reform.count + 1);
-
-    for (size_t i = 0; i < reform.count; i++) {
-        const struct device_entry *store = catalog_store(draft, reform.abandoned[i]);
-
-        if (!store || store->state == MEMBER_ABANDONED || !has_forgotten(order->cluster, store->id))
-            continue;
-        renewed[i] = catalog_renew_store(draft, store->id);
-        member_set_add(&online, renewed[i]);
-    }
-    reform.online = &online;
-    reform.renewed = renewed;
-    int code = reform_partitions(draft, &reform, err);
-    order->reform.outcome = reform.outcome;
-    if (may_lose_records(reform.outcome))
-        draft->scrub_ticket = registers_now_us(order->cluster->registers);
-    return code;
-}
-
-int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
-                   struct reform_outcome *out, struct error *err)
-{
-    struct order order = {cluster, {.abandoned = abandoned, .count = count}};
-
-    if (change_overruling(cluster, renew_and_reform, &order, err) < 0)
-        return err->code;
-    *out = order.reform.outcome;
-    log_warning("%zu stores are given up: %u partitions are re-formed from survivors, and %u start empty",
-                count, out->with_survivors, out->emptied);
-    return 0;
-}
-
-static int resume_reclaim(struct catalog *draft, void *argument, struct error *err)
-{
-    bool changed = false;
-
-    (void)argument;
-    (void)err;
-    for (uint32_t i = 0; i < draft->map.count; i++) {
-        changed |= draft->map.partitions[i].reclaim_suspended;
-        draft->map.partitions[i].reclaim_suspended = false;
-        draft->map.partitions[i].emptied = false;
-    }
-    draft->fork = (struct slice){0};
-    return changed;
-}
-
-int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
-{
-    return cluster_change(cluster, resume_reclaim, NULL, err);
 }

@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <string.h>
 
-#include "server/topology/health.h"
+#include "server/topology/status.h"
 #include "server/topology/topology.h"
 
 #define RECENT_SETS 256

@@ -1,9 +1,13 @@
 #include "server/topology/topology.h"
 
+#include "tarn/base/text.h"
 #include <string.h>
 
 /* Two nodes mirror each other, up to this many drives of each in one blob. */
 #define MIRROR_SHARDS_MAX 4
+
+#define INLINE_BYTES_LIMIT (1 * MIB) /* one page of a record */
+#define COPIES_BYTES_LIMIT (5 * GIB) /* one blob */
 
 /* Best first. */
 static const struct profile default_profiles[] = {{8, 4}, {6, 3}, {4, 2}, {3, 2}, {2, 2}, {2, 1}, {1, 1}};
@@ -92,6 +96,28 @@ int topology_check_profile(const struct topology *topology, struct profile profi
                          "survive its loss: choose a profile that fits, such as %u+%u",
                          profile.k, profile.m, profile.m, topology->node_count, fitting.k, fitting.m);
     return 0;
+}
+
+int catalog_check_storage(const struct catalog *catalog, const struct storage_settings *settings,
+                          struct error *err)
+{
+    if (settings->has_inline_max && settings->inline_max > INLINE_BYTES_LIMIT)
+        return error_set(err, ERR_INVALID, "inline-max is %s, but may be at most %s",
+                         text_size(settings->inline_max).text, text_size(INLINE_BYTES_LIMIT).text);
+    if (settings->has_copies_max && settings->copies_max > COPIES_BYTES_LIMIT)
+        return error_set(err, ERR_INVALID, "copies-max is %s, but may be at most %s",
+                         text_size(settings->copies_max).text, text_size(COPIES_BYTES_LIMIT).text);
+    if (settings->profile.k == 0)
+        return 0;
+    struct topology topology = topology_of(catalog);
+    return topology_check_profile(&topology, settings->profile, err);
+}
+
+struct profile catalog_coming_profile(const struct catalog *catalog)
+{
+    struct topology topology = topology_of(catalog);
+
+    return catalog->defaults.profile.k > 0 ? catalog->defaults.profile : topology_default_profile(&topology);
 }
 
 /* In an even spread every node holds `level` shards, or as many as it has drives, and any `extra` of the
@@ -183,72 +209,4 @@ uint32_t catalog_failures_survived(const struct catalog *catalog)
     if (topology.node_count < NODES_TO_SURVIVE_ONE)
         return profile.m;
     return (uint32_t)topology_nodes_survived(&topology, profile, none_lost);
-}
-
-uint32_t catalog_replicas(const struct catalog *catalog)
-{
-    return catalog->map.count > 0 ? catalog->map.partitions[0].current.count : 0;
-}
-
-/* What fails as one: a node with its stores, or on a single node each store. */
-struct domain {
-    VECTOR(struct store_address) stores;
-    size_t turns;
-};
-
-static size_t find_domains(const struct catalog *catalog, struct arena *arena, struct domain **out)
-{
-    bool single = catalog->nodes.count == 1;
-    size_t count = single ? catalog->stores.count : catalog->nodes.count;
-
-    *out = ARENA_ARRAY(arena, struct domain, count);
-    for (size_t i = 0; i < catalog->stores.count; i++) {
-        const struct device_entry *store = &catalog->stores.items[i];
-        size_t at = single ? i : (size_t)(catalog_node(catalog, store->node) - catalog->nodes.items);
-
-        *ARENA_PUSH(arena, &(*out)[at].stores) = (struct store_address){store->id, store->node};
-    }
-    size_t used = 0;
-    for (size_t i = 0; i < count; i++)
-        if ((*out)[i].stores.count > 0)
-            (*out)[used++] = (*out)[i];
-    return used;
-}
-
-/* Dealing replicas round the domains in turn is even, and keeps the number of distinct sets, any of which can
- * lose its majority, small. */
-static void deal_partitions(struct catalog *draft, struct domain *domains, size_t domain_count,
-                            uint32_t replicas)
-{
-    size_t turn = 0;
-
-    draft->map.hash = PARTITION_HASH_XXH3;
-    draft->map.count = PARTITION_COUNT;
-    draft->map.partitions = ARENA_ARRAY(&draft->arena, struct partition, PARTITION_COUNT);
-    for (uint32_t i = 0; i < PARTITION_COUNT; i++) {
-        struct replica_set *set = &draft->map.partitions[i].current;
-
-        while (set->count < replicas) {
-            struct domain *domain = &domains[turn++ % domain_count];
-
-            set->members[set->count++] = domain->stores.items[domain->turns++ % domain->stores.count];
-        }
-    }
-}
-
-int catalog_lay_out(struct catalog *draft, struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    struct topology topology = topology_of(draft);
-    struct domain *domains;
-    size_t domain_count = find_domains(draft, &arena, &domains);
-
-    if (domain_count == 0)
-        return error_set(err, ERR_INVALID, "a cluster needs at least one store");
-    if (catalog_check_storage(draft, &draft->defaults, err) < 0)
-        return err->code;
-    draft->topology_profile = topology_default_profile(&topology);
-    deal_partitions(draft, domains, domain_count,
-                    topology_replicas(catalog_failures_survived(draft), domain_count));
-    return 0;
 }

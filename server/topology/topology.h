@@ -3,10 +3,9 @@
 #ifndef SERVER_TOPOLOGY_TOPOLOGY_H
 #define SERVER_TOPOLOGY_TOPOLOGY_H
 
+#include "server/topology/domains.h"
 #include "server/topology/member_set.h"
-
-/* From this many nodes on, none holds more than m shards of a blob. */
-#define NODES_TO_SURVIVE_ONE 3
+#include "tarn/topology.h"
 
 struct topology {
     uint32_t node_count;
@@ -34,8 +33,6 @@ int topology_nodes_survived(const struct topology *topology, struct profile prof
 uint32_t topology_replicas(uint32_t failures, size_t domains);
 /* How many nodes, or on one or two nodes how many drives, the default profile survives losing. */
 uint32_t catalog_failures_survived(const struct catalog *catalog);
-/* The present R. */
-uint32_t catalog_replicas(const struct catalog *catalog);
 /* Gives a catalog that has its first members its topology profile and partition map. */
 int catalog_lay_out(struct catalog *draft, struct error *err) MUST_CHECK;
 

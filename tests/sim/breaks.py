@@ -283,7 +283,7 @@ BREAKS = [
     Break(
         "late",
         "a single node needs a restart once its stores are back",
-        "server/node/add_device.c",
+        "server/node/device_checks.c",
         "if (awaits_majority(cluster) && single_node_resume(cluster, &err) < 0)",
         "if (false)",
     ),

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "metadata/store/store_private.h"
+#include "server/catalog/store_copy.h"
 #include "server/node/state.h"
 #include "tests/unit/catalog/fixture.h"
 #include "tests/unit/folders.h"

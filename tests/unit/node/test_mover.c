@@ -3,6 +3,7 @@
 
 #include <sys/stat.h>
 
+#include "server/node/change.h"
 #include "server/node/state.h"
 #include "tarn/members.h"
 

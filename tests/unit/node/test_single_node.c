@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "metadata/store/store_private.h"
+#include "server/catalog/store_copy.h"
+#include "server/node/change.h"
 #include "server/node/folder.h"
 #include "server/node/state.h"
 #include "tarn/base/clock.h"

@@ -1,5 +1,7 @@
 /* test_placement.c - default profiles, the partition map, placement and tolerance. */
 #include "server/topology/health.h"
+#include "server/topology/placement.h"
+#include "server/topology/status.h"
 #include "server/topology/topology.h"
 #include "tests/unit/catalog/fixture.h"
 

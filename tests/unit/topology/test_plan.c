@@ -1,6 +1,6 @@
 /* The planner: sets on distinct nodes, spread evenly, with few moves. */
-#include "server/node/state.h"
 #include "server/topology/plan.h"
+#include "server/topology/redundancy.h"
 #include "server/topology/topology.h"
 #include "tarn/members.h"
 #include "tests/unit/catalog/fixture.h"

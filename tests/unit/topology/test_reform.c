@@ -1,5 +1,5 @@
 /* What re-forming makes of a partition. */
-#include "server/node/state.h"
+#include "server/topology/reform.h"
 #include "tests/unit/catalog/fixture.h"
 
 static struct replica_set stores_from(const struct catalog *catalog, size_t first)

@@ -1,0 +1,99 @@
+/* topology.h - what follows from the members alone: where data goes, and what can be lost. Pure. */
+#ifndef TARN_TOPOLOGY_H
+#define TARN_TOPOLOGY_H
+
+#include "tarn/catalog.h"
+
+/* ERR_INVALID, with the reason, for settings that this cluster cannot honour. */
+int catalog_check_storage(const struct catalog *catalog, const struct storage_settings *settings,
+                          struct error *err) MUST_CHECK;
+/* The default profile, once it has followed the members. */
+struct profile catalog_coming_profile(const struct catalog *catalog);
+
+struct placement {
+    struct profile profile; /* k may be narrower than was asked for */
+    uint32_t drives[PROFILE_SHARDS_MAX];
+};
+
+/* ---- What can be lost ---- */
+
+struct drive_status {
+    uint32_t id, node;
+    bool online, slow, full;
+    bool vacated; /* offline, and all that it held is rebuilt: the tolerance does not count it */
+    int64_t offline_for_ms;
+    uint64_t total_bytes, free_bytes;
+    int64_t latency_us; /* recent typical read */
+};
+
+struct node_status {
+    uint32_t id;
+    bool online;
+    int64_t offline_for_ms;
+    int64_t clock_offset_ms;
+    uint64_t revision;
+};
+
+struct store_status {
+    uint32_t id, node;
+    bool online, nearly_full;
+    bool forgotten; /* offline, since it has lost writes */
+    uint64_t total_bytes, free_bytes;
+};
+
+/* How many more failures of one kind leave everything readable; negative if some of it is not now. */
+struct tolerance {
+    int nodes, drives, stores;
+};
+
+/* The arrays match the catalog's, index for index. */
+struct cluster_status {
+    struct node_status *nodes;
+    struct drive_status *drives;
+    struct store_status *stores;
+    bool embedded;       /* a single node, with no etcd */
+    bool catalog_online; /* the catalog can be changed now */
+    bool readable;       /* every partition has a quorum, and no more shards are away than the default profile
+                            allows */
+    bool writable;
+    struct tolerance tolerance; /* now: the lower of the blobs' at the default profile and the records' */
+};
+
+/* What each size class survives and costs under these rules, with every member up. */
+enum size_class {
+    CLASS_INLINE,
+    CLASS_COPIES,
+    CLASS_STRIPED,
+    SIZE_CLASSES
+};
+
+struct class_promise {
+    struct profile stored_as; /* inline: 1 and R - 1 */
+    struct tolerance survives;
+};
+
+void catalog_promises(const struct catalog *catalog, const struct storage_rules *rules,
+                      struct class_promise out[SIZE_CLASSES]);
+
+/* ---- Partitions ---- */
+
+struct partition_status {
+    uint32_t moving;
+    uint32_t to_move; /* once those have arrived */
+    uint32_t without_majority;
+    uint32_t reclaim_suspended;
+    uint32_t emptied; /* of those */
+    bool unsettled; /* the profile is about to change, or a node to make one more store: more may move then */
+};
+
+struct reform_outcome {
+    uint32_t with_survivors; /* re-formed from a minority, which may lack the latest changes */
+    uint32_t emptied;        /* no replica is left */
+    uint32_t intact;         /* of those with survivors: they have every change, as with R = 2 */
+};
+
+/* What re-forming without these stores would come to. */
+struct reform_outcome catalog_weigh_reform(const struct catalog *catalog, const uint32_t *abandoned,
+                                           size_t count);
+
+#endif
