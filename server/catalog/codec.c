@@ -16,7 +16,7 @@
             qsort((vector).items, (vector).count, sizeof(vector).items[0], (compare)); \
     } while (0)
 
-/* Each name is followed by its entry. */
+/* Each name is followed by its entry. No table can say that, and a bundle is written an entry at a time. */
 enum {
     BUNDLE_NAME = 1,
     BUNDLE_ENTRY = 2

@@ -28,11 +28,4 @@ bool key_encode(const struct key_entry *key, const struct sealing_keys *keys, st
 int key_decode(struct slice message, const struct sealing_keys *keys, struct arena *arena,
                struct key_entry *key, struct error *err) MUST_CHECK;
 
-/* Ends an encoder. */
-static inline bool put_unknown(struct buffer *out, const struct unknown_fields *unknown)
-{
-    buffer_add(out, unknown->raw);
-    return unknown->critical;
-}
-
 #endif

@@ -5,14 +5,9 @@
 #include "server/catalog/entries.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/hash.h"
+#include "tarn/base/schema.h"
 
 #define ABSENT 0
-
-enum {
-    FORK_GAPS = 1,
-    FORK_MERGED = 2,
-    FORK_HASHES = 3,
-};
 
 /* Of one bucket, key or drive, as both sides last had it. */
 struct ancestor {
@@ -49,19 +44,28 @@ static struct ancestor *ancestor_of(struct fork *fork, uint64_t identity)
 
 /* ---- Encoding ---- */
 
+struct stored_fork {
+    struct slice gaps;
+    uint64_t merged;
+    struct slice hashes; /* each ancestor as two le64 */
+};
+
+static const struct field fork_fields[] = {
+    FIELD(1, stored_fork, gaps, .always = true),
+    FIELD(2, stored_fork, merged),
+    FIELD(3, stored_fork, hashes, .always = true),
+};
+static SCHEMA(fork_schema, stored_fork, fork_fields, "the catalog's fork");
+
 static void fork_load(const struct catalog *catalog, struct fork *out)
 {
-    struct field_reader in = field_read(catalog->fork);
-    struct slice hashes = {0};
+    struct stored_fork stored;
+    struct error ignored; /* the entry around it has passed its checksum */
 
-    while (field_next(&in))
-        if (in.number == FORK_GAPS)
-            buffer_add(&out->gaps, field_bytes(&in));
-        else if (in.number == FORK_MERGED)
-            out->merged = field_u64(&in);
-        else if (in.number == FORK_HASHES)
-            hashes = field_bytes(&in);
-    for (; hashes.size >= 16; hashes = slice_skip(hashes, 16))
+    (void)!schema_decode(&fork_schema, catalog->fork, NULL, &stored, &ignored);
+    buffer_add(&out->gaps, stored.gaps);
+    out->merged = stored.merged;
+    for (struct slice hashes = stored.hashes; hashes.size >= 16; hashes = slice_skip(hashes, 16))
         ancestor_of(out, load_le64(hashes.data))->content = load_le64(hashes.data + 8);
 }
 
@@ -69,16 +73,16 @@ static void fork_load(const struct catalog *catalog, struct fork *out)
 static bool fork_save(const struct fork *fork, struct catalog *draft)
 {
     SCOPED(buffer) out = {0};
+    SCOPED(buffer) hashes = {0};
 
-    field_put_bytes(&out, FORK_GAPS, buffer_slice(&fork->gaps));
-    field_put_nonzero(&out, FORK_MERGED, fork->merged);
-    size_t mark = field_begin_nested(&out, FORK_HASHES);
     for (size_t i = 0; i < fork->ancestors.count; i++)
         if (fork->ancestors.items[i]->content != ABSENT) {
-            store_le64(buffer_extend(&out, 8), fork->ancestors.items[i]->identity);
-            store_le64(buffer_extend(&out, 8), fork->ancestors.items[i]->content);
+            store_le64(buffer_extend(&hashes, 8), fork->ancestors.items[i]->identity);
+            store_le64(buffer_extend(&hashes, 8), fork->ancestors.items[i]->content);
         }
-    field_end_nested(&out, mark);
+    schema_encode(&fork_schema,
+                  &(struct stored_fork){buffer_slice(&fork->gaps), fork->merged, buffer_slice(&hashes)},
+                  &out);
     if (slice_equal(draft->fork, buffer_slice(&out)))
         return false;
     draft->fork = arena_copy(&draft->arena, buffer_slice(&out));

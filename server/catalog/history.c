@@ -4,10 +4,17 @@
 #include "server/catalog/codec.h"
 #include "server/catalog/fork.h"
 #include "tarn/base/random.h"
+#include "tarn/base/schema.h"
 
 #define HISTORY_LENGTH 32
 #define LEAP 1000000
-#define CHANGED_NAME 1
+
+struct changed {
+    VECTOR(struct slice) names;
+};
+
+static const struct field changed_fields[] = {REPEATED(1, changed, names)};
+static SCHEMA(changed_schema, changed, changed_fields, "what a change touched");
 
 void catalog_stamp(struct catalog *draft, uint64_t revision)
 {
@@ -51,7 +58,7 @@ struct catalog_stamp catalog_last_stamp(const struct catalog *catalog)
 
 void stamp_list_name(struct buffer *changed, struct slice name)
 {
-    field_put_bytes(changed, CHANGED_NAME, name);
+    schema_encode(&changed_schema, &(struct changed){{&name, 1, 1}}, changed);
 }
 
 static void add_in_order(struct entry_list *names, struct slice name)
@@ -72,14 +79,16 @@ bool catalog_changes_since(const struct catalog *catalog, struct catalog_stamp s
 {
     for (size_t i = catalog->history.count; i-- > 0;) {
         const struct catalog_stamp *stamp = &catalog->history.items[i];
-        struct field_reader in = field_read(stamp->changed);
+        struct changed changed;
+        struct error ignored;
 
         if (stamp->revision == since.revision && stamp->change_id == since.change_id)
             return true;
-        while (field_next(&in))
-            add_in_order(out, field_bytes(&in));
-        if (stamp->changed.size == 0 || in.damaged)
+        if (stamp->changed.size == 0 ||
+            schema_decode(&changed_schema, stamp->changed, &out->arena, &changed, &ignored) < 0)
             break;
+        for (size_t j = 0; j < changed.names.count; j++)
+            add_in_order(out, changed.names.items[j]);
     }
     out->list.count = 0;
     return false;

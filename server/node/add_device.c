@@ -17,6 +17,7 @@
 #include "server/topology/plan.h"
 #include "server/topology/redundancy.h"
 #include "tarn/base/log.h"
+#include "tarn/base/schema.h"
 #include "tarn/drive.h"
 #include "tarn/members.h"
 
@@ -24,16 +25,15 @@
 #define COMPLAINT_INTERVAL_MS (10 * MINUTE_MS)
 #define PATH_BYTES_MAX 4000
 
-enum {
-    ADOPT_IS_STORE = 1,
-    ADOPT_PATH = 2,
-    ADOPT_REPLACES = 3,
+static const struct field request_fields[] = {
+    FIELD(1, new_device, is_store),
+    FIELD(2, new_device, path),
+    FIELD(3, new_device, replaces),
 };
+static SCHEMA(request_schema, new_device, request_fields, "a request to add a folder");
 
-enum {
-    ADOPTED_ID = 1,
-    ADOPTED_REPLACED = 2,
-};
+static const struct field reply_fields[] = {FIELD(1, device_added, id), FIELD(2, device_added, replaced)};
+static SCHEMA(reply_schema, device_added, reply_fields, "the answer to adding a folder");
 
 struct addition {
     struct cluster *cluster;
@@ -221,24 +221,14 @@ static int add_here(struct cluster *cluster, const struct new_device *wanted, st
 static int serve_add(void *context, const struct peer_request *request, struct peer_reply *reply,
                      struct error *err)
 {
-    struct field_reader in = field_read(request->head);
-    struct new_device wanted = {0};
+    struct new_device wanted;
     struct device_added added = {0};
 
-    while (field_next(&in)) {
-        if (in.number == ADOPT_IS_STORE)
-            wanted.is_store = field_at_most(&in, 1);
-        else if (in.number == ADOPT_PATH)
-            wanted.path = field_bytes(&in);
-        else if (in.number == ADOPT_REPLACES)
-            wanted.replaces = field_u32(&in);
-    }
-    if (field_finish(&in, "a request to add a folder", err) < 0 ||
+    if (schema_decode(&request_schema, request->head, NULL, &wanted, err) < 0 ||
         fetch_catch_up(context, request->from_node, request->revision, request->deadline_ms, err) < 0 ||
         add_here(context, &wanted, &added, err) < 0)
         return err->code;
-    field_put_uint(&reply->head, ADOPTED_ID, added.id);
-    field_put_nonzero(&reply->head, ADOPTED_REPLACED, added.replaced);
+    schema_encode(&reply_schema, &added, &reply->head);
     return 0;
 }
 
@@ -248,9 +238,7 @@ static int add_there(struct cluster *cluster, const struct new_device *device, s
     SCOPED(buffer) request = {0};
     SCOPED(buffer) reply = {0};
 
-    field_put_nonzero(&request, ADOPT_IS_STORE, device->is_store);
-    field_put_bytes(&request, ADOPT_PATH, device->path);
-    field_put_nonzero(&request, ADOPT_REPLACES, device->replaces);
+    schema_encode(&request_schema, device, &request);
     struct peer_call call = {.node = device->node,
                              .method = CLUSTER_ADD_DEVICE,
                              .revision = cluster->revision,
@@ -258,15 +246,7 @@ static int add_there(struct cluster *cluster, const struct new_device *device, s
                              .head = buffer_slice(&request)};
     if (peers_call(cluster->peers, &call, &reply, err) < 0)
         return err->code;
-    struct field_reader in = field_read(buffer_slice(&reply));
-    *out = (struct device_added){0};
-    while (field_next(&in)) {
-        if (in.number == ADOPTED_ID)
-            out->id = field_u32(&in);
-        else if (in.number == ADOPTED_REPLACED)
-            out->replaced = field_u32(&in);
-    }
-    return field_finish(&in, "the answer to adding a folder", err);
+    return schema_decode(&reply_schema, buffer_slice(&reply), NULL, out, err);
 }
 
 int cluster_add_device(struct cluster *cluster, const struct new_device *device, struct device_added *out,

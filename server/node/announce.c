@@ -3,26 +3,33 @@
 #include "server/node/announce.h"
 #include "server/node/fetch.h"
 #include "server/node/state.h"
+#include "tarn/base/schema.h"
 
 #define ANNOUNCE_TIMEOUT_MS (3 * SECOND_MS)
 #define ANNOUNCE_RETRY_MS 100
 
 /* The reply to an announcement: each store that holds the revision. */
-enum {
-    ANNOUNCE_STORE = 1
+struct holders {
+    VECTOR(uint32_t) stores;
 };
+
+static const struct field holders_fields[] = {REPEATED(1, holders, stores, .count_max = NODE_STORES_MAX)};
+static SCHEMA(holders_schema, holders, holders_fields, "the answer to an announcement");
 
 static int serve_announce(void *context, const struct peer_request *request, struct peer_reply *reply,
                           struct error *err)
 {
     struct cluster *cluster = context;
+    SCOPED(arena) arena = {0};
+    struct holders holders = {0};
 
     if (fetch_catch_up(cluster, request->from_node, request->revision, request->deadline_ms, err) < 0)
         return err->code;
     LOCK_SCOPE(&cluster->mutex);
     for (size_t i = 0; i < cluster->local_store_count; i++)
         if (cluster->local_stores[i].installed >= request->revision)
-            field_put_uint(&reply->head, ANNOUNCE_STORE, cluster->local_stores[i].id);
+            *ARENA_PUSH(&arena, &holders.stores) = cluster->local_stores[i].id;
+    schema_encode(&holders_schema, &holders, &reply->head);
     return 0;
 }
 
@@ -84,12 +91,16 @@ static void ask_nodes_with_lacking_stores(struct spreading *spreading)
 
 static void take_answer(struct spreading *spreading, const struct peer_result *result)
 {
-    struct field_reader in = field_read(result->head);
+    SCOPED(arena) arena = {0};
+    struct holders holders;
+    struct error ignored; /* it is asked again */
 
     spreading->asking[result->tag] = false;
-    while (result->error.code == 0 && field_next(&in)) {
-        const struct device_entry *store =
-            in.number == ANNOUNCE_STORE ? catalog_store(spreading->catalog, field_u32(&in)) : NULL;
+    if (result->error.code < 0 ||
+        schema_decode(&holders_schema, result->head, &arena, &holders, &ignored) < 0)
+        return;
+    for (size_t i = 0; i < holders.stores.count; i++) {
+        const struct device_entry *store = catalog_store(spreading->catalog, holders.stores.items[i]);
 
         if (store && store->node == result->node)
             spreading->holds[store - spreading->catalog->stores.items] = true;

@@ -13,57 +13,82 @@
 #include "server/node/fetch.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
+#include "tarn/base/schema.h"
 
 #define CALL_TIMEOUT_MS (3 * SECOND_MS)
 #define IDLE_MS (60 * SECOND_MS)
 /* A reply is at most this, one more entry, and the list of hashes: under 2 MiB for 20,000 entries. */
 #define PAGE_BYTES MIB
 #define WANTED_MAX 512
+/* Far more than a catalog has entries. It bounds what a damaged page takes to decode. */
+#define PAGE_ITEMS_MAX 250000
 
-enum {
-    REQUEST_REVISION = 1,
-    REQUEST_CHANGE_ID = 2,
-    REQUEST_WANTED = 3,
+struct page_request {
+    bool has_since; /* without it, only the revision is answered */
+    struct catalog_stamp since;
+    VECTOR(struct slice) wanted;
 };
 
-/* Each name is followed by one of the three fields after it. */
-enum {
-    REPLY_REVISION = 1,
-    REPLY_LISTS_ALL = 2,
-    REPLY_NAME = 3,
-    REPLY_ENTRY = 4,
-    REPLY_HASH = 5,
-    REPLY_GONE = 6,
+static const struct field request_fields[] = {
+    FIELD(1, page_request, since.revision, .present = KEPT_IN(page_request, has_since)),
+    FIELD(2, page_request, since.change_id),
+    REPEATED(3, page_request, wanted, .count_max = WANTED_MAX),
 };
+static SCHEMA(request_schema, page_request, request_fields, "a request for the catalog");
+
+/* An entry, or its hash alone. With neither, it is gone. */
+struct page_item {
+    struct slice name, sealed;
+    bool has_hash;
+    struct entry_hash hash;
+};
+
+static const struct field item_fields[] = {
+    FIELD(1, page_item, name),
+    FIELD(2, page_item, sealed),
+    FIELD(3, page_item, hash.bytes, .present = KEPT_IN(page_item, has_hash)),
+};
+static SCHEMA(item_schema, page_item, item_fields, "an entry in a page of the catalog");
+
+struct page_reply {
+    uint64_t revision;
+    bool lists_all;
+    VECTOR(struct page_item) items;
+};
+
+static const struct field page_fields[] = {
+    FIELD(1, page_reply, revision),
+    FIELD(2, page_reply, lists_all),
+    REPEATED(3, page_reply, items, .schema = &item_schema, .count_max = PAGE_ITEMS_MAX),
+};
+static SCHEMA(page_schema, page_reply, page_fields, "a page of the catalog");
 
 /* ---- Serving ---- */
 
 struct answer {
     const struct entry_set *entries;
-    struct buffer *out;
+    struct arena *arena;
+    struct page_reply page;
     size_t entry_bytes;
 };
 
 static void put_hash(struct answer *answer, const struct shared_entry *entry)
 {
-    field_put_bytes(answer->out, REPLY_NAME, entry->name);
-    field_put_bytes(answer->out, REPLY_HASH, slice_of(&entry->hash, sizeof entry->hash));
+    *ARENA_PUSH(answer->arena, &answer->page.items) =
+        (struct page_item){.name = entry->name, .has_hash = true, .hash = entry->hash};
 }
 
 static void put_entry(struct answer *answer, struct slice name)
 {
     const struct shared_entry *entry = entry_set_find(answer->entries, name);
+    struct page_item item = {.name = name, .sealed = entry ? entry->sealed : SLICE("")};
 
     if (entry && answer->entry_bytes >= PAGE_BYTES) {
         put_hash(answer, entry);
         return;
     }
-    field_put_bytes(answer->out, REPLY_NAME, name);
-    if (entry)
-        field_put_bytes(answer->out, REPLY_ENTRY, entry->sealed);
-    else
-        field_put_uint(answer->out, REPLY_GONE, 1);
-    answer->entry_bytes += entry ? entry->sealed.size : 0;
+    *ARENA_PUSH(answer->arena, &answer->page.items) = item;
+    answer->entry_bytes += item.sealed.size;
 }
 
 static void put_changes(struct answer *answer, const struct catalog *catalog, struct catalog_stamp since)
@@ -71,7 +96,7 @@ static void put_changes(struct answer *answer, const struct catalog *catalog, st
     SCOPED(entry_list) changed = {0};
 
     if (!catalog_changes_since(catalog, since, &changed)) {
-        field_put_uint(answer->out, REPLY_LISTS_ALL, 1);
+        answer->page.lists_all = true;
         for (size_t i = 0; i < answer->entries->list.count; i++)
             put_hash(answer, answer->entries->list.items[i]);
     }
@@ -85,25 +110,19 @@ static int serve_fetch(void *context, const struct peer_request *request, struct
                        struct error *err)
 {
     HELD_CATALOG catalog = cluster_catalog(context);
-    struct answer answer = {.entries = catalog_entries(catalog), .out = &reply->head};
-    struct catalog_stamp since = {.revision = UINT64_MAX};
-    struct field_reader in = field_read(request->head);
+    SCOPED(arena) arena = {0};
+    struct answer answer = {catalog_entries(catalog), &arena, .page.revision = catalog->revision};
+    struct page_request asked;
 
-    while (field_next(&in))
-        if (in.number == REQUEST_REVISION)
-            since.revision = field_u64(&in);
-        else if (in.number == REQUEST_CHANGE_ID)
-            since.change_id = field_u64(&in);
-    field_put_uint(answer.out, REPLY_REVISION, catalog->revision);
-    if (!in.damaged && since.revision <= catalog->revision) {
-        put_changes(&answer, catalog, since);
-        in = field_read(request->head);
-        for (size_t wanted = 0; wanted < WANTED_MAX && answer.entry_bytes < PAGE_BYTES && field_next(&in);
-             wanted++)
-            if (in.number == REQUEST_WANTED)
-                put_entry(&answer, field_bytes(&in));
+    if (schema_decode(&request_schema, request->head, &arena, &asked, err) < 0)
+        return err->code;
+    if (asked.has_since && asked.since.revision <= catalog->revision) {
+        put_changes(&answer, catalog, asked.since);
+        for (size_t i = 0; i < asked.wanted.count && answer.entry_bytes < PAGE_BYTES; i++)
+            put_entry(&answer, asked.wanted.items[i]);
     }
-    return field_finish(&in, "a request for the catalog", err);
+    schema_encode(&page_schema, &answer.page, &reply->head);
+    return 0;
 }
 
 void fetch_register(struct cluster *cluster)
@@ -113,9 +132,11 @@ void fetch_register(struct cluster *cluster)
 
 uint64_t fetch_revision_of(struct slice reply)
 {
-    struct field_reader in = field_read(reply);
+    SCOPED(arena) arena = {0};
+    struct page_reply page;
+    struct error ignored;
 
-    return field_next(&in) && in.number == REPLY_REVISION ? field_u64(&in) : 0;
+    return schema_decode(&page_schema, reply, &arena, &page, &ignored) == 0 ? page.revision : 0;
 }
 
 /* ---- Fetching ---- */
@@ -132,47 +153,35 @@ static void transfer_release(struct transfer *transfer)
     entry_set_release(&transfer->missing);
 }
 
-static void take_hash(struct transfer *transfer, const struct entry_set *known, struct slice name,
-                      struct field_reader *in)
+static void take_item(struct transfer *transfer, const struct entry_set *known, const struct page_item *item)
 {
-    struct shared_entry *entry = entry_set_find(known, name);
-    struct entry_hash hash = {0};
+    struct shared_entry *entry = item->has_hash ? entry_set_find(known, item->name) : NULL;
 
-    field_fixed(in, &hash, sizeof hash);
-    if (entry && entry_hash_equal(&entry->hash, &hash)) {
+    if (entry && entry_hash_equal(&entry->hash, &item->hash)) {
         entry_set_share(&transfer->entries, entry);
         return;
     }
-    entry_set_put(&transfer->entries, name, (struct slice){0});
-    entry_set_put(&transfer->missing, name, slice_of(&hash, sizeof hash));
+    entry_set_put(&transfer->entries, item->name, item->sealed);
+    entry_set_put(&transfer->missing, item->name,
+                  slice_of(&item->hash, item->has_hash ? sizeof item->hash : 0));
 }
 
-static int take_page(struct transfer *transfer, struct slice reply, struct error *err)
+static int take_page(struct transfer *transfer, const struct page_reply *page, struct error *err)
 {
     SCOPED(entry_set) earlier = {0};
     SCOPED(catalog) head = {0};
-    struct field_reader in = field_read(reply);
-    struct slice name = {0};
 
-    while (field_next(&in)) {
-        if (in.number == REPLY_LISTS_ALL && earlier.list.count == 0) {
-            entry_set_release(&earlier);
-            entry_set_release(&transfer->missing);
-            earlier = transfer->entries;
-            transfer->entries = (struct entry_set){0};
-        } else if (in.number == REPLY_NAME) {
-            name = field_bytes(&in);
-        } else if (in.number == REPLY_HASH) {
-            take_hash(transfer, &earlier, name, &in);
-        } else if (in.number == REPLY_ENTRY || in.number == REPLY_GONE) {
-            entry_set_put(&transfer->entries, name, in.number == REPLY_ENTRY ? field_bytes(&in) : SLICE(""));
-            entry_set_put(&transfer->missing, name, (struct slice){0});
-        }
+    if (page->lists_all) {
+        entry_set_release(&transfer->missing);
+        earlier = transfer->entries;
+        transfer->entries = (struct entry_set){0};
     }
+    for (size_t i = 0; i < page->items.count; i++)
+        take_item(transfer, &earlier, &page->items.items[i]);
     const struct shared_entry *entry = entry_set_find(&transfer->entries, SLICE(HEAD_ENTRY));
-    in.damaged |= !entry;
-    if (field_finish(&in, "a page of the catalog", err) < 0 || !entry ||
-        catalog_peek_head(entry->sealed, &head, err) < 0)
+    if (!entry)
+        return error_set(err, ERR_CORRUPT, "a page of the catalog lacks the head");
+    if (catalog_peek_head(entry->sealed, &head, err) < 0)
         return err->code;
     transfer->stamp = catalog_last_stamp(&head);
     return 0;
@@ -182,22 +191,25 @@ static int fetch_page(struct cluster *cluster, uint32_t node, struct transfer *t
 {
     SCOPED(buffer) request = {0};
     SCOPED(buffer) reply = {0};
+    SCOPED(arena) arena = {0};
+    struct page_request asked = {.has_since = true, .since = transfer->stamp};
+    struct page_reply page;
 
-    field_put_uint(&request, REQUEST_REVISION, transfer->stamp.revision);
-    field_put_uint(&request, REQUEST_CHANGE_ID, transfer->stamp.change_id);
     for (size_t i = 0; i < MIN(transfer->missing.list.count, WANTED_MAX); i++)
-        field_put_bytes(&request, REQUEST_WANTED, transfer->missing.list.items[i]->name);
+        *ARENA_PUSH(&arena, &asked.wanted) = transfer->missing.list.items[i]->name;
+    schema_encode(&request_schema, &asked, &request);
     struct peer_call call = {.node = node,
                              .method = CLUSTER_FETCH,
                              .revision = cluster->revision,
                              .deadline_ms = clock_monotonic_ms() + CALL_TIMEOUT_MS,
                              .head = buffer_slice(&request)};
-    if (peers_call(cluster->peers, &call, &reply, err) < 0)
+    if (peers_call(cluster->peers, &call, &reply, err) < 0 ||
+        schema_decode(&page_schema, buffer_slice(&reply), &arena, &page, err) < 0)
         return err->code;
-    if (fetch_revision_of(buffer_slice(&reply)) < transfer->stamp.revision)
+    if (page.revision < transfer->stamp.revision)
         return error_set(err, ERR_UNAVAILABLE, "node %u lacks catalog revision %" PRIu64, node,
                          transfer->stamp.revision);
-    return take_page(transfer, buffer_slice(&reply), err);
+    return take_page(transfer, &page, err);
 }
 
 int fetch_from(struct cluster *cluster, uint32_t node, struct error *err)

@@ -14,20 +14,26 @@
 #include "server/node/reseed.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
+#include "tarn/base/schema.h"
 
 #define REGISTRATION_KEYS "forming/"
-#define REGISTRATION_FORMAT "TREG"
-#define REGISTRATION_VERSION 1
 #define REGISTRATION_LIFETIME_S 6
 #define REGISTRATION_RENEWAL_MS (2 * SECOND_MS)
 #define POLL_INTERVAL_MS 200
 #define REMINDER_INTERVAL_MS (30 * SECOND_MS)
 
-enum {
-    REGISTRATION_NODES = 1,
-    REGISTRATION_SECRET_CHECK = 2,
-    REGISTRATION_NODE = 3
+struct registration {
+    uint32_t first_nodes;
+    struct slice secret_check;
+    struct slice node; /* as in the catalog */
 };
+
+static const struct field registration_fields[] = {
+    FIELD(1, registration, first_nodes, .always = true),
+    FIELD(2, registration, secret_check, .always = true),
+    FIELD(3, registration, node, .always = true),
+};
+static SCHEMA(registration_schema, registration, registration_fields, "a registration", .format = "TREG");
 
 struct formation {
     struct cluster *cluster;
@@ -70,18 +76,15 @@ static int prepare(struct formation *formation, struct error *err)
     struct cluster *cluster = formation->cluster;
     const struct cluster_options *options = cluster->options;
     struct sealing_keys keys = registration_keys(cluster);
-    struct buffer *out = &formation->registration;
+    SCOPED(buffer) node = {0};
 
     if (devices_format(&cluster->devices, options->meta_count > 0 ? 0 : 1, err) < 0)
         return err->code;
     devices_describe(&cluster->devices, options->node_name, settings_peer_address(options), &formation->self);
-    size_t seal = field_begin_sealed(out, REGISTRATION_FORMAT, REGISTRATION_VERSION);
-    field_put_uint(out, REGISTRATION_NODES, options->first_nodes);
-    field_put_bytes(out, REGISTRATION_SECRET_CHECK, slice_of(keys.check, sizeof keys.check));
-    size_t nested = field_begin_nested(out, REGISTRATION_NODE);
-    node_encode(&formation->self, &formation->self.nodes.items[0], out);
-    field_end_nested(out, nested);
-    field_end_sealed(out, seal);
+    node_encode(&formation->self, &formation->self.nodes.items[0], &node);
+    struct registration own = {options->first_nodes, slice_of(keys.check, sizeof keys.check),
+                               buffer_slice(&node)};
+    schema_encode(&registration_schema, &own, &formation->registration);
     return 0;
 }
 
@@ -89,35 +92,24 @@ static int prepare(struct formation *formation, struct error *err)
 static int decode_registration(const struct cluster *cluster, struct slice sealed, bool forming,
                                struct catalog *member, struct error *err)
 {
-    struct slice message, check = {0}, node = {0};
     struct sealing_keys keys = registration_keys(cluster);
-    uint32_t nodes = 0;
+    struct registration theirs;
 
-    if (field_unseal(sealed, REGISTRATION_FORMAT, REGISTRATION_VERSION, &message, err) < 0)
-        return err->code;
-    struct field_reader in = field_read(message);
-    while (field_next(&in)) {
-        if (in.number == REGISTRATION_NODES)
-            nodes = field_u32(&in);
-        else if (in.number == REGISTRATION_SECRET_CHECK)
-            check = field_bytes(&in);
-        else if (in.number == REGISTRATION_NODE)
-            node = field_bytes(&in);
-    }
-    if (field_finish(&in, "a registration", err) < 0 || node_decode(node, member, err) < 0)
+    if (schema_decode(&registration_schema, sealed, NULL, &theirs, err) < 0 ||
+        node_decode(theirs.node, member, err) < 0)
         return err->code;
     struct slice name = member->nodes.items[0].name;
     if (slice_is(name, cluster->options->node_name))
         return 0;
-    if (!slice_equal(check, slice_of(keys.check, sizeof keys.check)))
+    if (!slice_equal(theirs.secret_check, slice_of(keys.check, sizeof keys.check)))
         return error_set(err, ERR_DENIED,
                          "node '%.*s' registered with another cluster secret: give every node the same "
                          "TARN_CLUSTER_SECRET",
                          SLICE_ARGS(name));
-    if (forming && nodes != cluster->options->first_nodes)
+    if (forming && theirs.first_nodes != cluster->options->first_nodes)
         return error_set(err, ERR_INVALID,
                          "node '%.*s' registered with --nodes %u, not %u: give every node the same",
-                         SLICE_ARGS(name), nodes, cluster->options->first_nodes);
+                         SLICE_ARGS(name), theirs.first_nodes, cluster->options->first_nodes);
     return 0;
 }
 

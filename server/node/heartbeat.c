@@ -9,6 +9,7 @@
 #include "server/node/heartbeat.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
+#include "tarn/base/schema.h"
 #include "tarn/drive.h"
 #include "tarn/witness.h"
 
@@ -17,12 +18,35 @@
 #define LISTEN_SLICE_MS 25
 #define FIRST_ROUND_WAIT_MS (2 * SECOND_MS)
 
-enum {
-    BEAT_REVISION = 1,
-    BEAT_WALL_CLOCK = 2,
-    BEAT_REPORT = 3,
-    BEAT_MARKS = 4, /* in the request too */
+static const struct field device_fields[] = {
+    FIELD(1, device_health, id),         FIELD(2, device_health, full),
+    FIELD(3, device_health, slow),       FIELD(4, device_health, total_bytes),
+    FIELD(5, device_health, free_bytes), FIELD(6, device_health, latency_us, .max = INT64_MAX),
+    FIELD(7, device_health, forgotten),  FIELD(16, device_health, latencies.us, .max = INT64_MAX),
 };
+static SCHEMA(device_schema, device_health, device_fields, "a report on a drive or a store");
+
+static const struct field report_fields[] = {
+    REPEATED(1, health_report, drives, .schema = &device_schema, .count_max = DRIVES_MAX),
+    REPEATED(2, health_report, stores, .schema = &device_schema, .count_max = NODE_STORES_MAX),
+};
+static SCHEMA(report_schema, health_report, report_fields, "a node's report");
+
+/* A request has only the marks. */
+struct heartbeat {
+    uint64_t revision;
+    int64_t wall_ms;
+    struct health_report report;
+    struct slice marks;
+};
+
+static const struct field heartbeat_fields[] = {
+    FIELD(1, heartbeat, revision),
+    FIELD(2, heartbeat, wall_ms, .max = INT64_MAX / 2),
+    FIELD(3, heartbeat, report, .schema = &report_schema),
+    FIELD(4, heartbeat, marks),
+};
+static SCHEMA(heartbeat_schema, heartbeat, heartbeat_fields, "a heartbeat");
 
 struct beat {
     uint32_t node;
@@ -33,7 +57,8 @@ struct beat {
 struct heartbeats {
     /* Under the health mutex. */
     struct ticker *ticker;
-    struct buffer own_report;
+    struct health_report own_report;
+    struct arena own_arena; /* the report's */
     bool ask_offline_now;
     struct condition answered;
 
@@ -45,22 +70,23 @@ struct heartbeats {
 
 /* ---- This node's report ---- */
 
-static void report_stores(struct cluster *cluster, struct buffer *report)
+static void report_stores(struct cluster *cluster, struct arena *arena, struct health_report *report)
 {
     LOCK_SCOPE(&cluster->mutex);
     for (size_t i = 0; i < cluster->local_store_count; i++) {
         const struct local_store *local = &cluster->local_stores[i];
 
         if (local->health.forgotten || (local_store_is_online(local) && local->installed > 0))
-            report_add_store(report, &(struct device_health){.id = local->id,
-                                                             .forgotten = local->health.forgotten,
-                                                             .full = local->health.nearly_full,
-                                                             .total_bytes = local->health.total_bytes,
-                                                             .free_bytes = local->health.free_bytes});
+            *ARENA_PUSH(arena, &report->stores) =
+                (struct device_health){.id = local->id,
+                                       .forgotten = local->health.forgotten,
+                                       .full = local->health.nearly_full,
+                                       .total_bytes = local->health.total_bytes,
+                                       .free_bytes = local->health.free_bytes};
     }
 }
 
-static void report_drives(struct cluster *cluster, struct buffer *report)
+static void report_drives(struct cluster *cluster, struct arena *arena, struct health_report *report)
 {
     struct local_drive local;
     struct drive_latencies typical;
@@ -74,38 +100,29 @@ static void report_drives(struct cluster *cluster, struct buffer *report)
         drive_compare(local.drive, has_peers ? &typical : NULL);
         drive_check(local.drive, &health);
         if (health.online)
-            report_add_drive(report, &(struct device_health){.id = local.id,
-                                                             .full = health.full,
-                                                             .slow = health.failing || health.slow,
-                                                             .latencies = health.latencies,
-                                                             .total_bytes = health.total_bytes,
-                                                             .free_bytes = health.free_bytes,
-                                                             .latency_us = health.latency_us});
+            *ARENA_PUSH(arena, &report->drives) =
+                (struct device_health){.id = local.id,
+                                       .full = health.full,
+                                       .slow = health.failing || health.slow,
+                                       .latencies = health.latencies,
+                                       .total_bytes = health.total_bytes,
+                                       .free_bytes = health.free_bytes,
+                                       .latency_us = health.latency_us};
     }
 }
 
 static void renew_own_report(struct cluster *cluster)
 {
-    struct buffer report = {0};
-    struct error err;
+    struct health_report report = {0};
+    struct arena arena = {0};
 
-    report_drives(cluster, &report);
-    report_stores(cluster, &report);
+    report_drives(cluster, &arena, &report);
+    report_stores(cluster, &arena, &report);
     LOCK_SCOPE(&cluster->health_mutex);
-    if (health_take_report(&cluster->health, cluster->self, buffer_slice(&report), clock_monotonic_ms(),
-                           &err) < 0)
-        log_error("%s", err.message);
-    buffer_release(&cluster->heartbeats->own_report);
+    health_take_report(&cluster->health, cluster->self, &report, clock_monotonic_ms());
+    arena_release(&cluster->heartbeats->own_arena);
+    cluster->heartbeats->own_arena = arena;
     cluster->heartbeats->own_report = report;
-}
-
-static void hear_marks(struct cluster *cluster, struct slice message)
-{
-    struct field_reader in = field_read(message);
-
-    while (field_next(&in))
-        if (in.number == BEAT_MARKS)
-            witness_hear(cluster->registers, field_bytes(&in));
 }
 
 static int serve_beat(void *context, const struct peer_request *request, struct peer_reply *reply,
@@ -113,16 +130,17 @@ static int serve_beat(void *context, const struct peer_request *request, struct 
 {
     struct cluster *cluster = context;
     struct heartbeats *heartbeats = cluster->heartbeats;
+    SCOPED(arena) arena = {0};
+    SCOPED(buffer) marks = {0};
+    struct heartbeat asked;
 
-    (void)err;
-    hear_marks(cluster, request->head);
-    size_t nested = field_begin_nested(&reply->head, BEAT_MARKS);
-    witness_reply(cluster->registers, request->from_node, &reply->head);
-    field_end_nested(&reply->head, nested);
-    field_put_uint(&reply->head, BEAT_REVISION, cluster->revision);
-    field_put_uint(&reply->head, BEAT_WALL_CLOCK, (uint64_t)clock_wall_ms());
+    if (schema_decode(&heartbeat_schema, request->head, &arena, &asked, err) < 0)
+        return err->code;
+    witness_hear(cluster->registers, asked.marks);
+    witness_reply(cluster->registers, request->from_node, &marks);
     LOCK_SCOPE(&cluster->health_mutex);
-    field_put_bytes(&reply->head, BEAT_REPORT, buffer_slice(&heartbeats->own_report));
+    struct heartbeat own = {cluster->revision, clock_wall_ms(), heartbeats->own_report, buffer_slice(&marks)};
+    schema_encode(&heartbeat_schema, &own, &reply->head);
     const struct node_health *caller = health_node(&cluster->health, request->from_node);
     if (caller && !caller->online && heartbeats->ticker) {
         heartbeats->ask_offline_now = true;
@@ -133,25 +151,15 @@ static int serve_beat(void *context, const struct peer_request *request, struct 
 
 /* ---- The others' ---- */
 
-static int take_report(struct cluster *cluster, struct node_health *node, const struct peer_result *result,
-                       struct error *err)
+static void take_report(struct cluster *cluster, struct node_health *node, const struct heartbeat *answer,
+                        int64_t elapsed_us)
 {
-    struct field_reader in = field_read(result->head);
-    int64_t answered_at_ms = clock_wall_ms() - result->elapsed_us / 2000;
-    struct slice report = {0};
+    int64_t answered_at_ms = clock_wall_ms() - elapsed_us / 2000;
 
-    while (field_next(&in)) {
-        if (in.number == BEAT_REVISION)
-            node->revision = field_u64(&in);
-        else if (in.number == BEAT_WALL_CLOCK)
-            node->clock_offset_ms = (int64_t)field_at_most(&in, INT64_MAX / 2) - answered_at_ms;
-        else if (in.number == BEAT_REPORT)
-            report = field_bytes(&in);
-    }
-    if (field_finish(&in, "a heartbeat", err) < 0)
-        return err->code;
-    node->clock_base_ms = answered_at_ms + node->clock_offset_ms - clock_monotonic_ms();
-    return health_take_report(&cluster->health, node->id, report, clock_monotonic_ms(), err);
+    node->revision = answer->revision;
+    node->clock_offset_ms = answer->wall_ms - answered_at_ms;
+    node->clock_base_ms = answer->wall_ms - clock_monotonic_ms();
+    health_take_report(&cluster->health, node->id, &answer->report, clock_monotonic_ms());
 }
 
 /* Returns the node's revision, or 0 if it is offline. */
@@ -159,14 +167,22 @@ static uint64_t take_answer(struct cluster *cluster, const struct peer_result *r
 {
     HELD_CATALOG catalog = cluster_catalog(cluster);
     const struct node_entry *entry = catalog_node(catalog, result->node);
+    SCOPED(arena) arena = {0};
+    struct heartbeat answer;
     struct error err = result->error;
+    bool has_answered =
+        err.code == 0 && schema_decode(&heartbeat_schema, result->head, &arena, &answer, &err) == 0;
 
+    if (has_answered)
+        witness_hear(cluster->registers, answer.marks);
     LOCK_SCOPE(&cluster->health_mutex);
     struct node_health *node = health_node(&cluster->health, result->node);
     if (!node || !entry)
         return 0;
     bool was_online = node->online;
-    if (err.code < 0 || take_report(cluster, node, result, &err) < 0)
+    if (has_answered)
+        take_report(cluster, node, &answer, result->elapsed_us);
+    else
         health_lose_node(&cluster->health, node->id, clock_monotonic_ms());
     if (node->online && !was_online)
         log_info("node '%.*s' is online", SLICE_ARGS(entry->name));
@@ -182,10 +198,10 @@ static uint64_t take_answer(struct cluster *cluster, const struct peer_result *r
 static void start_beat(struct cluster *cluster, uint32_t node, size_t tag)
 {
     SCOPED(buffer) request = {0};
-    size_t nested = field_begin_nested(&request, BEAT_MARKS);
+    SCOPED(buffer) marks = {0};
 
-    witness_testify(cluster->registers, node, &request);
-    field_end_nested(&request, nested);
+    witness_testify(cluster->registers, node, &marks);
+    schema_encode(&heartbeat_schema, &(struct heartbeat){.marks = buffer_slice(&marks)}, &request);
     fanout_start(cluster->heartbeats->fanout,
                  &(struct peer_call){.node = node,
                                      .method = CLUSTER_HEARTBEAT,
@@ -202,8 +218,6 @@ static void take_result(struct cluster *cluster, const struct peer_result *resul
     heartbeats->beats.items[result->tag].in_flight = false;
     if (result->answered && result->error.code == ERR_BUSY)
         return; /* alive, with no news */
-    if (result->error.code == 0)
-        hear_marks(cluster, result->head);
     fetch_soon(cluster, result->node, take_answer(cluster, result));
 }
 
@@ -321,7 +335,7 @@ void heartbeats_free(struct cluster *cluster)
 {
     if (!cluster->heartbeats)
         return;
-    buffer_release(&cluster->heartbeats->own_report);
+    arena_release(&cluster->heartbeats->own_arena);
     free(cluster->heartbeats->beats.items);
     free(cluster->heartbeats);
 }

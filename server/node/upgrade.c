@@ -9,11 +9,10 @@
 #include "server/node/state.h"
 #include "server/topology/member_set.h"
 #include "tarn/base/log.h"
+#include "tarn/base/schema.h"
 #include "tarn/drive.h"
 
 #define NOTICE_KEYS "upgrading/"
-#define NOTICE_FORMAT "TUPG"
-#define NOTICE_VERSION 1
 #define NOTICE_LIFETIME_S 6
 #define NOTICE_RENEWAL_MS (2 * SECOND_MS)
 #define POLL_INTERVAL_MS 200
@@ -21,12 +20,20 @@
 /* So that a list of names leaves room for the rest of its message. */
 #define NAMES_BYTES_MAX 100
 
-enum {
-    NOTICE_LEVEL = 1,
-    NOTICE_CLUSTER_ID = 2,
-    NOTICE_NODE = 3,
-    NOTICE_STORE = 4,
+struct notice {
+    uint32_t level;
+    uint8_t cluster_id[16];
+    uint32_t node;
+    VECTOR(uint32_t) stores;
 };
+
+static const struct field notice_fields[] = {
+    FIELD(1, notice, level, .always = true),
+    FIELD(2, notice, cluster_id),
+    FIELD(3, notice, node, .always = true),
+    REPEATED(4, notice, stores),
+};
+static SCHEMA(notice_schema, notice, notice_fields, "a notice of an upgrade", .format = "TUPG");
 
 struct waiting {
     struct cluster *cluster;
@@ -41,44 +48,33 @@ struct waiting {
 static void encode_notice(struct cluster *cluster, const struct catalog *catalog, struct buffer *out)
 {
     struct devices *devices = &cluster->devices;
-    size_t mark = field_begin_sealed(out, NOTICE_FORMAT, NOTICE_VERSION);
+    SCOPED(arena) arena = {0};
+    struct notice notice = {.level = FEATURE_LEVEL, .node = cluster->self};
 
-    field_put_uint(out, NOTICE_LEVEL, FEATURE_LEVEL);
-    field_put_bytes(out, NOTICE_CLUSTER_ID, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));
-    field_put_uint(out, NOTICE_NODE, cluster->self);
+    memcpy(notice.cluster_id, catalog->cluster_id, sizeof notice.cluster_id);
     for (size_t i = 0; i < devices->count; i++) {
         const struct device_entry *entry = device_find(&devices->all[i], catalog);
 
         if (entry && devices->all[i].is_store && entry->node == cluster->self)
-            field_put_uint(out, NOTICE_STORE, entry->id);
+            *ARENA_PUSH(&arena, &notice.stores) = entry->id;
     }
-    field_end_sealed(out, mark);
+    schema_encode(&notice_schema, &notice, out);
 }
 
 /* Adds the node and its stores, if the notice is of this cluster and this level. */
 static void count_notice(struct slice sealed, const struct catalog *catalog, struct member_set *ready)
 {
-    SCOPED(member_set) named = {0};
-    struct slice message, cluster_id = {0};
+    SCOPED(arena) arena = {0};
+    struct notice notice;
     struct error ignored;
-    uint32_t level = 0;
 
-    if (field_unseal(sealed, NOTICE_FORMAT, NOTICE_VERSION, &message, &ignored) < 0)
+    if (schema_decode(&notice_schema, sealed, &arena, &notice, &ignored) < 0 ||
+        notice.level != FEATURE_LEVEL ||
+        memcmp(notice.cluster_id, catalog->cluster_id, sizeof notice.cluster_id) != 0)
         return;
-    struct field_reader in = field_read(message);
-    while (field_next(&in)) {
-        if (in.number == NOTICE_LEVEL)
-            level = field_u32(&in);
-        else if (in.number == NOTICE_CLUSTER_ID)
-            cluster_id = field_bytes(&in);
-        else if (in.number == NOTICE_NODE || in.number == NOTICE_STORE)
-            member_set_add(&named, field_u32(&in));
-    }
-    if (in.damaged || level != FEATURE_LEVEL ||
-        !slice_equal(cluster_id, slice_of(catalog->cluster_id, sizeof catalog->cluster_id)))
-        return;
-    for (size_t i = 0; i < named.ids.count; i++)
-        member_set_add(ready, named.ids.items[i]);
+    member_set_add(ready, notice.node);
+    for (size_t i = 0; i < notice.stores.count; i++)
+        member_set_add(ready, notice.stores.items[i]);
 }
 
 /* A store that was mounted late counts from here on. */

@@ -2,22 +2,6 @@
 
 #include <stdlib.h>
 
-enum {
-    REPORT_DRIVE = 1,
-    REPORT_STORE = 2
-};
-
-enum {
-    DEVICE_ID = 1,
-    DEVICE_FULL = 2,
-    DEVICE_SLOW = 3,
-    DEVICE_TOTAL_BYTES = 4,
-    DEVICE_FREE_BYTES = 5,
-    DEVICE_LATENCY = 6,
-    DEVICE_FORGOTTEN = 7,
-    DEVICE_LATENCIES = 16, /* varints, by enum drive_gauge */
-};
-
 void health_release(struct health *health)
 {
     arena_release(&health->arena);
@@ -130,87 +114,6 @@ bool health_typical_latencies(const struct health *health, struct drive_latencie
     return health->drive_count >= 2;
 }
 
-static void put_latencies(struct buffer *report, const struct drive_latencies *latencies)
-{
-    size_t mark = field_begin_nested(report, DEVICE_LATENCIES);
-
-    for (size_t i = 0; i < DRIVE_GAUGES; i++)
-        varint_put(report, (uint64_t)latencies->us[i]);
-    field_end_nested(report, mark);
-}
-
-static void take_latencies(struct slice packed, struct drive_latencies *out)
-{
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < DRIVE_GAUGES && varint_take(&packed, &value); i++)
-        out->us[i] = (int64_t)MIN(value, INT32_MAX);
-}
-
-static void put_device(struct buffer *report, uint32_t number, const struct device_health *device)
-{
-    size_t mark = field_begin_nested(report, number);
-
-    field_put_uint(report, DEVICE_ID, device->id);
-    field_put_nonzero(report, DEVICE_FULL, device->full);
-    field_put_nonzero(report, DEVICE_SLOW, device->slow);
-    field_put_nonzero(report, DEVICE_TOTAL_BYTES, device->total_bytes);
-    field_put_nonzero(report, DEVICE_FREE_BYTES, device->free_bytes);
-    field_put_nonzero(report, DEVICE_LATENCY, (uint64_t)device->latency_us);
-    field_put_nonzero(report, DEVICE_FORGOTTEN, device->forgotten);
-    put_latencies(report, &device->latencies);
-    field_end_nested(report, mark);
-}
-
-void report_add_drive(struct buffer *report, const struct device_health *drive)
-{
-    put_device(report, REPORT_DRIVE, drive);
-}
-
-void report_add_store(struct buffer *report, const struct device_health *store)
-{
-    put_device(report, REPORT_STORE, store);
-}
-
-static struct device_health take_device(struct field_reader *outer)
-{
-    struct field_reader in = field_read(field_bytes(outer));
-    struct device_health device = {.online = true};
-
-    while (field_next(&in)) {
-        switch (in.number) {
-        case DEVICE_ID:
-            device.id = field_u32(&in);
-            break;
-        case DEVICE_FULL:
-            device.full = field_at_most(&in, 1);
-            break;
-        case DEVICE_SLOW:
-            device.slow = field_at_most(&in, 1);
-            break;
-        case DEVICE_FORGOTTEN:
-            device.forgotten = field_at_most(&in, 1);
-            break;
-        case DEVICE_TOTAL_BYTES:
-            device.total_bytes = field_u64(&in);
-            break;
-        case DEVICE_FREE_BYTES:
-            device.free_bytes = field_u64(&in);
-            break;
-        case DEVICE_LATENCIES:
-            take_latencies(field_bytes(&in), &device.latencies);
-            break;
-        case DEVICE_LATENCY:
-            device.latency_us = (int64_t)field_at_most(&in, INT64_MAX);
-            break;
-        default:
-            break;
-        }
-    }
-    outer->damaged |= in.damaged;
-    return device;
-}
-
 static void lose_device(struct device_health *device, int64_t now_ms)
 {
     if (device->online)
@@ -227,34 +130,38 @@ static void lose_devices(struct health *health, const struct node_health *node, 
             lose_device(&health->stores[i], now_ms);
 }
 
-int health_take_report(struct health *health, uint32_t node, struct slice report, int64_t now_ms,
-                       struct error *err)
+static void take_device(const struct health *health, const struct node_health *reporter,
+                        struct device_health told, struct device_health *known)
+{
+    if (!known || &health->nodes[known->node_index] != reporter)
+        return;
+    known->forgotten = told.forgotten;
+    if (told.forgotten)
+        return;
+    told.online = true;
+    told.node_index = known->node_index;
+    told.draining = known->draining;
+    for (size_t i = 0; i < DRIVE_GAUGES; i++)
+        told.latencies.us[i] = MIN(told.latencies.us[i], INT32_MAX);
+    *known = told;
+}
+
+void health_take_report(struct health *health, uint32_t node, const struct health_report *report,
+                        int64_t now_ms)
 {
     struct node_health *reporter = health_node(health, node);
-    struct field_reader in = field_read(report);
 
     if (!reporter)
-        return 0;
+        return;
     reporter->online = true;
     lose_devices(health, reporter, now_ms);
-    while (field_next(&in)) {
-        if (in.number != REPORT_DRIVE && in.number != REPORT_STORE)
-            continue;
-        struct device_health told = take_device(&in);
-        struct device_health *known =
-            in.number == REPORT_DRIVE ? health_drive(health, told.id) : health_store(health, told.id);
-
-        if (in.damaged || !known || &health->nodes[known->node_index] != reporter)
-            continue;
-        known->forgotten = told.forgotten;
-        if (told.forgotten)
-            continue;
-        told.node_index = known->node_index;
-        told.draining = known->draining;
-        *known = told;
-    }
+    for (size_t i = 0; i < report->drives.count; i++)
+        take_device(health, reporter, report->drives.items[i],
+                    health_drive(health, report->drives.items[i].id));
+    for (size_t i = 0; i < report->stores.count; i++)
+        take_device(health, reporter, report->stores.items[i],
+                    health_store(health, report->stores.items[i].id));
     count_full_stores(health);
-    return field_finish(&in, "a node's report", err);
 }
 
 void health_lose_node(struct health *health, uint32_t node, int64_t now_ms)

@@ -55,10 +55,12 @@ bool health_typical_latencies(const struct health *health, struct drive_latencie
 
 /* A report is one node's word on its own drives and stores. What it leaves out is offline, and so is a
  * store that has forgotten. */
-void report_add_drive(struct buffer *report, const struct device_health *drive);
-void report_add_store(struct buffer *report, const struct device_health *store);
-int health_take_report(struct health *health, uint32_t node, struct slice report, int64_t now_ms,
-                       struct error *err) MUST_CHECK;
+struct health_report {
+    VECTOR(struct device_health) drives, stores;
+};
+
+void health_take_report(struct health *health, uint32_t node, const struct health_report *report,
+                        int64_t now_ms);
 void health_lose_node(struct health *health, uint32_t node, int64_t now_ms);
 
 #endif

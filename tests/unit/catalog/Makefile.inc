@@ -6,6 +6,8 @@ check_PROGRAMS += tests/unit/catalog/test_published
 tests_unit_catalog_test_published_SOURCES = tests/unit/catalog/test_published.c $(CATALOG_FIXTURE)
 tests_unit_catalog_test_published_LDFLAGS = -Wl,--wrap=kv_batch_commit
 
+check_PROGRAMS += tests/unit/catalog/test_stored_bytes
+
 # For bench/catalog, which builds it.
 EXTRA_PROGRAMS = tests/unit/catalog/fill_catalog
 tests_unit_catalog_fill_catalog_SOURCES = tests/unit/catalog/fill_catalog.c

@@ -24,15 +24,15 @@ static void world_init(struct world *world, struct shape shape)
 {
     fixture_catalog(shape, &world->catalog);
     health_fit(&world->health, &world->catalog, 0);
-    SCOPED(buffer) report = {0};
+    SCOPED(arena) arena = {0};
+    struct health_report report = {0};
     for (size_t i = 0; i < world->catalog.drives.count; i++)
-        report_add_drive(&report,
-                         &(struct device_health){.id = world->catalog.drives.items[i].id, .free_bytes = TIB});
+        *ARENA_PUSH(&arena, &report.drives) =
+            (struct device_health){.id = world->catalog.drives.items[i].id, .free_bytes = TIB};
     for (size_t i = 0; i < world->catalog.stores.count; i++)
-        report_add_store(&report, &(struct device_health){.id = world->catalog.stores.items[i].id});
+        *ARENA_PUSH(&arena, &report.stores) = (struct device_health){.id = world->catalog.stores.items[i].id};
     for (size_t i = 0; i < world->health.node_count; i++) {
-        assert_int_equal(
-            health_take_report(&world->health, world->health.nodes[i].id, buffer_slice(&report), 0, &err), 0);
+        health_take_report(&world->health, world->health.nodes[i].id, &report, 0);
         world->health.nodes[i].responsive = true;
     }
 }
