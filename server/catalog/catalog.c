@@ -1,6 +1,7 @@
 /* catalog.c - look-ups in a catalog, and the smallest edits. */
 #include "tarn/catalog.h"
 
+#include "server/catalog/entries.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,19 +11,27 @@
                                   sizeof(__typeof__((vector).items[0])), (compare))    \
                         : NULL)
 
-static int compare_ids(uint32_t a, uint32_t b)
+_Static_assert(offsetof(struct node_entry, id) == 0 && offsetof(struct device_entry, id) == 0,
+               "a member is compared as its id");
+
+static int compare_ids(const void *left, const void *right)
 {
+    uint32_t a = *(const uint32_t *)left, b = *(const uint32_t *)right;
+
     return (a > b) - (a < b);
 }
 
-static int compare_node(const void *id, const void *entry)
+static void sort_by_id(void *members, size_t count, size_t size)
 {
-    return compare_ids(*(const uint32_t *)id, ((const struct node_entry *)entry)->id);
+    if (count > 1)
+        qsort(members, count, size, compare_ids);
 }
 
-static int compare_device(const void *id, const void *entry)
+void catalog_sort_members(struct catalog *catalog)
 {
-    return compare_ids(*(const uint32_t *)id, ((const struct device_entry *)entry)->id);
+    sort_by_id(catalog->nodes.items, catalog->nodes.count, sizeof(struct node_entry));
+    sort_by_id(catalog->drives.items, catalog->drives.count, sizeof(struct device_entry));
+    sort_by_id(catalog->stores.items, catalog->stores.count, sizeof(struct device_entry));
 }
 
 static int compare_bucket(const void *name, const void *entry)
@@ -38,7 +47,7 @@ static int compare_key(const void *access_key, const void *entry)
 
 struct node_entry *catalog_node(const struct catalog *catalog, uint32_t id)
 {
-    return SEARCH(&id, catalog->nodes, compare_node);
+    return SEARCH(&id, catalog->nodes, compare_ids);
 }
 
 struct node_entry *catalog_node_by_name(const struct catalog *catalog, struct slice name)
@@ -51,12 +60,12 @@ struct node_entry *catalog_node_by_name(const struct catalog *catalog, struct sl
 
 struct device_entry *catalog_drive(const struct catalog *catalog, uint32_t id)
 {
-    return SEARCH(&id, catalog->drives, compare_device);
+    return SEARCH(&id, catalog->drives, compare_ids);
 }
 
 struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id)
 {
-    return SEARCH(&id, catalog->stores, compare_device);
+    return SEARCH(&id, catalog->stores, compare_ids);
 }
 
 const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name)

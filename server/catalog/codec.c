@@ -10,12 +10,6 @@
 #define FORMAT_VERSION 1
 #define BUNDLE_FORMAT "TCAT"
 
-#define SORT(vector, compare)                                                          \
-    do {                                                                               \
-        if ((vector).count > 1)                                                        \
-            qsort((vector).items, (vector).count, sizeof(vector).items[0], (compare)); \
-    } while (0)
-
 /* Each name is followed by its entry. No table can say that, and a bundle is written an entry at a time. */
 enum {
     BUNDLE_NAME = 1,
@@ -188,7 +182,7 @@ void entry_list_encode(const struct catalog *catalog, struct slice secret, struc
     struct entry_hash digest = digest_of_entries(out);
     bool frozen = catalog_encode_head(catalog, secret, &digest, &head);
     keep_entry(&(struct encoded_entry){SLICE(HEAD_ENTRY), buffer_slice(&head), frozen}, out);
-    SORT(out->list, compare_entries);
+    qsort(out->list.items, out->list.count, sizeof out->list.items[0], compare_entries);
 }
 
 size_t bundle_begin(struct buffer *out)
@@ -332,20 +326,6 @@ static int decode_entry(const struct encoded_entry *entry, const struct sealing_
     return 0;
 }
 
-static int compare_nodes(const void *a, const void *b)
-{
-    uint32_t left = ((const struct node_entry *)a)->id, right = ((const struct node_entry *)b)->id;
-
-    return (left > right) - (left < right);
-}
-
-static int compare_devices(const void *a, const void *b)
-{
-    uint32_t left = ((const struct device_entry *)a)->id, right = ((const struct device_entry *)b)->id;
-
-    return (left > right) - (left < right);
-}
-
 static int check_count(size_t count, size_t max, const char *what, struct error *err)
 {
     if (count > max)
@@ -373,9 +353,7 @@ static int decode_rest(const struct entry_list *entries, const struct sealing_ke
     for (size_t i = 0; i < entries->list.count; i++)
         if (decode_entry(&entries->list.items[i], keys, out, err) < 0)
             return err->code;
-    SORT(out->nodes, compare_nodes);
-    SORT(out->drives, compare_devices);
-    SORT(out->stores, compare_devices);
+    catalog_sort_members(out);
     if (open_entry(entries, ENTRY_MAP, &map, err) < 0)
         return err->code;
     return map_decode(map, out, err);
@@ -435,8 +413,7 @@ int catalog_peek_members(struct slice bundle, struct catalog *out, struct error 
         if (entry_kind_of(entries.list.items[i].name) == ENTRY_NODE &&
             decode_entry(&entries.list.items[i], NULL, out, err) < 0)
             return err->code;
-    SORT(out->drives, compare_devices);
-    SORT(out->stores, compare_devices);
+    catalog_sort_members(out);
     return 0;
 }
 

@@ -16,6 +16,9 @@ int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_ch
 bool node_encode(const struct catalog *catalog, const struct node_entry *node, struct buffer *out);
 int node_decode(struct slice message, struct catalog *catalog, struct error *err) MUST_CHECK;
 
+/* After the last node is decoded. In catalog.c, beside the look-ups that need it. */
+void catalog_sort_members(struct catalog *catalog);
+
 bool map_encode(const struct catalog *catalog, struct buffer *out);
 /* The catalog's stores must be there already, and sorted. */
 int map_decode(struct slice message, struct catalog *catalog, struct error *err) MUST_CHECK;

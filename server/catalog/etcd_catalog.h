@@ -2,10 +2,12 @@
  *
  * Every change rewrites the head, so comparing the head guards all the other entries. A change that is too
  * large for one transaction takes the lock, stages its entries under its change id, and commits by writing
- * the head alone. Then its entries are moved into place, by its author or by whoever takes the lock over. I1.
- * The catalog is what lies under CATALOG_KEYS, overlaid by what is staged under the head's change id. I2. The
- * head changes only while the lock is free or its author's. I3. The lock goes together with all that is
- * staged, and only once that is in place or was never committed. */
+ * the head alone. Then its entries are moved into place, by its author or by whoever takes the lock over.
+ *
+ * I1. The catalog is what lies under CATALOG_KEYS, overlaid by what is staged under the head's change id.
+ * I2. The head changes only while the lock is free or its author's.
+ * I3. The lock goes together with all that is staged, and only once that is in place or was never committed.
+ */
 #ifndef SERVER_CATALOG_ETCD_CATALOG_H
 #define SERVER_CATALOG_ETCD_CATALOG_H
 

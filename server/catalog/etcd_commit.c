@@ -133,7 +133,8 @@ static int take_lock(struct etcd_change *change, struct error *err)
 
     while ((code = try_lock(change, &watch, err)) == 0)
         if (!has_time(change))
-            return error_set(err, ERR_BUSY, "another node is making a large change to the catalog");
+            return error_set(err, ERR_BUSY,
+                             "another node is making a large change to the catalog: try again");
     return code == ERR_UNKNOWN_OUTCOME ? (err->code = ERR_UNAVAILABLE) : code;
 }
 
@@ -157,7 +158,7 @@ static int find_in_history(struct etcd *etcd, const struct catalog *base, const 
     if (etcd_read_head(etcd, &head, err) < 0)
         return err->code;
     if (slice_equal(head.sealed, catalog_head(base)))
-        return error_set(err, ERR_BUSY, "another node is making a large change to the catalog");
+        return error_set(err, ERR_BUSY, "another node is making a large change to the catalog: try again");
     enum descent descent = catalog_descends_from(&head.fields, next);
     if (descent == DESCENT_UNKNOWN)
         return error_set(err, ERR_UNKNOWN_OUTCOME, "too many other changes have followed");
@@ -202,7 +203,7 @@ static int settle(struct etcd_change *change, const struct deciding *deciding, s
             clock_sleep_us(RETRY_PAUSE_MS * 1000LL);
     }
     err->code = ERR_UNKNOWN_OUTCOME;
-    return error_wrap(err, "the change may or may not be saved");
+    return error_wrap(err, "the change may or may not be saved, so check before you repeat it");
 }
 
 static int decide(struct etcd_change *change, const struct deciding *deciding, struct error *err)

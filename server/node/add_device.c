@@ -67,20 +67,13 @@ static int enter_device(struct catalog *draft, void *argument, struct error *err
     struct device_entry *replaced = catalog_drive(draft, addition->replaces);
 
     if (!catalog_node(draft, self))
-        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
+        return refuse_removed_node(err);
     if (device_find(device, draft) || (addition->automatic && !plan_wants_store(draft, self)))
         return 0;
     if (replaced)
         replaced->state = MEMBER_DRAINING;
-    struct device_entry entry = {
-        .id = (uint32_t)catalog_new_id(draft), .node = self, .path = slice_from(device->path)};
-    memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
-    entry.on_drive = device->is_store ? drive_under(draft, self, device->path) : 0;
-    entry.added = entry.on_drive == 0;
-    if (device->is_store)
-        *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
-    else
-        *ARENA_PUSH(&draft->arena, &draft->drives) = entry;
+    uint32_t on_drive = device->is_store ? drive_under(draft, self, device->path) : 0;
+    device_enter(device, (uint32_t)catalog_new_id(draft), self, on_drive, draft)->added = on_drive == 0;
     return redundancy_check(draft, &before, replaced != NULL, err);
 }
 

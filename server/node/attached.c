@@ -54,10 +54,8 @@ static bool may_purge(const struct local_store *local)
     HELD_CATALOG catalog = cluster_offered(local->cluster);
     SCOPED(member_set) online = cluster_online_members(local->cluster);
 
-    for (uint32_t i = 0; i < catalog->map.count; i++)
-        if (!member_set_has_majority(&online, &catalog->map.partitions[i].current))
-            return false;
-    return local->installed >= catalog->revision;
+    return member_set_majorities_lacking(&online, &catalog->map) == 0 &&
+           local->installed >= catalog->revision;
 }
 
 static void check_store(struct local_store *local, bool has_outrun_catalog)

@@ -21,7 +21,7 @@ static int take_turn(struct cluster *cluster, struct error *err)
     LOCK_SCOPE(&cluster->mutex);
     while (cluster->changing && !cluster->stopping)
         if (!condition_wait_until(&cluster->moved, &cluster->mutex, deadline_ms))
-            return error_set(err, ERR_BUSY, "too many changes to the catalog are waiting");
+            return error_set(err, ERR_BUSY, "too many changes to the catalog are waiting: try again");
     if (cluster->stopping)
         return error_set(err, ERR_CANCELLED, "the node is stopping");
     cluster->changing = true;

@@ -299,7 +299,7 @@ int cluster_start(struct cluster *cluster, struct error *err)
     HELD_CATALOG catalog = cluster_catalog(cluster);
     const struct node_entry *self = catalog_node(catalog, cluster->self);
     if (!self)
-        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
+        return refuse_removed_node(err);
     struct profile profile = catalog_storage_rules(catalog, NULL).profile;
     log_info("node '%.*s' of %zu is up: profile %u+%u, catalog revision %" PRIu64, SLICE_ARGS(self->name),
              catalog->nodes.count, profile.k, profile.m, catalog->revision);

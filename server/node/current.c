@@ -70,7 +70,7 @@ int cluster_offer(struct cluster *cluster, const struct catalog *catalog, struct
         return 0;
     if (catalog_descends_from(catalog, cluster->offered) == DESCENT_NO)
         return error_set(err, ERR_CONFLICT,
-                         "catalog revision %" PRIu64 " did not come of this node's revision %" PRIu64,
+                         "catalog revision %" PRIu64 " does not descend from this node's revision %" PRIu64,
                          catalog->revision, cluster->offered->revision);
     offer(cluster, catalog);
     return 0;

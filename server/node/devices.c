@@ -312,6 +312,18 @@ int devices_format(struct devices *devices, size_t drive_stores, struct error *e
     return 0;
 }
 
+struct device_entry *device_enter(const struct device *device, uint32_t id, uint32_t node, uint32_t on_drive,
+                                  struct catalog *draft)
+{
+    struct device_entry *entry = device->is_store ? ARENA_PUSH(&draft->arena, &draft->stores)
+                                                  : ARENA_PUSH(&draft->arena, &draft->drives);
+
+    *entry =
+        (struct device_entry){.id = id, .node = node, .path = slice_from(device->path), .on_drive = on_drive};
+    memcpy(entry->uuid, device_uuid(device), sizeof entry->uuid);
+    return entry;
+}
+
 void devices_describe(const struct devices *devices, const char *name, const char *address,
                       struct catalog *out)
 {
@@ -320,18 +332,10 @@ void devices_describe(const struct devices *devices, const char *name, const cha
     *node = (struct node_entry){.id = 1, .name = slice_from(name), .peer_address = slice_from(address)};
     for (size_t i = 0; i < devices->count; i++) {
         const struct device *device = &devices->all[i];
+        uint32_t on_drive = device->on_drive ? (uint32_t)(device->on_drive - devices->all) + 1 : 0;
 
-        if (!device_is_open(device))
-            continue;
-        struct device_entry entry = {
-            .id = (uint32_t)i + 1, .node = node->id, .path = slice_from(device->path)};
-        memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
-        if (device->on_drive)
-            entry.on_drive = (uint32_t)(device->on_drive - devices->all) + 1;
-        if (device->is_store)
-            *ARENA_PUSH(&out->arena, &out->stores) = entry;
-        else
-            *ARENA_PUSH(&out->arena, &out->drives) = entry;
+        if (device_is_open(device))
+            device_enter(device, (uint32_t)i + 1, node->id, on_drive, out);
     }
 }
 

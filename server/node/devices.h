@@ -42,6 +42,9 @@ int devices_format(struct devices *devices, size_t drive_stores, struct error *e
 /* Adds a node with the open devices to a catalog that has no ids in use yet. */
 void devices_describe(const struct devices *devices, const char *name, const char *address,
                       struct catalog *out);
+/* Lists an open device in the draft, which borrows its path. */
+struct device_entry *device_enter(const struct device *device, uint32_t id, uint32_t node, uint32_t on_drive,
+                                  struct catalog *draft);
 /* Of an open device. */
 const uint8_t *device_uuid(const struct device *device);
 /* ERR_INVALID if two folders are one, or one lies in the other. */

@@ -365,7 +365,9 @@ static int identify(struct cluster *cluster, const struct catalog *catalog, stru
             etcd_name(cluster->etcd));
     const struct node_entry *node = node_by_devices(&cluster->devices, catalog);
     if (!node && identity->node != 0)
-        return error_set(err, ERR_CONFLICT, "node '%s' is no longer a member of its cluster",
+        return error_set(err, ERR_CONFLICT,
+                         "node '%s' is no longer a member of its cluster: stop it, or empty its folders and "
+                         "admit it again with 'tarn node add'",
                          identity->node_name);
     if (!node)
         return identify_by_name(cluster, catalog, err);

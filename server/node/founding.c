@@ -71,7 +71,7 @@ int settings_apply(struct catalog *draft, void *argument, struct error *err)
     struct node_entry *self = catalog_node(draft, cluster->self);
 
     if (!self)
-        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
+        return refuse_removed_node(err);
     if (catalog_check_storage(draft, &cluster->options->defaults, err) < 0)
         return err->code;
     bool changed = merge_defaults(&draft->defaults, &cluster->options->defaults);

@@ -32,3 +32,10 @@ int refuse_new_name(const char *known, const char *given, struct error *err)
     return error_set(err, ERR_CONFLICT, "these folders belong to node '%s', not '%s': start with --node %s",
                      known, given, known);
 }
+
+int refuse_removed_node(struct error *err)
+{
+    return error_set(err, ERR_CONFLICT,
+                     "this node is no longer a member of its cluster: stop it, or empty its folders and "
+                     "admit it again with 'tarn node add'");
+}

@@ -20,4 +20,7 @@ bool label_same_node(const struct label *a, const struct label *b);
 /* The error for a --node that differs from the label. */
 int refuse_new_name(const char *known, const char *given, struct error *err);
 
+/* The error for a node that the catalog no longer lists. */
+int refuse_removed_node(struct error *err);
+
 #endif

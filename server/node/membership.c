@@ -40,7 +40,8 @@ static int set_draining(struct catalog *draft, void *argument, struct error *err
     if (!state)
         return err->code;
     if (*state == MEMBER_ABANDONED && !drain->draining)
-        return error_set(err, ERR_CONFLICT, "store %u was given up for good", drain->id);
+        return error_set(err, ERR_CONFLICT,
+                         "store %u was given up for good: add a new one with 'tarn store add'", drain->id);
     if (*state == MEMBER_ABANDONED || (*state == MEMBER_DRAINING) == drain->draining)
         return 0;
     *state = drain->draining ? MEMBER_DRAINING : MEMBER_ACTIVE;
@@ -67,7 +68,7 @@ static int check_leaving(const struct catalog *catalog, uint32_t id, struct erro
     if (!state)
         return err->code;
     if (*state != MEMBER_DRAINING && *state != MEMBER_ABANDONED)
-        return error_set(err, ERR_CONFLICT, "it does not drain: drain it first");
+        return error_set(err, ERR_CONFLICT, "it is not draining: drain it first");
     return 0;
 }
 
@@ -94,10 +95,11 @@ static int remove_member(struct catalog *draft, void *argument, struct error *er
     if (check_leaving(draft, id, err) < 0)
         return err->code;
     if (catalog_has_open_drive(draft, id))
-        return error_set(err, ERR_CONFLICT, "writes may still name it: repeat this with --wait");
+        return error_set(err, ERR_CONFLICT, "writes to it may still be under way: repeat this with --wait");
     uint32_t partitions = catalog_partitions_on(draft, id);
     if (partitions > 0)
-        return error_set(err, ERR_CONFLICT, "it still holds %u partitions", partitions);
+        return error_set(err, ERR_CONFLICT, "it still holds %u partitions: wait for the drain to end",
+                         partitions);
     catalog_remove_member(draft, id);
     return 1;
 }

@@ -315,7 +315,7 @@ static int64_t tick(struct ticker *ticker, void *argument)
     int code = step(mover, ticker, &session, &err);
     if (code < 0 && code != ERR_STALE && code != ERR_CANCELLED &&
         clock_monotonic_ms() >= mover->complain_ms) {
-        log_warning("moving partitions must wait: %s", err.message);
+        log_warning("cannot move partitions now, and will try again: %s", err.message);
         mover->complain_ms = clock_monotonic_ms() + COMPLAINT_INTERVAL_MS;
     }
     return code == 1 ? 0 : TICK_MS;

@@ -48,17 +48,6 @@ int grow_from_single_node(struct cluster *cluster, struct slice copy, const stru
 
 /* ---- Reseeding ---- */
 
-static bool have_quorums(const struct catalog *catalog, const struct member_set *answered)
-{
-    SCOPED(member_set) stores = {0};
-
-    for (size_t i = 0; i < catalog->stores.count; i++)
-        if (member_set_has(answered, catalog->stores.items[i].id) &&
-            member_set_has(answered, catalog->stores.items[i].node))
-            member_set_add(&stores, catalog->stores.items[i].id);
-    return member_set_has_every_quorum(&stores, &catalog->map);
-}
-
 /* Takes the newest catalog that any node has. True if no change that took effect can be later. */
 static bool gather_newest(struct cluster *cluster)
 {
@@ -81,10 +70,12 @@ static bool gather_newest(struct cluster *cluster)
     fanout_free(fanout, STRAGGLERS_CANCEL);
 
     HELD_CATALOG newest = cluster_offered(cluster);
+    SCOPED(member_set) heard = {0};
     for (size_t i = 0; i < newest->stores.count; i++)
-        if (member_set_has(&online, newest->stores.items[i].id))
-            member_set_add(&answered, newest->stores.items[i].id);
-    return have_quorums(newest, &answered);
+        if (member_set_has(&online, newest->stores.items[i].id) &&
+            member_set_has(&answered, newest->stores.items[i].node))
+            member_set_add(&heard, newest->stores.items[i].id);
+    return member_set_has_every_quorum(&heard, &newest->map);
 }
 
 int cluster_reseed(struct cluster *cluster, bool forced, struct error *err)

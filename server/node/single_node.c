@@ -1,13 +1,12 @@
 /* single_node.c - founds, reopens, restores and changes a single node's catalog, by the rules of embedded.h.
  */
-#include <string.h>
 
+#include "server/node/single_node.h"
 #include "server/catalog/embedded.h"
 #include "server/catalog/store_copy.h"
 #include "server/node/attached.h"
 #include "server/node/current.h"
 #include "server/node/founding.h"
-#include "server/node/single_node.h"
 #include "server/node/state.h"
 #include "server/topology/plan.h"
 #include "server/topology/reform.h"
@@ -174,13 +173,9 @@ static int make_new_stores(struct cluster *cluster, struct catalog *draft, struc
         if (device_take_blank(devices, device, draft, err) < 0 ||
             single_node_share_own_secret(cluster, device->store, err) < 0)
             return error_wrap(err, "cannot set up store '%s'", device->path);
-        struct device_entry entry = {.id = (uint32_t)catalog_new_id(draft),
-                                     .node = cluster->self,
-                                     .path = slice_from(device->path),
-                                     .on_drive = drive ? drive->id : 0};
-        memcpy(entry.uuid, device_uuid(device), sizeof entry.uuid);
-        *ARENA_PUSH(&draft->arena, &draft->stores) = entry;
-        member_set_add(made, entry.id);
+        uint32_t id = (uint32_t)catalog_new_id(draft);
+        device_enter(device, id, cluster->self, drive ? drive->id : 0, draft);
+        member_set_add(made, id);
     }
     return 0;
 }
@@ -274,8 +269,9 @@ int single_node_commit(struct cluster *cluster, const struct catalog *next, bool
     bool possible = cluster->revision_reserved && local_stores_have_majority(cluster, next->revision - 1);
     mutex_unlock(&cluster->mutex);
     if (!possible && !overruling)
-        return error_set(err, ERR_UNAVAILABLE,
-                         "cannot change the catalog: too few of this node's stores are online");
+        return error_set(
+            err, ERR_UNAVAILABLE,
+            "cannot change the catalog: too few of this node's stores are online; see 'tarn status'");
     if (cluster_offer(cluster, next, err) < 0)
         return err->code;
     if (cluster_await(cluster, next->revision, deadline_ms, err) < 0)

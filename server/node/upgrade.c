@@ -188,7 +188,7 @@ static int check_lineage(const struct waiting *waiting, const struct catalog *th
                          ", so check --etcd, or run 'tarn catalog reseed' on a node that serves",
                          etcd_name(cluster->etcd), waiting->own->revision);
     if (!catalog_node(theirs, cluster->self))
-        return error_set(err, ERR_CONFLICT, "this node is no longer a member of its cluster");
+        return refuse_removed_node(err);
     return 0;
 }
 

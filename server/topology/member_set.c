@@ -50,6 +50,15 @@ bool member_set_has_majority(const struct member_set *members, const struct repl
     return present > set->count / 2;
 }
 
+uint32_t member_set_majorities_lacking(const struct member_set *members, const struct partition_map *map)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < map->count; i++)
+        count += !member_set_has_majority(members, &map->partitions[i].current);
+    return count;
+}
+
 bool member_set_has_every_quorum(const struct member_set *members, const struct partition_map *map)
 {
     for (const struct partition *at = map->partitions; at < map->partitions + map->count; at++)

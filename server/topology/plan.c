@@ -264,6 +264,7 @@ struct partition_status plan_status(const struct catalog *catalog, const struct 
     struct partition_status status = {
         .to_move =
             plan_partitions(catalog, online, ARENA_ARRAY(&arena, struct replica_set, catalog->map.count)),
+        .without_majority = member_set_majorities_lacking(online, &catalog->map),
         .unsettled = plan_awaits_store(catalog, online) || plan_profile_is_due(catalog, online),
     };
 
@@ -271,7 +272,6 @@ struct partition_status plan_status(const struct catalog *catalog, const struct 
         const struct partition *partition = &catalog->map.partitions[i];
 
         status.moving += partition->next.count > 0;
-        status.without_majority += !member_set_has_majority(online, &partition->current);
         status.reclaim_suspended += partition->reclaim_suspended;
         status.emptied += partition->emptied;
     }

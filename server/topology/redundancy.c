@@ -93,10 +93,9 @@ int redundancy_check_online(const struct catalog *draft, uint32_t leaving, const
 int redundancy_check_replaceable(const struct catalog *catalog, const struct member_set *online,
                                  struct error *err)
 {
-    uint32_t domains = plan_domains(catalog, online), replicas = plan_replicas(catalog), stuck = 0;
+    uint32_t domains = plan_domains(catalog, online), replicas = plan_replicas(catalog);
+    uint32_t stuck = member_set_majorities_lacking(online, &catalog->map);
 
-    for (uint32_t i = 0; i < catalog->map.count; i++)
-        stuck += !member_set_has_majority(online, &catalog->map.partitions[i].current);
     if (stuck > 0)
         return error_set(err, ERR_UNAVAILABLE,
                          "%u partitions have no majority of their stores: bring those back, or see "

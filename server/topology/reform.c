@@ -116,7 +116,8 @@ static int abandon(struct catalog *draft, const struct reform *reform, struct er
         if (!store)
             return error_set(err, ERR_NOT_FOUND, "the cluster has no store %u", reform->abandoned[i]);
         if (member_set_has(reform->online, store->id))
-            return error_set(err, ERR_CONFLICT, "store %u is online, and is not to be given up", store->id);
+            return error_set(err, ERR_CONFLICT,
+                             "store %u is online, and only an offline store can be given up", store->id);
         store->state = MEMBER_ABANDONED;
     }
     if (!next_home(draft, reform->online, &turn))
