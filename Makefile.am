@@ -34,6 +34,7 @@ include server/scrub/Makefile.inc
 include server/lifecycle/Makefile.inc
 include server/tidy/Makefile.inc
 include server/jobs/Makefile.inc
+include server/backup/Makefile.inc
 include server/s3/request/Makefile.inc
 include server/s3/documents/Makefile.inc
 include server/s3/auth/Makefile.inc
@@ -65,8 +66,8 @@ include tests/unit/object/Makefile.inc
 include tests/unit/scheduler/Makefile.inc
 include tests/unit/gc/Makefile.inc
 include tests/unit/repair/Makefile.inc
+include tests/unit/backup/Makefile.inc
 include tests/unit/s3/Makefile.inc
-include tests/unit/admin/Makefile.inc
 include tests/unit/bench/Makefile.inc
 include tests/unit/tools/Makefile.inc
 include tests/faults/Makefile.inc

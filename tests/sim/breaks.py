@@ -290,7 +290,7 @@ BREAKS = [
     Break(
         "re-a",
         "a restore orders records by their clocks alone",
-        "server/admin/restore.c",
+        "server/backup/restore.c",
         "struct saved_record *saved = argument;",
         "struct saved_record *saved = argument; round->current.era = 0;",
         disaster=True,
@@ -298,7 +298,7 @@ BREAKS = [
     Break(
         "re-b",
         "a restore overwrites whatever is there",
-        "server/admin/restore.c",
+        "server/backup/restore.c",
         "struct saved_record *saved = argument;",
         "struct saved_record *saved = argument; round->current = (struct record){0};",
         disaster=True,
@@ -306,7 +306,7 @@ BREAKS = [
     Break(
         "re-c",
         "a restore gives way to any row that survived",
-        "server/admin/restore.c",
+        "server/backup/restore.c",
         "if (saved->era != current->era)",
         "return false; if (false)",
         disaster=True,
@@ -314,7 +314,7 @@ BREAKS = [
     Break(
         "re-d",
         "a restore writes where nothing was lost",
-        "server/admin/restore.c",
+        "server/backup/restore.c",
         "return map->partitions[register_partition_of(map, key)].reclaim_suspended;",
         "return true;",
         disaster=True,

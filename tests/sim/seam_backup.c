@@ -1,8 +1,8 @@
-/* seam_backup.c - backup_file.h in memory, where no fault reaches it, and with no key. An offset counts
- * records from 1. */
+/* seam_backup.c - server/backup/file.h in memory, where no fault reaches it, and with no key. An offset
+ * counts records from 1. */
 #include <string.h>
 
-#include "server/admin/backup_file.h"
+#include "server/backup/file.h"
 #include "tarn/backup.h"
 #include "tarn/base/hash.h"
 #include "tests/sim/world.h"

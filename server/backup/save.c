@@ -1,6 +1,6 @@
-/* backup.c - copies every record into a file on this node. A backup holds records, not stores. */
+/* save.c - copies every record into a file on this node. A backup holds records, not stores. */
+#include "server/backup/file.h"
 #include "tarn/backup.h"
-#include "server/admin/backup_file.h"
 #include "tarn/members.h"
 
 #define SCAN_ROWS 1000

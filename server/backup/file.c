@@ -1,4 +1,4 @@
-#include "server/admin/backup_file.h"
+#include "server/backup/file.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,10 +1,10 @@
-/* backup_file.h - the file that holds a backup; docs/internals/formats/backups.md describes it. For one thread. */
-#ifndef TARN_ADMIN_BACKUP_FILE_H
-#define TARN_ADMIN_BACKUP_FILE_H
+/* file.h - the file that holds a backup; docs/internals/formats/backups.md describes it. For one thread. */
+#ifndef SERVER_BACKUP_FILE_H
+#define SERVER_BACKUP_FILE_H
 
 #include <stdio.h>
 
-#include "server/admin/backup_key.h"
+#include "server/backup/key.h"
 
 struct saved_record {
     struct record_key key;

@@ -1,6 +1,6 @@
 /* restore.c - puts a backup's records back. Each is an ordinary change, so nothing from the past ever votes.
  * It writes only where reclaim is suspended: elsewhere no change was lost. */
-#include "server/admin/backup_file.h"
+#include "server/backup/file.h"
 #include "tarn/backup.h"
 #include "tarn/base/log.h"
 #include "tarn/base/thread.h"

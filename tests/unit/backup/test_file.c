@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "server/admin/backup_file.h"
+#include "server/backup/file.h"
 #include "tarn/base/text.h"
 #include "tests/unit/unit.h"
 

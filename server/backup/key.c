@@ -1,4 +1,4 @@
-#include "server/admin/backup_key.h"
+#include "server/backup/key.h"
 
 #include <errno.h>
 #include <fcntl.h>

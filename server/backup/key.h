@@ -1,9 +1,9 @@
-/* backup_key.h - the random key that encrypts one backup, and the secrets that it is wrapped under.
+/* key.h - the random key that encrypts one backup, and the secrets that it is wrapped under.
  *
  * Each of those is one that a restore needs anyway, so none can be found missing too late: the cluster secret
  * or, on a node that has none, both the root secret key and a key that lies on the drives. */
-#ifndef TARN_ADMIN_BACKUP_KEY_H
-#define TARN_ADMIN_BACKUP_KEY_H
+#ifndef SERVER_BACKUP_KEY_H
+#define SERVER_BACKUP_KEY_H
 
 #include "server/catalog/sealing.h"
 #include "tarn/cluster.h"

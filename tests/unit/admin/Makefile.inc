@@ -1,1 +1,0 @@
-check_PROGRAMS += tests/unit/admin/test_file
