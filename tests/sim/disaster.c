@@ -6,11 +6,13 @@
 #include "tarn/drive.h"
 #include "tarn/jobs.h"
 #include "tarn/members.h"
+#include "tarn/record_upkeep.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/node.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/recovery_audit.h"
+#include "tests/sim/requests.h"
 #include "tests/sim/storage.h"
 
 /* A step that has not worked after so many bursts gets calm weather, and then this long. */
@@ -335,6 +337,41 @@ static bool resume(struct node *node, struct session *session)
 
 /* ---- The whole ---- */
 
+static void for_each_key(void (*request)(struct key *key))
+{
+    for (size_t i = 0; i < ledger.key_count; i++)
+        request(&ledger.keys[i]);
+}
+
+static void drop_tombstones(struct node *node, struct session *session, void *unused)
+{
+    (void)session, (void)unused;
+    registers_drop_tombstones(cluster_registers(node->cluster), 0);
+}
+
+/* A store that survives is older than the backup. */
+static void prepare_a_laggard(void)
+{
+    faults_end();
+    for_each_key(request_put);
+    exile = node_any();
+    node_crash(exile, false);
+    for_each_key(request_put);
+    insist(back_up, "take a backup");
+}
+
+/* Nothing is left to say that the backup's records were deleted. */
+static void prepare_deletions(void)
+{
+    faults_end();
+    for_each_key(request_put);
+    insist(back_up, "take a backup");
+    for_each_key(request_delete);
+    fiber_sleep(SECOND_US);
+    for (unsigned i = 0; i < world.machine_count; i++)
+        node_run(&nodes[i], drop_tombstones, NULL, SECOND_US);
+}
+
 static void prepare(void)
 {
     bool banishes = world.machine_count >= 4 && dice_one_in(2);
@@ -362,12 +399,20 @@ static void lose_stores(void)
     fiber_sleep(10 * world.weather.sync_us);
 }
 
+static void rest(void)
+{
+    fiber_sleep(POLL_US);
+}
+
 void disaster_play(void (*play_burst)(void))
 {
-    burst = play_burst;
+    /* With clients at rest, no later write hides what the restore has done. */
+    bool is_quiet = world.machine_count >= 3 && dice_one_in(4);
+
+    burst = is_quiet ? rest : play_burst;
     recovery_audit_begin();
     faults_begin(false);
-    prepare();
+    (!is_quiet ? prepare : dice_one_in(2) ? prepare_a_laggard : prepare_deletions)();
     lose_stores();
     if (is_total_loss_of_a_single_node) {
         start_from_backup(&nodes[0]);
@@ -379,6 +424,9 @@ void disaster_play(void (*play_burst)(void))
     let_the_news_spread();
     if (recovery.suspended && !dice_one_in(5))
         insist(restore, "restore the backup");
+    if (is_quiet)
+        for_each_key(request_get);
+    burst = play_burst;
     bursts(2);
     scrub_anew();
     recovery.resuming = ++ledger.stamps;

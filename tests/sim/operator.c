@@ -166,6 +166,7 @@ static void lose_store(struct node *node, struct session *session, void *unused)
     bereft = node;
     lost_store = store->id;
     stores_wipe(node->store_path);
+    disks_wipe(node->store_path);
     if (dice_one_in(2))
         delegate(replace_store, NULL);
 }
