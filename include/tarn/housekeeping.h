@@ -3,6 +3,7 @@
 #ifndef TARN_HOUSEKEEPING_H
 #define TARN_HOUSEKEEPING_H
 
+#include "tarn/register.h"
 #include "tarn/store.h"
 
 /* Brings store `store_id`, and a quorum, up to date on one key, pages included, and also if its row is

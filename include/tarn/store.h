@@ -3,7 +3,8 @@
 #ifndef TARN_STORE_H
 #define TARN_STORE_H
 
-#include "tarn/register.h"
+#include "tarn/partition.h"
+#include "tarn/record.h"
 
 struct store;
 
@@ -91,15 +92,11 @@ bool store_has_forgotten(struct store *store);
 int store_take_id(struct store *store, uint32_t store_id, const struct partition_map *map,
                   struct error *err) MUST_CHECK;
 
-/* Registers the acceptor's peer methods, and makes this node's proposer. */
-int registers_new(struct peers *peers, struct registers **out, struct error *err) MUST_CHECK;
-/* Routes calls for `store_id` to the store, in place of any earlier id. It must outlive the registers. */
-void registers_attach_store(struct registers *registers, uint32_t store_id, struct store *store);
-/* After peers_stop. */
-void registers_free(struct registers *registers);
-
-/* Succeeds once a quorum of stores has confirmed that the caller's map is the newest, refreshing it if not.
- */
-int register_confirm_revision(struct register_caller *caller, struct error *err) MUST_CHECK;
+/* Keeps a witness's marks in the store's folder, and syncs its own mark with them. */
+int store_keep_marks(struct store *store, struct slice marks, struct error *err) MUST_CHECK;
+/* What its folder held when it was opened. */
+struct slice store_kept_marks(const struct store *store);
+/* For a store that is not attached yet: compares it with those of the marks that are its own. */
+void store_compare_marks(struct store *store, struct slice marks);
 
 #endif

@@ -11,6 +11,7 @@
 #ifndef TARN_WITNESS_H
 #define TARN_WITNESS_H
 
+#include "tarn/register.h"
 #include "tarn/store.h"
 
 /* For a call to `node`. */
@@ -26,12 +27,5 @@ void witness_end_wait(struct registers *registers);
 bool witness_export(struct registers *registers, uint64_t *generation, struct buffer *out);
 /* Takes in what an earlier run exported. */
 void witness_recall(struct registers *registers, struct slice marks);
-
-/* Keeps exported marks in the store's folder, and syncs its own mark with them. */
-int store_keep_marks(struct store *store, struct slice marks, struct error *err) MUST_CHECK;
-/* What its folder held when it was opened. */
-struct slice store_kept_marks(const struct store *store);
-/* For a store that is not attached yet: compares it with those of the marks that are its own. */
-void store_compare_marks(struct store *store, struct slice marks);
 
 #endif

@@ -4,6 +4,7 @@ libtarn_a_SOURCES += include/tarn/register.h
 libtarn_a_SOURCES += include/tarn/witness.h
 libtarn_a_SOURCES += metadata/paxos/accept.c
 libtarn_a_SOURCES += metadata/paxos/acceptor.c
+libtarn_a_SOURCES += metadata/paxos/acceptor.h
 libtarn_a_SOURCES += metadata/paxos/acceptor_scan.c
 libtarn_a_SOURCES += metadata/paxos/acceptor_tombstones.c
 libtarn_a_SOURCES += metadata/paxos/change.c

@@ -1,5 +1,5 @@
-/* acceptor.c - a store's answers about single keys. store_private.h states the invariants. */
-#include "metadata/store/store_private.h"
+/* acceptor.c - a store's answers about single keys. */
+#include "metadata/paxos/acceptor.h"
 
 /* On a full disk a row may still grow by this much: deleting can mean adding a marker or a state. */
 #define FULL_GROWTH_BYTES_MAX 4096

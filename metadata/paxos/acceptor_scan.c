@@ -1,5 +1,5 @@
 /* acceptor_scan.c - a store's answers about ranges: rows, and a bucket's counters. */
-#include "metadata/store/store_private.h"
+#include "metadata/paxos/acceptor.h"
 #include "tarn/base/bytes.h"
 
 #define SCAN_BYTES_MAX MIB

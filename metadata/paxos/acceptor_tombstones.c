@@ -2,7 +2,7 @@
  * tombstone that comes back is shelved or dropped again. */
 #include <stdlib.h>
 
-#include "metadata/store/store_private.h"
+#include "metadata/paxos/acceptor.h"
 
 /* The most slots that are locked at once. */
 #define GROUP_KEYS 32

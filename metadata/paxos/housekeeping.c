@@ -201,3 +201,15 @@ size_t registers_drop_stray_pages(struct registers *registers, int64_t age_ms)
     }
     return total;
 }
+
+void registers_drop_counters(struct registers *registers,
+                             bool (*is_gone)(const void *context, uint64_t bucket), const void *context)
+{
+    for (size_t i = 0; i < registers->store_count; i++) {
+        struct store *store = registers->stores[i].store;
+        struct error err;
+
+        if (!store_is_stalled(store) && store_drop_counters(store, is_gone, context, &err) < 0)
+            log_debug("the counters of deleted buckets stay for now: %s", err.message);
+    }
+}

@@ -4,6 +4,8 @@
 
 #include "metadata/store/row.h"
 #include "tarn/base/schema.h"
+#include "tarn/partition.h"
+#include "tarn/peer.h"
 
 /* The most page bytes, and the most items, that a proposer puts into one message. */
 #define MESSAGE_PAGE_BYTES_MAX (2 * MIB)

@@ -119,3 +119,11 @@ int failure_report(const struct error *worst, struct error *err)
     return error_set(err, ERR_UNAVAILABLE, "too few stores answer: %s",
                      worst->code < 0 ? worst->message : "the time is up");
 }
+
+uint32_t register_partition_of(const struct partition_map *map, const struct record_key *key)
+{
+    SCOPED(buffer) row_key = {0};
+
+    row_key_add(&row_key, key);
+    return row_key_partition(buffer_slice(&row_key), map->count);
+}

@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
+#include "metadata/paxos/acceptor.h"
 #include "metadata/paxos/housekeeping.h"
-#include "metadata/store/store_private.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"

@@ -7,6 +7,7 @@
 #include "metadata/paxos/key_lock.h"
 #include "metadata/paxos/message.h"
 #include "metadata/paxos/witness.h"
+#include "tarn/register.h"
 #include "tarn/store.h"
 
 #define LOCAL_STORES_MAX 64

@@ -1,10 +1,7 @@
 /* counters.c - removes the counters of buckets that are gone. Nobody reads those, so it does not matter
  * that a late change may bring one back: the next pass takes it. */
-#include "metadata/paxos/registers.h"
 #include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
-#include "tarn/base/log.h"
-#include "tarn/housekeeping.h"
 
 struct counter_pass {
     struct kv *kv;
@@ -46,17 +43,12 @@ static int drop_counters(struct store *store, struct counter_pass pass, struct e
     return 0;
 }
 
-void registers_drop_counters(struct registers *registers,
-                             bool (*is_gone)(const void *context, uint64_t bucket), const void *context)
+int store_drop_counters(struct store *store, bool (*is_gone)(const void *context, uint64_t bucket),
+                        const void *context, struct error *err)
 {
-    for (size_t i = 0; i < registers->store_count; i++) {
-        struct store *store = registers->stores[i].store;
-        struct error err;
-
-        if (store_is_stalled(store) || store_use(store, &err) < 0)
-            continue;
-        if (drop_counters(store, (struct counter_pass){.is_gone = is_gone, .context = context}, &err) < 0)
-            log_debug("the counters of deleted buckets stay for now: %s", err.message);
-        store_unuse(store);
-    }
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = drop_counters(store, (struct counter_pass){.is_gone = is_gone, .context = context}, err);
+    store_unuse(store);
+    return status;
 }

@@ -9,26 +9,10 @@
 
 #define BATCH_BYTES_MAX MIB
 
-static void batch_write(struct kv_batch *batch, uint8_t space, struct slice key, const struct slice *value)
-{
-    SCOPED(buffer) full_key = {0};
-
-    buffer_add_byte(&full_key, space);
-    buffer_add(&full_key, key);
-    if (value)
-        kv_batch_put(batch, KV_NOTES, buffer_slice(&full_key), *value);
-    else
-        kv_batch_delete(batch, KV_NOTES, buffer_slice(&full_key));
-}
-
 static int get(struct store *store, uint8_t space, struct slice key, struct buffer *out, struct error *err)
 {
-    SCOPED(buffer) full_key = {0};
-
-    buffer_add_byte(&full_key, space);
-    buffer_add(&full_key, key);
     out->size = 0;
-    return kv_get(store->kv, KV_NOTES, buffer_slice(&full_key), out, err);
+    return note_load(store->kv, space, key, out, err);
 }
 
 struct note {
@@ -165,8 +149,8 @@ static int drop_staged(struct store *store, struct error *err)
         return 0;
     struct kv_batch *batch = kv_batch_new(store->kv);
     for (size_t i = 0; i < marks.list.count; i++) {
-        batch_write(batch, SPACE_ENTRY_BYTES, marks.list.items[i].key, NULL);
-        batch_write(batch, SPACE_ENTRY_MARKS, marks.list.items[i].key, NULL);
+        batch_write_note(batch, SPACE_ENTRY_BYTES, marks.list.items[i].key, NULL);
+        batch_write_note(batch, SPACE_ENTRY_MARKS, marks.list.items[i].key, NULL);
     }
     return store_commit(store, batch, false, err);
 }
@@ -180,8 +164,8 @@ static int stage_batch(struct store *store, struct entry_changes *changes, struc
 
         if (!entry->hash)
             continue;
-        batch_write(batch, SPACE_ENTRY_BYTES, hash_of(entry), &entry->bytes);
-        batch_write(batch, SPACE_ENTRY_MARKS, hash_of(entry), &entry->name);
+        batch_write_note(batch, SPACE_ENTRY_BYTES, hash_of(entry), &entry->bytes);
+        batch_write_note(batch, SPACE_ENTRY_MARKS, hash_of(entry), &entry->name);
         changes->unwritten_bytes -= entry->bytes.size;
     }
     return store_commit(store, batch, false, err);
@@ -206,12 +190,12 @@ void batch_switch_entries(struct kv_batch *batch, const struct entry_changes *ch
         struct slice hash = hash_of(&change->entry);
 
         if (change->old_hash.size > 0)
-            batch_write(batch, SPACE_ENTRY_BYTES, change->old_hash, NULL);
-        batch_write(batch, SPACE_ENTRY_NAMES, change->entry.name, hash.size > 0 ? &hash : NULL);
+            batch_write_note(batch, SPACE_ENTRY_BYTES, change->old_hash, NULL);
+        batch_write_note(batch, SPACE_ENTRY_NAMES, change->entry.name, hash.size > 0 ? &hash : NULL);
         if (hash.size > 0 && i >= changes->staged)
-            batch_write(batch, SPACE_ENTRY_BYTES, hash, &change->entry.bytes);
+            batch_write_note(batch, SPACE_ENTRY_BYTES, hash, &change->entry.bytes);
         /* An installation that failed may have left a mark too. */
         if (hash.size > 0)
-            batch_write(batch, SPACE_ENTRY_MARKS, hash, NULL);
+            batch_write_note(batch, SPACE_ENTRY_MARKS, hash, NULL);
     }
 }

@@ -4,29 +4,66 @@
 /* A scan copies this much at a time, so that its visitor may take long, and may use the store. */
 #define BATCH_NOTES_MAX 128
 #define BATCH_BYTES_MAX MIB
+#define STATE_VERSION 1
 
-static void add_note_key(struct buffer *out, enum note_space space, struct slice key)
+static void add_note_key(struct buffer *out, uint8_t space, struct slice key)
 {
-    buffer_add_byte(out, (uint8_t)space);
+    buffer_add_byte(out, space);
     buffer_add(out, key);
 }
 
-/* Deletes the note if `value` is NULL. */
-static int write_note(struct store *store, enum note_space space, struct slice key, const struct slice *value,
-                      bool sync, struct error *err)
+int note_load(struct kv *kv, uint8_t space, struct slice key, struct buffer *out, struct error *err)
 {
     SCOPED(buffer) full_key = {0};
 
-    if (store_is_stalled(store))
-        return error_set(err, ERR_BUSY, "writes to the store in '%s' have stalled", store->path);
-    if (store_use(store, err) < 0)
-        return err->code;
     add_note_key(&full_key, space, key);
-    struct kv_batch *batch = kv_batch_new(store->kv);
+    return kv_get(kv, KV_NOTES, buffer_slice(&full_key), out, err);
+}
+
+void batch_write_note(struct kv_batch *batch, uint8_t space, struct slice key, const struct slice *value)
+{
+    SCOPED(buffer) full_key = {0};
+
+    add_note_key(&full_key, space, key);
     if (value)
         kv_batch_put(batch, KV_NOTES, buffer_slice(&full_key), *value);
     else
         kv_batch_delete(batch, KV_NOTES, buffer_slice(&full_key));
+}
+
+/* ---- The store's own state: a sealed note under the name of each format ---- */
+
+int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
+                     struct error *err)
+{
+    int found = note_load(kv, SPACE_STATE, slice_from(format), sealed, err);
+
+    *message = (struct slice){0};
+    return found <= 0 ? found : field_unseal(buffer_slice(sealed), format, STATE_VERSION, message, err);
+}
+
+void store_put_state(struct kv_batch *batch, const char *format, struct slice message)
+{
+    SCOPED(buffer) sealed = {0};
+    size_t start = field_begin_sealed(&sealed, format, STATE_VERSION);
+
+    buffer_add(&sealed, message);
+    field_end_sealed(&sealed, start);
+    struct slice value = buffer_slice(&sealed);
+    batch_write_note(batch, SPACE_STATE, slice_from(format), &value);
+}
+
+/* ---- Other folders' notes ---- */
+
+static int write_note(struct store *store, enum note_space space, struct slice key, const struct slice *value,
+                      bool sync, struct error *err)
+{
+    if (store_is_stalled(store))
+        return error_set(err, ERR_BUSY, "writes to the store in '%s' have stalled", store->path);
+    if (store_use(store, err) < 0)
+        return err->code;
+    struct kv_batch *batch = kv_batch_new(store->kv);
+    batch_write_note(batch, (uint8_t)space, key, value);
     int status = store_commit(store, batch, sync, err);
     store_unuse(store);
     return status;
@@ -46,12 +83,9 @@ int store_delete_note(struct store *store, enum note_space space, struct slice k
 int store_get_note(struct store *store, enum note_space space, struct slice key, struct buffer *out,
                    struct error *err)
 {
-    SCOPED(buffer) full_key = {0};
-
     if (store_use(store, err) < 0)
         return err->code;
-    add_note_key(&full_key, space, key);
-    int found = kv_get(store->kv, KV_NOTES, buffer_slice(&full_key), out, err);
+    int found = note_load(store->kv, (uint8_t)space, key, out, err);
     store_unuse(store);
     if (found == 0)
         return error_set(err, ERR_NOT_FOUND, "the store has no such note");
@@ -88,7 +122,7 @@ int store_scan_notes(struct store *store, enum note_space space, struct slice fr
     SCOPED(buffer) position = {0};
     uint8_t end = (uint8_t)(space + 1);
 
-    add_note_key(&position, space, from);
+    add_note_key(&position, (uint8_t)space, from);
     for (;;) {
         SCOPED(note_batch) batch = {0};
 

@@ -1,8 +1,11 @@
 /* purge.c - removes whole partitions from a store. */
-#include "metadata/store/store_private.h"
+#include <stdlib.h>
+
+#include "metadata/store/membership.h"
 #include "tarn/base/clock.h"
 
 #define PURGE_BATCH_ROWS 1024
+#define PURGE_SLICE_MS 100
 
 struct purge {
     struct store *store;
@@ -59,4 +62,45 @@ int store_purge(struct store *store, const bool *doomed, uint32_t count, struct 
     if (store_commit(store, purge.batch, false, err) < 0 || scanned < 0 || purge.status < 0)
         return error_wrap(err, "cannot purge partitions");
     return position->size == 0;
+}
+
+/* ---- Partitions that the store has left ---- */
+
+/* The sync makes the purge durable too. */
+static int save_as_purged(struct store *store, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(membership) membership = {0};
+
+    if (membership_load(store, &membership, err) < 0)
+        return err->code;
+    uint8_t *roles = ARENA_ARRAY(&arena, uint8_t, membership.roles.size + 1);
+    for (size_t i = 0; i < membership.roles.size; i++)
+        roles[i] = store->left[i] ? ROLE_NONE : membership.roles.data[i];
+    membership.roles.data = roles;
+    if (membership_save(store, &membership, &(struct entry_changes){0}, err) < 0)
+        return err->code;
+    free(store->left);
+    store->left = NULL;
+    return 0;
+}
+
+void store_hold_purge(struct store *store, bool held)
+{
+    LOCK_SCOPE(&store->maintenance);
+    store->purge_held = held;
+}
+
+int store_purge_left(struct store *store, struct error *err)
+{
+    if (!store->left || store->purge_held)
+        return 0;
+    if (store_use(store, err) < 0)
+        return err->code;
+    int status = store_purge(store, store->left, store->installed.map.count, &store->purge_position,
+                             clock_monotonic_ms() + PURGE_SLICE_MS, err);
+    if (status == 1)
+        status = save_as_purged(store, err);
+    store_unuse(store);
+    return status;
 }

@@ -48,14 +48,6 @@ uint32_t row_key_partition(struct slice row_key, uint32_t partition_count)
     return (uint32_t)hash_bytes(0, row_key) % partition_count;
 }
 
-uint32_t register_partition_of(const struct partition_map *map, const struct record_key *key)
-{
-    SCOPED(buffer) row_key = {0};
-
-    row_key_add(&row_key, key);
-    return row_key_partition(buffer_slice(&row_key), map->count);
-}
-
 void key_skip_prefix(struct buffer *prefix)
 {
     while (prefix->data[prefix->size - 1] == 0xff)

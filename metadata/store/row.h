@@ -2,7 +2,7 @@
 #ifndef METADATA_STORE_ROW_H
 #define METADATA_STORE_ROW_H
 
-#include "tarn/register.h"
+#include "tarn/record.h"
 
 #define ROW_KEY_HEAD_BYTES 9 /* bucket and kind */
 #define ROW_KEY_BYTES_MAX (ROW_KEY_HEAD_BYTES + RECORD_NAME_BYTES_MAX)

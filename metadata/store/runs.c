@@ -10,7 +10,6 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
-#include "tarn/witness.h"
 
 #define RUNS_FORMAT "TRUN"
 #define UNREACHABLE_COUNT UINT64_MAX

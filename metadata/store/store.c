@@ -8,7 +8,6 @@
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
-#define STATE_VERSION 1
 #define REOPEN_DELAY_MS (5 * SECOND_MS)
 #define STALL_MS (2 * SECOND_MS)
 /* In the mark's count. A machine that is resumed from a snapshot goes on with its run, and may write for
@@ -292,37 +291,4 @@ bool store_is_prompt(struct store *store)
     LOCK_SCOPE(&store->lock);
 
     return store->online && store->id >= store->void_below && !store_is_stalled(store);
-}
-
-/* ---- The store's own state: a sealed note under the name of each format ---- */
-
-static void add_state_key(struct buffer *key, const char *format)
-{
-    buffer_add_byte(key, SPACE_STATE);
-    buffer_add_string(key, format);
-}
-
-int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
-                     struct error *err)
-{
-    SCOPED(buffer) key = {0};
-
-    add_state_key(&key, format);
-    *message = (struct slice){0};
-    int found = kv_get(kv, KV_NOTES, buffer_slice(&key), sealed, err);
-    if (found <= 0)
-        return found;
-    return field_unseal(buffer_slice(sealed), format, STATE_VERSION, message, err);
-}
-
-void store_put_state(struct kv_batch *batch, const char *format, struct slice message)
-{
-    SCOPED(buffer) key = {0};
-    SCOPED(buffer) sealed = {0};
-
-    add_state_key(&key, format);
-    size_t mark = field_begin_sealed(&sealed, format, STATE_VERSION);
-    buffer_add(&sealed, message);
-    field_end_sealed(&sealed, mark);
-    kv_batch_put(batch, KV_NOTES, buffer_slice(&key), buffer_slice(&sealed));
 }

@@ -1,4 +1,4 @@
-/* store_private.h - the inside of a store.
+/* store_private.h - the inside of a store, on which the acceptor in metadata/paxos is built.
  *
  * S1. No promise or accept exceeds the durable ceiling, and after a restart every slot starts at it.
  * S2. A slot stays locked from its check until the row is durable and visible.
@@ -13,9 +13,9 @@
 
 #include <stdatomic.h>
 
-#include "metadata/paxos/message.h"
 #include "metadata/store/kv.h"
 #include "metadata/store/mark.h"
+#include "metadata/store/row.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/schema.h"
 #include "tarn/base/thread.h"
@@ -131,12 +131,20 @@ void store_shed_dropped(struct store *store);
 bool store_is_stalled(struct store *store);
 /* Online, not stalled, and it has not forgotten. */
 bool store_is_prompt(struct store *store);
+
+/* ---- notes.c: callers have used the store ---- */
+
+/* 1, with the value appended to `out` (which may be NULL), or 0. */
+int note_load(struct kv *kv, uint8_t space, struct slice key, struct buffer *out,
+              struct error *err) MUST_CHECK;
+/* Deletes the note if `value` is NULL. */
+void batch_write_note(struct kv_batch *batch, uint8_t space, struct slice key, const struct slice *value);
 /* Reads one of the store's own sealed notes into `sealed`; the message is empty if there is none. */
 int store_load_state(struct kv *kv, const char *format, struct buffer *sealed, struct slice *message,
                      struct error *err) MUST_CHECK;
 void store_put_state(struct kv_batch *batch, const char *format, struct slice message);
 
-/* ---- store/engine.c: while the store has no users ---- */
+/* ---- engine.c: while the store has no users ---- */
 
 /* Opens the engine and the file of marks, checks the one against the other, and begins a run. */
 int engine_start(struct store *store, struct error *err) MUST_CHECK;
@@ -144,7 +152,7 @@ int engine_start(struct store *store, struct error *err) MUST_CHECK;
 void engine_flush(struct store *store);
 void engine_stop(struct store *store);
 
-/* ---- store/runs.c ---- */
+/* ---- runs.c ---- */
 
 static inline uint64_t store_folder(const struct store *store)
 {
@@ -165,23 +173,28 @@ bool store_compare(struct store *store, const struct mark *mark, const char *evi
 int store_condemn(struct store *store, uint32_t id, const char *evidence, struct error *err) MUST_CHECK;
 int store_refuse_forgotten(const struct store *store, struct error *err);
 
-/* ---- store_space.c ---- */
+/* ---- space.c ---- */
 
 /* Fills in the space of `health`, and takes or gives back the reserve. With `maintenance` held. */
 int store_manage_space(struct store *store, struct store_health *health, struct error *err) MUST_CHECK;
 /* Measures the space by what is written too, so that no rate of writes outruns the periodic check. */
 void store_count_written(struct store *store, size_t bytes);
 
-/* ---- store_catalog.c ---- */
+/* ---- gate.c ---- */
 
-/* 0 before its first installation. */
-int store_load_id(struct store *store, uint32_t *out, struct error *err) MUST_CHECK;
-/* The revision gate. It includes store_use. */
+/* Includes store_use. */
 int store_enter(struct store *store, uint64_t revision, int64_t deadline_ms, struct error *err) MUST_CHECK;
 void store_leave(struct store *store);
 bool store_votes_on(const struct store *store, struct slice row_key);
-/* With `maintenance` held: purges a slice of the partitions that the store has left. */
-int store_purge_left(struct store *store, struct error *err) MUST_CHECK;
+/* Holds new calls back, and waits for the others to end. Open it again even if that fails. */
+int store_close_gate(struct store *store, struct error *err) MUST_CHECK;
+/* With `roles`, `next` comes into force. It takes both over. */
+void store_open_gate(struct store *store, struct installation *next, uint8_t *roles);
+
+/* ---- install.c, membership.c ---- */
+
+/* 0 before its first installation. */
+int store_load_id(struct store *store, uint32_t *out, struct error *err) MUST_CHECK;
 void installation_release(struct installation *installation);
 /* Replaces `map`, whose partitions are on the heap, if the store has a later one. */
 void store_update_map(struct store *store, struct partition_map *map);
@@ -199,7 +212,7 @@ uint64_t slots_latest_vote_us(struct store *store);
 /* Keeps a busy store's ceiling ahead of `now_us`, so that votes need not wait for it. Uses the store. */
 void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us);
 
-/* ---- store_rows.c: likewise ---- */
+/* ---- rows.c: likewise ---- */
 
 /* Marks what cannot be decoded as damaged. The row of a newer version is not: that is an error. */
 int store_decode_row(struct slice encoded, struct arena *arena, struct row *out,
@@ -227,27 +240,18 @@ int store_drop_stray_mark(struct store *store, struct slice key, struct ballot b
 /* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
 int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
 
-/* ---- store_purge.c: likewise ---- */
+/* ---- purge.c: likewise ---- */
 
 /* Removes what the store has of the partitions flagged in `doomed`, from the row key in `position` on.
  * Returns 1 at the end, or 0 at `until_ms`, with `position` moved on. Not synced. */
 int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
                 int64_t until_ms, struct error *err) MUST_CHECK;
+/* With `maintenance` held: purges a slice of the partitions that the store has left. Uses the store. */
+int store_purge_left(struct store *store, struct error *err) MUST_CHECK;
 
-/* ---- acceptor.c, acceptor_scan.c, acceptor_tombstones.c ---- */
+/* ---- counters.c ---- */
 
-struct exchange {
-    struct store *store;
-    struct arena *arena;
-    struct message request, reply;
-    const struct partition_set *doubted; /* on these it may not vote yet; NULL if there are none */
-    bool must_not_wait; /* for the disk, or for a lock that is held across a write: ERR_BUSY instead */
-};
-
-int acceptor_serve(enum record_method method, struct exchange *exchange, struct error *err) MUST_CHECK;
-int acceptor_scan(struct exchange *exchange, struct error *err) MUST_CHECK;
-int acceptor_usage(struct exchange *exchange, struct error *err) MUST_CHECK;
-int acceptor_shelve(struct exchange *exchange, struct error *err) MUST_CHECK;
-int acceptor_drop(struct exchange *exchange, struct error *err) MUST_CHECK;
+int store_drop_counters(struct store *store, bool (*is_gone)(const void *context, uint64_t bucket),
+                        const void *context, struct error *err) MUST_CHECK;
 
 #endif

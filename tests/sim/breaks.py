@@ -238,7 +238,7 @@ BREAKS = [
     Break(
         "mark-h",
         "a store that has forgotten still serves",
-        "metadata/store/install.c",
+        "metadata/store/gate.c",
         "if (store->id < store->void_below)",
         "if (false)",
     ),

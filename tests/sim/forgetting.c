@@ -2,7 +2,7 @@
  */
 #include "tests/sim/forgetting.h"
 
-#include "metadata/store/store_private.h"
+#include "metadata/paxos/acceptor.h"
 #include "server/node/state.h"
 #include "tarn/bucket.h"
 #include "tests/sim/faults.h"

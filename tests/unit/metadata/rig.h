@@ -2,8 +2,8 @@
 #ifndef TESTS_METADATA_RIG_H
 #define TESTS_METADATA_RIG_H
 
+#include "metadata/paxos/acceptor.h"
 #include "metadata/paxos/registers.h"
-#include "metadata/store/store_private.h"
 #include "tarn/housekeeping.h"
 #include "tests/unit/unit.h"
 
