@@ -165,3 +165,41 @@ int cover_gather(struct cover *cover, struct operation *op, const struct cover_q
         cover->stores.items[i].wanted = cover->stores.items[i].ready;
     return operation_check_witness(op, err);
 }
+
+/* ---- One request to all ---- */
+
+struct broadcast {
+    struct cover *cover;
+    struct registers *registers;
+    const struct message *request;
+    struct arena *arena;
+    struct message *replies;
+};
+
+static void compose_same(void *context, size_t store, struct message *request)
+{
+    (void)store;
+    *request = *((const struct broadcast *)context)->request;
+}
+
+static int keep_reply(void *context, size_t store, const struct peer_result *result, struct error *err)
+{
+    struct broadcast *broadcast = context;
+    struct message reply;
+
+    if (registers_receive(broadcast->registers, result, broadcast->arena, &reply, err) < 0)
+        return err->code;
+    broadcast->replies[store] = reply;
+    broadcast->cover->stores.items[store].ready = true;
+    return 0;
+}
+
+int cover_ask_all(struct cover *cover, struct operation *op, enum record_method method,
+                  const struct message *request, struct arena *arena, struct message *replies,
+                  struct error *err)
+{
+    struct broadcast broadcast = {cover, op->registers, request, arena, replies};
+
+    return cover_gather(cover, op, &(struct cover_question){method, compose_same, keep_reply, &broadcast},
+                        err);
+}

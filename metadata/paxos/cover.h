@@ -39,5 +39,9 @@ struct cover_question {
 /* Succeeds once every wanted store is ready. It may want other stores in place of slow or failed ones. */
 int cover_gather(struct cover *cover, struct operation *op, const struct cover_question *question,
                  struct error *err) MUST_CHECK;
+/* The same for one request to all. `replies` is by the cover's index, and empty where none came. */
+int cover_ask_all(struct cover *cover, struct operation *op, enum record_method method,
+                  const struct message *request, struct arena *arena, struct message *replies,
+                  struct error *err) MUST_CHECK;
 
 #endif

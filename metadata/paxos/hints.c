@@ -117,13 +117,11 @@ static bool find_member(const struct record_upkeep *upkeep, struct slice key, ui
                         struct store_address *out)
 {
     struct voters voters = record_upkeep_voters(upkeep, key);
+    int voter = voters_find(&voters, store);
 
-    for (size_t i = 0; i < voters.count; i++)
-        if (voters.addresses[i].store == store) {
-            *out = voters.addresses[i];
-            return true;
-        }
-    return false;
+    if (voter >= 0)
+        *out = voters.addresses[voter];
+    return voter >= 0;
 }
 
 static bool answers(struct replay *replay, struct store_address address)

@@ -28,24 +28,6 @@ static void inquiry_release(struct inquiry *inquiry)
     operation_release(&inquiry->op);
 }
 
-static void compose(void *context, size_t store, struct message *request)
-{
-    (void)store;
-    *request = ((const struct inquiry *)context)->request;
-}
-
-static int receive(void *context, size_t store, const struct peer_result *result, struct error *err)
-{
-    struct inquiry *inquiry = context;
-    struct message reply;
-
-    if (registers_receive(inquiry->op.registers, result, &inquiry->arena, &reply, err) < 0)
-        return err->code;
-    inquiry->replies[store] = reply;
-    inquiry->cover.stores.items[store].ready = true;
-    return 0;
-}
-
 static int inquiry_init(struct inquiry *inquiry, struct register_caller *caller, struct error *err)
 {
     const struct partition_map *map = caller->map;
@@ -92,10 +74,9 @@ static int ask_joiners(struct inquiry *inquiry, enum record_method method, struc
 static int inquire(struct inquiry *inquiry, struct register_caller *caller, enum record_method method,
                    struct error *err)
 {
-    struct cover_question question = {method, compose, receive, inquiry};
-
     if (inquiry_init(inquiry, caller, err) < 0 ||
-        cover_gather(&inquiry->cover, &inquiry->op, &question, err) < 0)
+        cover_ask_all(&inquiry->cover, &inquiry->op, method, &inquiry->request, &inquiry->arena,
+                      inquiry->replies, err) < 0)
         return err->code;
     return caller->map->era != 0 ? ask_joiners(inquiry, method, err) : 0;
 }

@@ -30,6 +30,14 @@ static bool is_majority(unsigned set, unsigned of)
     return 2 * __builtin_popcount(set & of) > __builtin_popcount(of);
 }
 
+int voters_find(const struct voters *voters, uint32_t store)
+{
+    for (size_t i = 0; i < voters->count; i++)
+        if (voters->addresses[i].store == store)
+            return (int)i;
+    return -1;
+}
+
 bool voters_have_quorum(const struct voters *voters, unsigned set)
 {
     return is_majority(set, voters->current) && (voters->next == 0 || is_majority(set, voters->next));

@@ -16,6 +16,8 @@ struct voters {
 
 void voters_init(struct voters *voters, const struct partition *partition);
 /* A majority of the current set and, while the partition moves, of the next. */
+/* Its index, or -1 if the store is not one of them. */
+int voters_find(const struct voters *voters, uint32_t store);
 bool voters_have_quorum(const struct voters *voters, unsigned set);
 
 struct poll {

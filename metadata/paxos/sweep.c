@@ -1,5 +1,5 @@
 /* sweep.c - walks over the rows of all stores side by side, and levels those that differ. A difference only
- * names a key: the mending is a read, so no row is copied past a promise. */
+ * names a key: catching up is a read, so no row is copied past a promise. */
 #include "metadata/paxos/poll.h"
 #include "tarn/base/clock.h"
 #include "tarn/housekeeping.h"
@@ -229,9 +229,9 @@ static int take_key(struct step *step, struct slice key, struct error *err)
         if (!head || !slice_equal(head->key, key))
             continue;
         source->next++;
-        for (size_t voter = 0; voter < comparison.voters.count; voter++)
-            if (comparison.voters.addresses[voter].store == source->address.store)
-                comparison.rows[voter] = head->bytes;
+        int voter = voters_find(&comparison.voters, source->address.store);
+        if (voter >= 0)
+            comparison.rows[voter] = head->bytes;
     }
     if (!partition_set_has(&step->sweep->partitions, partition))
         return 0;

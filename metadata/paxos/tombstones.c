@@ -42,10 +42,7 @@ static void enlist(struct sweep *sweep, struct store_address address)
 
 static bool has_replica(const struct tombstone *tombstone, uint32_t store)
 {
-    for (size_t i = 0; i < tombstone->voters.count; i++)
-        if (tombstone->voters.addresses[i].store == store)
-            return true;
-    return false;
+    return voters_find(&tombstone->voters, store) >= 0;
 }
 
 static bool collect_mark(struct slice mark, struct slice value, void *context)

@@ -3,7 +3,6 @@
 #include "tarn/base/bytes.h"
 
 struct census {
-    struct operation *op;
     struct cover cover;
     struct arena arena;
     struct message *replies; /* by the cover's index; their items ascend by partition */
@@ -14,24 +13,6 @@ static void census_release(struct census *census)
 {
     cover_release(&census->cover);
     arena_release(&census->arena);
-}
-
-static void compose(void *context, size_t store, struct message *request)
-{
-    const struct census *census = context;
-
-    (void)store;
-    request->key = buffer_slice(&census->op->key);
-}
-
-static int receive(void *context, size_t store, const struct peer_result *result, struct error *err)
-{
-    struct census *census = context;
-    int status =
-        registers_receive(census->op->registers, result, &census->arena, &census->replies[store], err);
-
-    census->cover.stores.items[store].ready = status == 0;
-    return status;
 }
 
 /* Partitions must be asked for in ascending order. */
@@ -82,13 +63,13 @@ static void add_partition(struct census *census, uint32_t index, struct usage *t
 
 static int take_census(struct operation *op, struct usage *out, struct error *err)
 {
-    SCOPED(census) census = {.op = op};
-    struct cover_question question = {METHOD_USAGE, compose, receive, &census};
+    SCOPED(census) census = {0};
+    struct message request = {.key = buffer_slice(&op->key)};
 
     cover_init(&census.cover, op->registers, op->map);
     census.replies = ARENA_ARRAY(&census.arena, struct message, census.cover.stores.count);
     census.next = ARENA_ARRAY(&census.arena, size_t, census.cover.stores.count);
-    if (cover_gather(&census.cover, op, &question, err) < 0)
+    if (cover_ask_all(&census.cover, op, METHOD_USAGE, &request, &census.arena, census.replies, err) < 0)
         return err->code;
     *out = (struct usage){0};
     for (uint32_t i = 0; i < op->map->count; i++)
