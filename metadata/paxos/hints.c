@@ -88,7 +88,9 @@ void hints_resolve_doubts(struct record_upkeep *upkeep)
     upkeep->fresh = (struct doubts){0};
     mutex_unlock(&upkeep->doubts_lock);
     if (due.lost > 0)
-        log_warning("%zu accepts came too fast to be checked; some stores may lag on their keys", due.lost);
+        log_warning("%zu writes came too fast to check that every store has them; each is safe on a "
+                    "majority, and a scrub or a read brings the other stores up to date",
+                    due.lost);
     if (!list)
         return;
     qsort(due.list.items, due.list.count, sizeof *list, compare_stores);

@@ -174,7 +174,9 @@ int witness_doubts(struct registers *registers, struct store *store, int64_t dea
     LOCK_SCOPE(&witness->lock);
     while (!witness->wait_is_over)
         if (!condition_wait_until(&witness->waited, &witness->lock, MIN(until_ms, deadline_ms)))
-            return error_set(err, ERR_BUSY, "the store in '%s' waits for its witnesses", store->path);
+            return error_set(err, ERR_BUSY,
+                             "the store in '%s' has just started, and waits to hear from the other nodes",
+                             store->path);
     if (store_has_forgotten(store))
         return store_refuse_forgotten(store, err);
     see_local_stores(registers);

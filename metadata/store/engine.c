@@ -26,7 +26,9 @@ static int open_damaged(struct store *store, const struct mark *mark, struct kv 
     if (reaches < 0)
         return reaches;
     if (reaches) {
-        log_info("the log of the store in '%s' ends in a torn write, which is dropped", store->path);
+        log_info("the log of the store in '%s' ends in a write that a crash cut short; it was never "
+                 "acknowledged, and is dropped",
+                 store->path);
         return kv_open(store->path, KV_UP_TO_DAMAGE, store->cache_bytes, out, err);
     }
     if (store_condemn(store, mark->store, LOG_IS_SHORT, err) < 0)
@@ -48,7 +50,7 @@ static int open_engine(struct store *store, const struct mark *mark, struct erro
     if (runs_load(store, err) < 0)
         return err->code;
     if (mark)
-        store_compare(store, mark, mark->run != 0 ? LOG_IS_SHORT : "it was found out before this start");
+        store_compare(store, mark, mark->run != 0 ? LOG_IS_SHORT : "that was noticed before this start");
     return runs_begin(store, err) < 0 ? err->code : kv_marks_sync(store->marks_file, err);
 }
 

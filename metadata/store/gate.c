@@ -62,7 +62,7 @@ int store_close_gate(struct store *store, struct error *err)
     store->gate_closed = true;
     while (store->calls > 0)
         if (!condition_wait_until(&store->changed, &store->lock, until_ms))
-            return error_set(err, ERR_TIMEOUT, "its calls do not end");
+            return error_set(err, ERR_TIMEOUT, "its requests in progress do not end; its disk may hang");
     return 0;
 }
 

@@ -163,8 +163,9 @@ static bool forget_up_to(struct store *store, uint32_t id, const char *evidence)
 
     store->void_below = MAX(store->void_below, id + 1);
     if (is_news)
-        log_error("the store in '%s' has forgotten some of its writes, and stops voting: %s", store->path,
-                  evidence);
+        log_error("the store in '%s' has forgotten some of its writes, and stops voting: %s; its records are "
+                  "kept, and 'tarn status' says whether you must act",
+                  store->path, evidence);
     return is_news;
 }
 

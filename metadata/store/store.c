@@ -43,7 +43,8 @@ static int read_identity(const char *path, struct store_identity *out, struct er
         return err->code;
     int status = schema_decode(&label_schema, buffer_slice(&label), NULL, out, err);
     if (status == ERR_UNSUPPORTED || (status == 0 && out->feature_level > FEATURE_LEVEL))
-        return error_set(err, ERR_UNSUPPORTED, "the store in '%s' needs a newer version of tarn", path);
+        return error_set(err, ERR_UNSUPPORTED,
+                         "the store in '%s' needs a newer version of tarn; upgrade this node", path);
     return status < 0 ? error_wrap(err, "cannot read the store's label in '%s'", path) : 0;
 }
 
@@ -129,7 +130,8 @@ static void go_offline(struct store *store, const struct error *cause)
     LOCK_SCOPE(&store->lock);
 
     if (store->online)
-        log_error("the store in '%s' is offline: %s", store->path, cause->message);
+        log_error("the store in '%s' is offline: %s; check its disk and mount, and it reopens by itself",
+                  store->path, cause->message);
     store->online = false;
     condition_broadcast(&store->changed);
 }

@@ -27,7 +27,7 @@
 /* In KV_COUNTERS, after every bucket's: the count of the store's mark. */
 #define COUNT_KEY SLICE("\xff\xff")
 #define RUNS_MAX 64
-#define SEEN_FURTHER "a witness has seen it further on, so this may be an old copy of its folder"
+#define SEEN_FURTHER "it is known to have made later writes, so its folder may be an old copy"
 
 /* Spaces in KV_NOTES that follow the public ones. */
 enum {

@@ -118,7 +118,8 @@ void drive_close(struct drive *drive)
     if (!drive)
         return;
     if (drive->queue && !queue_stop(drive->queue)) {
-        log_warning("drive %s hangs; not waiting for it", drive->path);
+        log_warning("drive %s hangs, so it is not waited for; check the device in the kernel's log",
+                    drive->path);
         return;
     }
     volume_unref(drive->volume);
@@ -224,7 +225,9 @@ void drive_compare(struct drive *drive, const struct drive_latencies *peers)
 
     speed_judge(&drive->speed, drive->meters.stopwatches, peers);
     if (drive->speed.slow && !was_slow)
-        log_warning("drive %s is over twice as slow as the others, and gets no new shards", drive->path);
+        log_warning("drive %s is over twice as slow as the others, and gets no new shards; check the device, "
+                    "and replace it if this lasts",
+                    drive->path);
 }
 
 static int run_look(struct job *job)

@@ -75,7 +75,7 @@ int volume_check_in_place(struct volume *volume, struct error *err)
         disk_node_at(volume->path, SEGMENTS_FOLDER, &node, err) < 0)
         return err->code;
     if (node.device != volume->segments_node.device || node.inode != volume->segments_node.inode)
-        return error_set(err, ERR_NOT_FOUND, "the folder was replaced");
+        return error_set(err, ERR_NOT_FOUND, "its folder was replaced by another");
     return 0;
 }
 

@@ -57,7 +57,8 @@ bool page_has_gone(const struct error *err)
 
 int page_error_unsettled(struct error *err)
 {
-    return error_set(err, ERR_UNAVAILABLE, "a page of the record cannot be found, or it changes too fast");
+    return error_set(err, ERR_UNAVAILABLE,
+                     "a page of the record cannot be found, or the record changes too fast; try again");
 }
 
 static int body_page_read(const struct page_source *source, const struct body_page *page, struct arena *arena,
