@@ -81,7 +81,7 @@ int blob_reader_next(struct blob_reader *reader, struct slice *out, struct error
 const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader);
 void blob_reader_free(struct blob_reader *reader);
 
-/* ---- Upkeep ---- */
+/* ---- Repair and deletion ---- */
 
 /* Deletes the shards that no record names, or ever will. Bit i of the result is set if shard i may remain. */
 uint32_t blob_delete(struct session *session, const struct blob *blob);

@@ -35,8 +35,8 @@ const char *drive_path(const struct drive *drive);
 void drive_label(struct drive *drive, struct buffer *out);
 /* Replaces it, atomically and durably. It waits for the device. */
 int drive_set_label(struct drive *drive, struct slice label, struct error *err) MUST_CHECK;
-/* Durably marks the folder with FEATURE_LEVEL, so that releases of earlier levels refuse it. */
-int drive_mark_level(struct drive *drive, struct error *err) MUST_CHECK;
+/* Durably raises the folder to FEATURE_LEVEL, so that releases of earlier levels refuse it. */
+int drive_raise_level(struct drive *drive, struct error *err) MUST_CHECK;
 /* The stores' marks, as witness.h exports them. Each waits for the device, for two seconds at most. */
 int drive_load_marks(struct drive *drive, struct buffer *out, struct error *err) MUST_CHECK;
 int drive_save_marks(struct drive *drive, struct slice marks, struct error *err) MUST_CHECK;

@@ -9,8 +9,8 @@
 /* Brings store `store_id`, and a quorum, up to date on one key, pages included, and also if its row is
  * damaged. It runs a round if it must, and never copies a row past a promise. With a store that is not the
  * key's, only the quorum counts. */
-int register_mend(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
-                  struct error *err) MUST_CHECK;
+int register_catch_up(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
+                      struct error *err) MUST_CHECK;
 
 /* A walk over every record of some partitions, in all buckets. It compares the stores that are in reach, and
  * brings up to date those that differ, whether or not anyone has a hint for them. */
@@ -22,10 +22,10 @@ struct record_sweep {
     struct buffer position; /* empty at the start; it stays valid across restarts */
 
     /* So far. */
-    uint64_t mended, lagging; /* rows of single stores that were brought up to date, or could not be */
-    uint64_t unreadable;      /* records that were not visited */
-    bool missed_store;        /* some store was not compared */
-    bool missed_quorum;       /* some partition was not visited */
+    uint64_t caught_up, lagging; /* rows of single stores that were brought up to date, or could not be */
+    uint64_t unreadable;         /* records that were not visited */
+    bool missed_store;           /* some store was not compared */
+    bool missed_quorum;          /* some partition was not visited */
     struct error failure;
 };
 
@@ -44,7 +44,7 @@ size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms);
 
 /* Drops the pages that were staged in this node's stores at least this long ago, for an accept that never
  * came. Returns their number. */
-size_t registers_drop_stray_pages(struct registers *registers, int64_t age_ms);
+size_t registers_drop_orphan_pages(struct registers *registers, int64_t age_ms);
 
 /* Drops the counters that this node's stores keep for buckets that will never be used again. The registers
  * cannot know which those are, so they never do this by themselves. */

@@ -76,10 +76,10 @@ int multipart_list_parts(struct objects *objects, struct session *session, struc
                          struct slice upload_id, uint32_t after, size_t limit, struct arena *arena,
                          struct part_listing *out, struct error *err) MUST_CHECK;
 
-/* For upkeep, every ten minutes or so; any node may run it, and one is enough. It clears what crashes and
- * deleted buckets left: finishes frozen uploads, releases and removes the parts of uploads that have ended,
- * forgets uploads that were completed long ago, and removes the records of buckets that are gone. It goes on
- * past failures and returns the last. `keep_going` may be NULL; it is asked between records. */
+/* For the tidy job, every ten minutes or so; any node may run it, and one is enough. It clears what crashes
+ * and deleted buckets left: finishes frozen uploads, releases and removes the parts of uploads that have
+ * ended, forgets uploads that were completed long ago, and removes the records of buckets that are gone. It
+ * goes on past failures and returns the last. `keep_going` may be NULL; it is asked between records. */
 int objects_tidy(struct objects *objects, bool (*keep_going)(void *context), void *context,
                  struct error *err) MUST_CHECK;
 /* As often, but on every node: removes the counters of buckets that are gone. */

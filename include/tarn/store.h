@@ -10,7 +10,7 @@ struct store;
 
 struct store_identity {
     uint8_t uuid[16];       /* random, from formatting; the catalog ties it to a store id */
-    uint32_t feature_level; /* 0 until store_mark_level */
+    uint32_t feature_level; /* 0 until store_raise_level */
 };
 
 /* Formats `path`, which must be missing, empty or left by a format that was cut short. ERR_EXISTS if it holds
@@ -20,8 +20,8 @@ int store_format(const char *path, struct error *err) MUST_CHECK;
 int store_open(const char *path, size_t cache_bytes, struct store **out, struct error *err) MUST_CHECK;
 void store_close(struct store *store);
 const struct store_identity *store_identity(const struct store *store);
-/* Durably marks the folder with FEATURE_LEVEL, so that releases of earlier levels refuse it. */
-int store_mark_level(struct store *store, struct error *err) MUST_CHECK;
+/* Durably raises the folder to FEATURE_LEVEL, so that releases of earlier levels refuse it. */
+int store_raise_level(struct store *store, struct error *err) MUST_CHECK;
 
 struct store_health {
     bool online;

@@ -168,10 +168,10 @@ int proposal_accept(struct operation *op, struct proposal *proposal, struct erro
     }
     for (size_t i = 0; i < poll->voters.count; i++)
         if (!(proposal->holders & VOTER(i)))
-            hints_doubt(op->registers->upkeep, poll->voters.addresses[i], poll->request.key,
+            hints_doubt(op->registers->housekeeping, poll->voters.addresses[i], poll->request.key,
                         proposal->row->ballot);
     if (row_is_tombstone(proposal->row))
-        shelving_note(op->registers->upkeep, op->map->revision, &poll->voters,
+        shelving_note(op->registers->housekeeping, op->map->revision, &poll->voters,
                       proposal->holders | poll->pending,
                       (struct item){.key = poll->request.key, .ballot = proposal->row->ballot});
     return 0;

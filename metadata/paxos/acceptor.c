@@ -164,7 +164,7 @@ static int write_replacement(struct store *store, struct slice key, const struct
         if (page->sent)
             batch_put_page(batch, key, page->id, page->sent->bytes);
         else
-            batch_unmark_staged(batch, key, page->id);
+            batch_unindex_staged(batch, key, page->id);
     }
     batch_replace_row(batch, key, row_key_partition(key, store->installed.map.count), &change->old,
                       &change->next);
@@ -216,12 +216,12 @@ static int serve_stage(struct exchange *exchange, struct error *err)
         if (row_names_page(&row, page->number))
             continue;
         batch_put_page(batch, request->key, page->number, page->bytes);
-        batch_mark_staged(batch, request->key, page->number);
+        batch_index_staged(batch, request->key, page->number);
     }
     return store_commit(store, batch, false, err);
 }
 
-/* ---- Upkeep ---- */
+/* ---- Housekeeping ---- */
 
 /* The lock waits out an accept that passed its check before the floor rose. */
 static int inspect(struct store *store, struct slice key, struct ballot *out, struct error *err)

@@ -16,7 +16,7 @@ struct changer {
     struct round round; /* first, so that round_read_page finds the rest */
     struct operation op;
     const struct change *change;
-    struct survey survey;
+    struct quorum_view view;
     struct error page_failure;
     VECTOR(struct sent_write) in_doubt; /* oldest first */
 
@@ -34,23 +34,23 @@ int round_read_page(struct round *round, uint64_t page_id, struct slice *out, st
 {
     struct changer *changer = (struct changer *)round;
 
-    if (!row_names_page(&changer->survey.row, page_id))
+    if (!row_names_page(&changer->view.row, page_id))
         return error_set(err, ERR_INVALID, "the record has no page %" PRIx64, page_id);
-    int status = page_fetch_current(&changer->op, changer->survey.holders, page_id, round->arena, out, err);
+    int status = page_fetch_current(&changer->op, changer->view.holders, page_id, round->arena, out, err);
     if (status < 0)
         changer->page_failure = *err;
     return status;
 }
 
-int survey_write_back(struct operation *op, const struct survey *survey, struct ballot ballot,
+int quorum_write_back(struct operation *op, const struct quorum_view *view, struct ballot ballot,
                       struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct row row = survey->row;
+    struct row row = view->row;
 
     row.ballot = ballot;
     row_encode(&row, &arena);
-    return proposal_accept(op, &(struct proposal){.row = &row, .page_sources = survey->holders}, err);
+    return proposal_accept(op, &(struct proposal){.row = &row, .page_sources = view->holders}, err);
 }
 
 static bool is_new_page(const struct round *round, uint64_t page_id)
@@ -102,7 +102,7 @@ static bool decide(struct changer *changer)
     struct error refusal = {0};
     int verdict = changer->change->apply(round, changer->change->argument, &refusal);
 
-    if (verdict == ROUND_WRITE && check_write(round, &changer->survey.row, &refusal) < 0)
+    if (verdict == ROUND_WRITE && check_write(round, &changer->view.row, &refusal) < 0)
         verdict = refusal.code;
     changer->outcome = round->outcome;
     changer->refusal = refusal;
@@ -118,9 +118,9 @@ static int write_record(struct changer *changer, struct error *err)
 {
     struct round *round = &changer->round;
     SCOPED(arena) arena = {0};
-    struct row row = row_after_write(&changer->survey.row, &round->next, round->ballot, &arena);
+    struct row row = row_after_write(&changer->view.row, &round->next, round->ballot, &arena);
     struct proposal proposal = {.row = &row,
-                                .page_sources = changer->survey.holders,
+                                .page_sources = changer->view.holders,
                                 .new_pages = round->new_pages.items,
                                 .new_page_count = round->new_pages.count};
 
@@ -136,21 +136,21 @@ static int write_record(struct changer *changer, struct error *err)
 /* 1 if the row holds one of the writes in doubt, whose outcome is then the answer; 0 if it holds none. */
 static int find_own_write(struct changer *changer, struct error *err)
 {
-    const struct survey *survey = &changer->survey;
+    const struct quorum_view *view = &changer->view;
     size_t count = changer->in_doubt.count;
 
     if (count == 0)
         return 0;
     for (size_t i = 0; i < count; i++)
-        if (row_remembers_write(&survey->row, changer->in_doubt.items[i].id)) {
+        if (row_remembers_write(&view->row, changer->in_doubt.items[i].id)) {
             changer->outcome = changer->in_doubt.items[i].outcome;
             changer->refusal.code = 0;
             return 1;
         }
     /* The row may have forgotten the write, or a tombstone that remembered it may have been dropped. */
-    if (MAX(survey->row.forgotten_us, survey->floor_us) >= changer->in_doubt.items[0].id.time_us)
+    if (MAX(view->row.forgotten_us, view->floor_us) >= changer->in_doubt.items[0].id.time_us)
         return error_set(err, ERR_UNKNOWN_OUTCOME, "the record has changed too much since");
-    if (survey->chosen && ballot_compare(survey->row.ballot, changer->in_doubt.items[count - 1].id) > 0)
+    if (view->chosen && ballot_compare(view->row.ballot, changer->in_doubt.items[count - 1].id) > 0)
         changer->in_doubt.count = 0;
     return 0;
 }
@@ -159,21 +159,21 @@ static int attempt(struct changer *changer, struct error *err)
 {
     struct operation *op = &changer->op;
     struct round *round = &changer->round;
-    struct survey *survey = &changer->survey;
+    struct quorum_view *view = &changer->view;
     struct ballot ballot = registers_new_ballot(op->registers, changer->change->ballot_after_us);
 
-    if (survey_prepare(op, ballot, round->arena, survey, err) < 0)
+    if (quorum_prepare(op, ballot, round->arena, view, err) < 0)
         return err->code;
     int applied = find_own_write(changer, err);
     if (applied != 0)
-        return applied < 0 ? applied : survey->chosen ? 0 : survey_write_back(op, survey, ballot, err);
+        return applied < 0 ? applied : view->chosen ? 0 : quorum_write_back(op, view, ballot, err);
 
     *round = (struct round){.caller = round->caller,
                             .key = round->key,
                             .arena = round->arena,
                             .ballot = ballot,
-                            .current = survey->row.record,
-                            .nearly_full = survey->nearly_full};
+                            .current = view->row.record,
+                            .nearly_full = view->nearly_full};
     changer->page_failure.code = 0;
     bool writes = decide(changer);
     if (changer->page_failure.code < 0) {
@@ -182,9 +182,9 @@ static int attempt(struct changer *changer, struct error *err)
     }
     if (writes)
         return write_record(changer, err);
-    bool must_fence =
+    bool must_outvote =
         changer->in_doubt.count > 0 || (changer->change->full_round && changer->refusal.code == 0);
-    return survey->chosen && !must_fence ? 0 : survey_write_back(op, survey, ballot, err);
+    return view->chosen && !must_outvote ? 0 : quorum_write_back(op, view, ballot, err);
 }
 
 int register_change(struct register_caller *caller, const struct record_key *key, const struct change *change,

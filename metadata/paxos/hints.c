@@ -14,11 +14,11 @@
 
 /* ---- From doubts to hints ---- */
 
-void hints_doubt(struct record_upkeep *upkeep, struct store_address address, struct slice key,
+void hints_doubt(struct housekeeping *housekeeping, struct store_address address, struct slice key,
                  struct ballot ballot)
 {
-    LOCK_SCOPE(&upkeep->doubts_lock);
-    struct doubts *doubts = &upkeep->fresh;
+    LOCK_SCOPE(&housekeeping->doubts_lock);
+    struct doubts *doubts = &housekeeping->fresh;
 
     if (doubts->bytes > DOUBT_BYTES_MAX) {
         doubts->lost++;
@@ -34,38 +34,40 @@ static void doubts_release(struct doubts *doubts)
     free(doubts->list.items);
 }
 
-static void keep_hint(struct record_upkeep *upkeep, const struct doubt *doubt)
+static void keep_hint(struct housekeeping *housekeeping, const struct doubt *doubt)
 {
     SCOPED(buffer) hint = {0};
     struct error err;
 
     store_be32(buffer_extend(&hint, STORE_ID_BYTES), doubt->address.store);
     buffer_add(&hint, doubt->key);
-    for (size_t i = 0; i < upkeep->registers->store_count; i++) {
-        struct store *store = upkeep->registers->stores[i].store;
+    for (size_t i = 0; i < housekeeping->registers->store_count; i++) {
+        struct store *store = housekeeping->registers->stores[i].store;
 
         if (store_is_prompt(store) &&
             store_put_note(store, NOTES_HINTS, buffer_slice(&hint), SLICE(""), false, &err) == 0) {
-            upkeep->hint_passes[i].due_ms = 0;
-            upkeep->hint_passes[i].left += upkeep->hint_passes[i].position.size > 0; /* it may be past it */
+            housekeeping->hint_passes[i].due_ms = 0;
+            housekeeping->hint_passes[i].left +=
+                housekeeping->hint_passes[i].position.size > 0; /* it may be past it */
             return;
         }
     }
 }
 
 /* All are about one store. False if it is out of reach. */
-static bool resolve_batch(struct record_upkeep *upkeep, const struct doubt *doubts, size_t count, bool ask)
+static bool resolve_batch(struct housekeeping *housekeeping, const struct doubt *doubts, size_t count,
+                          bool ask)
 {
     SCOPED(arena) arena = {0};
     struct message request = {0}, reply;
 
     for (size_t i = 0; i < count; i++)
         message_add(&request, &arena, (struct item){.key = doubts[i].key});
-    bool answered =
-        ask && record_upkeep_call(upkeep, doubts->address, METHOD_INSPECT, &request, &arena, &reply) == 0;
+    bool answered = ask && housekeeping_call(housekeeping, doubts->address, METHOD_INSPECT, &request, &arena,
+                                             &reply) == 0;
     for (size_t i = 0; i < count; i++)
         if (!answered || ballot_compare(reply.items.items[i].ballot, doubts[i].ballot) < 0)
-            keep_hint(upkeep, &doubts[i]);
+            keep_hint(housekeeping, &doubts[i]);
     return answered;
 }
 
@@ -77,16 +79,16 @@ static int compare_stores(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-void hints_resolve_doubts(struct record_upkeep *upkeep)
+void hints_resolve_doubts(struct housekeeping *housekeeping)
 {
-    SCOPED(doubts) due = upkeep->aged;
+    SCOPED(doubts) due = housekeeping->aged;
     const struct doubt *list = due.list.items;
     uint32_t unreachable = 0;
 
-    mutex_lock(&upkeep->doubts_lock);
-    upkeep->aged = upkeep->fresh;
-    upkeep->fresh = (struct doubts){0};
-    mutex_unlock(&upkeep->doubts_lock);
+    mutex_lock(&housekeeping->doubts_lock);
+    housekeeping->aged = housekeeping->fresh;
+    housekeeping->fresh = (struct doubts){0};
+    mutex_unlock(&housekeeping->doubts_lock);
     if (due.lost > 0)
         log_warning("%zu writes came too fast to check that every store has them; each is safe on a "
                     "majority, and a scrub or a read brings the other stores up to date",
@@ -97,9 +99,10 @@ void hints_resolve_doubts(struct record_upkeep *upkeep)
     for (size_t first = 0, end = 0; first < due.list.count; first = end) {
         uint32_t store = list[first].address.store;
 
-        while (end < due.list.count && end - first < UPKEEP_BATCH_KEYS && list[end].address.store == store)
+        while (end < due.list.count && end - first < HOUSEKEEPING_BATCH_KEYS &&
+               list[end].address.store == store)
             end++;
-        if (!resolve_batch(upkeep, &list[first], end - first, store != unreachable))
+        if (!resolve_batch(housekeeping, &list[first], end - first, store != unreachable))
             unreachable = store;
     }
 }
@@ -107,18 +110,18 @@ void hints_resolve_doubts(struct record_upkeep *upkeep)
 /* ---- Replay ---- */
 
 struct replay {
-    struct record_upkeep *upkeep;
-    struct store *keeper;
+    struct housekeeping *housekeeping;
+    struct store *store;
     struct pass *pass;
     int64_t until_ms;
     uint32_t reachable; /* the store that last answered */
     bool stopped;
 };
 
-static bool find_member(const struct record_upkeep *upkeep, struct slice key, uint32_t store,
+static bool find_member(const struct housekeeping *housekeeping, struct slice key, uint32_t store,
                         struct store_address *out)
 {
-    struct voters voters = record_upkeep_voters(upkeep, key);
+    struct voters voters = housekeeping_voters(housekeeping, key);
     int voter = voters_find(&voters, store);
 
     if (voter >= 0)
@@ -132,7 +135,7 @@ static bool answers(struct replay *replay, struct store_address address)
     struct message request = {0}, reply;
 
     if (replay->reachable != address.store &&
-        record_upkeep_call(replay->upkeep, address, METHOD_INSPECT, &request, &arena, &reply) < 0)
+        housekeeping_call(replay->housekeeping, address, METHOD_INSPECT, &request, &arena, &reply) < 0)
         return false;
     replay->reachable = address.store;
     return true;
@@ -142,7 +145,7 @@ static void forget_hint(struct replay *replay, struct slice hint)
 {
     struct error err;
 
-    if (store_delete_note(replay->keeper, NOTES_HINTS, hint, &err) == 0)
+    if (store_delete_note(replay->store, NOTES_HINTS, hint, &err) == 0)
         replay->pass->done++;
 }
 
@@ -153,14 +156,14 @@ static bool replay_hint(struct replay *replay, struct slice hint)
     struct store_address address;
     struct error err;
 
-    if (!row_key_is_valid(key) || !find_member(replay->upkeep, key, load_be32(hint.data), &address)) {
+    if (!row_key_is_valid(key) || !find_member(replay->housekeeping, key, load_be32(hint.data), &address)) {
         forget_hint(replay, hint);
         return true;
     }
     if (!answers(replay, address))
         return false;
     struct record_key record_key = row_key_parse(key);
-    if (register_mend(&replay->upkeep->caller, &record_key, address.store, &err) == 0) {
+    if (register_catch_up(&replay->housekeeping->caller, &record_key, address.store, &err) == 0) {
         forget_hint(replay, hint);
         return true;
     }
@@ -189,10 +192,11 @@ static bool visit_hint(struct slice hint, struct slice value, void *context)
     return !replay->stopped;
 }
 
-bool hints_replay(struct record_upkeep *upkeep, struct store *store, struct pass *pass, int64_t until_ms)
+bool hints_replay(struct housekeeping *housekeeping, struct store *store, struct pass *pass, int64_t until_ms)
 {
     do {
-        struct replay replay = {.upkeep = upkeep, .keeper = store, .pass = pass, .until_ms = until_ms};
+        struct replay replay = {
+            .housekeeping = housekeeping, .store = store, .pass = pass, .until_ms = until_ms};
         struct error err;
 
         if (store_scan_notes(store, NOTES_HINTS, buffer_slice(&pass->position), visit_hint, &replay, &err) <

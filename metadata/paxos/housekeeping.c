@@ -14,43 +14,44 @@
 #define BUSY_TICK_MS 50
 #define SLICE_MS 200
 #define CALL_TIMEOUT_MS (2 * SECOND_MS)
-#define MEND_TIMEOUT_MS (10 * SECOND_MS)
+#define CATCH_UP_TIMEOUT_MS (10 * SECOND_MS)
 #define HINT_RETRY_MS (2 * SECOND_MS)
 #define TOMBSTONE_PASS_MS (5 * SECOND_MS)
-#define STRAY_PAGE_AGE_MS (10 * MINUTE_MS)
+#define ORPHAN_PAGE_AGE_MS (10 * MINUTE_MS)
 
-int record_upkeep_call(struct record_upkeep *upkeep, struct store_address address, enum record_method method,
-                       struct message *request, struct arena *arena, struct message *reply)
+int housekeeping_call(struct housekeeping *housekeeping, struct store_address address,
+                      enum record_method method, struct message *request, struct arena *arena,
+                      struct message *reply)
 {
     struct store_call call = {.address = address,
                               .method = method,
-                              .revision = upkeep->map.revision,
+                              .revision = housekeeping->map.revision,
                               .deadline_ms = clock_monotonic_ms() + CALL_TIMEOUT_MS};
     struct error err;
 
-    if (registers_reach(upkeep->registers, address) == REACH_SUSPECT)
+    if (registers_reach(housekeeping->registers, address) == REACH_SUSPECT)
         return ERR_UNAVAILABLE;
-    if (registers_call(upkeep->registers, &call, request, arena, reply, &err) < 0) {
-        log_debug("upkeep of store %u must wait: %s", address.store, err.message);
+    if (registers_call(housekeeping->registers, &call, request, arena, reply, &err) < 0) {
+        log_debug("housekeeping of store %u must wait: %s", address.store, err.message);
         return err.code;
     }
     return method == METHOD_INSPECT && reply->items.count != request->items.count ? ERR_CORRUPT : 0;
 }
 
-struct voters record_upkeep_voters(const struct record_upkeep *upkeep, struct slice key)
+struct voters housekeeping_voters(const struct housekeeping *housekeeping, struct slice key)
 {
     struct voters voters;
 
-    voters_init(&voters, &upkeep->map.partitions[row_key_partition(key, upkeep->map.count)]);
+    voters_init(&voters, &housekeeping->map.partitions[row_key_partition(key, housekeeping->map.count)]);
     return voters;
 }
 
 /* Takes the newest map among the node's stores. False if they have none yet. */
-static bool update_map(struct record_upkeep *upkeep)
+static bool update_map(struct housekeeping *housekeeping)
 {
-    for (size_t i = 0; i < upkeep->registers->store_count; i++)
-        store_update_map(upkeep->registers->stores[i].store, &upkeep->map);
-    return upkeep->map.count > 0;
+    for (size_t i = 0; i < housekeeping->registers->store_count; i++)
+        store_update_map(housekeeping->registers->stores[i].store, &housekeeping->map);
+    return housekeeping->map.count > 0;
 }
 
 static void pass_release(struct pass *pass)
@@ -72,21 +73,22 @@ static uint64_t cutoff_us(struct registers *registers, int64_t age_ms)
 }
 
 /* True if there is more to do at once. */
-static bool tend_store(struct record_upkeep *upkeep, size_t index)
+static bool tend_store(struct housekeeping *housekeeping, size_t index)
 {
-    const struct local_store *local = &upkeep->registers->stores[index];
-    struct pass *hints = &upkeep->hint_passes[index], *tombstones = &upkeep->tombstone_passes[index];
+    const struct local_store *local = &housekeeping->registers->stores[index];
+    struct pass *hints = &housekeeping->hint_passes[index],
+                *tombstones = &housekeeping->tombstone_passes[index];
     int64_t now_ms = clock_monotonic_ms();
 
     if (!store_is_prompt(local->store))
         return false;
     store_shed_shelved(local->store);
     /* With none left, the next hint brings the next pass forward. */
-    if (now_ms >= hints->due_ms && hints_replay(upkeep, local->store, hints, now_ms + SLICE_MS))
+    if (now_ms >= hints->due_ms && hints_replay(housekeeping, local->store, hints, now_ms + SLICE_MS))
         schedule(hints, clock_monotonic_ms() + (hints->left > 0 ? HINT_RETRY_MS : MINUTE_MS));
     now_ms = clock_monotonic_ms();
     if (now_ms >= tombstones->due_ms &&
-        tombstones_sweep(upkeep, local, cutoff_us(upkeep->registers, RETRY_WINDOW_MS), tombstones,
+        tombstones_sweep(housekeeping, local, cutoff_us(housekeeping->registers, RETRY_WINDOW_MS), tombstones,
                          now_ms + SLICE_MS)) {
         store_shed_dropped(local->store);
         schedule(tombstones, clock_monotonic_ms() + (tombstones->left > 0 ? MINUTE_MS : TOMBSTONE_PASS_MS));
@@ -96,72 +98,72 @@ static bool tend_store(struct record_upkeep *upkeep, size_t index)
 
 static int64_t tick(struct ticker *ticker, void *argument)
 {
-    struct record_upkeep *upkeep = argument;
-    LOCK_SCOPE(&upkeep->working);
+    struct housekeeping *housekeeping = argument;
+    LOCK_SCOPE(&housekeeping->working);
     bool busy = false;
-    bool has_map = update_map(upkeep);
+    bool has_map = update_map(housekeeping);
 
-    shelving_send(upkeep);
-    hints_resolve_doubts(upkeep);
+    shelving_send(housekeeping);
+    hints_resolve_doubts(housekeeping);
     if (!has_map)
         return TICK_MS;
-    for (size_t i = 0; i < upkeep->registers->store_count && ticker_pause(ticker, 0); i++)
-        busy |= tend_store(upkeep, i);
-    if (clock_monotonic_ms() >= upkeep->stray_pages_due_ms) {
-        registers_drop_stray_pages(upkeep->registers, STRAY_PAGE_AGE_MS);
-        upkeep->stray_pages_due_ms = clock_monotonic_ms() + STRAY_PAGE_AGE_MS;
+    for (size_t i = 0; i < housekeeping->registers->store_count && ticker_pause(ticker, 0); i++)
+        busy |= tend_store(housekeeping, i);
+    if (clock_monotonic_ms() >= housekeeping->orphan_pages_due_ms) {
+        registers_drop_orphan_pages(housekeeping->registers, ORPHAN_PAGE_AGE_MS);
+        housekeeping->orphan_pages_due_ms = clock_monotonic_ms() + ORPHAN_PAGE_AGE_MS;
     }
     return busy ? BUSY_TICK_MS : TICK_MS;
 }
 
-int record_upkeep_start(struct registers *registers, struct record_upkeep **out, struct error *err)
+int housekeeping_start(struct registers *registers, struct housekeeping **out, struct error *err)
 {
-    struct record_upkeep *upkeep = NEW(struct record_upkeep);
+    struct housekeeping *housekeeping = NEW(struct housekeeping);
 
-    upkeep->registers = registers;
+    housekeeping->registers = registers;
     /* It has no way to refresh: work that meets a newer catalog waits for a later pass. */
-    upkeep->caller =
-        (struct register_caller){.registers = registers, .map = &upkeep->map, .timeout_ms = MEND_TIMEOUT_MS};
-    *out = upkeep;
-    return ticker_start("record-upkeep", tick, upkeep, &upkeep->ticker, err);
+    housekeeping->caller = (struct register_caller){
+        .registers = registers, .map = &housekeeping->map, .timeout_ms = CATCH_UP_TIMEOUT_MS};
+    *out = housekeeping;
+    return ticker_start("housekeeping", tick, housekeeping, &housekeeping->ticker, err);
 }
 
-static void resolve_all_doubts(struct record_upkeep *upkeep)
+static void resolve_all_doubts(struct housekeeping *housekeeping)
 {
-    hints_resolve_doubts(upkeep);
-    hints_resolve_doubts(upkeep);
+    hints_resolve_doubts(housekeeping);
+    hints_resolve_doubts(housekeeping);
 }
 
-void record_upkeep_stop(struct record_upkeep *upkeep)
+void housekeeping_stop(struct housekeeping *housekeeping)
 {
-    if (!upkeep)
+    if (!housekeeping)
         return;
-    ticker_stop(upkeep->ticker);
-    resolve_all_doubts(upkeep); /* the peers have stopped, so each becomes a hint */
+    ticker_stop(housekeeping->ticker);
+    resolve_all_doubts(housekeeping); /* the peers have stopped, so each becomes a hint */
     for (size_t i = 0; i < LOCAL_STORES_MAX; i++) {
-        pass_release(&upkeep->hint_passes[i]);
-        pass_release(&upkeep->tombstone_passes[i]);
+        pass_release(&housekeeping->hint_passes[i]);
+        pass_release(&housekeeping->tombstone_passes[i]);
     }
-    notices_release(&upkeep->notices);
-    free(upkeep->map.partitions);
-    free(upkeep);
+    notices_release(&housekeeping->notices);
+    free(housekeeping->map.partitions);
+    free(housekeeping);
 }
 
 /* ---- On demand ---- */
 
 size_t registers_replay_hints(struct registers *registers)
 {
-    struct record_upkeep *upkeep = registers->upkeep;
-    LOCK_SCOPE(&upkeep->working);
+    struct housekeeping *housekeeping = registers->housekeeping;
+    LOCK_SCOPE(&housekeeping->working);
     size_t left = 0;
 
-    if (!update_map(upkeep))
+    if (!update_map(housekeeping))
         return 0;
-    resolve_all_doubts(upkeep);
+    resolve_all_doubts(housekeeping);
     for (size_t i = 0; i < registers->store_count; i++) {
         SCOPED(pass) pass = {0};
 
-        hints_replay(upkeep, registers->stores[i].store, &pass, INT64_MAX);
+        hints_replay(housekeeping, registers->stores[i].store, &pass, INT64_MAX);
         left += pass.left;
     }
     return left;
@@ -169,16 +171,16 @@ size_t registers_replay_hints(struct registers *registers)
 
 size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms)
 {
-    struct record_upkeep *upkeep = registers->upkeep;
-    LOCK_SCOPE(&upkeep->working);
+    struct housekeeping *housekeeping = registers->housekeeping;
+    LOCK_SCOPE(&housekeeping->working);
     size_t dropped = 0;
 
-    if (!update_map(upkeep))
+    if (!update_map(housekeeping))
         return 0;
     for (size_t i = 0; i < registers->store_count; i++) {
         SCOPED(pass) pass = {0};
 
-        tombstones_sweep(upkeep, &registers->stores[i], cutoff_us(registers, age_ms), &pass, INT64_MAX);
+        tombstones_sweep(housekeeping, &registers->stores[i], cutoff_us(registers, age_ms), &pass, INT64_MAX);
         dropped += pass.done;
     }
     for (size_t i = 0; i < registers->store_count; i++)
@@ -186,16 +188,16 @@ size_t registers_drop_tombstones(struct registers *registers, int64_t age_ms)
     return dropped;
 }
 
-size_t registers_drop_stray_pages(struct registers *registers, int64_t age_ms)
+size_t registers_drop_orphan_pages(struct registers *registers, int64_t age_ms)
 {
     size_t total = 0;
 
     for (size_t i = 0; i < registers->store_count; i++) {
         struct error err;
-        int dropped = store_drop_stray_pages(registers->stores[i].store, age_ms, &err);
+        int dropped = store_drop_orphan_pages(registers->stores[i].store, age_ms, &err);
 
         if (dropped < 0)
-            log_debug("cannot drop stray pages: %s", err.message);
+            log_debug("cannot drop orphan pages: %s", err.message);
         else
             total += (size_t)dropped;
     }

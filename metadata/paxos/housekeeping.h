@@ -5,7 +5,7 @@
 #include "metadata/paxos/poll.h"
 
 /* The most keys in one call to a store. */
-#define UPKEEP_BATCH_KEYS 256
+#define HOUSEKEEPING_BATCH_KEYS 256
 
 /* A store that had not confirmed an accept when its quorum was complete. Most likely it has by now. */
 struct doubt {
@@ -41,7 +41,7 @@ struct pass {
     int64_t due_ms;
 };
 
-struct record_upkeep {
+struct housekeeping {
     struct registers *registers;
     struct ticker *ticker;
 
@@ -56,42 +56,43 @@ struct record_upkeep {
     struct register_caller caller;
     struct doubts aged;
     struct pass hint_passes[LOCAL_STORES_MAX], tombstone_passes[LOCAL_STORES_MAX];
-    int64_t stray_pages_due_ms;
+    int64_t orphan_pages_due_ms;
 };
 
-/* ---- upkeep.c ---- */
+/* ---- housekeeping.c ---- */
 
-int record_upkeep_start(struct registers *registers, struct record_upkeep **out,
-                        struct error *err) MUST_CHECK;
+int housekeeping_start(struct registers *registers, struct housekeeping **out, struct error *err) MUST_CHECK;
 /* NULL is allowed. */
-void record_upkeep_stop(struct record_upkeep *upkeep);
+void housekeeping_stop(struct housekeeping *housekeeping);
 /* Fails at once for a suspect store. An inspection's reply has an item for each one in the request. */
-int record_upkeep_call(struct record_upkeep *upkeep, struct store_address address, enum record_method method,
-                       struct message *request, struct arena *arena, struct message *reply) MUST_CHECK;
-struct voters record_upkeep_voters(const struct record_upkeep *upkeep, struct slice key);
+int housekeeping_call(struct housekeeping *housekeeping, struct store_address address,
+                      enum record_method method, struct message *request, struct arena *arena,
+                      struct message *reply) MUST_CHECK;
+struct voters housekeeping_voters(const struct housekeeping *housekeeping, struct slice key);
 
 /* ---- hints.c ---- */
 
 /* Cheap, and thread-safe. */
-void hints_doubt(struct record_upkeep *upkeep, struct store_address address, struct slice key,
+void hints_doubt(struct housekeeping *housekeeping, struct store_address address, struct slice key,
                  struct ballot ballot);
 /* Checks the doubts that were already there at the last call, and keeps hints for those that hold. */
-void hints_resolve_doubts(struct record_upkeep *upkeep);
+void hints_resolve_doubts(struct housekeeping *housekeeping);
 /* True once the pass has ended; false if it stopped at `until_ms`. */
-bool hints_replay(struct record_upkeep *upkeep, struct store *store, struct pass *pass, int64_t until_ms);
+bool hints_replay(struct housekeeping *housekeeping, struct store *store, struct pass *pass,
+                  int64_t until_ms);
 
 /* ---- shelving.c: thread-safe, and it waits for no answer ---- */
 
 /* The tombstone, a key and a ballot, must be chosen. The voters in `set` will be told. */
-void shelving_note(struct record_upkeep *upkeep, uint64_t revision, const struct voters *voters, unsigned set,
-                   struct item tombstone);
-void shelving_send(struct record_upkeep *upkeep);
+void shelving_note(struct housekeeping *housekeeping, uint64_t revision, const struct voters *voters,
+                   unsigned set, struct item tombstone);
+void shelving_send(struct housekeeping *housekeeping);
 void notices_release(struct notices *notices);
 
 /* ---- tombstones.c ---- */
 
 /* Drops those up to `cutoff_us`. Returns as hints_replay does. */
-bool tombstones_sweep(struct record_upkeep *upkeep, const struct local_store *local, uint64_t cutoff_us,
+bool tombstones_sweep(struct housekeeping *housekeeping, const struct local_store *local, uint64_t cutoff_us,
                       struct pass *pass, int64_t until_ms);
 
 #endif

@@ -157,11 +157,11 @@ int register_carry(struct register_caller *caller, const struct record_key *key,
         if (replica_set_has(&partition.current, store))
             continue;
         has_joiner = true;
-        if (register_mend(caller, key, store, err) < 0)
+        if (register_catch_up(caller, key, store, err) < 0)
             return err->code;
     }
     /* A set that only shrinks needs the row on a majority of those that stay. */
-    return has_joiner ? 0 : register_mend(caller, key, 0, err);
+    return has_joiner ? 0 : register_catch_up(caller, key, 0, err);
 }
 
 int register_confirm_joiners(struct register_caller *caller, struct error *err)

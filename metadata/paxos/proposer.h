@@ -5,9 +5,9 @@
 
 #include "metadata/paxos/poll.h"
 
-/* ---- survey.c: what a quorum has accepted ---- */
+/* ---- view.c: what a quorum has accepted ---- */
 
-struct survey {
+struct quorum_view {
     /* The row that a quorum holds, if there is one; else the one with the highest ballot. */
     struct row row;
     bool chosen;
@@ -18,9 +18,9 @@ struct survey {
     bool nearly_full;        /* one of those is */
 };
 
-int survey_read(struct operation *op, bool eager, struct arena *arena, struct survey *out,
+int quorum_read(struct operation *op, bool eager, struct arena *arena, struct quorum_view *out,
                 struct error *err) MUST_CHECK;
-int survey_prepare(struct operation *op, struct ballot ballot, struct arena *arena, struct survey *out,
+int quorum_prepare(struct operation *op, struct ballot ballot, struct arena *arena, struct quorum_view *out,
                    struct error *err) MUST_CHECK;
 
 /* ---- accept.c ---- */
@@ -42,7 +42,7 @@ int proposal_accept(struct operation *op, struct proposal *proposal, struct erro
 
 /* ---- page.c ---- */
 
-/* For a page of a row that a survey has just shown. Tries `sources` first. If it is gone, that is
+/* For a page of a row that a quorum has just shown. Tries `sources` first. If it is gone, that is
  * ERR_CONFLICT. */
 int page_fetch_current(struct operation *op, unsigned sources, uint64_t page_id, struct arena *arena,
                        struct slice *out, struct error *err) MUST_CHECK;
@@ -55,7 +55,7 @@ int read_chosen_row(struct operation *op, struct arena *arena, struct row *out, 
 /* ---- change.c ---- */
 
 /* Has the row that a prepare found accepted again, under that prepare's ballot. */
-int survey_write_back(struct operation *op, const struct survey *survey, struct ballot ballot,
+int quorum_write_back(struct operation *op, const struct quorum_view *view, struct ballot ballot,
                       struct error *err) MUST_CHECK;
 
 #endif

@@ -59,7 +59,7 @@ static void count_damage(struct poll *poll, size_t voter)
         op->required_is_damaged = true;
     else if (op->required_store == 0 && !op->required_is_damaged &&
              voters_have_quorum(&poll->voters, poll->all & ~poll->failed))
-        hints_doubt(op->registers->upkeep, address, poll->request.key,
+        hints_doubt(op->registers->housekeeping, address, poll->request.key,
                     (struct ballot){.time_us = UINT64_MAX});
 }
 
@@ -166,21 +166,22 @@ static const struct candidate *find_newest(const struct tally *tally)
     return of_members->row.record.era > of_all->row.record.era ? of_members : of_all;
 }
 
-static struct survey conclude(const struct tally *tally)
+static struct quorum_view conclude(const struct tally *tally)
 {
     const struct candidate *chosen = find_chosen(tally);
     const struct candidate *found = chosen ? chosen : find_newest(tally);
 
-    return (struct survey){.row = found->row,
-                           .chosen = chosen != NULL,
-                           .holders = found->holders,
-                           .only_joiners = !(found->holders & tally->poll.voters.current),
-                           .eager_page = found->eager_page,
-                           .floor_us = tally->floor_us,
-                           .nearly_full = tally->nearly_full};
+    return (struct quorum_view){.row = found->row,
+                                .chosen = chosen != NULL,
+                                .holders = found->holders,
+                                .only_joiners = !(found->holders & tally->poll.voters.current),
+                                .eager_page = found->eager_page,
+                                .floor_us = tally->floor_us,
+                                .nearly_full = tally->nearly_full};
 }
 
-int survey_read(struct operation *op, bool eager, struct arena *arena, struct survey *out, struct error *err)
+int quorum_read(struct operation *op, bool eager, struct arena *arena, struct quorum_view *out,
+                struct error *err)
 {
     SCOPED(tally) tally = {.arena = arena};
 
@@ -195,7 +196,7 @@ int survey_read(struct operation *op, bool eager, struct arena *arena, struct su
 }
 
 /* It stops at the first quorum of promises. Whichever row it gives is the newest of some such quorum. */
-int survey_prepare(struct operation *op, struct ballot ballot, struct arena *arena, struct survey *out,
+int quorum_prepare(struct operation *op, struct ballot ballot, struct arena *arena, struct quorum_view *out,
                    struct error *err)
 {
     SCOPED(tally) tally = {.arena = arena};

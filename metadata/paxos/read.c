@@ -11,7 +11,8 @@
 #define YIELDS_MAX 4
 #define CONFIRM_PARTITIONS_MAX 16
 
-static int settle_by_round(struct operation *op, struct arena *arena, struct survey *out, struct error *err)
+static int settle_by_round(struct operation *op, struct arena *arena, struct quorum_view *out,
+                           struct error *err)
 {
     struct slice key = buffer_slice(&op->key);
     SCOPED(key_lock) among_readers = {0};
@@ -22,36 +23,36 @@ static int settle_by_round(struct operation *op, struct arena *arena, struct sur
     /* This read may be inside a change, and the lock's holder may be waiting for that one's key. So it goes
      * on without the lock if it must. */
     key_lock_take(&among_rounds, &op->registers->rounds, key, clock_monotonic_ms() + PATIENCE_MS);
-    if (survey_read(op, false, arena, out, err) < 0)
+    if (quorum_read(op, false, arena, out, err) < 0)
         return err->code;
     if (out->chosen)
         return 0;
     struct ballot ballot = registers_new_ballot(op->registers, 0);
-    if (survey_prepare(op, ballot, arena, out, err) < 0)
+    if (quorum_prepare(op, ballot, arena, out, err) < 0)
         return err->code;
-    return out->chosen ? 0 : survey_write_back(op, out, ballot, err);
+    return out->chosen ? 0 : quorum_write_back(op, out, ballot, err);
 }
 
 /* A round that the damaged store takes no part in deciding, but must accept. */
-static int heal(struct operation *op, struct arena *arena, struct survey *out, struct error *err)
+static int heal(struct operation *op, struct arena *arena, struct quorum_view *out, struct error *err)
 {
     struct ballot ballot = registers_new_ballot(op->registers, 0);
     uint32_t damaged = op->required_store;
 
     op->required_store = 0;
-    int status = survey_prepare(op, ballot, arena, out, err);
+    int status = quorum_prepare(op, ballot, arena, out, err);
     op->required_store = damaged;
-    if (status < 0 || survey_write_back(op, out, ballot, err) < 0)
+    if (status < 0 || quorum_write_back(op, out, ballot, err) < 0)
         return err->code;
     log_warning("a record was damaged in store %u, and has been restored from the others", damaged);
     return 0;
 }
 
-static int find_chosen_row(struct operation *op, bool eager, struct arena *arena, struct survey *out,
+static int find_chosen_row(struct operation *op, bool eager, struct arena *arena, struct quorum_view *out,
                            struct error *err)
 {
     op->required_is_damaged = false;
-    if (survey_read(op, eager, arena, out, err) < 0)
+    if (quorum_read(op, eager, arena, out, err) < 0)
         return op->required_is_damaged ? heal(op, arena, out, err) : err->code;
     if (out->chosen)
         return 0;
@@ -70,14 +71,14 @@ static int find_chosen_row(struct operation *op, bool eager, struct arena *arena
 static int try_read(struct operation *op, bool eager, struct arena *arena, struct record *out,
                     struct error *err)
 {
-    struct survey survey;
+    struct quorum_view view;
 
-    if (find_chosen_row(op, eager, arena, &survey, err) < 0)
+    if (find_chosen_row(op, eager, arena, &view, err) < 0)
         return err->code;
-    struct record record = survey.row.record;
-    record.eager_bytes = survey.eager_page;
+    struct record record = view.row.record;
+    record.eager_bytes = view.eager_page;
     if (eager && record.eager_page != 0 && !record.eager_bytes.data &&
-        page_fetch_current(op, survey.holders, record.eager_page, arena, &record.eager_bytes, err) < 0)
+        page_fetch_current(op, view.holders, record.eager_page, arena, &record.eager_bytes, err) < 0)
         return err->code;
     *out = record;
     return 0;
@@ -85,12 +86,12 @@ static int try_read(struct operation *op, bool eager, struct arena *arena, struc
 
 int read_chosen_row(struct operation *op, struct arena *arena, struct row *out, struct error *err)
 {
-    struct survey survey;
+    struct quorum_view view;
 
-    while (find_chosen_row(op, false, arena, &survey, err) < 0)
+    while (find_chosen_row(op, false, arena, &view, err) < 0)
         if (operation_retry(op, err) < 0)
             return err->code;
-    *out = survey.row;
+    *out = view.row;
     return 0;
 }
 
@@ -108,8 +109,8 @@ int register_read(struct register_caller *caller, const struct record_key *key, 
 }
 
 /* A read whose quorums must include the store. */
-int register_mend(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
-                  struct error *err)
+int register_catch_up(struct register_caller *caller, const struct record_key *key, uint32_t store_id,
+                      struct error *err)
 {
     SCOPED(operation) op;
     SCOPED(arena) arena = {0};
@@ -127,7 +128,7 @@ int register_confirm_revision(struct register_caller *caller, struct error *err)
 {
     SCOPED(operation) op;
     SCOPED(arena) arena = {0};
-    struct survey survey;
+    struct quorum_view view;
 
     if (operation_init(&op, caller, NULL, err) < 0)
         return err->code;
@@ -136,7 +137,7 @@ int register_confirm_revision(struct register_caller *caller, struct error *err)
 
         op.key.size = 0;
         row_key_add(&op.key, &(struct record_key){.name = slice_of(&name, sizeof name)});
-        int status = survey_read(&op, false, &arena, &survey, err);
+        int status = quorum_read(&op, false, &arena, &view, err);
         if (status == 0)
             return 0;
         bool try_another = status == ERR_UNAVAILABLE && partitions < CONFIRM_PARTITIONS_MAX &&

@@ -213,8 +213,8 @@ int registers_new(struct peers *peers, struct registers **out, struct error *err
     registers->self = peers_self(peers);
     registers->proposer = random_u64();
     registers->time_read_us = clock_monotonic_us();
-    if (record_upkeep_start(registers, &registers->upkeep, err) < 0 ||
-        ticker_start("ballot-ceiling", keep_ceilings_ahead, registers, &registers->ceiling_keeper, err) < 0) {
+    if (housekeeping_start(registers, &registers->housekeeping, err) < 0 ||
+        ticker_start("ballot-ceiling", keep_ceilings_ahead, registers, &registers->ceiling_ticker, err) < 0) {
         registers_free(registers);
         return err->code;
     }
@@ -230,8 +230,8 @@ void registers_free(struct registers *registers)
 {
     if (!registers)
         return;
-    ticker_stop(registers->ceiling_keeper);
-    record_upkeep_stop(registers->upkeep);
+    ticker_stop(registers->ceiling_ticker);
+    housekeeping_stop(registers->housekeeping);
     free(registers->witness.sightings.items);
     free(registers);
 }

@@ -40,8 +40,8 @@ struct registers {
 
     struct key_locks rounds;
     struct key_locks readers; /* of the readers that need a round on a key, one at a time asks for it */
-    struct record_upkeep *upkeep;
-    struct ticker *ceiling_keeper;
+    struct housekeeping *housekeeping;
+    struct ticker *ceiling_ticker;
 };
 
 /* Later than `after_us`, and than every ballot that this node has made or seen. */

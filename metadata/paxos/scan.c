@@ -240,7 +240,7 @@ static void have_shelved(const struct register_caller *caller, struct slice key,
     voters_init(&voters, &caller->map->partitions[row_key_partition(key, caller->map->count)]);
     for (size_t i = 0; i < voters.count; i++)
         in_reach |= registers_reach(caller->registers, voters.addresses[i]) != REACH_SUSPECT ? VOTER(i) : 0;
-    shelving_note(caller->registers->upkeep, caller->map->revision, &voters, in_reach,
+    shelving_note(caller->registers->housekeeping, caller->map->revision, &voters, in_reach,
                   (struct item){.key = key, .ballot = ballot});
 }
 

@@ -3,7 +3,7 @@
 #include "metadata/paxos/housekeeping.h"
 #include "tarn/base/clock.h"
 
-/* Fewer than this wait for upkeep's next tick. */
+/* Fewer than this wait for housekeeping's next tick. */
 #define NOTICES_PER_CALL 32
 #define CALL_TIMEOUT_MS (5 * SECOND_MS)
 
@@ -24,11 +24,11 @@ static struct message *request_to(struct notices *notices, struct store_address 
 }
 
 /* True once there are enough to send. */
-static bool add_notice(struct record_upkeep *upkeep, uint64_t revision, const struct voters *voters,
+static bool add_notice(struct housekeeping *housekeeping, uint64_t revision, const struct voters *voters,
                        unsigned set, struct item tombstone)
 {
-    LOCK_SCOPE(&upkeep->notices_lock);
-    struct notices *notices = &upkeep->notices;
+    LOCK_SCOPE(&housekeeping->notices_lock);
+    struct notices *notices = &housekeeping->notices;
 
     tombstone.key = arena_copy(&notices->arena, tombstone.key);
     for (size_t i = 0; i < voters->count; i++)
@@ -38,25 +38,25 @@ static bool add_notice(struct record_upkeep *upkeep, uint64_t revision, const st
     return ++notices->count >= NOTICES_PER_CALL;
 }
 
-void shelving_note(struct record_upkeep *upkeep, uint64_t revision, const struct voters *voters, unsigned set,
-                   struct item tombstone)
+void shelving_note(struct housekeeping *housekeeping, uint64_t revision, const struct voters *voters,
+                   unsigned set, struct item tombstone)
 {
-    if (add_notice(upkeep, revision, voters, set, tombstone))
-        shelving_send(upkeep);
+    if (add_notice(housekeeping, revision, voters, set, tombstone))
+        shelving_send(housekeeping);
 }
 
-void shelving_send(struct record_upkeep *upkeep)
+void shelving_send(struct housekeeping *housekeeping)
 {
-    mutex_lock(&upkeep->notices_lock);
-    SCOPED(notices) notices = upkeep->notices;
-    upkeep->notices = (struct notices){0};
-    mutex_unlock(&upkeep->notices_lock);
+    mutex_lock(&housekeeping->notices_lock);
+    SCOPED(notices) notices = housekeeping->notices;
+    housekeeping->notices = (struct notices){0};
+    mutex_unlock(&housekeeping->notices_lock);
     if (notices.calls.count == 0)
         return;
 
-    struct fanout *fanout = fanout_new(upkeep->registers->peers);
+    struct fanout *fanout = fanout_new(housekeeping->registers->peers);
     for (size_t i = 0; i < notices.calls.count; i++)
-        registers_send(upkeep->registers, fanout,
+        registers_send(housekeeping->registers, fanout,
                        &(struct store_call){.address = notices.calls.items[i].address,
                                             .method = METHOD_SHELVE,
                                             .revision = notices.revision,

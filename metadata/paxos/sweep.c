@@ -188,9 +188,9 @@ static void level(struct step *step, const struct record_key *key, const struct 
     for (size_t i = 0; i < comparison->voters.count; i++) {
         if (!(behind & VOTER(i)))
             continue;
-        if (register_mend(step->caller, key, comparison->voters.addresses[i].store, &step->sweep->failure) ==
-            0)
-            step->sweep->mended++;
+        if (register_catch_up(step->caller, key, comparison->voters.addresses[i].store,
+                              &step->sweep->failure) == 0)
+            step->sweep->caught_up++;
         else
             step->sweep->lagging++;
     }

@@ -9,7 +9,7 @@
 #include "tarn/base/log.h"
 #include "tarn/housekeeping.h"
 
-#define MARK_HEAD_BYTES 17 /* the space and the ballot */
+#define ENTRY_HEAD_BYTES 17 /* the space and the ballot */
 
 struct tombstone {
     struct item item;
@@ -19,12 +19,12 @@ struct tombstone {
 };
 
 struct sweep {
-    struct record_upkeep *upkeep;
+    struct housekeeping *housekeeping;
     const struct local_store *own;
     struct arena arena;
     VECTOR(struct tombstone) tombstones; /* oldest first */
     VECTOR(struct store_address) stores; /* their replicas */
-    struct slice last_mark;
+    struct slice last_entry;
 };
 
 static void sweep_release(struct sweep *sweep)
@@ -45,25 +45,25 @@ static bool has_replica(const struct tombstone *tombstone, uint32_t store)
     return voters_find(&tombstone->voters, store) >= 0;
 }
 
-static bool collect_mark(struct slice mark, struct slice value, void *context)
+static bool collect_entry(struct slice entry, struct slice value, void *context)
 {
     struct sweep *sweep = context;
-    const struct partition_map *map = &sweep->upkeep->map;
+    const struct partition_map *map = &sweep->housekeeping->map;
 
     (void)value;
-    if (!row_key_is_valid(slice_skip(mark, MARK_HEAD_BYTES)))
+    if (!row_key_is_valid(slice_skip(entry, ENTRY_HEAD_BYTES)))
         return true;
-    sweep->last_mark = arena_copy(&sweep->arena, mark);
+    sweep->last_entry = arena_copy(&sweep->arena, entry);
     struct tombstone *tombstone = ARENA_PUSH(&sweep->arena, &sweep->tombstones);
-    tombstone->item.key = slice_skip(sweep->last_mark, MARK_HEAD_BYTES);
-    tombstone->item.ballot = (struct ballot){load_be64(mark.data + 1), load_be64(mark.data + 9)};
-    tombstone->voters = record_upkeep_voters(sweep->upkeep, tombstone->item.key);
+    tombstone->item.key = slice_skip(sweep->last_entry, ENTRY_HEAD_BYTES);
+    tombstone->item.ballot = (struct ballot){load_be64(entry.data + 1), load_be64(entry.data + 9)};
+    tombstone->voters = housekeeping_voters(sweep->housekeeping, tombstone->item.key);
     tombstone->must_stay =
         tombstone->voters.next != 0 || !has_replica(tombstone, sweep->own->id) ||
         map->partitions[row_key_partition(tombstone->item.key, map->count)].reclaim_suspended;
     for (size_t i = 0; i < tombstone->voters.count; i++)
         enlist(sweep, tombstone->voters.addresses[i]);
-    return sweep->tombstones.count < UPKEEP_BATCH_KEYS;
+    return sweep->tombstones.count < HOUSEKEEPING_BATCH_KEYS;
 }
 
 static int collect(struct sweep *sweep, struct store *store, struct slice position, uint64_t cutoff_us,
@@ -75,7 +75,7 @@ static int collect(struct sweep *sweep, struct store *store, struct slice positi
     if (store_use(store, err) < 0)
         return err->code;
     int status = kv_scan(store->kv, KV_NOTES, position.size > 0 ? position : slice_of(end, 1),
-                         slice_of(end, sizeof end), collect_mark, sweep, err);
+                         slice_of(end, sizeof end), collect_entry, sweep, err);
     store_unuse(store);
     return status;
 }
@@ -102,7 +102,8 @@ static void inspect_at(struct sweep *sweep, struct store_address address)
     if (request.items.count == 0)
         return;
     request.floor_us = request.items.items[request.items.count - 1].ballot.time_us;
-    int status = record_upkeep_call(sweep->upkeep, address, METHOD_INSPECT, &request, &sweep->arena, &reply);
+    int status =
+        housekeeping_call(sweep->housekeeping, address, METHOD_INSPECT, &request, &sweep->arena, &reply);
     for (size_t i = 0, answer = 0; i < sweep->tombstones.count; i++) {
         struct tombstone *tombstone = &sweep->tombstones.items[i];
 
@@ -120,31 +121,32 @@ static void inspect_at(struct sweep *sweep, struct store_address address)
     }
 }
 
-/* A store that misses this keeps its marks, and sweeps them itself. */
+/* A store that misses this keeps its tombstones, and sweeps them itself. */
 static void drop_at(struct sweep *sweep, struct store_address address)
 {
     struct message request = request_for(sweep, address.store), reply;
 
     if (request.items.count > 0 &&
-        record_upkeep_call(sweep->upkeep, address, METHOD_DROP, &request, &sweep->arena, &reply) < 0)
+        housekeeping_call(sweep->housekeeping, address, METHOD_DROP, &request, &sweep->arena, &reply) < 0)
         log_debug("store %u keeps %zu tombstones for now", address.store, request.items.count);
 }
 
-static void mend(struct sweep *sweep, const struct tombstone *tombstone)
+static void catch_up(struct sweep *sweep, const struct tombstone *tombstone)
 {
     struct record_key key = row_key_parse(tombstone->item.key);
     struct error err;
 
-    if (register_mend(&sweep->upkeep->caller, &key, tombstone->lagging_store, &err) < 0)
+    if (register_catch_up(&sweep->housekeeping->caller, &key, tombstone->lagging_store, &err) < 0)
         log_debug("cannot bring store %u up to date on a key: %s", tombstone->lagging_store, err.message);
 }
 
-static void check_mark(struct sweep *sweep, const struct tombstone *tombstone)
+static void check_entry(struct sweep *sweep, const struct tombstone *tombstone)
 {
     struct error err;
 
-    if (store_drop_stray_mark(sweep->own->store, tombstone->item.key, tombstone->item.ballot, &err) < 0)
-        log_debug("cannot check a tombstone's mark: %s", err.message);
+    if (store_unindex_lost_tombstone(sweep->own->store, tombstone->item.key, tombstone->item.ballot, &err) <
+        0)
+        log_debug("cannot check a tombstone's index entry: %s", err.message);
 }
 
 static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms)
@@ -157,22 +159,22 @@ static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms
         const struct tombstone *tombstone = &sweep->tombstones.items[i];
 
         if (tombstone->lagging_store != 0 && clock_monotonic_ms() < until_ms)
-            mend(sweep, tombstone);
+            catch_up(sweep, tombstone);
         if (tombstone->lagging_store != 0 || !has_replica(tombstone, sweep->own->id))
-            check_mark(sweep, tombstone);
+            check_entry(sweep, tombstone);
         pass->left += tombstone->must_stay;
         pass->done += !tombstone->must_stay;
     }
     pass->position.size = 0;
-    buffer_add(&pass->position, sweep->last_mark);
+    buffer_add(&pass->position, sweep->last_entry);
     buffer_add_byte(&pass->position, 0);
 }
 
-bool tombstones_sweep(struct record_upkeep *upkeep, const struct local_store *local, uint64_t cutoff_us,
+bool tombstones_sweep(struct housekeeping *housekeeping, const struct local_store *local, uint64_t cutoff_us,
                       struct pass *pass, int64_t until_ms)
 {
     do {
-        SCOPED(sweep) sweep = {.upkeep = upkeep, .own = local};
+        SCOPED(sweep) sweep = {.housekeeping = housekeeping, .own = local};
         struct error err;
 
         if (collect(&sweep, local->store, buffer_slice(&pass->position), cutoff_us, &err) < 0) {
@@ -180,7 +182,7 @@ bool tombstones_sweep(struct record_upkeep *upkeep, const struct local_store *lo
             return true;
         }
         sweep_batch(&sweep, pass, until_ms);
-        if (sweep.tombstones.count < UPKEEP_BATCH_KEYS)
+        if (sweep.tombstones.count < HOUSEKEEPING_BATCH_KEYS)
             return true;
     } while (clock_monotonic_ms() < until_ms);
     return false;

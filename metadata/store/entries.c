@@ -1,8 +1,8 @@
 /* entries.c - the entries of a store's copy of the catalog.
  *
  * A name's note holds a hash, and the bytes lie under that. So the bytes of a large installation can be
- * staged in small batches, and the one batch that switches over holds only names. Staged bytes have a mark
- * until then, by which the next whole installation drops what a crash has left. */
+ * staged in small batches, and the one batch that switches over holds only names. Staged bytes are listed
+ * until then, so that the next whole installation drops what a crash has left. */
 #include "metadata/store/entries.h"
 
 #include <string.h>
@@ -141,16 +141,16 @@ static int compare_all(struct store *store, const struct catalog_copy *copy, str
 
 static int drop_staged(struct store *store, struct error *err)
 {
-    SCOPED(notes) marks = {0};
+    SCOPED(notes) staged = {0};
 
-    if (list_space(store, SPACE_ENTRY_MARKS, &marks, err) < 0)
+    if (list_space(store, SPACE_ENTRY_STAGED, &staged, err) < 0)
         return err->code;
-    if (marks.list.count == 0)
+    if (staged.list.count == 0)
         return 0;
     struct kv_batch *batch = kv_batch_new(store->kv);
-    for (size_t i = 0; i < marks.list.count; i++) {
-        batch_write_note(batch, SPACE_ENTRY_BYTES, marks.list.items[i].key, NULL);
-        batch_write_note(batch, SPACE_ENTRY_MARKS, marks.list.items[i].key, NULL);
+    for (size_t i = 0; i < staged.list.count; i++) {
+        batch_write_note(batch, SPACE_ENTRY_BYTES, staged.list.items[i].key, NULL);
+        batch_write_note(batch, SPACE_ENTRY_STAGED, staged.list.items[i].key, NULL);
     }
     return store_commit(store, batch, false, err);
 }
@@ -165,7 +165,7 @@ static int stage_batch(struct store *store, struct entry_changes *changes, struc
         if (!entry->hash)
             continue;
         batch_write_note(batch, SPACE_ENTRY_BYTES, hash_of(entry), &entry->bytes);
-        batch_write_note(batch, SPACE_ENTRY_MARKS, hash_of(entry), &entry->name);
+        batch_write_note(batch, SPACE_ENTRY_STAGED, hash_of(entry), &entry->name);
         changes->unwritten_bytes -= entry->bytes.size;
     }
     return store_commit(store, batch, false, err);
@@ -194,8 +194,8 @@ void batch_switch_entries(struct kv_batch *batch, const struct entry_changes *ch
         batch_write_note(batch, SPACE_ENTRY_NAMES, change->entry.name, hash.size > 0 ? &hash : NULL);
         if (hash.size > 0 && i >= changes->staged)
             batch_write_note(batch, SPACE_ENTRY_BYTES, hash, &change->entry.bytes);
-        /* An installation that failed may have left a mark too. */
+        /* An installation that failed may have left them listed too. */
         if (hash.size > 0)
-            batch_write_note(batch, SPACE_ENTRY_MARKS, hash, NULL);
+            batch_write_note(batch, SPACE_ENTRY_STAGED, hash, NULL);
     }
 }

@@ -1,12 +1,13 @@
-/* rows.c - how rows, pages, their marks and the counters lie in the engine. */
+/* rows.c - how rows, pages, their indexes and the counters lie in the engine. */
 #include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 
-/* The key of a page is the row's key and the id. Its staging mark has the same key, in SPACE_STAGED. */
+/* The key of a page is the row's key and the id. While it is staged, the same key is in the index
+ * SPACE_STAGED. */
 struct page_key {
     uint8_t bytes[1 + ROW_KEY_BYTES_MAX + 8];
-    struct slice page, mark;
+    struct slice page, entry;
 };
 
 static void page_key_init(struct page_key *out, struct slice key, uint64_t page_id)
@@ -14,8 +15,8 @@ static void page_key_init(struct page_key *out, struct slice key, uint64_t page_
     out->bytes[0] = SPACE_STAGED;
     memcpy(out->bytes + 1, key.data, key.size);
     store_be64(out->bytes + 1 + key.size, page_id);
-    out->mark = slice_of(out->bytes, 1 + key.size + 8);
-    out->page = slice_skip(out->mark, 1);
+    out->entry = slice_of(out->bytes, 1 + key.size + 8);
+    out->page = slice_skip(out->entry, 1);
 }
 
 static int load(struct store *store, enum kv_family family, struct slice key, struct arena *arena,
@@ -76,7 +77,7 @@ int store_has_staged(struct store *store, struct slice key, uint64_t page_id, st
     struct page_key at;
 
     page_key_init(&at, key, page_id);
-    return kv_get(store->kv, KV_NOTES, at.mark, NULL, err);
+    return kv_get(store->kv, KV_NOTES, at.entry, NULL, err);
 }
 
 void batch_put_page(struct kv_batch *batch, struct slice key, uint64_t page_id, struct slice bytes)
@@ -95,37 +96,37 @@ static void batch_delete_page(struct kv_batch *batch, struct slice key, uint64_t
     kv_batch_delete(batch, KV_PAGES, at.page);
 }
 
-void batch_mark_staged(struct kv_batch *batch, struct slice key, uint64_t page_id)
+void batch_index_staged(struct kv_batch *batch, struct slice key, uint64_t page_id)
 {
     struct page_key at;
     uint8_t staged_ms[8];
 
     page_key_init(&at, key, page_id);
     store_le64(staged_ms, (uint64_t)clock_wall_ms());
-    kv_batch_put(batch, KV_NOTES, at.mark, slice_of(staged_ms, sizeof staged_ms));
+    kv_batch_put(batch, KV_NOTES, at.entry, slice_of(staged_ms, sizeof staged_ms));
 }
 
-void batch_unmark_staged(struct kv_batch *batch, struct slice key, uint64_t page_id)
+void batch_unindex_staged(struct kv_batch *batch, struct slice key, uint64_t page_id)
 {
     struct page_key at;
 
     page_key_init(&at, key, page_id);
-    kv_batch_delete(batch, KV_NOTES, at.mark);
+    kv_batch_delete(batch, KV_NOTES, at.entry);
 }
 
-/* Marks sort by ballot, so the oldest tombstones come first. */
-static void mark_tombstone(struct kv_batch *batch, struct slice key, struct ballot ballot, bool present)
+/* The index sorts by ballot, so the oldest tombstones come first. */
+static void index_tombstone(struct kv_batch *batch, struct slice key, struct ballot ballot, bool present)
 {
-    SCOPED(buffer) mark = {0};
+    SCOPED(buffer) entry = {0};
 
-    buffer_add_byte(&mark, SPACE_TOMBSTONES);
-    store_be64(buffer_extend(&mark, 8), ballot.time_us);
-    store_be64(buffer_extend(&mark, 8), ballot.proposer);
-    buffer_add(&mark, key);
+    buffer_add_byte(&entry, SPACE_TOMBSTONES);
+    store_be64(buffer_extend(&entry, 8), ballot.time_us);
+    store_be64(buffer_extend(&entry, 8), ballot.proposer);
+    buffer_add(&entry, key);
     if (present)
-        kv_batch_put(batch, KV_NOTES, buffer_slice(&mark), SLICE(""));
+        kv_batch_put(batch, KV_NOTES, buffer_slice(&entry), SLICE(""));
     else
-        kv_batch_delete(batch, KV_NOTES, buffer_slice(&mark));
+        kv_batch_delete(batch, KV_NOTES, buffer_slice(&entry));
 }
 
 static void count_usage(struct kv_batch *batch, struct slice key, uint32_t partition, const struct usage *old,
@@ -157,9 +158,9 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
     if (ballot_equal(old->ballot, next->ballot))
         return;
     if (row_is_tombstone(old))
-        mark_tombstone(batch, key, old->ballot, false);
+        index_tombstone(batch, key, old->ballot, false);
     if (row_is_tombstone(next))
-        mark_tombstone(batch, key, next->ballot, true);
+        index_tombstone(batch, key, next->ballot, true);
     for (size_t i = 0; i < old->record.page_count; i++)
         if (!row_names_page(next, old->record.page_ids[i]))
             batch_delete_page(batch, key, old->record.page_ids[i]);
@@ -168,7 +169,7 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
         count_usage(batch, key, partition, &old->record.usage, &next->record.usage);
 }
 
-static int unmark_unless_held(struct store *store, struct slice key, struct ballot ballot, struct error *err)
+static int unindex_unless_held(struct store *store, struct slice key, struct ballot ballot, struct error *err)
 {
     LOCK_SCOPE(&slot_of(store, key)->lock);
     SCOPED(arena) arena = {0};
@@ -179,22 +180,23 @@ static int unmark_unless_held(struct store *store, struct slice key, struct ball
     if (row.damaged || ballot_equal(row.ballot, ballot))
         return 0;
     struct kv_batch *batch = kv_batch_new(store->kv);
-    mark_tombstone(batch, key, ballot, false);
+    index_tombstone(batch, key, ballot, false);
     return store_commit(store, batch, false, err);
 }
 
-int store_drop_stray_mark(struct store *store, struct slice key, struct ballot ballot, struct error *err)
+int store_unindex_lost_tombstone(struct store *store, struct slice key, struct ballot ballot,
+                                 struct error *err)
 {
     if (store_use(store, err) < 0)
         return err->code;
-    int status = unmark_unless_held(store, key, ballot, err);
+    int status = unindex_unless_held(store, key, ballot, err);
     store_unuse(store);
     return status;
 }
 
-/* ---- Stray pages ---- */
+/* ---- Orphan pages ---- */
 
-struct stray_sweep {
+struct orphan_sweep {
     struct store *store;
     int64_t age_ms;
     int dropped; /* or an error */
@@ -211,16 +213,16 @@ static int drop_if_staged(struct store *store, struct slice key, uint64_t page_i
         return staged;
     struct kv_batch *batch = kv_batch_new(store->kv);
     batch_delete_page(batch, key, page_id);
-    batch_unmark_staged(batch, key, page_id);
+    batch_unindex_staged(batch, key, page_id);
     return store_commit(store, batch, false, err) < 0 ? err->code : 1;
 }
 
-static bool sweep_mark(struct slice mark, struct slice value, void *context)
+static bool sweep_entry(struct slice entry, struct slice value, void *context)
 {
-    struct stray_sweep *sweep = context;
-    struct slice key = slice_take(slice_skip(mark, 1), mark.size - 1 - 8);
+    struct orphan_sweep *sweep = context;
+    struct slice key = slice_take(slice_skip(entry, 1), entry.size - 1 - 8);
 
-    if (value.size < 8 || mark.size < 1 + 8 || !row_key_is_valid(key) ||
+    if (value.size < 8 || entry.size < 1 + 8 || !row_key_is_valid(key) ||
         clock_wall_ms() - (int64_t)load_le64(value.data) < sweep->age_ms)
         return true;
     int dropped = drop_if_staged(sweep->store, key, load_be64(key.data + key.size), sweep->err);
@@ -228,14 +230,15 @@ static bool sweep_mark(struct slice mark, struct slice value, void *context)
     return dropped >= 0;
 }
 
-int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err)
+int store_drop_orphan_pages(struct store *store, int64_t age_ms, struct error *err)
 {
-    struct stray_sweep sweep = {.store = store, .age_ms = age_ms, .err = err};
+    struct orphan_sweep sweep = {.store = store, .age_ms = age_ms, .err = err};
     const uint8_t from = SPACE_STAGED, end = SPACE_STAGED + 1;
 
     if (store_use(store, err) < 0)
         return err->code;
-    int status = kv_scan(store->kv, KV_NOTES, slice_of(&from, 1), slice_of(&end, 1), sweep_mark, &sweep, err);
+    int status =
+        kv_scan(store->kv, KV_NOTES, slice_of(&from, 1), slice_of(&end, 1), sweep_entry, &sweep, err);
     store_unuse(store);
     return status < 0 ? status : sweep.dropped;
 }

@@ -107,7 +107,7 @@ const struct store_identity *store_identity(const struct store *store)
     return &store->identity;
 }
 
-int store_mark_level(struct store *store, struct error *err)
+int store_raise_level(struct store *store, struct error *err)
 {
     LOCK_SCOPE(&store->maintenance);
     SCOPED(buffer) label = {0};

@@ -2,8 +2,8 @@
  *
  * S1. No promise or accept exceeds the durable ceiling, and after a restart every slot starts at it.
  * S2. A slot stays locked from its check until the row is durable and visible.
- * S3. The store holds the pages that its rows name. Any other page has a staging mark.
- * S4. Each tombstone has a mark, and is dropped only once the durable floor has reached its ballot.
+ * S3. The store holds the pages that its rows name. Any other page is in the index of staged pages.
+ * S4. Each tombstone is in an index, and is dropped only once the durable floor has reached its ballot.
  * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
  * S6. A row is in KV_ROWS, or, only if it is a chosen tombstone, in KV_SHELF.
  * S7. A damaged row is never shown as a vote. An accept may replace it: its slot remembers a ballot as high.
@@ -36,7 +36,7 @@ enum {
     SPACE_STAGED = 0x82,
     SPACE_ENTRY_NAMES = 0x90,
     SPACE_ENTRY_BYTES = 0x91,
-    SPACE_ENTRY_MARKS = 0x92,
+    SPACE_ENTRY_STAGED = 0x92,
 };
 
 struct slot {
@@ -214,7 +214,7 @@ void slots_keep_ceiling_ahead(struct store *store, uint64_t now_us);
 
 /* ---- rows.c: likewise ---- */
 
-/* Marks what cannot be decoded as damaged. The row of a newer version is not: that is an error. */
+/* Flags what cannot be decoded as damaged. The row of a newer version is not: that is an error. */
 int store_decode_row(struct slice encoded, struct arena *arena, struct row *out,
                      struct error *err) MUST_CHECK;
 /* Needs no lock, and leaves `shelved` unset. */
@@ -229,16 +229,18 @@ int store_load_page(struct store *store, struct slice key, uint64_t page_id, str
 /* 1 or 0. */
 int store_has_staged(struct store *store, struct slice key, uint64_t page_id, struct error *err) MUST_CHECK;
 void batch_put_page(struct kv_batch *batch, struct slice key, uint64_t page_id, struct slice bytes);
-void batch_mark_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
-void batch_unmark_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
-/* The row, its tombstone mark, its counters and the removal of pages. `next` may be the zero row. */
+void batch_index_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
+void batch_unindex_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
+/* The row, its place in the index of tombstones, its counters and the removal of pages. `next` may be the
+ * zero row. */
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
                        const struct row *next);
-/* A tombstone that was damaged leaves its mark behind when it is replaced or purged. Uses the store. */
-int store_drop_stray_mark(struct store *store, struct slice key, struct ballot ballot,
-                          struct error *err) MUST_CHECK;
+/* A tombstone that was damaged leaves its index entry behind when it is replaced or purged. Uses the store.
+ */
+int store_unindex_lost_tombstone(struct store *store, struct slice key, struct ballot ballot,
+                                 struct error *err) MUST_CHECK;
 /* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
-int store_drop_stray_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
+int store_drop_orphan_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
 
 /* ---- purge.c: likewise ---- */
 

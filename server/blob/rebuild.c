@@ -1,4 +1,4 @@
-/* rebuild.c - verifying shards and writing them anew, a stripe at a time. Upkeep gets its speed from working
+/* rebuild.c - verifying shards and writing them anew, a stripe at a time. Repair gets its speed from working
  * on several blobs at once, so nothing overlaps here. */
 #include "server/blob/gather.h"
 #include "server/blob/scatter.h"

@@ -190,7 +190,7 @@ static void handle_failure(struct scatter *scatter, uint32_t index, const struct
     scatter_give_up(scatter, index, failure);
 }
 
-void scatter_mark_node(struct scatter *scatter, uint32_t node, bool silent)
+void scatter_note_node(struct scatter *scatter, uint32_t node, bool silent)
 {
     for (uint32_t i = 0; i < scatter->count; i++)
         if (scatter->shards[i].node == node)
@@ -200,7 +200,7 @@ void scatter_mark_node(struct scatter *scatter, uint32_t node, bool silent)
 static void handle_result(struct scatter *scatter, const struct peer_result *result)
 {
     if (result->answered)
-        scatter_mark_node(scatter, result->node, false);
+        scatter_note_node(scatter, result->node, false);
     if (result->tag == TAG_IGNORED)
         return;
     if (result->tag >= TAG_PROBE) {

@@ -75,7 +75,7 @@ static void review_laggards(struct scatter *scatter, uint64_t stripes, int64_t s
         enum laggard_verdict verdict = judge(scatter, &scatter->shards[index], since_ms);
 
         if (verdict == NODE_SILENT)
-            scatter_mark_node(scatter, scatter->shards[index].node, true);
+            scatter_note_node(scatter, scatter->shards[index].node, true);
         if (verdict == KEEP_WAITING) {
             probe_drive(scatter, index);
         } else if (!scatter_try_to_move(scatter, index, verdict == NODE_SILENT) &&

@@ -54,7 +54,7 @@ struct scatter {
 void scatter_give_up(struct scatter *scatter, uint32_t index, const struct error *cause);
 /* Starts a shard again on another drive, which is possible while its first unit is still at hand. */
 bool scatter_try_to_move(struct scatter *scatter, uint32_t index, bool whole_node);
-void scatter_mark_node(struct scatter *scatter, uint32_t node, bool silent);
+void scatter_note_node(struct scatter *scatter, uint32_t node, bool silent);
 /* The shards that are not given up, and have written at least this many stripes. */
 uint32_t scatter_shards_past(const struct scatter *scatter, uint64_t stripes);
 int scatter_check_enough_remain(const struct scatter *scatter, struct error *err) MUST_CHECK;

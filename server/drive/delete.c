@@ -21,7 +21,7 @@ struct shard_deletion {
     struct arena layouts;
 };
 
-/* False if the shard is not being written. Otherwise the chores erase it, once its writers have left. */
+/* False if the shard is not being written. Otherwise the cleanup erases it, once its writers have left. */
 static bool drop_if_reserved(struct volume *volume, const struct shard_ref *shard, enum shard_fate *fate)
 {
     mutex_lock(&volume->lock);
@@ -33,7 +33,7 @@ static bool drop_if_reserved(struct volume *volume, const struct shard_ref *shar
     mutex_unlock(&volume->lock);
 
     if (matches)
-        volume_request_chores(volume);
+        volume_request_cleanup(volume);
     if (reserved)
         *fate = matches ? SHARD_GONE : SHARD_FOREIGN;
     return reserved;
@@ -145,7 +145,7 @@ struct shard_deletion *deletion_start(struct volume *volume, uint32_t drive_id,
         doomed.shard.layout = arena_copy(&deletion->layouts, shards[i].layout);
         *VECTOR_PUSH(&deletion->doomed) = doomed;
     }
-    if (deletion->doomed.count > 0 && job_submit(&deletion->base.job, LANE_CHORE, &refusal) == 0)
+    if (deletion->doomed.count > 0 && job_submit(&deletion->base.job, LANE_BACKGROUND, &refusal) == 0)
         return deletion;
     job_unref(&deletion->base.job);
     return NULL;

@@ -184,15 +184,14 @@ static int save_level(struct volume *volume, struct error *err)
     return identity_save(volume->folder, &identity, err);
 }
 
-int drive_mark_level(struct drive *drive, struct error *err)
+int drive_raise_level(struct drive *drive, struct error *err)
 {
     LOCK_SCOPE(&drive->relabelling);
     struct volume *volume = NULL;
     int result = 0;
 
     if (drive_volume(drive, &volume, err) < 0 || save_level(volume, err) < 0)
-        result =
-            error_wrap(err, "cannot mark the drive %s with feature level %d", drive->path, FEATURE_LEVEL);
+        result = error_wrap(err, "cannot raise the drive %s to feature level %d", drive->path, FEATURE_LEVEL);
     volume_unref(volume);
     return result;
 }
@@ -243,7 +242,7 @@ static int run_look(struct job *job)
         log_error("drive %s is offline: %s", drive->path, err.message);
         replace_volume(drive, NULL);
     } else {
-        volume_request_chores(volume);
+        volume_request_cleanup(volume);
         if (is_slow(drive))
             probe_speed(drive, volume);
     }

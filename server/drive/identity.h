@@ -16,7 +16,7 @@ struct identity {
     struct drive_identity drive;
     uint8_t key[HEADER_KEY_BYTES]; /* of the MACs in shard headers */
     struct slice label;
-    uint32_t feature_level; /* 0 until drive_mark_level */
+    uint32_t feature_level; /* 0 until drive_raise_level */
     struct unknown_fields unknown;
 };
 

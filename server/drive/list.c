@@ -105,7 +105,7 @@ static int serve_page(struct volume *volume, int (*run)(struct job *), const str
     list->from = call->location;
     list->blocks_max = call->size > 0 ? MIN(call->size, PAGE_BLOCKS_MAX) : PAGE_BLOCKS_MAX;
 
-    int result = job_call(&list->base.job, LANE_CHORE, deadline_ms, err);
+    int result = job_call(&list->base.job, LANE_BACKGROUND, deadline_ms, err);
     if (result == 0)
         buffer_add(head, buffer_slice(&list->page));
     job_unref(&list->base.job);

@@ -12,8 +12,8 @@
 
 /* Two syncs: one of small shards need not wait for one of large shards. */
 static const size_t lane_threads_max[LANES] = {
-    [LANE_QUICK] = THREADS_MAX, [LANE_STREAM] = 2, [LANE_WRITE] = 2, [LANE_SYNC] = 2,
-    [LANE_LONG_SYNC] = 2,       [LANE_CHORE] = 1,
+    [LANE_QUICK] = THREADS_MAX, [LANE_STREAM] = 2,     [LANE_WRITE] = 2, [LANE_SYNC] = 2,
+    [LANE_LONG_SYNC] = 2,       [LANE_BACKGROUND] = 1,
 };
 
 struct lane_state {

@@ -20,7 +20,7 @@ enum lane {
     LANE_WRITE,
     LANE_SYNC,
     LANE_LONG_SYNC, /* of one long shard each, so that many may wait */
-    LANE_CHORE,
+    LANE_BACKGROUND,
     LANES,
 };
 

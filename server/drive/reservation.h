@@ -48,11 +48,11 @@ int reservation_find_live(struct volume *volume, const struct shard_location *lo
 int reservation_note_written(struct reservation *reservation, struct extent extent,
                              struct error *err) MUST_CHECK;
 bool reservation_is_complete(const struct reservation *reservation);
-/* Follow it with volume_request_chores. */
+/* Follow it with volume_request_cleanup. */
 void reservation_drop(struct reservation *reservation);
 /* Frees it, and leaves its range as it is. */
 void reservation_forget(struct volume *volume, struct reservation *reservation);
-/* V3: closes the segment, and drops all its reservations. Follow it with volume_request_chores. */
+/* V3: closes the segment, and drops all its reservations. Follow it with volume_request_cleanup. */
 void reservations_fail(struct volume *volume, struct segment *segment, const struct error *cause);
 
 /* For a volume that nobody uses any more. */

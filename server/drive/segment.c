@@ -193,7 +193,7 @@ void segment_numbers_release(struct segment_numbers *numbers)
     free(numbers->sorted.items);
 }
 
-static void suspect_empty(struct volume *volume, struct segment *segment)
+static void note_maybe_empty(struct volume *volume, struct segment *segment)
 {
     LOCK_SCOPE(&volume->lock);
 
@@ -217,7 +217,7 @@ void segments_revisit(struct volume *volume, size_t count)
         struct error ignored;
 
         if (segment_get(volume, number, &segment, &ignored) == 0) {
-            suspect_empty(volume, segment);
+            note_maybe_empty(volume, segment);
             segment_put(volume, segment);
         }
     }
@@ -267,7 +267,7 @@ int segment_erase(struct volume *volume, struct segment *segment, uint64_t offse
         volume->meters->write_errors++;
         return err->code;
     }
-    suspect_empty(volume, segment);
+    note_maybe_empty(volume, segment);
     return 0;
 }
 
@@ -283,17 +283,17 @@ static void consider_removing(struct slice key, void *value, void *context)
 }
 
 /* By V2 nothing is ever written to such a segment again, so if it is empty now, it stays so. */
-static struct segment *take_suspect(struct volume *volume)
+static struct segment *take_maybe_empty(struct volume *volume)
 {
     LOCK_SCOPE(&volume->lock);
-    struct segment *suspect = NULL;
+    struct segment *found = NULL;
 
-    map_each(&volume->segments, consider_removing, (void *)&suspect);
-    if (suspect) {
-        suspect->maybe_empty = false;
-        suspect->users++;
+    map_each(&volume->segments, consider_removing, (void *)&found);
+    if (found) {
+        found->maybe_empty = false;
+        found->users++;
     }
-    return suspect;
+    return found;
 }
 
 static int remove_if_empty(struct volume *volume, struct segment *segment, struct error *err)
@@ -313,13 +313,13 @@ static int remove_if_empty(struct volume *volume, struct segment *segment, struc
 
 void segments_tidy(struct volume *volume)
 {
-    for (struct segment *suspect = take_suspect(volume); suspect; suspect = take_suspect(volume)) {
+    for (struct segment *found = take_maybe_empty(volume); found; found = take_maybe_empty(volume)) {
         struct error err;
 
-        disk_trim(suspect->file);
-        if (remove_if_empty(volume, suspect, &err) < 0)
-            log_warning("drive %s: segment %" PRIu64 ": %s", volume->path, suspect->number, err.message);
-        segment_put(volume, suspect);
+        disk_trim(found->file);
+        if (remove_if_empty(volume, found, &err) < 0)
+            log_warning("drive %s: segment %" PRIu64 ": %s", volume->path, found->number, err.message);
+        segment_put(volume, found);
     }
     close_spare_descriptors(volume);
 }

@@ -19,7 +19,7 @@ void segment_fail(struct volume *volume, struct segment *segment, const struct e
     mutex_lock(&volume->lock);
     reservations_fail(volume, segment, cause);
     mutex_unlock(&volume->lock);
-    volume_request_chores(volume);
+    volume_request_cleanup(volume);
 }
 
 static int run_sync(struct job *job);

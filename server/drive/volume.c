@@ -8,7 +8,7 @@
 #define RESERVE_BYTES_MIN (256 * MIB)
 #define RESERVE_BYTES_MAX (32 * GIB)
 /* Each may cost a few seeks. */
-#define SEGMENTS_PER_CHORE 4
+#define SEGMENTS_PER_CLEANUP 4
 
 static int mount_volume(struct volume *volume, const struct drive_identity *expected, struct arena *arena,
                         struct identity *identity, struct error *err)
@@ -115,25 +115,26 @@ void volume_job_release(struct job *job)
     volume_unref(((struct volume_job *)job)->volume);
 }
 
-static int do_chores(struct job *job)
+static int clean_up(struct job *job)
 {
     struct volume *volume = ((struct volume_job *)job)->volume;
 
     mutex_lock(&volume->lock);
-    volume->chores_queued = false;
+    volume->cleanup_queued = false;
     mutex_unlock(&volume->lock);
     reservations_reap(volume, job);
-    segments_revisit(volume, SEGMENTS_PER_CHORE);
+    segments_revisit(volume, SEGMENTS_PER_CLEANUP);
     segments_tidy(volume);
     return 0;
 }
 
-void volume_request_chores(struct volume *volume)
+void volume_request_cleanup(struct volume *volume)
 {
     LOCK_SCOPE(&volume->lock);
 
-    if (volume->chores_queued)
+    if (volume->cleanup_queued)
         return;
-    volume->chores_queued = true;
-    job_detach(volume_job_new(volume, sizeof(struct volume_job), do_chores, volume_job_release), LANE_CHORE);
+    volume->cleanup_queued = true;
+    job_detach(volume_job_new(volume, sizeof(struct volume_job), clean_up, volume_job_release),
+               LANE_BACKGROUND);
 }

@@ -93,7 +93,7 @@ struct volume {
     struct map reservations;          /* by segment and offset */
     struct segment_numbers inherited; /* from earlier runs, and not tidied yet */
     struct attempts attempts;
-    bool chores_queued;
+    bool cleanup_queued;
 };
 
 /* ---- volume.c ---- */
@@ -111,7 +111,7 @@ int volume_check_in_place(struct volume *volume, struct error *err) MUST_CHECK;
 /* free_bytes leaves out the reserve. */
 int volume_space(struct volume *volume, struct disk_space *out, struct error *err) MUST_CHECK;
 /* Has a worker drop idle reservations, free dropped ones and tidy the segments. Call it without the lock. */
-void volume_request_chores(struct volume *volume);
+void volume_request_cleanup(struct volume *volume);
 
 /* A job that keeps its volume. Its release function must end with volume_job_release. */
 struct volume_job {

@@ -134,7 +134,7 @@ static int run_write(struct job *job)
 
     int result = leave_writers(write, reservation, err);
     if (result < 0)
-        volume_request_chores(volume);
+        volume_request_cleanup(volume);
     return result;
 }
 
@@ -190,7 +190,7 @@ static void give_up(struct write_job *write)
     if (reservation)
         reservation_drop(reservation);
     mutex_unlock(&volume->lock);
-    volume_request_chores(volume);
+    volume_request_cleanup(volume);
 }
 
 /* A refusal by the queue has done nothing, and leaves the reservation for the next try. */

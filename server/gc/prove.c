@@ -112,7 +112,7 @@ static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candida
     session_init(&session, pass->cluster);
 
     uint64_t revision = session.catalog->revision;
-    if (ownership_prove(&session, &candidates[0]->owner, expiry_us, queries.items, queries.count, err) < 0)
+    if (blob_refs_check(&session, &candidates[0]->owner, expiry_us, queries.items, queries.count, err) < 0)
         return err->code;
 
     const struct shard_query *query = queries.items;

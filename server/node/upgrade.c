@@ -261,7 +261,7 @@ int upgrade_await_level(struct cluster *cluster, const struct catalog **catalog,
 
 int upgrade_mark_device(struct devices *devices, struct device *device, struct error *err)
 {
-    int code = device->store ? store_mark_level(device->store, err) : drive_mark_level(device->drive, err);
+    int code = device->store ? store_raise_level(device->store, err) : drive_raise_level(device->drive, err);
 
     if (code < 0) {
         log_warning("'%s' is offline: %s", device->path, err->message);

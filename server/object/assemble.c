@@ -153,12 +153,12 @@ static int set_checksum(const struct completion *completion, const struct upload
 {
     size_t count = completion->part_count;
     enum checksum_algorithm algorithm = common_algorithm(parts, count);
-    enum checksum_algorithm claimed = completion->checksum.algorithm;
+    enum checksum_algorithm declared = completion->checksum.algorithm;
 
-    if (claimed != CHECKSUM_NONE && claimed != algorithm)
+    if (declared != CHECKSUM_NONE && declared != algorithm)
         return error_set_reason(err, ERR_INVALID, S3_INVALID_REQUEST,
                                 "the object's %s cannot be verified, as its parts were not sent with one",
-                                checksum_name(claimed));
+                                checksum_name(declared));
     if (algorithm == CHECKSUM_NONE)
         return 0;
 
@@ -168,10 +168,10 @@ static int set_checksum(const struct completion *completion, const struct upload
     if (completion->checksum_type != CHECKSUM_TYPE_UNSET &&
         completion->checksum_type != version->checksum_type)
         return error_set_reason(err, ERR_INVALID, S3_BAD_DIGEST, "the checksum type is not the upload's");
-    if (claimed != CHECKSUM_NONE && !checksum_equal(&completion->checksum, &version->checksum))
+    if (declared != CHECKSUM_NONE && !checksum_equal(&completion->checksum, &version->checksum))
         return error_set_reason(err, ERR_INVALID, S3_BAD_DIGEST,
                                 "The %s you specified did not match the calculated checksum.",
-                                checksum_name(claimed));
+                                checksum_name(declared));
     return 0;
 }
 

@@ -5,10 +5,10 @@
 #include "server/object/history.h"
 #include "server/object/upload.h"
 
-struct refs_proof {
+struct refs_check {
     struct session *session;
     const struct blob_owner *owner;
-    uint64_t fence_us;
+    uint64_t barrier_us;
     struct shard_query *queries;
     size_t count;
     size_t unnamed;
@@ -31,11 +31,11 @@ static int keep_row(struct round *round, void *argument, struct error *err)
 }
 
 /* The row after a full round, which no earlier proposal can overturn. */
-static int fence(const struct refs_proof *proof, const struct record_key *key, struct arena *arena,
-                 struct record *out, struct error *err)
+static int run_barrier(const struct refs_check *check, const struct record_key *key, struct arena *arena,
+                       struct record *out, struct error *err)
 {
-    struct register_caller *caller = &proof->session->caller;
-    struct change change = {.apply = keep_row, .full_round = true, .ballot_after_us = proof->fence_us};
+    struct register_caller *caller = &check->session->caller;
+    struct change change = {.apply = keep_row, .full_round = true, .ballot_after_us = check->barrier_us};
     void *row = NULL;
 
     if (register_change(caller, key, &change, arena, &row, err) < 0)
@@ -47,78 +47,79 @@ static int fence(const struct refs_proof *proof, const struct record_key *key, s
 }
 
 /* 1 while the upload may yet hand its blobs to the object. */
-static int upload_lasts(const struct refs_proof *proof, struct error *err)
+static int upload_lasts(const struct refs_check *check, struct error *err)
 {
-    const struct blob_owner *owner = proof->owner;
+    const struct blob_owner *owner = check->owner;
     SCOPED(arena) arena = {0};
     struct record_key key = upload_key(owner->bucket, owner->key, owner->upload, &arena);
     struct upload upload;
     struct record row;
 
-    if (fence(proof, &key, &arena, &row, err) < 0 || upload_decode(&row, &arena, &upload, err) < 0 ||
+    if (run_barrier(check, &key, &arena, &row, err) < 0 || upload_decode(&row, &arena, &upload, err) < 0 ||
         upload_check_understood(&upload, err) < 0)
         return err->code;
-    return !upload_has_ended(&upload) && !bucket_is_gone(proof->session->catalog, owner->bucket);
+    return !upload_has_ended(&upload) && !bucket_is_gone(check->session->catalog, owner->bucket);
 }
 
-static int mark_named(void *context, uint32_t part, const struct blob *blob, struct error *err)
+static int note_named(void *context, uint32_t part, const struct blob *blob, struct error *err)
 {
-    struct refs_proof *proof = context;
+    struct refs_check *check = context;
 
     (void)part;
     (void)err;
-    for (size_t i = 0; i < proof->count; i++)
-        for (size_t shard = 0; shard < blob_width(blob) && !proof->queries[i].named; shard++)
-            if (shard_same_place(&proof->queries[i].location, &blob->shards[shard])) {
-                proof->queries[i].named = true;
-                proof->unnamed--;
+    for (size_t i = 0; i < check->count; i++)
+        for (size_t shard = 0; shard < blob_width(blob) && !check->queries[i].named; shard++)
+            if (shard_same_place(&check->queries[i].location, &blob->shards[shard])) {
+                check->queries[i].named = true;
+                check->unnamed--;
             }
     return 0;
 }
 
 static int search_version(void *context, const struct version *version, bool is_latest, struct error *err)
 {
-    struct refs_proof *proof = context;
+    struct refs_check *check = context;
     SCOPED(arena) scratch = {0};
 
     (void)is_latest;
     if (version_check_understood(version, err) < 0)
         return err->code;
-    if (slice_equal(version->upload, proof->owner->upload) &&
-        body_visit_blobs(&proof->pages, version, &scratch, mark_named, proof, err) < 0)
+    if (slice_equal(version->upload, check->owner->upload) &&
+        body_visit_blobs(&check->pages, version, &scratch, note_named, check, err) < 0)
         return err->code;
-    return proof->unnamed > 0;
+    return check->unnamed > 0;
 }
 
 /* Pages never change, so reading them after the round still shows the record that the round saw. */
-static int search_object(struct refs_proof proof, struct error *err)
+static int search_object(struct refs_check check, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct record_key key = object_key(proof.owner->bucket, proof.owner->key);
+    struct record_key key = object_key(check.owner->bucket, check.owner->key);
     struct object_record record;
     struct record row;
 
-    for (size_t i = 0; i < proof.count; i++)
-        proof.queries[i].named = false;
-    proof.unnamed = proof.count;
-    proof.pages = page_source_of_read(proof.session, &key, &row);
-    if (fence(&proof, &key, &arena, &row, err) < 0 || object_record_decode(&row, &arena, &record, err) < 0 ||
+    for (size_t i = 0; i < check.count; i++)
+        check.queries[i].named = false;
+    check.unnamed = check.count;
+    check.pages = page_source_of_read(check.session, &key, &row);
+    if (run_barrier(&check, &key, &arena, &row, err) < 0 ||
+        object_record_decode(&row, &arena, &record, err) < 0 ||
         object_record_check_understood(&record, err) < 0)
         return err->code;
-    return object_record_walk(&record, &proof.pages, UINT64_MAX, search_version, &proof, err);
+    return object_record_walk(&record, &check.pages, UINT64_MAX, search_version, &check, err);
 }
 
 /* 1 if every query must count as named. */
-static int prove(const struct refs_proof *proof, struct error *err)
+static int check_records(const struct refs_check *check, struct error *err)
 {
-    if (unknown_check_understood(&proof->owner->unknown, err) < 0)
+    if (unknown_check_understood(&check->owner->unknown, err) < 0)
         return err->code;
 
-    int lasts = proof->owner->upload.size > 0 ? upload_lasts(proof, err) : 0;
+    int lasts = check->owner->upload.size > 0 ? upload_lasts(check, err) : 0;
     if (lasts != 0)
         return lasts;
     for (int i = 0; i < REREADS_MAX; i++) {
-        if (search_object(*proof, err) == 0)
+        if (search_object(*check, err) == 0)
             return 0;
         if (!page_has_gone(err))
             return err->code;
@@ -126,12 +127,12 @@ static int prove(const struct refs_proof *proof, struct error *err)
     return page_error_unsettled(err);
 }
 
-int ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t fence_us,
+int blob_refs_check(struct session *session, const struct blob_owner *owner, uint64_t barrier_us,
                     struct shard_query *queries, size_t count, struct error *err)
 {
-    struct refs_proof proof = {
-        .session = session, .owner = owner, .fence_us = fence_us, .queries = queries, .count = count};
-    int result = prove(&proof, err);
+    struct refs_check check = {
+        .session = session, .owner = owner, .barrier_us = barrier_us, .queries = queries, .count = count};
+    int result = check_records(&check, err);
 
     for (size_t i = 0; result != 0 && i < count; i++)
         queries[i].named = true;

@@ -1,7 +1,7 @@
-/* blob_refs_swap.c - puts mended blobs into a record in place of the ones that they were made from.
+/* blob_refs_swap.c - puts rebuilt blobs into a record in place of the ones that they were made from.
  *
  * A Complete that read a part just before its swap gives the object the old blob. That loses nothing: no
- * shard of an upload is reclaimed while it lasts, and the next survey mends the object. */
+ * shard of an upload is reclaimed while it lasts, and the next survey repairs the object. */
 #include <string.h>
 
 #include "server/object/edit.h"

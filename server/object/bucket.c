@@ -1,8 +1,8 @@
-/* bucket.c - DeleteBucket marks the bucket, checks that it is empty, then removes it or takes the mark off.
+/* bucket.c - DeleteBucket flags the bucket, checks that it is empty, then removes it or takes the flag off.
  *
  * I1. Once marking has returned, every write that was acknowledged is visible to a scan, and a write that
- * ends later has seen the mark, and waits for it to go. I2. The bucket is removed only under the very mark
- * that the scan ran under. So anyone may take a mark off at any time. Writers do, when the deleter is slow or
+ * ends later has seen the flag, and waits for it to go. I2. The bucket is removed only under the very flag
+ * that the scan ran under. So anyone may take a flag off at any time. Writers do, when the deleter is slow or
  * has crashed. */
 #include "tarn/bucket.h"
 
@@ -11,8 +11,8 @@
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
 
-#define MARK_PATIENCE_MS (2 * SECOND_MS)
-#define MARK_POLL_US 20000
+#define FLAG_PATIENCE_MS (2 * SECOND_MS)
+#define FLAG_POLL_US 20000
 
 static int error_no_bucket(struct error *err)
 {
@@ -89,21 +89,21 @@ int bucket_set_versioning(struct session *session, enum versioning versioning, s
 
 /* ---- Deleting ---- */
 
-struct mark {
+struct delete_flag {
     uint64_t bucket;
     uint64_t token;
 };
 
-static bool bears(const struct bucket_entry *bucket, const struct mark *mark)
+static bool bears(const struct bucket_entry *bucket, const struct delete_flag *flag)
 {
-    return bucket && bucket->state == BUCKET_DELETING && bucket->delete_token == mark->token;
+    return bucket && bucket->state == BUCKET_DELETING && bucket->delete_token == flag->token;
 }
 
-/* A second deleter shares the first one's mark. It publishes all the same, to be sure that the mark holds. */
-static int put_mark(struct catalog *draft, void *argument, struct error *err)
+/* A second deleter shares the first one's flag. It publishes all the same, to be sure that the flag holds. */
+static int put_flag(struct catalog *draft, void *argument, struct error *err)
 {
-    struct mark *mark = argument;
-    struct bucket_entry *bucket = catalog_edit_bucket(draft, mark->bucket);
+    struct delete_flag *flag = argument;
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, flag->bucket);
 
     if (!bucket)
         return error_no_bucket(err);
@@ -112,18 +112,18 @@ static int put_mark(struct catalog *draft, void *argument, struct error *err)
         bucket->delete_token = random_u64();
         bucket->delete_marked_ms = clock_wall_ms();
     }
-    mark->token = bucket->delete_token;
+    flag->token = bucket->delete_token;
     return 1;
 }
 
-static int take_mark_off(struct catalog *draft, void *argument, struct error *err)
+static int take_flag_off(struct catalog *draft, void *argument, struct error *err)
 {
-    const struct mark *mark = argument;
-    struct bucket_entry *bucket = catalog_edit_bucket(draft, mark->bucket);
+    const struct delete_flag *flag = argument;
+    struct bucket_entry *bucket = catalog_edit_bucket(draft, flag->bucket);
 
     if (!bucket)
         return error_no_bucket(err);
-    if (!bears(bucket, mark))
+    if (!bears(bucket, flag))
         return 0;
     bucket->state = BUCKET_ACTIVE;
     bucket->delete_token = 0;
@@ -150,14 +150,14 @@ static void drop_grants(struct key_entry *key, struct slice bucket)
     key->grants.count = kept;
 }
 
-static int remove_marked(struct catalog *draft, void *argument, struct error *err)
+static int remove_flagged(struct catalog *draft, void *argument, struct error *err)
 {
-    const struct mark *mark = argument;
-    const struct bucket_entry *bucket = catalog_bucket_by_id(draft, mark->bucket);
+    const struct delete_flag *flag = argument;
+    const struct bucket_entry *bucket = catalog_bucket_by_id(draft, flag->bucket);
 
     if (!bucket)
-        return 0; /* by a deleter that shared the mark */
-    if (!bears(bucket, mark))
+        return 0; /* by a deleter that shared the flag */
+    if (!bears(bucket, flag))
         return error_set_reason(err, ERR_CONFLICT, S3_OPERATION_ABORTED,
                                 "a write to the bucket interrupted its deletion");
     for (size_t i = 0; i < draft->keys.count; i++)
@@ -200,34 +200,34 @@ static int check_empty(struct session *session, uint64_t bucket, struct error *e
 
 int bucket_delete(struct objects *objects, struct session *session, struct error *err)
 {
-    struct mark mark = {.bucket = session->bucket->id};
+    struct delete_flag flag = {.bucket = session->bucket->id};
     struct error second;
 
     /* The first check spares the writers of a bucket that is plainly in use. */
-    if (check_empty(session, mark.bucket, err) < 0 ||
-        cluster_change(session->cluster, put_mark, &mark, err) < 0)
+    if (check_empty(session, flag.bucket, err) < 0 ||
+        cluster_change(session->cluster, put_flag, &flag, err) < 0)
         return err->code;
-    if (check_empty(session, mark.bucket, err) == 0 &&
-        cluster_change(session->cluster, remove_marked, &mark, err) == 0) {
-        tidy_gone_bucket_soon(objects, mark.bucket);
+    if (check_empty(session, flag.bucket, err) == 0 &&
+        cluster_change(session->cluster, remove_flagged, &flag, err) == 0) {
+        tidy_gone_bucket_soon(objects, flag.bucket);
         return 0;
     }
-    if (cluster_change(session->cluster, take_mark_off, &mark, &second) < 0)
-        log_debug("the bucket's next writer takes its mark off: %s", second.message);
+    if (cluster_change(session->cluster, take_flag_off, &flag, &second) < 0)
+        log_debug("the bucket's next writer takes its flag off: %s", second.message);
     return err->code;
 }
 
 int bucket_outlast_deletion(struct session *session, struct error *err)
 {
-    struct mark mark = {session->bucket->id, session->bucket->delete_token};
-    int64_t deadline_ms = clock_monotonic_ms() + MARK_PATIENCE_MS;
+    struct delete_flag flag = {session->bucket->id, session->bucket->delete_token};
+    int64_t deadline_ms = clock_monotonic_ms() + FLAG_PATIENCE_MS;
 
-    while (bears(session->bucket, &mark) && clock_monotonic_ms() < deadline_ms) {
-        clock_sleep_us(MARK_POLL_US);
+    while (bears(session->bucket, &flag) && clock_monotonic_ms() < deadline_ms) {
+        clock_sleep_us(FLAG_POLL_US);
         if (session_confirm(session, err) < 0)
             return err->code;
     }
-    if (bears(session->bucket, &mark) && (cluster_change(session->cluster, take_mark_off, &mark, err) < 0 ||
+    if (bears(session->bucket, &flag) && (cluster_change(session->cluster, take_flag_off, &flag, err) < 0 ||
                                           session_confirm(session, err) < 0))
         return err->code;
     return 0;

@@ -10,7 +10,7 @@ enum change_verdict {
     VERDICT_KEPT,
     VERDICT_WRITTEN,
     VERDICT_SETTLE_FIRST,
-    VERDICT_BUCKET_MARKED,
+    VERDICT_BUCKET_FLAGGED,
 };
 
 struct change_attempt {
@@ -68,7 +68,7 @@ static int judge(const struct change_attempt *attempt, struct round *round, stru
     if (unsettled != 0)
         return unsettled < 0 ? unsettled : VERDICT_SETTLE_FIRST;
     if (outcome->edit.record.exists && session->bucket->state == BUCKET_DELETING)
-        return VERDICT_BUCKET_MARKED;
+        return VERDICT_BUCKET_FLAGGED;
     return VERDICT_WRITTEN;
 }
 
@@ -128,7 +128,8 @@ static int finish_write(struct objects *objects, struct session *session, const 
 
         gc_queue_add(objects->gc_queue, &owner, released->blob, 0);
     }
-    /* The write began before the mark and was finished after it, so the deleter's scan may have missed it. */
+    /* The write began before the bucket was flagged and was finished after that, so the deleter's scan may
+     * have missed it. */
     if (edit->record.exists && session->bucket->state == BUCKET_DELETING)
         return bucket_outlast_deletion(session, err);
     return 0;
@@ -137,7 +138,7 @@ static int finish_write(struct objects *objects, struct session *session, const 
 static int clear_obstacle(struct objects *objects, struct session *session, const struct record_key *key,
                           const struct change_outcome *outcome, struct arena *arena, struct error *err)
 {
-    if (outcome->verdict == VERDICT_BUCKET_MARKED)
+    if (outcome->verdict == VERDICT_BUCKET_FLAGGED)
         return bucket_outlast_deletion(session, err);
 
     struct record_key upload = upload_key(key->bucket, key->name, outcome->previous.upload, arena);

@@ -155,7 +155,7 @@ static int thaw(struct finishing *finishing, struct error *err)
 {
     struct session *session = finishing->session;
     struct record_key object = object_key(finishing->owner.bucket, finishing->owner.key);
-    struct change fence = {.apply = look_at_object, .full_round = true};
+    struct change barrier = {.apply = look_at_object, .full_round = true};
     uint64_t token = finishing->upload.token;
     void *record = NULL;
     struct upload after;
@@ -164,7 +164,7 @@ static int thaw(struct finishing *finishing, struct error *err)
         return err->code;
     if (after.state != UPLOAD_THAWING || after.token != token)
         return after.state == UPLOAD_OPEN;
-    if (register_change(&session->caller, &object, &fence, finishing->arena, &record, err) < 0)
+    if (register_change(&session->caller, &object, &barrier, finishing->arena, &record, err) < 0)
         return err->code;
     if (is_committed(record, &finishing->owner))
         return upload_settle(finishing->objects, session, finishing->key,
@@ -199,8 +199,8 @@ static int finish(struct finishing *finishing, struct version *committed, struct
     if (result == 0)
         return FINISH_MOVED_ON;
     if (result > 0) {
-        /* The object is durable whether or not this works: a repeat, the key's next writer or upkeep settles
-         * it. */
+        /* The object is durable whether or not this works: a repeat, the key's next writer or the tidy job
+         * settles it. */
         struct error ignored;
         if (upload_settle(finishing->objects, finishing->session, finishing->key, committed, &ignored) < 0)
             log_warning("%s", ignored.message);

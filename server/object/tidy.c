@@ -10,7 +10,7 @@
 #include "tarn/base/worker.h"
 #include "tarn/housekeeping.h"
 
-/* How long a Complete can be repeated, and how long one may take before upkeep finishes it. */
+/* How long a Complete can be repeated, and how long one may take before the tidy job finishes it. */
 #define COMPLETED_KEPT_US ((uint64_t)HOUR_MS * 1000)
 #define FROZEN_PATIENCE_US ((uint64_t)MINUTE_MS * 1000)
 #define GONE_BUCKETS_PER_PASS 256
@@ -221,7 +221,7 @@ static int tidy_bucket(struct tidying *tidying, uint64_t bucket, struct error *e
     return result;
 }
 
-/* ---- Upkeep's pass ---- */
+/* ---- The tidy job's pass ---- */
 
 /* Nothing lists the buckets that were deleted, so the pass tries every id in turn, the newest first. */
 static uint64_t next_id_to_try(struct objects *objects, const struct catalog *catalog)
@@ -291,7 +291,7 @@ static void run_task(void *argument)
         session_init(&tidying.session, task->objects->cluster);
         if ((task->upload.name.size > 0 ? clear_parts(&tidying, &task->upload, &err)
                                         : tidy_bucket(&tidying, task->upload.bucket, &err)) < 0)
-            log_debug("tidying an upload is left to upkeep: %s", err.message);
+            log_debug("tidying an upload is left to the tidy job: %s", err.message);
         session_release(&tidying.session);
     }
     task_free(task);

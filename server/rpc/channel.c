@@ -14,7 +14,7 @@
 
 struct channels {
     struct transport *transport;
-    struct roster *roster;
+    struct peer_table *table;
     struct mutex lock;
     struct channel *idle; /* the last used first */
     size_t idle_count;
@@ -22,12 +22,12 @@ struct channels {
     bool janitor_awake, draining;
 };
 
-struct channels *channels_new(struct transport *transport, struct roster *roster)
+struct channels *channels_new(struct transport *transport, struct peer_table *table)
 {
     struct channels *channels = NEW(struct channels);
 
     channels->transport = transport;
-    channels->roster = roster;
+    channels->table = table;
     return channels;
 }
 
@@ -41,7 +41,7 @@ static void sweep_orphans(struct channels *channels, struct channel *channel, si
         struct peer_result unwanted;
 
         if (remote_call_check(orphan, channel->link, now_ms)) {
-            remote_call_conclude(orphan, channels->roster, &unwanted);
+            remote_call_conclude(orphan, channels->table, &unwanted);
         } else if (keep == 0) {
             link_abort(channel->link, &orphan->transfer);
         } else {

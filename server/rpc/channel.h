@@ -17,7 +17,7 @@ struct channel {
 struct channels;
 
 /* Both arguments outlive the result. */
-struct channels *channels_new(struct transport *transport, struct roster *roster);
+struct channels *channels_new(struct transport *transport, struct peer_table *table);
 /* Gives the stragglers a second to finish, then drops them. */
 void channels_drain(struct channels *channels);
 /* Every channel must be back. */

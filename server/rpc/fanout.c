@@ -70,7 +70,7 @@ static int find_route(struct fanout *fanout, const struct peer_call *call, char 
         return error_set(err, ERR_TOO_LARGE, "a call of peer method %u is too large to send", call->method);
     if (!fanout->channel && !(fanout->channel = channel_borrow(peers->channels)))
         return error_set(err, ERR_BUSY, "no file descriptors are left for a call to node %u", call->node);
-    if (!roster_begin_call(&peers->roster, call->node, address))
+    if (!peer_table_begin_call(&peers->table, call->node, address))
         return error_set(err, ERR_UNAVAILABLE, "node %u has no known address", call->node);
     return 0;
 }
@@ -138,7 +138,7 @@ static bool take_remote(struct fanout *fanout, int64_t now_ms, int64_t *wake_ms)
         if (remote_call_check(remote, fanout->channel->link, now_ms)) {
             *at = remote->next;
             fanout->shown_remote = remote;
-            remote_call_conclude(remote, &fanout->peers->roster, &fanout->result);
+            remote_call_conclude(remote, &fanout->peers->table, &fanout->result);
             catch_up_if_stale(fanout, remote);
             return true;
         }

@@ -11,7 +11,7 @@
 #define HEDGE_DELAY_MS_MIN 10
 #define HEDGE_DELAY_MS_MAX 100
 
-struct roster_entry {
+struct peer_entry {
     uint32_t node;
     bool failed;
     int64_t answered_us;
@@ -20,34 +20,34 @@ struct roster_entry {
     char address[ADDRESS_BYTES_MAX];
 };
 
-void roster_release(struct roster *roster)
+void peer_table_release(struct peer_table *table)
 {
-    free(roster->entries.items);
+    free(table->entries.items);
 }
 
-static struct roster_entry *find(struct roster *roster, uint32_t node)
+static struct peer_entry *find(struct peer_table *table, uint32_t node)
 {
-    for (size_t i = 0; i < roster->entries.count; i++)
-        if (roster->entries.items[i].node == node)
-            return &roster->entries.items[i];
+    for (size_t i = 0; i < table->entries.count; i++)
+        if (table->entries.items[i].node == node)
+            return &table->entries.items[i];
     return NULL;
 }
 
-void roster_set_address(struct roster *roster, uint32_t node, const char *address)
+void peer_table_set_address(struct peer_table *table, uint32_t node, const char *address)
 {
-    LOCK_SCOPE(&roster->lock);
-    struct roster_entry *entry = find(roster, node);
+    LOCK_SCOPE(&table->lock);
+    struct peer_entry *entry = find(table, node);
 
     if (!entry)
-        entry = VECTOR_PUSH(&roster->entries);
+        entry = VECTOR_PUSH(&table->entries);
     entry->node = node;
     (void)snprintf(entry->address, sizeof entry->address, "%s", address);
 }
 
-bool roster_begin_call(struct roster *roster, uint32_t node, char address[ADDRESS_BYTES_MAX])
+bool peer_table_begin_call(struct peer_table *table, uint32_t node, char address[ADDRESS_BYTES_MAX])
 {
-    LOCK_SCOPE(&roster->lock);
-    struct roster_entry *entry = find(roster, node);
+    LOCK_SCOPE(&table->lock);
+    struct peer_entry *entry = find(table, node);
 
     if (!entry)
         return false;
@@ -57,10 +57,10 @@ bool roster_begin_call(struct roster *roster, uint32_t node, char address[ADDRES
     return true;
 }
 
-void roster_note_answer(struct roster *roster, uint32_t node, int64_t record_call_us)
+void peer_table_note_answer(struct peer_table *table, uint32_t node, int64_t record_call_us)
 {
-    LOCK_SCOPE(&roster->lock);
-    struct roster_entry *entry = find(roster, node);
+    LOCK_SCOPE(&table->lock);
+    struct peer_entry *entry = find(table, node);
 
     if (!entry)
         return;
@@ -71,28 +71,28 @@ void roster_note_answer(struct roster *roster, uint32_t node, int64_t record_cal
         entry->typical_us += (record_call_us - entry->typical_us) / 16;
 }
 
-void roster_note_silence(struct roster *roster, uint32_t node, int64_t began_us)
+void peer_table_note_silence(struct peer_table *table, uint32_t node, int64_t began_us)
 {
-    LOCK_SCOPE(&roster->lock);
-    struct roster_entry *entry = find(roster, node);
+    LOCK_SCOPE(&table->lock);
+    struct peer_entry *entry = find(table, node);
 
     if (entry && entry->answered_us <= began_us)
         entry->failed = true;
 }
 
-bool roster_responsive(struct roster *roster, uint32_t node)
+bool peer_table_responsive(struct peer_table *table, uint32_t node)
 {
-    LOCK_SCOPE(&roster->lock);
-    const struct roster_entry *entry = find(roster, node);
+    LOCK_SCOPE(&table->lock);
+    const struct peer_entry *entry = find(table, node);
 
     return entry && !entry->failed &&
            (entry->awaited_since_us == 0 || clock_monotonic_us() - entry->awaited_since_us < OVERDUE_US);
 }
 
-int64_t roster_hedge_delay_ms(struct roster *roster, uint32_t node)
+int64_t peer_table_hedge_delay_ms(struct peer_table *table, uint32_t node)
 {
-    LOCK_SCOPE(&roster->lock);
-    const struct roster_entry *entry = find(roster, node);
+    LOCK_SCOPE(&table->lock);
+    const struct peer_entry *entry = find(table, node);
     int64_t delay_ms = HEDGE_DELAY_MS_MIN + (entry ? 4 * entry->typical_us / 1000 : 0);
 
     return MIN(delay_ms, HEDGE_DELAY_MS_MAX);

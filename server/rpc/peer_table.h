@@ -8,20 +8,20 @@
 #define ADDRESS_BYTES_MAX 272
 
 /* Zero-initialise it. */
-struct roster {
+struct peer_table {
     struct mutex lock;
-    VECTOR(struct roster_entry) entries;
+    VECTOR(struct peer_entry) entries;
 };
 
-void roster_release(struct roster *roster);
-void roster_set_address(struct roster *roster, uint32_t node, const char *address);
+void peer_table_release(struct peer_table *table);
+void peer_table_set_address(struct peer_table *table, uint32_t node, const char *address);
 /* Notes that a call starts, and gives its address. False for a node that has none. */
-bool roster_begin_call(struct roster *roster, uint32_t node, char address[ADDRESS_BYTES_MAX]);
+bool peer_table_begin_call(struct peer_table *table, uint32_t node, char address[ADDRESS_BYTES_MAX]);
 /* `record_call_us` is 0 unless this answer tells how long the node takes over a record call. */
-void roster_note_answer(struct roster *roster, uint32_t node, int64_t record_call_us);
+void peer_table_note_answer(struct peer_table *table, uint32_t node, int64_t record_call_us);
 /* Counts against the node only if nothing else was heard from it since the call began. */
-void roster_note_silence(struct roster *roster, uint32_t node, int64_t began_us);
-bool roster_responsive(struct roster *roster, uint32_t node);
-int64_t roster_hedge_delay_ms(struct roster *roster, uint32_t node);
+void peer_table_note_silence(struct peer_table *table, uint32_t node, int64_t began_us);
+bool peer_table_responsive(struct peer_table *table, uint32_t node);
+int64_t peer_table_hedge_delay_ms(struct peer_table *table, uint32_t node);
 
 #endif

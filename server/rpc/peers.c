@@ -15,7 +15,7 @@ int peers_new(const struct peer_options *options, struct peers **out, struct err
     struct peers *peers = NEW(struct peers);
     peers->transport = transport;
     service_init(&peers->service, options);
-    peers->channels = channels_new(transport, &peers->roster);
+    peers->channels = channels_new(transport, &peers->table);
     peers->record_workers = workers_new("record-call", LOCAL_THREADS_MAX, LOCAL_QUEUE_MAX);
     peers->other_workers = workers_new("local-call", LOCAL_THREADS_MAX, LOCAL_QUEUE_MAX);
     *out = peers;
@@ -41,7 +41,7 @@ int peers_reload_tls(struct peers *peers, struct error *err)
 
 void peers_set_address(struct peers *peers, uint32_t node, const char *address)
 {
-    roster_set_address(&peers->roster, node, address);
+    peer_table_set_address(&peers->table, node, address);
 }
 
 uint64_t peers_calls_started(struct peers *peers, size_t range, bool to_self)
@@ -56,12 +56,12 @@ uint32_t peers_self(const struct peers *peers)
 
 bool peers_responsive(struct peers *peers, uint32_t node)
 {
-    return node == peers_self(peers) || roster_responsive(&peers->roster, node);
+    return node == peers_self(peers) || peer_table_responsive(&peers->table, node);
 }
 
 int64_t peers_hedge_delay_ms(struct peers *peers, uint32_t node)
 {
-    return roster_hedge_delay_ms(&peers->roster, node);
+    return peer_table_hedge_delay_ms(&peers->table, node);
 }
 
 bool peers_enter(struct peers *peers)
@@ -102,7 +102,7 @@ void peers_free(struct peers *peers)
     workers_free(peers->record_workers);
     workers_free(peers->other_workers);
     channels_free(peers->channels);
-    roster_release(&peers->roster);
+    peer_table_release(&peers->table);
     service_release(&peers->service);
     transport_free(peers->transport);
     free(peers);

@@ -11,7 +11,7 @@
 struct peers {
     struct transport *transport;
     struct service service;
-    struct roster roster;
+    struct peer_table table;
     struct channels *channels;
     struct peer_port *port;
     /* For calls to this node; apart for the same reason as the service's pools. */

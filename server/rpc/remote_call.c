@@ -86,7 +86,7 @@ bool remote_call_check(struct remote_call *remote, struct link *link, int64_t no
     return remote->transfer.ended;
 }
 
-void remote_call_conclude(struct remote_call *remote, struct roster *roster, struct peer_result *result)
+void remote_call_conclude(struct remote_call *remote, struct peer_table *table, struct peer_result *result)
 {
     const struct envelope *envelope = &remote->reader.envelope;
     struct error *failure = &remote->transfer.error;
@@ -96,14 +96,14 @@ void remote_call_conclude(struct remote_call *remote, struct roster *roster, str
         (struct peer_result){.tag = remote->call.tag, .node = node, .refused = remote->transfer.refused};
     result->elapsed_us = clock_monotonic_us() - remote->began_us;
     if (failure->code < 0 || (!remote->orphaned && frame_reader_finish(&remote->reader, failure) < 0)) {
-        roster_note_silence(roster, node, remote->began_us);
+        peer_table_note_silence(table, node, remote->began_us);
         error_set(&result->error, failure->code == ERR_TIMEOUT ? ERR_TIMEOUT : ERR_UNAVAILABLE, "node %u: %s",
                   node, failure->message);
         return;
     }
     bool is_record_call =
         remote->call.method >= PEER_METHODS_RECORD && remote->call.method < PEER_METHODS_SHARD;
-    roster_note_answer(roster, node, is_record_call && !remote->orphaned ? result->elapsed_us : 0);
+    peer_table_note_answer(table, node, is_record_call && !remote->orphaned ? result->elapsed_us : 0);
     result->answered = true;
     result->head = slice_of(remote->reader.head, envelope->head_size);
     result->bulk = slice_of(remote->reader.bulk, envelope->bulk_size);

@@ -23,7 +23,7 @@ struct remote_call *remote_call_new(uint32_t self, const struct peer_call *call)
 void remote_call_free(struct remote_call *remote);
 /* True once it has ended; a call past its deadline is aborted here. */
 bool remote_call_check(struct remote_call *remote, struct link *link, int64_t now_ms);
-/* For a call that has ended: tells the roster, and fills `result`, which points into the call. */
-void remote_call_conclude(struct remote_call *remote, struct roster *roster, struct peer_result *result);
+/* For a call that has ended: tells the peer table, and fills `result`, which points into the call. */
+void remote_call_conclude(struct remote_call *remote, struct peer_table *table, struct peer_result *result);
 
 #endif

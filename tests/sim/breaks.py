@@ -91,8 +91,8 @@ BREAKS = [
         "5a",
         "a condition fails on a row that is not settled",
         "metadata/paxos/change.c",
-        "return survey->chosen && !must_fence ? 0 :",
-        "return !must_fence ? 0 :",
+        "return view->chosen && !must_outvote ? 0 :",
+        "return !must_outvote ? 0 :",
     ),
     Break(
         "5b",
@@ -105,14 +105,14 @@ BREAKS = [
         "6a",
         "a retry does not look for its own write",
         "metadata/paxos/change.c",
-        "if (row_remembers_write(&survey->row, changer->in_doubt.items[i].id)) {",
+        "if (row_remembers_write(&view->row, changer->in_doubt.items[i].id)) {",
         "if (false) {",
     ),
     Break(
         "6b",
         "a retry applies again although its trace may be gone",
         "metadata/paxos/change.c",
-        "if (MAX(survey->row.forgotten_us, survey->floor_us) >= changer->in_doubt.items[0].id.time_us)",
+        "if (MAX(view->row.forgotten_us, view->floor_us) >= changer->in_doubt.items[0].id.time_us)",
         "if (false)",
     ),
     Break(
@@ -395,7 +395,7 @@ BREAKS = [
         "reclaim",
         "reclaim deletes shards that the record names",
         "server/object/blob_refs_prove.c",
-        "proof->queries[i].named = true;",
+        "check->queries[i].named = true;",
         "",
     ),
     Break(

@@ -103,7 +103,7 @@ static void blobs_survive_a_restart_with_two_drives_lost(void **state)
         assert_ok(read_all(&blobs[i]));
 }
 
-static void flipped_bytes_are_read_around_and_mended(void **state)
+static void flipped_bytes_are_read_around_and_rebuilt(void **state)
 {
     struct blob blob = write_blob(STRIPED, 9 * MIB);
     struct blob_rebuild rebuild = {0};
@@ -116,7 +116,7 @@ static void flipped_bytes_are_read_around_and_mended(void **state)
     }
     assert_int_equal(read_all(&blob), 1);
 
-    struct blob mended = {.layout = blob.layout, .shards = rebuild.shards};
+    struct blob rebuilt = {.layout = blob.layout, .shards = rebuild.shards};
 
     assert_ok(blob_rebuild(&session, &sample_owner, &blob, &rebuild, &err));
     flip_byte(&blob, 5, 30 * FRAME_BYTES);
@@ -125,8 +125,8 @@ static void flipped_bytes_are_read_around_and_mended(void **state)
     assert_int_equal(blob_delete(&session, &blob), 0);
     assert_int_equal(read_all(&blob), ERR_CORRUPT);
     for (uint32_t shard = 0; shard < DRIVES; shard++)
-        assert_ok(blob_verify_shard(&session, &mended, shard, &err));
-    assert_int_equal(read_all(&mended), 0);
+        assert_ok(blob_verify_shard(&session, &rebuilt, shard, &err));
+    assert_int_equal(read_all(&rebuilt), 0);
 }
 
 static void an_encoding_keeps_unknown_fields_and_refuses_damage(void **state)
@@ -152,7 +152,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(blobs_survive_a_restart_with_two_drives_lost, setup, teardown),
-        cmocka_unit_test_setup_teardown(flipped_bytes_are_read_around_and_mended, setup, teardown),
+        cmocka_unit_test_setup_teardown(flipped_bytes_are_read_around_and_rebuilt, setup, teardown),
         cmocka_unit_test_setup_teardown(an_encoding_keeps_unknown_fields_and_refuses_damage, setup, teardown),
     };
 

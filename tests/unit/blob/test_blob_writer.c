@@ -244,15 +244,15 @@ static void rebuilt_shards_equal_the_old_ones(void **state)
         assert_ok(blob_rebuild(&world.session, &sample_owner, &blob, &rebuild, &err));
         assert_true(rebuild.expiry_us > (uint64_t)world.now_us);
 
-        struct blob mended = {.shards = rebuild.shards};
+        struct blob rebuilt = {.shards = rebuild.shards};
 
         for (uint32_t shard = 0; shard <= last; shard += last)
-            assert_memory_equal(world_shard(&mended, shard)->data, world_shard(&blob, shard)->data,
+            assert_memory_equal(world_shard(&rebuilt, shard)->data, world_shard(&blob, shard)->data,
                                 world_shard(&blob, shard)->size);
     }
 }
 
-static void a_readable_shard_is_copied_and_its_rot_mended(void **state)
+static void a_readable_shard_is_copied_and_its_rot_rebuilt(void **state)
 {
     struct blob blob = write_blob(NARROW, 8 * MIB);
     struct blob_rebuild rebuild = {.drives[2] = 9};
@@ -308,7 +308,7 @@ int main(void)
         TEST(a_client_that_pauses_loses_no_shard),
         TEST(one_stripe_of_memory_is_enough),
         TEST(rebuilt_shards_equal_the_old_ones),
-        TEST(a_readable_shard_is_copied_and_its_rot_mended),
+        TEST(a_readable_shard_is_copied_and_its_rot_rebuilt),
         TEST(a_failed_rebuild_leaves_nothing),
         TEST(delete_tells_what_remains),
     };

@@ -35,7 +35,7 @@ static void a_full_lane_refuses_and_a_withdrawn_job_never_runs(void **state)
     assert_int_equal(queue_new(&queue, &err), 0);
     for (size_t i = 0; i < COUNT_OF(jobs); i++) {
         jobs[i] = job_new(queue, sizeof(struct job), run_held, count_release);
-        assert_int_equal(job_submit(jobs[i], LANE_CHORE, &err), i < 257 ? 0 : ERR_BUSY);
+        assert_int_equal(job_submit(jobs[i], LANE_BACKGROUND, &err), i < 257 ? 0 : ERR_BUSY);
         while (started == 0)
             clock_sleep_us(1000);
     }

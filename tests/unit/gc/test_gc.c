@@ -19,7 +19,7 @@ static atomic_uint proofs, visits, visits_before_stop;
 /* ---- The linker's --wrap sends these calls here ---- */
 
 __typeof__(scheduler_pause) __wrap_scheduler_pause, __real_scheduler_pause;
-__typeof__(ownership_prove) __wrap_ownership_prove, __real_ownership_prove;
+__typeof__(blob_refs_check) __wrap_blob_refs_check, __real_blob_refs_check;
 __typeof__(blob_refs_visit) __wrap_blob_refs_visit, __real_blob_refs_visit;
 
 bool __wrap_scheduler_pause(struct scheduler *scheduler, int64_t duration_ms)
@@ -27,11 +27,11 @@ bool __wrap_scheduler_pause(struct scheduler *scheduler, int64_t duration_ms)
     return visits < visits_before_stop && __real_scheduler_pause(scheduler, duration_ms);
 }
 
-int __wrap_ownership_prove(struct session *session, const struct blob_owner *owner, uint64_t expiry_us,
+int __wrap_blob_refs_check(struct session *session, const struct blob_owner *owner, uint64_t expiry_us,
                            struct shard_query *queries, size_t count, struct error *err)
 {
     proofs++;
-    return __real_ownership_prove(session, owner, expiry_us, queries, count, err);
+    return __real_blob_refs_check(session, owner, expiry_us, queries, count, err);
 }
 
 int __wrap_blob_refs_visit(struct session *session, const struct record_key *key, const struct record *row,

@@ -90,7 +90,7 @@ static void test_a_stores_own_state(void **state)
     field_end_sealed(&label, seal);
     assert_int_equal(kv_folder_replace_label(path, buffer_slice(&label), &err), 0);
     assert_int_equal(store_open(path, MIB, &store, &err), 0);
-    assert_int_equal(store_mark_level(store, &err), 0);
+    assert_int_equal(store_raise_level(store, &err), 0);
     label.size = 0;
     assert_int_equal(kv_folder_read_label(path, &label, &err), 0);
     assert_stored(buffer_slice(&label), "5453544f010510303132333435363738396162636465660a02cdbcc4ef");

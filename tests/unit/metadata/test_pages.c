@@ -114,9 +114,9 @@ static void test_a_damaged_row_is_healed_with_its_pages(void **state)
     rig_level();
     rig_damage_row("key");
     struct register_caller caller = rig_caller(1);
-    assert_ok(register_mend(&caller, &key, 1, &rig.err));
+    assert_ok(register_catch_up(&caller, &key, 1, &rig.err));
     assert_int_equal(rig_row(0, "key").record.page_count, 5);
-    registers_drop_stray_pages(rig.nodes[0].registers, 0);
+    registers_drop_orphan_pages(rig.nodes[0].registers, 0);
     assert_every_store_has(5);
 }
 
@@ -128,7 +128,7 @@ static void test_pages_beyond_one_message_are_staged(void **state)
     check_record(1, 10, PAGE_BYTES_MAX);
     assert_ok(try_edit(0, (struct edit){.drop = 10, .add = 5000}, &rig.err));
     assert_every_store_has(5000);
-    assert_int_equal(registers_drop_stray_pages(rig.nodes[0].registers, 0), 0);
+    assert_int_equal(registers_drop_orphan_pages(rig.nodes[0].registers, 0), 0);
     assert_every_store_has(5000);
 }
 
@@ -191,8 +191,8 @@ static void test_pages_staged_in_vain_are_dropped(void **state)
     message_add(&stage.request, &rig.arena, (struct item){.number = 1, .bytes = SLICE("stray")});
     message_add(&stage.request, &rig.arena, (struct item){.number = check_record(0, 1, 10).eager_page});
     assert_ok(acceptor_serve(METHOD_STAGE, &stage, &rig.err));
-    assert_int_equal(registers_drop_stray_pages(rig.nodes[0].registers, 3600000), 0);
-    assert_int_equal(registers_drop_stray_pages(rig.nodes[0].registers, 0), 1);
+    assert_int_equal(registers_drop_orphan_pages(rig.nodes[0].registers, 3600000), 0);
+    assert_int_equal(registers_drop_orphan_pages(rig.nodes[0].registers, 0), 1);
     assert_every_store_has(1);
     check_record(0, 1, 10);
 }

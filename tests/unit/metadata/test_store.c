@@ -366,9 +366,9 @@ static void test_a_damaged_row_is_not_healed_from_a_store_that_lags(void **state
     rig_damage_row("key");
     rig.faults[1].down = false;
     struct register_caller caller = rig_caller(0);
-    assert_int_equal(register_mend(&caller, &key, 1, &rig.err), ERR_UNAVAILABLE);
+    assert_int_equal(register_catch_up(&caller, &key, 1, &rig.err), ERR_UNAVAILABLE);
     rig.faults[2].down = false;
-    assert_ok(register_mend(&caller, &key, 1, &rig.err));
+    assert_ok(register_catch_up(&caller, &key, 1, &rig.err));
     assert_true(slice_is(rig_row(0, "key").record.value, "new"));
 }
 

@@ -39,12 +39,12 @@ __typeof__(gc_queue_add) __wrap_gc_queue_add, __real_gc_queue_add;
 __typeof__(register_change) __wrap_register_change, __real_register_change;
 
 void __wrap_gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, const struct blob *blob,
-                         uint64_t fence_us)
+                         uint64_t barrier_us)
 {
     SCOPED(buffer) encoded = {0};
     LOCK_SCOPE(&released.mutex);
 
-    __real_gc_queue_add(gc_queue, owner, blob, fence_us);
+    __real_gc_queue_add(gc_queue, owner, blob, barrier_us);
     if (owner->bucket != released.bucket)
         return;
 
@@ -170,12 +170,12 @@ void lake_suspend_reclaim(void)
 
 void lake_advance_ballots(struct slice key, int64_t duration_ms)
 {
-    uint64_t fence_us = registers_now_us(cluster_registers(lake.cluster)) + (uint64_t)duration_ms * 1000;
+    uint64_t barrier_us = registers_now_us(cluster_registers(lake.cluster)) + (uint64_t)duration_ms * 1000;
     struct blob_owner owner = {.bucket = lake.session.bucket->id, .key = key};
     SCOPED(session) session = {0};
 
     session_init(&session, lake.cluster);
-    assert_ok(ownership_prove(&session, &owner, fence_us, NULL, 0, &err));
+    assert_ok(blob_refs_check(&session, &owner, barrier_us, NULL, 0, &err));
 }
 
 /* ---- Objects ---- */
@@ -288,7 +288,7 @@ bool lake_is_named(const struct blob_owner *owner, const struct blob *blob)
     for (size_t i = 0; i < count; i++)
         queries[i].location = blob->shards[i];
     session_init(&session, lake.cluster);
-    assert_ok(ownership_prove(&session, owner, 0, queries, count, &err));
+    assert_ok(blob_refs_check(&session, owner, 0, queries, count, &err));
     for (size_t i = 1; i < count; i++)
         assert_int_equal(queries[i].named, queries[0].named);
     return queries[0].named;

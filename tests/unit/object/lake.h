@@ -53,9 +53,9 @@ void lake_expect(struct slice key, const char *version_id, struct slice bytes);
 /* The blobs that were released during this test, in order. */
 size_t lake_release_count(void);
 void lake_await_releases(size_t count);
-/* What ownership_prove says of one of them. */
+/* What blob_refs_check says of one of them. */
 bool lake_release_is_named(size_t index);
-/* Whether ownership_prove names the blob's shards; it must say the same of all. */
+/* Whether blob_refs_check names the blob's shards; it must say the same of all. */
 bool lake_is_named(const struct blob_owner *owner, const struct blob *blob);
 void lake_await_no_records(uint64_t bucket, enum record_kind kind);
 

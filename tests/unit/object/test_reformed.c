@@ -33,7 +33,7 @@ static void reclaim_writes_no_row(void **state)
 
     (void)state;
     suspend();
-    assert_int_equal(ownership_prove(&lake.session, &owner, 0, NULL, 0, &failure), ERR_CONFLICT);
+    assert_int_equal(blob_refs_check(&lake.session, &owner, 0, NULL, 0, &failure), ERR_CONFLICT);
     assert_int_equal(object_rows_written, 0);
 }
 
