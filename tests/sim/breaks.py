@@ -338,7 +338,7 @@ BREAKS = [
     Break(
         "re-g",
         "reclaim goes on while it is suspended",
-        "server/object/blob_refs_prove.c",
+        "server/object/blob_refs_check.c",
         "if (register_partition(round->caller, round->key)->reclaim_suspended)",
         "if (false)",
         disaster=True,
@@ -394,7 +394,7 @@ BREAKS = [
     Break(
         "reclaim",
         "reclaim deletes shards that the record names",
-        "server/object/blob_refs_prove.c",
+        "server/object/blob_refs_check.c",
         "check->queries[i].named = true;",
         "",
     ),

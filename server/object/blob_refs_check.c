@@ -1,4 +1,4 @@
-/* blob_refs_prove.c - A part's own record proves nothing either way: while its upload lasts, a Complete may
+/* blob_refs_check.c - A part's own record proves nothing either way: while its upload lasts, a Complete may
  * hold any blob that the record ever named, and afterwards no blob can pass from it to the object. */
 #include "tarn/ownership.h"
 
