@@ -38,4 +38,20 @@ uint64_t objects_activity(struct objects *objects);
  * have missed its blobs, in the object's record before and in the parts' records after. */
 uint64_t objects_exposed_completions(struct objects *objects);
 
+/* ---- Which shards the records name ---- */
+
+struct shard_query {
+    struct shard_location location;
+    bool named;
+};
+
+/* Runs full rounds on the owner's records (for a part: its upload, then the key), under ballots
+ * later than `barrier_us`, and sets `named` on each location that they hold, or may yet hand to the object.
+ * After a success, a location that is not named, and was once in a record or has an expiry up to barrier_us,
+ * never will be. It fails on any doubt: an unknown critical field, a partition whose reclaim is suspended, no
+ * quorum. It needs no selected bucket, and works for a bucket that is gone. All queries have the same owner.
+ */
+int blob_refs_check(struct session *session, const struct blob_owner *owner, uint64_t barrier_us,
+                    struct shard_query *queries, size_t count, struct error *err) MUST_CHECK;
+
 #endif

@@ -68,7 +68,7 @@ int gc_queue_remove(struct store *store, const struct gc_candidate *candidate, s
 /* ---- For the GC: asking a node about its pins ---- */
 
 enum {
-    READ_PINS_ASK = PEER_METHODS_UPKEEP
+    READ_PINS_ASK = PEER_METHODS_JOBS
 };
 
 /* Appends one question to a call's head: is the owner's key held by a pin that is at least this old? */

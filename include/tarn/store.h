@@ -43,7 +43,7 @@ enum note_space {
     NOTES_HINTS = 2,
     NOTES_RECLAIM = 3,
     NOTES_REPAIR = 4,
-    NOTES_UPKEEP = 5
+    NOTES_JOBS = 5
 };
 
 int store_put_note(struct store *store, enum note_space space, struct slice key, struct slice value,

@@ -5,7 +5,7 @@
 
 #include "server/gc/gc.h"
 #include "server/gc/orphan.h"
-#include "tarn/ownership.h"
+#include "tarn/blob_refs.h"
 
 /* One task: the candidates of one owner. */
 struct proof {

@@ -5,7 +5,6 @@ libtarn_a_SOURCES += include/tarn/listing.h
 libtarn_a_SOURCES += include/tarn/lost_versions.h
 libtarn_a_SOURCES += include/tarn/multipart.h
 libtarn_a_SOURCES += include/tarn/object.h
-libtarn_a_SOURCES += include/tarn/ownership.h
 libtarn_a_SOURCES += server/object/amend.c
 libtarn_a_SOURCES += server/object/assemble.c
 libtarn_a_SOURCES += server/object/assemble.h

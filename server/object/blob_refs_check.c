@@ -1,6 +1,6 @@
 /* blob_refs_check.c - A part's own record proves nothing either way: while its upload lasts, a Complete may
  * hold any blob that the record ever named, and afterwards no blob can pass from it to the object. */
-#include "tarn/ownership.h"
+#include "tarn/blob_refs.h"
 
 #include "server/object/history.h"
 #include "server/object/upload.h"

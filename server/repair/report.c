@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#define REPAIR_ASK_REPORT (PEER_METHODS_UPKEEP + 1)
+#define REPAIR_ASK_REPORT (PEER_METHODS_JOBS + 1)
 #define ASK_TIMEOUT_MS SECOND_MS
 #define SPARE_MAX 100
 

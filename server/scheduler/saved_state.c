@@ -13,7 +13,7 @@ void job_state_save(struct cluster *cluster, const struct schema *schema, const 
 
     schema_encode(schema, value, &sealed);
     for (size_t i = 0; i < count; i++)
-        if (store_put_note(stores[i], NOTES_UPKEEP, key, buffer_slice(&sealed), false, &err) < 0)
+        if (store_put_note(stores[i], NOTES_JOBS, key, buffer_slice(&sealed), false, &err) < 0)
             log_debug("cannot keep %s in a store: %s", schema->what, err.message);
 }
 
@@ -29,7 +29,7 @@ void job_state_load(struct cluster *cluster, const struct schema *schema,
         void *value = ARENA_ARRAY(&arena, max_align_t, schema->size / sizeof(max_align_t) + 1);
         struct error none;
 
-        if (store_get_note(stores[i], NOTES_UPKEEP, slice_from(schema->format), &sealed, &none) == 0 &&
+        if (store_get_note(stores[i], NOTES_JOBS, slice_from(schema->format), &sealed, &none) == 0 &&
             schema_decode(schema, buffer_slice(&sealed), &arena, value, &none) == 0)
             take(context, value);
     }

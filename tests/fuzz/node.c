@@ -341,7 +341,7 @@ static void seed_handler(struct arena *arena)
     shard_probe_encode(DRIVE_ID, begin_call(&input, SHARD_PROBE, 0));
     shard_delete_encode(&shard, 1, begin_call(&input, SHARD_DELETE, 0));
     for (unsigned i = 0; i < 4; i++) {
-        pin_question_encode(&header.owner, 5, begin_call(&input, PEER_METHODS_UPKEEP + i, 0));
+        pin_question_encode(&header.owner, 5, begin_call(&input, PEER_METHODS_JOBS + i, 0));
         field_put_uint(begin_call(&input, PEER_METHODS_CLUSTER + i, 0), 1, 1);
     }
     fuzz_seed(&input);

@@ -5,7 +5,6 @@
 
 #include "server/gc/gc.h"
 #include "tarn/blob_refs.h"
-#include "tarn/ownership.h"
 #include "tarn/repair_queue.h"
 #include "tarn/store.h"
 

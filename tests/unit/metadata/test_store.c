@@ -124,14 +124,14 @@ static void test_notes_keep_to_their_space_and_may_change_during_a_scan(void **s
         store_be32(bytes, i);
         assert_ok(store_put_note(rig.stores[0], NOTES_REPAIR, key, key, false, &rig.err));
     }
-    assert_ok(store_put_note(rig.stores[0], NOTES_UPKEEP, key, SLICE("other"), true, &rig.err));
+    assert_ok(store_put_note(rig.stores[0], NOTES_JOBS, key, SLICE("other"), true, &rig.err));
     rig_restart_nodes();
     store_be32(bytes, next);
     assert_ok(store_scan_notes(rig.stores[0], NOTES_REPAIR, key, delete_in_order, &next, &rig.err));
     assert_int_equal(next, 400);
     store_be32(bytes, 399);
     assert_int_equal(store_get_note(rig.stores[0], NOTES_REPAIR, key, &value, &rig.err), ERR_NOT_FOUND);
-    assert_ok(store_get_note(rig.stores[0], NOTES_UPKEEP, key, &value, &rig.err));
+    assert_ok(store_get_note(rig.stores[0], NOTES_JOBS, key, &value, &rig.err));
     assert_string_equal(buffer_string(&value), "other");
 }
 

@@ -73,7 +73,7 @@ static void test_a_call_finds_out_a_machine_that_was_resumed(void **state)
 
     resume_from_snapshot(0, before);
     for (int i = 0; i < 100; i++)
-        assert_ok(store_put_note(rig.stores[0], NOTES_UPKEEP, SLICE("busy"), SLICE("alone"), true, &rig.err));
+        assert_ok(store_put_note(rig.stores[0], NOTES_JOBS, SLICE("busy"), SLICE("alone"), true, &rig.err));
     assert_int_equal(read_from(1, 0, "key"), ERR_UNAVAILABLE);
     assert_true(store_has_forgotten(rig.stores[0]));
     rig_restart_nodes();

@@ -6,7 +6,7 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
 #include "tarn/base/thread.h"
-#include "tarn/ownership.h"
+#include "tarn/blob_refs.h"
 #include "tests/unit/single_node.h"
 
 #define DRIVES 3

@@ -4,8 +4,8 @@
 
 #include "metadata/paxos/proposer.h"
 #include "server/object/upload.h"
+#include "tarn/blob_refs.h"
 #include "tarn/multipart.h"
-#include "tarn/ownership.h"
 
 #define KEY SLICE("key")
 #define PART_BYTES SLICE("a part")

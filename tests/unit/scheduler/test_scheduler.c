@@ -172,7 +172,7 @@ static void expect_notes(const struct schema *schema, struct slice expected)
     for (size_t i = 0; i < count; i++) {
         SCOPED(buffer) note = {0};
 
-        assert_ok(store_get_note(stores[i], NOTES_UPKEEP, slice_of(expected.data, 4), &note, &err));
+        assert_ok(store_get_note(stores[i], NOTES_JOBS, slice_of(expected.data, 4), &note, &err));
         assert_true(slice_equal(buffer_slice(&note), expected));
     }
     assert_true(count > 0 && slice_starts_with(expected, slice_from(schema->format)));
