@@ -2,7 +2,8 @@
 
 import random
 import subprocess
-from contextlib import ExitStack, closing
+import tempfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,9 @@ from harness import environment  # noqa: E402
 from harness.certificates import Certificates  # noqa: E402
 from harness.deployment import Deployment  # noqa: E402
 from harness.relay import Network  # noqa: E402
+from harness.shared import SharedDeployments  # noqa: E402
 from harness.volumes import VOLUME_BYTES, Volume  # noqa: E402
 
-SHARED = {
-    "node": {"nodes": 1, "drives": 6, "profile": "4+2"},
-    "cluster": {"nodes": 4, "drives": 3, "profile": "8+4"},
-}
 OPT_IN_MARKERS = ("soak", "clients")
 IN_USE = pytest.StashKey[list]()
 
@@ -27,6 +25,12 @@ def pytest_addoption(parser):
     for marker in OPT_IN_MARKERS:
         parser.addoption(f"--{marker}", action="store_true", help=f"also run the tests marked {marker}")
     parser.addoption("--sanitized", action="store_true", help="leave out the tests marked heavy")
+    parser.addoption(
+        "--once",
+        action="store_true",
+        help="share the tests between two runs: with --sanitized those so marked, without it the rest",
+    )
+    parser.addoption("--memory-folder", help="a folder on tmpfs, for the servers of tests not marked disk")
     parser.addoption("--seed", type=int, default=1, help="seed of the random tests")
     parser.addoption("--on", default="cluster", help="shared deployment for the tests that name none")
 
@@ -35,13 +39,19 @@ def pytest_configure():
     environment.isolate()
 
 
+def is_wanted(config, item):
+    marks = {mark.name for mark in item.iter_markers()}
+    sanitized = config.getoption("sanitized")
+    if any(marker in marks and not config.getoption(marker) for marker in OPT_IN_MARKERS):
+        return False
+    if "heavy" in marks:
+        return not sanitized
+    return not config.getoption("once") or ("sanitized" in marks) == sanitized
+
+
 def pytest_collection_modifyitems(config, items):
-    unwanted = {marker for marker in OPT_IN_MARKERS if not config.getoption(marker)}
-    if config.getoption("sanitized"):
-        unwanted.add("heavy")
-    dropped = [item for item in items if any(item.get_closest_marker(name) for name in unwanted)]
-    config.hook.pytest_deselected(items=dropped)
-    items[:] = [item for item in items if item not in dropped]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(config, item)])
+    items[:] = [item for item in items if is_wanted(config, item)]
 
 
 def pytest_generate_tests(metafunc):
@@ -72,25 +82,30 @@ def clients():
 
 
 @pytest.fixture(scope="session")
-def shared_deployments(tmp_path_factory, certificates):
-    """A function from a name to its deployment, which is made on first use."""
-    made = {}
+def new_memory_folder(pytestconfig, tmp_path_factory):
+    """Makes folders in memory, where syncs cost nothing. Without --memory-folder they are on the disk."""
+    if not (memory := pytestconfig.getoption("memory_folder")):
+        return tmp_path_factory.mktemp
+    own = tempfile.mkdtemp(dir=memory)
+    return lambda name: Path(tempfile.mkdtemp(prefix=f"{name}-", dir=own))
 
-    def find(name):
-        if name not in made:
-            shape = SHARED[name.removeprefix("tls_")]
-            made[name] = Deployment(
-                tmp_path_factory.mktemp(name),
-                shape["nodes"],
-                shape["drives"],
-                certificates=certificates if name.startswith("tls_") else None,
-                flags=["--profile", shape["profile"], "--domain", environment.DOMAIN],
-            )
-            cleanup.callback(made[name].close)
-        return made[name]
 
-    with ExitStack() as cleanup:
-        yield find
+@pytest.fixture
+def new_folder(request, tmp_path_factory, new_memory_folder):
+    """Makes folders for servers: in memory, unless the test is marked `disk`."""
+    return tmp_path_factory.mktemp if request.node.get_closest_marker("disk") else new_memory_folder
+
+
+@pytest.fixture(scope="session")
+def shared_deployments(new_memory_folder, certificates):
+    with closing(SharedDeployments(new_memory_folder, certificates)) as shared:
+        yield shared
+
+
+@pytest.fixture(autouse=True)
+def close_idle_deployments(shared_deployments):
+    yield
+    shared_deployments.close_idle()
 
 
 @pytest.fixture
@@ -98,7 +113,8 @@ def borrow(request, shared_deployments):
     """Lends a shared deployment to one test, which fails if a server crashes meanwhile."""
 
     def lend(name):
-        deployment = shared_deployments(name)
+        deployment = shared_deployments.take(name)
+        request.addfinalizer(lambda: shared_deployments.give_back(name))
         request.node.stash.setdefault(IN_USE, []).append(deployment)
         request.addfinalizer(deployment.check)
         for process in deployment.processes:
@@ -131,12 +147,12 @@ def bucket(deployment):
 
 
 @pytest.fixture
-def deploy(request, tmp_path_factory, certificates):
+def deploy(request, new_folder, certificates):
     """Makes deployments that this test alone uses, and may break."""
 
     def make(nodes=1, drives=None, tls=False, start=True, **options):
         made = Deployment(
-            tmp_path_factory.mktemp("private"),
+            new_folder("private"),
             nodes,
             drives or (6 if nodes == 1 else 3),
             certificates=certificates if tls else None,
@@ -158,11 +174,11 @@ def network():
 
 
 @pytest.fixture
-def volume(request, tmp_path_factory):
+def volume(request, new_folder):
     """Makes file systems, or skips the test. Name it before `deploy`, to outlast the servers."""
 
     def make(size=VOLUME_BYTES, kind="xfs"):
-        made = Volume(tmp_path_factory.mktemp("volume") / "xfs")
+        made = Volume(new_folder("volume") / "xfs")
         request.addfinalizer(made.destroy)
         made.create(size, kind)
         return made

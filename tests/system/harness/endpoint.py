@@ -99,10 +99,10 @@ class Endpoint:
         return run_tarn(*arguments, env=self.client_environment() | (env or {}), check=check)
 
     def status(self):
-        # The exit code may tell of poor health, which is what many callers have come to see.
-        result = self.tarn("status", "--json", check=False)
-        assert result.stdout, f"tarn status failed:\n{result.stderr}"
-        return json.loads(result.stdout)
+        """What `tarn status --json` prints. Tests poll it, so this saves starting a process each time."""
+        reply = self.request("GET", "/-/admin/v1/status")
+        assert reply.status == 200, f"the status is refused: {reply.body}"
+        return json.loads(reply.body)
 
     def connect(self):
         """A new http.client connection."""

@@ -9,6 +9,8 @@ from harness.objects import get, head, keys, outcome, put, refused
 from harness.users import User, set_policy, statement
 from harness.wire import Signer
 
+pytestmark = pytest.mark.sanitized
+
 EMPTY_SHA256 = hashlib.sha256().hexdigest()
 EXIT_USAGE, EXIT_DENIED = 2, 3
 

@@ -13,6 +13,7 @@ from harness.members import ask, refusal
 from harness.objects import get, put
 from server.backup.test_recovery import lose_all_stores, restore, start_from_catalog
 from server.node.test_released_stores import check_objects, check_settings
+from server.node.test_setup import wait_for_stores
 
 OTHER_SECRET = "another-secret-0123456789"
 DRIVE_KEY = "tarn-backup-key"
@@ -52,14 +53,14 @@ def test_a_single_nodes_backup_opens_with_its_drives_or_its_root_key(deploy, tmp
 
     lose_all_stores(node)
     for drive in node.drives:
-        (drive / DRIVE_KEY).rename(tmp_path / DRIVE_KEY)
+        (drive / DRIVE_KEY).rename(site.folder / DRIVE_KEY)
     node.env["TARN_SECRET_KEY"] = OTHER_SECRET
     assert "opens only with the drives, or with the TARN_SECRET_KEY" in refused_start(node, backup)
 
     if kept == "root key":
         node.env["TARN_SECRET_KEY"] = SECRET_KEY
     else:
-        (tmp_path / DRIVE_KEY).rename(node.drives[-1] / DRIVE_KEY)
+        (site.folder / DRIVE_KEY).rename(node.drives[-1] / DRIVE_KEY)
     node.start()
     loader = {"AWS_ACCESS_KEY_ID": key["access_key"], "AWS_SECRET_ACCESS_KEY": key["secret_key"]}
     restore(node, backup, env=loader)
@@ -82,6 +83,7 @@ def test_with_a_cluster_secret_only_that_opens_it(deploy, tmp_path):
     assert get(node.s3, bucket, "first-name") == b"inline bytes"
 
 
+@pytest.mark.sanitized
 def test_no_frame_can_be_moved_dropped_or_taken_from_another_backup(deploy, tmp_path):
     site = deploy(drives=3, meta=1)
     back_up(site, tmp_path / "backup")
@@ -97,6 +99,7 @@ def test_no_frame_can_be_moved_dropped_or_taken_from_another_backup(deploy, tmp_
     }
     start_from_catalog(site.node, tmp_path / "backup")
     restore(site.node, tmp_path / "backup")
+    wait_for_stores(site.node, 3)  # While partitions move, a restore is refused for that reason.
     for name, frames in forgeries.items():
         (tmp_path / name).write_bytes(b"".join(frames) + struct.pack("<Q", sum(map(len, frames[:-1]))))
         assert "damaged or cut short" in refusal(site.node, "store", "restore", tmp_path / name), name

@@ -2,12 +2,16 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from harness.deployment import empty_folder
 from harness.healing import bytes_used, run_to_end
 from harness.members import refusal, wait_settled
 from harness.objects import MIB, get, payload, put
 from harness.space import wait_for_space
 from harness.waiting import wait_until
+
+pytestmark = pytest.mark.sanitized
 
 
 def test_a_drive_stays_until_the_shards_that_moved_there_after_the_backup_are_found(deploy, tmp_path):

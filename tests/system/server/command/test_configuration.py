@@ -9,6 +9,8 @@ from harness.objects import KIB, MIB
 from harness.ports import free_port
 from harness.process import run_tarn
 
+pytestmark = pytest.mark.sanitized
+
 CREDENTIALS = {"TARN_ACCESS_KEY": ACCESS_KEY, "TARN_SECRET_KEY": SECRET_KEY}
 
 

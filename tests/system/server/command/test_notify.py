@@ -8,6 +8,8 @@ import pytest
 
 from harness.waiting import PATIENCE_S, wait_until
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.fixture(params=["path", "abstract"])
 def manager(request, tmp_path):

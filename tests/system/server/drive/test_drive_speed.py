@@ -10,6 +10,8 @@ from harness.healing import drive_status, run_to_end
 from harness.objects import KIB
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.disk
+
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("trouble", ["slow", "hung"])

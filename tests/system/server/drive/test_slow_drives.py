@@ -8,6 +8,8 @@ from harness.ledger import Ledger
 from harness.objects import KIB, MIB, SIZE_CLASSES, etag_of, get, payload
 from harness.waiting import in_parallel
 
+pytestmark = pytest.mark.disk
+
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("size", [96 * MIB, pytest.param(1024 * MIB, marks=pytest.mark.soak)])

@@ -20,6 +20,8 @@ from harness.objects import (
 from harness.space import SLACK, let_reclaim_pass, used, wait_for_space
 from harness.waiting import in_parallel, wait_until
 
+pytestmark = pytest.mark.sanitized
+
 # More than the server's read-ahead and the sockets' buffers hold.
 LONG_READ = 80 * MIB
 

@@ -11,6 +11,8 @@ import pytest
 from harness.objects import MIB, SIZE_CLASSES, Upload, get, head, keys, payload, put, refused
 from harness.wire import Reply
 
+pytestmark = pytest.mark.sanitized
+
 
 def put_with_trailer(node, target, body, crc):
     chunks = [body[start : start + 65536] for start in range(0, len(body), 65536)]

@@ -12,6 +12,8 @@ from harness.holdings import history, open_uploads, rule, set_rules, set_version
 from harness.objects import SIZE_CLASSES, Upload, get, head, keys, payload, put, put_multipart, refused
 from harness.waiting import in_parallel, wait_until
 
+pytestmark = pytest.mark.sanitized
+
 ONE_DAY = {"Days": 1}
 LONG_AGO = {"Date": datetime(2020, 1, 1, tzinfo=UTC)}
 FAR_OFF = {"Date": datetime(2200, 1, 1, tzinfo=UTC)}

@@ -15,6 +15,8 @@ from harness.environment import ROOT
 from harness.objects import KIB, PART_MIN, Upload, get, head, keys, outcome, put, put_multipart
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.sanitized
+
 STORES = sorted((ROOT / "tests/system/stores").glob("*.tar.xz"))
 POLICY = {
     "Version": "2012-10-17",

@@ -7,6 +7,8 @@ import pytest
 from harness.objects import SIZE_CLASSES, Upload, etag_of, get, head, keys, outcome, payload, put, refused
 from harness.waiting import race
 
+pytestmark = pytest.mark.sanitized
+
 OTHER_ETAG = etag_of(b"something else")
 RACERS = 16
 

@@ -5,6 +5,8 @@ import pytest
 from harness.objects import etag_of, get, keys, put
 from harness.waiting import in_parallel
 
+pytestmark = pytest.mark.sanitized
+
 # Neighbours of the delimiter in byte order, text that needs escaping, and code points that UTF-16 orders
 # differently from UTF-8.
 PIECES = ["a", "a", "b", "ab", "/", "/", "/", ".", "0", "-", "+", " ", "%", "&", "é", "\uff5e", "\U0001f600"]

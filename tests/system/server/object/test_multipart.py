@@ -18,6 +18,8 @@ from harness.objects import (
 )
 from harness.waiting import race
 
+pytestmark = pytest.mark.sanitized
+
 
 def open_uploads(s3, bucket, **options):
     pages = s3.get_paginator("list_multipart_uploads").paginate(Bucket=bucket, **options)

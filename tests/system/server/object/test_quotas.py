@@ -10,6 +10,8 @@ from harness.objects import KIB, MIB, SIZE_CLASSES, Upload, get, keys, outcome, 
 from harness.waiting import race, wait_until
 from harness.wire import Reply
 
+pytestmark = pytest.mark.sanitized
+
 
 def over_quota():
     return refused(403, "QuotaExceeded")

@@ -2,9 +2,13 @@
 
 from functools import partial
 
+import pytest
+
 from harness.objects import KIB, Upload, get, multipart_etag_of, outcome, payload
 from harness.space import let_reclaim_pass
 from harness.waiting import race
+
+pytestmark = pytest.mark.sanitized
 
 
 def test_the_object_matches_the_listed_etags_also_after_reclaim(deploy):

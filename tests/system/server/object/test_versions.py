@@ -10,6 +10,8 @@ from harness.holdings import history, rule, set_rules, set_versioning
 from harness.objects import SIZE_CLASSES, Upload, get, keys, payload, put, put_multipart, refused
 from harness.waiting import in_parallel, wait_until
 
+pytestmark = pytest.mark.sanitized
+
 
 def versions(s3, bucket, field="Versions", **options):
     pages = s3.get_paginator("list_object_versions").paginate(Bucket=bucket, **options)

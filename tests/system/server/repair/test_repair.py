@@ -95,6 +95,7 @@ def test_the_tolerance_is_that_of_the_weakest_blob_even_if_it_is_whole(deploy):
     assert node.status()["tolerance"]["drives"] == 2
 
 
+@pytest.mark.sanitized
 def test_a_drive_is_waited_for_and_then_rebuilt_unasked(deploy):
     single = one_node(deploy, 4, "2+1")
     node, corpus = single.node, fill(single, 12, 300 * KIB)
@@ -133,6 +134,7 @@ def test_without_room_it_says_what_to_add_and_widens_when_the_drive_returns(depl
 
 
 @heavy
+@pytest.mark.sanitized
 def test_objects_beyond_repair_are_listed_by_name_and_the_rest_is_mended(deploy):
     single = one_node(deploy, 6, "2+1")
     node, corpus = single.node, fill(single, 60, 260 * KIB)
@@ -150,6 +152,7 @@ def test_objects_beyond_repair_are_listed_by_name_and_the_rest_is_mended(deploy)
     corpus.check(node.s3)
 
 
+@pytest.mark.sanitized
 def test_a_write_that_lost_a_shard_is_mended_at_once(deploy):
     single = one_node(deploy, 4, "2+2", start=False)
     node, faults = single.node, Faults(single.node)
@@ -225,6 +228,7 @@ def test_a_lost_node_is_rebuilt_and_the_spread_returns_with_it(deploy):
     corpus.check(node.s3)
 
 
+@pytest.mark.sanitized
 def test_a_node_that_was_away_catches_up_without_hints(deploy):
     cluster = deploy(nodes=3, drives=1, meta=1)
     first, second, away = cluster.nodes

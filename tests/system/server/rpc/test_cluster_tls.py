@@ -5,6 +5,8 @@ import pytest
 from harness.certificates import Certificates
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.sanitized
+
 
 @pytest.mark.parametrize(
     ("scheme", "flags", "complaint"),

@@ -55,6 +55,7 @@ def test_names_and_bytes_show_on_the_wire_only_with_encryption_off(network, watc
 
 
 @pytest.mark.parametrize("mode", ["default", "off"])
+@pytest.mark.sanitized
 def test_recorded_calls_do_nothing_when_they_are_replayed(network, watched, mode):
     site = watched(mode)
     ledger = Ledger(site.new_bucket())
@@ -70,6 +71,7 @@ def test_recorded_calls_do_nothing_when_they_are_replayed(network, watched, mode
     ledger.check(site.s3)
 
 
+@pytest.mark.sanitized
 def test_only_the_secret_opens_the_port(deploy, rng):
     site = deploy(nodes=2, drives=1, flags=PLAIN)
     node, cluster_id = site.node, bytes.fromhex(site.node.status()["cluster_id"])

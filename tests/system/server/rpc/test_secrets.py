@@ -13,6 +13,8 @@ from harness.users import User
 from harness.waiting import wait_until
 from harness.wire import Signer
 
+pytestmark = pytest.mark.sanitized
+
 WRONG_SECRET = "another-secret-0123456789abcdefghijklmnopq"
 
 

@@ -4,10 +4,14 @@ import json
 import os
 import signal
 
+import pytest
+
 from harness.objects import get, payload, put
 from harness.users import User
 from harness.waiting import wait_until
 from harness.wire import Signer
+
+pytestmark = pytest.mark.sanitized
 
 
 def lines_of(path):

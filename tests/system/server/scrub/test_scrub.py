@@ -21,6 +21,8 @@ from harness.space import wait_for_space
 from harness.waiting import wait_until
 from server.blob.test_drive_loss import flip, places_of
 
+pytestmark = pytest.mark.sanitized
+
 HEADER_BYTES = 4096
 
 

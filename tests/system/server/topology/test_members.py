@@ -91,6 +91,7 @@ def test_drives_of_mixed_sizes_end_up_equally_full(volume, deploy):
     corpus.check(node.s3)
 
 
+@pytest.mark.sanitized
 def test_folders_that_cannot_be_added_stay_as_they_were(deploy):
     node = deploy(drives=2).node
     occupied = new_folder(node, "occupied")
@@ -167,6 +168,7 @@ def test_the_only_store_is_replaced_while_it_serves(deploy):
     ledger.check(node.s3)
 
 
+@pytest.mark.sanitized
 def test_a_store_on_a_lost_drive_is_replaced_by_itself(deploy):
     site = deploy(drives=5, flags=["--profile", "2+1", "--rebuild-after", "1s"])
     node, ledger = site.node, stock(site)

@@ -13,7 +13,7 @@ from harness.ports import free_port
 from harness.transfers import uploads
 from harness.waiting import PATIENCE_S, wait_until
 
-pytestmark = pytest.mark.on("node")
+pytestmark = [pytest.mark.on("node"), pytest.mark.sanitized]
 
 QUICK = ["--duration", "100ms", "--clients", 3]
 

@@ -10,6 +10,8 @@ from harness.ports import free_port
 from harness.process import run_tarn
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.sanitized
+
 NO_ACCOUNT = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 
 
@@ -48,6 +50,8 @@ def test_status_gives_members_capacity_and_tolerance(node):
     assert [len(peer["drives"]) for peer in status["nodes"]] == [3, 3, 3, 3]
     assert status["tolerance"]["nodes"] == 1
     assert status["capacity"]["usable_bytes"] == pytest.approx(status["capacity"]["raw_bytes"] * 8 / 12)
+    printed = json.loads(node.tarn("status", "--json").stdout)
+    assert (printed.keys(), printed["tolerance"]) == (status.keys(), status["tolerance"])
     text = node.tarn("status").stdout
     assert "4 of 4 nodes, 12 of 12 drives" in text
     assert "Can lose:  1 node" in text

@@ -18,6 +18,8 @@ from harness.environment import ACCESS_KEY, SECRET_KEY, child_environment
 from harness.process import run_tarn
 from harness.waiting import PATIENCE_S
 
+pytestmark = pytest.mark.sanitized
+
 LONG = "research-cluster-" * 12
 
 

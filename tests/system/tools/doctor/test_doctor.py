@@ -5,11 +5,15 @@ import resource
 import subprocess
 from functools import partial
 
+import pytest
+
 from harness.certificates import Certificates
 from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.faults import Call, Faults
 from harness.ports import free_port
 from harness.process import run_tarn
+
+pytestmark = [pytest.mark.sanitized, pytest.mark.disk]
 
 KEYS = {"TARN_ACCESS_KEY": ACCESS_KEY, "TARN_SECRET_KEY": SECRET_KEY}
 

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.on("node")
 BIG = payload(40 * MIB)
 
 
+@pytest.mark.sanitized
 def test_archive_and_restore_resume(node, s3, bucket, tmp_path):
     files = {".metadata": b"m", "d/big": BIG, "empty": b""}
     folder, lake, out = write_tree(tmp_path / "c/step-1", files), f"s3://{bucket}/run", tmp_path / "out"
@@ -71,6 +72,7 @@ def test_a_file_that_changes_fails_the_run_and_leaves_the_old_checkpoint(node, s
     assert keys(s3, bucket) == ["c/.tarn/manifest.json", "c/.tarn/rank-0.json", "c/big"]
 
 
+@pytest.mark.sanitized
 def test_ranks_of_different_saves_are_never_mixed(node, bucket, tmp_path):
     def add(rank, content, *flags, world=2):
         folder = write_tree(tmp_path / f"{rank}/c", {f"part-{rank}": content})
@@ -117,6 +119,7 @@ def test_a_resumed_pruning_spares_what_was_written_since(node, s3, bucket, tmp_p
     assert keys(s3, bucket, Prefix="old/") == ["old/b"]
 
 
+@pytest.mark.sanitized
 def test_keep_prunes_only_older_complete_checkpoints(node, s3, bucket, tmp_path):
     lake = f"s3://{bucket}/run"
     for name in ["s1", "s2", "s10", "half"]:
@@ -328,13 +331,14 @@ def test_max_files_is_met_or_refused_before_any_upload(node, s3, bucket, tmp_pat
 
 
 @pytest.mark.heavy
-def test_files_that_no_manifest_can_hold_are_refused_before_any_upload(node, s3, bucket, tmp_path):
+def test_files_that_no_manifest_can_hold_are_refused_before_any_upload(node, s3, bucket, new_folder):
+    top = new_folder("links")
     # JSON takes six bytes for each of these characters.
-    folder = write_tree(tmp_path / "c", {"first": b""}).joinpath(*["\x01" * 250] * 3)
+    folder = write_tree(top / "c", {"first": b""}).joinpath(*["\x01" * 250] * 3)
     folder.mkdir(parents=True)
     for number in range(45_000):
-        os.link(tmp_path / "c/first", folder / ("\x01" * 240 + str(number)))
-    assert "too many files" in run(node, "archive", tmp_path / "c", f"s3://{bucket}", status=1)["error"]
+        os.link(top / "c/first", folder / ("\x01" * 240 + str(number)))
+    assert "too many files" in run(node, "archive", top / "c", f"s3://{bucket}", status=1)["error"]
     assert keys(s3, bucket) == []
 
 

@@ -16,7 +16,7 @@ from harness.transfers import (
 )
 from harness.waiting import PATIENCE_S, race
 
-pytestmark = pytest.mark.on("node")
+pytestmark = [pytest.mark.on("node"), pytest.mark.sanitized]
 
 BIG = payload(40 * MIB)
 

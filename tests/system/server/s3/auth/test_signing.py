@@ -16,6 +16,8 @@ from harness.objects import MIB, Upload, get, head, keys, payload, put, refused
 from harness.waiting import PATIENCE_S, wait_until
 from harness.wire import Reply, Signer, refusal
 
+pytestmark = pytest.mark.sanitized
+
 VERSIONS = pytest.mark.parametrize("version", ["s3v4", "s3"])
 AWKWARD_KEYS = ["a b+c", "100%25", "ключ/é", "a//b/../c", "q?x=1&y#z", "~!*'();:@$,[]"]
 

@@ -4,6 +4,8 @@ import pytest
 
 from harness.objects import refused
 
+pytestmark = pytest.mark.sanitized
+
 
 def test_tags_are_replaced_as_a_whole_through_any_node(deployment, s3, bucket):
     other = deployment.nodes[-1].s3

@@ -7,6 +7,8 @@ from harness.environment import REGION
 from harness.objects import get, keys, outcome, put, refused, status_of
 from harness.waiting import race
 
+pytestmark = pytest.mark.sanitized
+
 
 def bucket_names(s3):
     return [entry["Name"] for entry in s3.list_buckets()["Buckets"]]

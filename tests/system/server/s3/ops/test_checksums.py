@@ -21,6 +21,8 @@ from harness.objects import (
     status_of,
 )
 
+pytestmark = pytest.mark.sanitized
+
 DIGESTS = {
     "CRC32": lambda data: zlib.crc32(data).to_bytes(4),
     "CRC32C": lambda data: checksums.crc32c(data).to_bytes(4),

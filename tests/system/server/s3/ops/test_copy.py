@@ -18,6 +18,8 @@ from harness.objects import (
     refused,
 )
 
+pytestmark = pytest.mark.sanitized
+
 
 def copy(s3, bucket, key, source="source", **options):
     return s3.copy_object(Bucket=bucket, Key=key, CopySource={"Bucket": bucket, "Key": source}, **options)

@@ -9,6 +9,8 @@ from harness.environment import DOMAIN
 from harness.objects import KIB, MIB, SIZE_CLASSES, etag_of, get, head, keys, payload, put, refused, status_of
 from harness.wire import target_of
 
+pytestmark = pytest.mark.sanitized
+
 STORED_HEADERS = {
     "ContentType": "text/csv; charset=utf-8",
     "CacheControl": "max-age=60",

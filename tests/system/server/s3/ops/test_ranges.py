@@ -16,6 +16,8 @@ from harness.objects import (
     status_of,
 )
 
+pytestmark = pytest.mark.sanitized
+
 
 def check_range(s3, bucket, body, text, first, last):
     reply = s3.get_object(Bucket=bucket, Key="key", Range=f"bytes={text}")

@@ -4,6 +4,8 @@ import pytest
 
 from harness.objects import SIZE_CLASSES, get, head, keys, payload, put, put_multipart, refused
 
+pytestmark = pytest.mark.sanitized
+
 
 def tags_of(s3, bucket, key):
     return {tag["Key"]: tag["Value"] for tag in s3.get_object_tagging(Bucket=bucket, Key=key)["TagSet"]}

@@ -8,6 +8,8 @@ import pytest
 from harness.objects import get, head, keys, outcome, put, put_multipart, refused
 from harness.users import User, anonymous, set_policy, statement
 
+pytestmark = pytest.mark.sanitized
+
 on_node = pytest.mark.on("node")
 
 

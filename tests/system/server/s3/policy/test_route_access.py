@@ -13,6 +13,8 @@ from harness.objects import Upload, etag_of, put
 from harness.users import User, set_policy, statement
 from harness.waiting import wait_until
 
+pytestmark = pytest.mark.sanitized
+
 OWNER = {"owner"}
 READERS = {"owner", "reader"}
 WRITERS = {"owner", "writer"}

@@ -11,6 +11,8 @@ import pytest
 from harness.objects import KIB, MIB, etag_of, get, head, payload, put
 from harness.wire import Reply, Signer, refusal
 
+pytestmark = pytest.mark.sanitized
+
 SIGNED = "STREAMING-AWS4-HMAC-SHA256-PAYLOAD"
 SIGNED_TRAILER = f"{SIGNED}-TRAILER"
 UNSIGNED_TRAILER = "STREAMING-UNSIGNED-PAYLOAD-TRAILER"
