@@ -26,8 +26,8 @@ def wait_for_space(drives, at_most=0):
     wait_until(lambda: used(drives) <= at_most + SLACK, f"the drives hold at most {at_most} bytes")
 
 
-def _data_bytes(drives):
-    """Unlike used(), this leaves out what XFS sets aside past the end of an open file."""
+def data_bytes(drives):
+    """Unlike used(), this leaves out space that is set aside and not yet written."""
     total = 0
     for segment in _segments(drives):
         with suppress(OSError), segment.open("rb") as file:  # Seeking fails after the last data.
@@ -42,7 +42,7 @@ def _data_bytes(drives):
 def let_reclaim_pass(site, bucket):
     """Returns once reclaim has dealt with all that was released through site.node until now."""
     for _ in range(2):
-        before = _data_bytes(site.drives)
+        before = data_bytes(site.drives)
         put(site.s3, bucket, "witness", payload(MIB))
         site.s3.delete_object(Bucket=bucket, Key="witness")
-        wait_until(lambda most=before + SLACK: _data_bytes(site.drives) <= most, "the witness is reclaimed")
+        wait_until(lambda most=before + SLACK: data_bytes(site.drives) <= most, "the witness is reclaimed")

@@ -17,7 +17,7 @@ from harness.healing import (
     wait_for_state,
 )
 from harness.objects import KIB, MIB, get, payload, put
-from harness.space import wait_for_space
+from harness.space import data_bytes, wait_for_space
 from harness.waiting import wait_until
 from server.blob.test_drive_loss import flip, places_of
 
@@ -122,7 +122,7 @@ def test_what_a_crash_left_is_reclaimed_only_after_its_expiry(deploy):
 
     connection = node.begin_request("PUT", f"/{corpus.bucket}/cut", {"content-length": 20 * MIB})
     connection.send(payload(7 * MIB))
-    wait_until(lambda: all(bytes_used(drive) > 2 * MIB for drive in node.drives), "its shards have begun")
+    wait_until(lambda: all(data_bytes([drive]) > 2 * MIB for drive in node.drives), "its shards have begun")
     node.kill()
     connection.close()
     node.start()
