@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "tarn/etcd.h"
 #include "tarn/register.h"
 #include "tarn/topology.h"
 
@@ -21,8 +22,7 @@ struct cluster_options {
     size_t memory_bytes; /* for bodies, peer messages and the stores' caches together */
 
     /* A cluster: all or none. */
-    const char *const *etcd_urls;
-    size_t etcd_count;
+    struct etcd_options etcd;
     const char *node_name;
     const char *peer_listen;
     const char *peer_advertise; /* NULL: peer_listen */
@@ -32,9 +32,6 @@ struct cluster_options {
     /* From a backup, for a node that has lost all its stores; see cluster_export_catalog. */
     struct slice restored_catalog, restored_secret;
 
-    const char *etcd_prefix;               /* NULL: "/tarn/" */
-    const char *etcd_user, *etcd_password; /* both or neither */
-    const char *etcd_ca_file, *etcd_cert_file, *etcd_key_file;
     const char *peer_ca_file, *peer_cert_file, *peer_key_file;
     bool peer_unencrypted;
 

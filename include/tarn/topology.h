@@ -67,13 +67,13 @@ enum size_class {
     SIZE_CLASSES
 };
 
-struct class_promise {
+struct class_tolerance {
     struct profile stored_as; /* inline: 1 and R - 1 */
     struct tolerance survives;
 };
 
-void catalog_promises(const struct catalog *catalog, const struct storage_rules *rules,
-                      struct class_promise out[SIZE_CLASSES]);
+void catalog_class_tolerances(const struct catalog *catalog, const struct storage_rules *rules,
+                              struct class_tolerance out[SIZE_CLASSES]);
 
 /* ---- Partitions ---- */
 

@@ -8,30 +8,30 @@
 #define LIST_PAGE_MS (2 * SECOND_MS)
 
 static json_t *class_json(const char *name, uint64_t from_bytes, json_t *up_to,
-                          const struct class_promise *promise)
+                          const struct class_tolerance *size_class)
 {
-    struct profile profile = promise->stored_as;
+    struct profile profile = size_class->stored_as;
 
     return json_pack("{ss so so sI sI sf so}", "name", name, "from_bytes", json_count(from_bytes),
                      "up_to_bytes", up_to, "data_shards", (json_int_t)profile.k, "parity_shards",
                      (json_int_t)profile.m, "space_factor", (double)(profile.k + profile.m) / profile.k,
-                     "survives", admin_tolerance_json(promise->survives));
+                     "survives", admin_tolerance_json(size_class->survives));
 }
 
 /* A class that no size falls into is left out. */
 static json_t *classes_json(const struct catalog *catalog, const struct storage_rules *rules)
 {
-    struct class_promise promises[SIZE_CLASSES];
+    struct class_tolerance classes[SIZE_CLASSES];
     json_t *list = json_array();
 
-    catalog_promises(catalog, rules, promises);
+    catalog_class_tolerances(catalog, rules, classes);
     json_array_append_new(list,
-                          class_json("inline", 0, json_count(rules->inline_max), &promises[CLASS_INLINE]));
+                          class_json("inline", 0, json_count(rules->inline_max), &classes[CLASS_INLINE]));
     if (rules->copies_max > rules->inline_max)
         json_array_append_new(list, class_json("copies", rules->inline_max + 1, json_count(rules->copies_max),
-                                               &promises[CLASS_COPIES]));
+                                               &classes[CLASS_COPIES]));
     json_array_append_new(list, class_json("striped", MAX(rules->inline_max, rules->copies_max) + 1,
-                                           json_null(), &promises[CLASS_STRIPED]));
+                                           json_null(), &classes[CLASS_STRIPED]));
     return list;
 }
 

@@ -1,5 +1,5 @@
 libtarn_a_SOURCES += include/tarn/catalog.h
-libtarn_a_SOURCES += include/tarn/survey.h
+libtarn_a_SOURCES += include/tarn/etcd.h
 libtarn_a_SOURCES += server/catalog/catalog.c
 libtarn_a_SOURCES += server/catalog/change.c
 libtarn_a_SOURCES += server/catalog/change.h

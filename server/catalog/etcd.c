@@ -89,13 +89,12 @@ static int read_page(struct etcd *etcd, struct scan *scan, struct error *err)
 int etcd_scan(struct etcd *etcd, struct slice key, int64_t *moment, etcd_visitor *visit, void *context,
               struct error *err)
 {
-    const atomic_bool *stopping = etcd->options->stopping;
     SCOPED(scan) scan = {key, moment, visit, context, .limit = PAGE_KEYS_MIN};
     int more;
 
     buffer_add(&scan.from, key);
     while ((more = read_page(etcd, &scan, err)) > 0)
-        if (stopping && *stopping)
+        if (etcd->stopping && *etcd->stopping)
             return error_set(err, ERR_CANCELLED, "the node is stopping");
     return more;
 }

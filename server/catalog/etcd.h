@@ -5,7 +5,9 @@
 #ifndef SERVER_CATALOG_ETCD_H
 #define SERVER_CATALOG_ETCD_H
 
-#include "tarn/survey.h"
+#include <stdatomic.h>
+
+#include "tarn/etcd.h"
 
 struct etcd;
 
@@ -14,7 +16,9 @@ struct etcd_pair {
     struct slice value; /* empty: the key is absent, or is to be deleted */
 };
 
-int etcd_new(const struct cluster_options *options, struct etcd **out, struct error *err) MUST_CHECK;
+/* What the options point to outlives it. `stopping`, unless NULL, cuts long reads short. */
+int etcd_new(const struct etcd_options *options, const atomic_bool *stopping, struct etcd **out,
+             struct error *err) MUST_CHECK;
 /* NULL is allowed. */
 void etcd_free(struct etcd *etcd);
 /* For messages: its addresses and the prefix. */

@@ -23,7 +23,7 @@ void etcd_call_release(struct etcd_call *call)
 
 static int take_url(struct etcd *etcd, size_t index, struct error *err)
 {
-    struct slice url = slice_trim(slice_from(etcd->options->etcd_urls[index]));
+    struct slice url = slice_trim(slice_from(etcd->options.urls[index]));
     size_t at;
 
     if (slice_find(url, SLICE("@"), &at))
@@ -38,23 +38,25 @@ static int take_url(struct etcd *etcd, size_t index, struct error *err)
     return 0;
 }
 
-int etcd_new(const struct cluster_options *options, struct etcd **out, struct error *err)
+int etcd_new(const struct etcd_options *options, const atomic_bool *stopping, struct etcd **out,
+             struct error *err)
 {
     struct etcd *etcd = NEW(struct etcd);
-    const char *prefix = options->etcd_prefix ? options->etcd_prefix : DEFAULT_PREFIX;
+    const char *prefix = options->prefix ? options->prefix : DEFAULT_PREFIX;
 
-    etcd->options = options;
+    etcd->options = *options;
+    etcd->stopping = stopping;
     etcd->prefix = arena_printf(&etcd->arena, "%s%s", prefix,
                                 slice_ends_with(slice_from(prefix), SLICE("/")) ? "" : "/");
-    etcd->urls = ARENA_ARRAY(&etcd->arena, const char *, options->etcd_count);
-    for (size_t i = 0; i < options->etcd_count; i++) {
+    etcd->urls = ARENA_ARRAY(&etcd->arena, const char *, options->url_count);
+    for (size_t i = 0; i < options->url_count; i++) {
         if (take_url(etcd, i, err) < 0) {
             etcd_free(etcd);
             return err->code;
         }
     }
     etcd->name = arena_printf(&etcd->arena, "etcd at %s%s under %s", etcd->urls[0],
-                              options->etcd_count > 1 ? ",..." : "", etcd->prefix);
+                              options->url_count > 1 ? ",..." : "", etcd->prefix);
     *out = etcd;
     return 0;
 }
@@ -97,7 +99,7 @@ static size_t receive(char *data, size_t size, size_t count, void *argument)
 
 static void configure(const struct etcd *etcd, CURL *curl)
 {
-    const struct cluster_options *options = etcd->options;
+    const struct etcd_options *options = &etcd->options;
 
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_PROTOCOLS_STR, "http,https");
@@ -105,12 +107,12 @@ static void configure(const struct etcd *etcd, CURL *curl)
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
-    if (options->etcd_ca_file) {
-        curl_easy_setopt(curl, CURLOPT_CAINFO, options->etcd_ca_file);
+    if (options->ca_file) {
+        curl_easy_setopt(curl, CURLOPT_CAINFO, options->ca_file);
         curl_easy_setopt(curl, CURLOPT_CAPATH, NULL);
     }
-    curl_easy_setopt(curl, CURLOPT_SSLCERT, options->etcd_cert_file);
-    curl_easy_setopt(curl, CURLOPT_SSLKEY, options->etcd_key_file);
+    curl_easy_setopt(curl, CURLOPT_SSLCERT, options->cert_file);
+    curl_easy_setopt(curl, CURLOPT_SSLKEY, options->key_file);
 }
 
 static struct curl_slist *make_headers(struct etcd *etcd)
@@ -275,8 +277,8 @@ static int log_in(struct etcd *etcd, const char *url, struct error *err)
 {
     SCOPED(etcd_call)
     login = {.path = "auth/authenticate",
-             .request = json_pack("{s:s, s:s}", "name", etcd->options->etcd_user, "password",
-                                  etcd->options->etcd_password),
+             .request =
+                 json_pack("{s:s, s:s}", "name", etcd->options.user, "password", etcd->options.password),
              .timeout_ms = CALL_TIMEOUT_MS,
              .repeatable = true};
 
@@ -296,18 +298,17 @@ static int call_member(struct etcd *etcd, const char *url, struct etcd_call *cal
 {
     int code = call_once(etcd, url, call, err);
 
-    for (int logins = 0; code == NEEDS_LOGIN && etcd->options->etcd_user && logins < LOGINS_MAX; logins++)
+    for (int logins = 0; code == NEEDS_LOGIN && etcd->options.user && logins < LOGINS_MAX; logins++)
         if ((code = log_in(etcd, url, err)) == 0)
             code = call_once(etcd, url, call, err);
     if (code == NEEDS_LOGIN)
-        return err->code = etcd->options->etcd_user ? ERR_UNAVAILABLE : ERR_DENIED;
+        return err->code = etcd->options.user ? ERR_UNAVAILABLE : ERR_DENIED;
     return code;
 }
 
 int etcd_perform(struct etcd *etcd, struct etcd_call *call, struct error *err)
 {
-    const atomic_bool *stopping = etcd->options->stopping;
-    size_t count = etcd->options->etcd_count, first = etcd->preferred;
+    size_t count = etcd->options.url_count, first = etcd->preferred;
     int code = 0;
 
     if (call->url)
@@ -319,7 +320,7 @@ int etcd_perform(struct etcd *etcd, struct etcd_call *call, struct error *err)
         etcd->preferred = (first + i + 1) % count;
         if (call->repeatable)
             code = err->code = ERR_UNAVAILABLE;
-        if (code == ERR_UNKNOWN_OUTCOME || (stopping && *stopping))
+        if (code == ERR_UNKNOWN_OUTCOME || (etcd->stopping && *etcd->stopping))
             break;
     }
     return code;

@@ -13,7 +13,8 @@
 #define SCOPED_JSON __attribute__((cleanup(json_decrefp))) json_t *
 
 struct etcd {
-    const struct cluster_options *options;
+    struct etcd_options options;
+    const atomic_bool *stopping;
     struct arena arena;
     const char *prefix, *name;
     const char **urls;

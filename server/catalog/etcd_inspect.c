@@ -1,9 +1,8 @@
-#include "tarn/survey.h"
-
+/* etcd_inspect.c - reads the catalog and etcd's space for a program that is no node. */
 #include "server/catalog/etcd_catalog.h"
 
-static int look(struct etcd *etcd, const struct catalog *known, struct slice secret, struct etcd_survey *out,
-                struct error *err)
+static int look(struct etcd *etcd, const struct catalog *known, struct slice secret,
+                struct etcd_findings *out, struct error *err)
 {
     SCOPED(etcd_head) head = {0};
     struct error ignored; /* it leaves zeroes */
@@ -16,18 +15,18 @@ static int look(struct etcd *etcd, const struct catalog *known, struct slice sec
     return code == ERR_NOT_FOUND ? error_set(err, code, "no cluster has formed yet") : code;
 }
 
-int survey_etcd(const struct cluster_options *options, size_t url_index, const struct catalog *known,
-                struct etcd_survey *out, struct error *err)
+int etcd_inspect(const struct etcd_options *options, size_t url_index, struct slice secret,
+                 const struct catalog *known, struct etcd_findings *out, struct error *err)
 {
-    struct cluster_options one = *options;
+    struct etcd_options one = *options;
     struct etcd *etcd;
 
-    *out = (struct etcd_survey){0};
-    one.etcd_urls += url_index;
-    one.etcd_count = 1;
-    if (etcd_new(&one, &etcd, err) < 0)
+    *out = (struct etcd_findings){0};
+    one.urls += url_index;
+    one.url_count = 1;
+    if (etcd_new(&one, NULL, &etcd, err) < 0)
         return err->code;
-    int code = look(etcd, known, options->secret, out, err);
+    int code = look(etcd, known, secret, out, err);
     etcd_free(etcd);
     return code;
 }

@@ -193,7 +193,7 @@ static int defragment(struct etcd *etcd, struct error *err)
 {
     size_t done = 0;
 
-    for (size_t i = 0; i < etcd->options->etcd_count; i++) {
+    for (size_t i = 0; i < etcd->options.url_count; i++) {
         SCOPED(etcd_call)
         call = {.path = "maintenance/defragment", .request = json_object(), .url = etcd->urls[i]};
 

@@ -64,7 +64,7 @@ static void prepare_process(void)
 static int check_tls_files(const struct cluster_options *options, struct error *err)
 {
     const char *const paths[] = {options->peer_cert_file, options->peer_key_file, options->peer_ca_file,
-                                 options->etcd_cert_file, options->etcd_key_file, options->etcd_ca_file};
+                                 options->etcd.cert_file, options->etcd.key_file, options->etcd.ca_file};
 
     for (size_t i = 0; i < COUNT_OF(paths); i++)
         if (paths[i] && access(paths[i], R_OK) < 0)

@@ -133,13 +133,13 @@ const struct option server_options[] = {
      "this node's certificate, if nodes are to check certificates too", 0},
     {"peer-tls-key", "FILE", option_text, AT(cluster.peer_key_file), "its private key", 0},
     {"peer-tls-ca", "FILE", option_text, AT(cluster.peer_ca_file), "who signed the other nodes' certificates", 0},
-    {"etcd-prefix", "PREFIX", option_text, AT(cluster.etcd_prefix), "this cluster's keys in etcd; default /tarn/", 0},
-    {"etcd-user", "NAME", option_text, AT(cluster.etcd_user), "for an etcd that demands a login", 0},
-    {"etcd-password", "FILE", option_text, AT(cluster.etcd_password), "holds that user's password; or set TARN_ETCD_PASSWORD",
+    {"etcd-prefix", "PREFIX", option_text, AT(cluster.etcd.prefix), "this cluster's keys in etcd; default /tarn/", 0},
+    {"etcd-user", "NAME", option_text, AT(cluster.etcd.user), "for an etcd that demands a login", 0},
+    {"etcd-password", "FILE", option_text, AT(cluster.etcd.password), "holds that user's password; or set TARN_ETCD_PASSWORD",
      OPTION_SECRET},
-    {"etcd-tls-cert", "FILE", option_text, AT(cluster.etcd_cert_file), "a client certificate for etcd", 0},
-    {"etcd-tls-key", "FILE", option_text, AT(cluster.etcd_key_file), "its private key", 0},
-    {"etcd-tls-ca", "FILE", option_text, AT(cluster.etcd_ca_file), "who signed etcd's certificate", 0},
+    {"etcd-tls-cert", "FILE", option_text, AT(cluster.etcd.cert_file), "a client certificate for etcd", 0},
+    {"etcd-tls-key", "FILE", option_text, AT(cluster.etcd.key_file), "its private key", 0},
+    {"etcd-tls-ca", "FILE", option_text, AT(cluster.etcd.ca_file), "who signed etcd's certificate", 0},
 
     {"memory", "SIZE", option_size, AT(memory_bytes), "most resident memory; default 1 GiB", 0},
     {"connections", "N", option_number, AT(connections_max), "most S3 connections at once; default 4096", 0},
@@ -201,9 +201,9 @@ static int check_membership(const struct server_settings *settings, struct error
         {"--peer-advertise", cluster->peer_advertise, false},
         {"--peer-encryption", cluster->peer_unencrypted, false},
         {"--peer-tls-*", cluster->peer_cert_file || cluster->peer_key_file || cluster->peer_ca_file, false},
-        {"--etcd-prefix", cluster->etcd_prefix, false},
-        {"--etcd-user", cluster->etcd_user, false},
-        {"--etcd-tls-*", cluster->etcd_cert_file || cluster->etcd_key_file || cluster->etcd_ca_file, false},
+        {"--etcd-prefix", cluster->etcd.prefix, false},
+        {"--etcd-user", cluster->etcd.user, false},
+        {"--etcd-tls-*", cluster->etcd.cert_file || cluster->etcd.key_file || cluster->etcd.ca_file, false},
     };
     bool clustered = settings->etcd_urls.count > 0;
 
@@ -239,14 +239,14 @@ static int check_etcd_access(const struct server_settings *settings, struct erro
 {
     const struct cluster_options *cluster = &settings->cluster;
 
-    if (!cluster->etcd_user != !cluster->etcd_password)
+    if (!cluster->etcd.user != !cluster->etcd.password)
         return error_set(
             err, ERR_INVALID,
             "a login to etcd needs both --etcd-user and TARN_ETCD_PASSWORD or TARN_ETCD_PASSWORD_FILE");
-    if (!cluster->etcd_cert_file != !cluster->etcd_key_file)
+    if (!cluster->etcd.cert_file != !cluster->etcd.key_file)
         return error_set(err, ERR_INVALID,
                          "a client certificate needs both --etcd-tls-cert and --etcd-tls-key");
-    for (size_t i = 0; (cluster->etcd_cert_file || cluster->etcd_ca_file) && i < settings->etcd_urls.count;
+    for (size_t i = 0; (cluster->etcd.cert_file || cluster->etcd.ca_file) && i < settings->etcd_urls.count;
          i++)
         if (slice_starts_with(slice_trim(slice_from(settings->etcd_urls.items[i])), SLICE("http://")))
             return error_set(err, ERR_INVALID,
@@ -280,8 +280,8 @@ static void complete_cluster(struct server_settings *settings)
     cluster->drive_count = settings->drives.count;
     cluster->meta_paths = settings->metas.items;
     cluster->meta_count = settings->metas.count;
-    cluster->etcd_urls = settings->etcd_urls.items;
-    cluster->etcd_count = settings->etcd_urls.count;
+    cluster->etcd.urls = settings->etcd_urls.items;
+    cluster->etcd.url_count = settings->etcd_urls.count;
     cluster->first_nodes = (uint32_t)settings->first_nodes;
     cluster->secret = slice_from(settings->cluster_secret);
     cluster->memory_bytes = memory_for_pools(settings->memory_bytes);

@@ -47,8 +47,9 @@ bool local_stores_have_majority(const struct cluster *cluster, uint64_t revision
 /* Waits until every online store has tried the offered catalog. */
 void local_stores_settle(struct cluster *cluster, int64_t deadline_ms);
 
-/* With the mutex held: whether they have, and the news that there is one. */
+/* Whether every online store has tried the offered catalog. With the mutex held. */
 bool local_stores_have_tried(const struct cluster *cluster);
+/* A catalog was offered: attaches the awaited devices that it lists, and wakes the stores. Likewise. */
 void local_stores_take_offer(struct cluster *cluster);
 
 #endif

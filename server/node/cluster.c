@@ -67,7 +67,7 @@ static int check_options(const struct cluster_options *options, struct error *er
         return error_set(err, ERR_INVALID, "give at most %d --meta folders", NODE_STORES_MAX);
     if (options->node_name && check_node_name(options->node_name, err) < 0)
         return err->code;
-    if (options->etcd_count == 0)
+    if (options->etcd.url_count == 0)
         return options->grow ? error_set(err, ERR_INVALID, "--grow needs --etcd, --node and --peer-listen")
                              : 0;
     if (!options->node_name || !options->peer_listen)
@@ -255,7 +255,9 @@ static int bring_up(struct cluster *cluster, struct error *err)
     HELD_CATALOG catalog = NULL;
     int code = check_options(options, err);
 
-    if (code < 0 || (options->etcd_count > 0 && (code = etcd_new(options, &cluster->etcd, err)) < 0) ||
+    if (code < 0 ||
+        (options->etcd.url_count > 0 &&
+         (code = etcd_new(&options->etcd, options->stopping, &cluster->etcd, err)) < 0) ||
         (code = find_catalog(cluster, &catalog, err)) < 0 ||
         (code = upgrade_await_level(cluster, &catalog, err)) < 0 ||
         (code = devices_open_added(&cluster->devices, catalog, cluster->self, err)) < 0 ||

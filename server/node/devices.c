@@ -103,7 +103,7 @@ static size_t count_likely_stores(const struct devices *devices, const struct cl
 
     for (size_t i = devices->drive_count + devices->meta_count; i < devices->count; i++)
         on_drives += folder_state(devices->all[i].path) == FOLDER_OCCUPIED;
-    if (on_drives == 0 && (options->etcd_count == 0 || options->first_nodes == 1))
+    if (on_drives == 0 && (options->etcd.url_count == 0 || options->first_nodes == 1))
         on_drives = plan_first_drive_stores(devices->meta_count, devices->drive_count, REPLICAS_MAX / 2);
     return MAX(devices->meta_count + on_drives, 1);
 }

@@ -33,7 +33,7 @@ struct mover {
     struct ticker *ticker; /* under the cluster's mutex */
 
     struct member_set online;
-    uint64_t settled_revision; /* with this online, nothing was to do */
+    uint64_t settled_revision; /* with these members online, nothing was to do */
     int64_t profile_due_ms, store_awaited_ms, hindered_ms, complain_ms;
 
     uint64_t move_id;

@@ -4,8 +4,7 @@
 
 #include "tarn/cluster.h"
 
-/* Finds or founds the catalog, and sets `secret` and `self`. `copy` is the stores' newest bundle, if
- * any. */
+/* Finds or founds the catalog, and sets `secret` and `self`. `copy` is the stores' newest bundle, if any. */
 int single_node_open(struct cluster *cluster, struct slice copy, const struct catalog **out,
                      struct error *err) MUST_CHECK;
 /* Likewise, from the options' restored catalog, with new and empty stores. */

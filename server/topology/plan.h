@@ -23,7 +23,7 @@ uint32_t plan_replicas_required(const struct catalog *catalog);
 uint32_t plan_first_drive_stores(size_t meta_count, size_t drive_count, uint32_t failures);
 /* Whether tarn should make one more store on a drive of this node. */
 bool plan_wants_store(const struct catalog *catalog, uint32_t node);
-/* Whether that drive may take it. With no `online`, every drive counts as online. */
+/* Whether that drive may take it. If `online` is NULL, every drive counts as online. */
 bool plan_drive_is_spare(const struct catalog *catalog, const struct member_set *online,
                          const struct device_entry *drive);
 /* Some node that is online wants a store, and has a drive for it. */

@@ -182,8 +182,8 @@ static struct profile copies_profile(const struct storage_rules *rules)
     return (struct profile){1, rules->copies - 1};
 }
 
-void catalog_promises(const struct catalog *catalog, const struct storage_rules *rules,
-                      struct class_promise out[SIZE_CLASSES])
+void catalog_class_tolerances(const struct catalog *catalog, const struct storage_rules *rules,
+                              struct class_tolerance out[SIZE_CLASSES])
 {
     const uint32_t none_lost[NODES_MAX] = {0};
     struct topology topology = topology_of(catalog);
@@ -191,11 +191,11 @@ void catalog_promises(const struct catalog *catalog, const struct storage_rules 
     struct profile copies = narrowed(&topology, copies_profile(rules));
     struct profile striped = narrowed(&topology, rules->profile);
 
-    out[CLASS_INLINE] = (struct class_promise){{1, catalog_replicas(catalog) - 1}, records};
+    out[CLASS_INLINE] = (struct class_tolerance){{1, catalog_replicas(catalog) - 1}, records};
     out[CLASS_COPIES] =
-        (struct class_promise){copies, lower_of(records, blob_tolerance(&topology, copies, none_lost))};
+        (struct class_tolerance){copies, lower_of(records, blob_tolerance(&topology, copies, none_lost))};
     out[CLASS_STRIPED] =
-        (struct class_promise){striped, lower_of(records, blob_tolerance(&topology, striped, none_lost))};
+        (struct class_tolerance){striped, lower_of(records, blob_tolerance(&topology, striped, none_lost))};
 }
 
 /* Draining drives count too: they still hold shards. */

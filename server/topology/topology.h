@@ -29,7 +29,7 @@ uint32_t topology_shards_lost(const struct topology *topology, struct profile pr
 /* How many more whole nodes such a blob survives losing; -1 if it may be unreadable already. */
 int topology_nodes_survived(const struct topology *topology, struct profile profile, const uint32_t *lost);
 
-/* R for surviving this many failures, with this many separate domains for a replica. */
+/* R for surviving this many failures, with this many failure domains. */
 uint32_t topology_replicas(uint32_t failures, size_t domains);
 /* How many nodes, or on one or two nodes how many drives, the default profile survives losing. */
 uint32_t catalog_failures_survived(const struct catalog *catalog);

@@ -28,7 +28,7 @@ static void delegate(errand_function *run, void *argument)
 
 static bool is_alone(void)
 {
-    return nodes[0].options.etcd_count == 0;
+    return nodes[0].options.etcd.url_count == 0;
 }
 
 /* ---- Growing ---- */

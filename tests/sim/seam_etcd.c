@@ -15,9 +15,11 @@ struct etcd {
 
 static struct etcd the_etcd;
 
-int etcd_new(const struct cluster_options *options, struct etcd **out, struct error *err)
+int etcd_new(const struct etcd_options *options, const atomic_bool *stopping, struct etcd **out,
+             struct error *err)
 {
     (void)options;
+    (void)stopping;
     (void)err;
     if (the_etcd.writes_max == 0)
         the_etcd = (struct etcd){.revision = 1, .writes_max = dice_one_in(2) ? FEW_WRITES : SIZE_MAX};

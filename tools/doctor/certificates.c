@@ -76,6 +76,6 @@ void check_certificates(const struct doctor_options *options, struct checkup *ch
     check_certificate(options->tls_cert_file, options->tls_key_file, checkup);
     check_certificate(cluster->peer_cert_file, cluster->peer_key_file, checkup);
     check_certificate(cluster->peer_ca_file, NULL, checkup);
-    check_certificate(cluster->etcd_cert_file, cluster->etcd_key_file, checkup);
-    check_certificate(cluster->etcd_ca_file, NULL, checkup);
+    check_certificate(cluster->etcd.cert_file, cluster->etcd.key_file, checkup);
+    check_certificate(cluster->etcd.ca_file, NULL, checkup);
 }

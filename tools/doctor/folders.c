@@ -95,7 +95,7 @@ static void check_store_count(const struct cluster_options *options, struct chec
     struct topic topic = {checkup, "store-count", "this node"};
     struct profile profile = options->defaults.profile;
 
-    if (options->etcd_count > 0 || options->meta_count == 0)
+    if (options->etcd.url_count > 0 || options->meta_count == 0)
         return;
     if (profile.k > 0 ? profile.m == 0 : options->drive_count == 1)
         report_warning(

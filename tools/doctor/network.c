@@ -6,8 +6,8 @@
 
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
+#include "tarn/etcd.h"
 #include "tarn/peer.h"
-#include "tarn/survey.h"
 #include "tools/doctor/checks.h"
 
 #define KNOCK_TIMEOUT_MS 3000L
@@ -142,12 +142,12 @@ static void check_etcd_space(const struct etcd_space *space, struct topic topic)
 static const struct catalog *check_etcd(const struct cluster_options *options, size_t index,
                                         const struct catalog *known, struct checkup *checkup)
 {
-    const char *url = options->etcd_urls[index];
+    const char *url = options->etcd.urls[index];
     struct topic topic = {checkup, "etcd", url};
-    struct etcd_survey survey;
+    struct etcd_findings found;
     struct knock knock;
     struct error err;
-    int code = survey_etcd(options, index, known, &survey, &err);
+    int code = etcd_inspect(&options->etcd, index, options->secret, known, &found, &err);
 
     if (code == ERR_INVALID) { /* The URL may hold a password. */
         topic.subject = "--etcd";
@@ -155,15 +155,15 @@ static const struct catalog *check_etcd(const struct cluster_options *options, s
         return NULL;
     }
     knock_at(arena_printf(&checkup->arena, "%s/version", url),
-             (struct credentials){options->etcd_ca_file, options->etcd_cert_file, options->etcd_key_file},
+             (struct credentials){options->etcd.ca_file, options->etcd.cert_file, options->etcd.key_file},
              &knock);
     if (code == 0)
-        report_ok(topic, "holds a cluster of %zu nodes", survey.catalog->nodes.count);
+        report_ok(topic, "holds a cluster of %zu nodes", found.catalog->nodes.count);
     else if (code == ERR_NOT_FOUND)
         report_ok(topic, "answers; %s", err.message);
     else if (knock.code != CURLE_OK)
         report_failure(topic, fix_for(&knock), "%s", knock.detail);
-    else if (code == ERR_DENIED && !survey.has_answered)
+    else if (code == ERR_DENIED && !found.has_answered)
         report_failure(topic, "give tarn a user that may read and write the keys under --etcd-prefix", "%s",
                        err.message);
     else if (code == ERR_UNAVAILABLE)
@@ -175,9 +175,9 @@ static const struct catalog *check_etcd(const struct cluster_options *options, s
                        err.message);
     if (knock.has_date)
         check_skew(knock.skew_ms, topic);
-    if (survey.has_answered)
-        check_etcd_space(&survey.space, topic);
-    return survey.catalog;
+    if (found.has_answered)
+        check_etcd_space(&found.space, topic);
+    return found.catalog;
 }
 
 /* `catalog` is NULL for an address that the operator named, where no node need run yet. */
@@ -234,7 +234,7 @@ void check_network(const struct doctor_options *options, struct checkup *checkup
     const struct cluster_options *cluster = options->cluster;
     const struct catalog *catalog = NULL;
 
-    for (size_t i = 0; i < cluster->etcd_count; i++) {
+    for (size_t i = 0; i < cluster->etcd.url_count; i++) {
         const struct catalog *found = check_etcd(cluster, i, catalog, checkup);
 
         if (catalog)
@@ -244,7 +244,7 @@ void check_network(const struct doctor_options *options, struct checkup *checkup
     }
     if (catalog)
         check_members(cluster, catalog, checkup);
-    else if (cluster->etcd_count > 0 && options->more_peer_count == 0)
+    else if (cluster->etcd.url_count > 0 && options->more_peer_count == 0)
         report_warning((struct topic){checkup, "peer", "the other nodes"},
                        "name them with --peer HOST:PORT, or run this again once the cluster has formed",
                        "not tried, since no catalog gives their addresses");

@@ -53,11 +53,11 @@ static int commit(struct etcd *etcd, char **arguments, struct error *err)
 
 int main(int count, char **arguments)
 {
-    struct cluster_options options = {.etcd_urls = (const char *const *)&arguments[1], .etcd_count = 1};
+    struct etcd_options options = {.urls = (const char *const *)&arguments[1], .url_count = 1};
     struct etcd *etcd = NULL;
     struct error err;
-    int code =
-        count == 5 ? etcd_new(&options, &etcd, &err) : error_set(&err, ERR_INVALID, "give four arguments");
+    int code = count == 5 ? etcd_new(&options, NULL, &etcd, &err)
+                          : error_set(&err, ERR_INVALID, "give four arguments");
 
     if (code == 0)
         code = commit(etcd, &arguments[2], &err);

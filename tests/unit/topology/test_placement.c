@@ -123,16 +123,16 @@ static void three_nodes_or_more_survive_one_in_every_class(void **state)
     (void)state;
     for (int round = 0; round < 100; round++) {
         SCOPED(catalog) catalog = {0};
-        struct class_promise promises[SIZE_CLASSES];
+        struct class_tolerance classes[SIZE_CLASSES];
 
         fixture_catalog(random_shape(), &catalog);
         if (catalog.nodes.count < 3)
             continue;
         expect_even_map(&catalog);
         struct storage_rules rules = catalog_storage_rules(&catalog, NULL);
-        catalog_promises(&catalog, &rules, promises);
+        catalog_class_tolerances(&catalog, &rules, classes);
         for (int i = 0; i < SIZE_CLASSES; i++)
-            assert_true(promises[i].survives.nodes >= 1);
+            assert_true(classes[i].survives.nodes >= 1);
     }
 }
 

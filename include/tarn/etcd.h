@@ -1,8 +1,16 @@
-/* survey.h - a look at a cluster's etcd from outside any node. It changes nothing. */
-#ifndef TARN_SURVEY_H
-#define TARN_SURVEY_H
+/* etcd.h - how to reach a cluster's etcd, and a look at it from outside any node. */
+#ifndef TARN_ETCD_H
+#define TARN_ETCD_H
 
-#include "tarn/cluster.h"
+#include "tarn/catalog.h"
+
+struct etcd_options {
+    const char *const *urls;
+    size_t url_count;
+    const char *prefix;          /* NULL: "/tarn/" */
+    const char *user, *password; /* both or neither */
+    const char *ca_file, *cert_file, *key_file;
+};
 
 struct etcd_space {
     uint64_t quota_bytes, used_bytes; /* 0 if etcd does not tell */
@@ -16,15 +24,15 @@ static inline uint64_t etcd_space_for_additions(const struct etcd_space *space)
     return space->quota_bytes / 4 * 3;
 }
 
-struct etcd_survey {
+struct etcd_findings {
     bool has_answered; /* and let the user in */
     struct etcd_space space;
     const struct catalog *catalog; /* NULL after an error; give it back with catalog_drop */
 };
 
-/* Looks through one of `options->etcd_urls`. `known` is the catalog that another showed, or NULL.
+/* Looks through one of the URLs, and changes nothing. `known` is the catalog that another showed, or NULL.
  * ERR_NOT_FOUND if no cluster has formed there, and ERR_UNAVAILABLE if that member does not serve. */
-int survey_etcd(const struct cluster_options *options, size_t url_index, const struct catalog *known,
-                struct etcd_survey *out, struct error *err) MUST_CHECK;
+int etcd_inspect(const struct etcd_options *options, size_t url_index, struct slice secret,
+                 const struct catalog *known, struct etcd_findings *out, struct error *err) MUST_CHECK;
 
 #endif
