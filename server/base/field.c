@@ -78,12 +78,6 @@ void field_put_nonzero(struct buffer *out, uint32_t number, uint64_t value)
         field_put_uint(out, number, value);
 }
 
-void field_put_nonempty(struct buffer *out, uint32_t number, struct slice value)
-{
-    if (value.size > 0)
-        field_put_bytes(out, number, value);
-}
-
 size_t field_begin_nested(struct buffer *out, uint32_t number)
 {
     put_tag(out, number, TAG_IS_BYTES);
@@ -154,24 +148,11 @@ uint64_t field_u64(struct field_reader *in)
     return field_at_most(in, UINT64_MAX);
 }
 
-uint32_t field_u32(struct field_reader *in)
-{
-    return (uint32_t)field_at_most(in, UINT32_MAX);
-}
-
 struct slice field_bytes(struct field_reader *in)
 {
     if (!in->is_bytes)
         in->damaged = true;
     return in->bytes;
-}
-
-void field_fixed(struct field_reader *in, void *out, size_t size)
-{
-    if (in->is_bytes && in->bytes.size == size)
-        memcpy(out, in->bytes.data, size);
-    else
-        in->damaged = true;
 }
 
 void field_keep(struct field_reader *in, struct arena *arena, struct unknown_fields *unknown)

@@ -84,7 +84,7 @@ static int recode_fields(struct slice input, struct arena *arena, struct buffer 
         else if (in.is_bytes)
             field_put_bytes(out, number, field_bytes(&in));
         else
-            field_put_uint(out, number, in.number % 2 ? field_u32(&in) : field_u64(&in));
+            field_put_uint(out, number, in.number % 2 ? field_at_most(&in, UINT32_MAX) : field_u64(&in));
     }
     buffer_add(out, unknown.raw);
     field_end_sealed(out, sealed);

@@ -1,4 +1,5 @@
-/* field.h - the one encoding of everything that is stored or sent.
+/* field.h - the one encoding of everything that is stored or sent. Declare a message with schema.h, which is
+ * built on this.
  *
  *   message = field*
  *   field   = varint(number << 2 | critical << 1 | is_bytes), then varint(value) or varint(size) and bytes
@@ -19,9 +20,8 @@
 
 void field_put_uint(struct buffer *out, uint32_t number, uint64_t value);
 void field_put_bytes(struct buffer *out, uint32_t number, struct slice value);
-/* Writes nothing for 0, or for an empty value: readers start from zeroes. */
+/* Writes nothing for 0: readers start from zeroes. */
 void field_put_nonzero(struct buffer *out, uint32_t number, uint64_t value);
-void field_put_nonempty(struct buffer *out, uint32_t number, struct slice value);
 /* What is appended between the two calls becomes one bytes field. */
 size_t field_begin_nested(struct buffer *out, uint32_t number);
 void field_end_nested(struct buffer *out, size_t mark);
@@ -60,12 +60,9 @@ struct unknown_fields {
 struct field_reader field_read(struct slice message);
 bool field_next(struct field_reader *in);
 uint64_t field_u64(struct field_reader *in);
-uint32_t field_u32(struct field_reader *in);
 uint64_t field_at_most(struct field_reader *in, uint64_t max);
 /* Borrows from the message. */
 struct slice field_bytes(struct field_reader *in);
-/* Copies a bytes field that must have exactly this size. */
-void field_fixed(struct field_reader *in, void *out, size_t size);
 void field_keep(struct field_reader *in, struct arena *arena, struct unknown_fields *unknown);
 /* ERR_CORRUPT, naming `what`, if the reader is damaged. */
 int field_finish(const struct field_reader *in, const char *what, struct error *err) MUST_CHECK;
