@@ -35,7 +35,7 @@ int cluster_add_device(struct cluster *cluster, const struct new_device *device,
 /* ---- Shrinking ---- */
 
 /* Starts, or cancels, the drain of a node, a drive or a store. ERR_CONFLICT, with the reason, if the rest
- * could not keep the promised tolerance. */
+ * would survive fewer failures. */
 int cluster_drain(struct cluster *cluster, uint32_t id, bool draining, struct error *err) MUST_CHECK;
 /* Closes the drives of a member that drains: once it returns, none of their shards enters a record, not even
  * through a node that was frozen meanwhile. Writes that are under way fail, so call it once those have ended.

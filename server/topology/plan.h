@@ -16,7 +16,7 @@ bool plan_profile_is_due(const struct catalog *catalog, const struct member_set 
 uint32_t plan_replicas(const struct catalog *catalog);
 /* How many replicas of one partition can be kept apart, counting the stores that tarn may still make. */
 uint32_t plan_domains(const struct catalog *catalog, const struct member_set *online);
-/* The fewest replicas that keep the promised tolerance. */
+/* The fewest replicas that survive what the partitions do now. */
 uint32_t plan_replicas_required(const struct catalog *catalog);
 
 /* How many stores a new single node needs on its drives, for its records to survive `failures`. */

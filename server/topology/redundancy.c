@@ -65,7 +65,7 @@ int redundancy_check(const struct catalog *draft, const struct redundancy *befor
     if ((shrinks && check_shrinking(draft, before, &after, err) < 0) ||
         check_profiles(draft, before, &after, err) < 0) {
         err->code = ERR_CONFLICT;
-        return error_wrap(err, "refused, as the promised tolerance would not hold");
+        return error_wrap(err, "refused, as the cluster would survive fewer failures");
     }
     return 1;
 }
@@ -83,9 +83,8 @@ int redundancy_check_online(const struct catalog *draft, uint32_t leaving, const
                          member_set_has(online, draft->drives.items[i].id);
     if (gives_up_room && topology_width(&left, profile.m) < profile.k + profile.m)
         return error_set(err, ERR_CONFLICT,
-                         "refused, as the promised tolerance would not hold: the drives that would be left "
-                         "online do not fit %u+%u; "
-                         "bring back or replace those that are offline first",
+                         "refused, as the cluster would survive fewer failures: the drives that would be "
+                         "left online do not fit %u+%u; bring back or replace those that are offline first",
                          profile.k, profile.m);
     return 1;
 }

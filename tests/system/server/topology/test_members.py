@@ -108,7 +108,7 @@ def test_folders_that_cannot_be_added_stay_as_they_were(deploy):
     assert [path.name for path in occupied.iterdir()] == ["thesis.tex"]
     assert "no drive '99'" in refusal(node, "drive", "remove", 99)
     assert "--grow" in refusal(node, "node", "add", "other")
-    assert "promised tolerance" in refusal(node, "node", "drain", "local")
+    assert "survive fewer failures" in refusal(node, "node", "drain", "local")
     assert len(devices(node, "drives")) == 2
 
 
