@@ -103,6 +103,8 @@ static const char *find_objection(struct archive *archive)
         return NULL;
     if (base->trainer && own->world == 1 && draft->save->layout.state == LAYOUT_UNFINISHED)
         return draft->save->layout.reason;
+    if (own->has_torn_file && !base->has_torn_file)
+        return "one of its files is cut short";
     int64_t change_ms = find_last_change_ms(draft);
     if (is_unattended && (own->written_ms == base->written_ms || change_ms > own->written_ms + CLOCK_SKEW_MS))
         return "its files have changed, but no new save has finished";
@@ -285,20 +287,6 @@ static void describe(const struct archive *archive)
     json_object_set_new(result, "pruned", json_array());
 }
 
-/* What a crash left is no reason to prune. But a script's own layout may only resemble a trainer's, and then
- * none of its checkpoints looks finished. */
-static bool is_doubtful(const struct draft *draft, const struct inventory *inventory)
-{
-    const struct layout *layout = &draft->save->layout;
-
-    if (draft->request->replaces || draft->request->marker || layout->state != LAYOUT_UNFINISHED)
-        return false;
-    for (size_t i = 0; i < inventory->checkpoints.count && draft->own.world == 1; i++)
-        if (inventory->checkpoints.items[i].has_layout)
-            return true;
-    return layout->has_torn_file;
-}
-
 /* Also settles what a killed run left, since that checkpoint may be gone from the disk by now. */
 static int tend_neighbours(struct archive *archive, struct error *err)
 {
@@ -325,7 +313,7 @@ static int tend_neighbours(struct archive *archive, struct error *err)
             strcmp(other->key.name, save->name) != 0)
             checkpoint_settle(transfer, request->target, other->key.name);
     }
-    bool prunes = request->keep > 0 && !is_doubtful(draft, &inventory);
+    bool prunes = request->keep > 0 && !inventory_is_unfinished(&inventory, &draft->own);
     if (request->keep > 0 && !prunes)
         transfer_note(transfer, "nothing is pruned for '%s', which does not look finished", save->name);
     int code = prunes ? checkpoints_prune(transfer, request, &inventory, save->name, result, err) : 0;

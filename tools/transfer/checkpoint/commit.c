@@ -68,6 +68,8 @@ static void add_rank(struct arena *arena, struct manifest *whole, const struct m
     whole->saved_ms = MAX(whole->saved_ms, rank->saved_ms);
     whole->written_ms = MAX(whole->written_ms, rank->written_ms);
     whole->is_file &= rank->is_file;
+    whole->looks_unfinished |= rank->looks_unfinished;
+    whole->has_torn_file |= rank->has_torn_file;
     if (rank->rank == 0) {
         whole->trainer = rank->trainer;
         whole->marker = rank->marker;
@@ -131,7 +133,8 @@ static bool is_committed(const struct commit *commit)
     const struct manifest *base = &commit->checkpoint.manifest, *whole = &commit->whole;
 
     if (!commit->checkpoint.confirmed || base->files.count != whole->files.count ||
-        base->world != whole->world)
+        base->world != whole->world || base->looks_unfinished != whole->looks_unfinished ||
+        base->has_torn_file != whole->has_torn_file)
         return false;
     for (size_t i = 0; i < whole->files.count; i++) {
         const struct manifest_file *a = &base->files.items[i], *b = &whole->files.items[i];
@@ -202,12 +205,8 @@ static int write_manifest(struct commit *commit, const struct revision *revision
     const struct manifest *base = &commit->checkpoint.manifest;
     struct manifest *whole = &commit->whole;
 
-    if (!revision->is_new_save) {
-        whole->saved_ms = base->saved_ms;
-        whole->written_ms = base->written_ms;
-    } else if (date_as_original(commit, err) < 0) {
+    if (revision->is_new_save && date_as_original(commit, err) < 0)
         return err->code;
-    }
     whole->committed_ms = MAX(clock_wall_ms(), base->committed_ms + 1);
     find_superseded(commit);
     return manifest_write(commit->transfer->client, commit->checkpoint.at, MANIFEST_PATH, whole, err);
@@ -234,6 +233,15 @@ static bool has_all_of(const struct checkpoint *checkpoint, const struct manifes
     return checkpoint->confirmed;
 }
 
+/* A save keeps its time. Once it was seen whole, it stays so, whatever its folder looks like by now. */
+static void keep_same_save(struct manifest *whole, const struct manifest *base)
+{
+    whole->saved_ms = base->saved_ms;
+    whole->written_ms = base->written_ms;
+    whole->looks_unfinished &= base->looks_unfinished;
+    whole->has_torn_file &= base->has_torn_file;
+}
+
 static int commit_ranks(struct commit *commit, bool may_shrink, json_t *result, struct error *err)
 {
     const struct checkpoint *checkpoint = &commit->checkpoint;
@@ -244,6 +252,8 @@ static int commit_ranks(struct commit *commit, bool may_shrink, json_t *result, 
     if (!revision.is_new_save && revision.lost && !may_shrink)
         return error_set(err, ERR_EXISTS, "the lake has the same save with '%s', which no rank has now",
                          revision.lost);
+    if (!revision.is_new_save)
+        keep_same_save(&commit->whole, &checkpoint->manifest);
     if (place_files(commit, err) < 0)
         return err->code;
     bool is_news = !is_committed(commit);

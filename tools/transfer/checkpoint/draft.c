@@ -39,6 +39,7 @@ static void describe_save(struct draft *draft)
     const struct layout *layout = &save->layout;
     struct manifest *own = &draft->own;
     int64_t now_ms = clock_wall_ms();
+    bool is_vouched_for = draft->request->replaces || draft->request->marker;
 
     *own = (struct manifest){
         .world = draft->request->world,
@@ -48,6 +49,10 @@ static void describe_save(struct draft *draft)
         .written_ms = MAX(save->written_ms, 0),
         .empty_folders = {save->tree.empty_folders.items, save->tree.empty_folders.count, 0},
         .is_file = save->is_file,
+        /* One rank's share may lack the marker. */
+        .looks_unfinished =
+            !is_vouched_for && layout->state == LAYOUT_UNFINISHED && draft->request->world == 1,
+        .has_torn_file = !is_vouched_for && layout->has_torn_file,
         .trainer = layout->state >= LAYOUT_UNMARKED ? layout->trainer : NULL,
         .marker = layout->marker,
         .pointer = layout->pointer,

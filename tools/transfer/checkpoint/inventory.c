@@ -105,6 +105,8 @@ static int summarise(void *context, size_t index, struct error *err)
     summary->has_layout = manifest->trainer != NULL;
     summary->key.is_committed = manifest->exists;
     summary->key.is_file = manifest->is_file;
+    summary->key.is_unfinished = manifest->has_torn_file;
+    summary->looks_unfinished = manifest->looks_unfinished;
     summary->key.saved_ms = manifest->saved_ms;
     summary->key.committed_ms = manifest->committed_ms;
     summary->content_hash = manifest_content_hash(manifest);
@@ -118,6 +120,20 @@ static int summarise(void *context, size_t index, struct error *err)
     return 0;
 }
 
+/* A script's own layout may only resemble a trainer's, and then none of its checkpoints looks finished. */
+static bool knows_layout(const struct inventory *inventory)
+{
+    for (size_t i = 0; i < inventory->checkpoints.count; i++)
+        if (inventory->checkpoints.items[i].has_layout)
+            return true;
+    return false;
+}
+
+bool inventory_is_unfinished(const struct inventory *inventory, const struct manifest *manifest)
+{
+    return manifest->has_torn_file || (manifest->looks_unfinished && knows_layout(inventory));
+}
+
 int inventory_take(struct transfer *transfer, struct location remote, struct inventory *out,
                    struct error *err)
 {
@@ -128,6 +144,9 @@ int inventory_take(struct transfer *transfer, struct location remote, struct inv
         return error_wrap(err, "cannot list s3://%s/%s", remote.bucket, remote.prefix);
     if (parallel_each(transfer, out->checkpoints.count, summarise, &stocktaking, err) < 0)
         return err->code;
+    if (knows_layout(out))
+        for (size_t i = 0; i < out->checkpoints.count; i++)
+            out->checkpoints.items[i].key.is_unfinished |= out->checkpoints.items[i].looks_unfinished;
     order_sort(out->checkpoints.items, out->checkpoints.count, sizeof(struct summary));
     return 0;
 }

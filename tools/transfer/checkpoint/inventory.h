@@ -10,6 +10,7 @@ struct summary {
     bool is_ours; /* it has something in STATE_FOLDER */
     bool confirmed, is_unverified, active, pruning, pinned;
     bool has_incoming;
+    bool looks_unfinished;
     bool has_layout;                /* it was recognised as a trainer's, and finished */
     char flaw[ERROR_MESSAGE_BYTES]; /* empty unless it was whole once, and is damaged */
     uint64_t files, bytes, content_hash;
@@ -24,6 +25,8 @@ void inventory_release(struct inventory *inventory);
 int inventory_take(struct transfer *transfer, struct location remote, struct inventory *out,
                    struct error *err) MUST_CHECK;
 struct summary *inventory_find(const struct inventory *inventory, const char *name);
+/* Whether a save with this manifest is what a crash left. */
+bool inventory_is_unfinished(const struct inventory *inventory, const struct manifest *manifest);
 /* Makes it as it would be after this commit. The name is borrowed. */
 void inventory_suppose(struct inventory *inventory, const char *name, bool is_file, int64_t saved_ms);
 /* The confirmed checkpoint that sorts first among those before `summary` and in conflict with it, or NULL. */

@@ -353,6 +353,15 @@ static void recognise_orbax(struct inspection *inspection, const struct listing 
         inspection_lower(inspection, LAYOUT_UNFINISHED, "'%s' has a temporary name", part->path);
 }
 
+/* Formats that show their end still tell of a crash. An empty file may be a script's own marker. */
+static void inspect_unknown(struct inspection *inspection, const struct listing *in)
+{
+    inspection_lower(inspection, LAYOUT_UNKNOWN, "it has the layout of no trainer that tarn knows");
+    EACH_MATCH (file, in, "*.@(pt|pth|ckpt|safetensors|npz|keras)")
+        if (file->state.size > 0)
+            inspection_check_end(inspection, file);
+}
+
 /* Scripts often save the model and the optimizer to a folder each. A folder with a number in its name is more
  * likely a checkpoint of its own, in a run's folder. */
 static void recognise_parts(struct inspection *inspection, const struct listing *in)
@@ -371,7 +380,7 @@ static void recognise_parts(struct inspection *inspection, const struct listing 
     if (inspection->layout->trainer)
         inspection_lower(inspection, LAYOUT_UNMARKED, "nothing says how many parts it has");
     else
-        inspection_lower(inspection, LAYOUT_UNKNOWN, "it has the layout of no trainer that tarn knows");
+        inspect_unknown(inspection, in);
 }
 
 static void recognise_folder(struct inspection *inspection, const struct listing *in)

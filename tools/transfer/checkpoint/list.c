@@ -48,6 +48,8 @@ static json_t *add_remote_row(struct lister *lister, const struct summary *summa
     }
     if (summary->flaw[0] || !summary->is_ours)
         result_set_text(row, "detail", summary->is_ours ? summary->flaw : "not written by tarn archive");
+    else if (summary->key.is_unfinished)
+        result_set_text(row, "detail", "it did not look finished when it was archived");
     else if (summary->is_unverified)
         result_set_text(row, "detail", "copied by another tool; a restore will check its bytes");
     return row;

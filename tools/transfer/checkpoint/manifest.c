@@ -155,6 +155,8 @@ const char *manifest_from_json(const json_t *json, bool of_rank, struct arena *a
         .written_ms = time_of(json, "written_ms", saved_ms),
         .empty_folders = take_paths(json_object_get(json, "empty_folders"), arena),
         .is_file = json_flag_of(json, "single_file"),
+        .looks_unfinished = json_flag_of(json, "looks_unfinished"),
+        .has_torn_file = json_flag_of(json, "torn_file"),
         .trainer = copy_text_or_null(arena, json, "trainer"),
         .marker = copy_text_or_null(arena, json, "marker"),
         .pointer = copy_text_or_null(arena, json, "pointer"),
@@ -262,6 +264,8 @@ json_t *manifest_to_json(const struct manifest *manifest, bool of_rank)
     set_time(json, "saved_ms", manifest->saved_ms);
     set_time(json, "written_ms", manifest->written_ms);
     set_flag_if_true(json, "single_file", manifest->is_file);
+    set_flag_if_true(json, "looks_unfinished", manifest->looks_unfinished);
+    set_flag_if_true(json, "torn_file", manifest->has_torn_file);
     set_text_if_any(json, "trainer", manifest->trainer);
     set_text_if_any(json, "marker", manifest->marker);
     set_text_if_any(json, "pointer", manifest->pointer);

@@ -38,6 +38,8 @@ struct manifest {
     VECTOR(struct manifest_file) files; /* in order of path */
     struct manifest_paths empty_folders;
     bool is_file;
+    /* What the trainer's layout showed, unless the user vouched for the save. */
+    bool looks_unfinished, has_torn_file;
     /* From the trainer's layout; NULL where it has none. */
     const char *trainer, *marker, *pointer, *pointer_text;
     /* Of a whole checkpoint. */

@@ -64,6 +64,8 @@ static int by_time(const void *first, const void *second)
 
     if (a->is_committed != b->is_committed)
         return COMPARE(b->is_committed, a->is_committed);
+    if (a->is_unfinished != b->is_unfinished)
+        return COMPARE(a->is_unfinished, b->is_unfinished);
     if (a->is_aside != b->is_aside)
         return COMPARE(a->is_aside, b->is_aside);
     if (a->saved_ms != b->saved_ms)
@@ -112,6 +114,7 @@ static void sort_by_numbers(char *items, size_t count, size_t size)
 static bool are_close(const struct order_key *later, const struct order_key *earlier)
 {
     return later->is_committed == earlier->is_committed && later->is_aside == earlier->is_aside &&
+           later->is_unfinished == earlier->is_unfinished &&
            later->saved_ms - earlier->saved_ms <= ORDER_CLOSE_MS;
 }
 
@@ -157,6 +160,7 @@ bool order_conflicts(const struct order_key *a, const struct order_key *b)
  * only against files that are named like it. */
 bool order_supersedes(const struct order_key *later, const struct order_key *earlier)
 {
-    return later->saved_ms >= earlier->saved_ms && !order_conflicts(later, earlier) &&
+    return !later->is_unfinished && later->saved_ms >= earlier->saved_ms &&
+           !order_conflicts(later, earlier) &&
            !((later->is_file || earlier->is_file) && later->parsed.shape != earlier->parsed.shape);
 }

@@ -23,6 +23,7 @@ struct order_name {
 struct order_key {
     const char *name;
     bool is_committed, is_file;
+    bool is_unfinished; /* what a crash left: resumed from only if there is nothing else */
     int64_t saved_ms, committed_ms;
     /* Set by order_sort. */
     struct order_name parsed;

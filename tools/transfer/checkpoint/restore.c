@@ -324,6 +324,24 @@ static int report_none(struct transfer *transfer, const struct restore_request *
                      remote.prefix);
 }
 
+static void report_unfinished(struct transfer *transfer, const struct inventory *inventory,
+                              const struct summary *chosen)
+{
+    for (size_t i = 0; i < inventory->checkpoints.count; i++) {
+        const struct order_key *key = &inventory->checkpoints.items[i].key;
+
+        if (key == &chosen->key && key->is_unfinished)
+            transfer_note(transfer,
+                          "WARNING: '%s' did not look finished when it was archived, but there is no other",
+                          key->name);
+        else if (key->is_unfinished && key->saved_ms > chosen->key.saved_ms)
+            transfer_note(transfer,
+                          "WARNING: passing over '%s', which did not look finished when it was archived; "
+                          "--name restores it",
+                          key->name);
+    }
+}
+
 static int restore_latest(struct transfer *transfer, const struct restore_request *request, json_t *result,
                           struct error *err)
 {
@@ -346,6 +364,8 @@ static int restore_latest(struct transfer *transfer, const struct restore_reques
         if (code == 0 && json_array_size(damaged) > 0)
             transfer_note(transfer,
                           "WARNING: falling back to '%s'; what was trained after it is not restored", name);
+        if (code == 0)
+            report_unfinished(transfer, &inventory, &summaries[i]);
         if (code != ERR_CORRUPT)
             return code;
         pass_over(transfer, name, summaries[i].confirmed ? err->message : summaries[i].flaw, damaged);

@@ -1,0 +1,60 @@
+"""tarn archive beside crashes and other runs: what must never take the place of a good checkpoint."""
+
+import io
+import zipfile
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+
+import pytest
+
+from harness.checkpoints import DAY, HOUR, MINUTE, latest, marked, restored, save, watch_once
+from harness.gate import Gate
+from harness.objects import MIB, payload
+from harness.transfers import run, running, states, uploads
+from harness.waiting import PATIENCE_S
+
+pytestmark = pytest.mark.on("node")
+
+
+def torch_file(text):
+    """A zip, as torch.save writes."""
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        archive.writestr("data.pkl", text)
+    return file.getvalue()
+
+
+# A whole save, and what a crash leaves of the next.
+CRASHES = {
+    "no marker": ({"__0_0.distcp": b"1", ".metadata": b"m"}, {"__0_0.distcp": b"2"}),
+    "a file is cut short": ({"model.pt": torch_file("1")}, {"model.pt": torch_file("2")[:-9]}),
+}
+
+
+@pytest.mark.parametrize("crash", CRASHES)
+@pytest.mark.parametrize("order", [(1, 2), (2, 1)])
+def test_what_a_crash_left_is_not_the_latest_and_displaces_nothing(node, bucket, tmp_path, crash, order):
+    lake, (whole, remains) = f"s3://{bucket}", CRASHES[crash]
+    folders = {1: save(tmp_path / "step-1", whole, HOUR), 2: save(tmp_path / "step-2", remains, MINUTE)}
+    for step in order:
+        run(node, "archive", folders[step], lake, "--keep", 1)
+    run(node, "archive", save(tmp_path / "step-0", whole | {"f": b""}, DAY), lake, "--keep", 1)
+    assert "step-1" in states(node, lake) and restored(node, lake, tmp_path / "out") == whole
+    assert "passing over 'step-2'" in node.tarn("restore", lake, tmp_path / "out", "--latest").stderr
+    assert restored(node, lake, tmp_path / "out", "--name", "step-2") == remains
+    run(node, "archive", folders[2], lake, "--replace")
+    assert latest(node, lake) == "step-2"
+
+
+def test_saves_that_only_resemble_a_trainers_are_ordered_and_pruned(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+    for step in (1, 2):
+        folder = save(tmp_path / f"step-{step}", {"__0_0.distcp": b"%d" % step})
+        run(node, "archive", folder, lake, "--keep", 1)
+    assert (list(states(node, lake)), latest(node, lake)) == (["step-2"], "step-2")
+
+
+def test_a_file_that_is_cut_short_does_not_replace_a_whole_one(node, bucket, tmp_path):
+    lake, (whole, remains) = f"s3://{bucket}", CRASHES["a file is cut short"]
+    run(node, "archive", save(tmp_path / "last", whole, HOUR), lake)
+    assert "cut short" in run(node, "archive", save(tmp_path / "last", remains), lake, status=1)["error"]
+    assert restored(node, lake, tmp_path / "out") == whole
