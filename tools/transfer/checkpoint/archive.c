@@ -75,13 +75,19 @@ static int64_t find_last_change_ms(const struct draft *draft)
     return newest_ms;
 }
 
-/* People may take files out of a folder of their own making. A trainer's checkpoint needs all of them. */
+static bool has_own_marker(const struct manifest *manifest)
+{
+    return manifest->marker && manifest_find(manifest, manifest->marker);
+}
+
+/* People may take files out of a folder of their own making. A marked checkpoint needs all of them. */
 static bool may_shrink(const struct archive *archive)
 {
     const struct manifest *base = &archive->draft.before.manifest;
 
     return !archive->task->is_unattended &&
-           (archive->draft.request->replaces || !(base->trainer || manifest_find(base, DEFAULT_MARKER)));
+           (archive->draft.request->replaces ||
+            !(base->trainer || has_own_marker(base) || manifest_find(base, DEFAULT_MARKER)));
 }
 
 /* Why the checkpoint in the lake should stay as it is, or NULL. */
@@ -103,6 +109,9 @@ static const char *find_objection(struct archive *archive)
         return NULL;
     if (base->trainer && own->world == 1 && draft->save->layout.state == LAYOUT_UNFINISHED)
         return draft->save->layout.reason;
+    if (has_own_marker(base) && !base->trainer && own->world == 1 && !own->marker &&
+        !manifest_find(own, base->marker))
+        return arena_printf(&draft->arena, "it has no '%s'", base->marker);
     if (own->has_torn_file && !base->has_torn_file)
         return "one of its files is cut short";
     int64_t change_ms = find_last_change_ms(draft);

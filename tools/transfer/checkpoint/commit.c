@@ -254,6 +254,10 @@ static int commit_ranks(struct commit *commit, bool may_shrink, json_t *result, 
                          revision.lost);
     if (!revision.is_new_save)
         keep_same_save(&commit->whole, &checkpoint->manifest);
+    /* A run without --marker does not know the one that an earlier run was given. */
+    const char *marker = checkpoint->manifest.marker;
+    if (!commit->whole.marker && marker && manifest_find(&commit->whole, marker))
+        commit->whole.marker = marker;
     if (place_files(commit, err) < 0)
         return err->code;
     bool is_news = !is_committed(commit);

@@ -58,3 +58,17 @@ def test_a_file_that_is_cut_short_does_not_replace_a_whole_one(node, bucket, tmp
     run(node, "archive", save(tmp_path / "last", whole, HOUR), lake)
     assert "cut short" in run(node, "archive", save(tmp_path / "last", remains), lake, status=1)["error"]
     assert restored(node, lake, tmp_path / "out") == whole
+
+
+@pytest.mark.parametrize("change", ["rotated away", "half saved again"])
+def test_a_marker_of_the_users_own_also_guards_against_a_run_without_it(node, bucket, tmp_path, change):
+    lake, files = f"s3://{bucket}", {"model": b"1", "optimizer": b"1", "DONE": b""}
+    folder = save(tmp_path / "run/last", files, HOUR)
+    watch_once(node, folder.parent, lake, "--marker", "DONE")
+    assert run(node, "archive", save(folder, {"eval.json": b"{}"}), lake)["committed"]
+    if change == "rotated away":
+        (folder / "model").unlink()
+    else:
+        (save(folder, {"model": b"2"}) / "DONE").unlink()
+    run(node, "archive", folder, lake, status=1)
+    assert restored(node, lake, tmp_path / "out") == files | {"eval.json": b"{}"}
