@@ -121,7 +121,8 @@ static const char *find_objection(struct archive *archive)
                       : MAX(own->written_ms, change_ms) + ORDER_CLOSE_MS < base->saved_ms)
         return "the lake has a later save under that name";
     /* A name with a number stands for one model. Names such as "best" follow the trainer. */
-    if (remote_find(&draft->before.listing, PIN_PATH) && order_parse_name(draft->save->name).number_count > 0)
+    if ((revision->changed || revision->lost) && remote_find(&draft->before.listing, PIN_PATH) &&
+        order_parse_name(draft->save->name).number_count > 0)
         return "the lake has another save under that name, which is pinned";
     return NULL;
 }

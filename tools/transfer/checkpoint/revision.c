@@ -30,6 +30,15 @@ const char *revision_find_lost(const struct manifest *share, const struct manife
     return NULL;
 }
 
+/* Whether it was archived before the trainer had written any weights. */
+static bool has_only_reports(const struct manifest *manifest)
+{
+    for (size_t i = 0; i < manifest->files.count; i++)
+        if (!path_is_report(manifest->files.items[i].path) && !path_is_scratch(manifest->files.items[i].path))
+            return false;
+    return true;
+}
+
 struct revision revision_between(const struct manifest *base, const struct manifest *share,
                                  const struct manifest *own)
 {
@@ -48,8 +57,8 @@ struct revision revision_between(const struct manifest *base, const struct manif
         if (!known && !path_is_report(file->path) && !path_is_scratch(file->path))
             revision.added = file->path;
     }
-    revision.is_new_save =
-        !base->exists || revision.changed || (revision.lost && revision.added && revision.is_later);
+    revision.is_new_save = !base->exists || revision.changed ||
+                           (revision.added && revision.is_later && (revision.lost || has_only_reports(base)));
     return revision;
 }
 

@@ -72,3 +72,12 @@ def test_a_marker_of_the_users_own_also_guards_against_a_run_without_it(node, bu
         (save(folder, {"model": b"2"}) / "DONE").unlink()
     run(node, "archive", folder, lake, status=1)
     assert restored(node, lake, tmp_path / "out") == files | {"eval.json": b"{}"}
+
+
+def test_weights_that_come_after_the_first_upload_date_the_checkpoint(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+    run(node, "archive", save(tmp_path / "last", {"config.json": b"{}"}, 2 * DAY), lake)
+    run(node, "archive", save(tmp_path / "last", {"weights": b"1"}, DAY), lake)
+    run(node, "archive", save(tmp_path / "last", {"weights": b"3"}), lake)
+    assert run(node, "archive", save(tmp_path / "step-2", marked(2), HOUR), lake, "--keep", 1)["pruned"] == []
+    assert latest(node, lake) == "last"
