@@ -2,11 +2,13 @@
 
 #include <string.h>
 
+#include "tarn/base/clock.h"
 #include "tools/transfer/copy/verify.h"
 
 /* How much of a checkpoint is read to tell whether another tool's copies have the right bytes. */
 #define READ_BYTES_MAX (64 * MIB)
 #define LOAD_TRIES_MAX 5
+#define PRUNING_WAIT_MS (5 * SECOND_MS)
 
 void checkpoint_release(struct checkpoint *checkpoint)
 {
@@ -145,6 +147,20 @@ int checkpoint_load(const struct transfer *transfer, struct location remote, con
         committed_ms = out->manifest.committed_ms;
         checkpoint_release(out);
     }
+}
+
+int checkpoint_load_after_pruning(const struct transfer *transfer, struct location remote, const char *name,
+                                  struct checkpoint *out, struct error *err)
+{
+    checkpoint_release(out);
+    if (checkpoint_load(transfer, remote, name, out, err) < 0)
+        return err->code;
+    if (!out->manifest.exists || !remote_find(&out->listing, PRUNING_PATH))
+        return 0;
+    checkpoint_release(out);
+    if (client_pause(transfer->client, PRUNING_WAIT_MS, err) < 0)
+        return err->code;
+    return checkpoint_load(transfer, remote, name, out, err);
 }
 
 int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, struct error *err)

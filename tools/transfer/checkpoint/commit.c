@@ -220,6 +220,9 @@ static int clear_attempts(struct commit *commit, struct error *err)
     for (size_t i = 0; i < checkpoint->ranks.count; i++)
         if (checkpoint->ranks.items[i].rank >= commit->whole.world)
             delete_batch_add(&ranks, manifest_rank_path(&checkpoint->arena, checkpoint->ranks.items[i].rank));
+    /* What a killed pruning left would hold up every commit. */
+    if (remote_find(&checkpoint->listing, PRUNING_PATH))
+        delete_batch_add(&ranks, PRUNING_PATH);
     if (delete_batch_send(commit->transfer->client, &ranks, err) < 0)
         return err->code;
     return upload_sweep(commit->transfer->client, checkpoint->at, NULL, err);
@@ -278,7 +281,7 @@ int commit_checkpoint(struct transfer *transfer, const struct archive_request *r
     SCOPED(commit) commit = {.transfer = transfer, .request = request, .name = name, .own = own};
     json_t *missing = json_object_get(result, "waiting_for");
 
-    if (checkpoint_load(transfer, request->target, name, &commit.checkpoint, err) < 0 ||
+    if (checkpoint_load_after_pruning(transfer, request->target, name, &commit.checkpoint, err) < 0 ||
         checkpoint_load_ranks(transfer->client, &commit.checkpoint, err) < 0)
         return err->code;
     find_missing_ranks(&commit, missing);

@@ -33,8 +33,8 @@ static int take_folder(void *context, const struct client_entry *entry, struct e
     return 0;
 }
 
-static int read_state_folder(const struct transfer *transfer, struct location at, struct summary *summary,
-                             struct error *err)
+int summary_read_state(const struct transfer *transfer, struct location at, struct summary *summary,
+                       struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(remote_listing) state = {.spare = checkpoint_spare_objects(transfer)};
@@ -85,8 +85,8 @@ static int summarise(void *context, size_t index, struct error *err)
     SCOPED(checkpoint) checkpoint = {0};
     const struct manifest *manifest = &checkpoint.manifest;
 
-    if (read_state_folder(stocktaking->transfer,
-                          remote_folder(&arena, stocktaking->remote, summary->key.name), summary, err) < 0)
+    if (summary_read_state(stocktaking->transfer,
+                           remote_folder(&arena, stocktaking->remote, summary->key.name), summary, err) < 0)
         return err->code;
     /* A neighbour that is not ours may be a data set of any size. */
     if (!summary->is_ours)

@@ -16,6 +16,10 @@ struct summary {
     uint64_t files, bytes, content_hash;
 };
 
+/* Fills in what a listing of the checkpoint's STATE_FOLDER tells. */
+int summary_read_state(const struct transfer *transfer, struct location at, struct summary *summary,
+                       struct error *err) MUST_CHECK;
+
 struct inventory {
     struct arena arena;
     VECTOR(struct summary) checkpoints; /* the latest first, those without a manifest last */

@@ -3,8 +3,8 @@
  * The manifest is first copied to PRUNING_PATH and then deleted. That copy goes last, so a pruning that is
  * cut off leaves nothing that passes for whole, and the next one knows what to finish.
  *
- * A pruning writes its copy and then looks for a pin. Pinning writes the pin and then looks for the copy. So
- * at least one of them sees the other. */
+ * A pruning writes its copy, and then looks for a pin, a heartbeat and a new commit. Pinning and archiving
+ * write theirs, and then look for the copy. So at least one of them sees the other. */
 #include "tools/transfer/checkpoint/prune.h"
 
 #include <string.h>
@@ -12,8 +12,6 @@
 #include "tools/transfer/checkpoint/checkpoint.h"
 
 #define PIN_FORMAT "tarn-pin"
-/* For a pruning that has not seen the pin to delete the manifest. */
-#define PIN_WAIT_MS (5 * SECOND_MS)
 
 static int delete_files(struct client *client, struct checkpoint *checkpoint, const struct manifest *manifest,
                         struct error *err)
@@ -50,14 +48,19 @@ static int delete_files(struct client *client, struct checkpoint *checkpoint, co
     return remote_delete(client, checkpoint->at, PRUNING_PATH, err);
 }
 
-static int is_pinned(struct client *client, struct location at, struct error *err)
+/* Returns 1 if the checkpoint was pinned or committed after it was loaded, or is being archived. */
+static int is_wanted(const struct transfer *transfer, const struct checkpoint *checkpoint, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct client_info info;
+    struct summary summary = {0};
+    struct manifest now;
 
-    if (client_head(client, remote_name(&arena, at, PIN_PATH), 0, &info, err) == 0)
-        return 1;
-    return err->code == ERR_NOT_FOUND ? 0 : err->code;
+    /* A run removes its heartbeat after its commit, so the manifest is read last. */
+    if (summary_read_state(transfer, checkpoint->at, &summary, err) < 0 ||
+        manifest_read(transfer->client, checkpoint->at, MANIFEST_PATH, &arena, &now, err) < 0)
+        return err->code;
+    return summary.pinned || summary.active ||
+           (now.exists && now.committed_ms != checkpoint->manifest.committed_ms);
 }
 
 /* Returns 1 if it went. It looks again first: the checkpoint may have been archived anew since the inventory.
@@ -77,9 +80,9 @@ static int prune_one(const struct transfer *transfer, struct location remote, co
             return 0;
         if (manifest_write(client, checkpoint.at, PRUNING_PATH, &manifest, err) < 0)
             return err->code;
-        int pinned = is_pinned(client, checkpoint.at, err);
-        if (pinned != 0)
-            return pinned < 0 ? pinned : remote_delete(client, checkpoint.at, PRUNING_PATH, err);
+        int wanted = is_wanted(transfer, &checkpoint, err);
+        if (wanted != 0)
+            return wanted < 0 ? wanted : remote_delete(client, checkpoint.at, PRUNING_PATH, err);
     } else if (manifest_read(client, checkpoint.at, PRUNING_PATH, &checkpoint.arena, &manifest, err) < 0) {
         return err->code == ERR_CORRUPT ? 0 : err->code;
     }
@@ -135,13 +138,6 @@ int checkpoints_prune(struct transfer *transfer, const struct archive_request *r
     return failure.code;
 }
 
-static int reload(const struct transfer *transfer, struct location remote, const char *name,
-                  struct checkpoint *checkpoint, struct error *err)
-{
-    checkpoint_release(checkpoint);
-    return checkpoint_load(transfer, remote, name, checkpoint, err);
-}
-
 static int refuse_absent(struct location remote, const char *name, struct error *err)
 {
     return error_set(err, ERR_NOT_FOUND, "there is no checkpoint '%s' in s3://%s/%s", name, remote.bucket,
@@ -162,11 +158,7 @@ int transfer_pin(struct transfer *transfer, struct location remote, const char *
         return 0;
     bool was_committed = checkpoint.manifest.exists;
     if (document_write(transfer->client, checkpoint.at, PIN_PATH, pin.json, err) < 0 ||
-        reload(transfer, remote, name, &checkpoint, err) < 0)
-        return err->code;
-    if (checkpoint.manifest.exists && remote_find(&checkpoint.listing, PRUNING_PATH) &&
-        (client_pause(transfer->client, PIN_WAIT_MS, err) < 0 ||
-         reload(transfer, remote, name, &checkpoint, err) < 0))
+        checkpoint_load_after_pruning(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
     if (may_come_later || checkpoint.manifest.exists ||
         !(was_committed || remote_find(&checkpoint.listing, PRUNING_PATH)))

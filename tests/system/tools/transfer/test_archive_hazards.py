@@ -81,3 +81,35 @@ def test_weights_that_come_after_the_first_upload_date_the_checkpoint(node, buck
     run(node, "archive", save(tmp_path / "last", {"weights": b"3"}), lake)
     assert run(node, "archive", save(tmp_path / "step-2", marked(2), HOUR), lake, "--keep", 1)["pruned"] == []
     assert latest(node, lake) == "last"
+
+
+def test_a_save_that_is_committed_during_a_pruning_of_its_name_stays(node, bucket, tmp_path):
+    lake = f"s3://{bucket}"
+
+    def judge(request):
+        if request.command == "PUT" and "pruning.json" in request.path:
+            run(node, "archive", save(tmp_path / "last", marked(3)), lake)
+
+    run(node, "archive", save(tmp_path / "last", marked(1), DAY), lake)
+    with closing(Gate(node)) as gate:
+        gate.judge = judge
+        run(gate, "archive", save(tmp_path / "step-2", marked(2), HOUR), lake, "--keep", 1)
+    assert restored(node, lake, tmp_path / "out") == marked(3)
+
+
+def test_a_save_is_not_confirmed_under_a_pruning_that_has_made_up_its_mind(node, bucket, tmp_path):
+    lake, saving = f"s3://{bucket}", []
+
+    def judge(request):
+        if request.command == "DELETE" and "last/.tarn/manifest.json" in request.path:
+            saving.append(pool.submit(node.tarn, "archive", tmp_path / "new/last", lake, check=False))
+            wait(saving, timeout=1.5)
+
+    run(node, "archive", save(tmp_path / "last", marked(1), DAY), lake)
+    save(tmp_path / "new/last", marked(3))
+    with closing(Gate(node)) as gate, ThreadPoolExecutor() as pool:
+        gate.judge = judge
+        run(gate, "archive", save(tmp_path / "step-2", marked(2), HOUR), lake, "--keep", 1)
+    if saving[0].result().returncode != 0:
+        run(node, "archive", tmp_path / "new/last", lake)
+    assert restored(node, lake, tmp_path / "out") == marked(3)
