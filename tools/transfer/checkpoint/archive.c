@@ -297,6 +297,24 @@ static void describe(const struct archive *archive)
     json_object_set_new(result, "pruned", json_array());
 }
 
+/* A run that was killed has left its heartbeat, and perhaps multipart uploads that nothing will continue. */
+static void abort_abandoned(struct transfer *transfer, struct location remote,
+                            const struct inventory *inventory)
+{
+    SCOPED(arena) arena = {0};
+    struct error err;
+
+    for (size_t i = 0; i < inventory->checkpoints.count; i++) {
+        const struct summary *other = &inventory->checkpoints.items[i];
+
+        if (other->has_heartbeat && !other->active &&
+            upload_sweep(transfer->client, remote_folder(&arena, remote, other->key.name), NULL, &err) < 0) {
+            transfer_note(transfer, "%s", err.message);
+            return;
+        }
+    }
+}
+
 /* Also settles what a killed run left, since that checkpoint may be gone from the disk by now. */
 static int tend_neighbours(struct archive *archive, struct error *err)
 {
@@ -314,6 +332,8 @@ static int tend_neighbours(struct archive *archive, struct error *err)
         return request->keep == 0
                    ? 0
                    : error_wrap(err, "'%s' is confirmed, but nothing could be pruned", save->name);
+    if (is_news && !dry_run)
+        abort_abandoned(transfer, request->target, &inventory);
     if (dry_run && is_news && archive->revision.is_new_save)
         inventory_suppose(&inventory, save->name, save->is_file, draft->own.saved_ms);
     for (size_t i = 0; i < inventory.checkpoints.count && !dry_run; i++) {

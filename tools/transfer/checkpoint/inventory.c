@@ -44,12 +44,14 @@ int summary_read_state(const struct transfer *transfer, struct location at, stru
     summary->is_ours = state.objects.count > 0;
     for (size_t i = 0; i < state.objects.count; i++) {
         const char *path = arena_printf(&arena, STATE_FOLDER "/%s", state.objects.items[i].path.data);
-        bool tells = !summary->active && slice_starts_with(slice_from(path), SLICE(ACTIVE_PATH_START));
-        int alive = tells ? rank_heartbeat_check(transfer->client, at, path, err) : 0;
+        bool is_heartbeat = slice_starts_with(slice_from(path), SLICE(ACTIVE_PATH_START));
+        int alive =
+            is_heartbeat && !summary->active ? rank_heartbeat_check(transfer->client, at, path, err) : 0;
 
         if (alive < 0)
             return alive;
         summary->active |= alive;
+        summary->has_heartbeat |= is_heartbeat;
         summary->pruning |= strcmp(path, PRUNING_PATH) == 0;
         summary->pinned |= strcmp(path, PIN_PATH) == 0;
         summary->has_incoming |= slice_starts_with(slice_from(path), SLICE(INCOMING_PATH_START));

@@ -9,7 +9,7 @@ struct summary {
     struct order_key key;
     bool is_ours; /* it has something in STATE_FOLDER */
     bool confirmed, is_unverified, active, pruning, pinned;
-    bool has_incoming;
+    bool has_incoming, has_heartbeat;
     bool looks_unfinished;
     bool has_layout;                /* it was recognised as a trainer's, and finished */
     char flaw[ERROR_MESSAGE_BYTES]; /* empty unless it was whole once, and is damaged */

@@ -113,3 +113,18 @@ def test_a_save_is_not_confirmed_under_a_pruning_that_has_made_up_its_mind(node,
     if saving[0].result().returncode != 0:
         run(node, "archive", tmp_path / "new/last", lake)
     assert restored(node, lake, tmp_path / "out") == marked(3)
+
+
+def test_the_next_checkpoint_aborts_the_uploads_of_a_killed_run_and_no_others(node, s3, bucket, tmp_path):
+    lake, big = f"s3://{bucket}", {"big": payload(17 * MIB)}
+
+    def start(name, count):
+        arguments = ("archive", save(tmp_path / name, big), lake, "--jobs", 1, "--bandwidth", "1M")
+        return running(node, *arguments, until=lambda: len(uploads(s3, bucket)) == count)
+
+    s3.create_multipart_upload(Bucket=bucket, Key="data/mine")
+    with start("killed", 2):
+        pass
+    with start("running", 3):
+        run(node, "archive", save(tmp_path / "next", marked(1)), lake)
+        assert [upload["Key"] for upload in uploads(s3, bucket)] == ["data/mine", "running/big"]
