@@ -9,6 +9,7 @@
 #include "tools/transfer/checkpoint/archive.h"
 #include "tools/transfer/checkpoint/commit.h"
 #include "tools/transfer/checkpoint/prune.h"
+#include "tools/transfer/checkpoint/revision.h"
 #include "tools/transfer/checkpoint/save_list.h"
 
 #define RETRY_MS_MAX (5 * MINUTE_MS)
@@ -24,6 +25,9 @@
 /* In intervals: the longest pause between two readings of a quiet entry, and the quiet before a report. */
 #define IDLE_INTERVALS 15
 #define REPORT_INTERVALS 30
+/* How long --once waits for rank 0 while nobody uploads, and in all. */
+#define FOLLOW_INTERVALS 30
+#define FOLLOW_INTERVALS_MAX 1800
 /* An entry is left alone for this many times as long as it took to read it. */
 #define READ_PAUSE_FACTOR 10
 
@@ -45,8 +49,10 @@ struct watch {
     struct transfer *transfer;
     const struct watch_request *request;
     bool is_once;
-    struct map histories;       /* on the heap */
-    int64_t wait_ms;            /* until an entry of this look has been quiet for long enough */
+    struct map histories; /* on the heap */
+    int64_t wait_ms;      /* until an entry of this look has been quiet for long enough */
+    /* When the latest save ended that this look has left to rank 0, and the latest that any look took up. */
+    int64_t awaited_ms, taken_ms;
     uint64_t shipped;           /* how many have needed an upload */
     struct inventory inventory; /* serves one look, until something is shipped */
     bool has_inventory;
@@ -182,6 +188,15 @@ static bool has_come_to_rest(struct watch *watch, const struct save *save, struc
     return !open_file && (watch->is_once || !is_fresh);
 }
 
+/* Whether rank 0 may yet mark it. Logs and the like are not waited for. */
+static bool may_be_share(const struct save *save)
+{
+    for (size_t i = 0; i < save->tree.files.count; i++)
+        if (!path_is_report(save->tree.files.items[i].path))
+            return !save->layout.has_torn_file && !has_lost_files(save);
+    return false;
+}
+
 /* Returns 1 if the entry is to be shipped now. */
 static int examine(struct watch *watch, const char *name, struct history *history, struct save *save,
                    struct error *err)
@@ -214,9 +229,13 @@ static int examine(struct watch *watch, const char *name, struct history *histor
     int is_finished = save->layout.state >= LAYOUT_UNMARKED ? 1 : is_marked_by_rank_0(watch, save, err);
     if (is_finished > 0 && unreadable.code < 0)
         return (*err = unreadable).code;
+    if (is_finished > 0)
+        watch->taken_ms = MAX(watch->taken_ms, save->written_ms);
     if (is_finished != 0)
         return is_finished < 0 ? is_finished : has_come_to_rest(watch, save, history, is_fresh, quiet_ms);
     bool is_follower = watch->request->archive.rank > 0 && !save->is_file;
+    if (is_follower && may_be_share(save))
+        watch->awaited_ms = MAX(watch->awaited_ms, save->written_ms);
     if (save->layout.state != LAYOUT_NONE && !is_follower &&
         (watch->is_once || quiet_ms >= REPORT_INTERVALS * interval_ms))
         report_passed_over(watch, name, history, save->layout.reason,
@@ -356,6 +375,7 @@ static int look(struct watch *watch, struct error *err)
         save_list_read(&folder, &saves, err) < 0)
         return err->code;
     renew_histories(watch, &saves);
+    watch->awaited_ms = 0;
     for (size_t i = 0; i < saves.entries.count; i++) {
         SCOPED(save) save = {0};
         const struct save_entry *local = &saves.entries.items[i];
@@ -380,9 +400,44 @@ static int look(struct watch *watch, struct error *err)
     return ship_all(watch, &folder, ready.items, ready.count, ready_bytes, err);
 }
 
+/* Returns 1 if any run is uploading a checkpoint to the prefix. */
+static int is_anyone_uploading(const struct watch *watch, struct error *err)
+{
+    SCOPED(inventory) inventory = {0};
+
+    if (inventory_take(watch->transfer, watch->request->archive.target, &inventory, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < inventory.checkpoints.count; i++)
+        if (inventory.checkpoints.items[i].active)
+            return 1;
+    return 0;
+}
+
+/* All ranks start their last look together, but the others can only follow rank 0. It may have earlier saves
+ * to upload first, so the patience is renewed while anyone uploads. */
+static int follow_rank_0(struct watch *watch, struct error *err)
+{
+    int64_t interval_ms = watch->request->interval_ms;
+
+    for (int left = FOLLOW_INTERVALS, looks = 0; watch->awaited_ms > watch->taken_ms; left--, looks++) {
+        if (left == 0 || looks == FOLLOW_INTERVALS_MAX) {
+            transfer_note(watch->transfer,
+                          "the latest folder is passed over: rank 0 has not begun to archive it");
+            break;
+        }
+        if (client_pause(watch->transfer->client, interval_ms, err) < 0 || look(watch, err) < 0)
+            return err->code;
+        int is_busy = is_anyone_uploading(watch, err);
+        if (is_busy < 0)
+            return is_busy;
+        left = is_busy ? FOLLOW_INTERVALS : left;
+    }
+    return 0;
+}
+
 static int look_once(struct watch *watch, struct error *err)
 {
-    if (look(watch, err) < 0)
+    if (look(watch, err) < 0 || (!watch->transfer->options.dry_run && follow_rank_0(watch, err) < 0))
         return err->code;
     if (watch->wait_ms > 0) {
         if (client_pause(watch->transfer->client, watch->wait_ms + 1, err) < 0)

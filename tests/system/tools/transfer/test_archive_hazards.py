@@ -128,3 +128,17 @@ def test_the_next_checkpoint_aborts_the_uploads_of_a_killed_run_and_no_others(no
     with start("running", 3):
         run(node, "archive", save(tmp_path / "next", marked(1)), lake)
         assert [upload["Key"] for upload in uploads(s3, bucket)] == ["data/mine", "running/big"]
+
+
+def test_a_single_look_waits_for_rank_0(node, bucket, tmp_path):
+    lake, asked = f"s3://{bucket}", []
+    flags = ("--watch", "--once", "--world", 2, "--interval", "500ms")
+    save(tmp_path / "0/step-1", marked(1))
+    save(tmp_path / "1/step-1", {"part-1": b"1"})
+    save(tmp_path / "1/logs", {"train.log": b"1"})
+    with closing(Gate(node)) as gate:
+        gate.judge = lambda request: asked.append(request.path) if "step-1" in request.path else None
+        with running(gate, "archive", tmp_path / "1", lake, *flags, "--rank", 1, until=lambda: asked) as rank_1:
+            node.tarn("archive", tmp_path / "0", lake, *flags, "--rank", 0)
+            assert rank_1.wait(PATIENCE_S) == 0 and "passed over" not in rank_1.stderr.read()
+    assert states(node, lake) == {"step-1": "confirmed"}
