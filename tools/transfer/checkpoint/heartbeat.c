@@ -30,13 +30,13 @@ static struct host_name this_host(void)
 
 static int announce(struct rank_heartbeat *heartbeat, struct error *err)
 {
-    SCOPED(document) document = {document_new(FORMAT)};
+    json_auto_t *document = document_new(FORMAT);
 
     heartbeat->written_ms = clock_monotonic_ms();
-    result_set_text(document.json, "host", this_host().text);
-    result_set_count(document.json, "pid", (uint64_t)getpid());
-    result_set_count(document.json, "time_ms", (uint64_t)clock_wall_ms());
-    return document_write(heartbeat->client, heartbeat->at, heartbeat->path, document.json, err);
+    result_set_text(document, "host", this_host().text);
+    result_set_count(document, "pid", (uint64_t)getpid());
+    result_set_count(document, "time_ms", (uint64_t)clock_wall_ms());
+    return document_write(heartbeat->client, heartbeat->at, heartbeat->path, document, err);
 }
 
 static int64_t tick(struct ticker *ticker, void *argument)
@@ -89,14 +89,14 @@ static bool is_running(pid_t pid)
 
 int rank_heartbeat_check(struct client *client, struct location at, const char *path, struct error *err)
 {
-    SCOPED(document) document = {0};
+    json_auto_t *document = NULL;
 
     if (document_read(client, at, path, FORMAT, &document, err) < 0)
         return err->code == ERR_NOT_FOUND || err->code == ERR_CORRUPT ? 0 : err->code;
-    int64_t pid = json_integer_of(document.json, "pid");
-    if (json_integer_of(document.json, "time_ms") < clock_wall_ms() - SILENCE_MS_MAX)
+    int64_t pid = json_integer_of(document, "pid");
+    if (json_integer_of(document, "time_ms") < clock_wall_ms() - SILENCE_MS_MAX)
         return 0;
-    if (strcmp(json_text_of(document.json, "host"), this_host().text) != 0 || pid <= 0 || pid > INT_MAX)
+    if (strcmp(json_text_of(document, "host"), this_host().text) != 0 || pid <= 0 || pid > INT_MAX)
         return 1;
     /* Our own is one that we were not allowed to delete. */
     return pid != getpid() && is_running((pid_t)pid);

@@ -183,13 +183,13 @@ const char *manifest_from_json(const json_t *json, bool of_rank, struct arena *a
 int manifest_read(struct client *client, struct location at, const char *path, struct arena *arena,
                   struct manifest *out, struct error *err)
 {
-    SCOPED(document) document = {0};
+    json_auto_t *document = NULL;
     bool of_rank = manifest_is_rank_path(slice_from(path));
 
     *out = (struct manifest){0};
     if (document_read(client, at, path, format_of(of_rank), &document, err) < 0)
         return err->code == ERR_NOT_FOUND ? 0 : err->code;
-    const char *flaw = manifest_from_json(document.json, of_rank, arena, out);
+    const char *flaw = manifest_from_json(document, of_rank, arena, out);
     if (flaw)
         return error_set(err, ERR_CORRUPT, "s3://%s/%s%s is damaged: %s", at.bucket, at.prefix, path, flaw);
     return 0;
@@ -236,8 +236,8 @@ uint64_t manifest_entry_bytes(const struct manifest_file *file)
 
     bare.crc = (struct checksum){0};
     bare.etag = NULL;
-    SCOPED(document) entry = {describe_file(&bare)};
-    return json_dumpb(entry.json, NULL, 0, 0) + ENTRY_EXTRA_BYTES;
+    json_auto_t *entry = describe_file(&bare);
+    return json_dumpb(entry, NULL, 0, 0) + ENTRY_EXTRA_BYTES;
 }
 
 static void set_files(json_t *json, const char *name, const struct manifest_file *files, size_t count)
@@ -292,7 +292,7 @@ json_t *manifest_to_json(const struct manifest *manifest, bool of_rank)
 int manifest_write(struct client *client, struct location at, const char *path,
                    const struct manifest *manifest, struct error *err)
 {
-    SCOPED(document) document = {manifest_to_json(manifest, manifest_is_rank_path(slice_from(path)))};
+    json_auto_t *document = manifest_to_json(manifest, manifest_is_rank_path(slice_from(path)));
 
-    return document_write(client, at, path, document.json, err);
+    return document_write(client, at, path, document, err);
 }

@@ -148,7 +148,7 @@ int transfer_pin(struct transfer *transfer, struct location remote, const char *
                  struct error *err)
 {
     SCOPED(checkpoint) checkpoint = {0};
-    SCOPED(document) pin = {document_new(PIN_FORMAT)};
+    json_auto_t *pin = document_new(PIN_FORMAT);
 
     if (checkpoint_check_name(name, err) < 0 || checkpoint_load(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
@@ -157,7 +157,7 @@ int transfer_pin(struct transfer *transfer, struct location remote, const char *
     if (transfer->options.dry_run)
         return 0;
     bool was_committed = checkpoint.manifest.exists;
-    if (document_write(transfer->client, checkpoint.at, PIN_PATH, pin.json, err) < 0 ||
+    if (document_write(transfer->client, checkpoint.at, PIN_PATH, pin, err) < 0 ||
         checkpoint_load_after_pruning(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
     if (may_come_later || checkpoint.manifest.exists ||

@@ -58,8 +58,8 @@ static int read_record(struct restored *restored, struct manifest *out, struct e
     struct client_source source = open_file_source(&file, 0, MIN(state.size, DOCUMENT_BYTES_MAX));
     if (source.read(source.context, 0, buffer_extend(&text, source.size), source.size, err) < 0)
         return err->code;
-    SCOPED(document) document = {json_loadb(buffer_string(&text), text.size, 0, NULL)};
-    if (manifest_from_json(document.json, false, &restored->arena, out))
+    json_auto_t *document = json_loadb(buffer_string(&text), text.size, 0, NULL);
+    if (manifest_from_json(document, false, &restored->arena, out))
         return error_set(err, ERR_CONFLICT,
                          "'" RESTORED_PATH
                          "' is damaged, so the files of the last restore are unknown; remove "
@@ -157,10 +157,10 @@ static int write_whole(const struct restored *restored, struct slice bytes, cons
 
 static int write_record(const struct restored *restored, struct error *err)
 {
-    SCOPED(document) document = {manifest_to_json(restored->manifest, false)};
+    json_auto_t *document = manifest_to_json(restored->manifest, false);
     SCOPED(buffer) text = {0};
 
-    document_add_text(&text, document.json, JSON_COMPACT);
+    document_add_text(&text, document, JSON_COMPACT);
     return write_whole(restored, buffer_slice(&text), restored->folder, RESTORED_PATH, err);
 }
 

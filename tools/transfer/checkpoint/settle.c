@@ -129,7 +129,7 @@ static int record_etags(struct settling *settling, struct error *err)
     if (!differs || !listed)
         return 0;
     SCOPED(arena) arena = {0};
-    SCOPED(document) document = {manifest_to_json(manifest, false)};
+    json_auto_t *document = manifest_to_json(manifest, false);
     struct manifest now;
 
     /* Not every store honours the condition, and the listing may be of a later manifest. */
@@ -137,8 +137,8 @@ static int record_etags(struct settling *settling, struct error *err)
         return err->code;
     if (now.committed_ms != manifest->committed_ms)
         return error_set(err, ERR_PRECONDITION, "it has been committed again");
-    return document_replace(settling->transfer->client, checkpoint->at, MANIFEST_PATH, listed->etag,
-                            document.json, err);
+    return document_replace(settling->transfer->client, checkpoint->at, MANIFEST_PATH, listed->etag, document,
+                            err);
 }
 
 /* Returns 1 if it made copies, whose originals the next round deletes. */

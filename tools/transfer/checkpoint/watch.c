@@ -277,7 +277,7 @@ static int is_superseded(struct watch *watch, const struct order_key *key, struc
 static int ship(struct watch *watch, const struct candidate *candidate, struct error *err)
 {
     SCOPED(save) save = {0};
-    SCOPED(document) result = {json_object()};
+    json_auto_t *result = json_object();
     struct history *history = candidate->history;
     int superseded = is_superseded(watch, &candidate->key, err);
 
@@ -294,7 +294,7 @@ static int ship(struct watch *watch, const struct candidate *candidate, struct e
     if (save.stamp != history->stamp)
         return file_changed(err, candidate->key.name);
     struct archive_request request = request_for(watch, &save);
-    struct archive_task task = {&request, &save, .is_unattended = true, .result = result.json};
+    struct archive_task task = {&request, &save, .is_unattended = true, .result = result};
     int code = archive_save(watch->transfer, &task, err);
     history->is_done = code == 0 || code == ERR_EXISTS;
     if (code == ERR_EXISTS)
@@ -302,8 +302,8 @@ static int ship(struct watch *watch, const struct candidate *candidate, struct e
     if (code < 0)
         return code == ERR_EXISTS ? 0 : code;
     history->was_reported = false;
-    watch->shipped += json_integer_of(result.json, "uploaded") > 0;
-    watch->request->report(watch->request->context, result.json);
+    watch->shipped += json_integer_of(result, "uploaded") > 0;
+    watch->request->report(watch->request->context, result);
     if (task.prune_failure.code < 0) {
         watch->failure = task.prune_failure;
         transfer_note(watch->transfer, "%s", watch->failure.message);

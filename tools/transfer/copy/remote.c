@@ -100,12 +100,6 @@ void remote_listing_release(struct remote_listing *listing)
     *listing = (struct remote_listing){0};
 }
 
-void document_release(struct document *document)
-{
-    json_decref(document->json);
-    document->json = NULL;
-}
-
 json_t *document_new(const char *format)
 {
     return json_pack("{s:s, s:i}", "format", format, "version", DOCUMENT_VERSION);
@@ -120,7 +114,7 @@ static int take_text(void *context, uint64_t offset, struct slice bytes, struct 
 }
 
 int document_read(struct client *client, struct location at, const char *path, const char *format,
-                  struct document *out, struct error *err)
+                  json_t **out, struct error *err)
 {
     SCOPED(arena) arena = {0};
     SCOPED(buffer) text = {0};
@@ -132,9 +126,9 @@ int document_read(struct client *client, struct location at, const char *path, c
     struct checksum sum = info.checksum;
     if (sum.algorithm != CHECKSUM_NONE && !info.composite)
         sum = digest_of(sum.algorithm, buffer_slice(&text));
-    out->json = json_loadb(buffer_string(&text), text.size, JSON_REJECT_DUPLICATES, NULL);
-    int64_t version = json_integer_of(out->json, "version");
-    if (!checksum_equal(&sum, &info.checksum) || strcmp(json_text_of(out->json, "format"), format) != 0 ||
+    *out = json_loadb(buffer_string(&text), text.size, JSON_REJECT_DUPLICATES, NULL);
+    int64_t version = json_integer_of(*out, "version");
+    if (!checksum_equal(&sum, &info.checksum) || strcmp(json_text_of(*out, "format"), format) != 0 ||
         version < 1)
         return error_set(err, ERR_CORRUPT, "s3://%s/%s%s is damaged, or no %s", at.bucket, at.prefix, path,
                          format);

@@ -33,18 +33,14 @@ const struct remote_object *remote_find(const struct remote_listing *listing, co
 struct client_object remote_name(struct arena *arena, struct location at, const char *path);
 struct location remote_folder(struct arena *arena, struct location at, const char *name);
 
-struct document {
-    json_t *json;
-};
-
-void document_release(struct document *document);
 /* Starts with "format" and "version". */
 json_t *document_new(const char *format);
 /* Appends it, and an end of line. `flags` are jansson's. */
 void document_add_text(struct buffer *out, const json_t *json, size_t flags);
-/* ERR_CORRUPT if it is not that format; ERR_UNSUPPORTED if its version is newer. */
+/* The caller owns *out, also after an error. ERR_CORRUPT if it is not that format; ERR_UNSUPPORTED if its
+ * version is newer. */
 int document_read(struct client *client, struct location at, const char *path, const char *format,
-                  struct document *out, struct error *err) MUST_CHECK;
+                  json_t **out, struct error *err) MUST_CHECK;
 int document_write(struct client *client, struct location at, const char *path, const json_t *json,
                    struct error *err) MUST_CHECK;
 /* The same, with ERR_PRECONDITION unless the object has that ETag. */

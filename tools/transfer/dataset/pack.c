@@ -77,7 +77,7 @@ static int compare_with_remote(void *context, size_t index, struct error *err)
 
 static int check_indexes(const struct pack *pack, struct error *err)
 {
-    SCOPED(document) index = {0};
+    json_auto_t *index = NULL;
     struct client_info info;
 
     if (remote_find(&pack->target, INDEX_PATH) && document_read(pack->transfer->client, pack->request->target,
@@ -145,11 +145,11 @@ static int write_members(struct pack *pack, struct error *err)
 
         for (const struct member *member = shard->members; member < shard->members + shard->member_count;
              member++) {
-            SCOPED(document)
-            line = {json_pack("{s:s, s:s, s:I, s:I}", "path", member->path, "shard", shard->name, "offset",
-                              (json_int_t)member->data_offset, "size", (json_int_t)member->size)};
+            json_auto_t *line =
+                json_pack("{s:s, s:s, s:I, s:I}", "path", member->path, "shard", shard->name, "offset",
+                          (json_int_t)member->data_offset, "size", (json_int_t)member->size);
 
-            document_add_text(&lines, line.json, JSON_COMPACT);
+            document_add_text(&lines, line, JSON_COMPACT);
         }
     }
     if (client_put(pack->transfer->client, &put,
@@ -190,15 +190,15 @@ static json_t *describe_object(const char *name, const struct client_stored *sto
 
 static int write_index(struct pack *pack, struct error *err)
 {
-    SCOPED(document) index = {document_new(INDEX_FORMAT)};
+    json_auto_t *index = document_new(INDEX_FORMAT);
     json_t *shards = json_array();
 
-    add_counts(pack, index.json);
-    json_object_set_new(index.json, "seed",
+    add_counts(pack, index);
+    json_object_set_new(index, "seed",
                         pack->request->shuffle ? json_count(pack->request->seed) : json_null());
-    result_set_text(index.json, "members", MEMBERS_PATH);
-    json_object_set_new(index.json, "members_object", describe_object(MEMBERS_PATH, &pack->stored_members));
-    json_object_set_new(index.json, "shards", shards);
+    result_set_text(index, "members", MEMBERS_PATH);
+    json_object_set_new(index, "members_object", describe_object(MEMBERS_PATH, &pack->stored_members));
+    json_object_set_new(index, "shards", shards);
     for (size_t i = 0; i < pack->layout.shards.count; i++) {
         const struct shard *shard = &pack->layout.shards.items[i];
         json_t *entry = describe_object(shard->name, &pack->stored[i]);
@@ -207,7 +207,7 @@ static int write_index(struct pack *pack, struct error *err)
         result_set_count(entry, "files", shard->member_count);
         json_array_append_new(shards, entry);
     }
-    return document_write(pack->transfer->client, pack->request->target, INDEX_PATH, index.json, err);
+    return document_write(pack->transfer->client, pack->request->target, INDEX_PATH, index, err);
 }
 
 /* Another run into the same prefix may have replaced some. */

@@ -16,8 +16,7 @@
 
 static void take_line(struct stage_log *log, struct slice line)
 {
-    SCOPED(document) document = {json_loadb((const char *)line.data, line.size, 0, NULL)};
-    const json_t *json = document.json;
+    json_auto_t *json = json_loadb((const char *)line.data, line.size, 0, NULL);
     struct slice path = slice_from(json_text_of(json, "path")),
                  source = slice_from(json_text_of(json, "source"));
     struct stage_log_entry *entry = map_get(&log->by_path, path);
@@ -76,17 +75,17 @@ static int catch_up(struct stage_log *log, struct error *err)
 /* Without `staged`, the line says that the file is gone. */
 static void add_line(struct buffer *out, const char *path, const struct staged *staged)
 {
-    SCOPED(document) line = {json_pack("{s:s}", "path", path)};
+    json_auto_t *line = json_pack("{s:s}", "path", path);
 
     if (staged) {
-        result_set_text(line.json, "source", staged->source);
-        result_set_text(line.json, "etag", staged->etag);
-        result_set_count(line.json, "size", staged->size);
-        json_object_set_new(line.json, "inode", json_integer((json_int_t)staged->inode));
-        json_object_set_new(line.json, "born_ns", json_integer(staged->born_ns));
-        json_object_set_new(line.json, "modified_ns", json_integer(staged->modified_ns));
+        result_set_text(line, "source", staged->source);
+        result_set_text(line, "etag", staged->etag);
+        result_set_count(line, "size", staged->size);
+        json_object_set_new(line, "inode", json_integer((json_int_t)staged->inode));
+        json_object_set_new(line, "born_ns", json_integer(staged->born_ns));
+        json_object_set_new(line, "modified_ns", json_integer(staged->modified_ns));
     }
-    document_add_text(out, line.json, JSON_COMPACT);
+    document_add_text(out, line, JSON_COMPACT);
 }
 
 /* Between this and its release, no other thread or run changes the stage log or a staged file. */

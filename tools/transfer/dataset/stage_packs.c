@@ -143,7 +143,7 @@ static bool selects_beside(const struct stage *stage, const struct remote_object
 static int read_pack(struct reading *reading, const struct remote_object *sign, struct error *err)
 {
     struct stage *stage = reading->stage;
-    SCOPED(document) index = {0};
+    json_auto_t *index = NULL;
     struct slice folder = folder_of(sign->path);
     const char *path = arena_printf(&stage->arena, "%.*s" INDEX_PATH, SLICE_ARGS(folder));
     int code = ERR_NOT_FOUND;
@@ -151,7 +151,7 @@ static int read_pack(struct reading *reading, const struct remote_object *sign, 
     if (remote_find(&stage->listing, path))
         code = document_read(stage->transfer->client, stage->plan.source, path, INDEX_FORMAT, &index, err);
     if (code == 0)
-        return take_index(reading, folder, index.json, err);
+        return take_index(reading, folder, index, err);
     if (code != ERR_NOT_FOUND && code != ERR_CORRUPT && code != ERR_TOO_LARGE && code != ERR_DENIED)
         return code;
     int ours = selects_beside(stage, sign) ? is_ours(stage, sign, err) : 0;
