@@ -18,9 +18,6 @@
 #include "tools/transfer/copy/lock.h"
 #include "tools/transfer/copy/upload.h"
 
-/* Between the nodes that write to a shared file system. */
-#define CLOCK_SKEW_MS (5 * SECOND_MS)
-
 struct archive {
     struct draft draft;
     struct archive_task *task;
@@ -36,12 +33,7 @@ static void archive_release(struct archive *archive)
 /* Whether the confirmed checkpoint has each of this rank's files as it is, as after a restore. */
 static bool is_covered(const struct archive *archive)
 {
-    const struct draft *draft = &archive->draft;
-
-    for (size_t i = 0; i < draft->own.files.count; i++)
-        if (!checkpoint_placement_of(&draft->before, &draft->own.files.items[i]).object)
-            return false;
-    return draft->before.confirmed && archive->plan.uploads.count == 0;
+    return checkpoint_covers(&archive->draft.before, &archive->draft.own) && archive->plan.uploads.count == 0;
 }
 
 /* A run that lacks --rank by mistake must not cut a checkpoint down to the files of one node. */

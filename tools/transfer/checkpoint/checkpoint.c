@@ -49,7 +49,7 @@ static int compare_bytes(struct client *client, struct checkpoint *checkpoint,
 {
     SCOPED(arena) arena = {0};
     struct digest digest;
-    struct client_get get = {.object = remote_name(&arena, checkpoint->at, (const char *)object->path.data),
+    struct client_get get = {.object = remote_name(&arena, checkpoint->at, remote_path(object)),
                              .if_match = object->etag,
                              .sink = {add_to_digest, &digest}};
     struct client_info info;
@@ -76,7 +76,7 @@ int checkpoint_locate(struct client *client, struct checkpoint *checkpoint, cons
         file->incoming ? remote_find(&checkpoint->listing, file->incoming) : NULL;
     /* While the incoming object is there, the other may be the earlier file, of the same size. */
     const struct remote_object *object =
-        incoming && !(own && strcmp(own->etag, file->etag) == 0) ? incoming : own;
+        incoming && !checkpoint_has_object(checkpoint, file) ? incoming : own;
 
     *out = (struct placement){0};
     if (!object || object->size != file->size)
@@ -99,6 +99,21 @@ struct placement checkpoint_placement_of(const struct checkpoint *checkpoint,
     return known && manifest_same_bytes(known, file)
                ? checkpoint->placements[known - checkpoint->manifest.files.items]
                : (struct placement){0};
+}
+
+bool checkpoint_has_object(const struct checkpoint *checkpoint, const struct manifest_file *file)
+{
+    const struct remote_object *object = remote_find(&checkpoint->listing, file->path);
+
+    return object && strcmp(object->etag, file->etag) == 0;
+}
+
+bool checkpoint_covers(const struct checkpoint *checkpoint, const struct manifest *own)
+{
+    for (size_t i = 0; i < own->files.count; i++)
+        if (!checkpoint_placement_of(checkpoint, &own->files.items[i]).object)
+            return false;
+    return checkpoint->confirmed;
 }
 
 static int load_once(const struct transfer *transfer, struct location remote, const char *name,

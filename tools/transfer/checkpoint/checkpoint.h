@@ -41,6 +41,10 @@ int checkpoint_locate(struct client *client, struct checkpoint *checkpoint, cons
 /* Where the manifest's file of the same path is, if it has the same bytes. */
 struct placement checkpoint_placement_of(const struct checkpoint *checkpoint,
                                          const struct manifest_file *file);
+/* Whether it is confirmed, and has each of these files as it is. */
+bool checkpoint_covers(const struct checkpoint *checkpoint, const struct manifest *own);
+/* Whether the object at the file's path still has the ETag that a manifest gives. */
+bool checkpoint_has_object(const struct checkpoint *checkpoint, const struct manifest_file *file);
 bool is_incoming(const struct remote_object *object);
 /* How many objects a checkpoint's listing may have beyond the run's files_max. */
 uint64_t checkpoint_spare_objects(const struct transfer *transfer);

@@ -123,7 +123,7 @@ static int place_files(struct commit *commit, struct error *err)
                 "'%s' was replaced or deleted in the lake after it was uploaded; archive it again",
                 file->path);
         file->etag = placement.object->etag;
-        file->incoming = is_incoming(placement.object) ? (const char *)placement.object->path.data : NULL;
+        file->incoming = is_incoming(placement.object) ? remote_path(placement.object) : NULL;
     }
     return 0;
 }
@@ -164,13 +164,9 @@ static void find_superseded(struct commit *commit)
 
     for (size_t i = 0; i < base->files.count; i++)
         supersede(commit, base->files.items[i].path, &seen);
-    for (size_t i = 0; i < base->superseded.count; i++) {
-        const struct remote_object *object =
-            remote_find(&checkpoint->listing, base->superseded.items[i].path);
-
-        if (object && strcmp(object->etag, base->superseded.items[i].etag) == 0)
+    for (size_t i = 0; i < base->superseded.count; i++)
+        if (checkpoint_has_object(checkpoint, &base->superseded.items[i]))
             supersede(commit, base->superseded.items[i].path, &seen);
-    }
     for (size_t i = 0; i < checkpoint->ranks.count; i++) {
         const struct manifest *rank = &checkpoint->ranks.items[i];
 
@@ -228,14 +224,6 @@ static int clear_attempts(struct commit *commit, struct error *err)
     return upload_sweep(commit->transfer->client, checkpoint->at, NULL, err);
 }
 
-static bool has_all_of(const struct checkpoint *checkpoint, const struct manifest *own)
-{
-    for (size_t i = 0; i < own->files.count; i++)
-        if (!checkpoint_placement_of(checkpoint, &own->files.items[i]).object)
-            return false;
-    return checkpoint->confirmed;
-}
-
 /* A save keeps its time. Once it was seen whole, it stays so, whatever its folder looks like by now. */
 static void keep_same_save(struct manifest *whole, const struct manifest *base)
 {
@@ -286,7 +274,7 @@ int commit_checkpoint(struct transfer *transfer, const struct archive_request *r
         return err->code;
     find_missing_ranks(&commit, missing);
     if (json_array_size(missing) > 0) {
-        bool is_safe = has_all_of(&commit.checkpoint, own);
+        bool is_safe = checkpoint_covers(&commit.checkpoint, own);
 
         result_set_text(result, "state", is_safe ? "confirmed" : "incomplete");
         if (is_safe)

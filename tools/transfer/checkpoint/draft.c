@@ -163,13 +163,11 @@ static int has_bytes(const struct draft *draft, const struct remote_object *obje
 {
     SCOPED(arena) arena = {0};
     struct client *client = draft->transfer->client;
-    struct client_object name = remote_name(&arena, draft->before.at, (const char *)object->path.data);
-    struct client_info info;
-    int verdict = verify_head(client, name, object->etag, &info, err);
+    struct client_object name = remote_name(&arena, draft->before.at, remote_path(object));
+    struct expected_sum expected;
+    int verdict = expected_sum_fetch(client, name, object->etag, &expected, err);
 
     if (verdict == 0) {
-        struct expected_sum expected = expected_sum_from(&info);
-
         if (expected.part_count == 0 && expected.checksum.algorithm == crc->algorithm)
             return checksum_equal(&expected.checksum, crc);
         verdict = verify_source(client, name, object->etag, &expected, source, err);
@@ -189,20 +187,17 @@ static int compare_with_remote(void *context, size_t index, struct error *err)
         remote_find(&before->listing, entry->incoming ? entry->incoming : entry->path);
     SCOPED(open_file) file = {0};
     struct client_source source = open_file_source(&file, 0, entry->size);
-    struct digest digest;
 
     if (!(known && known->size == entry->size) && !(object && object->size == entry->size))
         return 0;
-    digest_init(&digest, CHECKSUM_CRC64NVME);
     if (tree_open_file(&draft->save->folder, &draft->save->tree.files.items[index], &file, err) < 0 ||
-        client_source_digest(&source, &digest, err) < 0)
+        source_checksum(&source, CHECKSUM_CRC64NVME, &entry->crc, err) < 0)
         return err->code;
-    entry->crc = digest_result(&digest);
     struct placement placement = checkpoint_placement_of(before, entry);
     /* Bytes that the manifest names already can go straight to their key, to mend it. */
     if (known && manifest_same_bytes(known, entry)) {
         object = placement.object;
-        entry->incoming = object && is_incoming(object) ? (const char *)object->path.data : NULL;
+        entry->incoming = object && is_incoming(object) ? remote_path(object) : NULL;
     }
     if (!object || object->size != entry->size)
         return 0;

@@ -14,7 +14,6 @@
 #define METADATA_BYTES_MAX (256 * 1024 * 1024) /* what lies beyond is not checked */
 #define PICKLE_BYTES_MAX (32 * 1024 * 1024)
 #define POINTER_BYTES_MAX 255
-#define CLOCK_SKEW_NS INT64_C(5000000000) /* between the nodes that write to a shared file system */
 
 #define NUMBER "+([0-9])"
 #define TEMPORARY \
@@ -440,7 +439,7 @@ int layout_inspect(const struct descriptor *parent, const char *name, bool is_sh
 
     if (file_state_at(parent->fd, name, false, &entry.state, err) < 0)
         return err->code;
-    inspection.skew_ns = folder_medium(parent) == MEDIUM_OTHER ? CLOCK_SKEW_NS : 0;
+    inspection.skew_ns = folder_medium(parent) == MEDIUM_OTHER ? CLOCK_SKEW_MS * INT64_C(1000000) : 0;
     layout.is_file = entry.state.kind == FILE_REGULAR;
     /* A link such as "latest" would only repeat a checkpoint, and what is hidden is someone's work in
      * progress. */

@@ -5,7 +5,11 @@
 #ifndef TOOLS_TRANSFER_CHECKPOINT_LAYOUTS_H
 #define TOOLS_TRANSFER_CHECKPOINT_LAYOUTS_H
 
+#include "tarn/base/clock.h"
 #include "tools/transfer/copy/local_file.h"
+
+/* Between the nodes that write to a shared file system. */
+#define CLOCK_SKEW_MS (5 * SECOND_MS)
 
 enum layout_state {
     LAYOUT_NONE,       /* not worth a word: a log, a link, a hidden name, or nothing */

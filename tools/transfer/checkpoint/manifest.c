@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tarn/base/text.h"
-
 /* Far beyond any clock, and safe to add and subtract. */
 #define TIME_MS_MAX (INT64_MAX / 4)
 /* What a file's entry gains from its CRC, its ETag and its indentation. */
@@ -214,15 +212,11 @@ static void set_time(json_t *json, const char *name, int64_t time_ms)
 
 static json_t *describe_file(const struct manifest_file *file)
 {
-    SCOPED(buffer) crc = {0};
     json_t *json = json_object();
 
     result_set_text(json, "path", file->path);
     result_set_count(json, "size", file->size);
-    if (file->crc.algorithm != CHECKSUM_NONE) {
-        text_add_base64(&crc, checksum_slice(&file->crc));
-        result_set_text(json, "crc64nvme", buffer_string(&crc));
-    }
+    result_set_crc(json, &file->crc);
     set_text_if_any(json, "etag", file->etag);
     set_text_if_any(json, "incoming", file->incoming);
     set_flag_if_true(json, "executable", file->is_executable);

@@ -28,19 +28,15 @@ static int delete_files(struct client *client, struct checkpoint *checkpoint, co
         if (placement.object)
             delete_batch_add(&batch, file->path);
     }
-    for (size_t i = 0; i < manifest->superseded.count; i++) {
-        const struct remote_object *object =
-            remote_find(&checkpoint->listing, manifest->superseded.items[i].path);
-
-        if (object && strcmp(object->etag, manifest->superseded.items[i].etag) == 0)
-            delete_batch_add(&batch, (const char *)object->path.data);
-    }
+    for (size_t i = 0; i < manifest->superseded.count; i++)
+        if (checkpoint_has_object(checkpoint, &manifest->superseded.items[i]))
+            delete_batch_add(&batch, manifest->superseded.items[i].path);
     for (size_t i = 0; i < checkpoint->listing.objects.count; i++) {
         const struct remote_object *object = &checkpoint->listing.objects.items[i];
 
         if (manifest_is_rank_path(object->path) ||
             slice_starts_with(object->path, SLICE(ACTIVE_PATH_START)) || is_incoming(object))
-            delete_batch_add(&batch, (const char *)object->path.data);
+            delete_batch_add(&batch, remote_path(object));
     }
     if (remote_delete(client, checkpoint->at, MANIFEST_PATH, err) < 0 ||
         delete_batch_send(client, &batch, err) < 0)

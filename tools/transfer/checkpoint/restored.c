@@ -8,8 +8,8 @@
 
 #include "tarn/base/clock.h"
 #include "tools/transfer/copy/partial.h"
+#include "tools/transfer/copy/verify.h"
 
-#define DISPLACED_FOLDER STATE_FOLDER "/displaced"
 #define DRAFT_PATH RESTORING_FOLDER "/draft"
 #define EXECUTE_BITS (S_IXUSR | S_IXGRP | S_IXOTH)
 
@@ -33,15 +33,13 @@ int restored_has_bytes(const struct descriptor *folder, const char *path, const 
 {
     SCOPED(open_file) opened = {.path = path};
     struct client_source source = open_file_source(&opened, 0, file->size);
-    struct digest digest;
+    struct checksum crc;
 
     if (state->kind != FILE_REGULAR || state->size != file->size)
         return 0;
-    digest_init(&digest, CHECKSUM_CRC64NVME);
     if (folder_open_file(folder, path, &opened.descriptor, err) < 0 ||
-        client_source_digest(&source, &digest, err) < 0)
+        source_checksum(&source, CHECKSUM_CRC64NVME, &crc, err) < 0)
         return err->code;
-    struct checksum crc = digest_result(&digest);
     return checksum_equal(&crc, &file->crc);
 }
 

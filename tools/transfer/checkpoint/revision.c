@@ -14,7 +14,8 @@ bool path_is_report(const char *path)
                    path_leaf(path), FNM_EXTMATCH | FNM_CASEFOLD) == 0;
 }
 
-bool path_is_scratch(const char *path)
+/* What a writer is about to rename, or NFS keeps of a deleted file. */
+static bool path_is_scratch(const char *path)
 {
     return fnmatch("@(*.@(tmp|temp|part|partial|swp|lock)|.tmp*|.nfs*)", path_leaf(path), FNM_EXTMATCH) == 0;
 }

@@ -27,7 +27,5 @@ bool ranks_overlap(const struct manifest *a, const struct manifest *b);
 
 /* Text and pictures, such as eval.json. People and evaluations add them long after a save. */
 bool path_is_report(const char *path);
-/* What a writer is about to rename, or NFS keeps of a deleted file. */
-bool path_is_scratch(const char *path);
 
 #endif

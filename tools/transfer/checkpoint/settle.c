@@ -31,14 +31,25 @@ static void find_wanted(const struct checkpoint *checkpoint, struct map *wanted)
         }
 }
 
+static int check_not_committed_again(struct client *client, const struct checkpoint *checkpoint,
+                                     struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct manifest now;
+
+    if (manifest_read(client, checkpoint->at, MANIFEST_PATH, &arena, &now, err) < 0)
+        return err->code;
+    if (now.committed_ms != checkpoint->manifest.committed_ms)
+        return error_set(err, ERR_PRECONDITION, "it has been committed again");
+    return 0;
+}
+
 /* Deletes the objects of earlier content, and the incoming ones that nothing needs. */
 static int clear(struct client *client, struct checkpoint *checkpoint, struct error *err)
 {
     SCOPED(delete_batch) batch = {.at = checkpoint->at};
     SCOPED(map) wanted = {0};
-    SCOPED(arena) arena = {0};
     const struct manifest *manifest = &checkpoint->manifest;
-    struct manifest now;
 
     if (checkpoint_load_ranks(client, checkpoint, err) < 0)
         return err->code;
@@ -47,21 +58,18 @@ static int clear(struct client *client, struct checkpoint *checkpoint, struct er
         const struct remote_object *object = &checkpoint->listing.objects.items[i];
 
         if (is_incoming(object) && !map_get(&wanted, object->path))
-            delete_batch_add(&batch, (const char *)object->path.data);
+            delete_batch_add(&batch, remote_path(object));
     }
     for (size_t i = 0; i < manifest->superseded.count; i++) {
         const struct manifest_file *file = &manifest->superseded.items[i];
-        const struct remote_object *object = remote_find(&checkpoint->listing, file->path);
 
-        if (object && strcmp(object->etag, file->etag) == 0 && !manifest_find(manifest, file->path))
+        if (checkpoint_has_object(checkpoint, file) && !manifest_find(manifest, file->path))
             delete_batch_add(&batch, file->path);
     }
     if (batch.keys.count == 0)
         return 0;
-    if (manifest_read(client, checkpoint->at, MANIFEST_PATH, &arena, &now, err) < 0)
+    if (check_not_committed_again(client, checkpoint, err) < 0)
         return err->code;
-    if (now.committed_ms != manifest->committed_ms)
-        return error_set(err, ERR_PRECONDITION, "it has been committed again");
     return delete_batch_send(client, &batch, err);
 }
 
@@ -80,7 +88,7 @@ static int read_back(void *context, const struct upload_item *item, uint64_t off
     SCOPED(arena) arena = {0};
     const struct settling *settling = context;
     const struct remote_object *object = item->owner;
-    struct client_get get = {remote_name(&arena, settling->checkpoint.at, (const char *)object->path.data),
+    struct client_get get = {remote_name(&arena, settling->checkpoint.at, remote_path(object)),
                              offset,
                              size,
                              object->etag,
@@ -128,15 +136,11 @@ static int record_etags(struct settling *settling, struct error *err)
     }
     if (!differs || !listed)
         return 0;
-    SCOPED(arena) arena = {0};
     json_auto_t *document = manifest_to_json(manifest, false);
-    struct manifest now;
 
     /* Not every store honours the condition, and the listing may be of a later manifest. */
-    if (manifest_read(settling->transfer->client, checkpoint->at, MANIFEST_PATH, &arena, &now, err) < 0)
+    if (check_not_committed_again(settling->transfer->client, checkpoint, err) < 0)
         return err->code;
-    if (now.committed_ms != manifest->committed_ms)
-        return error_set(err, ERR_PRECONDITION, "it has been committed again");
     return document_replace(settling->transfer->client, checkpoint->at, MANIFEST_PATH, listed->etag, document,
                             err);
 }

@@ -17,7 +17,6 @@
 #define BACKLOG_LOOK_MS (10 * SECOND_MS)
 #define BACKLOG_COUNT_MAX 20
 #define BACKLOG_BYTES_MAX (256 * MIB)
-#define CLOCK_SKEW_MS (5 * SECOND_MS)
 /* How long nothing must change in a checkpoint whose end nothing marks. */
 #define QUIET_MS (5 * SECOND_MS)
 /* A finished checkpoint waits no longer for a file that stays open. */

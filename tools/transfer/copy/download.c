@@ -55,17 +55,14 @@ static int choose_pieces(struct client *client, struct download *download, const
                          uint64_t *piece_bytes, struct error *err)
 {
     const struct remote_object *object = download->object;
-    struct client_info info;
     uint64_t part_bytes = 0;
 
     download->has_expected = crc || object->size > PIECE_BYTES;
-    if (crc) {
+    if (crc)
         download->expected.checksum = *crc;
-    } else if (download->has_expected) {
-        if (verify_head(client, download->name, object->etag, &info, err) < 0)
-            return err->code;
-        download->expected = expected_sum_from(&info);
-    }
+    else if (download->has_expected &&
+             expected_sum_fetch(client, download->name, object->etag, &download->expected, err) < 0)
+        return err->code;
     if (download->expected.part_count > 0 &&
         verify_part_size(client, download->name, 1, &part_bytes, err) < 0)
         return err->code;
@@ -81,7 +78,7 @@ static int open_download(void *context, size_t index, void *item, struct error *
     const struct download_plan *plan = all->plan;
     struct download *download = item;
     const struct remote_object *object = plan->files.items[index].object;
-    const char *path = (const char *)object->path.data;
+    const char *path = remote_path(object);
     uint64_t piece_bytes = 0;
 
     download->object = object;
@@ -275,8 +272,7 @@ static int sync_names(const struct download_plan *plan, struct error *err)
     SCOPED(map) synced = {0};
 
     for (size_t i = 0; i < plan->files.count; i++)
-        if (folder_sync_names(plan->folder, (const char *)plan->files.items[i].object->path.data, &synced,
-                              err) < 0)
+        if (folder_sync_names(plan->folder, remote_path(plan->files.items[i].object), &synced, err) < 0)
             return err->code;
     return 0;
 }

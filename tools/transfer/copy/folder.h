@@ -11,6 +11,9 @@
 /* It exists until a restore has finished. */
 #define RESTORING_FOLDER STATE_FOLDER "/restoring"
 
+/* Where a file goes that we wrote, that someone has edited since, and that is now in the way. */
+#define DISPLACED_FOLDER STATE_FOLDER "/displaced"
+
 enum folder_use {
     FOLDER_READ,
     /* It is created if need be. In a dry run it then stays closed, and counts as empty. */

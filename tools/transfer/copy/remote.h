@@ -12,6 +12,11 @@ struct remote_object {
     uint64_t size;
 };
 
+static inline const char *remote_path(const struct remote_object *object)
+{
+    return (const char *)object->path.data;
+}
+
 struct remote_listing {
     /* If it is set beforehand, only the objects that it takes are kept. */
     bool (*takes)(const void *context, struct slice path);

@@ -136,6 +136,15 @@ void result_set_text(json_t *result, const char *name, const char *text)
     json_object_set_new(result, name, json_slice(slice_from(text)));
 }
 
+void result_set_crc(json_t *result, const struct checksum *crc)
+{
+    SCOPED(buffer) text = {0};
+
+    text_add_base64(&text, checksum_slice(crc));
+    if (crc->algorithm == CHECKSUM_CRC64NVME)
+        result_set_text(result, "crc64nvme", buffer_string(&text));
+}
+
 void result_add_step(struct transfer *transfer, json_t *result, const char *action, const char *path)
 {
     json_t *step = json_object();

@@ -42,6 +42,8 @@ int transfer_admit_file(const struct transfer *transfer, size_t count, struct er
 
 void result_set_count(json_t *result, const char *name, uint64_t count);
 void result_set_text(json_t *result, const char *name, const char *text);
+/* The member "crc64nvme", if the checksum is one. */
+void result_set_crc(json_t *result, const struct checksum *crc);
 /* In a dry run: says what would be done, and adds it to the result's "plan". */
 void result_add_step(struct transfer *transfer, json_t *result, const char *action, const char *path);
 

@@ -74,6 +74,11 @@ static int begin_multipart(struct sending *upload, struct error *err)
     return client_upload_start(client, &upload->put, multipart, err);
 }
 
+uint64_t upload_part_bytes(uint64_t size, uint64_t usual_bytes)
+{
+    return MAX(usual_bytes, (size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
+}
+
 static int open_upload(void *context, size_t index, void *state, struct error *err)
 {
     const struct uploads *all = context;
@@ -88,7 +93,7 @@ static int open_upload(void *context, size_t index, void *state, struct error *e
         .label = item->label,
         .is_copy = item->original != NULL,
     };
-    upload->part_bytes = MAX(all->plan->part_bytes, (item->size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
+    upload->part_bytes = upload_part_bytes(item->size, all->plan->part_bytes);
     upload->part_count = pieces_in(item->size, upload->part_bytes);
     if (upload->part_count > 1 && begin_multipart(upload, err) < 0)
         return err->code;
@@ -100,22 +105,16 @@ static int resume_part(struct client_stored *part, const struct client_source *s
 {
     struct checksum expected =
         part->crc.algorithm != CHECKSUM_NONE ? part->crc : expected_sum_from_etag(part->etag.text).checksum;
-    struct digest digest;
 
     if (part->size != source->size || expected.algorithm == CHECKSUM_NONE)
         return 0;
-    digest_init(&digest, expected.algorithm);
-    if (client_source_digest(source, &digest, err) < 0)
+    if (source_checksum(source, expected.algorithm, &part->crc, err) < 0)
         return err->code;
-    part->crc = digest_result(&digest);
     if (!checksum_equal(&part->crc, &expected))
         return 0;
-    if (expected.algorithm == CHECKSUM_CRC64NVME)
-        return 1;
-    digest_init(&digest, CHECKSUM_CRC64NVME);
-    if (client_source_digest(source, &digest, err) < 0)
+    if (expected.algorithm != CHECKSUM_CRC64NVME &&
+        source_checksum(source, CHECKSUM_CRC64NVME, &part->crc, err) < 0)
         return err->code;
-    part->crc = digest_result(&digest);
     return 1;
 }
 
@@ -124,8 +123,8 @@ static int copy_part(const struct upload_plan *plan, struct sending *upload, siz
 {
     SCOPED(arena) arena = {0};
     const struct remote_object *object = upload->item->original;
-    struct client_original original = {remote_name(&arena, plan->target, (const char *)object->path.data),
-                                       object->etag, index * upload->part_bytes, size};
+    struct client_original original = {remote_name(&arena, plan->target, remote_path(object)), object->etag,
+                                       index * upload->part_bytes, size};
 
     if (upload->part_count > 1)
         return client_copy(upload->client, &original, &upload->multipart, (unsigned)index + 1,

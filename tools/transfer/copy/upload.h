@@ -29,6 +29,8 @@ struct upload_plan {
     int (*check)(void *context, const struct upload_item *item, struct error *err);
 };
 
+/* `usual_bytes`, unless that would make too many parts. */
+uint64_t upload_part_bytes(uint64_t size, uint64_t usual_bytes);
 /* An upload that fails is aborted, unless the network or a signal was the cause. */
 int upload_all(struct transfer *transfer, struct upload_plan *plan, struct error *err) MUST_CHECK;
 /* Aborts the unfinished uploads under a folder whose paths `accepts` takes; NULL takes all. */

@@ -70,6 +70,29 @@ int verify_head(struct client *client, struct client_object object, const char *
                                               : error_set(err, ERR_PRECONDITION, "the object was replaced");
 }
 
+int expected_sum_fetch(struct client *client, struct client_object object, const char *etag,
+                       struct expected_sum *out, struct error *err)
+{
+    struct client_info info;
+
+    if (verify_head(client, object, etag, &info, err) < 0)
+        return err->code;
+    *out = expected_sum_from(&info);
+    return 0;
+}
+
+int source_checksum(const struct client_source *source, enum checksum_algorithm algorithm,
+                    struct checksum *out, struct error *err)
+{
+    struct digest digest;
+
+    digest_init(&digest, algorithm);
+    if (client_source_digest(source, &digest, err) < 0)
+        return err->code;
+    *out = digest_result(&digest);
+    return 0;
+}
+
 int verify_part_size(struct client *client, struct client_object object, unsigned number, uint64_t *size,
                      struct error *err)
 {
@@ -90,7 +113,7 @@ static int digest_parts(struct client *client, struct client_object object, size
 
     for (unsigned number = 1; number <= count; number++) {
         struct client_source part = *source;
-        struct digest digest;
+        struct checksum sum;
 
         if (verify_part_size(client, object, number, &part.size, err) < 0)
             return err->code;
@@ -98,10 +121,8 @@ static int digest_parts(struct client *client, struct client_object object, size
             return 0;
         part.offset += done;
         part.memory = source->memory ? (const char *)source->memory + done : NULL;
-        digest_init(&digest, whole->algorithm);
-        if (client_source_digest(&part, &digest, err) < 0)
+        if (source_checksum(&part, whole->algorithm, &sum, err) < 0)
             return err->code;
-        struct checksum sum = digest_result(&digest);
         digest_add(whole, checksum_slice(&sum));
         done += part.size;
     }

@@ -18,6 +18,10 @@ struct expected_sum expected_sum_from_etag(const char *etag);
 bool verify_from_pieces(const struct expected_sum *expected, const struct checksum *sums, size_t count,
                         uint64_t piece_bytes, uint64_t size);
 
+/* Reads all of the source. */
+int source_checksum(const struct client_source *source, enum checksum_algorithm algorithm,
+                    struct checksum *out, struct error *err) MUST_CHECK;
+
 enum verify_verdict {
     VERDICT_DIFFERENT,
     VERDICT_SAME,
@@ -32,6 +36,9 @@ int verify_source(struct client *client, struct client_object object, const char
 /* HEADs the object, which must still have that ETag. */
 int verify_head(struct client *client, struct client_object object, const char *etag,
                 struct client_info *info, struct error *err) MUST_CHECK;
+/* The same, for what its bytes must add up to. */
+int expected_sum_fetch(struct client *client, struct client_object object, const char *etag,
+                       struct expected_sum *out, struct error *err) MUST_CHECK;
 /* 0 if the store cannot say. */
 int verify_part_size(struct client *client, struct client_object object, unsigned number, uint64_t *size,
                      struct error *err) MUST_CHECK;

@@ -6,7 +6,6 @@
 
 #include <string.h>
 
-#include "tarn/base/text.h"
 #include "tools/transfer/copy/parallel.h"
 
 #define MEMBERS_LABEL "members"
@@ -175,16 +174,12 @@ static void add_counts(const struct pack *pack, json_t *json)
 /* The CRC still tells the object after a tool has copied it and given it another ETag. */
 static json_t *describe_object(const char *name, const struct client_stored *stored)
 {
-    SCOPED(buffer) crc = {0};
     json_t *entry = json_object();
 
     result_set_text(entry, "name", name);
     result_set_count(entry, "size", stored->size);
     result_set_text(entry, "etag", stored->etag.text);
-    if (stored->crc.algorithm == CHECKSUM_CRC64NVME) {
-        text_add_base64(&crc, checksum_slice(&stored->crc));
-        result_set_text(entry, "crc64nvme", buffer_string(&crc));
-    }
+    result_set_crc(entry, &stored->crc);
     return entry;
 }
 

@@ -38,7 +38,7 @@ static int find_objects(struct pack *pack, struct error *err)
         return err->code;
     for (size_t i = 0; i < pack->objects.objects.count; i++) {
         const struct remote_object *object = &pack->objects.objects.items[i];
-        const char *flaw = path_flaw(object->path), *path = (const char *)object->path.data;
+        const char *flaw = path_flaw(object->path), *path = remote_path(object);
 
         if (manifest_is_path(object->path) || (holds_target && slice_starts_with(object->path, inner)))
             continue;
@@ -104,7 +104,7 @@ static int fetch_window(struct pack *pack, const struct remote_object *object, s
     SCOPED(arena) arena = {0};
     struct client *client = pack->transfer->client;
     bool is_whole = window->size == object->size;
-    struct client_get get = {remote_name(&arena, pack->source, (const char *)object->path.data),
+    struct client_get get = {remote_name(&arena, pack->source, remote_path(object)),
                              window->offset,
                              is_whole ? 0 : window->size,
                              object->etag,
@@ -212,13 +212,12 @@ static int verify_packed(struct pack *pack, const struct remote_object *object, 
     SCOPED(arena) arena = {0};
     SCOPED(rereading) reading = {.pack = pack, .object = object};
     struct client *client = pack->transfer->client;
-    struct client_object name = remote_name(&arena, pack->source, (const char *)object->path.data);
+    struct client_object name = remote_name(&arena, pack->source, remote_path(object));
     struct client_source source = {.size = object->size, .read = read_again, .context = &reading};
-    struct client_info info;
+    struct expected_sum expected;
 
-    if (verify_head(client, name, object->etag, &info, err) < 0)
+    if (expected_sum_fetch(client, name, object->etag, &expected, err) < 0)
         return err->code;
-    struct expected_sum expected = expected_sum_from(&info);
     if (expected.checksum.algorithm != CHECKSUM_CRC64NVME || expected.part_count > 0) {
         digest_init(&reading.crc, CHECKSUM_CRC64NVME);
         int verdict = verify_source(client, name, object->etag, &expected, &source, err);

@@ -25,11 +25,6 @@ static void stage_release(struct stage *stage)
     arena_release(&stage->arena);
 }
 
-static const char *path_of(const struct remote_object *object)
-{
-    return (const char *)object->path.data;
-}
-
 static void add_problem(struct stage *stage, const struct remote_object *object, const char *reason)
 {
     SCOPED(buffer) key = {0};
@@ -172,18 +167,17 @@ static int has_same_content(struct stage *stage, const struct remote_object *obj
                             const struct file_state *state, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    SCOPED(open_file) file = {.path = path_of(object)};
+    SCOPED(open_file) file = {.path = remote_path(object)};
     struct client *client = stage->transfer->client;
     struct client_object name = remote_name(&arena, stage->plan.source, file.path);
     struct client_source source = open_file_source(&file, 0, object->size);
-    struct client_info info;
+    struct expected_sum expected;
 
     if (state->kind != FILE_REGULAR || state->size != object->size)
         return 0;
     if (folder_open_file(stage->plan.folder, file.path, &file.descriptor, err) < 0 ||
-        verify_head(client, name, object->etag, &info, err) < 0)
+        expected_sum_fetch(client, name, object->etag, &expected, err) < 0)
         return err->code;
-    struct expected_sum expected = expected_sum_from(&info);
     int verdict = verify_source(client, name, object->etag, &expected, &source, err);
     return verdict < 0 ? verdict : verdict == VERDICT_SAME;
 }
@@ -200,7 +194,7 @@ static void mark_used(const struct stage *stage, const char *path)
 
 static int verify_in_folder(struct stage *stage, const struct remote_object *object, struct error *err)
 {
-    SCOPED(open_file) file = {.path = path_of(object)};
+    SCOPED(open_file) file = {.path = remote_path(object)};
 
     if (!map_get(&stage->doubtful, object->path))
         return 0;
@@ -214,7 +208,7 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
     struct stage *stage = context;
     const struct remote_object *object = stage->chosen.items[index];
     struct stage_finding finding;
-    int same = stage_log_examine(stage->log, path_of(object), &finding, err);
+    int same = stage_log_examine(stage->log, remote_path(object), &finding, err);
 
     if (same == 0 && finding.standing == STANDING_STAGED)
         same = stage_is_current(stage, finding.staged, object);
@@ -223,13 +217,13 @@ static int compare_with_folder(void *context, size_t index, struct error *err)
     if (same > 0 && verify_in_folder(stage, object, err) < 0) {
         same = err->code;
         if (same == ERR_CORRUPT && finding.standing == STANDING_STAGED && !stage->transfer->options.dry_run &&
-            stage_log_remove(stage->log, path_of(object), finding.staged, err) < 0)
+            stage_log_remove(stage->log, remote_path(object), finding.staged, err) < 0)
             return err->code;
     }
     if (same < 0)
         return take_failure(stage, object, err);
     if (same && finding.standing == STANDING_STAGED)
-        mark_used(stage, path_of(object));
+        mark_used(stage, remote_path(object));
     if (same)
         stage->unchanged++;
     else if (finding.standing == STANDING_FOREIGN)
@@ -245,7 +239,7 @@ static int is_done(void *context, const struct remote_object *object, struct err
     struct stage *stage = context;
     struct stage_finding finding;
 
-    if (stage_log_examine(stage->log, path_of(object), &finding, err) < 0)
+    if (stage_log_examine(stage->log, remote_path(object), &finding, err) < 0)
         return err->code;
     bool done = finding.standing == STANDING_STAGED && stage_is_current(stage, finding.staged, object);
     stage->unchanged += done;
@@ -278,7 +272,8 @@ static int fetch(struct stage *stage, struct error *err)
     }
     if (stage->transfer->options.dry_run) {
         for (size_t i = 0; i < plan->files.count; i++)
-            result_add_step(stage->transfer, stage->result, "stage", path_of(plan->files.items[i].object));
+            result_add_step(stage->transfer, stage->result, "stage",
+                            remote_path(plan->files.items[i].object));
         stage->counts->staged = plan->files.count;
         return 0;
     }
@@ -302,7 +297,7 @@ static int check_packs_in_folder(struct stage *stage, struct error *err)
 
         if (!stage_is_in_pack(stage, object->path))
             continue;
-        if (stage_log_examine(stage->log, path_of(object), &finding, err) < 0)
+        if (stage_log_examine(stage->log, remote_path(object), &finding, err) < 0)
             return err->code;
         changes = finding.standing == STANDING_ABSENT;
     }

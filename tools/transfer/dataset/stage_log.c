@@ -129,7 +129,7 @@ static bool is_unaltered(const struct staged *staged, const struct file_state *s
            staged->modified_ns == state->modified_ns;
 }
 
-static void inspection(const struct stage_log *log, const char *path, struct stage_finding *out)
+static void classify(const struct stage_log *log, const char *path, struct stage_finding *out)
 {
     const struct stage_log_entry *entry = map_get(&log->by_path, slice_from(path));
 
@@ -147,7 +147,7 @@ static int find(const struct stage_log *log, const char *path, struct stage_find
 {
     if (folder_examine(log->folder, path, &out->state, err) < 0)
         return err->code;
-    inspection(log, path, out);
+    classify(log, path, out);
     return 0;
 }
 
@@ -243,7 +243,7 @@ int stage_log_examine(struct stage_log *log, const char *path, struct stage_find
     if (out->state.kind == FILE_ABSENT)
         return 0;
     mutex_lock(&log->lock);
-    inspection(log, path, out);
+    classify(log, path, out);
     mutex_unlock(&log->lock);
     if (out->standing == STANDING_STAGED)
         return 0;

@@ -69,6 +69,4 @@ int stage_log_remove(struct stage_log *log, const char *path, const struct stage
 /* Makes the removals durable. No other thread may be at work. */
 int stage_log_sync_removals(const struct stage_log *log, struct error *err) MUST_CHECK;
 
-#define DISPLACED_FOLDER STATE_FOLDER "/displaced"
-
 #endif

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "tools/transfer/copy/parallel.h"
+#include "tools/transfer/copy/upload.h"
 #include "tools/transfer/copy/verify.h"
 #include "tools/transfer/dataset/shards.h"
 #include "tools/transfer/dataset/stage.h"
@@ -114,8 +115,7 @@ static int take_index(struct reading *reading, struct slice folder, const json_t
 /* Other tools give their shards the same names, but no label. Returns 1 if `pack` wrote the object. */
 static int is_ours(struct stage *stage, const struct remote_object *object, struct error *err)
 {
-    struct client_object name =
-        remote_name(&stage->arena, stage->plan.source, (const char *)object->path.data);
+    struct client_object name = remote_name(&stage->arena, stage->plan.source, remote_path(object));
     struct client_info info;
 
     if (slice_is(leaf_of(object->path), MEMBERS_PATH))
@@ -208,7 +208,7 @@ int stage_read_packs(struct stage *stage, struct error *err)
 static int digest_as_uploaded(struct open_file *file, uint64_t size, size_t part_count, struct digest *whole,
                               struct error *err)
 {
-    uint64_t part_bytes = MAX(PACK_PART_BYTES, (size / CLIENT_PARTS_MAX / MIB + 1) * MIB);
+    uint64_t part_bytes = upload_part_bytes(size, PACK_PART_BYTES);
 
     for (uint64_t done = 0; done < size; done += part_bytes) {
         struct client_source source = open_file_source(file, done, MIN(part_bytes, size - done));

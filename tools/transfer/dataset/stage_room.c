@@ -103,7 +103,7 @@ void stage_remove_outdated(struct stage *stage)
 {
     for (size_t i = 0; i < stage->plan.files.count && !stage->transfer->options.dry_run; i++) {
         const struct remote_object *object = stage->plan.files.items[i].object;
-        const char *path = (const char *)object->path.data;
+        const char *path = remote_path(object);
         struct stage_finding finding;
         struct error err;
 
