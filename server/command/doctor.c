@@ -73,10 +73,8 @@ static int run_doctor(struct invocation *invocation, struct error *err)
 
     /* A file or a variable that the server would refuse must be refused here too. */
     invocation->options.groups[1] = (struct option_group){0};
-    if (server_settings_complete(settings, &invocation->options, err) < 0) {
-        invocation->status = EXIT_USAGE;
-        return err->code;
-    }
+    if (server_settings_complete(settings, &invocation->options, err) < 0)
+        return command_misused(invocation, err);
     doctor_examine(&(struct doctor_options){.cluster = &settings->cluster,
                                             .tls_cert_file = settings->tls_cert_file,
                                             .tls_key_file = settings->tls_key_file,

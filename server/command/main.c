@@ -136,6 +136,7 @@ static int invoke(const struct command *command, int count, char **words, struct
     struct client_flags *flags = ARENA_NEW(&invocation->arena, struct client_flags);
     struct option_set *options = &invocation->options;
 
+    invocation->command = command;
     invocation->values = arena_zeroed(&invocation->arena, 1, command->values_size);
     options->arena = &invocation->arena;
     options->groups[0] =
@@ -144,10 +145,8 @@ static int invoke(const struct command *command, int count, char **words, struct
     if (command->is_client)
         options->groups[1] = (struct option_group){client_options, flags};
     if (options_parse_flags(options, count, words, err) < 0 ||
-        (!options->wants_help && check_arguments(command, &options->arguments, err) < 0)) {
-        invocation->status = EXIT_USAGE;
-        return err->code;
-    }
+        (!options->wants_help && check_arguments(command, &options->arguments, err) < 0))
+        return command_misused(invocation, err);
     if (options->wants_help) {
         print_help(command, options);
         return 0;

@@ -1,6 +1,7 @@
 libtarn_tools_a_SOURCES += tools/cli/archive.c
 libtarn_tools_a_SOURCES += tools/cli/bench.c
 libtarn_tools_a_SOURCES += tools/cli/bucket.c
+libtarn_tools_a_SOURCES += tools/cli/command.c
 libtarn_tools_a_SOURCES += tools/cli/command.h
 libtarn_tools_a_SOURCES += tools/cli/key.c
 libtarn_tools_a_SOURCES += tools/cli/members.c

@@ -197,11 +197,6 @@ static int archive(struct invocation *invocation, struct transfer *transfer, jso
     return 0;
 }
 
-static int run(struct invocation *invocation, struct error *err)
-{
-    return transfer_command_run(invocation, archive, err);
-}
-
 const struct command archive_command = {
     .name = "archive",
     .arguments = "DIR s3://BUCKET/PREFIX",
@@ -213,5 +208,6 @@ const struct command archive_command = {
     .options = options,
     .values_size = sizeof(struct archive_flags),
     .is_client = true,
-    .run = run,
+    .run = transfer_command_run,
+    .transfer = archive,
 };

@@ -139,10 +139,8 @@ static int run_bench(struct invocation *invocation, struct error *err)
     struct bench_listener listener = {show_progress, show_notice, &logged_ms};
     json_auto_t *report = NULL;
 
-    if (take_settings(invocation, invocation->values, err) < 0) {
-        invocation->status = EXIT_USAGE;
-        return err->code;
-    }
+    if (take_settings(invocation, invocation->values, err) < 0)
+        return command_misused(invocation, err);
     catch_signals();
     if (bench_run(invocation->client, invocation->values, listener, &interrupted, &report, err) < 0)
         return err->code;

@@ -117,15 +117,10 @@ static struct slice bucket_name(const char *argument)
 static int ask_and_print(struct invocation *invocation, const json_t *changes, struct error *err)
 {
     const struct client_pair query[] = {{"name", bucket_name(invocation->arguments[0])}, {0}};
-    json_auto_t *bucket = NULL;
 
-    if (client_admin(invocation->client, changes ? "POST" : "GET", "bucket", query, changes, &bucket, err) <
-        0)
+    if (command_show_admin(invocation, changes ? "POST" : "GET", "bucket", query, changes, print_bucket,
+                           err) < 0)
         return error_wrap(err, "bucket '%.*s'", SLICE_ARGS(query[0].value));
-    if (invocation->json)
-        output_json(bucket);
-    else
-        print_bucket(bucket);
     return 0;
 }
 
@@ -256,10 +251,8 @@ static int run_set(struct invocation *invocation, struct error *err)
 {
     json_auto_t *changes = json_object();
 
-    if (collect_changes(invocation->values, changes, err) < 0) {
-        invocation->status = EXIT_USAGE;
-        return err->code;
-    }
+    if (collect_changes(invocation->values, changes, err) < 0)
+        return command_misused(invocation, err);
     return ask_and_print(invocation, changes, err);
 }
 

@@ -17,6 +17,7 @@ enum exit_status {
 };
 
 struct invocation {
+    const struct command *command;
     struct arena arena;
     struct option_set options;
     void *values; /* the command's struct, filled from its table */
@@ -29,6 +30,8 @@ struct invocation {
     enum exit_status status;
 };
 
+struct transfer;
+
 struct command {
     const char *name;      /* one or two words */
     const char *arguments; /* as --help shows them */
@@ -40,7 +43,17 @@ struct command {
     size_t values_size;
     bool is_client; /* takes --endpoint-url, --json and the like */
     int (*run)(struct invocation *invocation, struct error *err);
+    /* For transfer_command_run: does the command's work, and fills in the result. */
+    int (*transfer)(struct invocation *invocation, struct transfer *transfer, json_t *result,
+                    struct error *err);
 };
+
+/* Makes the error one of usage, and returns its code. */
+int command_misused(struct invocation *invocation, const struct error *err);
+/* Calls the admin API as client_admin does, and prints the reply: as JSON, or with `print`. */
+int command_show_admin(struct invocation *invocation, const char *method, const char *path,
+                       const struct client_pair *query, const json_t *body,
+                       void (*print)(const json_t *reply), struct error *err) MUST_CHECK;
 
 extern const struct command server_command, doctor_command;
 extern const struct command status_command, repair_command, scrub_command;

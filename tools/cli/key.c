@@ -89,11 +89,9 @@ static int ask(struct invocation *invocation, const char *path, const json_t *bo
                void (*print)(const json_t *), struct error *err)
 {
     const struct client_pair query[] = {{"name", slice_from(invocation->arguments[0])}, {0}};
-    json_auto_t *reply = NULL;
 
-    if (client_admin(invocation->client, "POST", path, query, body, &reply, err) < 0)
+    if (command_show_admin(invocation, "POST", path, query, body, print, err) < 0)
         return error_wrap(err, "key '%s'", invocation->arguments[0]);
-    (invocation->json ? output_json : print)(reply);
     return 0;
 }
 
@@ -108,12 +106,7 @@ static int run_create(struct invocation *invocation, struct error *err)
 
 static int run_list(struct invocation *invocation, struct error *err)
 {
-    json_auto_t *reply = NULL;
-
-    if (client_admin(invocation->client, "GET", "keys", NULL, NULL, &reply, err) < 0)
-        return err->code;
-    (invocation->json ? output_json : print_rights)(reply);
-    return 0;
+    return command_show_admin(invocation, "GET", "keys", NULL, NULL, print_rights, err);
 }
 
 static int run_rotate(struct invocation *invocation, struct error *err)
@@ -154,8 +147,7 @@ static int change_grant(struct invocation *invocation, const char *path, bool re
         error_set(err, ERR_INVALID, "give --read, --write or both");
     else if (parse_place(invocation->arguments[1], grant, err) == 0)
         return ask(invocation, path, grant, print_rights, err);
-    invocation->status = EXIT_USAGE;
-    return err->code;
+    return command_misused(invocation, err);
 }
 
 static int run_allow(struct invocation *invocation, struct error *err)

@@ -43,11 +43,6 @@ static int pack(struct invocation *invocation, struct transfer *transfer, json_t
     return 0;
 }
 
-static int run(struct invocation *invocation, struct error *err)
-{
-    return transfer_command_run(invocation, pack, err);
-}
-
 const struct command pack_command = {
     .name = "pack",
     .arguments = "SOURCE s3://BUCKET/PREFIX",
@@ -59,5 +54,6 @@ const struct command pack_command = {
     .options = options,
     .values_size = sizeof(struct pack_flags),
     .is_client = true,
-    .run = run,
+    .run = transfer_command_run,
+    .transfer = pack,
 };

@@ -64,13 +64,7 @@ static void print_partitions(const json_t *state)
 
 static int run_show(struct invocation *invocation, struct error *err)
 {
-    json_auto_t *state = NULL;
-
-    if (client_admin(invocation->client, "GET", "partitions", NULL, NULL, &state, err) < 0)
-        return err->code;
-    if (wants_text(invocation, state))
-        print_partitions(state);
-    return 0;
+    return command_show_admin(invocation, "GET", "partitions", NULL, NULL, print_partitions, err);
 }
 
 static void print_losses(const json_t *outcome)

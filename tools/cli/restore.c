@@ -43,11 +43,6 @@ static int restore(struct invocation *invocation, struct transfer *transfer, jso
     return 0;
 }
 
-static int run(struct invocation *invocation, struct error *err)
-{
-    return transfer_command_run(invocation, restore, err);
-}
-
 const struct command restore_command = {
     .name = "restore",
     .arguments = "s3://BUCKET/PREFIX DIR",
@@ -58,5 +53,6 @@ const struct command restore_command = {
     .options = options,
     .values_size = sizeof(struct restore_flags),
     .is_client = true,
-    .run = run,
+    .run = transfer_command_run,
+    .transfer = restore,
 };

@@ -48,11 +48,6 @@ static int stage(struct invocation *invocation, struct transfer *transfer, json_
     return problems > 0 ? error_set(err, ERR_CONFLICT, "%zu of the keys could not be staged", problems) : 0;
 }
 
-static int run(struct invocation *invocation, struct error *err)
-{
-    return transfer_command_run(invocation, stage, err);
-}
-
 const struct command stage_command = {
     .name = "stage",
     .arguments = "s3://BUCKET/PREFIX DIR",
@@ -63,5 +58,6 @@ const struct command stage_command = {
     .options = options,
     .values_size = sizeof(struct stage_flags),
     .is_client = true,
-    .run = run,
+    .run = transfer_command_run,
+    .transfer = stage,
 };

@@ -98,7 +98,7 @@ static enum exit_status status_for(const struct error *err)
     }
 }
 
-int transfer_command_run(struct invocation *invocation, transfer_action *action, struct error *err)
+int transfer_command_run(struct invocation *invocation, struct error *err)
 {
     struct transfer_flags *flags = invocation->values;
     json_t *result = json_object();
@@ -114,7 +114,7 @@ int transfer_command_run(struct invocation *invocation, transfer_action *action,
                                                  .bytes_per_second = flags->bytes_per_second});
         catch_signals(invocation->client);
         allow_many_files();
-        code = action(invocation, transfer, result, err);
+        code = invocation->command->transfer(invocation, transfer, result, err);
         interruptible = NULL;
         transfer_free(transfer);
     }

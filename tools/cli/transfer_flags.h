@@ -31,14 +31,9 @@ struct transfer_flags {
 #define TRANSFER_EXIT_HELP \
     "Exit status: 2 usage, 3 access, 4 network, 5 quota, 6 local disk, 1 anything else."
 
-/* Does the command's work, and fills in the result. */
-typedef int transfer_action(struct invocation *invocation, struct transfer *transfer, json_t *result,
-                            struct error *err);
-
-/* Checks the shared flags, runs the action, prints the result or the error as JSON if that is wanted, and
- * chooses the exit status. */
-int transfer_command_run(struct invocation *invocation, transfer_action *action,
-                         struct error *err) MUST_CHECK;
+/* Checks the shared flags, runs the command's transfer, prints the result or the error as JSON if that is
+ * wanted, and chooses the exit status. */
+int transfer_command_run(struct invocation *invocation, struct error *err) MUST_CHECK;
 int transfer_usage_error(struct invocation *invocation, const char *message, struct error *err);
 /* A local path, or a URL, among the arguments. */
 int transfer_folder_argument(struct invocation *invocation, size_t index, const char **out,
