@@ -7,6 +7,7 @@
 
 #include "tarn/base/clock.h"
 #include "tarn/base/text.h"
+#include "tarn/date.h"
 #include "tarn/sigv4.h"
 
 #define DAY_CHARACTERS 8
@@ -60,13 +61,12 @@ static struct signing_second this_second(struct signer *signer, struct buffer *a
     struct signing_second *latest = &signer->latest;
     LOCK_SCOPE(&signer->lock);
 
-    if (latest->unix_s != now_s || !latest->date[0]) {
+    if (latest->unix_s != now_s || !latest->date.text[0]) {
         SCOPED(buffer) scope = {0};
-        struct tm utc;
 
         latest->unix_s = now_s;
-        (void)strftime(latest->date, sizeof latest->date, "%Y%m%dT%H%M%SZ", gmtime_r(&now_s, &utc));
-        add_scope(&scope, signer->region, latest->date);
+        latest->date = date_format_compact(now_s * SECOND_MS);
+        add_scope(&scope, signer->region, latest->date.text);
         sigv4_derive_key(slice_from(signer->credentials.secret_key), buffer_slice(&scope), &latest->key);
     }
     buffer_add_string(access_key, signer->credentials.access_key);
@@ -128,8 +128,8 @@ static struct checksum sign_text(struct buffer *text, const char *region, const 
     struct hmac hmac = now->key;
 
     text->size = 0;
-    ADD_STRINGS(text, "AWS4-HMAC-SHA256\n", now->date, "\n");
-    add_scope(text, region, now->date);
+    ADD_STRINGS(text, "AWS4-HMAC-SHA256\n", now->date.text, "\n");
+    add_scope(text, region, now->date.text);
     buffer_add_byte(text, '\n');
     add_hex(text, hash);
     hmac_add(&hmac, buffer_slice(text));
@@ -164,7 +164,7 @@ void sign_request(struct signer *signer, const char *host, const struct client_r
     struct client_pair headers[OWN_HEADERS_MAX + REQUEST_HEADERS_MAX] = {
         {"host", slice_from(host)},
         {"x-amz-content-sha256", buffer_slice(&body_hash)},
-        {"x-amz-date", slice_from(now.date)},
+        {"x-amz-date", slice_from(now.date.text)},
         {"x-amz-security-token", buffer_slice(&token)},
     };
     size_t count = token.size > 0 ? OWN_HEADERS_MAX : OWN_HEADERS_MAX - 1;
@@ -184,7 +184,7 @@ void sign_request(struct signer *signer, const char *host, const struct client_r
     buffer_reserve(&out->headers, USUAL_TEXT_BYTES);
     add_headers(&out->headers, headers, count, '\0');
     ADD_STRINGS(&out->headers, "authorization:AWS4-HMAC-SHA256 Credential=", buffer_string(&access_key), "/");
-    add_scope(&out->headers, signer->region, now.date);
+    add_scope(&out->headers, signer->region, now.date.text);
     buffer_add_string(&out->headers, ", SignedHeaders=");
     add_names(&out->headers, headers, count);
     buffer_add_string(&out->headers, ", Signature=");

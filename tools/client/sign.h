@@ -2,6 +2,7 @@
 #ifndef TOOLS_CLIENT_SIGN_H
 #define TOOLS_CLIENT_SIGN_H
 
+#include "tarn/base/text.h"
 #include "tarn/base/thread.h"
 #include "tools/client/credentials.h"
 #include "tools/client/request.h"
@@ -9,7 +10,7 @@
 /* What the signatures of one second have in common. */
 struct signing_second {
     int64_t unix_s;
-    char date[20];
+    struct short_text date;
     struct hmac key;
 };
 
