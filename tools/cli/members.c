@@ -133,7 +133,8 @@ static int finish_adding(struct invocation *invocation, const char *kind, const 
         buffer_printf(&text, "Added %s %" PRId64 "; its node finds it again at every start.", kind, id);
     else
         buffer_add_string(&text, "Admitted.");
-    buffer_printf(&text, " The default profile for these drives is %s.", json_text_of(begun, "profile"));
+    if (strcmp(kind, "store") != 0)
+        buffer_printf(&text, " The default profile for these drives is %s.", json_text_of(begun, "profile"));
     if (flags->wait && ((leaving != 0 && remove_leaving(invocation, begun, err) < 0) ||
                         wait_for(invocation, 0, json_integer_of(begun, "ticket"), err) < 0))
         return error_wrap(err, "the %s is added, but moving data to it has not ended", kind);
@@ -141,7 +142,7 @@ static int finish_adding(struct invocation *invocation, const char *kind, const 
         buffer_printf(&text, " The old %s, %s, %s.", kind,
                       flags->replaces ? flags->replaces
                                       : arena_printf(&invocation->arena, "%" PRId64, leaving),
-                      flags->wait ? "is removed" : "drains");
+                      flags->wait ? "is removed" : "is being taken out of service");
     buffer_add_string(&text, flags->wait ? " All data has moved." : " Data moves in the background.");
     return conclude(invocation, begun, buffer_string(&text));
 }
@@ -186,7 +187,9 @@ static int drain_member(struct invocation *invocation, const char *kind, struct 
         return error_wrap(err, "%s '%s'", kind, invocation->arguments[0]);
     if (flags->cancel)
         return conclude(invocation, begun, "It is back in service.");
-    return conclude(invocation, begun, flags->wait ? "It is empty, and can be removed." : "It drains.");
+    return conclude(invocation, begun,
+                    flags->wait ? "It is empty, and can be removed."
+                                : "Its data is moving to the others; 'tarn status' shows the progress.");
 }
 
 static int remove_member(struct invocation *invocation, const char *kind, struct error *err)

@@ -216,11 +216,12 @@ static int run_restore(struct invocation *invocation, struct error *err)
 
     if (run_steps(invocation, "store/restore", &reply, err) < 0)
         return err->code;
+    int64_t restored = json_integer_of(reply, "restored"), records = json_integer_of(reply, "records");
     if (wants_text(invocation, reply))
         output_line("Restored %" PRId64 " of %" PRId64
-                    " records; the others were not lost, or their bucket is "
-                    "gone. Reclaim stays suspended until 'tarn partitions resume'.",
-                    json_integer_of(reply, "restored"), json_integer_of(reply, "records"));
+                    " records%s. Reclaim stays suspended until 'tarn partitions resume'.",
+                    restored, records,
+                    restored < records ? "; the others were not lost, or their bucket is gone" : "");
     return 0;
 }
 

@@ -29,12 +29,13 @@ static bool is_healthy(const json_t *repair)
     return slice_is(slice_from(json_text_of(repair, "state")), "healthy");
 }
 
-static void add_count(struct buffer *line, const json_t *repair, const char *member, const char *what)
+static void add_count(struct buffer *line, const json_t *repair, const char *member, const char *one,
+                      const char *many)
 {
     int64_t count = json_integer_of(repair, member);
 
     if (count > 0)
-        buffer_printf(line, "%s%" PRId64 " %s", line->size > 0 ? ", " : "", count, what);
+        buffer_printf(line, "%s%" PRId64 " %s", line->size > 0 ? ", " : "", count, count == 1 ? one : many);
 }
 
 static const char *describe_data(struct arena *arena, const json_t *repair)
@@ -43,10 +44,12 @@ static const char *describe_data(struct arena *arena, const json_t *repair)
 
     if (is_healthy(repair))
         return "healthy: every blob and record has its full redundancy";
-    add_count(&line, repair, "degraded_blobs", "blobs lack a shard");
-    add_count(&line, repair, "unrecoverable_blobs", "CANNOT BE RECOVERED");
-    add_count(&line, repair, "crowded_blobs", "blobs have too many shards on one node");
-    add_count(&line, repair, "lagging_records", "records are missing from a store");
+    add_count(&line, repair, "degraded_blobs", "blob lacks a shard", "blobs lack a shard");
+    add_count(&line, repair, "unrecoverable_blobs", "CANNOT BE RECOVERED", "CANNOT BE RECOVERED");
+    add_count(&line, repair, "crowded_blobs", "blob has too many shards on one node",
+              "blobs have too many shards on one node");
+    add_count(&line, repair, "lagging_records", "record is missing from a store",
+              "records are missing from a store");
     if (slice_is(slice_from(json_text_of(repair, "state")), "checking"))
         return "being checked";
     return arena_printf(arena, "DEGRADED: %s",
@@ -75,11 +78,13 @@ static const char *describe_scrub(struct arena *arena, const json_t *scrub)
     if (!running && json_integer_of(scrub, "last_ended_ms") == 0)
         return "none has ended yet";
 
-    const char *extent = running
-                             ? arena_printf(arena, "%s of about %s read", output_size_of(scrub, "bytes").text,
-                                            output_size_of(scrub, "bytes_expected").text)
-                             : arena_printf(arena, "ended %s ago, %s read", text_duration(ago_ms).text,
-                                            output_size_of(scrub, "bytes").text);
+    struct short_text read = output_size_of(scrub, "bytes");
+    const char *extent = arena_printf(arena, "%s read", read.text);
+    if (!running)
+        extent = arena_printf(arena, "ended %s ago, %s", text_duration(ago_ms).text, extent);
+    else if (json_integer_of(scrub, "bytes_expected") >= json_integer_of(scrub, "bytes"))
+        extent = arena_printf(arena, "%s of about %s read", read.text,
+                              output_size_of(scrub, "bytes_expected").text);
     return arena_printf(arena, "%s; shards: %" PRId64 " damaged, %" PRId64 " missing, %" PRId64 " orphaned",
                         extent, json_integer_of(scrub, "damaged"), json_integer_of(scrub, "missing"),
                         json_integer_of(scrub, "orphans"));

@@ -108,6 +108,10 @@ static int check_reply(const struct attempts *attempts, const struct endpoint *e
     if (xml_parse(buffer_slice(attempts->body), "Error", &arena, &root, &unused) == 0) {
         struct slice message = xml_child_text(root, "Message"), name = xml_child_text(root, "Code");
 
+        /* The admin API's word for any refusal adds nothing to its message. */
+        if (slice_is(name, "Conflict"))
+            return error_set_reason(err, code_for_refusal(status, name), (int)status, "%.*s",
+                                    SLICE_ARGS(message));
         return error_set_reason(err, code_for_refusal(status, name), (int)status, "%.*s (%.*s)",
                                 SLICE_ARGS(message), SLICE_ARGS(name));
     }
