@@ -263,6 +263,16 @@ static int commit_ranks(struct commit *commit, bool may_shrink, json_t *result, 
     return 0;
 }
 
+/* A pruning of the earlier save deletes this rank's manifest with it, and may not have ended yet. */
+static bool was_pruned_meanwhile(struct commit *commit)
+{
+    struct checkpoint *checkpoint = &commit->checkpoint;
+
+    return !checkpoint->manifest.exists &&
+           (remote_find(&checkpoint->listing, PRUNING_PATH) ||
+            !remote_find(&checkpoint->listing, manifest_rank_path(&checkpoint->arena, commit->own->rank)));
+}
+
 int commit_checkpoint(struct transfer *transfer, const struct archive_request *request, const char *name,
                       const struct manifest *own, bool may_shrink, json_t *result, struct error *err)
 {
@@ -272,6 +282,9 @@ int commit_checkpoint(struct transfer *transfer, const struct archive_request *r
     if (checkpoint_load_after_pruning(transfer, request->target, name, &commit.checkpoint, err) < 0 ||
         checkpoint_load_ranks(transfer->client, &commit.checkpoint, err) < 0)
         return err->code;
+    if (was_pruned_meanwhile(&commit))
+        return error_set(err, ERR_CONFLICT,
+                         "another run pruned the earlier '%s' during the upload; archive it again", name);
     find_missing_ranks(&commit, missing);
     if (json_array_size(missing) > 0) {
         bool is_safe = checkpoint_covers(&commit.checkpoint, own);
