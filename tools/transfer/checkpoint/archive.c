@@ -394,6 +394,8 @@ int transfer_archive(struct transfer *transfer, const struct archive_request *re
         return err->code;
     if (save.layout.state == LAYOUT_UNFINISHED && request->world == 1)
         transfer_note(transfer, "'%s' does not look finished: %s", save.name, save.layout.reason);
+    else if (save.layout.has_torn_file)
+        transfer_note(transfer, "'%s' does not look finished: one of its files is cut short", save.name);
     if (archive_save(transfer, &task, err) < 0)
         return err->code != ERR_EXISTS
                    ? err->code

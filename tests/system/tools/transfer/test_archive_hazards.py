@@ -36,7 +36,8 @@ def test_what_a_crash_left_is_not_the_latest_and_displaces_nothing(node, bucket,
     lake, (whole, remains) = f"s3://{bucket}", CRASHES[crash]
     folders = {1: save(tmp_path / "step-1", whole, HOUR), 2: save(tmp_path / "step-2", remains, MINUTE)}
     for step in order:
-        run(node, "archive", folders[step], lake, "--keep", 1)
+        notes = node.tarn("archive", folders[step], lake).stderr
+        assert ("does not look finished" in notes) == (step == 2)
     run(node, "archive", save(tmp_path / "step-0", whole | {"f": b""}, DAY), lake, "--keep", 1)
     assert "step-1" in states(node, lake) and restored(node, lake, tmp_path / "out") == whole
     assert "passing over 'step-2'" in node.tarn("restore", lake, tmp_path / "out", "--latest").stderr
