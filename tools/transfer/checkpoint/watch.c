@@ -416,10 +416,11 @@ static int is_anyone_uploading(const struct watch *watch, struct error *err)
  * to upload first, so the patience is renewed while anyone uploads. */
 static int follow_rank_0(struct watch *watch, struct error *err)
 {
-    int64_t interval_ms = watch->request->interval_ms;
+    int64_t interval_ms = watch->request->interval_ms, start_ms = clock_monotonic_ms(), busy_ms = start_ms;
 
-    for (int left = FOLLOW_INTERVALS, looks = 0; watch->awaited_ms > watch->taken_ms; left--, looks++) {
-        if (left == 0 || looks == FOLLOW_INTERVALS_MAX) {
+    while (watch->awaited_ms > watch->taken_ms) {
+        if ((clock_monotonic_ms() - busy_ms) / FOLLOW_INTERVALS >= interval_ms ||
+            (clock_monotonic_ms() - start_ms) / FOLLOW_INTERVALS_MAX >= interval_ms) {
             transfer_note(watch->transfer,
                           "the latest folder is passed over: rank 0 has not begun to archive it");
             break;
@@ -429,7 +430,7 @@ static int follow_rank_0(struct watch *watch, struct error *err)
         int is_busy = is_anyone_uploading(watch, err);
         if (is_busy < 0)
             return is_busy;
-        left = is_busy ? FOLLOW_INTERVALS : left;
+        busy_ms = is_busy ? clock_monotonic_ms() : busy_ms;
     }
     return 0;
 }
