@@ -183,6 +183,7 @@ class Model:
     def watch(self, rank, kills=lambda _: False):
         disks = self.trainer.disks
         flags = ("--watch", "--once", "--keep", self.keep, "--rank", rank, "--world", len(disks))
+        flags += ("--interval", "1ms")  # Ranks take turns here, so waiting for rank 0 is in vain.
         process = run_until(self.gate, "archive", disks[rank], self.lake, *flags, kills=kills)
         print(f"rank {rank} ended with {process.returncode}:\n{process.notes}")
         return process.returncode

@@ -203,7 +203,7 @@ def test_watchers_without_the_marker_follow_rank_0(node, bucket, tmp_path):
 
     save("a")
     for rank in range(2):
-        node.tarn(*watch(rank), "--once")
+        node.tarn(*watch(rank), "--once", "--interval", "10ms")
     assert states(node, lake) == {}
     with (
         running(node, *watch(0), "--interval", "50ms", until=lambda: True),

@@ -139,7 +139,9 @@ def test_a_single_look_waits_for_rank_0(node, bucket, tmp_path):
     save(tmp_path / "1/logs", {"train.log": b"1"})
     with closing(Gate(node)) as gate:
         gate.judge = lambda request: asked.append(request.path) if "step-1" in request.path else None
-        with running(gate, "archive", tmp_path / "1", lake, *flags, "--rank", 1, until=lambda: asked) as rank_1:
+        with running(
+            gate, "archive", tmp_path / "1", lake, *flags, "--rank", 1, until=lambda: asked
+        ) as rank_1:
             node.tarn("archive", tmp_path / "0", lake, *flags, "--rank", 0)
             assert rank_1.wait(PATIENCE_S) == 0 and "passed over" not in rank_1.stderr.read()
     assert states(node, lake) == {"step-1": "confirmed"}
