@@ -164,12 +164,9 @@ int checkpoint_load(const struct transfer *transfer, struct location remote, con
     }
 }
 
-int checkpoint_load_after_pruning(const struct transfer *transfer, struct location remote, const char *name,
-                                  struct checkpoint *out, struct error *err)
+int checkpoint_await_pruning(const struct transfer *transfer, struct location remote, const char *name,
+                             struct checkpoint *out, struct error *err)
 {
-    checkpoint_release(out);
-    if (checkpoint_load(transfer, remote, name, out, err) < 0)
-        return err->code;
     if (!out->manifest.exists || !remote_find(&out->listing, PRUNING_PATH))
         return 0;
     checkpoint_release(out);

@@ -30,9 +30,9 @@ void checkpoint_release(struct checkpoint *checkpoint);
 /* Fills a zeroed or released checkpoint, all but its ranks. */
 int checkpoint_load(const struct transfer *transfer, struct location remote, const char *name,
                     struct checkpoint *out, struct error *err) MUST_CHECK;
-/* Loads it afresh. If a pruning is about to delete its manifest, it first gives that a moment to end. */
-int checkpoint_load_after_pruning(const struct transfer *transfer, struct location remote, const char *name,
-                                  struct checkpoint *out, struct error *err) MUST_CHECK;
+/* If a pruning is about to delete the loaded checkpoint, gives that a moment to end, and loads it again. */
+int checkpoint_await_pruning(const struct transfer *transfer, struct location remote, const char *name,
+                             struct checkpoint *out, struct error *err) MUST_CHECK;
 /* Damaged ones are left out. */
 int checkpoint_load_ranks(struct client *client, struct checkpoint *checkpoint, struct error *err) MUST_CHECK;
 /* Looks for the file in the listing: at its own path, or else at its incoming one. */

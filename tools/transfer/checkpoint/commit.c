@@ -279,7 +279,13 @@ int commit_checkpoint(struct transfer *transfer, const struct archive_request *r
     SCOPED(commit) commit = {.transfer = transfer, .request = request, .name = name, .own = own};
     json_t *missing = json_object_get(result, "waiting_for");
 
-    if (checkpoint_load_after_pruning(transfer, request->target, name, &commit.checkpoint, err) < 0 ||
+    if (checkpoint_load(transfer, request->target, name, &commit.checkpoint, err) < 0)
+        return err->code;
+    /* The save that is being pruned need not wait: a refused pruning would hold it up at every run. */
+    bool is_same_save = checkpoint_covers(&commit.checkpoint, own) &&
+                        own->written_ms <= commit.checkpoint.manifest.written_ms;
+    if ((!is_same_save &&
+         checkpoint_await_pruning(transfer, request->target, name, &commit.checkpoint, err) < 0) ||
         checkpoint_load_ranks(transfer->client, &commit.checkpoint, err) < 0)
         return err->code;
     if (was_pruned_meanwhile(&commit))

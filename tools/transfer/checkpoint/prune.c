@@ -153,8 +153,11 @@ int transfer_pin(struct transfer *transfer, struct location remote, const char *
     if (transfer->options.dry_run)
         return 0;
     bool was_committed = checkpoint.manifest.exists;
-    if (document_write(transfer->client, checkpoint.at, PIN_PATH, pin, err) < 0 ||
-        checkpoint_load_after_pruning(transfer, remote, name, &checkpoint, err) < 0)
+    if (document_write(transfer->client, checkpoint.at, PIN_PATH, pin, err) < 0)
+        return err->code;
+    checkpoint_release(&checkpoint);
+    if (checkpoint_load(transfer, remote, name, &checkpoint, err) < 0 ||
+        checkpoint_await_pruning(transfer, remote, name, &checkpoint, err) < 0)
         return err->code;
     if (may_come_later || checkpoint.manifest.exists ||
         !(was_committed || remote_find(&checkpoint.listing, PRUNING_PATH)))
