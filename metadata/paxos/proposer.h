@@ -5,7 +5,7 @@
 
 #include "metadata/paxos/poll.h"
 
-/* ---- view.c: what a quorum has accepted ---- */
+/* ---- quorum.c: what a quorum has accepted ---- */
 
 struct quorum_view {
     /* The row that a quorum holds, if there is one; else the one with the highest ballot. */

@@ -49,7 +49,7 @@ extern struct world world;
 int world_setup(void **state);
 int world_teardown(void **state);
 
-/* Mends every drive and node, and zeroes the counters. */
+/* Heals every drive and node, and zeroes the counters. */
 void world_heal(void);
 void world_set_pool(size_t bytes);
 struct world_shard *world_shard(const struct blob *blob, uint32_t index);

@@ -269,10 +269,11 @@ static void test_a_full_round_buries_a_doubtful_write(void **state)
     rig_start(1, 3, 3);
     write_to_a_minority("key");
     rig.faults[0].down = true;
-    uint64_t fence_us = registers_now_us(rig.nodes[0].registers) + 1000000;
-    assert_ok(apply(0, "key", (struct change){.apply = keep, .full_round = true, .ballot_after_us = fence_us},
+    uint64_t barrier_us = registers_now_us(rig.nodes[0].registers) + 1000000;
+    assert_ok(apply(0, "key",
+                    (struct change){.apply = keep, .full_round = true, .ballot_after_us = barrier_us},
                     &rig.arena, NULL, &rig.err));
-    assert_true(rig_row(1, "key").ballot.time_us > fence_us);
+    assert_true(rig_row(1, "key").ballot.time_us > barrier_us);
     rig.faults[0].down = false;
     rig.faults[1].down = true;
     assert_null(rig_get(0, "key"));

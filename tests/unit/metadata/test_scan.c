@@ -1,4 +1,4 @@
-/* Scans and totals against a model, and the upkeep that keeps stores level. */
+/* Scans and totals against a model, and the housekeeping that keeps stores level. */
 #include <glob.h>
 #include <stdlib.h>
 

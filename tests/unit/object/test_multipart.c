@@ -363,7 +363,7 @@ static int remove_bucket(struct catalog *draft, void *argument, struct error *er
     return 1;
 }
 
-static void upkeep_tidies_after_a_deleter_that_crashed(void **state)
+static void the_tidy_job_tidies_after_a_deleter_that_crashed(void **state)
 {
     (void)state;
     create_with_one_part(SLICE("part"));
@@ -373,7 +373,7 @@ static void upkeep_tidies_after_a_deleter_that_crashed(void **state)
     assert_false(lake_release_is_named(0));
 }
 
-static void upkeep_finishes_a_frozen_upload_and_later_forgets_it(void **state)
+static void the_tidy_job_finishes_a_frozen_upload_and_later_forgets_it(void **state)
 {
     struct object_info info;
     struct slice found;
@@ -469,8 +469,8 @@ int main(void)
         LAKE_TEST(a_slow_committer_does_not_commit_a_second_time),
         LAKE_TEST(superseded_parts_stay_until_the_upload_ends),
         LAKE_TEST(open_uploads_go_with_their_bucket),
-        LAKE_TEST(upkeep_tidies_after_a_deleter_that_crashed),
-        LAKE_TEST(upkeep_finishes_a_frozen_upload_and_later_forgets_it),
+        LAKE_TEST(the_tidy_job_tidies_after_a_deleter_that_crashed),
+        LAKE_TEST(the_tidy_job_finishes_a_frozen_upload_and_later_forgets_it),
         LAKE_TEST(spans_cross_the_pages_of_a_long_list_of_parts),
     };
 

@@ -234,7 +234,7 @@ static int sweep_first(size_t number, struct error *err)
     return 0;
 }
 
-static void a_blob_that_the_orphan_sweep_has_fenced_cannot_enter(void **state)
+static void a_blob_that_the_orphan_sweep_has_barred_cannot_enter(void **state)
 {
     struct object_info info;
     struct error failure;
@@ -381,7 +381,7 @@ int main(void)
         LAKE_TEST(an_old_version_can_be_tagged),
         LAKE_TEST(a_copy_onto_the_same_key_keeps_its_blob_named),
         LAKE_TEST(a_blob_whose_commit_is_in_doubt_is_left_to_reclaim),
-        LAKE_TEST(a_blob_that_the_orphan_sweep_has_fenced_cannot_enter),
+        LAKE_TEST(a_blob_that_the_orphan_sweep_has_barred_cannot_enter),
         LAKE_TEST(a_crashed_deleter_blocks_neither_writers_nor_the_next_deleter),
         LAKE_TEST(of_a_writer_and_a_deleter_exactly_one_succeeds),
         LAKE_TEST(tidying_takes_the_records_of_deleted_buckets_only),
