@@ -17,10 +17,10 @@ ROOT = Path(__file__).resolve().parents[2]
 DISASTER_EVERY = 5  # as in scenario.c
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/node/test_mover"
-SHELF_TEST = "tests/unit/metadata/test_shelf"
-MOVES_TEST = "tests/unit/metadata/test_moves"
+SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
+MOVES_TEST = "tests/unit/metadata/paxos/test_moves"
 MULTIPART_TEST = "tests/unit/object/test_multipart"
-WITNESS_TEST = "tests/unit/metadata/test_witness"
+WITNESS_TEST = "tests/unit/metadata/paxos/test_witness"
 
 
 @dataclass(frozen=True)
