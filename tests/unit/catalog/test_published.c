@@ -250,7 +250,7 @@ static bool count_note(struct slice key, struct slice value, void *context)
 static void an_installation_that_is_cut_short_leaves_the_old_copy_or_the_new_and_no_litter(void **state)
 {
     struct site *site = *state;
-    const uint8_t from = SPACE_ENTRY_BYTES, end = SPACE_ENTRY_MARKS + 1;
+    const uint8_t from = SPACE_ENTRY_BYTES, end = SPACE_ENTRY_STAGED + 1;
     size_t kept_old = 0;
 
     for (size_t failing = 1; commits_until_failure == 0; failing++) {
