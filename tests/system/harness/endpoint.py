@@ -98,11 +98,14 @@ class Endpoint:
     def tarn(self, *arguments, env=None, check=True):
         return run_tarn(*arguments, env=self.client_environment() | (env or {}), check=check)
 
-    def status(self):
-        """What `tarn status --json` prints. Tests poll it, so this saves starting a process each time."""
-        reply = self.request("GET", "/-/admin/v1/status")
-        assert reply.status == 200, f"the status is refused: {reply.body}"
+    def report(self, route):
+        """What a command prints with --json, for polling it without starting a process each time."""
+        reply = self.request("GET", f"/-/admin/v1/{route}")
+        assert reply.status == 200, f"{route} is refused: {reply.body}"
         return json.loads(reply.body)
+
+    def status(self):
+        return self.report("status")
 
     def connect(self):
         """A new http.client connection."""

@@ -51,7 +51,7 @@ def wait_settled(node):
     """Until no partition has anywhere to go, and every store that is left is online."""
 
     def settled():
-        state = ask(node, "partitions", "show")
+        state = node.report("partitions")
         return state["moving"] + state["to_move"] == 0 and all(s["online"] for s in state["stores"]) and state
 
     return wait_until(settled, "the partitions have settled")
