@@ -123,15 +123,22 @@ static int compact_if_ours(struct etcd *etcd, struct error *err)
     return code == ERR_STALE ? 0 : code; /* it is compacted that far already */
 }
 
-/* etcd counts the pages that a compaction has freed only after further commits, and makes none while idle. */
+/* etcd counts the pages that a compaction has freed only after further commits, and makes none while idle.
+ * Under its alarm it takes none either, so the old count would refuse the change that could clear the alarm.
+ */
 static void recount(struct etcd *etcd)
 {
     SCOPED(etcd_pairs) touch = {0};
     struct error err;
 
     etcd_pairs_add(&touch, TOUCH_KEY, SLICE(""), SLICE("."));
-    for (int i = 0; i < RECOUNT_COMMITS && etcd_swap(etcd, &(struct etcd_pairs){0}, &touch, &err) == 1; i++)
+    for (int i = 0; i < RECOUNT_COMMITS; i++) {
+        int code = etcd_swap(etcd, &(struct etcd_pairs){0}, &touch, &err);
+
+        if (code != 1 && (code != ERR_NO_SPACE || !etcd_clear_alarm(etcd)))
+            break;
         clock_sleep_us(COMMIT_INTERVAL_MS * 1000LL);
+    }
     if (read_sizes(etcd, &etcd->space, &err) < 0)
         log_debug("cannot tell how full %s is: %s", etcd->name, err.message);
 }
