@@ -26,7 +26,8 @@ FORBIDDEN = {
     "RestrictSUIDSGID": r"(f?chmod|open|mkdir|mknod)\w*\(.*, 0[2-7][0-7]{3}\b",
     "LockPersonality": r"personality\(",
     "CapabilityBoundingSet": r"setpriority\(.*, -\d|ioprio_set\(.*CLASS_RT|mlock|setsockopt\(.*BUFFORCE",
-    "PrivateDevices": r'open\w*\(.*"/dev/(?!(null|zero|full|u?random|tty)")',
+    # The private /dev has the machine's shared memory, and ProtectSystem leaves /dev writable.
+    "PrivateDevices": r'open\w*\(.*"/dev/(?!(null|zero|full|u?random|tty)"|shm/)',
     "ProtectProc": r'open\w*\(.*"/proc/\d',
 }
 WRITES_PATH = re.compile(r'(?:open\w*\((?=.*O_(?:WRONLY|RDWR))|(?:mkdir|rename|unlink)\w*\()[^"]*"(/[^"]*)"')
@@ -115,7 +116,7 @@ def test_the_unit_allows_all_that_a_working_server_does(volume, deploy, tmp_path
     for setting, pattern in FORBIDDEN.items():
         assert setting in unit() and not list(filter(re.compile(pattern).match, lines)), setting
     written = {found[1] for line in lines if (found := WRITES_PATH.match(line))}
-    writable = (str(site.folder), str(disk.path), "/proc/self/task/")
+    writable = (str(site.folder), str(disk.path), "/proc/self/task/", "/dev/shm/tarn-")
     assert written and not [path for path in written if not path.startswith(writable)]
 
 
