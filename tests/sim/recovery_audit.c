@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "tarn/shard_calls.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/node.h"
 #include "tests/sim/storage.h"
@@ -28,9 +29,11 @@ static bool may_be_hit(const struct key *key)
 
 /* ---- Shards ---- */
 
+/* A crash in a deletion can leave the header without the data. */
 static bool is_in_place(const struct known_shard *shard)
 {
-    return disks_hold_block(shard->file, shard->offset);
+    return disks_hold_block(shard->file, shard->offset) &&
+           disks_hold_block(shard->file, shard->offset + SHARD_HEADER_BYTES);
 }
 
 void recovery_note_row(struct slice name)
