@@ -33,7 +33,7 @@ def find_problems() -> list[str]:
         for included in re.findall(r'^#include "(.+)"', read(name), re.MULTILINE):
             owner = owners.get(included) or owners.get(f"include/{included}")
             if owner and folders.index(owner) > folders.index(owners[name]):
-                problems.append(f"{name}: {owners[name]} includes {included} of {owner}, which comes after it")
+                problems.append(f"{name}: {owners[name]} includes {included} of {owner}, which comes later")
     return problems
 
 
