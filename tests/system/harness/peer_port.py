@@ -1,4 +1,4 @@
-"""The start of a connection to a peer port, written from docs/internals/formats/README.md."""
+"""The start of a connection to a peer port, written apart from server/rpc so that it can check it."""
 
 import hmac
 import os
