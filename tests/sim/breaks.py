@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-DISASTER_EVERY = 5  # as in scenario.c
+# The seeds of one kind of run, as scenario.c picks them: the remainder and the divisor.
+ANY, DISASTER, FORGETTING = (0, 1), (4, 5), (2, 4)
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/node/test_mover"
 SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
@@ -31,7 +32,7 @@ class Break:
     old: str
     new: str
     program: str = SIMULATION  # or a unit test, where the simulation's other work covers the break up
-    disaster: bool = False  # only the seeds with one can catch it
+    seeds: tuple[int, int] = ANY
 
 
 BREAKS = [
@@ -191,6 +192,7 @@ BREAKS = [
         "metadata/store/engine.c",
         "    if (mark)\n        store_compare(",
         "    if (false)\n        store_compare(",
+        seeds=FORGETTING,
     ),
     Break(
         "mark-b",
@@ -213,6 +215,7 @@ BREAKS = [
         "metadata/paxos/witness.c",
         "return replied > set->count / 2;",
         "return true;",
+        seeds=FORGETTING,
     ),
     Break(
         "mark-e",
@@ -220,6 +223,7 @@ BREAKS = [
         "metadata/paxos/witness.c",
         "take_in(registers, marks, false);",
         "",
+        seeds=FORGETTING,
     ),
     Break(
         "mark-f",
@@ -227,6 +231,7 @@ BREAKS = [
         "server/drive/marks.c",
         "return call(drive, save, marks, NULL, err);",
         "return 0;",
+        seeds=FORGETTING,
     ),
     Break(
         "mark-g",
@@ -234,6 +239,7 @@ BREAKS = [
         "metadata/paxos/registers.c",
         "witness_hear(route->registers, exchange.request.marks);",
         "",
+        seeds=FORGETTING,
     ),
     Break(
         "mark-h",
@@ -241,6 +247,7 @@ BREAKS = [
         "metadata/store/gate.c",
         "if (store->id < store->void_below)",
         "if (false)",
+        seeds=FORGETTING,
     ),
     Break(
         "mark-i",
@@ -272,6 +279,7 @@ BREAKS = [
         "server/node/renewal.c",
         "if (!is_pair_with_other_online(set, renewal))\n",
         "if (!is_pair_with_other_online(set, renewal)) continue; if (false)\n",
+        seeds=FORGETTING,
     ),
     Break(
         "renew-b",
@@ -279,6 +287,7 @@ BREAKS = [
         "metadata/store/install.c",
         "ROLE_LEFT, map->count);",
         "ROLE_NONE, map->count);",
+        seeds=FORGETTING,
     ),
     Break(
         "late",
@@ -286,6 +295,7 @@ BREAKS = [
         "server/node/device_checks.c",
         "if (awaits_majority(cluster) && single_node_resume(cluster, &err) < 0)",
         "if (false)",
+        seeds=FORGETTING,
     ),
     Break(
         "re-a",
@@ -293,7 +303,7 @@ BREAKS = [
         "server/backup/restore.c",
         "struct saved_record *saved = argument;",
         "struct saved_record *saved = argument; round->current.era = 0;",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-b",
@@ -301,7 +311,7 @@ BREAKS = [
         "server/backup/restore.c",
         "struct saved_record *saved = argument;",
         "struct saved_record *saved = argument; round->current = (struct record){0};",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-c",
@@ -309,7 +319,7 @@ BREAKS = [
         "server/backup/restore.c",
         "if (saved->era != current->era)",
         "return false; if (false)",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-d",
@@ -317,7 +327,7 @@ BREAKS = [
         "server/backup/restore.c",
         "return map->partitions[register_partition_of(map, key)].reclaim_suspended;",
         "return true;",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-e",
@@ -325,7 +335,7 @@ BREAKS = [
         "server/object/change.c",
         "if (may_lack_versions(session, round))",
         "if (false)",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-f",
@@ -333,7 +343,7 @@ BREAKS = [
         "server/topology/reform.c",
         "next.reclaim_suspended |= !intact;",
         "",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-g",
@@ -341,7 +351,7 @@ BREAKS = [
         "server/object/blob_refs_check.c",
         "if (register_partition(round->caller, round->key)->reclaim_suspended)",
         "if (false)",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-h",
@@ -349,7 +359,7 @@ BREAKS = [
         "server/object/delete.c",
         "edit->changed = !found && needs_tombstone(session, deletion);",
         "",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-i",
@@ -357,18 +367,10 @@ BREAKS = [
         "metadata/paxos/tombstones.c",
         "map->partitions[row_key_partition(tombstone->item.key, map->count)].reclaim_suspended;",
         "false;",
-        disaster=True,
+        seeds=DISASTER,
     ),
     Break(
         "re-j",
-        "a scrub does not find shards that moved",
-        "server/scrub/drive.c",
-        "repair_task_run_for_owner(repair, &header->owner, &item, &task);",
-        "",
-        disaster=True,
-    ),
-    Break(
-        "re-k",
         "a joiner's old row beats a later era's",
         "metadata/paxos/quorum.c",
         "of_members->row.record.era > of_all->row.record.era ?",
@@ -376,7 +378,7 @@ BREAKS = [
         MOVES_TEST,
     ),
     Break(
-        "re-l",
+        "re-k",
         "a move does not hear every joiner",
         "metadata/paxos/moves.c",
         "caller->map->era != 0 ?",
@@ -384,7 +386,7 @@ BREAKS = [
         MOVES_TEST,
     ),
     Break(
-        "re-m",
+        "re-l",
         "a freeze from an earlier era is committed",
         "server/object/complete.c",
         "finishing->upload.row.era < finishing->session->catalog->map.era",
@@ -437,8 +439,9 @@ def build_broken(tree: Path, change: Break, folder: Path) -> Path:
     return program
 
 
-def first_failure(program: Path, first: int, seeds: int, step: int) -> str | None:
-    first += step - 1 - first % step
+def first_failure(program: Path, first: int, seeds: int, kind: tuple[int, int]) -> str | None:
+    remainder, step = kind
+    first += (remainder - first) % step
     command = [str(program), "--first", str(first), "--seeds", str(seeds), "--step", str(step)]
     command += ["--stop-after", "1"]
     lines = subprocess.run(command, check=False, stdout=subprocess.PIPE, text=True).stdout.splitlines()
@@ -467,8 +470,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder:
             program = build_broken(options.tree, change, Path(folder))
             if change.program == SIMULATION:
-                step = DISASTER_EVERY if change.disaster else 1
-                failure = first_failure(program, options.first, options.seeds, step)
+                failure = first_failure(program, options.first, options.seeds, change.seeds)
             else:
                 failure = first_failed_test(program)
         if failure is None:

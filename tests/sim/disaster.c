@@ -36,6 +36,7 @@ static void (*burst)(void);
 static struct arena forever;
 static const char *backup_path;
 static struct node *exile;
+static size_t victims_max; /* 0: any number */
 static VECTOR(struct device_entry) wiped;
 static struct repair_request scrub_request;
 
@@ -188,7 +189,7 @@ static bool choose_victims(struct node *node, struct session *session)
         struct device_entry store = catalog->stores.items[i];
 
         store.path = slice_from(arena_string(&forever, store.path));
-        if ((all || !dice_one_in(3)) &&
+        if ((victims_max > 0 ? wiped.count < victims_max : all || !dice_one_in(3)) &&
             !(exile && world_machine_of((const char *)store.path.data) == exile->machine))
             *VECTOR_PUSH(&wiped) = store;
     }
@@ -360,16 +361,23 @@ static void prepare_a_laggard(void)
     insist(back_up, "take a backup");
 }
 
-/* Nothing is left to say that the backup's records were deleted. */
+/* Unless the product keeps the tombstones, nothing is left to say that the records were deleted. */
+static void delete_without_trace(void)
+{
+    for_each_key(request_delete);
+    fiber_sleep(SECOND_US);
+    for (unsigned i = 0; i < world.machine_count; i++)
+        node_run(&nodes[i], drop_tombstones, NULL, SECOND_US);
+}
+
+/* Only two nodes lose their stores, so that of four or more some partitions are spared. */
 static void prepare_deletions(void)
 {
     faults_end();
     for_each_key(request_put);
     insist(back_up, "take a backup");
-    for_each_key(request_delete);
-    fiber_sleep(SECOND_US);
-    for (unsigned i = 0; i < world.machine_count; i++)
-        node_run(&nodes[i], drop_tombstones, NULL, SECOND_US);
+    delete_without_trace();
+    victims_max = 2;
 }
 
 static void prepare(void)
@@ -422,6 +430,8 @@ void disaster_play(void (*play_burst)(void))
     }
     bursts(3);
     let_the_news_spread();
+    if (is_quiet && victims_max == 0 && dice_one_in(2))
+        delete_without_trace();
     if (recovery.suspended && !dice_one_in(5))
         insist(restore, "restore the backup");
     if (is_quiet)

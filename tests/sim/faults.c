@@ -14,7 +14,7 @@
 
 #define SWEEPS 12
 #define FAULT_MAX_US (2 * SECOND_US)
-/* Longer than a shard's expiry and than upkeep's waits. */
+/* Longer than a shard's expiry and than the jobs' waits. */
 #define LONG_SLEEP_US (40 * MINUTE_MS * MILLISECOND_US)
 
 static VECTOR(fault *) repertoire;
@@ -215,7 +215,7 @@ void faults_begin(bool with_operator)
         {crash_one, 8},          {cut_all_power, 1},  {pause_one, 4},
         {suspend_everything, 1}, {step_clock, 3},     {split_network, 6},
         {cut_one_wire, 6},       {toggle_etcd, 1},    {drop_young_tombstones, 8},
-        {tidy_uploads, 2},       {change_catalog, 1}, {operator_request_upkeep, 3},
+        {tidy_uploads, 2},       {change_catalog, 1}, {operator_request_repair, 3},
         {mislead_reclaim, 2},
     };
     static const struct kind changes[] = {

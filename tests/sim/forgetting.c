@@ -6,6 +6,7 @@
 #include "server/node/state.h"
 #include "tarn/bucket.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/network.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/requests.h"
 #include "tests/sim/storage.h"
@@ -15,6 +16,8 @@
 /* Longer than a store waits before it takes a new id. */
 #define RENEWAL_TIME_US (7 * SECOND_US)
 #define DOWN_MAX_US (2 * SECOND_US)
+/* Longer than it is down and then waits for its witnesses. */
+#define ALONE_US (5 * SECOND_US)
 #define WRITES_AFTER_COPY 10
 /* Of a count. Fewer could be made up for by the accepts that are under way in a resumed machine. */
 #define RESUMABLE_GAP (8 * 4096)
@@ -43,7 +46,10 @@ __typeof__(acceptor_serve) audited_serve __asm__("__wrap_acceptor_serve");
 
 int audited_serve(enum record_method method, struct exchange *exchange, struct error *err)
 {
-    for (const struct subject *subject = subjects; subject < subjects + subject_count; subject++) {
+    int status = real_serve(method, exchange, err);
+
+    for (const struct subject *subject = subjects; status >= 0 && subject < subjects + subject_count;
+         subject++) {
         bool excused =
             subject->resumed && exchange->store == subject->store && exchange->request.marks.size == 0;
 
@@ -51,7 +57,7 @@ int audited_serve(enum record_method method, struct exchange *exchange, struct e
             strcmp(exchange->store->path, subject->path) == 0)
             world_fail("a store that has forgotten votes: %s", subject->path);
     }
-    return real_serve(method, exchange, err);
+    return status;
 }
 
 /* ---- Accidents ---- */
@@ -74,9 +80,12 @@ static void put_old_copy_back(struct subject *subject)
     subject->forgotten_id = MAX(subject->forgotten_id, subject->id);
 }
 
+/* When all nodes die at once, the last writes may be known to its own file of marks alone. */
 static void damage_log(void)
 {
-    crash(victim->node, false);
+    for (unsigned i = 0, all = dice_one_in(2); i < world.machine_count; i++)
+        if (all || &nodes[i] == victim->node)
+            crash(&nodes[i], false);
     uint32_t id = stores_damage_log(victim->path);
     if (id != 0)
         world_note("%s loses the end of its log", victim->path);
@@ -90,6 +99,10 @@ static void roll_back_machine(void)
         if (all || &nodes[i] == victim->node)
             crash(&nodes[i], true);
     put_old_copy_back(victim);
+    for (unsigned i = 0, alone = dice_one_in(2); alone && i < world.machine_count; i++) {
+        network_cut(victim->node->machine, &world.machines[i], world.now_us + ALONE_US);
+        network_cut(&world.machines[i], victim->node->machine, world.now_us + ALONE_US);
+    }
     for (size_t i = 0; world.machine_count > 1 && i < victim->node->options.drive_count; i++)
         disks_lose_marks(victim->node->drive_paths[i]);
 }
@@ -102,6 +115,15 @@ static void resume_machine(void)
     victim->store->count = victim->count;
     victim->resumed = true;
     resumable = false;
+}
+
+/* A single node starts with one of its stores. */
+static void mount_late(void)
+{
+    crash(victim->node, true);
+    for (const struct subject *subject = subjects; subject < subjects + subject_count; subject++)
+        if (subject != victim)
+            stores_mount_late(subject->path, dice_duration(DOWN_MAX_US, ALONE_US));
 }
 
 /* Only the drives can tell. Nothing can refill the stores, so they must wait for their newest folders. */
@@ -181,6 +203,7 @@ void forgetting_begin(void)
 
     operator_spare_devices();
     faults_add(accidents[dice_below(COUNT_OF(accidents))], 3);
+    faults_add(mount_late, world.machine_count == 1 ? 2 : 0);
 }
 
 bool forgetting_is_healed(void)
@@ -189,6 +212,8 @@ bool forgetting_is_healed(void)
 
     if (!cluster)
         return !victim;
+    if (!cluster->etcd && !cluster->revision_reserved)
+        return false;
     for (size_t i = 0; i < cluster->current->stores.count; i++) {
         const struct device_entry *store = &cluster->current->stores.items[i];
 

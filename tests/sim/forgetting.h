@@ -9,7 +9,7 @@
 void forgetting_prepare(void (*burst)(void));
 /* Adds the accidents to the faults, once those have begun. */
 void forgetting_begin(void);
-/* Every store that has forgotten has taken a new id, or is on its way out. */
+/* Every store that has forgotten has taken a new id or is on its way out, and the catalog can change. */
 bool forgetting_is_healed(void);
 
 #endif

@@ -8,10 +8,10 @@
 #define RECLAIM_GRACE_MS 1
 #define RESTART_AFTER_US (200 * MILLISECOND_US)
 
-struct errand {
+struct task {
     struct node *node;
     struct process *process;
-    errand_function *run;
+    task_function *run;
     void *argument;
     bool ended;
     struct waiters caller;
@@ -20,7 +20,7 @@ struct errand {
 struct node nodes[MACHINES_MAX];
 
 static struct arena forever;
-static VECTOR(struct errand *) errands;
+static VECTOR(struct task *) tasks;
 
 struct node *node_add(unsigned drives, unsigned first_nodes, struct profile profile)
 {
@@ -141,38 +141,37 @@ struct node *node_any_serving(void)
     return chosen;
 }
 
-static void errand_main(void *argument)
+static void task_main(void *argument)
 {
-    struct errand *errand = argument;
+    struct task *task = argument;
     struct session session;
 
-    session_init(&session, errand->node->cluster);
-    errand->run(errand->node, &session, errand->argument);
+    session_init(&session, task->node->cluster);
+    task->run(task->node, &session, task->argument);
     session_release(&session);
-    errand->ended = true;
-    fiber_wake_all(&errand->caller);
+    task->ended = true;
+    fiber_wake_all(&task->caller);
 }
 
-bool node_run(struct node *node, errand_function *run, void *argument, int64_t patience_us)
+bool node_run(struct node *node, task_function *run, void *argument, int64_t patience_us)
 {
     if (!node || !node->cluster)
         return false;
-    struct errand *errand = ARENA_NEW(&forever, struct errand);
+    struct task *task = ARENA_NEW(&forever, struct task);
 
-    *errand =
-        (struct errand){.node = node, .process = node->machine->process, .run = run, .argument = argument};
-    *VECTOR_PUSH(&errands) = errand;
-    fiber_start(errand->process, errand_main, errand);
+    *task = (struct task){.node = node, .process = node->machine->process, .run = run, .argument = argument};
+    *VECTOR_PUSH(&tasks) = task;
+    fiber_start(task->process, task_main, task);
     if (patience_us > 0)
-        fiber_wait(&errand->caller, world.now_us + patience_us);
-    return errand->ended;
+        fiber_wait(&task->caller, world.now_us + patience_us);
+    return task->ended;
 }
 
-size_t nodes_errands_running(void)
+size_t nodes_tasks_running(void)
 {
     size_t running = 0;
 
-    for (size_t i = 0; i < errands.count; i++)
-        running += !errands.items[i]->ended && !errands.items[i]->process->dead;
+    for (size_t i = 0; i < tasks.count; i++)
+        running += !tasks.items[i]->ended && !tasks.items[i]->process->dead;
     return running;
 }

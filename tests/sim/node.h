@@ -35,11 +35,11 @@ struct node *node_any(void);
 struct node *node_any_serving(void);
 
 /* Work for a node, as a request brings it. It is abandoned if the node crashes. */
-typedef void errand_function(struct node *node, struct session *session, void *argument);
+typedef void task_function(struct node *node, struct session *session, void *argument);
 
 /* Starts it, and waits for it for a while; it goes on afterwards. True if it has ended. */
-bool node_run(struct node *node, errand_function *run, void *argument, int64_t patience_us);
+bool node_run(struct node *node, task_function *run, void *argument, int64_t patience_us);
 /* Those that have neither ended nor been abandoned. */
-size_t nodes_errands_running(void);
+size_t nodes_tasks_running(void);
 
 #endif

@@ -21,7 +21,7 @@ static void tell(const char *what, uint32_t id, int code, const struct error *er
     world_note("operator: %s %u: %s", what, id, code < 0 ? err->message : "done");
 }
 
-static void delegate(errand_function *run, void *argument)
+static void delegate(task_function *run, void *argument)
 {
     node_run(node_any_serving(), run, argument, 0);
 }
@@ -203,21 +203,21 @@ void operator_spare_devices(void)
     spares_devices = true;
 }
 
-/* ---- Upkeep ---- */
+/* ---- Repairs and scrubs ---- */
 
-static void request_upkeep(struct node *node, struct session *session, void *unused)
+static void request_repair(struct node *node, struct session *session, void *unused)
 {
     enum request_kind kind =
         DICE_PICK(enum request_kind, REQUEST_SCRUB, REQUEST_SCRUB, REQUEST_SURVEY, REQUEST_REBUILD);
 
     (void)session, (void)unused;
-    world_note("operator: request upkeep of kind %d", kind);
+    world_note("operator: request a repair of kind %d", kind);
     jobs_request_repair(node->jobs, kind);
 }
 
-void operator_request_upkeep(void)
+void operator_request_repair(void)
 {
-    delegate(request_upkeep, NULL);
+    delegate(request_repair, NULL);
 }
 
 /* ---- The end ---- */

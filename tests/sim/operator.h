@@ -16,7 +16,7 @@ void operator_lose_drive(void);
 /* For a run that has losses of its own: those two do nothing from here on. */
 void operator_spare_devices(void);
 /* A scrub, with its orphan sweep, or a repair. */
-void operator_request_upkeep(void);
+void operator_request_repair(void);
 
 /* Admits the nodes that still wait. True once all serve, and no partition moves. */
 bool operator_is_done(void);

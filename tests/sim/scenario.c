@@ -132,7 +132,7 @@ static bool members_rest(void *unused)
 static bool all_is_answered(void *unused)
 {
     (void)unused;
-    return clients_busy == 0 && nodes_errands_running() == 0;
+    return clients_busy == 0 && nodes_tasks_running() == 0;
 }
 
 static bool reads_back(void *key)

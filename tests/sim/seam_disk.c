@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/node/folder.h"
 #include "server/drive/disk.h"
+#include "server/node/folder.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/storage.h"
 #include "tests/sim/table.h"

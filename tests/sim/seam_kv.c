@@ -29,7 +29,8 @@ struct kv {
     struct buffer label;
     bool formatted, failed;
     bool tampered; /* it was put back, or lost some of its log */
-    bool damaged;  /* its log ends in what RocksDB reports as corruption */
+    int64_t mounted_at_us;
+    bool damaged; /* its log ends in what RocksDB reports as corruption */
     struct process *user;
     struct table families[KV_FAMILIES];
     struct arena undo_arena;
@@ -132,6 +133,11 @@ void stores_put_back(const char *path, const struct kv *copy)
     find(path)->tampered = true;
 }
 
+void stores_mount_late(const char *path, int64_t delay_us)
+{
+    find(path)->mounted_at_us = world.now_us + delay_us;
+}
+
 static uint64_t count_of(const struct kv *kv)
 {
     struct slice count = table_get(&kv->families[KV_COUNTERS], COUNT_KEY);
@@ -153,12 +159,13 @@ uint32_t stores_damage_log(const char *path)
     if (oldest == kv->undo.count ||
         (kv->undo.items[oldest].value.data ? load_le64(kv->undo.items[oldest].value.data) : 0) >= mark.count)
         return 0;
-    cut_log(kv, dice_below(kv->undo.count));
+    cut_log(kv, dice_one_in(2) ? kv->undo.count : dice_below(kv->undo.count));
     while (count_of(kv) >= mark.count)
         cut_log(kv, kv->undo.count - 1);
     kv->limbo = NULL;
     kv->damaged = dice_one_in(2);
     kv->tampered = true;
+    assign(&kv->marks.synced, &kv->marks.seen); /* or a power cut could take the only witness too */
     return mark.store;
 }
 
@@ -455,7 +462,7 @@ int kv_folder_read_label(const char *path, struct buffer *out, struct error *err
 {
     const struct kv *kv = find(path);
 
-    if (!kv || !kv->formatted)
+    if (!kv || !kv->formatted || world.now_us < kv->mounted_at_us)
         return error_set(err, ERR_NOT_FOUND, "'%s' holds no store", path);
     buffer_add(out, buffer_slice(&kv->label));
     return 0;

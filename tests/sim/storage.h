@@ -17,6 +17,7 @@ void stores_wipe(const char *path);
 struct kv *stores_copy(const char *path);
 /* A process that has the store open goes on with the copy. */
 void stores_put_back(const char *path, const struct kv *copy);
+void stores_mount_late(const char *path, int64_t delay_us);
 /* Of a store that is not in use: loses the end of its log, down to before a batch that its file of marks has
  * seen. Returns the id that the store had, or 0 if it has lost nothing. */
 uint32_t stores_damage_log(const char *path);
