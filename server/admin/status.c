@@ -86,6 +86,15 @@ static json_t *capacity_json(const struct catalog *catalog, const struct cluster
                      "usable_free_bytes", json_count(free_bytes / shards * profile.k));
 }
 
+static uint32_t count_suspended(const struct partition_map *map)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < map->count; i++)
+        count += map->partitions[i].reclaim_suspended;
+    return count;
+}
+
 int admin_status(struct admin_call *call, struct error *err)
 {
     const struct catalog *catalog = call->session->catalog;
@@ -107,6 +116,7 @@ int admin_status(struct admin_call *call, struct error *err)
     json_object_set_new(reply, "profile", admin_profile_json(rules.profile));
     json_object_set_new(reply, "readable", json_boolean(status.readable));
     json_object_set_new(reply, "writable", json_boolean(status.writable));
+    json_object_set_new(reply, "reclaim_suspended", json_count(count_suspended(&catalog->map)));
     json_object_set_new(reply, "tolerance",
                         admin_tolerance_json(admin_true_tolerance(status.tolerance, &repair)));
     json_object_set_new(reply, "repair", admin_repair_json(catalog, &repair));

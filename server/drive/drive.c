@@ -239,7 +239,8 @@ static int run_look(struct job *job)
         if (!drive->retired && bring_online(drive, false, &err) == 0)
             log_info("drive %s is back", drive->path);
     } else if (measure(drive, volume, &err) < 0) {
-        log_error("drive %s is offline: %s", drive->path, err.message);
+        log_error("drive %s is offline: %s; mount it again, or replace it with 'tarn drive add'", drive->path,
+                  err.message);
         replace_volume(drive, NULL);
     } else {
         volume_request_cleanup(volume);

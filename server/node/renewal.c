@@ -104,7 +104,7 @@ void renewal_check(struct cluster *cluster)
             clock_monotonic_ms() < cluster->renewal_complaint_ms)
             continue;
         log_warning(
-            "store %u has forgotten writes, and waits with its rows intact: %s. Bring the other stores "
+            "store %u has forgotten writes, and waits with its records kept: %s. Bring the other stores "
             "back, put its newest folder back, or see 'tarn partitions reform'",
             id, err.message);
         cluster->renewal_complaint_ms = clock_monotonic_ms() + COMPLAINT_INTERVAL_MS;

@@ -207,8 +207,8 @@ int single_node_restore(struct cluster *cluster, const struct catalog **out, str
         return code;
     for (size_t i = 0; i < old.ids.count; i++)
         catalog_remove_member(&draft, old.ids.items[i]);
-    log_warning(
-        "the catalog is restored, with empty stores and reclaim suspended: now run 'tarn store restore'");
+    log_warning("the catalog is restored, with empty stores and reclaim suspended: once the partitions have "
+                "moved, run 'tarn store restore'");
     return catalog_from_draft(&draft, cluster_secret(cluster), out, err);
 }
 

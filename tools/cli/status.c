@@ -125,6 +125,10 @@ static void print_summary(struct arena *arena, const json_t *status)
                  *catalog = json_object_get(status, "catalog");
 
     output_line("Serving:   %s", service_of(status));
+    if (json_integer_of(status, "reclaim_suspended") > 0)
+        output_line(
+            "Recovery:  NOT FINISHED: objects may be missing, and deleting frees no space. Restore a backup "
+            "if you have one, and end with 'tarn partitions resume'");
     print_online(json_object_get(status, "nodes"));
     output_line("Can lose:  %s", output_tolerance(arena, json_object_get(status, "tolerance")));
     repair_print_summary(arena, json_object_get(status, "repair"));
@@ -132,8 +136,11 @@ static void print_summary(struct arena *arena, const json_t *status)
                 output_size_of(capacity, "usable_free_bytes").text,
                 output_size_of(capacity, "usable_bytes").text, json_text_of(status, "profile"),
                 output_size_of(capacity, "raw_free_bytes").text, output_size_of(capacity, "raw_bytes").text);
+    const char *trouble = json_flag_of(status, "readable")
+                              ? ", OUT OF REACH: buckets and keys cannot be changed"
+                              : ", but buckets and keys cannot be changed now: see first to what is offline";
     output_line("Catalog:   %s%s", json_text_of(catalog, "kind"),
-                json_flag_of(catalog, "online") ? "" : ", OUT OF REACH: buckets and keys cannot be changed");
+                json_flag_of(catalog, "online") ? "" : trouble);
 }
 
 static int run_status(struct invocation *invocation, struct error *err)

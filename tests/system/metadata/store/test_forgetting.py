@@ -210,7 +210,7 @@ def test_stores_that_all_forgot_wait_intact_for_their_folders_or_for_reforming(d
         return replaced
 
     def all_wait():
-        return all("waits with its rows intact" in node.recent_log() for node in site.nodes)
+        return all("waits with its records kept" in node.recent_log() for node in site.nodes)
 
     old = swap_in(None)
     site.node.wait_ready()
@@ -231,6 +231,7 @@ def test_stores_that_all_forgot_wait_intact_for_their_folders_or_for_reforming(d
     ledger.allowed = as_it_was
     ledger.check(site.s3)
     assert ask(site.node, "partitions", "show")["reclaim_suspended"] == 1024
+    assert "NOT FINISHED" in site.node.tarn("status").stdout
 
 
 def test_reforming_keeps_what_only_one_of_the_forgetful_stores_still_knows(deploy):
@@ -249,7 +250,7 @@ def test_reforming_keeps_what_only_one_of_the_forgetful_stores_still_knows(deplo
 
     node.mark_log()
     node.start(wait=False)
-    wait_until(lambda: "waits with its rows intact" in node.recent_log(), "the stores wait")
+    wait_until(lambda: "waits with its records kept" in node.recent_log(), "the stores wait")
     node.tarn("partitions", "reform", "--abandon", ",".join(map(str, sorted(ids))))
     wait_settled(node)
     ledger.check(node.s3)
@@ -284,7 +285,7 @@ def test_the_only_store_keeps_the_records_after_damage_for_reforming(deploy):
 
     node.mark_log()
     node.start(wait=False)
-    wait_until(lambda: "waits with its rows intact" in node.recent_log(), "the store waits")
+    wait_until(lambda: "waits with its records kept" in node.recent_log(), "the store waits")
     assert count_right_answers(ledger, node.s3) == 0
     node.tarn("partitions", "reform", "--abandon", store)
     wait_settled(node)
