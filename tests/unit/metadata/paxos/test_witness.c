@@ -36,6 +36,16 @@ static void resume_from_snapshot(size_t node, uint64_t count)
         witness->sightings.items[i].mark.count = 0;
 }
 
+static void forget_row(const char *name)
+{
+    SCOPED(buffer) key = {0};
+    struct kv_batch *batch = kv_batch_new(rig.stores[0]->kv);
+
+    row_key_add(&key, (struct record_key[]){rig_key(name)});
+    kv_batch_delete(batch, KV_ROWS, buffer_slice(&key));
+    assert_ok(kv_batch_commit(batch, false, &rig.err));
+}
+
 static void test_a_store_votes_only_once_a_majority_of_the_partition_has_replied(void **state)
 {
     (void)state;
@@ -90,7 +100,7 @@ static void test_a_resumed_machine_takes_back_the_vote_of_its_own_store(void **s
     rig_beat(2, 0);
 
     resume_from_snapshot(0, before);
-    rig_plant_row("key", (struct slice){0});
+    forget_row("key");
     rig.faults[1].down = true;
     rig.faults[2].down = false;
     struct register_caller caller = rig_caller(0);
