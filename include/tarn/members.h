@@ -1,6 +1,6 @@
 /* members.h - changing the cluster while it serves. Thread-safe.
  *
- * These calls only edit the catalog. Every node then works towards it in the background: upkeep moves shards,
+ * These calls only edit the catalog. Every node then works towards it in the background: repair moves shards,
  * and the mover that cluster_start starts moves partitions. Nodes, drives and stores share one space of ids.
  */
 #ifndef TARN_MEMBERS_H

@@ -50,7 +50,7 @@ enum repair_count {
     DONE_SHARDS_REBUILT,
     DONE_SHARDS_MOVED,
     DONE_BYTES,
-    DONE_RECORDS_MENDED,
+    DONE_RECORDS_CAUGHT_UP,
     DONE_FAILURES,
     /* Of the scrub that is running, or else of the last. */
     SCRUB_SHARDS,

@@ -69,7 +69,7 @@ json_t *admin_repair_json(const struct catalog *catalog, const struct repair_rep
         {"bytes_written", DONE_BYTES},
         {"shards_rebuilt", DONE_SHARDS_REBUILT},
         {"shards_moved", DONE_SHARDS_MOVED},
-        {"records_mended", DONE_RECORDS_MENDED},
+        {"records_mended", DONE_RECORDS_CAUGHT_UP},
     };
     uint64_t left = report->counts.of[LEFT_BYTES], rate = report->counts.of[RECENT_BYTES_PER_SECOND];
     json_t *reply =

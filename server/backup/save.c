@@ -50,7 +50,8 @@ static int save(struct backup *backup, struct saved_record saved, struct error *
 /* 1 if the time ran out first. */
 static int save_range(struct backup *backup, struct error *err)
 {
-    struct saved_record saved = {.key = {backup->at->bucket, (enum record_kind)backup->at->kind}};
+    struct saved_record saved = {
+        .key = {.bucket = backup->at->bucket, .kind = (enum record_kind)backup->at->kind}};
     struct scan_range range = {.bucket = saved.key.bucket,
                                .kind = saved.key.kind,
                                .from = buffer_slice(&backup->at->name),

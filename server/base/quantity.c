@@ -167,7 +167,7 @@ struct short_text text_duration(int64_t duration_ms)
         return out;
     }
     int64_t major = duration_ms / units[i].ms;
-    uint8_t minor = i + 1 < COUNT_OF(units) ? (uint8_t)(duration_ms % units[i].ms / units[i + 1].ms) : 0;
+    uint8_t minor = (uint8_t)(i + 1 < COUNT_OF(units) ? duration_ms % units[i].ms / units[i + 1].ms : 0);
     if (minor > 0)
         (void)snprintf(out.text, sizeof out.text, "%" PRId64 "%c %u%c", major, units[i].letter, minor,
                        units[i + 1].letter);

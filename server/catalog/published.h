@@ -16,21 +16,21 @@ int catalog_from_bundle(struct slice bundle, struct slice secret, const struct c
 
 /* Fills a zeroed draft, which shares the catalog's buckets and keys: the catalog must outlive it. Release it
  * also after a failure. */
-int catalog_draft(const struct catalog *catalog, struct slice secret, struct catalog *out,
+int catalog_draft(const struct catalog *published, struct slice secret, struct catalog *out,
                   struct error *err) MUST_CHECK;
 /* Decoding what it encoded proves that every node will be able to. Of a draft from catalog_draft it encodes
  * only what was edited: ERR_UNSUPPORTED if that is frozen. */
 int catalog_from_draft(const struct catalog *draft, struct slice secret, const struct catalog **out,
                        struct error *err) MUST_CHECK;
 
-const struct catalog *catalog_hold(const struct catalog *catalog);
-const struct entry_set *catalog_entries(const struct catalog *catalog);
+const struct catalog *catalog_hold(const struct catalog *published);
+const struct entry_set *catalog_entries(const struct catalog *published);
 /* The head entry. */
-struct slice catalog_head(const struct catalog *catalog);
+struct slice catalog_head(const struct catalog *published);
 /* See CATALOG_EXCESS_BYTES_MAX. */
-size_t catalog_excess(const struct catalog *catalog);
+size_t catalog_excess(const struct catalog *published);
 /* Appends all of it. */
-void catalog_bundle(const struct catalog *catalog, struct buffer *out);
+void catalog_bundle(const struct catalog *published, struct buffer *out);
 
 static inline void catalog_guard_release(const struct catalog **catalog)
 {

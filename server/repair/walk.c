@@ -30,7 +30,7 @@ static int visit_record(void *context, const struct record_key *key, const struc
 int walk_step(struct walk *walk, struct error *err)
 {
     SCOPED(session) session = {0};
-    uint64_t mended = walk->sweep.caught_up;
+    uint64_t before = walk->sweep.caught_up;
 
     if (!scheduler_pause(walk->repair->scheduler, 0))
         return job_error_stopping(err);
@@ -41,7 +41,7 @@ int walk_step(struct walk *walk, struct error *err)
 
     int more = register_sweep(&session.caller, &walk->sweep, err);
     walk->session = NULL;
-    repair_add_count(walk->repair, DONE_RECORDS_MENDED, walk->sweep.caught_up - mended);
+    repair_add_count(walk->repair, DONE_RECORDS_CAUGHT_UP, walk->sweep.caught_up - before);
     return more;
 }
 

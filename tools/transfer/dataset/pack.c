@@ -251,14 +251,14 @@ static int publish(struct pack *pack, struct delete_batch *surplus, struct error
 
 static void describe(const struct pack *pack, json_t *result)
 {
-    size_t strays = 0;
+    size_t others = 0;
 
     for (size_t i = 0; i < pack->layout.members.count; i++)
-        strays += !member_is_sample(&pack->layout.members.items[i]);
-    if (strays > 0)
+        others += !member_is_sample(&pack->layout.members.items[i]);
+    if (others > 0)
         transfer_note(pack->transfer,
                       "%zu files are not named KEY.EXTENSION: they are packed, but are part of no sample",
-                      strays);
+                      others);
     add_counts(pack, result);
     result_set_count(result, "shards", pack->layout.shards.count);
     result_set_count(result, "uploaded", pack->plan.uploads.count);
