@@ -287,7 +287,7 @@ BREAKS = [
         "metadata/store/install.c",
         "ROLE_LEFT, map->count);",
         "ROLE_NONE, map->count);",
-        seeds=FORGETTING,
+        WITNESS_TEST,
     ),
     Break(
         "late",

@@ -144,6 +144,29 @@ static void test_a_mark_from_before_the_runs_that_are_remembered_passes(void **s
     assert_true(store_compare(rig.stores[0], &oldest, "a test"));
 }
 
+/* They could bring back a record whose tombstone has been dropped since. */
+static void test_a_store_keeps_its_rows_under_a_new_id_until_it_joins(void **state)
+{
+    const struct catalog_copy copy = {.root = SLICE("a catalog")};
+    const uint32_t new_id = 9;
+
+    (void)state;
+    rig_start(1, 3, 3);
+    rig_put(0, "key", "value");
+    rig_level();
+    struct partition_map *renewed = rig_draft_map(), *joining = rig_draft_map();
+    assert_ok(store_take_id(rig.stores[0], new_id, renewed, &rig.err));
+    assert_ok(store_install_catalog(rig.stores[0], new_id, renewed, &copy, &rig.err));
+    assert_true(rig_row(0, "key").record.exists);
+
+    joining->revision++;
+    joining->move_id++;
+    for (uint32_t i = 0; i < joining->count; i++)
+        joining->partitions[i].next = (struct replica_set){1, {{new_id, 1}}};
+    assert_ok(store_install_catalog(rig.stores[0], new_id, joining, &copy, &rig.err));
+    assert_false(rig_row(0, "key").record.exists);
+}
+
 static void test_a_damaged_slot_spoils_no_other(void **state)
 {
     const struct mark largest = {UINT64_MAX, UINT32_MAX - 1, UINT32_MAX, UINT64_MAX, UINT64_MAX};
@@ -174,6 +197,7 @@ int main(void)
         RIG_TEST(test_a_resumed_machine_takes_back_the_vote_of_its_own_store),
         RIG_TEST(test_only_marks_beyond_a_run_or_off_its_branch_accuse),
         RIG_TEST(test_a_mark_from_before_the_runs_that_are_remembered_passes),
+        RIG_TEST(test_a_store_keeps_its_rows_under_a_new_id_until_it_joins),
         cmocka_unit_test(test_a_damaged_slot_spoils_no_other),
     };
 
