@@ -129,14 +129,17 @@ static bool makes_way(const struct search *search, const struct position *positi
     return false;
 }
 
-/* Unknown writes that have begun, have no condition, and whose value no call names, differ only in whether
- * they delete. So one of each kind is enough to try. */
+/* Writes that have begun, have no condition, and whose value no call names, differ only in whether they
+ * delete and in when they end. So of each kind, it is enough to try the first to end. */
 static bool is_interchangeable(const struct search *search, const struct call *write)
 {
-    for (size_t i = 0; write->value != 0 && i < search->count; i++)
-        if (search->calls[i].conditional && search->calls[i].expected == write->value)
+    for (size_t i = 0; write->value != 0 && i < search->count; i++) {
+        const struct call *call = &search->calls[i];
+
+        if (needs(call, write->value) || (call->conditional && call->expected == write->value))
             return false;
-    return write->outcome == OUTCOME_UNKNOWN && !write->conditional;
+    }
+    return !write->conditional;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): each level takes a call */
@@ -200,6 +203,13 @@ static void add_calls(struct search *search, const struct history *history, bool
     }
 }
 
+static int by_end(const void *left, const void *right)
+{
+    const struct call *one = left, *other = right;
+
+    return (one->ended > other->ended) - (one->ended < other->ended);
+}
+
 bool history_is_linearizable(const struct history *history, struct buffer *why)
 {
     if (history->calls.count > HISTORY_CALLS_MAX) {
@@ -208,8 +218,9 @@ bool history_is_linearizable(const struct history *history, struct buffer *why)
     }
     struct search *search = NEW(struct search);
 
-    /* The search turns to unknown writes last. */
+    /* The search tries calls in the order of their ends, and so turns to unknown writes last. */
     add_calls(search, history, false);
+    qsort(search->calls, search->count, sizeof *search->calls, by_end);
     add_calls(search, history, true);
     bool found = find_order(search, (struct position){0});
     if (!found)
