@@ -311,7 +311,8 @@ def test_a_disk_that_fails_while_its_store_opens_takes_only_the_store(deploy, st
     site.start()
     ledger, before = filled(site), store_ids(node)
 
-    for nth in range(2, 1000, stride):
+    # The first changes are those of RocksDB's info log, where a failure can abort the process.
+    for nth in [*range(2, 7), *range(7, 1000, stride)]:
         assert ledger.put(node.s3, "latest", 100)
         node.kill()
         with faults.fail(node.stores[0], Call.CHANGE, nth=nth) as rule:
