@@ -44,6 +44,14 @@ struct usage {
     uint64_t of[USAGE_COUNTERS];
 };
 
+/* Work that a record waits for: one bit each, which rows store. A mark is set in the round that causes the
+ * work, and stays until a round says that the work is done. */
+enum due_mark {
+    DUE_CONSOLIDATE = 1,
+};
+/* A deletion takes these off. A tombstone that has any other is kept. */
+#define DUE_ENDS_WITH_RECORD DUE_CONSOLIDATE
+
 /* Immutable, and private to one record. Its id comes from page_new_id. */
 struct page {
     uint64_t id;
@@ -61,12 +69,19 @@ struct record {
      * 0 stands for now: only one that repairs or restores a record gives an earlier time. */
     uint64_t changed_us;
     uint64_t era; /* the partition map's, at that change; a write gives both or neither */
+    uint8_t due;  /* its due marks; a write adds these to the ones that it has */
 
     /* Set by reads only. */
     struct slice eager_bytes;
     uint64_t written_us;       /* the ballot time of the last write of any kind; 0 if none is known */
     bool has_unknown_critical; /* in the row itself: register_change refuses to write it */
 };
+
+/* Of two reads of one record. */
+static inline bool record_has_same_content(const struct record *a, const struct record *b)
+{
+    return a->changed_us == b->changed_us && a->era == b->era;
+}
 
 uint64_t page_new_id(void);
 

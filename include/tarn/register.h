@@ -59,6 +59,7 @@ struct round {
     /* For ROUND_WRITE: the new record (exists == false deletes it), and the pages that `current` lacks. */
     struct record next;
     VECTOR(struct page) new_pages;
+    uint8_t done; /* the due marks that the write takes off */
     /* Whatever the function wants to tell its caller, in `arena`. */
     void *outcome;
 };
@@ -90,6 +91,10 @@ struct change {
 int register_change(struct register_caller *caller, const struct record_key *key, const struct change *change,
                     struct arena *arena, void **outcome, struct error *err) MUST_CHECK;
 
+/* Takes the mark off, unless the record's content has changed since it was `seen`. */
+int register_clear_due(struct register_caller *caller, const struct record_key *key, enum due_mark mark,
+                       const struct record *seen, struct error *err) MUST_CHECK;
+
 /* The present ballot time. */
 uint64_t registers_now_us(struct registers *registers);
 uint32_t register_partition_of(const struct partition_map *map, const struct record_key *key);
@@ -108,6 +113,9 @@ struct scan_range {
     struct slice prefix;
     struct slice from; /* the first name that may be returned; empty for the start */
     size_t expected;   /* about how many rows the caller will take */
+    /* Unless 0: only the rows that have this mark, deleted ones too. It costs what is marked. */
+    enum due_mark due;
+    bool onward; /* it goes on through all later kinds and buckets */
 };
 
 /* Existing records in name order. It holds every change that ended before the scan began. */
@@ -117,6 +125,8 @@ struct register_scan *register_scan_new(struct register_caller *caller, const st
 /* 1 with a row that is valid until the next call, 0 at the end, or an error. */
 int register_scan_next(struct register_scan *scan, struct slice *name, struct record *out,
                        struct error *err) MUST_CHECK;
+/* The whole key of that row. */
+struct record_key register_scan_key(const struct register_scan *scan);
 /* Skips, unread, every name that starts with `prefix`. */
 void register_scan_skip_prefix(struct register_scan *scan, struct slice prefix);
 void register_scan_free(struct register_scan *scan);

@@ -10,6 +10,7 @@ libtarn_a_SOURCES += metadata/paxos/acceptor_tombstones.c
 libtarn_a_SOURCES += metadata/paxos/change.c
 libtarn_a_SOURCES += metadata/paxos/cover.c
 libtarn_a_SOURCES += metadata/paxos/cover.h
+libtarn_a_SOURCES += metadata/paxos/due.c
 libtarn_a_SOURCES += metadata/paxos/hints.c
 libtarn_a_SOURCES += metadata/paxos/housekeeping.c
 libtarn_a_SOURCES += metadata/paxos/housekeeping.h

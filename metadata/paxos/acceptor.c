@@ -169,6 +169,7 @@ static int write_replacement(struct store *store, struct slice key, const struct
     batch_replace_row(batch, key, row_key_partition(key, store->installed.map.count), &change->old,
                       &change->next);
     store->shelved_rows += change->next.shelved;
+    store->dropped_rows += (change->old.record.due & ~change->next.record.due) != 0;
     return store_commit_vote(store, batch, err);
 }
 

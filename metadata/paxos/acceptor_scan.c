@@ -31,7 +31,7 @@ static bool collect_row(struct slice key, struct slice value, void *context)
         exchange->reply.key = arena_copy(exchange->arena, key);
         return false;
     }
-    if (store_votes_on(exchange->store, key) && is_asked_for(exchange, key)) {
+    if (value.data && store_votes_on(exchange->store, key) && is_asked_for(exchange, key)) {
         struct item row = {.key = arena_copy(exchange->arena, key),
                            .bytes = arena_copy(exchange->arena, value)};
 
@@ -50,6 +50,9 @@ int acceptor_scan(struct exchange *exchange, struct error *err)
 
     if (scan.rows_max == 0 || scan.bytes_max == 0)
         return error_set(err, ERR_INVALID, "a scan has no room for a row");
+    if (request->due != 0)
+        return store_scan_due(exchange->store, request->due, request->key, request->end, collect_row, &scan,
+                              err);
     return kv_scan(exchange->store->kv, request->flags & MESSAGE_SKIP_SHELF ? KV_ROWS : KV_ROWS_AND_SHELF,
                    request->key, request->end, collect_row, &scan, err);
 }

@@ -109,8 +109,9 @@ static bool decide(struct changer *changer)
     changer->refusal.code = MIN(verdict, 0);
     if (verdict != ROUND_WRITE)
         return false;
+    round->next.due = (round->next.due | round->current.due) & (uint8_t)~round->done;
     /* In a re-formed partition, a record that is absent may be lost, and come back. */
-    return round->next.exists || round->current.exists ||
+    return round->next.exists || round->current.exists || round->next.due != round->current.due ||
            register_partition(round->caller, round->key)->reclaim_suspended;
 }
 

@@ -72,6 +72,16 @@ static uint64_t cutoff_us(struct registers *registers, int64_t age_ms)
     return now_us - MIN(now_us, age_us);
 }
 
+static bool index_due(struct store *store)
+{
+    struct error err;
+    int more = store_index_due(store, clock_monotonic_ms() + SLICE_MS, &err);
+
+    if (more < 0)
+        log_debug("cannot index the work that is due: %s", err.message);
+    return more > 0;
+}
+
 /* True if there is more to do at once. */
 static bool tend_store(struct housekeeping *housekeeping, size_t index)
 {
@@ -93,7 +103,7 @@ static bool tend_store(struct housekeeping *housekeeping, size_t index)
         store_shed_dropped(local->store);
         schedule(tombstones, clock_monotonic_ms() + (tombstones->left > 0 ? MINUTE_MS : TOMBSTONE_PASS_MS));
     }
-    return now_ms >= hints->due_ms || now_ms >= tombstones->due_ms;
+    return index_due(local->store) || now_ms >= hints->due_ms || now_ms >= tombstones->due_ms;
 }
 
 static int64_t tick(struct ticker *ticker, void *argument)

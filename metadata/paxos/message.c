@@ -29,6 +29,7 @@ static const struct field message_fields[] = {
     FIELD(10, message, rows_max),
     FIELD(11, message, bytes_max),
     FIELD(13, message, marks),
+    FIELD(14, message, due),
     REPEATED(12, message, items, .schema = &item_schema, .count_max = DECODED_ITEMS_MAX),
 };
 SCHEMA(message_schema, message, message_fields, "a record message");

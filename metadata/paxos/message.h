@@ -22,8 +22,8 @@ enum record_method {
     METHOD_STAGE,
     /* key, a page id as an item -> the page as an item, if the store has it */
     METHOD_PAGE,
-    /* key, end, limits, SKIP_SHELF, optionally a set of partitions as the row -> rows as items, and the key
-     * to go on from unless the range has ended */
+    /* key, end, limits, SKIP_SHELF or due, optionally a set of partitions as the row -> rows as items, and
+     * the key to go on from unless the range has ended */
     METHOD_SCAN,
     /* key, of which the bucket counts -> an item per partition, with its counters */
     METHOD_USAGE,
@@ -61,6 +61,7 @@ struct message {
     uint64_t floor_us;
     uint64_t clock_us; /* in every reply: the node's ballot time */
     uint32_t rows_max, bytes_max;
+    uint8_t due;
     struct slice marks; /* in every message between two nodes; see witness.h */
     VECTOR(struct item) items;
 };

@@ -10,7 +10,6 @@
 
 #define BATCH_ROWS 1024
 #define BATCH_BYTES (256 * KIB)
-#define LAST_ROW_KEY SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff")
 
 struct inquiry {
     struct operation op;
@@ -117,7 +116,7 @@ int register_list_moving(struct register_caller *caller, struct slice from, stru
 {
     SCOPED(inquiry)
     inquiry = {
-        .request = {.key = from, .end = LAST_ROW_KEY, .rows_max = BATCH_ROWS, .bytes_max = BATCH_BYTES}};
+        .request = {.key = from, .end = ROW_KEYS_END, .rows_max = BATCH_ROWS, .bytes_max = BATCH_BYTES}};
     const struct partition_map *map = caller->map;
     VECTOR(struct slice) keys = {0};
 

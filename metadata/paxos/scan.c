@@ -28,6 +28,7 @@ struct cursor {
 struct register_scan {
     struct register_caller *caller;
     size_t expected;
+    uint8_t due;
     struct buffer position, end; /* row keys: what is left is [position, end) */
     struct cover cover;
     struct cursor *cursors; /* by the cover's index */
@@ -63,8 +64,13 @@ struct register_scan *register_scan_new(struct register_caller *caller, const st
 
     scan->caller = caller;
     scan->expected = range->expected;
-    row_key_add(&scan->end, &key);
-    key_skip_prefix(&scan->end);
+    scan->due = (uint8_t)range->due;
+    if (range->onward) {
+        buffer_add(&scan->end, ROW_KEYS_END);
+    } else {
+        row_key_add(&scan->end, &key);
+        key_skip_prefix(&scan->end);
+    }
     if (slice_compare(range->from, range->prefix) > 0)
         key.name = range->from;
     row_key_add(&scan->position, &key);
@@ -132,6 +138,7 @@ static void compose_fetch(void *context, size_t store, struct message *request)
     cursor->rows_max = next_batch_rows(cursor);
     request->key = slice_compare(cursor->batch.key, position) > 0 ? cursor->batch.key : position;
     request->flags = MESSAGE_SKIP_SHELF;
+    request->due = scan->due;
     request->end = buffer_slice(&scan->end);
     request->rows_max = cursor->rows_max;
     request->bytes_max = (uint32_t)MAX(SCAN_BYTES_MAX / scan->cover.stores.count, BATCH_BYTES_MIN);
@@ -282,10 +289,15 @@ int register_scan_next(struct register_scan *scan, struct slice *name, struct re
         scan->position.size = 0;
         buffer_add(&scan->position, key);
         buffer_add_byte(&scan->position, 0);
-        if (out->exists) {
+        if (scan->due != 0 ? out->due & scan->due : out->exists) {
             *name = row_key_parse(key).name;
             return 1;
         }
     }
     return 0;
+}
+
+struct record_key register_scan_key(const struct register_scan *scan)
+{
+    return row_key_parse(slice_take(buffer_slice(&scan->position), scan->position.size - 1));
 }

@@ -169,7 +169,8 @@ static bool is_deleted_everywhere(const struct comparison *comparison, struct ar
         struct error damaged;
         struct row row;
 
-        if (row_decode(comparison->rows[i], arena, &row, &damaged) < 0 || row.record.exists)
+        if (row_decode(comparison->rows[i], arena, &row, &damaged) < 0 || row.record.exists ||
+            row.record.due != 0)
             return false;
     }
     return true;

@@ -2,6 +2,7 @@ libtarn_a_SOURCES += include/tarn/partition.h
 libtarn_a_SOURCES += include/tarn/record.h
 libtarn_a_SOURCES += include/tarn/store.h
 libtarn_a_SOURCES += metadata/store/counters.c
+libtarn_a_SOURCES += metadata/store/due.c
 libtarn_a_SOURCES += metadata/store/engine.c
 libtarn_a_SOURCES += metadata/store/entries.c
 libtarn_a_SOURCES += metadata/store/entries.h

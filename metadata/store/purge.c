@@ -54,8 +54,8 @@ int store_purge(struct store *store, const bool *doomed, uint32_t count, struct 
                           .batch = kv_batch_new(store->kv),
                           .until_ms = until_ms,
                           .err = err};
-    struct slice end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
-    int scanned = kv_scan(store->kv, KV_ROWS_AND_SHELF, buffer_slice(position), end, purge_row, &purge, err);
+    int scanned =
+        kv_scan(store->kv, KV_ROWS_AND_SHELF, buffer_slice(position), ROW_KEYS_END, purge_row, &purge, err);
 
     buffer_release(position);
     *position = purge.stopped_at;

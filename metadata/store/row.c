@@ -136,7 +136,14 @@ struct row row_after_write(const struct row *base, const struct record *record, 
     struct row row = *base;
 
     row.ballot = ballot;
-    row.record = record->exists ? *record : (struct record){0};
+    row.record = *record;
+    if (!record->exists) {
+        row.record = (struct record){.due = record->due & (uint8_t)~DUE_ENDS_WITH_RECORD};
+        if (row.record.due != 0) {
+            row.record.changed_us = record->changed_us;
+            row.record.era = record->era;
+        }
+    }
     sort_page_ids(&row.record, arena);
     remember_write(&row, arena);
     return row;
@@ -188,9 +195,18 @@ static const struct field row_fields[] = {
     FIELD(9, row, forgotten_us),
     FIELD(10, row, record.changed_us), /* left out if it is the time of the last write */
     FIELD(11, row, record.era),
+    FIELD(12, row, record.due, .present = KEPT_IN(row, has_due_field)),
 };
 static SCHEMA(row_schema, row, row_fields, "a row", .format = "TROW", .unknown = KEPT_IN(row, unknown),
               .is_sound = row_is_sound);
+
+/* Level 1 had no due marks. Its objects on the drives count as due, until a write says otherwise. */
+static bool is_due_by_default(const struct row *row)
+{
+    const uint64_t *usage = row->record.usage.of;
+
+    return usage[USAGE_RAW_BYTES] > 0 && usage[USAGE_LIVE_OBJECTS] + usage[USAGE_NONCURRENT_OBJECTS] > 0;
+}
 
 void row_encode(struct row *row, struct arena *arena)
 {
@@ -199,6 +215,7 @@ void row_encode(struct row *row, struct arena *arena)
 
     if (row->record.changed_us == last_write_us(row))
         stored.record.changed_us = 0;
+    stored.has_due_field = row->record.due != 0 || is_due_by_default(row);
     schema_encode(&row_schema, &stored, &out);
     row->encoded = arena_copy(arena, buffer_slice(&out));
 }
@@ -210,6 +227,8 @@ int row_decode(struct slice encoded, struct arena *arena, struct row *out, struc
         return 0;
     if (schema_decode_more(&row_schema, encoded, arena, out, err) < 0)
         return error_wrap(err, "cannot read a row");
+    if (!out->has_due_field && is_due_by_default(out))
+        out->record.due = DUE_CONSOLIDATE;
     out->record.has_unknown_critical = out->unknown.critical;
     out->record.written_us = last_write_us(out);
     if (out->record.changed_us == 0)

@@ -6,6 +6,7 @@
 
 #define ROW_KEY_HEAD_BYTES 9 /* bucket and kind */
 #define ROW_KEY_BYTES_MAX (ROW_KEY_HEAD_BYTES + RECORD_NAME_BYTES_MAX)
+#define ROW_KEYS_END SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff")
 
 /* For this long, rows remember their writes and tombstones stay. A retry that takes longer may have to
  * answer "unknown outcome"; nothing worse depends on it. */
@@ -20,6 +21,7 @@ struct row {
     uint64_t forgotten_us; /* no write that has left that list is later than this */
     struct unknown_fields unknown;
     struct slice encoded;
+    bool has_due_field;
     bool shelved; /* in a store only: a tombstone that is known to be chosen */
     bool damaged; /* likewise: it stands for bytes that cannot be decoded, and is older than any real row */
 };
@@ -36,9 +38,11 @@ static inline bool row_is_absent(const struct row *row)
     return row->ballot.time_us == 0;
 }
 
+/* While a deleted record has a due mark, stores treat its row like any other: it is neither shelved nor
+ * dropped. */
 static inline bool row_is_tombstone(const struct row *row)
 {
-    return !row_is_absent(row) && !row->record.exists;
+    return !row_is_absent(row) && !row->record.exists && row->record.due == 0;
 }
 
 void row_key_add(struct buffer *out, const struct record_key *key);
@@ -54,7 +58,8 @@ int row_decode(struct slice encoded, struct arena *arena, struct row *out, struc
 /* Sets row->encoded from the other fields. */
 void row_encode(struct row *row, struct arena *arena);
 
-/* The row that a write of `record` under `ballot` makes of `base`, not yet encoded. */
+/* The row that a write of `record` under `ballot` makes of `base`, not yet encoded. Its due marks are those
+ * of `record` alone. */
 struct row row_after_write(const struct row *base, const struct record *record, struct ballot ballot,
                            struct arena *arena);
 bool row_remembers_write(const struct row *row, struct ballot write);

@@ -157,6 +157,7 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
         kv_batch_delete(batch, family_of(old), key);
     if (ballot_equal(old->ballot, next->ballot))
         return;
+    batch_index_due(batch, key, old, next);
     if (row_is_tombstone(old))
         index_tombstone(batch, key, old->ballot, false);
     if (row_is_tombstone(next))

@@ -7,6 +7,7 @@
  * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
  * S6. A row is in KV_ROWS, or, only if it is a chosen tombstone, in KV_SHELF.
  * S7. A damaged row is never shown as a vote. An accept may replace it: its slot remembers a ballot as high.
+ * S8. A row's due marks enter and leave their index in the row's own batch.
  * Locks, in order: `maintenance`, slots by their index, `bounds`, `marking`, `lock`. */
 #ifndef METADATA_STORE_STORE_PRIVATE_H
 #define METADATA_STORE_STORE_PRIVATE_H
@@ -34,6 +35,7 @@ enum {
     SPACE_STATE = 0x80,
     SPACE_TOMBSTONES = 0x81,
     SPACE_STAGED = 0x82,
+    SPACE_DUE = 0x83,
     SPACE_ENTRY_NAMES = 0x90,
     SPACE_ENTRY_BYTES = 0x91,
     SPACE_ENTRY_STAGED = 0x92,
@@ -99,9 +101,10 @@ struct store {
     _Atomic uint64_t vouched_revision; /* under which its witnesses leave no doubt */
     bool has_served;                   /* under the witness's lock */
 
+    atomic_bool due_is_indexed; /* also for the rows of level 1 */
     atomic_bool full, nearly_full;
     _Atomic int64_t bytes_until_measurement;
-    atomic_size_t shelved_rows, dropped_rows; /* since the last flush */
+    atomic_size_t shelved_rows, dropped_rows; /* since the last flush; cleared marks count as dropped */
     atomic_uint writers;
     _Atomic int64_t write_progress_ms;
 
@@ -231,8 +234,7 @@ int store_has_staged(struct store *store, struct slice key, uint64_t page_id, st
 void batch_put_page(struct kv_batch *batch, struct slice key, uint64_t page_id, struct slice bytes);
 void batch_index_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
 void batch_unindex_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
-/* The row, its place in the index of tombstones, its counters and the removal of pages. `next` may be the
- * zero row. */
+/* The row, its place in the indexes, its counters and the removal of pages. `next` may be the zero row. */
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
                        const struct row *next);
 /* A tombstone that was damaged leaves its index entry behind when it is replaced or purged. Uses the store.
@@ -241,6 +243,15 @@ int store_unindex_lost_tombstone(struct store *store, struct slice key, struct b
                                  struct error *err) MUST_CHECK;
 /* Returns how many pages, staged at least `age_ms` ago, it dropped. Uses the store. */
 int store_drop_orphan_pages(struct store *store, int64_t age_ms, struct error *err) MUST_CHECK;
+
+/* ---- due.c: likewise ---- */
+
+void batch_index_due(struct kv_batch *batch, struct slice key, const struct row *old, const struct row *next);
+/* Visits the rows in [from, end) that have the mark. Any other that it has to step over comes empty. */
+int store_scan_due(struct store *store, uint8_t mark, struct slice from, struct slice end, kv_visitor *visit,
+                   void *context, struct error *err) MUST_CHECK;
+/* Indexes rows of level 1. Returns 1 if some are left at `until_ms`, else 0. Uses the store. */
+int store_index_due(struct store *store, int64_t until_ms, struct error *err) MUST_CHECK;
 
 /* ---- purge.c: likewise ---- */
 

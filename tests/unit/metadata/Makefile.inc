@@ -3,6 +3,10 @@ METADATA_RIG_WRAPS = -Wl,--wrap=acceptor_serve
 
 check_PROGRAMS += tests/unit/metadata/store/test_formats
 
+check_PROGRAMS += tests/unit/metadata/paxos/test_due
+tests_unit_metadata_paxos_test_due_SOURCES = tests/unit/metadata/paxos/test_due.c $(METADATA_RIG)
+tests_unit_metadata_paxos_test_due_LDFLAGS = $(METADATA_RIG_WRAPS)
+
 check_PROGRAMS += tests/unit/metadata/paxos/test_moves
 tests_unit_metadata_paxos_test_moves_SOURCES = tests/unit/metadata/paxos/test_moves.c $(METADATA_RIG)
 tests_unit_metadata_paxos_test_moves_LDFLAGS = $(METADATA_RIG_WRAPS)

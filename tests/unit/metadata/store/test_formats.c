@@ -16,6 +16,7 @@ static void check_row(struct row row, const char *hex)
     assert_stored(row.encoded, hex);
     assert_int_equal(row_decode(row.encoded, &arena, &decoded, &err), 0);
     assert_int_equal(decoded.record.exists, row.record.exists);
+    assert_int_equal(decoded.record.due, row.record.due);
     assert_int_equal(decoded.record.changed_us, row.record.changed_us);
     row_encode(&decoded, &arena);
     assert_true(slice_equal(decoded.encoded, row.encoded));
@@ -31,14 +32,15 @@ static void test_a_row(void **state)
                             .eager_page = 4,
                             .usage = {{1, 2, 3, 4, 5, 6, 300}},
                             .changed_us = 5,
-                            .era = 6};
+                            .era = 6,
+                            .due = 3};
 
     (void)state;
     check_row(
         (struct row){
             .ballot = {1, 2}, .record = record, .writes = write, .forgotten_us = 9, .unknown = LATER_FIELD},
         "54524f5701040108020c0111017615100300000000000000040000000000000018041d0801020304"
-        "0506ac02211007000000000000000800000000000000240928052c06b402094ccf5a38");
+        "0506ac02211007000000000000000800000000000000240928052c063003b4020902e22c55");
     check_row((struct row){.ballot = {1, 0}, .record = {.exists = true, .changed_us = 7}, .writes = write},
               "54524f5701040108000c011d07000000000000002110070000000000000008000000000000003c38"
               "0467");
