@@ -152,8 +152,11 @@ static int scan_prefix(struct turn *turn, struct error *err)
 
     lifecycle_add_name_prefix(&prefix, pass->kind, buffer_slice(&pass->prefix));
 
-    struct scan_range range = {pass->bucket, pass->kind, buffer_slice(&prefix),
-                               arena_copy(&turn->arena, buffer_slice(&pass->from)), SCAN_ROWS};
+    struct scan_range range = {.bucket = pass->bucket,
+                               .kind = pass->kind,
+                               .prefix = buffer_slice(&prefix),
+                               .from = arena_copy(&turn->arena, buffer_slice(&pass->from)),
+                               .expected = SCAN_ROWS};
     struct register_scan *scan = register_scan_new(&turn->session.caller, &range);
     struct record_key name = {.bucket = pass->bucket, .kind = pass->kind};
     struct record row;

@@ -142,8 +142,11 @@ static int list(struct session *session, const struct listing_kind *kind, const 
         return session_confirm(session, err) < 0 ? err->code : 0;
     kind->add_name_prefix(&prefix, query->prefix);
 
-    struct scan_range range = {session->bucket->id, kind->records, buffer_slice(&prefix), from,
-                               lister.room + 1};
+    struct scan_range range = {.bucket = session->bucket->id,
+                               .kind = kind->records,
+                               .prefix = buffer_slice(&prefix),
+                               .from = from,
+                               .expected = lister.room + 1};
     struct register_scan *scan = register_scan_new(&session->caller, &range);
     while (more > 0 && !out->truncated) {
         struct listed_row row = {.name = {.bucket = range.bucket, .kind = range.kind}};
