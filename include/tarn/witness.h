@@ -5,8 +5,8 @@
  *
  * W1. Every record call and heartbeat carries the marks that the caller holds of the callee's stores, and
  *     every reply those of the caller's. So a machine that is resumed from a snapshot is caught too.
- * W2. A store shows its mark only in a reply, after it has been compared. So no witness trades a mark for one
- *     from another branch.
+ * W2. A store shows its mark to a node only after it has been compared with that node's: in a reply, or with
+ *     an accept to a store that has replied. So no witness trades a mark for one from another branch.
  * W3. A store votes on a partition only once it and the stores that have replied are a majority of it. */
 #ifndef TARN_WITNESS_H
 #define TARN_WITNESS_H
@@ -16,9 +16,14 @@
 
 /* For a call to `node`. */
 void witness_testify(struct registers *registers, uint32_t node, struct buffer *out);
-/* For a reply to `node`: the same, and the marks of this node's stores. */
+/* For an accept, besides: the marks of this node's stores. A node that coordinates its own writes sends no
+ * replies, so they would else wait for a heartbeat. */
+void witness_show(struct registers *registers, struct store_address callee, struct buffer *out);
+/* For a reply to `node`: the marks that this node holds of its stores, and those of this node's own. */
 void witness_reply(struct registers *registers, uint32_t node, struct buffer *out);
-/* Takes in what either of them made. */
+/* Takes in the marks of a call. That may be older than this node's start, so it does not count for W3. */
+void witness_hear_call(struct registers *registers, struct slice marks);
+/* Takes in those of a reply. */
 void witness_hear(struct registers *registers, struct slice marks);
 /* The other nodes have had their time to reply. No store votes before. */
 void witness_end_wait(struct registers *registers);

@@ -118,7 +118,7 @@ static int serve(void *context, const struct peer_request *request, struct peer_
 
     if (schema_decode(&message_schema, request->head, &arena, &exchange.request, err) < 0)
         return err->code;
-    witness_hear(route->registers, exchange.request.marks);
+    witness_hear_call(route->registers, exchange.request.marks);
     exchange.store = find_store(route->registers, exchange.request.store);
     if (!exchange.store)
         return error_set(err, ERR_UNAVAILABLE, "store %u is not open on its node", exchange.request.store);
@@ -153,6 +153,8 @@ void registers_send(struct registers *registers, struct fanout *fanout, const st
     SCOPED(buffer) marks = {0};
 
     witness_testify(registers, call->address.node, &marks);
+    if (call->method == METHOD_ACCEPT)
+        witness_show(registers, call->address, &marks);
     request->store = call->address.store;
     request->marks = buffer_slice(&marks);
     schema_encode(&message_schema, request, &head);

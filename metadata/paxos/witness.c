@@ -78,6 +78,12 @@ static void take_in(struct registers *registers, struct slice marks, bool is_liv
     }
 }
 
+void witness_hear_call(struct registers *registers, struct slice marks)
+{
+    if (marks.size > 0)
+        take_in(registers, marks, false);
+}
+
 void witness_hear(struct registers *registers, struct slice marks)
 {
     if (marks.size > 0)
@@ -110,14 +116,9 @@ void witness_testify(struct registers *registers, uint32_t node, struct buffer *
             mark_put(out, &witness->sightings.items[i].mark);
 }
 
-void witness_reply(struct registers *registers, uint32_t node, struct buffer *out)
+static void show_own_marks(struct registers *registers, size_t store_count, struct buffer *out)
 {
-    if (node == registers->self)
-        return;
-    /* Counted first: a store that counts as a witness has had its say. */
-    size_t count = registers->store_count;
-    witness_testify(registers, node, out);
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < store_count; i++) {
         struct mark mark;
 
         if (!store_mark(registers->stores[i].store, &mark))
@@ -125,6 +126,32 @@ void witness_reply(struct registers *registers, uint32_t node, struct buffer *ou
         mark.node = registers->self;
         mark_put(out, &mark);
     }
+}
+
+void witness_reply(struct registers *registers, uint32_t node, struct buffer *out)
+{
+    if (node == registers->self)
+        return;
+    /* Counted first: a store that counts as a witness has had its say. */
+    size_t count = registers->store_count;
+    witness_testify(registers, node, out);
+    show_own_marks(registers, count, out);
+}
+
+static bool has_replied(struct witness *witness, uint32_t store)
+{
+    LOCK_SCOPE(&witness->lock);
+
+    for (size_t i = 0; i < witness->sightings.count; i++)
+        if (witness->sightings.items[i].mark.store == store)
+            return witness->sightings.items[i].replied;
+    return false;
+}
+
+void witness_show(struct registers *registers, struct store_address callee, struct buffer *out)
+{
+    if (callee.node != registers->self && has_replied(&registers->witness, callee.store))
+        show_own_marks(registers, registers->store_count, out);
 }
 
 bool witness_export(struct registers *registers, uint64_t *generation, struct buffer *out)

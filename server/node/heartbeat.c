@@ -136,7 +136,7 @@ static int serve_beat(void *context, const struct peer_request *request, struct 
 
     if (schema_decode(&heartbeat_schema, request->head, &arena, &asked, err) < 0)
         return err->code;
-    witness_hear(cluster->registers, asked.marks);
+    witness_hear_call(cluster->registers, asked.marks);
     witness_reply(cluster->registers, request->from_node, &marks);
     LOCK_SCOPE(&cluster->health_mutex);
     struct heartbeat own = {cluster->revision, clock_wall_ms(), heartbeats->own_report, buffer_slice(&marks)};

@@ -129,8 +129,7 @@ def test_a_store_that_forgot_does_not_vote_and_is_refilled(deploy, accident):
     copy = copy_of(victim.stores[0])
     victim.start()
     laggard.stop()
-    # Only a reply carries a store's mark. Asked nothing, the victim shows it with the next heartbeat.
-    change_all(ledger, keeper.s3 if accident is roll_back_the_whole_machine else victim.s3)
+    change_all(ledger, victim.s3)
     assert not ledger.errors
     victim.kill()
     accident(victim.stores[0], copy)

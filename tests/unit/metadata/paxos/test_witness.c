@@ -110,6 +110,51 @@ static void test_a_resumed_machine_takes_back_the_vote_of_its_own_store(void **s
     assert_true(store_has_forgotten(rig.stores[0]));
 }
 
+static void test_a_node_shows_its_marks_with_the_writes_that_it_coordinates(void **state)
+{
+    (void)state;
+    rig_start(3, 3, 3);
+    uint64_t before = mark_of(0).count;
+    rig.faults[2].down = true;
+    rig_put(0, "key", "first");
+    rig_put(0, "key", "second");
+
+    resume_from_snapshot(0, before);
+    assert_int_equal(read_from(1, 0, "key"), ERR_UNAVAILABLE);
+    assert_true(store_has_forgotten(rig.stores[0]));
+}
+
+static void test_a_node_shows_no_mark_to_a_witness_that_it_has_not_heard(void **state)
+{
+    SCOPED(buffer) marks = {0};
+
+    (void)state;
+    rig_start(3, 3, 3);
+    rig.without_heartbeats = true;
+    rig_restart_nodes();
+
+    rig_beat(0, 2);
+    witness_show(rig.nodes[0].registers, rig_address(1), &marks);
+    assert_int_equal(marks.size, 0);
+    witness_show(rig.nodes[0].registers, rig_address(2), &marks);
+    assert_int_equal(marks.size, MARK_SLOT_BYTES);
+}
+
+static void test_the_marks_in_a_call_are_no_reply(void **state)
+{
+    SCOPED(buffer) marks = {0};
+
+    (void)state;
+    rig_start(3, 3, 3);
+    witness_show(rig.nodes[1].registers, rig_address(0), &marks);
+    assert_int_equal(marks.size, MARK_SLOT_BYTES);
+    rig.without_heartbeats = true;
+    rig_restart_nodes();
+
+    witness_hear_call(rig.nodes[0].registers, buffer_slice(&marks));
+    assert_int_equal(read_from(1, 0, "key"), ERR_UNAVAILABLE);
+}
+
 static void test_only_marks_beyond_a_run_or_off_its_branch_accuse(void **state)
 {
     (void)state;
@@ -195,6 +240,9 @@ int main(void)
         RIG_TEST(test_a_store_waits_for_all_before_a_majority_will_do),
         RIG_TEST(test_a_call_finds_out_a_machine_that_was_resumed),
         RIG_TEST(test_a_resumed_machine_takes_back_the_vote_of_its_own_store),
+        RIG_TEST(test_a_node_shows_its_marks_with_the_writes_that_it_coordinates),
+        RIG_TEST(test_a_node_shows_no_mark_to_a_witness_that_it_has_not_heard),
+        RIG_TEST(test_the_marks_in_a_call_are_no_reply),
         RIG_TEST(test_only_marks_beyond_a_run_or_off_its_branch_accuse),
         RIG_TEST(test_a_mark_from_before_the_runs_that_are_remembered_passes),
         RIG_TEST(test_a_store_keeps_its_rows_under_a_new_id_until_it_joins),
