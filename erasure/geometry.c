@@ -32,19 +32,41 @@ uint64_t geometry_stripe_at(const struct geometry *geometry, uint64_t offset)
     return offset / full_stripe_bytes(geometry);
 }
 
-struct stripe geometry_stripe(const struct geometry *geometry, uint64_t number)
+uint64_t geometry_share_bytes(const struct geometry *geometry)
 {
-    uint64_t offset = number * full_stripe_bytes(geometry);
+    return divide_up(geometry->size, geometry->k);
+}
+
+static struct stripe stripe_from(const struct geometry *geometry, uint64_t first_block)
+{
+    uint64_t offset = first_block * BLOCK_BYTES * geometry->k;
     uint64_t size = MIN(geometry->size - offset, full_stripe_bytes(geometry));
-    uint64_t first_block = number * (geometry->unit_bytes / BLOCK_BYTES);
+    uint64_t unit_bytes = divide_up(size, geometry->k);
 
     return (struct stripe){
         .offset = offset,
-        .size = size,
-        .unit_bytes = divide_up(size, geometry->k),
+        .size = geometry->contiguous ? unit_bytes * geometry->k : size,
+        .unit_bytes = unit_bytes,
         .first_block = first_block,
         .shard_offset = first_block * FRAME_BYTES,
     };
+}
+
+struct stripe geometry_stripe(const struct geometry *geometry, uint64_t number)
+{
+    return stripe_from(geometry, number * (geometry->unit_bytes / BLOCK_BYTES));
+}
+
+struct stripe geometry_locate(const struct geometry *geometry, uint64_t offset, size_t *position)
+{
+    uint64_t share = geometry_share_bytes(geometry);
+    struct stripe stripe = geometry->contiguous
+                               ? stripe_from(geometry, offset % share / BLOCK_BYTES)
+                               : geometry_stripe(geometry, geometry_stripe_at(geometry, offset));
+
+    *position = geometry->contiguous ? offset / share * stripe.unit_bytes + offset % share % BLOCK_BYTES
+                                     : offset - stripe.offset;
+    return stripe;
 }
 
 uint64_t geometry_shard_bytes(const struct geometry *geometry)

@@ -45,10 +45,6 @@ struct blob_writer;
  */
 int blob_writer_new(struct session *session, const struct blob_owner *owner, struct profile profile,
                     uint64_t size, struct blob_writer **out, struct error *err) MUST_CHECK;
-/* The same, for the bytes of `narrow` at the profile that it wanted. */
-int blob_writer_new_widening(struct session *session, const struct blob_owner *owner,
-                             const struct blob *narrow, struct blob_writer **out,
-                             struct error *err) MUST_CHECK;
 /* Earlier stripes are sent and written while later bytes arrive. */
 int blob_writer_write(struct blob_writer *writer, struct slice bytes, struct error *err) MUST_CHECK;
 /* Returns once enough shards are durable. From then on the shards are the caller's to name or discard. They
@@ -80,6 +76,35 @@ int blob_reader_next(struct blob_reader *reader, struct slice *out, struct error
 /* The last blob in which a shard that its record names was bad; or NULL. */
 const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader);
 void blob_reader_free(struct blob_reader *reader);
+
+/* ---- Making a blob of other blobs' bytes ---- */
+
+struct blob_concat {
+    const struct blob_owner *owner;
+    struct profile profile;
+    const struct blob_range *ranges;
+    size_t range_count;
+    struct slice trailer; /* follows the last range */
+    /* Optional. It is told of every MiB or so that is written, and may wait. False cancels. */
+    bool (*proceed)(void *context, uint64_t bytes);
+    void *context;
+
+    /* Results. The first two are as from blob_writer_seal. */
+    struct blob blob;
+    uint64_t expiry_us;
+    size_t unreadable; /* after a failure: the range that could not be read, or SIZE_MAX */
+};
+
+/* Writes the ranges back to back, and then the trailer, as one contiguous blob (see struct geometry). It
+ * takes the memory of one reader and one writer, whatever the size. After a failure nothing stays on the
+ * drives. */
+int blob_concat(struct session *session, struct blob_concat *concat, struct arena *arena,
+                struct error *err) MUST_CHECK;
+
+/* Writes the bytes of `narrow` anew, at the profile that it wanted. The results are as from blob_writer_seal.
+ */
+int blob_widen(struct session *session, const struct blob_owner *owner, const struct blob *narrow,
+               struct arena *arena, struct blob *out, uint64_t *expiry_us, struct error *err) MUST_CHECK;
 
 /* ---- Repair and deletion ---- */
 

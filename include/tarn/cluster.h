@@ -79,6 +79,8 @@ struct session {
     /* Optional: repeats authorisation after the catalog has moved on. */
     int (*recheck)(struct session *session, void *context, struct error *err);
     void *recheck_context;
+    /* No client waits for it: drives serve its reads and writes from their budget for background jobs. */
+    bool background;
     /* Earlier catalogs stay held, so pointers into them last as long as the session. */
     VECTOR(const struct catalog *) earlier;
 };

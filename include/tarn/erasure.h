@@ -49,9 +49,13 @@ struct geometry {
     uint32_t unit_bytes;
     uint64_t size;
     uint64_t salt;
+    /* Data shard i holds the i-th k-th of the bytes. Such a blob is coded and moved by stripes like any
+     * other, and has shards of the same size. Only the order of its bytes in them differs. */
+    bool contiguous;
 };
 
-/* k data units and m parity units of one size. Unit i lies in shard i. */
+/* k data units and m parity units of one size. Unit i lies in shard i. In a contiguous blob, `offset` and
+ * `size` count the units in the order in which they are written, padding included. */
 struct stripe {
     uint64_t offset;       /* of its first byte in the blob */
     size_t size;           /* the blob's bytes in it; zeros fill the rest of the data units */
@@ -63,9 +67,14 @@ struct stripe {
 /* All else here takes a geometry for which this holds. */
 bool geometry_is_sound(const struct geometry *geometry);
 uint64_t geometry_stripe_count(const struct geometry *geometry);
-/* The number of the stripe that holds this byte of the blob. */
+/* The number of the stripe that has this offset. */
 uint64_t geometry_stripe_at(const struct geometry *geometry, uint64_t offset);
 struct stripe geometry_stripe(const struct geometry *geometry, uint64_t number);
+/* The stripe that holds this byte of the blob, and where, counted through its data units. In a contiguous
+ * blob any block can begin a stripe, and this byte's does: so a range that fits a unit is one read. */
+struct stripe geometry_locate(const struct geometry *geometry, uint64_t offset, size_t *position);
+/* What each data shard takes of the blob's bytes, padding included. */
+uint64_t geometry_share_bytes(const struct geometry *geometry);
 /* Of each shard's data, checksums included. */
 uint64_t geometry_shard_bytes(const struct geometry *geometry);
 

@@ -25,6 +25,7 @@ struct blob_layout {
     enum blob_transform transform;
     uint64_t size;        /* as the user sent it */
     uint64_t stored_size; /* after the transform */
+    bool contiguous;      /* see struct geometry */
     struct unknown_fields unknown;
 };
 

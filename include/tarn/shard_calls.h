@@ -50,6 +50,7 @@ struct shard_write {
     uint64_t offset;
     bool seal;
     uint64_t attempt; /* in the first call only: random, and new each time that it is sent */
+    bool background;  /* see struct session */
 };
 
 void shard_write_encode(const struct shard_write *write, struct buffer *head);
@@ -86,6 +87,10 @@ struct shard_read {
     /* How many bytes right before these the caller is still waiting for. Its calls may overtake each other,
      * and whichever comes first has them all read in order. */
     uint64_t behind;
+    /* The size of the shard's data if its blob is contiguous, and else 0. Neighbouring objects lie back to
+     * back in such a shard, so the drive reads ahead once it sees them read in a row. */
+    uint64_t contiguous_bytes;
+    bool background; /* see struct session */
 };
 
 void shard_read_encode(const struct shard_read *read, struct buffer *head);

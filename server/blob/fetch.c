@@ -189,12 +189,15 @@ static void note_failure(struct fetcher *fetcher, struct fetch *fetch, const str
 
 void fetch_start(struct fetcher *fetcher, struct fetch *fetch)
 {
+    const struct geometry *geometry = &fetch->source->geometry;
     struct shard_read read = {
         .location = fetch->source->blob->shards[fetch->shard],
         .offset = fetch->source->stripe.shard_offset + mask_first(fetch->blocks) * FRAME_BYTES,
         .size = frames_bytes(fetch),
         .ahead = fetch->ahead,
         .behind = fetch->behind,
+        .contiguous_bytes = geometry->contiguous ? geometry_shard_bytes(geometry) : 0,
+        .background = fetcher->session->background,
     };
     SCOPED(buffer) head = {0};
     struct peer_call call;

@@ -43,9 +43,22 @@ static enum prospect prospect_of(const struct gather *gather, uint32_t shard)
     return fetcher_prospect(gather->fetcher, gather->source.blob, shard);
 }
 
+/* Whether the helpers only stand in for a drive that is late, and may well serve the next stripe itself. */
+static bool is_hedging(const struct gather *gather)
+{
+    for (uint32_t shard = 0; shard < gather->count; shard++)
+        if (gather->pieces[shard].room &&
+            (gather->pieces[shard].failure < 0 || prospect_of(gather, shard) >= PROSPECT_AWAY))
+            return false;
+    return true;
+}
+
 static void start(struct gather *gather, struct fetch *fetch)
 {
-    if (mask_end(fetch->blocks) == stripe_block_count(&gather->source.stripe))
+    /* The reader of a contiguous blob has no other use for what a helper's drive would read ahead. */
+    bool in_vain = gather->source.geometry.contiguous && fetch >= gather->helpers && is_hedging(gather);
+
+    if (!in_vain && mask_end(fetch->blocks) == stripe_block_count(&gather->source.stripe))
         fetch->ahead = gather->ahead;
     if (fetch < gather->helpers && mask_first(fetch->blocks) == 0)
         fetch->behind = gather->behind;

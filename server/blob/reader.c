@@ -1,9 +1,10 @@
 /* reader.c - turns ranges of blobs into a stream of verified bytes.
  *
  * The ranges are cut into spans, one for each stripe that they touch, and a span into one piece for each
- * unit. Pieces are asked for ahead of the client, as far as a window that follows the client's speed. Only
- * the reserve, one unit at most, is certain memory. When the pool cannot spare what reconstruction takes, the
- * reader drops all it has and goes on in steps so narrow that every shard's part fits into the reserve. */
+ * unit. In a contiguous blob a span has one piece. Pieces are asked for ahead of the client, as far as a
+ * window that follows the client's speed. Only the reserve, one unit at most, is certain memory. When the
+ * pool cannot spare what reconstruction takes, the reader drops all it has and goes on in steps so narrow
+ * that every shard's part fits into the reserve. */
 #include <stdlib.h>
 
 #include "server/blob/gather.h"
@@ -28,7 +29,8 @@ struct span {
     size_t limit;    /* of the present step; below `end` only while narrow */
     size_t end;
     size_t narrow_until;
-    uint32_t copy; /* the shard that is read, if k is 1 */
+    uint32_t copy;  /* the shard that is read, if k is 1 */
+    bool continues; /* in a contiguous blob: its bytes follow those of the span before, in the same shard */
 };
 
 struct blob_reader {
@@ -38,6 +40,7 @@ struct blob_reader {
     struct blob_range range; /* what is left of it, beyond the spans */
     struct geometry geometry;
     uint64_t unspanned; /* of the total */
+    bool in_run;        /* the next span continues the last one */
 
     struct span *first, *last;
     size_t span_count;
@@ -137,6 +140,45 @@ static uint64_t shard_bytes_behind(const struct blob_reader *reader, const struc
     return 0;
 }
 
+/* In a contiguous blob: what a new span's shard has yet to give to the spans that it continues. */
+static uint64_t run_bytes_behind(const struct blob_reader *reader, const struct span *last)
+{
+    const struct span *oldest = NULL;
+
+    for (const struct span *span = reader->first; span; span = span->next) {
+        if (!span->continues)
+            oldest = NULL;
+        if (!oldest && !gather_has(&span->gather, shard_at(span, span->end - 1)))
+            oldest = span;
+    }
+    return last->gather.source.stripe.shard_offset - oldest->gather.source.stripe.shard_offset;
+}
+
+/* In a contiguous blob: what the rest of the range takes from the shard of the span that was just cut off. */
+static uint64_t run_bytes_ahead(const struct blob_reader *reader)
+{
+    uint64_t share = geometry_share_bytes(&reader->geometry);
+    uint64_t from = reader->range.offset % share;
+    uint64_t size = from == 0 ? 0 : MIN(reader->range.size, share - from);
+    uint64_t frames_bytes = (size + BLOCK_BYTES - 1) / BLOCK_BYTES * FRAME_BYTES;
+
+    return MIN(frames_bytes, geometry_shard_bytes(&reader->geometry) - from / BLOCK_BYTES * FRAME_BYTES);
+}
+
+/* Tells the drives what the reads around the newest span will ask of them. */
+static void announce_runs(struct blob_reader *reader, struct span *span)
+{
+    if (!reader->geometry.contiguous) {
+        span->gather.ahead = shard_bytes_ahead(reader);
+        span->gather.behind = shard_bytes_behind(reader, &span->gather.source);
+        return;
+    }
+    span->continues = reader->in_run;
+    span->gather.ahead = run_bytes_ahead(reader);
+    span->gather.behind = run_bytes_behind(reader, span);
+    reader->in_run = span->gather.ahead > 0;
+}
+
 static int add_span(struct blob_reader *reader, struct error *err)
 {
     struct blob_range *range = &reader->range;
@@ -145,27 +187,28 @@ static int add_span(struct blob_reader *reader, struct error *err)
         if (take_next_range(reader, err) < 0)
             return err->code;
 
+    size_t start = 0;
     struct fetch_source source = {
         .blob = range->blob,
         .geometry = reader->geometry,
-        .stripe = geometry_stripe(&reader->geometry, geometry_stripe_at(&reader->geometry, range->offset)),
+        .stripe = geometry_locate(&reader->geometry, range->offset, &start),
     };
     struct span *span = NEW(struct span);
-    size_t start = range->offset - source.stripe.offset;
-    size_t size = MIN(range->size, source.stripe.size - start);
+    size_t unit_bytes = source.stripe.unit_bytes;
+    size_t size = MIN(range->size, source.geometry.contiguous ? unit_bytes - start % unit_bytes
+                                                              : source.stripe.size - start);
 
     range->offset += size;
     range->size -= size;
     reader->unspanned -= size;
 
     gather_init(&span->gather, &reader->fetcher, &source);
-    span->gather.ahead = shard_bytes_ahead(reader);
-    span->gather.behind = shard_bytes_behind(reader, &source);
     span->position = span->planned = start;
     span->limit = span->end = start + size;
     *(reader->last ? &reader->last->next : &reader->first) = span;
     reader->last = span;
     reader->span_count++;
+    announce_runs(reader, span);
     return 0;
 }
 
@@ -207,6 +250,16 @@ static enum gather_state advance_span(struct span *span, unsigned pool_percent_m
     return gather_advance(&span->gather, pool_percent_max);
 }
 
+/* A piece of a contiguous blob has no other pieces beside it, so computing it takes k times its memory. */
+static size_t window_bytes_of(const struct span *span)
+{
+    size_t fetches = 1;
+
+    for (uint32_t shard = 0; span->gather.source.geometry.contiguous && shard < span->gather.count; shard++)
+        fetches += span->gather.helpers[shard].room != NULL;
+    return (span->planned - span->position) * fetches;
+}
+
 static int read_ahead(struct blob_reader *reader, struct error *err)
 {
     size_t ahead = 0;
@@ -219,7 +272,7 @@ static int read_ahead(struct blob_reader *reader, struct error *err)
                 return 0;
         if (advance_span(span, AHEAD_POOL_PERCENT) == GATHER_LACKS_MEMORY)
             return 0;
-        ahead += span->planned - span->position;
+        ahead += window_bytes_of(span);
         if (ahead >= reader->window_bytes)
             return 0;
         if (!span->next && reader->unspanned > 0 && reader->span_count < SPANS_MAX &&

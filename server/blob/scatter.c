@@ -141,6 +141,7 @@ static void send_next_unit(struct scatter *scatter, uint32_t index)
         .header = shard->written == 0 ? &scatter->header : NULL,
         .offset = geometry_stripe(&scatter->geometry, shard->written).shard_offset,
         .seal = shard->written + 1 == geometry_stripe_count(&scatter->geometry),
+        .background = scatter->session->background,
     };
     SCOPED(buffer) head = {0};
     struct peer_call call;

@@ -2,6 +2,8 @@
  *
  * A stripe's buffer has a slot for each shard, laid out as the shard will be on its drive. So a byte is
  * copied once, and a data unit leaves as soon as it is full. Copies have one slot between them. */
+#include "server/blob/writer.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +19,7 @@ struct blob_writer {
     struct profile wanted;
     struct geometry geometry;
     struct scatter *scatter;
-    uint64_t received;
+    uint64_t received, expected;
 
     uint64_t number; /* of the stripe that is being filled */
     struct stripe stripe;
@@ -91,6 +93,8 @@ static int start(struct blob_writer *writer, struct session *session, const stru
 
     if (layout_geometry(&writer->layout, &writer->geometry, err) < 0)
         return err->code;
+    writer->expected = writer->layout.contiguous ? writer->layout.k * geometry_share_bytes(&writer->geometry)
+                                                 : writer->layout.size;
     writer->stripe = geometry_stripe(&writer->geometry, 0);
     if (wait_for_buffer(writer, err) < 0)
         return err->code;
@@ -98,9 +102,11 @@ static int start(struct blob_writer *writer, struct session *session, const stru
     return 0;
 }
 
-static int new_writer(struct session *session, const struct blob_owner *owner, struct profile profile,
-                      uint64_t size, const struct blob *ancestor, struct blob_writer **out, struct error *err)
+int blob_writer_start(struct session *session, const struct blob_writer_plan *plan, struct blob_writer **out,
+                      struct error *err)
 {
+    struct profile profile = plan->profile;
+    uint64_t size = plan->size;
     struct placement placement;
 
     if (size == 0 || size > BLOB_BYTES_MAX)
@@ -112,11 +118,12 @@ static int new_writer(struct session *session, const struct blob_owner *owner, s
 
     writer->pool = cluster_pool(session->cluster);
     writer->layout = new_layout(placement.profile, size);
-    if (ancestor)
-        memcpy(writer->layout.id, ancestor->layout.id, BLOB_LINEAGE_BYTES);
+    writer->layout.contiguous = plan->contiguous;
+    if (plan->ancestor)
+        memcpy(writer->layout.id, plan->ancestor->layout.id, BLOB_LINEAGE_BYTES);
     if (placement.profile.k != profile.k || placement.profile.m != profile.m)
         writer->wanted = profile;
-    if (start(writer, session, owner, &placement, err) < 0) {
+    if (start(writer, session, plan->owner, &placement, err) < 0) {
         blob_writer_free(writer);
         return err->code;
     }
@@ -127,13 +134,13 @@ static int new_writer(struct session *session, const struct blob_owner *owner, s
 int blob_writer_new(struct session *session, const struct blob_owner *owner, struct profile profile,
                     uint64_t size, struct blob_writer **out, struct error *err)
 {
-    return new_writer(session, owner, profile, size, NULL, out, err);
+    return blob_writer_start(
+        session, &(struct blob_writer_plan){.owner = owner, .profile = profile, .size = size}, out, err);
 }
 
-int blob_writer_new_widening(struct session *session, const struct blob_owner *owner,
-                             const struct blob *narrow, struct blob_writer **out, struct error *err)
+const struct geometry *blob_writer_geometry(const struct blob_writer *writer)
 {
-    return new_writer(session, owner, narrow->wanted, narrow->layout.size, narrow, out, err);
+    return &writer->geometry;
 }
 
 static void offer_unit(struct blob_writer *writer, uint32_t shard)
@@ -252,7 +259,7 @@ int blob_writer_write(struct blob_writer *writer, struct slice bytes, struct err
 {
     if (!writer->scatter)
         return error_set(err, ERR_CONFLICT, "the blob is sealed, or has failed");
-    if (bytes.size > writer->layout.size - writer->received)
+    if (bytes.size > writer->expected - writer->received)
         return error_set(err, ERR_INVALID, "the blob got more than its %llu bytes",
                          (unsigned long long)writer->layout.size);
     if (append(writer, bytes, err) == 0)
@@ -266,7 +273,7 @@ int blob_writer_seal(struct blob_writer *writer, struct arena *arena, struct blo
 {
     if (!writer->scatter)
         return error_set(err, ERR_CONFLICT, "the blob is sealed, or has failed");
-    if (writer->received != writer->layout.size)
+    if (writer->received != writer->expected)
         return error_set(err, ERR_INVALID, "the blob got only %llu of its %llu bytes",
                          (unsigned long long)writer->received, (unsigned long long)writer->layout.size);
 

@@ -29,6 +29,8 @@ static const struct field call_fields[] = {
     FIELD(7, shard_call, attempt),
     FIELD(8, shard_call, seal),
     REPEATED(9, shard_call, shards, .schema = &ref_schema, .count_max = SHARD_DELETE_BATCH_MAX),
+    FIELD(10, shard_call, contiguous_bytes, .max = OFFSET_MAX),
+    FIELD(11, shard_call, background),
 };
 SCHEMA(shard_call_schema, shard_call, call_fields, "a shard call");
 
@@ -47,7 +49,8 @@ void shard_write_encode(const struct shard_write *write, struct buffer *head)
                                        .header = buffer_slice(&header),
                                        .offset = write->offset,
                                        .attempt = write->attempt,
-                                       .seal = write->seal});
+                                       .seal = write->seal,
+                                       .background = write->background});
 }
 
 void shard_abandon_encode(const struct shard_ref *shard, uint64_t attempt, struct buffer *head)
@@ -68,7 +71,9 @@ void shard_read_encode(const struct shard_read *read, struct buffer *head)
                                        .offset = read->offset,
                                        .size = read->size,
                                        .ahead = read->ahead,
-                                       .behind = read->behind});
+                                       .behind = read->behind,
+                                       .contiguous_bytes = read->contiguous_bytes,
+                                       .background = read->background});
 }
 
 void shard_delete_encode(const struct shard_ref *shards, size_t count, struct buffer *head)

@@ -8,8 +8,8 @@
 struct shard_call {
     struct shard_location location;
     struct slice header;
-    uint64_t offset, size, ahead, behind, attempt;
-    bool seal;
+    uint64_t offset, size, ahead, behind, contiguous_bytes, attempt;
+    bool seal, background;
     VECTOR(struct shard_ref) shards;
 };
 

@@ -36,6 +36,7 @@ static const struct field layout_fields[] = {
     FIELD(8, blob_layout, transform),
     FIELD(9, blob_layout, size, .max = LAYOUT_BYTES_MAX),
     FIELD(10, blob_layout, stored_size, .max = LAYOUT_BYTES_MAX),
+    FIELD(11 | FIELD_CRITICAL, blob_layout, contiguous),
 };
 SCHEMA(blob_layout_schema, blob_layout, layout_fields, "a blob's layout",
        .unknown = KEPT_IN(blob_layout, unknown), .check = check_layout);
@@ -48,6 +49,7 @@ int layout_geometry(const struct blob_layout *layout, struct geometry *out, stru
         .unit_bytes = layout->unit_bytes,
         .size = layout->stored_size,
         .salt = layout->salt,
+        .contiguous = layout->contiguous,
     };
     const char *unknown = NULL;
 

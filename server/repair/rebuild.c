@@ -247,37 +247,10 @@ static int copy_orphan(struct plan *plan, struct rebuild *rebuild, struct arena 
 
 /* ---- Writing the whole blob at its wanted profile ---- */
 
-static int whole_blob_once(void *context, struct blob_range *out, struct error *err)
-{
-    struct blob_range *range = context;
-
-    (void)err;
-    *out = *range;
-    range->size = 0;
-    return out->size > 0;
-}
-
-static int copy_bytes(struct session *session, const struct blob *blob, struct blob_writer *writer,
-                      struct error *err)
-{
-    struct blob_range range = {blob, 0, blob->layout.size};
-    struct blob_reader *reader = NULL;
-    struct slice bytes = {0};
-    int result = blob_reader_new(session, whole_blob_once, &range, range.size, &reader, err);
-
-    if (result < 0)
-        return result;
-    while (result >= 0 && (result = blob_reader_next(reader, &bytes, err)) >= 0 && bytes.size > 0)
-        result = blob_writer_write(writer, bytes, err);
-    blob_reader_free(reader);
-    return MIN(result, 0);
-}
-
 static int widen(struct session *session, struct rebuild *rebuild, struct arena *arena, struct error *err)
 {
     struct blob_swap *swap = &rebuild->swap;
     const struct blob *blob = &swap->before;
-    struct blob_writer *writer = NULL;
     struct placement placement;
 
     if (cluster_place(session->cluster, session->catalog, blob->wanted, blob->layout.size, NULL, 0,
@@ -286,13 +259,7 @@ static int widen(struct session *session, struct rebuild *rebuild, struct arena 
     if (placement.profile.k != blob->wanted.k || placement.profile.m != blob->wanted.m)
         return error_set(err, ERR_NO_SPACE, "too few drives can take a blob at %u+%u", blob->wanted.k,
                          blob->wanted.m);
-    if (blob_writer_new_widening(session, &swap->owner, blob, &writer, err) < 0)
-        return err->code;
-
-    bool sealed = copy_bytes(session, blob, writer, err) == 0 &&
-                  blob_writer_seal(writer, arena, &swap->after, &swap->expiry_us, err) == 0;
-    blob_writer_free(writer);
-    if (!sealed)
+    if (blob_widen(session, &swap->owner, blob, arena, &swap->after, &swap->expiry_us, err) < 0)
         return err->code;
     if (blob_is_degraded(&swap->after) || swap->after.wanted.k != 0) {
         blob_delete(session, &swap->after);
