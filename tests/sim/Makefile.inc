@@ -5,8 +5,12 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/audit.h \
 	tests/sim/campaign.c \
 	tests/sim/campaign.h \
+	tests/sim/clients.c \
+	tests/sim/clients.h \
 	tests/sim/disaster.c \
 	tests/sim/disaster.h \
+	tests/sim/emptying.c \
+	tests/sim/emptying.h \
 	tests/sim/faults.c \
 	tests/sim/faults.h \
 	tests/sim/forgetting.c \
@@ -22,6 +26,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/operator.h \
 	tests/sim/recovery_audit.c \
 	tests/sim/recovery_audit.h \
+	tests/sim/request_bucket.c \
 	tests/sim/request_list.c \
 	tests/sim/request_object.c \
 	tests/sim/request_upload.c \
@@ -40,9 +45,11 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/storage.h \
 	tests/sim/table.c \
 	tests/sim/table.h \
+	tests/sim/values.c \
+	tests/sim/values.h \
 	tests/sim/world.c \
 	tests/sim/world.h
-tests_sim_simulate_LDFLAGS = -Wl,--wrap=acceptor_serve
+tests_sim_simulate_LDFLAGS = -Wl,--wrap=acceptor_serve,--wrap=catalog_lay_out
 
 check_PROGRAMS += tests/sim/test_history
 tests_sim_test_history_SOURCES = tests/sim/test_history.c tests/sim/history.c

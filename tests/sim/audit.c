@@ -24,7 +24,9 @@ struct named_shard {
 struct latest_row {
     struct slice key;
     struct ballot ballot;
+    bool exists;
     VECTOR(struct named_shard) shards;
+    uint32_t value; /* of the version that is being walked */
 };
 
 static struct arena forever;
@@ -81,7 +83,7 @@ static int note_blob(void *context, uint32_t part, const struct blob *blob, stru
                 (struct named_shard){at->drive,
                                      arena_printf(&forever, "%s/" SEGMENTS_FOLDER "/%010" PRIu64,
                                                   drive_paths[at->drive], at->segment),
-                                     at->offset, value_of_size(blob->layout.size)};
+                                     at->offset, latest->value};
     return 0;
 }
 
@@ -90,15 +92,21 @@ static int note_version(void *context, const struct version *version, bool is_la
     SCOPED(arena) arena = {0};
 
     (void)is_latest;
+    ((struct latest_row *)context)->value = version->delete_marker ? 0 : value_of(&version->attributes);
     return body_visit_blobs(&(struct page_source){.read = read_page}, version, &arena, note_blob, context,
                             err) < 0
                ? err->code
                : 1;
 }
 
+static struct key *key_of(struct slice row_key)
+{
+    return ledger_find(row_key_parse(row_key).bucket, row_key_parse(row_key).name);
+}
+
 static void check_shards(const struct latest_row *latest, const char *cause)
 {
-    if (recovery_excuses_key(row_key_parse(latest->key).name))
+    if (latest->shards.count == 0 || recovery_excuses_key(key_of(latest->key)))
         return;
     for (size_t i = 0; i < latest->shards.count; i++) {
         const struct named_shard *shard = &latest->shards.items[i];
@@ -127,25 +135,21 @@ static struct latest_row *latest_row_of(struct slice key)
     return latest;
 }
 
-static void note_object_row(struct slice key, const struct row *row, struct arena *arena)
+static void note_object_row(struct latest_row *latest, const struct row *row, struct arena *arena)
 {
-    struct latest_row *latest = latest_row_of(key);
     struct object_record record;
     struct error err;
 
-    if (ballot_compare(row->ballot, latest->ballot) <= 0)
-        return;
-    latest->ballot = row->ballot;
     latest->shards.count = 0;
     if (object_record_decode(&row->record, arena, &record, &err) < 0 ||
         object_record_walk(&record, &(struct page_source){.read = read_page}, UINT64_MAX, note_version,
                            latest, &err) < 0)
         world_fail("a record is unreadable: %s", err.message);
-    recovery_note_row(row_key_parse(key).name);
+    recovery_note_row(key_of(latest->key));
     for (size_t i = 0; i < latest->shards.count; i++) {
         const struct named_shard *shard = &latest->shards.items[i];
 
-        recovery_note_shard(row_key_parse(key).name, shard->value, shard->file, shard->offset);
+        recovery_note_shard(key_of(latest->key), shard->value, shard->file, shard->offset);
     }
     check_shards(latest, "it was not there when a store took the row");
 }
@@ -179,6 +183,11 @@ void audit_row(const char *store, struct slice key, struct slice old, struct sli
     if (ballot_compare(after.ballot, before.ballot) < 0)
         world_fail("a store goes back to an earlier ballot: %s", store);
     check_one_row_per_ballot(key, &after);
+    struct latest_row *latest = latest_row_of(key);
+    if (ballot_compare(after.ballot, latest->ballot) <= 0)
+        return;
+    latest->ballot = after.ballot;
+    latest->exists = after.record.exists;
     if (parsed.kind == RECORD_OBJECT)
-        note_object_row(key, &after, &arena);
+        note_object_row(latest, &after, &arena);
 }

@@ -12,6 +12,20 @@
 
 /* Ends a seed that spins. It counts CPU time, so a busy machine does not trip it. */
 #define SEED_CPU_S_MAX 120
+#define HEAP_BYTES (256 * MIB)
+
+/* A run frees little, so much of its time would go into page faults. */
+static void prepare_heap(void)
+{
+    char *start = sbrk(0);
+
+    mallopt(M_MMAP_THRESHOLD, 16 * MIB);
+    mallopt(M_TRIM_THRESHOLD, HEAP_BYTES * 2);
+    mallopt(M_TOP_PAD, HEAP_BYTES);
+    void *volatile grown = malloc(8 * MIB);
+    free(grown);
+    (void)madvise(start, (size_t)((char *)sbrk(0) - start), MADV_HUGEPAGE);
+}
 
 static void run_seed(uint64_t seed, bool verbose, struct verdict *verdict)
 {
@@ -25,7 +39,7 @@ static void run_seed(uint64_t seed, bool verbose, struct verdict *verdict)
         /* cmocka's handlers would carry on with the parent's tests. */
         for (int number = 1; number < SIGRTMIN && !verbose; number++)
             (void)signal(number, SIG_DFL);
-        mallopt(M_TOP_PAD, 16 * MIB);
+        prepare_heap();
         scenario_run(seed, verbose, verdict);
     }
     if (child < 0 || waitpid(child, &status, 0) < 0) {

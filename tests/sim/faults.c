@@ -148,7 +148,7 @@ static int release_blob(void *gc_queue, const struct blob_owner *owner, const st
 
 static void release_blobs(struct node *node, struct session *session, void *key)
 {
-    const struct bucket_entry *bucket = catalog_bucket(session->catalog, LEDGER_BUCKET);
+    const struct bucket_entry *bucket = catalog_bucket(session->catalog, key_bucket(key));
     struct error err;
 
     if (bucket &&
@@ -160,7 +160,7 @@ static void release_blobs(struct node *node, struct session *session, void *key)
 /* A GC candidate is only a guess, and reclaim must see through a wrong one. */
 static void mislead_reclaim(void)
 {
-    node_run(node_any_serving(), release_blobs, &ledger.keys[dice_below(ledger.key_count)], 0);
+    node_run(node_any_serving(), release_blobs, ledger_any_key(), 0);
 }
 
 static void create_bucket(struct node *node, struct session *session, void *unused)

@@ -4,23 +4,38 @@
 
 struct ledger ledger;
 
-void ledger_init(size_t key_count, bool versioned)
+void ledger_add_keys(size_t main_key_count)
 {
-    static const char *const names[LEDGER_KEYS_MAX] = {"a",   "b/1", "c",   "d/1", "d/2", "e",
-                                                       "f/1", "g",   "h/1", "h/2", "i",   "j"};
+    static const char *const names[MAIN_KEYS_MAX] = {"a",   "b/1", "c",   "d/1", "d/2", "e",
+                                                     "f/1", "g",   "h/1", "h/2", "i",   "j"};
 
-    ledger.key_count = key_count;
-    ledger.versioned = versioned;
-    for (size_t i = 0; i < key_count; i++)
-        ledger.keys[i].name = slice_from(names[i]);
+    for (size_t i = 0; i < main_key_count; i++)
+        ledger.keys[ledger.key_count++].name = slice_from(names[i]);
+    for (size_t i = 0; ledger.sharing && i < SPARE_KEYS; i++)
+        ledger.keys[ledger.key_count++] = (struct key){.spare = true, .name = slice_from(names[i])};
 }
 
-struct key *ledger_find(struct slice name)
+struct key *ledger_any_key(void)
 {
-    for (size_t i = 0; i < ledger.key_count; i++)
-        if (slice_equal(ledger.keys[i].name, name))
-            return &ledger.keys[i];
-    world_fail("a listing invents a key: '%.*s'", SLICE_ARGS(name));
+    return &ledger.keys[dice_below(ledger.key_count)];
+}
+
+struct key *ledger_find(uint64_t bucket, struct slice name)
+{
+    for (struct key *key = ledger.keys; key < ledger.keys + ledger.key_count; key++)
+        if (key->spare == (bucket != ledger.bucket_id) && slice_equal(key->name, name))
+            return key;
+    world_fail("a key is invented: '%.*s'", SLICE_ARGS(name));
+}
+
+struct slice key_bucket(const struct key *key)
+{
+    return key->spare ? SPARE_BUCKET : LEDGER_BUCKET;
+}
+
+bool key_is_versioned(const struct key *key)
+{
+    return ledger.versioned && !key->spare;
 }
 
 static void tell(const struct key *key, const struct call *call)
@@ -30,7 +45,7 @@ static void tell(const struct key *key, const struct call *call)
     if (!world.verbose)
         return;
     call_describe(call, &text);
-    world_note("'%.*s': %s", SLICE_ARGS(key->name), buffer_string(&text));
+    world_note("%.*s '%.*s': %s", SLICE_ARGS(key_bucket(key)), SLICE_ARGS(key->name), buffer_string(&text));
 }
 
 struct call *ledger_begin(struct key *key, struct call call)
@@ -54,6 +69,12 @@ void ledger_end(const struct key *key, struct call *call, enum outcome outcome)
     tell(key, call);
 }
 
+void ledger_enter_read(struct key *key, enum verb verb, uint32_t value, uint64_t began)
+{
+    ledger_end(key, ledger_begin(key, (struct call){.verb = verb, .value = value, .began = began}),
+               OUTCOME_DONE);
+}
+
 void ledger_check(void)
 {
     for (const struct key *key = ledger.keys; key < ledger.keys + ledger.key_count; key++) {
@@ -64,26 +85,4 @@ void ledger_check(void)
         for (size_t i = 0; i < key->history.calls.count; i++)
             ledger.outcomes[key->history.calls.items[i]->outcome]++;
     }
-}
-
-uint32_t value_new(void)
-{
-    if (++ledger.values == SIZE_CLASS_BYTES)
-        world_fail("the workload has run out of values");
-    return ledger.values;
-}
-
-uint32_t value_of_size(uint64_t size)
-{
-    return (uint32_t)(size % SIZE_CLASS_BYTES);
-}
-
-uint64_t value_size(uint32_t value)
-{
-    return DICE_PICK(uint64_t, 0, 0, 0, 0, 1, 2) * SIZE_CLASS_BYTES + value;
-}
-
-uint8_t value_byte(uint64_t size, uint64_t offset)
-{
-    return (uint8_t)((size * 2654435761U + offset * (size | 1)) >> 7);
 }

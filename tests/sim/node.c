@@ -1,5 +1,6 @@
 #include "tests/sim/node.h"
 
+#include "server/topology/topology.h"
 #include "tarn/jobs.h"
 #include "tests/sim/audit.h"
 #include "tests/sim/storage.h"
@@ -18,9 +19,22 @@ struct task {
 };
 
 struct node nodes[MACHINES_MAX];
+uint32_t nodes_partition_count = PARTITION_COUNT;
 
 static struct arena forever;
 static VECTOR(struct task *) tasks;
+
+__typeof__(catalog_lay_out) real_lay_out __asm__("__real_catalog_lay_out");
+__typeof__(catalog_lay_out) lay_out_fewer __asm__("__wrap_catalog_lay_out");
+
+/* Partitions are dealt in turn, so the first few are a map as well. */
+int lay_out_fewer(struct catalog *draft, struct error *err)
+{
+    if (real_lay_out(draft, err) < 0)
+        return err->code;
+    draft->map.count = nodes_partition_count;
+    return 0;
+}
 
 struct node *node_add(unsigned drives, unsigned first_nodes, struct profile profile)
 {

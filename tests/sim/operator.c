@@ -13,7 +13,7 @@
 
 static unsigned new_nodes;
 static struct node *bereft; /* it lost its store */
-static uint32_t lost_store, drained;
+static uint32_t bereft_id, drained;
 static bool drive_lost, spares_devices;
 
 static void tell(const char *what, uint32_t id, int code, const struct error *err)
@@ -140,17 +140,21 @@ static const struct device_entry *device_at(const struct device_entry *devices, 
 
 static void replace_store(struct node *node, struct session *session, void *unused)
 {
-    const struct device_entry *store = catalog_store(session->catalog, lost_store);
+    struct new_device device = {.node = bereft_id, .is_store = true, .path = slice_from(bereft->store_path)};
     struct device_added added = {0};
     struct error err;
 
-    (void)unused;
+    (void)session, (void)unused;
     fiber_sleep(dice_duration(RETRY_US, 4 * RETRY_US));
-    if (store && !stores_occupy(bereft->store_path)) {
-        struct new_device device = {.node = store->node, .is_store = true, .path = store->path};
+    if (!stores_occupy(bereft->store_path))
+        tell("replace the store of", bereft_id, cluster_add_device(node->cluster, &device, &added, &err),
+             &err);
+}
 
-        tell("replace store", lost_store, cluster_add_device(node->cluster, &device, &added, &err), &err);
-    }
+void operator_replace_store(void)
+{
+    if (bereft)
+        delegate(replace_store, NULL);
 }
 
 static void lose_store(struct node *node, struct session *session, void *unused)
@@ -164,11 +168,11 @@ static void lose_store(struct node *node, struct session *session, void *unused)
         return;
     world_note("its store is lost");
     bereft = node;
-    lost_store = store->id;
+    bereft_id = store->node;
     stores_wipe(node->store_path);
     disks_wipe(node->store_path);
     if (dice_one_in(2))
-        delegate(replace_store, NULL);
+        operator_replace_store();
 }
 
 void operator_lose_store(void)

@@ -12,6 +12,8 @@ void operator_toggle_drain(void);
 /* Removes the draining drives that are reported as vacated, and destroys their contents. */
 void operator_remove_drives(void);
 void operator_lose_store(void);
+/* The one that was lost, unless it has been replaced. */
+void operator_replace_store(void);
 void operator_lose_drive(void);
 /* For a run that has losses of its own: those two do nothing from here on. */
 void operator_spare_devices(void);

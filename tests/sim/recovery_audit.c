@@ -36,32 +36,31 @@ static bool is_in_place(const struct known_shard *shard)
            disks_hold_block(shard->file, shard->offset + SHARD_HEADER_BYTES);
 }
 
-void recovery_note_row(struct slice name)
+void recovery_note_row(const struct key *key)
 {
     for (size_t i = 0; !recovery.lost && i < shards.count; i++)
-        shards.items[i].latest &= !slice_equal(shards.items[i].key->name, name);
+        shards.items[i].latest &= shards.items[i].key != key;
 }
 
-void recovery_note_shard(struct slice name, uint32_t value, const char *file, uint64_t offset)
+void recovery_note_shard(const struct key *key, uint32_t value, const char *file, uint64_t offset)
 {
     struct known_shard *shard = shards.items;
 
     if (!watching)
         return;
     while (shard < shards.items + shards.count &&
-           (shard->offset != offset || !slice_is(slice_from(file), shard->file)))
+           (shard->value != value || shard->offset != offset || !slice_is(slice_from(file), shard->file)))
         shard++;
     if (shard == shards.items + shards.count) {
         shard = VECTOR_PUSH(&shards);
-        *shard =
-            (struct known_shard){.key = ledger_find(name), .value = value, .file = file, .offset = offset};
+        *shard = (struct known_shard){.key = key, .value = value, .file = file, .offset = offset};
     }
     shard->latest |= !recovery.lost;
 }
 
-bool recovery_excuses_key(struct slice name)
+bool recovery_excuses_key(const struct key *key)
 {
-    return watching && may_be_hit(ledger_find(name));
+    return watching && may_be_hit(key);
 }
 
 void recovery_audit_shards(const char *cause)
@@ -76,7 +75,7 @@ void recovery_audit_shards(const char *cause)
 }
 
 /* Only those that were gone before the guard was set count: no other may go while a row names it. */
-static bool astray[SIZE_CLASS_BYTES];
+static bool astray[VALUES_MAX];
 
 static void find_missing_shards(void)
 {
@@ -116,9 +115,8 @@ void recovery_audit_loss(void)
 
 void recovery_audit_suspension(const struct catalog *catalog)
 {
-    uint64_t bucket = catalog_bucket(catalog, LEDGER_BUCKET)->id;
-
     for (size_t i = 0; i < ledger.key_count; i++) {
+        uint64_t bucket = catalog_bucket(catalog, key_bucket(&ledger.keys[i]))->id;
         struct record_key key = {bucket, RECORD_OBJECT, ledger.keys[i].name};
 
         hit[i] = catalog->map.partitions[register_partition_of(&catalog->map, &key)].reclaim_suspended;
@@ -185,11 +183,11 @@ static bool may_follow(const struct history *history, const struct call *put, ui
     return false;
 }
 
-static bool backed_up[SIZE_CLASS_BYTES];
+static bool backed_up[VALUES_MAX];
 
 void recovery_check_versions(const unsigned *versions_of)
 {
-    for (uint32_t value = 1; value < SIZE_CLASS_BYTES; value++)
+    for (uint32_t value = 1; value < VALUES_MAX; value++)
         if (backed_up[value] && versions_of[value] != 1)
             world_fail("a restore leaves a version out, or makes two: value %u", value);
 }
@@ -202,7 +200,7 @@ static void check_restored(const struct key *key)
         const struct call *call = key->history.calls.items[i];
 
         backed_up[call->value] |=
-            recovery.restored && is_done_write(call) && call->ended < recovery.backup_began;
+            recovery.restored && !key->spare && is_done_write(call) && call->ended < recovery.backup_began;
     }
     for (size_t i = 0; i < key->history.calls.count; i++) {
         const struct call *call = key->history.calls.items[i];

@@ -13,6 +13,7 @@
 #define TESTS_SIM_RECOVERY_AUDIT_H
 
 #include "tarn/catalog.h"
+#include "tests/sim/ledger.h"
 
 /* The operator's steps, in the ledger's stamps; 0 until then. */
 struct recovery {
@@ -32,10 +33,10 @@ void recovery_audit_suspension(const struct catalog *catalog);
 /* ---- For the other checks ---- */
 
 /* A key has a new latest row; its shards follow. */
-void recovery_note_row(struct slice name);
-void recovery_note_shard(struct slice name, uint32_t value, const char *file, uint64_t offset);
+void recovery_note_row(const struct key *key);
+void recovery_note_shard(const struct key *key, uint32_t value, const char *file, uint64_t offset);
 /* Whether its rows may name shards that are gone. */
-bool recovery_excuses_key(struct slice name);
+bool recovery_excuses_key(const struct key *key);
 /* R4, after something that may have destroyed a shard. */
 void recovery_audit_shards(const char *cause);
 /* Whether the value's bytes may be unreadable for now, or for good. */

@@ -20,19 +20,33 @@ void request_get(struct key *key);
 bool request_get_through(struct node *node, struct key *key, int64_t patience_us);
 
 /* For the other requests. */
-int select_bucket(struct session *session, struct error *err) MUST_CHECK;
+int select_bucket(struct session *session, const struct key *key, struct error *err) MUST_CHECK;
 /* A write of this value, with or without a condition. */
 struct call plan_write(const struct key *key, uint32_t value, struct write_conditions *conditions);
-struct slice etag_of(uint32_t value);
-int write_body(struct object_writer *writer, uint64_t size, struct error *err) MUST_CHECK;
+/* Of any algorithm, or of none. */
+struct checksum checksum_draw(struct slice bytes);
+/* NULL, or a value that the key has had as a version. */
+const struct value *pick_old_version(const struct key *key);
 /* What the code means, if an error is known to have changed nothing. */
 enum outcome outcome_of(int code, const struct error *err);
-void check_bytes(struct object_view *view, int *code, struct error *err);
+/* Reads the rest of a view that was asked for at this time. */
+int check_bytes(struct object_view *view, int64_t opened_us, struct error *err) MUST_CHECK;
 
 /* ---- request_upload.c ---- */
 
 /* A multipart upload, whose Complete is repeated and raced by other Completes, Aborts and parts. */
 void request_upload(struct key *key);
+
+/* ---- request_bucket.c ---- */
+
+/* Deletes some of the key's versions that are no longer current, by their ids. */
+void request_prune(struct key *key);
+/* Deletes the key, and all its older versions. */
+void request_purge(struct key *key);
+/* Empties the spare bucket, deletes it, and makes it again. The key plays no part. */
+void request_new_bucket(struct key *key);
+/* Whether both buckets are there afterwards. */
+bool request_buckets(struct node *node, int64_t patience_us);
 
 /* ---- request_list.c ---- */
 

@@ -10,6 +10,7 @@
 #include "tests/sim/table.h"
 
 #define BLOCK_BYTES 4096
+#define HEADER_FORMAT_AT 36
 
 struct block {
     const uint8_t *seen, *synced; /* NULL: a hole */
@@ -156,6 +157,22 @@ bool disks_hold_block(const char *path, uint64_t offset)
 
     return inode && index < inode->blocks.count && inode->blocks.items[index].seen &&
            inode->blocks.items[index].synced;
+}
+
+const char *disks_any_shard(uint64_t *offset)
+{
+    for (size_t nth = 0; nth < names.entries.count; nth++) {
+        const struct inode *inode = inode_in(names.entries.items[nth].value);
+
+        for (size_t i = 0; i < inode->blocks.count; i++) {
+            const uint8_t *block = inode->blocks.items[i].seen;
+
+            *offset = i * BLOCK_BYTES;
+            if (block && memcmp(block + HEADER_FORMAT_AT, "TSHD", 4) == 0)
+                return inode->path;
+        }
+    }
+    return NULL;
 }
 
 /* ---- folder.h ---- */
