@@ -31,6 +31,9 @@ struct partition {
     bool reclaim_suspended;
     /* And none of its stores was left, so the rows of those that had it earlier count again. */
     bool emptied;
+    /* Unless 0: a survivor is left, and the rows of others count again if their ballots are later than this.
+     * An earlier row may be one whose tombstone has been dropped. */
+    uint64_t salvage_after_us;
 };
 
 /* Zeroed, it is empty. It travels as these bytes. */

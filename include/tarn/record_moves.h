@@ -30,4 +30,9 @@ int register_carry(struct register_caller *caller, const struct record_key *key,
 /* Succeeds once every joining store has shown that it serves under the caller's map. */
 int register_confirm_joiners(struct register_caller *caller, struct error *err) MUST_CHECK;
 
+/* For re-forming. Of each partition of which the store is a member: a ballot time, never 0, past every
+ * tombstone that has been dropped there. It replaces floors[partition] if that is later, or 0. */
+int register_lower_floors(struct register_caller *caller, struct store_address store, uint64_t *floors_us,
+                          struct error *err) MUST_CHECK;
+
 #endif

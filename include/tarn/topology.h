@@ -82,7 +82,7 @@ struct partition_status {
     uint32_t to_move; /* once those have arrived */
     uint32_t without_majority;
     uint32_t reclaim_suspended;
-    uint32_t emptied; /* of those */
+    uint32_t salvaging; /* of those: a store that joins may bring rows */
     bool unsettled; /* the profile is about to change, or a node to make one more store: more may move then */
 };
 

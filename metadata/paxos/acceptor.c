@@ -250,8 +250,22 @@ static int serve_inspect(struct exchange *exchange, struct error *err)
 
         if (check_key(exchange, key, err) < 0 || inspect(exchange->store, key, &answer.ballot, err) < 0)
             return err->code;
+        slots_note_floor(exchange->store, row_key_partition(key, exchange->store->installed.map.count),
+                         request->floor_us);
         message_add(&exchange->reply, exchange->arena, answer);
     }
+    return 0;
+}
+
+static int serve_floors(struct exchange *exchange, struct error *err)
+{
+    struct store *store = exchange->store;
+
+    (void)err;
+    for (uint32_t i = 0; i < store->installed.map.count; i++)
+        if (store->roles[i] == ROLE_MEMBER)
+            message_add(&exchange->reply, exchange->arena,
+                        (struct item){.number = i, .ballot.time_us = slots_floor_of(store, i)});
     return 0;
 }
 
@@ -259,7 +273,7 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
 {
     static const struct {
         int (*serve)(struct exchange *, struct error *);
-        bool one_key, locks;
+        bool one_key, locks, is_no_vote;
     } methods[METHOD_END] = {
         [METHOD_READ] = {serve_read, .one_key = true},
         [METHOD_PREPARE] = {serve_prepare, .one_key = true, .locks = true},
@@ -271,6 +285,7 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
         [METHOD_INSPECT] = {serve_inspect, .locks = true},
         [METHOD_DROP] = {acceptor_drop, .locks = true},
         [METHOD_SHELVE] = {acceptor_shelve, .locks = true},
+        [METHOD_FLOORS] = {serve_floors, .is_no_vote = true},
     };
 
     /* Failing at once keeps a hung device from taking the node's threads. */
@@ -279,7 +294,7 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
                          exchange->store->installed.store_id);
     if (methods[method].one_key && check_key(exchange, exchange->request.key, err) < 0)
         return err->code;
-    if (!methods[method].one_key && exchange->doubted)
+    if (!methods[method].one_key && !methods[method].is_no_vote && exchange->doubted)
         return refuse_in_doubt(exchange->store, err);
     return methods[method].serve(exchange, err);
 }

@@ -34,6 +34,8 @@ enum record_method {
     METHOD_DROP,
     /* keys and ballots of chosen tombstones as items -> nothing */
     METHOD_SHELVE,
+    /* nothing -> an item per partition of which it is a member, with its floor there as the ballot's time */
+    METHOD_FLOORS,
     METHOD_END,
 };
 

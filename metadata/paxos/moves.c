@@ -163,6 +163,28 @@ int register_carry(struct register_caller *caller, const struct record_key *key,
     return has_joiner ? 0 : register_catch_up(caller, key, 0, err);
 }
 
+int register_lower_floors(struct register_caller *caller, struct store_address store, uint64_t *floors_us,
+                          struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct store_call call = {.address = store,
+                              .method = METHOD_FLOORS,
+                              .revision = caller->map->revision,
+                              .deadline_ms = clock_monotonic_ms() + caller->timeout_ms};
+    struct message reply;
+
+    if (registers_call(caller->registers, &call, &(struct message){0}, &arena, &reply, err) < 0)
+        return error_wrap(err, "store %u", store.store);
+    for (size_t i = 0; i < reply.items.count; i++) {
+        uint64_t partition = reply.items.items[i].number;
+        uint64_t floor_us = MAX(reply.items.items[i].ballot.time_us, 1);
+
+        if (partition < caller->map->count && (floors_us[partition] == 0 || floor_us < floors_us[partition]))
+            floors_us[partition] = floor_us;
+    }
+    return 0;
+}
+
 int register_confirm_joiners(struct register_caller *caller, struct error *err)
 {
     SCOPED(inquiry) inquiry = {0};

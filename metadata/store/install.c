@@ -56,7 +56,6 @@ static int purge_joined(struct store *store, const struct membership *old, const
                         const uint8_t *roles, bool gate_closed, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    SCOPED(buffer) position = {0};
     bool *doomed = ARENA_ARRAY(&arena, bool, old->roles.size + 1);
     bool any = false;
 
@@ -67,7 +66,7 @@ static int purge_joined(struct store *store, const struct membership *old, const
                     must_purge(was, roles[i], old->move_id == map->move_id);
         any |= doomed[i];
     }
-    return any ? store_purge(store, doomed, (uint32_t)old->roles.size, &position, INT64_MAX, err) : 0;
+    return any ? store_purge_joined(store, doomed, map, err) : 0;
 }
 
 /* A partition that has been re-formed may yet lose its survivors too. */
@@ -105,6 +104,9 @@ static int switch_over(struct store *store, const struct membership *old, struct
         bool had_role = i < old->roles.size && old->roles.data[i] != ROLE_NONE;
 
         saved_roles[i] = roles[i] == ROLE_NONE && had_role ? ROLE_LEFT : roles[i];
+        /* The fence of the move that brings the store in is past what was dropped without it. */
+        if (!had_role || old->roles.data[i] != ROLE_MEMBER)
+            slots_note_floor(store, (uint32_t)i, next->map.floor_us);
     }
     if (store_stage_entries(store, copy, &changes, err) < 0 ||
         purge_joined(store, old, &next->map, roles, false, err) < 0 || store_close_gate(store, err) < 0 ||

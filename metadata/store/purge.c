@@ -11,6 +11,7 @@ struct purge {
     struct store *store;
     const bool *doomed;
     uint32_t partition_count;
+    const struct partition *joined; /* NULL, or all of them, for what they salvage */
     struct kv_batch *batch;
     size_t rows, visits;
     int64_t until_ms;
@@ -35,6 +36,9 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     purge->status = store_decode_row(value, &arena, &row, purge->err);
     if (purge->status < 0)
         return false;
+    uint64_t salvage_after_us = purge->joined ? purge->joined[partition].salvage_after_us : 0;
+    if (salvage_after_us != 0 && row.ballot.time_us > salvage_after_us && !row.damaged)
+        return true;
     batch_replace_row(purge->batch, key, partition, &row, &(struct row){0});
     if (!row.record.exists || row.damaged)
         kv_batch_delete(purge->batch, KV_SHELF, key);
@@ -45,15 +49,12 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     return purge->status == 0;
 }
 
-int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
-                int64_t until_ms, struct error *err)
+static int purge_from(struct purge purge, struct buffer *position, struct error *err)
 {
-    struct purge purge = {.store = store,
-                          .doomed = doomed,
-                          .partition_count = count,
-                          .batch = kv_batch_new(store->kv),
-                          .until_ms = until_ms,
-                          .err = err};
+    struct store *store = purge.store;
+
+    purge.batch = kv_batch_new(store->kv);
+    purge.err = err;
     int scanned =
         kv_scan(store->kv, KV_ROWS_AND_SHELF, buffer_slice(position), ROW_KEYS_END, purge_row, &purge, err);
 
@@ -62,6 +63,27 @@ int store_purge(struct store *store, const bool *doomed, uint32_t count, struct 
     if (store_commit(store, purge.batch, false, err) < 0 || scanned < 0 || purge.status < 0)
         return error_wrap(err, "cannot purge partitions");
     return position->size == 0;
+}
+
+int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
+                int64_t until_ms, struct error *err)
+{
+    return purge_from(
+        (struct purge){.store = store, .doomed = doomed, .partition_count = count, .until_ms = until_ms},
+        position, err);
+}
+
+int store_purge_joined(struct store *store, const bool *doomed, const struct partition_map *map,
+                       struct error *err)
+{
+    SCOPED(buffer) position = {0};
+
+    return purge_from((struct purge){.store = store,
+                                     .doomed = doomed,
+                                     .partition_count = map->count,
+                                     .joined = map->partitions,
+                                     .until_ms = INT64_MAX},
+                      &position, err);
 }
 
 /* ---- Partitions that the store has left ---- */

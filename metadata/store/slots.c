@@ -32,6 +32,8 @@ int slots_load(struct store *store, struct error *err)
     store->ceiling_us = bounds.ceiling_us;
     store->floor_us = bounds.floor_us;
     store->start_us = store->ceiling_us;
+    for (uint32_t i = 0; i < PARTITION_COUNT; i++)
+        slots_note_floor(store, i, bounds.floor_us);
     return 0;
 }
 
@@ -82,6 +84,20 @@ int slots_raise_floor(struct store *store, uint64_t floor_us, struct error *err)
         return 0;
     LOCK_SCOPE(&store->bounds);
     return save_bounds(store, 0, floor_us, err);
+}
+
+void slots_note_floor(struct store *store, uint32_t partition, uint64_t floor_us)
+{
+    _Atomic uint64_t *noted = &store->partition_floors_us[partition % PARTITION_COUNT];
+
+    for (uint64_t old_us = *noted;
+         old_us < floor_us && !atomic_compare_exchange_weak(noted, &old_us, floor_us);)
+        continue;
+}
+
+uint64_t slots_floor_of(struct store *store, uint32_t partition)
+{
+    return store->partition_floors_us[partition % PARTITION_COUNT];
 }
 
 uint64_t slots_latest_vote_us(struct store *store)

@@ -111,6 +111,8 @@ struct store {
     struct mutex bounds; /* held to raise the next two */
     _Atomic uint64_t ceiling_us;
     _Atomic uint64_t floor_us;
+    /* As far as each partition made the floor rise. After an opening, all are at the floor. */
+    _Atomic uint64_t partition_floors_us[PARTITION_COUNT];
     uint64_t start_us; /* the ceiling when the store was opened */
     _Atomic int64_t voted_ms;
     _Atomic uint64_t latest_vote_us; /* since then */
@@ -210,6 +212,9 @@ struct slot *slot_of(struct store *store, struct slice row_key);
 int slot_promise(struct store *store, struct slot *slot, struct ballot ballot, struct ballot *to_beat,
                  struct error *err) MUST_CHECK;
 int slots_raise_floor(struct store *store, uint64_t floor_us, struct error *err) MUST_CHECK;
+/* A partition's floor is past every tombstone that any of its members has dropped, or may drop. */
+void slots_note_floor(struct store *store, uint32_t partition, uint64_t floor_us);
+uint64_t slots_floor_of(struct store *store, uint32_t partition);
 /* No vote that the store ever gave is later than this. */
 uint64_t slots_latest_vote_us(struct store *store);
 /* Keeps a busy store's ceiling ahead of `now_us`, so that votes need not wait for it. Uses the store. */
@@ -259,6 +264,9 @@ int store_index_due(struct store *store, int64_t until_ms, struct error *err) MU
  * Returns 1 at the end, or 0 at `until_ms`, with `position` moved on. Not synced. */
 int store_purge(struct store *store, const bool *doomed, uint32_t count, struct buffer *position,
                 int64_t until_ms, struct error *err) MUST_CHECK;
+/* The same at once, before the store joins them under `map`. It keeps the rows that `map` salvages. */
+int store_purge_joined(struct store *store, const bool *doomed, const struct partition_map *map,
+                       struct error *err) MUST_CHECK;
 /* With `maintenance` held: purges a slice of the partitions that the store has left. Uses the store. */
 int store_purge_left(struct store *store, struct error *err) MUST_CHECK;
 

@@ -130,7 +130,7 @@ static int check_restorable(struct session *session, uint64_t era, struct error 
                          "restored only after 'tarn partitions "
                          "reform' or --restore-catalog");
     /* A joiner may bring a later row, which a restored one would outrank. */
-    if (partitions.emptied > 0 && partitions.moving + partitions.to_move > 0)
+    if (partitions.salvaging > 0 && partitions.moving + partitions.to_move > 0)
         return error_set(err, ERR_CONFLICT,
                          "partitions are still moving: wait until 'tarn partitions show' says that none "
                          "moves, and repeat the restore");

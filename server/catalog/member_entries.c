@@ -76,6 +76,7 @@ struct stored_map {
     struct catalog catalog;
     struct slice current, next;      /* varints: for each partition a count, and that many stores */
     struct slice suspended, emptied; /* varints: the partitions that are so */
+    struct slice salvaged;           /* varints: pairs of a partition and a time */
 };
 
 static const struct field map_fields[] = {
@@ -91,6 +92,7 @@ static const struct field map_fields[] = {
     FIELD(10, stored_map, catalog.map.era),
     FIELD(11, stored_map, catalog.fork),
     FIELD(12, stored_map, catalog.scrub_ticket),
+    FIELD(13, stored_map, salvaged),
 };
 static SCHEMA(map_schema, stored_map, map_fields, "the partition map",
               .unknown = KEPT_IN(stored_map, catalog.map_unknown));
@@ -108,6 +110,7 @@ bool map_encode(const struct catalog *catalog, struct buffer *out)
     SCOPED(buffer) next = {0};
     SCOPED(buffer) suspended = {0};
     SCOPED(buffer) emptied = {0};
+    SCOPED(buffer) salvaged = {0};
 
     for (uint32_t i = 0; i < catalog->map.count; i++) {
         const struct partition *partition = &catalog->map.partitions[i];
@@ -118,9 +121,17 @@ bool map_encode(const struct catalog *catalog, struct buffer *out)
             varint_put(&suspended, i);
         if (partition->emptied)
             varint_put(&emptied, i);
+        if (partition->salvage_after_us != 0) {
+            varint_put(&salvaged, i);
+            varint_put(&salvaged, partition->salvage_after_us);
+        }
     }
-    struct stored_map stored = {*catalog, buffer_slice(&current), buffer_slice(&next),
-                                buffer_slice(&suspended), buffer_slice(&emptied)};
+    struct stored_map stored = {*catalog,
+                                buffer_slice(&current),
+                                buffer_slice(&next),
+                                buffer_slice(&suspended),
+                                buffer_slice(&emptied),
+                                buffer_slice(&salvaged)};
     schema_encode(&map_schema, &stored, out);
     return catalog->map_unknown.critical;
 }
@@ -157,6 +168,17 @@ static bool take_flagged(struct slice indices, bool emptied, struct partition_ma
     return true;
 }
 
+static bool take_salvaged(struct slice pairs, struct partition_map *map)
+{
+    uint64_t index;
+
+    while (pairs.size > 0)
+        if (!varint_take(&pairs, &index) || index >= map->count ||
+            !varint_take(&pairs, &map->partitions[index].salvage_after_us))
+            return false;
+    return true;
+}
+
 static bool take_sets(struct catalog *catalog, struct slice current, struct slice next)
 {
     struct partition_map *map = &catalog->map;
@@ -181,7 +203,7 @@ int map_decode(struct slice message, struct catalog *catalog, struct error *err)
         return error_set(err, ERR_UNSUPPORTED, "partition hash %u needs a newer tarn", catalog->map.hash);
     if (catalog->map.count == 0 || !take_sets(catalog, stored.current, stored.next) ||
         !take_flagged(stored.suspended, false, &catalog->map) ||
-        !take_flagged(stored.emptied, true, &catalog->map))
+        !take_flagged(stored.emptied, true, &catalog->map) || !take_salvaged(stored.salvaged, &catalog->map))
         return error_set(err, ERR_CORRUPT, "the partition map does not match the catalog's stores");
     catalog->map.revision = catalog->revision;
     return 0;

@@ -6,6 +6,7 @@
 #include "server/node/view.h"
 #include "tarn/base/log.h"
 #include "tarn/members.h"
+#include "tarn/record_moves.h"
 
 struct order {
     struct cluster *cluster;
@@ -45,12 +46,37 @@ static int renew_and_reform(struct catalog *draft, void *argument, struct error 
     return code;
 }
 
+/* No tombstone of a partition that lacks a store is dropped, so the floors hold until the change is made. */
+static int ask_for_floors(struct order *order, struct arena *arena, struct error *err)
+{
+    SCOPED(member_set) online = cluster_online_members(order->cluster);
+    SCOPED(session) session;
+    bool any_has_forgotten = false;
+
+    session_init(&session, order->cluster);
+    for (size_t i = 0; i < order->reform.count; i++)
+        any_has_forgotten |= has_forgotten(order->cluster, order->reform.abandoned[i]);
+    uint64_t *floors_us = ARENA_ARRAY(arena, uint64_t, session.catalog->map.count);
+    for (size_t i = 0; any_has_forgotten && i < session.catalog->stores.count; i++) {
+        const struct device_entry *store = &session.catalog->stores.items[i];
+
+        if (member_set_has(&online, store->id) &&
+            register_lower_floors(&session.caller, (struct store_address){store->id, store->node}, floors_us,
+                                  err) < 0)
+            return error_wrap(err, "nothing was changed, since a surviving store does not answer; try again");
+    }
+    order->reform.floors_us = floors_us;
+    return 0;
+}
+
 int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
                    struct reform_outcome *out, struct error *err)
 {
     struct order order = {cluster, {.abandoned = abandoned, .count = count}};
+    SCOPED(arena) arena = {0};
 
-    if (change_overruling(cluster, renew_and_reform, &order, err) < 0)
+    if (ask_for_floors(&order, &arena, err) < 0 ||
+        change_overruling(cluster, renew_and_reform, &order, err) < 0)
         return err->code;
     *out = order.reform.outcome;
     log_warning("%zu stores are given up: %u partitions are re-formed from survivors, and %u start empty",
@@ -68,6 +94,7 @@ static int resume_reclaim(struct catalog *draft, void *argument, struct error *e
         changed |= draft->map.partitions[i].reclaim_suspended;
         draft->map.partitions[i].reclaim_suspended = false;
         draft->map.partitions[i].emptied = false;
+        draft->map.partitions[i].salvage_after_us = 0;
     }
     draft->fork = (struct slice){0};
     return changed;

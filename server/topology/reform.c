@@ -23,10 +23,7 @@ static struct replica_set survivors_of(const struct catalog *catalog, const stru
     return survivors;
 }
 
-/* What they still know is better than nothing. Two of three would outvote a row that only the third has, so
- * two become the members, and a move brings in the rows of the others. */
-static struct replica_set renewed_of(const struct reform *reform, const struct replica_set *set,
-                                     struct replica_set *next)
+static struct replica_set renewed_of(const struct reform *reform, const struct replica_set *set)
 {
     struct replica_set renewed = {0};
 
@@ -35,11 +32,33 @@ static struct replica_set renewed_of(const struct reform *reform, const struct r
             if (reform->abandoned[j] == set->members[i].store && reform->renewed[j] != 0)
                 renewed.members[renewed.count++] =
                     (struct store_address){reform->renewed[j], set->members[i].node};
-    if (renewed.count > 2) {
-        *next = renewed;
-        renewed = (struct replica_set){2, {next->members[0], next->members[1]}};
-    }
     return renewed;
+}
+
+/* What they still know is better than nothing. Two of three would outvote a row that only the third has, so
+ * two become the members, and a move brings in the rows of the others. */
+static void start_from_renewed(struct partition *partition, struct replica_set renewed)
+{
+    partition->current = renewed;
+    if (renewed.count > 2) {
+        partition->next = renewed;
+        partition->current = (struct replica_set){2, {renewed.members[0], renewed.members[1]}};
+    }
+}
+
+/* The survivors may lag behind stores that have forgotten less, so a move brings in their rows. A pair is the
+ * whole new set, since each quorum then hears both. */
+static void salvage_from_renewed(struct partition *partition, struct replica_set renewed, uint64_t floor_us)
+{
+    if (partition->salvage_after_us == 0 && !partition->emptied)
+        partition->salvage_after_us = floor_us;
+    /* No survivor is online, and may never be: they keep all their rows for now. */
+    if (partition->salvage_after_us == 0 && !partition->emptied)
+        return;
+    partition->next = renewed;
+    for (uint32_t i = 0; renewed.count != 2 && i < partition->current.count; i++)
+        if (partition->next.count < REPLICAS_MAX)
+            partition->next.members[partition->next.count++] = partition->current.members[i];
 }
 
 /* A single node's survivors may have missed the catalog that ended the move, and all that the new set chose
@@ -56,9 +75,12 @@ static bool may_have_moved_away(const struct catalog *catalog, const struct refo
 static struct partition reformed(const struct catalog *catalog, struct reform *reform,
                                  const struct partition *old)
 {
+    uint64_t floor_us = reform->floors_us ? reform->floors_us[old - catalog->map.partitions] : 0;
+    struct replica_set renewed = renewed_of(reform, &old->current);
     struct partition next = {.current = survivors_of(catalog, reform, &old->current),
                              .reclaim_suspended = old->reclaim_suspended,
-                             .emptied = old->emptied};
+                             .emptied = old->emptied,
+                             .salvage_after_us = old->salvage_after_us};
     uint32_t left = next.current.count;
     /* Half of a set meets each of its majorities. */
     bool intact = 2 * left >= old->current.count && !may_have_moved_away(catalog, reform, old);
@@ -70,10 +92,12 @@ static struct partition reformed(const struct catalog *catalog, struct reform *r
     }
     if (left == 0)
         next.current = survivors_of(catalog, reform, &old->next);
-    if (next.current.count == 0)
-        next.current = renewed_of(reform, &old->current, &next.next);
     next.reclaim_suspended |= !intact;
     next.emptied |= left == 0;
+    if (next.current.count == 0)
+        start_from_renewed(&next, renewed);
+    else if (!intact && left <= old->current.count / 2 && renewed.count > 0)
+        salvage_from_renewed(&next, renewed, floor_us);
     reform->outcome.intact += intact;
     reform->outcome.with_survivors += next.current.count > 0;
     reform->outcome.emptied += next.current.count == 0;

@@ -12,6 +12,8 @@ struct reform {
     const struct member_set *online;
     /* Index for index, if not NULL: the new id of a store that has forgotten, or 0. */
     const uint32_t *renewed;
+    /* By partition, if not NULL: the lowest floor of its survivors, or 0 if none is known. */
+    const uint64_t *floors_us;
     struct reform_outcome outcome;
 };
 

@@ -306,6 +306,22 @@ BREAKS = [
         WITNESS_TEST,
     ),
     Break(
+        "salvage-a",
+        "salvage keeps rows whose tombstones were dropped",
+        "metadata/paxos/acceptor.c",
+        "slots_floor_of(store, i)",
+        "0",
+        MOVES_TEST,
+    ),
+    Break(
+        "salvage-b",
+        "a joiner's floor leaves out the fence",
+        "metadata/store/install.c",
+        "slots_note_floor(store, (uint32_t)i, next->map.floor_us);",
+        "(void)0;",
+        MOVES_TEST,
+    ),
+    Break(
         "late",
         "a single node needs a restart once its stores are back",
         "server/node/device_checks.c",

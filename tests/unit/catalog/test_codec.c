@@ -34,6 +34,7 @@ static void fill(struct catalog *catalog)
     catalog->map.partitions[5].next = catalog->map.partitions[6].current;
     catalog->map.partitions[9].reclaim_suspended = true;
     catalog->map.partitions[10].reclaim_suspended = catalog->map.partitions[10].emptied = true;
+    catalog->map.partitions[11].salvage_after_us = 12345;
     fixture_add_bucket(catalog, "zebra");
     struct bucket_entry *bucket = fixture_add_bucket(catalog, "apple");
     bucket->storage =
@@ -77,6 +78,7 @@ static void a_catalog_survives_the_round_trip(void **state)
                         sizeof(struct replica_set));
     assert_true(copy.map.partitions[9].reclaim_suspended && !copy.map.partitions[8].reclaim_suspended);
     assert_true(copy.map.partitions[10].emptied && !copy.map.partitions[9].emptied);
+    assert_int_equal(copy.map.partitions[11].salvage_after_us, 12345);
 }
 
 static void secrets_are_sealed_and_a_wrong_cluster_secret_is_named(void **state)

@@ -256,6 +256,51 @@ def test_reforming_keeps_what_only_one_of_the_forgetful_stores_still_knows(deplo
     ledger.check(node.s3)
 
 
+@pytest.mark.parametrize("nodes", [1, 3])
+def test_reforming_takes_what_a_lagging_survivor_missed_from_the_stores_that_forgot(deploy, nodes):
+    site = deploy(nodes=nodes, drives=3, meta=3 if nodes == 1 else 1)
+    *forgetful, survivor = [store for node in site.nodes for store in node.stores]
+    ledger = filled(site)
+    site.stop_nodes()
+    away = survivor.rename(survivor.with_suffix(".away"))
+    survivor.mkdir()
+
+    def start(nodes):
+        for node in nodes:
+            node.mark_log()
+            node.start(wait=False)
+        wait_until(lambda: all("serves S3" in node.recent_log() for node in nodes), "they serve")
+
+    def run_without_the_survivor(work):
+        start(site.nodes[:2])
+        site.node.wait_ready()
+        work()
+        for node in site.nodes[:2]:
+            node.stop()
+
+    def change_and_add():
+        change_all(ledger, site.s3)
+        assert all(ledger.put(site.s3, f"new/{key}", 100) for key in KEYS)
+
+    run_without_the_survivor(change_and_add)
+    copies = [copy_of(store) for store in forgetful]
+    run_without_the_survivor(site.new_bucket)
+    for copy, store in zip(copies, forgetful, strict=True):
+        put_back(copy, store)
+    away.rename(survivor)
+    start(site.nodes)
+
+    def forgotten():
+        return [store["id"] for store in devices(site.node, "stores") if store["forgotten"]]
+
+    wait_until(lambda: len(forgotten()) == 2, "both are found out")
+    wait_until(lambda: any(store["online"] for store in devices(site.node, "stores")), "the third is back")
+    site.node.tarn("partitions", "reform", "--abandon", ",".join(map(str, forgotten())))
+    wait_settled(site.node)
+    assert not ledger.errors
+    ledger.check(site.s3)
+
+
 @pytest.mark.parametrize(
     "tail",
     [

@@ -232,9 +232,76 @@ static void test_a_joiner_purges_a_partition_that_was_reformed_from_a_survivor(v
     assert_null(rig_get(0, "key"));
 }
 
+static uint64_t floor_of(size_t store, const char *name)
+{
+    struct register_caller caller = rig_caller(0);
+    struct record_key key = rig_key(name);
+    uint64_t floors_us[PARTITION_COUNT] = {0};
+
+    assert_ok(register_lower_floors(&caller, rig_address(store), floors_us, &rig.err));
+    return floors_us[register_partition_of(rig.map, &key)];
+}
+
+static void delete_without_trace(const char *name)
+{
+    rig_put(0, name, NULL);
+    rig_level();
+    registers_drop_tombstones(rig.nodes[0].registers, 0);
+}
+
+static void salvage(size_t survivor, struct replica_set next, const char *name)
+{
+    struct partition_map *map = draft(only(survivor), next);
+    uint64_t floor_us = floor_of(survivor, name);
+
+    for (size_t i = 0; i < map->count; i++)
+        map->partitions[i].salvage_after_us = floor_us;
+    map->era = 1;
+    publish_suspended(map);
+}
+
+static void test_salvage_undoes_no_deletion_that_the_survivor_knew(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    delete_without_trace("key");
+    assert_int_equal(rig_count_keys(1, KV_ROWS_AND_SHELF), 0);
+
+    salvage(1, (struct replica_set){2, {rig_address(0), rig_address(1)}}, "key");
+    assert_null(rig_get(0, "key"));
+}
+
+static void test_salvage_undoes_no_deletion_from_before_the_survivor_joined(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    delete_without_trace("key");
+    rig_publish_map(draft(stores(1, 2, 3), stores(1, 2, 4)));
+    fence();
+    rig_publish_map(draft(stores(1, 2, 4), NONE));
+
+    salvage(4, (struct replica_set){2, {rig_address(0), rig_address(4)}}, "key");
+    assert_null(rig_get(0, "key"));
+}
+
+static void test_salvage_is_not_spoilt_by_deletions_in_other_partitions(void **state)
+{
+    (void)state;
+    leave_a_row_behind();
+    rig_put(0, "other", "value");
+    delete_without_trace("other");
+    assert_true(floor_of(1, "other") > floor_of(1, "key"));
+
+    salvage(1, (struct replica_set){2, {rig_address(0), rig_address(1)}}, "key");
+    assert_string_equal(rig_get(0, "key"), "value");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        RIG_TEST(test_salvage_undoes_no_deletion_that_the_survivor_knew),
+        RIG_TEST(test_salvage_undoes_no_deletion_from_before_the_survivor_joined),
+        RIG_TEST(test_salvage_is_not_spoilt_by_deletions_in_other_partitions),
         RIG_TEST(test_every_key_and_tombstone_reaches_the_joiner),
         RIG_TEST(test_a_joiner_refuses_the_ballots_from_before_the_move),
         RIG_TEST(test_a_store_purges_for_each_move_though_it_missed_the_end_of_the_last),
