@@ -17,8 +17,13 @@ void gc_queue_free(struct gc_queue *gc_queue);
 void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, const struct blob *blob,
                   uint64_t expiry_us);
 
+/* The same for a key's entry in an extent: the key, or an upload to it, probably names less than it did. An
+ * empty key stands for the record of an extent that has closed. */
+void gc_queue_add_referrer(struct gc_queue *gc_queue, const uint8_t extent[16], uint64_t bucket,
+                           struct slice key);
+
 /* Taken before a key's record is read, and held while its bytes are. The GC spares what the key let go
- * since, for up to a day. */
+ * since, for up to a day. A pin on an extent's record does the same for its blobs. */
 struct read_pin;
 
 struct read_pin *read_pin_take(struct gc_queue *gc_queue, uint64_t bucket, struct slice key);
@@ -32,7 +37,7 @@ void read_pin_drop(struct read_pin *pin);
 
 /* ---- For the GC: the queue ---- */
 
-/* Shards that are probably named no more. */
+/* Shards that are probably named no more, or else the entry of the owner's key in the owner's extent. */
 struct gc_candidate {
     struct blob_owner owner;
     uint8_t blob_id[16];
@@ -44,6 +49,8 @@ struct gc_candidate {
     uint64_t proven_run;
     int64_t proven_ms;
     uint64_t proven_revision; /* of the catalog that the latest proof holds for */
+    bool is_referrer;         /* until it has been dealt with; expiry_us is then the entry's, once known */
+    struct slice kept;        /* what the proof left of the entry */
     struct unknown_fields unknown;
 
     /* Its place in the queue, which is ordered by this wall time. */
@@ -71,7 +78,8 @@ enum {
     READ_PINS_ASK = PEER_METHODS_JOBS
 };
 
-/* Appends one question to a call's head: is the owner's key held by a pin that is at least this old? */
+/* Appends one question to a call's head: is the owner's key, or its extent, held by a pin that is at least
+ * this old? */
 void pin_question_encode(const struct blob_owner *owner, int64_t age_ms, struct buffer *head);
 /* Sets pinned[i] where the answer to question i is yes, and clears none. */
 int pin_answers_parse(struct slice head, bool *pinned, size_t count, struct error *err) MUST_CHECK;

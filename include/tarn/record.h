@@ -12,8 +12,13 @@
 enum record_kind {
     RECORD_OBJECT = 1,
     RECORD_UPLOAD = 2,
-    RECORD_PART = 3
+    RECORD_PART = 3,
+    RECORD_EXTENT = 4
 };
+
+/* Extents alone are under this id, which no bucket has. It sorts last, so a walk that misses a blob on its
+ * way from a key to an extent meets it there. */
+#define EXTENTS_BUCKET ((uint64_t)INT64_MAX)
 
 /* Rows sort by bucket, kind, then the name's bytes. */
 struct record_key {

@@ -29,12 +29,15 @@ struct blob_layout {
     struct unknown_fields unknown;
 };
 
-/* The records that may name a blob: the key's, and for a part also its upload's and its own. */
+/* The records that may name a blob: the key's, and for a part also its upload's and its own. A blob that
+ * is written for an extent names that, and a key only if the extent adopted the blob from one. */
 struct blob_owner {
     uint64_t bucket;
     struct slice key;
     struct slice upload; /* empty unless it is a part */
     uint32_t part;
+    bool has_extent;
+    uint8_t extent[16];
     struct unknown_fields unknown;
 };
 

@@ -72,6 +72,8 @@ static const struct field candidate_fields[] = {
     FIELD(7, gc_candidate, proven_ms, .max = INT64_MAX),
     FIELD(8, gc_candidate, layout),
     FIELD(9, gc_candidate, proven_revision),
+    FIELD(10 | FIELD_CRITICAL, gc_candidate, is_referrer),
+    FIELD(11, gc_candidate, kept),
 };
 static SCHEMA(candidate_schema, gc_candidate, candidate_fields, "a GC candidate", .format = "TLED",
               .unknown = KEPT_IN(gc_candidate, unknown), .check = check_understood);
@@ -157,7 +159,9 @@ static void file_candidate(struct gc_queue *gc_queue, const struct gc_candidate 
               &(struct note){.space = NOTES_RECLAIM,
                              .key = slice_of(&key, sizeof key),
                              .value = buffer_slice(&value),
-                             .choice = candidate->serial,
+                             /* One extent's referrers meet in one queue, and so in few rounds. */
+                             .choice = candidate->is_referrer ? load_be64(candidate->owner.extent + 8)
+                                                              : candidate->serial,
                              .loss = "the space of a deleted object stays in use until the next scrub"});
 }
 
@@ -181,6 +185,18 @@ void gc_queue_add(struct gc_queue *gc_queue, const struct blob_owner *owner, con
     for (uint32_t i = 0; i < blob_width(blob); i++)
         if (blob->shards[i].drive != 0)
             shards[candidate.shards.count++] = blob->shards[i];
+    file_candidate(gc_queue, &candidate);
+}
+
+void gc_queue_add_referrer(struct gc_queue *gc_queue, const uint8_t extent[16], uint64_t bucket,
+                           struct slice key)
+{
+    struct gc_candidate candidate = {.owner = {.bucket = bucket, .key = key, .has_extent = true},
+                                     .is_referrer = true,
+                                     .released_us = clock_wall_us(),
+                                     .serial = gc_queue->next_serial++};
+
+    memcpy(candidate.owner.extent, extent, sizeof candidate.owner.extent);
     file_candidate(gc_queue, &candidate);
 }
 

@@ -75,6 +75,7 @@ static const struct field owner_fields[] = {
     FIELD(2, blob_owner, key),
     FIELD(3, blob_owner, upload),
     FIELD(4, blob_owner, part),
+    FIELD(5 | FIELD_CRITICAL, blob_owner, extent, .present = KEPT_IN(blob_owner, has_extent)),
 };
 SCHEMA(blob_owner_schema, blob_owner, owner_fields, "a blob's owner",
        .unknown = KEPT_IN(blob_owner, unknown));

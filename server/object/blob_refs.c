@@ -97,6 +97,8 @@ static int walk_record(struct refs_walk walk, const struct record *row, struct e
         return walk_upload(walk, row, &arena, err);
     case RECORD_PART:
         return walk_part(walk, row, &arena, err);
+    case RECORD_EXTENT:
+        break;
     }
     return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote this kind of record");
 }

@@ -56,59 +56,9 @@ static int swap_blob(struct swapping *swapping, struct slice *encoded, uint64_t 
 
 /* ---- A key's record ---- */
 
-static int replace_page(struct object_edit *edit, struct body_page *page, const struct part *parts,
-                        struct error *err)
+static int swap_in_body(void *swapping, struct part *part, struct error *err)
 {
-    struct version rewritten = {0};
-
-    body_set_parts(&rewritten, parts, page->part_count, edit->arena);
-    if (rewritten.pages.count != 1)
-        return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote this list of parts");
-    page->page_size = rewritten.pages.items[0].page_size;
-    if (page->id == 0) {
-        page->bytes = rewritten.pages.items[0].bytes;
-        return 1;
-    }
-    *ARENA_PUSH(edit->arena, &edit->dropped) = page->id;
-    page->id = page_new_id();
-    *ARENA_PUSH(edit->arena, &edit->added) = (struct page){page->id, rewritten.pages.items[0].bytes};
-    return 1;
-}
-
-/* These two return 1 if they changed the version, else 0. */
-static int swap_in_page(struct swapping *swapping, struct object_edit *edit, struct version *version,
-                        struct body_page *page, struct error *err)
-{
-    struct part *parts = NULL;
-    int changed = 0;
-
-    if (body_read_parts(&edit->pages, page, edit->arena, &parts, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < page->part_count; i++) {
-        uint64_t raw_before = parts[i].raw_bytes;
-        int swapped = swap_blob(swapping, &parts[i].blob, &parts[i].raw_bytes, err);
-
-        if (swapped < 0 || unknown_check_understood(&parts[i].unknown, err) < 0)
-            return err->code;
-        version->raw_bytes += parts[i].raw_bytes - raw_before;
-        changed |= swapped;
-    }
-    return changed ? replace_page(edit, page, parts, err) : 0;
-}
-
-static int swap_in_body(struct swapping *swapping, struct object_edit *edit, struct version *version,
-                        struct error *err)
-{
-    int changed = 0;
-
-    if (version->body == BODY_BLOB)
-        return swap_blob(swapping, &version->blob, &version->raw_bytes, err);
-    for (size_t i = 0; i < version->pages.count && changed >= 0; i++) {
-        int swapped = swap_in_page(swapping, edit, version, &version->pages.items[i], err);
-
-        changed = swapped < 0 ? swapped : changed | swapped;
-    }
-    return changed;
+    return swap_blob(swapping, &part->blob, &part->raw_bytes, err);
 }
 
 static int swap_in_version(struct swapping *swapping, struct object_edit *edit,
@@ -119,14 +69,9 @@ static int swap_in_version(struct swapping *swapping, struct object_edit *edit,
 
     if (found <= 0)
         return found;
-
-    uint64_t raw_before = version.raw_bytes;
-    int changed = swap_in_body(swapping, edit, &version, err);
-    if (changed <= 0)
-        return changed;
-    if (version.name.order != edit->record.current.name.order)
-        edit->record.noncurrent_raw_bytes += version.raw_bytes - raw_before;
-    return edit_replace(edit, &version, err);
+    if (version.frozen_until_us != 0)
+        return error_set(err, ERR_CONFLICT, "the object's blobs are moving into an extent");
+    return edit_rewrite_body(edit, &version, swap_in_body, swapping, err);
 }
 
 static int note_version(void *context, const struct version *version, bool is_latest, struct error *err)
@@ -140,10 +85,10 @@ static int note_version(void *context, const struct version *version, bool is_la
     if (version->body == BODY_BLOB && blob_decode(version->blob, &scratch, &blob, err) < 0)
         return err->code;
     for (size_t i = 0; i < swapping->count && !concerned; i++)
-        concerned = version->body == BODY_BLOB
-                        ? is_same_blob(&blob, &swapping->swaps[i].before)
-                        : version->body == BODY_PARTS &&
-                              slice_equal(version->upload, swapping->swaps[i].owner.upload);
+        concerned =
+            version->body == BODY_BLOB
+                ? is_same_blob(&blob, &swapping->swaps[i].before)
+                : version->upload.size > 0 && slice_equal(version->upload, swapping->swaps[i].owner.upload);
     if (concerned)
         *ARENA_PUSH(swapping->arena, &swapping->versions) = version->name;
     return 1;

@@ -124,8 +124,11 @@ void body_set_parts(struct version *version, const struct part *parts, size_t co
 {
     version->body = BODY_PARTS;
     version->part_count = (uint32_t)count;
-    for (size_t first = 0; first < count; first += PARTS_PER_PAGE)
-        add_page_of_parts(version, parts + first, MIN(count - first, PARTS_PER_PAGE), arena);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        for (size_t ranges = 0; end < count && end - first < PARTS_PER_PAGE && ranges < RANGES_MAX; end++)
+            ranges += parts[end].ranges.count;
+        add_page_of_parts(version, parts + first, end - first, arena);
+    }
 }
 
 int body_read_inline(const struct page_source *source, const struct version *version, struct arena *arena,
@@ -164,26 +167,23 @@ int body_read_parts(const struct page_source *source, const struct body_page *pa
     return 0;
 }
 
-static int visit_blob(struct slice encoded, uint32_t part, struct arena *arena, blob_visitor *visit,
-                      void *context, struct error *err)
+struct part body_as_part(const struct version *version)
 {
-    if (encoded.size == 0)
-        return 0;
-
-    struct blob *blob = ARENA_NEW(arena, struct blob);
-    if (blob_decode(encoded, arena, blob, err) < 0 || unknown_check_understood(&blob->unknown, err) < 0 ||
-        unknown_check_understood(&blob->layout.unknown, err) < 0)
-        return err->code;
-    return visit(context, part, blob, err);
+    return (struct part){.info.size = version->size,
+                         .blob = version->blob,
+                         .ranges = version->ranges,
+                         .raw_bytes = version->raw_bytes};
 }
 
-int body_visit_blobs(const struct page_source *source, const struct version *version, struct arena *arena,
-                     blob_visitor *visit, void *context, struct error *err)
+int body_visit_parts(const struct page_source *source, const struct version *version, struct arena *arena,
+                     part_visitor *visit, void *context, struct error *err)
 {
+    struct part whole = body_as_part(version);
+
     if (version_check_understood(version, err) < 0)
         return err->code;
     if (version->body != BODY_PARTS)
-        return visit_blob(version->blob, 0, arena, visit, context, err);
+        return version->body == BODY_BLOB || version->body == BODY_RANGES ? visit(context, &whole, err) : 0;
 
     for (size_t p = 0; p < version->pages.count; p++) {
         const struct body_page *page = &version->pages.items[p];
@@ -192,9 +192,56 @@ int body_visit_blobs(const struct page_source *source, const struct version *ver
         if (body_read_parts(source, page, arena, &parts, err) < 0)
             return err->code;
         for (size_t i = 0; i < page->part_count; i++)
-            if (unknown_check_understood(&parts[i].unknown, err) < 0 ||
-                visit_blob(parts[i].blob, parts[i].info.number, arena, visit, context, err) < 0)
+            if (part_check_understood(&parts[i], err) < 0 || visit(context, &parts[i], err) < 0)
                 return err->code;
     }
     return 0;
+}
+
+struct body_walk {
+    struct arena *arena;
+    blob_visitor *visit_blob;
+    range_visitor *visit_range;
+    void *context;
+};
+
+static int visit_blob(void *context, const struct part *part, struct error *err)
+{
+    const struct body_walk *walk = context;
+
+    if (part->blob.size == 0)
+        return 0;
+
+    struct blob *blob = ARENA_NEW(walk->arena, struct blob);
+    if (blob_decode(part->blob, walk->arena, blob, err) < 0 ||
+        unknown_check_understood(&blob->unknown, err) < 0 ||
+        unknown_check_understood(&blob->layout.unknown, err) < 0)
+        return err->code;
+    return walk->visit_blob(walk->context, part->info.number, blob, err);
+}
+
+int body_visit_blobs(const struct page_source *source, const struct version *version, struct arena *arena,
+                     blob_visitor *visit, void *context, struct error *err)
+{
+    struct body_walk walk = {.arena = arena, .visit_blob = visit, .context = context};
+
+    return body_visit_parts(source, version, arena, visit_blob, &walk, err);
+}
+
+static int visit_ranges(void *context, const struct part *part, struct error *err)
+{
+    const struct body_walk *walk = context;
+
+    for (size_t i = 0; i < part->ranges.count; i++)
+        if (walk->visit_range(walk->context, &part->ranges.items[i], err) < 0)
+            return err->code;
+    return 0;
+}
+
+int body_visit_ranges(const struct page_source *source, const struct version *version, struct arena *arena,
+                      range_visitor *visit, void *context, struct error *err)
+{
+    struct body_walk walk = {.visit_range = visit, .context = context};
+
+    return body_visit_parts(source, version, arena, visit_ranges, &walk, err);
 }

@@ -50,4 +50,19 @@ typedef int blob_visitor(void *context, uint32_t part, const struct blob *blob, 
 int body_visit_blobs(const struct page_source *source, const struct version *version, struct arena *arena,
                      blob_visitor *visit, void *context, struct error *err) MUST_CHECK;
 
+typedef int range_visitor(void *context, const struct extent_range *range, struct error *err);
+
+/* The same for the ranges of extents that it names. */
+int body_visit_ranges(const struct page_source *source, const struct version *version, struct arena *arena,
+                      range_visitor *visit, void *context, struct error *err) MUST_CHECK;
+
+/* A body that is one blob, or ranges, as a part with the number 0. */
+struct part body_as_part(const struct version *version);
+
+typedef int part_visitor(void *context, const struct part *part, struct error *err);
+
+/* The same for its parts, or else for body_as_part. */
+int body_visit_parts(const struct page_source *source, const struct version *version, struct arena *arena,
+                     part_visitor *visit, void *context, struct error *err) MUST_CHECK;
+
 #endif

@@ -128,6 +128,8 @@ static int finish_write(struct objects *objects, struct session *session, const 
 
         gc_queue_add(objects->gc_queue, &owner, released->blob, 0);
     }
+    for (size_t i = 0; i < edit->released_extents.count; i++)
+        gc_queue_add_referrer(objects->gc_queue, edit->released_extents.items[i], key->bucket, key->name);
     /* The write began before the bucket was flagged and was finished after that, so the deleter's scan may
      * have missed it. */
     if (edit->record.exists && session->bucket->state == BUCKET_DELETING)

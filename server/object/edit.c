@@ -236,25 +236,50 @@ static int rewrite_entry(struct object_edit *edit, uint64_t order, const struct 
 
 /* ---- Letting go ---- */
 
+static void release_extent(struct object_edit *edit, const uint8_t id[EXTENT_ID_BYTES])
+{
+    size_t count = edit->released_extents.count;
+
+    if (count == 0 || memcmp(edit->released_extents.items[count - 1], id, EXTENT_ID_BYTES) != 0)
+        *ARENA_PUSH(edit->arena, &edit->released_extents) =
+            arena_copy(edit->arena, slice_of(id, EXTENT_ID_BYTES)).data;
+}
+
+int edit_release_part(struct object_edit *edit, const struct version *version, const struct part *part,
+                      struct error *err)
+{
+    for (size_t i = 0; i < part->ranges.count; i++)
+        release_extent(edit, part->ranges.items[i].extent);
+    if (part->blob.size == 0)
+        return 0;
+
+    struct blob *blob = ARENA_NEW(edit->arena, struct blob);
+    if (blob_decode(part->blob, edit->arena, blob, err) < 0 ||
+        unknown_check_understood(&blob->unknown, err) < 0 ||
+        unknown_check_understood(&blob->layout.unknown, err) < 0)
+        return err->code;
+    *ARENA_PUSH(edit->arena, &edit->released) =
+        (struct released_blob){version->upload, part->info.number, blob};
+    return 0;
+}
+
 struct letting_go {
     struct object_edit *edit;
-    struct slice upload;
+    const struct version *version;
 };
 
-static int note_released(void *context, uint32_t part, const struct blob *blob, struct error *err)
+static int release_part(void *context, const struct part *part, struct error *err)
 {
-    struct letting_go *letting_go = context;
-    struct object_edit *edit = letting_go->edit;
+    const struct letting_go *letting_go = context;
 
-    (void)err;
-    *ARENA_PUSH(edit->arena, &edit->released) = (struct released_blob){letting_go->upload, part, blob};
-    return 0;
+    return edit_release_part(letting_go->edit, letting_go->version, part, err);
 }
 
 /* A copy onto the same key shares its source's blobs, and an upload's parts make only one body. */
 static bool share_blobs(const struct version *a, const struct version *b)
 {
-    return a->body == b->body && slice_equal(a->blob, b->blob) && slice_equal(a->upload, b->upload);
+    return a->body == b->body && (a->blob.size > 0 || a->upload.size > 0) && slice_equal(a->blob, b->blob) &&
+           slice_equal(a->upload, b->upload);
 }
 
 /* Another old version may share the blobs too. That is safe: it is only a candidate, which GC checks.
@@ -262,12 +287,12 @@ static bool share_blobs(const struct version *a, const struct version *b)
 static int let_go(struct object_edit *edit, const struct version *version, const struct version *successor,
                   struct error *err)
 {
-    struct letting_go letting_go = {edit, version->upload};
+    struct letting_go letting_go = {edit, version};
 
     if (version_check_understood(version, err) < 0)
         return err->code;
     if (!(successor && share_blobs(version, successor)) &&
-        body_visit_blobs(&edit->pages, version, edit->arena, note_released, &letting_go, err) < 0)
+        body_visit_parts(&edit->pages, version, edit->arena, release_part, &letting_go, err) < 0)
         return err->code;
     drop_body_pages(edit, version);
     return 0;
@@ -379,6 +404,88 @@ int edit_replace(struct object_edit *edit, const struct version *version, struct
         return rewrite_entry(edit, version->name.order, version, err);
     edit->record.current = *version;
     return 0;
+}
+
+/* Appends the page to `rewritten`, or else those that take its place, and then returns 1. */
+static int rewrite_page(struct object_edit *edit, const struct body_page *page, part_rewriter *rewrite,
+                        void *context, struct version *rewritten, struct error *err)
+{
+    struct version fresh = {0};
+    struct part *parts = NULL;
+    int changed = 0;
+
+    if (body_read_parts(&edit->pages, page, edit->arena, &parts, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < page->part_count; i++) {
+        uint64_t raw_before = parts[i].raw_bytes;
+        int result = part_check_understood(&parts[i], err) < 0 ? err->code : rewrite(context, &parts[i], err);
+
+        if (result < 0)
+            return result;
+        rewritten->raw_bytes += parts[i].raw_bytes - raw_before;
+        changed |= result;
+    }
+    if (!changed) {
+        *ARENA_PUSH(edit->arena, &rewritten->pages) = *page;
+        return 0;
+    }
+    body_set_parts(&fresh, parts, page->part_count, edit->arena);
+    if (page->id != 0)
+        drop_page(edit, page->id);
+    for (size_t i = 0; i < fresh.pages.count; i++) {
+        struct body_page *next = ARENA_PUSH(edit->arena, &rewritten->pages);
+
+        *next = fresh.pages.items[i];
+        if (page->id != 0 || next->page_size > EMBEDDED_PAGE_BYTES_MAX) {
+            next->id = add_page(edit, next->bytes);
+            next->bytes = (struct slice){0};
+        }
+    }
+    return 1;
+}
+
+static int rewrite_parts(struct object_edit *edit, struct version *version, part_rewriter *rewrite,
+                         void *context, struct error *err)
+{
+    struct version before = *version;
+    int changed = 0;
+
+    memset(&version->pages, 0, sizeof version->pages);
+    for (size_t i = 0; i < before.pages.count && changed >= 0; i++) {
+        int result = rewrite_page(edit, &before.pages.items[i], rewrite, context, version, err);
+
+        changed = result < 0 ? result : changed | result;
+    }
+    return changed;
+}
+
+static int rewrite_whole(struct version *version, part_rewriter *rewrite, void *context, struct error *err)
+{
+    struct part whole = body_as_part(version);
+    int changed =
+        version->body == BODY_BLOB || version->body == BODY_RANGES ? rewrite(context, &whole, err) : 0;
+
+    if (changed > 0) {
+        version->body = whole.blob.size > 0 ? BODY_BLOB : BODY_RANGES;
+        version->blob = whole.blob;
+        version->ranges = whole.ranges;
+        version->raw_bytes = whole.raw_bytes;
+    }
+    return changed;
+}
+
+int edit_rewrite_body(struct object_edit *edit, struct version *version, part_rewriter *rewrite,
+                      void *context, struct error *err)
+{
+    uint64_t raw_before = version->raw_bytes;
+    int changed = version->body == BODY_PARTS ? rewrite_parts(edit, version, rewrite, context, err)
+                                              : rewrite_whole(version, rewrite, context, err);
+
+    if (changed <= 0)
+        return changed;
+    if (version->name.order != edit->record.current.name.order)
+        edit->record.noncurrent_raw_bytes += version->raw_bytes - raw_before;
+    return edit_replace(edit, version, err) < 0 ? err->code : 1;
 }
 
 struct usage edit_usage(const struct object_edit *edit)

@@ -27,6 +27,7 @@ struct object_edit {
     VECTOR(struct page) added;
     VECTOR(uint64_t) dropped;
     VECTOR(struct released_blob) released;
+    VECTOR(const uint8_t *) released_extents; /* the ids of those of which the key may now name less */
 };
 
 int edit_begin(struct object_edit *edit, const struct record *row, struct page_source stored_pages,
@@ -41,6 +42,17 @@ int edit_push_again(struct object_edit *edit, const struct version *version, str
 /* Both take a version that object_record_find gave. A replacement keeps the name, the size and the pages. */
 int edit_remove(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
 int edit_replace(struct object_edit *edit, const struct version *version, struct error *err) MUST_CHECK;
+
+/* Returns 1 after changing the part's blob or ranges, and its raw_bytes; or 0. It leaves the rest alone. */
+typedef int part_rewriter(void *context, struct part *part, struct error *err);
+
+/* Offers each of the version's parts, or else body_as_part. If any changed, it replaces the version, with
+ * whatever else the caller changed in it, and returns 1. It lets go of nothing. */
+int edit_rewrite_body(struct object_edit *edit, struct version *version, part_rewriter *rewrite,
+                      void *context, struct error *err) MUST_CHECK;
+/* For the GC: the version may no longer need what this part, as it is now, names. */
+int edit_release_part(struct object_edit *edit, const struct version *version, const struct part *part,
+                      struct error *err) MUST_CHECK;
 
 /* What the record adds to its bucket's totals, as it is now. */
 struct usage edit_usage(const struct object_edit *edit);

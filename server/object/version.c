@@ -1,5 +1,7 @@
 #include "server/object/version.h"
 
+#include <string.h>
+
 #include "tarn/multipart.h"
 
 #define VERSION_ORDER_FIELD 1
@@ -24,6 +26,45 @@ static bool take_checksum(struct slice bytes, struct arena *arena, void *member)
 
 static const struct codec checksum_codec = {put_checksum, take_checksum};
 
+/* ---- Ranges ---- */
+
+static bool has_bytes(const void *range)
+{
+    return ((const struct extent_range *)range)->size > 0;
+}
+
+static const struct field range_fields[] = {
+    FIELD(1, extent_range, extent),
+    FIELD(2, extent_range, offset, .max = INT64_MAX),
+    FIELD(3, extent_range, size, .max = OBJECT_BYTES_MAX),
+    FIELD(4, extent_range, origin),
+    FIELD(5, extent_range, origin_offset),
+};
+SCHEMA(extent_range_schema, extent_range, range_fields, "a range of an extent",
+       .unknown = KEPT_IN(extent_range, unknown), .is_sound = has_bytes);
+
+static uint64_t ranges_size(const struct extent_ranges *ranges)
+{
+    uint64_t size = 0;
+
+    for (size_t i = 0; i < ranges->count; i++)
+        size += ranges->items[i].size;
+    return size;
+}
+
+static int ranges_check_understood(const struct extent_ranges *ranges, struct error *err)
+{
+    for (size_t i = 0; i < ranges->count; i++)
+        if (unknown_check_understood(&ranges->items[i].unknown, err) < 0)
+            return err->code;
+    return 0;
+}
+
+uint64_t ranges_raw_bytes(struct profile profile, uint64_t size)
+{
+    return size + size * profile.m / MAX(profile.k, 1);
+}
+
 /* ---- Versions ---- */
 
 static const struct field page_fields[] = {
@@ -47,7 +88,7 @@ static bool body_is_sound(const void *value)
         covered += version->pages.items[i].covers;
         parts += version->pages.items[i].part_count;
     }
-    if (parts != version->part_count)
+    if (parts != version->part_count || (version->ranges.count > 0) != (version->body == BODY_RANGES))
         return false;
     switch (version->body) {
     case BODY_EMPTY:
@@ -57,7 +98,11 @@ static bool body_is_sound(const void *value)
     case BODY_BLOB:
         return version->blob.size > 0 && version->pages.count == 0;
     case BODY_PARTS:
-        return covered == version->size && parts > 0 && version->upload.size == UPLOAD_ID_BYTES;
+        return covered == version->size && parts > 0 &&
+               (version->upload.size == UPLOAD_ID_BYTES || version->upload.size == 0);
+    case BODY_RANGES:
+        return ranges_size(&version->ranges) == version->size && version->blob.size == 0 &&
+               version->pages.count == 0;
     }
     return false;
 }
@@ -75,12 +120,14 @@ static const struct field version_fields[] = {
     FIELD(9, version, checksum, .codec = &checksum_codec),
     FIELD(10, version, checksum_type, .max = CHECKSUM_COMPOSITE),
     FIELD(11, version, attributes, .schema = &attributes_schema, .always = true),
-    FIELD(12, version, body, .max = BODY_PARTS),
+    FIELD(12, version, body, .max = BODY_RANGES),
     FIELD(13, version, raw_bytes),
     FIELD(14, version, blob),
     REPEATED(15, version, pages, .schema = &page_schema),
     FIELD(16, version, part_count, .max = PARTS_MAX),
     FIELD(17, version, upload),
+    REPEATED(19 | FIELD_CRITICAL, version, ranges, .schema = &extent_range_schema, .count_max = RANGES_MAX),
+    FIELD(20 | FIELD_CRITICAL, version, frozen_until_us),
 };
 SCHEMA(version_schema, version, version_fields, "a version", .unknown = KEPT_IN(version, unknown),
        .is_sound = body_is_sound);
@@ -118,9 +165,22 @@ int version_check_understood(const struct version *version, struct error *err)
     for (size_t i = 0; i < version->pages.count; i++)
         if (unknown_check_understood(&version->pages.items[i].unknown, err) < 0)
             return err->code;
-    if (unknown_check_understood(&version->attributes.unknown, err) < 0)
+    if (unknown_check_understood(&version->attributes.unknown, err) < 0 ||
+        ranges_check_understood(&version->ranges, err) < 0)
         return err->code;
     return unknown_check_understood(&version->unknown, err);
+}
+
+int version_own_extent(const struct version *version, uint8_t out[EXTENT_ID_BYTES], struct error *err)
+{
+    SCOPED(arena) scratch = {0};
+    struct blob blob;
+
+    if (version->upload.size != UPLOAD_ID_BYTES && blob_decode(version->blob, &scratch, &blob, err) < 0)
+        return err->code;
+    memcpy(out, version->upload.size == UPLOAD_ID_BYTES ? version->upload.data : blob.layout.id,
+           EXTENT_ID_BYTES);
+    return 0;
 }
 
 struct object_info version_info(const struct version *version, bool is_latest)
@@ -143,11 +203,13 @@ struct object_info version_info(const struct version *version, bool is_latest)
 
 /* ---- Parts ---- */
 
-static bool has_blob_unless_empty(const void *value)
+static bool has_its_bytes(const void *value)
 {
     const struct part *part = value;
 
-    return (part->info.size == 0) == (part->blob.size == 0);
+    if (part->blob.size > 0)
+        return part->info.size > 0 && part->ranges.count == 0;
+    return ranges_size(&part->ranges) == part->info.size;
 }
 
 static const struct field part_fields[] = {
@@ -158,6 +220,14 @@ static const struct field part_fields[] = {
     FIELD(5, part, info.modified_ms),
     FIELD(6, part, blob),
     FIELD(7, part, raw_bytes),
+    REPEATED(8 | FIELD_CRITICAL, part, ranges, .schema = &extent_range_schema, .count_max = RANGES_MAX),
 };
 SCHEMA(part_schema, part, part_fields, "a part", .unknown = KEPT_IN(part, unknown),
-       .is_sound = has_blob_unless_empty);
+       .is_sound = has_its_bytes);
+
+int part_check_understood(const struct part *part, struct error *err)
+{
+    if (ranges_check_understood(&part->ranges, err) < 0)
+        return err->code;
+    return unknown_check_understood(&part->unknown, err);
+}

@@ -5,8 +5,11 @@
 
 #include "server/object/attributes.h"
 #include "server/object/names.h"
+#include "tarn/extent.h"
 
 #define UPLOAD_ID_BYTES 16
+/* In one version or part. */
+#define RANGES_MAX 2048
 
 /* Records store these values. */
 enum body_kind {
@@ -14,6 +17,24 @@ enum body_kind {
     BODY_INLINE = 1, /* one page, with the bytes */
     BODY_BLOB = 2,
     BODY_PARTS = 3, /* pages of parts, in order */
+    BODY_RANGES = 4,
+};
+
+/* Some of an extent's bytes. It counts them as they are stored, so whatever transforms them, such as a
+ * cipher, belongs in a further critical field here. */
+struct extent_range {
+    uint8_t extent[EXTENT_ID_BYTES];
+    uint64_t offset, size;
+    /* The lineage of the blob in which they were first written, and where. It finds them if the extent's
+     * record is lost. */
+    uint8_t origin[BLOB_LINEAGE_BYTES];
+    uint64_t origin_offset;
+    struct unknown_fields unknown;
+};
+
+struct extent_ranges {
+    struct extent_range *items;
+    size_t count, capacity;
 };
 
 /* A page belongs to one version alone. It is either in the stores, or "loose": carried in `bytes`. */
@@ -37,22 +58,27 @@ struct version {
     struct object_attributes attributes;
 
     enum body_kind body;
-    uint64_t raw_bytes; /* on the drives */
+    uint64_t raw_bytes; /* on the drives; ranges count in full, whoever shares them */
     struct slice blob;  /* encoded */
+    struct extent_ranges ranges;
     VECTOR(struct body_page) pages;
     uint32_t part_count;
-    struct slice upload; /* whose parts these are */
+    struct slice upload; /* whose parts these are; empty for a copy, whose parts have no blobs */
+    /* Unless 0: its blobs are moving into an extent, which may be created under a ballot below this. */
+    uint64_t frozen_until_us;
     struct unknown_fields unknown;
 };
 
 struct part {
     struct part_info info;
-    struct slice blob; /* encoded; empty for an empty part */
+    /* It has one of these two, unless it is empty. */
+    struct slice blob; /* encoded */
+    struct extent_ranges ranges;
     uint64_t raw_bytes;
     struct unknown_fields unknown;
 };
 
-extern const struct schema version_schema, part_schema;
+extern const struct schema version_schema, part_schema, extent_range_schema;
 
 void version_encode(const struct version *version, struct buffer *out);
 int version_decode(struct slice message, struct arena *arena, struct version *out,
@@ -61,7 +87,13 @@ int version_decode(struct slice message, struct arena *arena, struct version *ou
 uint64_t version_peek_order(struct slice message);
 /* ERR_UNSUPPORTED if a newer tarn left a critical field in it. */
 int version_check_understood(const struct version *version, struct error *err) MUST_CHECK;
+int part_check_understood(const struct part *part, struct error *err) MUST_CHECK;
 int unknown_check_understood(const struct unknown_fields *unknown, struct error *err) MUST_CHECK;
+/* The id of the extent into which its blobs would move: its upload's, or else its blob's. */
+int version_own_extent(const struct version *version, uint8_t out[EXTENT_ID_BYTES],
+                       struct error *err) MUST_CHECK;
+/* What `size` bytes of an extent count as on the drives. */
+uint64_t ranges_raw_bytes(struct profile profile, uint64_t size);
 /* Borrows from the version. */
 struct object_info version_info(const struct version *version, bool is_latest);
 
