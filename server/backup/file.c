@@ -23,7 +23,7 @@ static SCHEMA(head_schema, backup_head, head_fields, "a backup's head", .format 
 
 static const struct field record_fields[] = {
     FIELD(1, saved_record, key.bucket, .always = true),
-    FIELD(2, saved_record, key.kind, .always = true, .max = RECORD_PART),
+    FIELD(2, saved_record, key.kind, .always = true, .max = RECORD_EXTENT),
     FIELD(3, saved_record, key.name, .always = true),
     FIELD(4, saved_record, record.value, .always = true),
     FIELD(5, saved_record, record.usage.of),

@@ -41,6 +41,17 @@ static bool may_have_lost(const struct partition_map *map, const struct record_k
     return map->partitions[register_partition_of(map, key)].reclaim_suspended;
 }
 
+/* Backups carry no due marks. Consolidation clears those that are needless. */
+static int write_restored(struct round *round, struct saved_record *saved)
+{
+    bool may_be_due = round->key->kind == RECORD_OBJECT || round->key->kind == RECORD_EXTENT;
+
+    if (may_be_due && round->next.usage.of[USAGE_RAW_BYTES] > 0)
+        round->next.due |= DUE_CONSOLIDATE;
+    round->outcome = saved;
+    return ROUND_WRITE;
+}
+
 static int put_back(struct round *round, void *argument, struct error *err)
 {
     struct saved_record *saved = argument;
@@ -50,16 +61,14 @@ static int put_back(struct round *round, void *argument, struct error *err)
     if (saved->key.kind == RECORD_OBJECT && round->current.exists && saved->record.era < round->current.era) {
         int verdict = lost_versions_put_back(round, &saved->record, saved->pages, err);
 
-        round->outcome = verdict == ROUND_WRITE ? saved : NULL;
-        return verdict;
+        return verdict == ROUND_WRITE ? write_restored(round, saved) : verdict;
     }
     if (!is_newer(&saved->record, &round->current))
         return ROUND_KEEP;
     round->next = saved->record;
     round->new_pages.items = saved->pages;
     round->new_pages.count = round->new_pages.capacity = saved->record.page_count;
-    round->outcome = saved;
-    return ROUND_WRITE;
+    return write_restored(round, saved);
 }
 
 static void restore_one(void *argument)
@@ -85,7 +94,8 @@ static void restore_one(void *argument)
 
 static bool is_wanted(const struct catalog *catalog, const struct record_key *key)
 {
-    return may_have_lost(&catalog->map, key) && catalog_bucket_by_id(catalog, key->bucket);
+    return may_have_lost(&catalog->map, key) &&
+           (key->bucket == EXTENTS_BUCKET || catalog_bucket_by_id(catalog, key->bucket));
 }
 
 static int restore_batch(struct restore *restore, const struct catalog *catalog, struct backup_file *file,

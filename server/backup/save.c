@@ -72,21 +72,24 @@ static int save_range(struct backup *backup, struct error *err)
     return code;
 }
 
-/* Buckets go by id, so one that is made meanwhile comes last. False after that. */
+/* Buckets go by id, so one that is made meanwhile comes last. Extents follow, since one exists before a key
+ * names it. False after those. */
 static bool seek_bucket(struct backup *backup)
 {
     const struct catalog *catalog = backup->session->catalog;
-    uint64_t from = backup->at->bucket + (backup->at->kind > RECORD_PART), first = UINT64_MAX;
+    uint64_t from = backup->at->bucket + (backup->at->kind > RECORD_PART), first = EXTENTS_BUCKET;
 
+    if (backup->at->bucket == EXTENTS_BUCKET)
+        return backup->at->kind == RECORD_EXTENT;
     for (size_t i = 0; i < catalog->buckets.count; i++)
         if (catalog->buckets.items[i]->id >= from)
             first = MIN(first, catalog->buckets.items[i]->id);
     if (first != backup->at->bucket) {
         backup->at->bucket = first;
-        backup->at->kind = RECORD_OBJECT;
+        backup->at->kind = first == EXTENTS_BUCKET ? RECORD_EXTENT : RECORD_OBJECT;
         backup->at->name.size = 0;
     }
-    return first != UINT64_MAX;
+    return true;
 }
 
 /* 1 if there is more. */
