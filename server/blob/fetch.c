@@ -13,6 +13,8 @@
 #define HEDGE_BYTES_PER_MS (8 * KIB)
 #define HEDGE_GUESS_MS_MAX 400
 #define HEDGE_STREAM_MS_MAX 1500
+/* A background read waits behind the clients', and a hedge would only add to the load. */
+#define HEDGE_BACKGROUND_MS (15 * SECOND_MS)
 
 void fetcher_init(struct fetcher *fetcher, struct session *session)
 {
@@ -144,12 +146,21 @@ static int64_t hedge_delay_ms(const struct fetcher *fetcher, const struct fetch 
     struct drive_status drive;
 
     guess_ms = MAX(guess_ms, node_ms) + (int64_t)(frames_bytes(fetch) / HEDGE_BYTES_PER_MS);
-    if (cluster_drive_status(fetcher->session->cluster, drive_of(fetch), &drive) && !drive.slow)
+
+    bool sound = cluster_drive_status(fetcher->session->cluster, drive_of(fetch), &drive) && !drive.slow;
+
+    if (sound && fetcher->session->background && drive.online &&
+        (fetch->node == peers_self(fetcher->peers) || peers_responsive(fetcher->peers, fetch->node)))
+        return HEDGE_BACKGROUND_MS;
+    if (sound)
         guess_ms = MAX(guess_ms, 4 * drive.latency_us / 1000);
     /* A stream's pieces come at once from what was read ahead, or else queue behind other streams' runs. So
      * their mean says nothing of a wait, and a hedge would only lengthen the other drives' queues. */
     int64_t queued_ms = fetch->ahead + fetch->behind > 0 ? 2 * fetcher->longest_us / 1000 : 0;
 
+    /* In a contiguous blob, a hedge makes k drives read what one would have. */
+    if (sound && fetch->source->geometry.contiguous)
+        queued_ms = MAX(queued_ms, guess_ms + (int64_t)((fetch->ahead + fetch->behind) / HEDGE_BYTES_PER_MS));
     guess_ms = MAX(MIN(guess_ms, HEDGE_GUESS_MS_MAX), MIN(queued_ms, HEDGE_STREAM_MS_MAX));
     return MAX(guess_ms, 3 * fetcher->typical_us / 1000);
 }

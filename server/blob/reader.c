@@ -13,6 +13,8 @@
 #define WINDOW_BYTES_START (2 * MIB)
 #define WINDOW_BYTES_MAX (8 * MIB)
 #define SPANS_MAX 32
+/* Background calls wait long for their drives, so few are out at once. */
+#define BACKGROUND_SPANS_MAX 6
 /* A client that takes this long over a piece needs no reading ahead. */
 #define SLOW_CLIENT_US (100 * 1000LL)
 
@@ -262,7 +264,7 @@ static size_t window_bytes_of(const struct span *span)
 
 static int read_ahead(struct blob_reader *reader, struct error *err)
 {
-    size_t ahead = 0;
+    size_t ahead = 0, spans_max = reader->fetcher.session->background ? BACKGROUND_SPANS_MAX : SPANS_MAX;
 
     if (is_narrow(reader->first))
         return 0;
@@ -275,7 +277,7 @@ static int read_ahead(struct blob_reader *reader, struct error *err)
         ahead += window_bytes_of(span);
         if (ahead >= reader->window_bytes)
             return 0;
-        if (!span->next && reader->unspanned > 0 && reader->span_count < SPANS_MAX &&
+        if (!span->next && reader->unspanned > 0 && reader->span_count < spans_max &&
             add_span(reader, err) < 0)
             return err->code;
     }

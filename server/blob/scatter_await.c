@@ -10,6 +10,7 @@
 #define SUSPECT_PATIENCE_MS 200 /* for a drive or node that is already known to be in trouble */
 #define SILENT_PATIENCE_MS 350
 #define BUSY_PATIENCE_MS 3000
+#define BACKGROUND_PATIENCE_MS (20 * SECOND_MS) /* such a write waits behind the drive's clients */
 
 enum laggard_verdict {
     KEEP_WAITING,
@@ -57,8 +58,9 @@ static enum laggard_verdict judge(const struct scatter *scatter, const struct ou
     bool sound = !shard->drive_hangs &&
                  cluster_drive_status(scatter->session->cluster, shard->location.drive, &drive) &&
                  drive.online && !drive.slow;
-    int64_t patience_ms = sound ? MAX(BUSY_PATIENCE_MS, 8 * scatter->others_ms)
-                                : MAX(SUSPECT_PATIENCE_MS, 2 * scatter->others_ms);
+    int64_t busy_ms = scatter->session->background ? BACKGROUND_PATIENCE_MS : BUSY_PATIENCE_MS;
+    int64_t patience_ms =
+        sound ? MAX(busy_ms, 8 * scatter->others_ms) : MAX(SUSPECT_PATIENCE_MS, 2 * scatter->others_ms);
 
     return now_ms - MAX(since_ms, shard->sent_ms) >= patience_ms ? DRIVE_TOO_SLOW : KEEP_WAITING;
 }

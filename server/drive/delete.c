@@ -114,9 +114,10 @@ static int run_deletion(struct job *job)
     for (size_t i = 0; i < count && clock_monotonic_ms() < deletion->stop_ms; i++) {
         if (i > 0 && doomed[i].shard.location.segment != doomed[i - 1].shard.location.segment)
             segments_tidy(deletion->base.volume);
+        job_take_turn(job);
         doomed[i].fate = delete_shard(deletion->base.volume, &doomed[i].shard);
-        job_note_progress(job);
     }
+    job_note_progress(job);
     segments_tidy(deletion->base.volume);
     return 0;
 }

@@ -397,6 +397,14 @@ void disk_start_write_back(int file, uint64_t offset, uint64_t size)
     (void)sync_file_range(file, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
 }
 
+int disk_write_back(int file, uint64_t offset, uint64_t size, struct error *err)
+{
+    if (sync_file_range(file, (off_t)offset, (off_t)size,
+                        SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER) < 0)
+        return error_set_errno(err, errno, "cannot write back");
+    return 0;
+}
+
 int disk_sync(int file, struct error *err)
 {
     struct stat status;

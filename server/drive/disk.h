@@ -77,6 +77,9 @@ void disk_allocate_ahead(int file, uint64_t offset, uint64_t size);
 void disk_trim(int file);
 /* Errors surface in the next disk_sync. */
 void disk_start_write_back(int file, uint64_t offset, uint64_t size);
+/* The same, but it waits for the device. That makes nothing durable, and an error that it reports is one that
+ * the next disk_sync will not. */
+int disk_write_back(int file, uint64_t offset, uint64_t size, struct error *err) MUST_CHECK;
 /* Also fails if the file has lost its name, since nobody could find the bytes again. */
 int disk_sync(int file, struct error *err) MUST_CHECK;
 int disk_punch(int file, uint64_t offset, uint64_t size, struct error *err) MUST_CHECK;

@@ -64,6 +64,8 @@ static int list_segment(struct list_job *list, struct segment *segment, struct e
     struct shard_location at = list->from;
 
     for (size_t blocks = 0; blocks < list->blocks_max; blocks++) {
+        job_take_turn(&list->base.job);
+
         int found = disk_find_data(segment->file, at.offset, &at.offset, err);
 
         if (found <= 0)
@@ -71,7 +73,6 @@ static int list_segment(struct list_job *list, struct segment *segment, struct e
         at.offset -= at.offset % SHARD_HEADER_BYTES;
         if (list_block(list, segment, &at, err) < 0)
             return err->code;
-        job_note_progress(&list->base.job);
     }
     schema_encode(&shard_page_schema, &(struct shard_page){.more = true, .next_offset = at.offset},
                   &list->page);

@@ -5,15 +5,26 @@
 #include "tarn/base/clock.h"
 #include "tarn/base/memory.h"
 
-#define THREADS_MAX 6
+#define FOREGROUND_THREADS_MAX 6
+#define THREADS_MAX (FOREGROUND_THREADS_MAX + LANES - LANE_BACKGROUND)
 #define SLUGGISH_MS SECOND_MS
 #define STALL_MS (10 * SECOND_MS)
 #define STOP_WAIT_MS (5 * SECOND_MS)
 
+#define CLIENTS_RECENT_MS (5 * SECOND_MS)
+/* On a busy device, clients get this many times as long as a turn took, but no more than the limit. */
+#define REST_FACTOR 4
+#define REST_MS_MAX 50
+
 /* Two syncs: one of small shards need not wait for one of large shards. */
 static const size_t lane_threads_max[LANES] = {
-    [LANE_QUICK] = THREADS_MAX, [LANE_STREAM] = 2,     [LANE_WRITE] = 2, [LANE_SYNC] = 2,
-    [LANE_LONG_SYNC] = 2,       [LANE_BACKGROUND] = 1,
+    [LANE_QUICK] = FOREGROUND_THREADS_MAX,
+    [LANE_STREAM] = 2,
+    [LANE_WRITE] = 2,
+    [LANE_SYNC] = 2,
+    [LANE_LONG_SYNC] = 2,
+    [LANE_BACKGROUND] = 1,
+    [LANE_BACKGROUND_DATA] = 1,
 };
 
 struct lane_state {
@@ -27,6 +38,15 @@ struct worker {
     struct job *job;
 };
 
+struct budget {
+    atomic_llong clients_until_ms;
+    uint64_t next_ticket, serving; /* turns go in the order in which they were asked for */
+    struct job *holder;
+    int64_t began_us; /* its turn */
+    int64_t owed_us;  /* from then on, a turn waits for no client */
+    struct condition changed;
+};
+
 struct queue {
     struct mutex lock;
     struct condition work, drained;
@@ -36,6 +56,7 @@ struct queue {
     size_t waiting, running;
     uint64_t next_order;
     uint64_t refusals;
+    struct budget budget;
     bool stopping;
 };
 
@@ -102,20 +123,62 @@ static int64_t longest_silence_ms(struct queue *queue)
     return longest_ms;
 }
 
+static struct lane_state foreground_of(const struct queue *queue)
+{
+    struct lane_state sum = {0};
+
+    for (size_t lane = 0; lane < LANE_BACKGROUND; lane++) {
+        sum.waiting += queue->lanes[lane].waiting;
+        sum.running += queue->lanes[lane].running;
+    }
+    return sum;
+}
+
+static bool is_busy(const struct queue *queue)
+{
+    struct lane_state foreground = foreground_of(queue);
+
+    return foreground.waiting + foreground.running > 0;
+}
+
+static bool has_thread_for(const struct queue *queue, size_t lane)
+{
+    size_t running = foreground_of(queue).running;
+
+    if (queue->lanes[lane].running >= lane_threads_max[lane])
+        return false;
+    if (lane >= LANE_BACKGROUND)
+        return true;
+    return running < FOREGROUND_THREADS_MAX &&
+           (lane == LANE_QUICK || running - queue->lanes[LANE_QUICK].running < FOREGROUND_THREADS_MAX - 1);
+}
+
 static struct job *next_job(struct queue *queue)
 {
-    bool quick_only = queue->running - queue->lanes[LANE_QUICK].running >= THREADS_MAX - 1;
     struct job *oldest = NULL;
 
     for (size_t lane = 0; lane < LANES; lane++) {
         struct job *first = TAILQ_FIRST(&queue->lanes[lane].jobs);
 
-        if (!first || queue->lanes[lane].running >= lane_threads_max[lane])
-            continue;
-        if ((lane == LANE_QUICK || !quick_only) && (!oldest || first->order < oldest->order))
+        if (first && (!oldest || first->order < oldest->order) && has_thread_for(queue, lane))
             oldest = first;
     }
     return oldest;
+}
+
+static void end_turn(struct budget *budget, const struct job *job)
+{
+    if (budget->holder != job)
+        return;
+
+    int64_t now_us = clock_monotonic_us();
+    int64_t rest_us = REST_FACTOR * (now_us - budget->began_us);
+
+    /* Waits end on a millisecond, so the rests of a fast device's turns are saved up. */
+    budget->owed_us = MIN(MAX(budget->owed_us, now_us) + rest_us, now_us + REST_MS_MAX * 1000);
+    budget->holder = NULL;
+    budget->serving++;
+    condition_broadcast(&budget->changed);
 }
 
 static void take_out(struct queue *queue, struct job *job)
@@ -180,6 +243,7 @@ static void run_job(struct worker *worker, struct job *job)
 
     mutex_lock(&queue->lock);
     worker->job = NULL;
+    end_turn(&queue->budget, job);
     if (result == 0)
         job->error.code = 0;
     if (result != JOB_PARKED)
@@ -192,6 +256,8 @@ static void run_job(struct worker *worker, struct job *job)
     mutex_lock(&queue->lock);
     lane->running--;
     queue->running--;
+    if (queue->budget.serving < queue->budget.next_ticket && !is_busy(queue))
+        condition_broadcast(&queue->budget.changed);
 }
 
 static void work(void *argument)
@@ -234,6 +300,49 @@ static int await_end(struct job *job, int64_t deadline_ms, struct error *err)
     if (job->error.code < 0)
         *err = job->error;
     return job->error.code;
+}
+
+/* ---- The budget ---- */
+
+void queue_note_client(struct queue *queue)
+{
+    queue->budget.clients_until_ms = clock_monotonic_ms() + CLIENTS_RECENT_MS;
+}
+
+bool queue_has_clients(struct queue *queue)
+{
+    return clock_monotonic_ms() < queue->budget.clients_until_ms;
+}
+
+bool queue_is_busy(struct queue *queue)
+{
+    LOCK_SCOPE(&queue->lock);
+
+    return is_busy(queue);
+}
+
+size_t job_take_turn(struct job *job)
+{
+    struct queue *queue = job->queue;
+    struct budget *budget = &queue->budget;
+    LOCK_SCOPE(&queue->lock);
+
+    end_turn(budget, job);
+    job_note_progress(job);
+    if (queue->stopping || !queue_has_clients(queue))
+        return TURN_UNLIMITED;
+    for (uint64_t ticket = budget->next_ticket++;;) {
+        int64_t now_ms = clock_monotonic_ms(), owed_ms = budget->owed_us / 1000;
+        bool is_next = ticket == budget->serving;
+
+        if (is_next && (!is_busy(queue) || now_ms >= owed_ms))
+            break;
+        condition_wait_until(&budget->changed, &queue->lock, is_next ? owed_ms : now_ms + REST_MS_MAX);
+        job_note_progress(job);
+    }
+    budget->holder = job;
+    budget->began_us = clock_monotonic_us();
+    return is_busy(queue) ? OWED_TURN_BYTES : TURN_BYTES;
 }
 
 /* ---- Callers ---- */

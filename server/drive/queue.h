@@ -1,6 +1,10 @@
 /* queue.h - one drive's bounded queue of I/O, and the few threads that work it off. Thread-safe.
  *
- * A job owns everything that it touches, so whoever waits for it can leave when the device hangs. */
+ * A job owns everything that it touches, so whoever waits for it can leave when the device hangs.
+ *
+ * All background work shares one budget. While the device has clients, that work goes in short turns, one at
+ * a time, whenever nothing else is waiting or running. So a client waits for one turn at most, and idle time
+ * is not lost. If clients leave no idle time, background work still gets about a fifth. */
 #ifndef TARN_DRIVE_QUEUE_H
 #define TARN_DRIVE_QUEUE_H
 
@@ -20,7 +24,9 @@ enum lane {
     LANE_WRITE,
     LANE_SYNC,
     LANE_LONG_SYNC, /* of one long shard each, so that many may wait */
-    LANE_BACKGROUND,
+    /* The rest are background lanes. They have a thread each, on top of the others. */
+    LANE_BACKGROUND,      /* deleting, listing and cleaning up */
+    LANE_BACKGROUND_DATA, /* reads and writes that no client waits for */
     LANES,
 };
 
@@ -64,6 +70,21 @@ int job_call(struct job *job, enum lane lane, int64_t deadline_ms, struct error 
 void job_finish(struct job *job, const struct error *failure);
 /* A job of many steps calls this after each, so that it does not pass for a hang. */
 void job_note_progress(struct job *job);
+
+/* What a turn may move. The short one takes a hard disk little longer than its seek. */
+#define TURN_BYTES (256 * KIB)
+#define OWED_TURN_BYTES MIB
+#define TURN_UNLIMITED SIZE_MAX
+
+/* A background job calls this before each access to the device, with no lock held. It ends the job's last
+ * turn, waits for the next, and returns how many bytes that may move. It notes progress too. */
+size_t job_take_turn(struct job *job);
+/* A client's call needs the device. */
+void queue_note_client(struct queue *queue);
+/* Whether one has lately. */
+bool queue_has_clients(struct queue *queue);
+/* Whether a job that is not in a background lane is waiting or running. */
+bool queue_is_busy(struct queue *queue);
 
 struct queue_status {
     uint32_t jobs;

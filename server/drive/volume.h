@@ -16,6 +16,7 @@
 #include "server/drive/header.h"
 #include "server/drive/queue.h"
 #include "server/drive/speed.h"
+#include "server/drive/trails.h"
 #include "tarn/base/hash.h"
 #include "tarn/erasure.h"
 
@@ -25,6 +26,9 @@
 /* A large shard is read and written in runs of eight units. With a seek of 8 ms and 200 MB/s, a stream then
  * gets over four fifths of a hard disk's rate. */
 #define RUN_BYTES (8 * UNIT_BYTES_MAX / BLOCK_BYTES * FRAME_BYTES)
+
+/* The stream of a contiguous blob reads one drive at a time, so it can afford longer runs: nine tenths. */
+#define CONTIGUOUS_RUN_BYTES (2 * RUN_BYTES)
 
 /* The drive's: they outlast its volumes. */
 struct meters {
@@ -84,6 +88,8 @@ struct volume {
     struct tail small_tail, large_tail, private_tails[PRIVATE_TAILS_MAX];
 
     struct mutex run_lock; /* held while a run is sent for, by workers and with no other lock */
+
+    struct trails trails;
 
     struct mutex counter_lock;
     uint64_t next_segment, counter;

@@ -9,7 +9,7 @@ struct write_job {
     struct slice data;
     struct chunk *data_owner;
     uint64_t data_offset;
-    bool seal;
+    bool seal, background;
 
     /* Under the volume's lock. In a first call, the segment is 0 until the range is reserved. */
     struct shard_location location;
@@ -85,7 +85,37 @@ static void start_write_back(const struct write_job *write, const struct reserva
         disk_start_write_back(reservation->segment->file, start, end - start);
 }
 
-/* Ends the job's turn as a writer, and hands a shard that is whole and sealed to the next sync. */
+static bool is_private(struct volume *volume, const struct segment *segment)
+{
+    LOCK_SCOPE(&volume->lock);
+
+    return segment->is_private;
+}
+
+/* Beside clients, a background shard goes to the device in turns, so that its sync has little left to do.
+ * Only in a private segment: waiting takes the error that another shard's sync would have to report. */
+static int write_back(struct write_job *write, const struct reservation *reservation, struct error *err)
+{
+    struct volume *volume = write->base.volume;
+    uint64_t at = reservation->offset + SHARD_HEADER_BYTES + write->data_offset;
+    uint64_t end = (at + write->data.size) / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
+
+    if (!write->background || !queue_has_clients(volume->queue) ||
+        !is_private(volume, reservation->segment)) {
+        start_write_back(write, reservation);
+        return 0;
+    }
+    at = write->first ? reservation->offset : at / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
+    for (uint64_t size = 0; at < end; at += size) {
+        size = job_take_turn(&write->base.job);
+        size = MIN(size, end - at);
+        if (disk_write_back(reservation->segment->file, at, size, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+/* Ends the job's time as a writer, and hands a shard that is whole and sealed to the next sync. */
 static int leave_writers(struct write_job *write, struct reservation *reservation, struct error *err)
 {
     struct volume *volume = write->base.volume;
@@ -116,6 +146,8 @@ static int run_write(struct job *job)
     struct reservation *reservation = NULL;
     struct error *err = &job->error;
 
+    if (write->background)
+        job_take_turn(job);
     if ((write->first ? reserve(write, &reservation, err) : join_writers(write, &reservation, err)) < 0)
         return err->code;
 
@@ -127,7 +159,8 @@ static int run_write(struct job *job)
         volume->meters->writes++;
         volume->meters->written_bytes += write->data.size;
         backlog_add(&volume->meters->backlog, write->data.size);
-        start_write_back(write, reservation);
+        if (write_back(write, reservation, err) < 0)
+            segment_fail(volume, reservation->segment, err);
     }
     chunk_unref(write->data_owner);
     write->data_owner = NULL;
@@ -196,7 +229,9 @@ static void give_up(struct write_job *write)
 /* A refusal by the queue has done nothing, and leaves the reservation for the next try. */
 static int carry_out(struct write_job *write, int64_t deadline_ms, struct error *err)
 {
-    if (job_submit(&write->base.job, LANE_WRITE, err) < 0)
+    if (!write->background)
+        queue_note_client(write->base.volume->queue);
+    if (job_submit(&write->base.job, write->background ? LANE_BACKGROUND_DATA : LANE_WRITE, err) < 0)
         return err->code;
     if (job_wait(&write->base.job, deadline_ms, err) == 0 && (!write->seal || acknowledge(write, err) == 0))
         return 0;
@@ -214,6 +249,7 @@ int serve_write(struct volume *volume, const struct shard_call *call, const stru
     write->data_owner = request->bulk.size > 0 ? chunk_ref(request->bulk_owner) : NULL;
     write->data_offset = call->offset;
     write->seal = call->seal;
+    write->background = call->background;
     write->attempt = call->attempt;
 
     int result = call->header.size > 0 ? prepare_first_call(write, call->header, err) : 0;

@@ -40,6 +40,7 @@ int drive_page_read(struct drive_page *page, struct cluster *cluster, struct sha
     SCOPED(buffer) head = {0};
 
     session_init(&page->session, cluster);
+    page->session.background = true;
 
     int found = at->offset == 0 ? find_segment(page, at, err) : 1;
     if (found <= 0)

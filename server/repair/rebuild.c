@@ -290,6 +290,7 @@ int rebuild_blob(struct session *session, const struct topology_snapshot *snapsh
     struct error unverified = {0}, unplaced = {0}, unwidened = {0};
 
     *diagnosis = diagnose(snapshot, blob, 0);
+    session->background = diagnosis->urgency != URGENCY_LAST_COPY;
     if (rebuild->item->orphan)
         return copy_orphan(&plan, rebuild, arena, err);
     if (diagnosis->spare < 0)

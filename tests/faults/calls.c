@@ -105,7 +105,7 @@ EXPORTED int posix_fadvise(int file, off_t offset, off_t size, int advice)
 EXPORTED int sync_file_range(int file, off_t offset, off_t size, unsigned flags)
 {
     return GUARDED(NEXT(sync_file_range)(file, offset, size, flags), CALL_WRITE_BACK, file, NULL, offset,
-                   size);
+                   size, flags & SYNC_FILE_RANGE_WAIT_AFTER);
 }
 
 EXPORTED int fsync(int file)

@@ -54,6 +54,7 @@ struct call {
     int file; /* with a name: the folder that it is relative to */
     const char *name;
     int64_t offset, size; /* an offset of -1 is the file's position */
+    bool waits;           /* a write-back that returns only when it is done */
 };
 
 /* Applies the rules. Returns true if the real call should be made; otherwise sets *result and errno. */

@@ -113,7 +113,7 @@ static bool has_arrived(struct disk *disk, ino_t inode, int64_t start, int64_t e
     return skip_windows(disk, inode, &start, end, false) <= now_us() && start >= end;
 }
 
-/* Writes, in ascending order, the file's dirty runs that touch this range. */
+/* Writes, in ascending order, the file's dirty runs that touch this range, as far as its end. */
 static void write_back(struct disk *disk, ino_t inode, int64_t start, int64_t end)
 {
     int kept = 0;
@@ -127,7 +127,9 @@ static void write_back(struct disk *disk, ino_t inode, int64_t start, int64_t en
         }
         if (head_is_at(disk, inode, run.start + PAGE_BYTES))
             run.start += PAGE_BYTES; /* the page that two runs share */
-        fetch(disk, inode, run.start, run.end);
+        fetch(disk, inode, run.start, run.end < end ? run.end : end);
+        if (run.end > end)
+            disk->dirty[kept++] = (struct dirty_run){inode, end, run.end};
     }
     disk->dirty_count = kept;
 }
@@ -183,6 +185,8 @@ static int64_t schedule(struct disk *disk, ino_t inode, struct call call)
         return 0;
     case CALL_WRITE_BACK:
         write_back(disk, inode, start, end);
+        if (call.waits)
+            return disk->idle_us;
         return disk->idle_us > WRITE_BACKLOG_US ? disk->idle_us - WRITE_BACKLOG_US : 0;
     case CALL_SYNC:
         write_back(disk, inode, 0, INT64_MAX);

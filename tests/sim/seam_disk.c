@@ -467,6 +467,12 @@ void disk_start_write_back(int file, uint64_t offset, uint64_t size)
     disk_read_ahead(file, offset, size);
 }
 
+int disk_write_back(int file, uint64_t offset, uint64_t size, struct error *err)
+{
+    disk_read_ahead(file, offset, size);
+    return maybe_fail(err);
+}
+
 int disk_sync(int file, struct error *err)
 {
     if (maybe_fail(err) < 0)

@@ -18,6 +18,7 @@ struct faults faults;
 
 #define WRAP(function) __typeof__(function) __real_##function, __wrap_##function
 WRAP(disk_write);
+WRAP(disk_write_back);
 WRAP(disk_sync);
 WRAP(disk_read);
 WRAP(disk_read_cached);
@@ -46,6 +47,11 @@ static int strike(struct fault *fault, struct error *err)
 int __wrap_disk_write(int file, uint64_t offset, struct slice first, struct slice second, struct error *err)
 {
     return strike(&faults.write, err) < 0 ? err->code : __real_disk_write(file, offset, first, second, err);
+}
+
+int __wrap_disk_write_back(int file, uint64_t offset, uint64_t size, struct error *err)
+{
+    return strike(&faults.write_back, err) < 0 ? err->code : __real_disk_write_back(file, offset, size, err);
 }
 
 int __wrap_disk_sync(int file, struct error *err)
@@ -257,7 +263,7 @@ void rig_start_write(struct rig *rig, struct fanout *fanout, const struct sample
     struct error err;
 
     shard_write_encode(&(struct shard_write){*location, location->segment ? NULL : &sample->header, offset,
-                                             seal, sample->attempt},
+                                             seal, sample->attempt, sample->background},
                        &head);
 
     struct peer_call call = call_of(SHARD_WRITE, &head);
@@ -329,7 +335,10 @@ int rig_verify(struct rig *rig, const struct sample *sample, uint64_t offset, ui
     struct fanout *fanout = fanout_new(rig->peers);
     SCOPED(buffer) head = {0};
 
-    shard_read_encode(&(struct shard_read){sample->ref.location, offset, size, ahead, sample->behind}, &head);
+    shard_read_encode(&(struct shard_read){sample->ref.location, offset, size, ahead, sample->behind,
+                                           sample->contiguous ? sample->header.data_bytes : 0,
+                                           sample->background},
+                      &head);
 
     struct peer_call call = call_of(SHARD_READ, &head);
     fanout_start(fanout, &call);

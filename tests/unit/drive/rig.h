@@ -28,7 +28,7 @@ struct fault {
 };
 
 struct faults {
-    struct fault write, sync, read;
+    struct fault write, write_back, sync, read;
     atomic_bool no_holes, no_cache, no_space;
     atomic_llong clock_ahead_ms;
     atomic_ullong read_ahead_bytes;
@@ -63,7 +63,9 @@ uint64_t rig_data_bytes(struct rig *rig, uint64_t segment);
 struct sample {
     struct shard_header header;
     struct shard_ref ref;
-    uint64_t attempt, behind; /* for its calls */
+    /* For its calls. */
+    uint64_t attempt, behind;
+    bool contiguous, background;
 };
 
 struct sample sample_of(uint8_t seed, uint64_t data_bytes);

@@ -58,6 +58,60 @@ static void only_a_hint_reads_ahead(void **state)
     assert_int_equal(faults.read_ahead_bytes, 2 * RUN_BYTES + MIB);
 }
 
+static void neighbours_are_read_ahead_only_in_a_contiguous_shard(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = rig_store(rig, 1, MIB);
+
+    for (int contiguous = 0; contiguous <= 1; contiguous++) {
+        sample.contiguous = contiguous;
+        for (uint64_t i = 0; i < TRAIL_REQUESTS_MIN; i++) {
+            assert_int_equal(faults.read_ahead_bytes, 0);
+            assert_int_equal(rig_verify(rig, &sample, i * 200 * KIB, 200 * KIB, 0), 0);
+        }
+    }
+    assert_eventually(faults.read_ahead_bytes == MIB - TRAIL_REQUESTS_MIN * 200 * KIB);
+}
+
+/* The drive then has clients for as long as the test takes. */
+static struct sample store_as_a_client(struct rig *rig, size_t size)
+{
+    faults.clock_ahead_ms = 5 * MINUTE_MS;
+
+    struct sample sample = rig_store(rig, 1, size);
+    faults.clock_ahead_ms = 0;
+    return sample;
+}
+
+static void beside_clients_a_background_read_goes_in_turns(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = store_as_a_client(rig, 4 * MIB);
+
+    faults.no_cache = sample.background = true;
+    assert_int_equal(rig_verify(rig, &sample, 0, 3 * MIB, 0), 0);
+    assert_int_equal(faults.read_ahead_bytes, 3 * MIB);
+    assert_in_range(faults.read.calls, 3 * MIB / OWED_TURN_BYTES + 1, 3 * MIB / TURN_BYTES + 1);
+}
+
+static void a_failed_write_back_fails_its_background_shard(void **state)
+{
+    struct rig *rig = *state;
+
+    store_as_a_client(rig, KIB);
+    for (int fails = 0; fails <= 1; fails++) {
+        struct sample sample = sample_of(2, LONG_BYTES);
+
+        sample.background = true;
+        assert_int_equal(rig_write(rig, &sample, 0, LONG_BYTES - MIB, false), 0);
+        if (fails)
+            fault_fail_in(&faults.write_back, 1, EIO);
+        assert_int_equal(rig_write(rig, &sample, LONG_BYTES - MIB, MIB, true), fails ? ERR_IO : 0);
+        if (!fails)
+            assert_int_equal(rig_verify(rig, &sample, 0, LONG_BYTES, 0), 0);
+    }
+}
+
 static void a_seal_waits_for_the_calls_it_overtook(void **state)
 {
     struct rig *rig = *state;
@@ -573,6 +627,9 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(shards_of_every_size_read_back),
         RIG_TEST(only_a_hint_reads_ahead),
+        RIG_TEST(neighbours_are_read_ahead_only_in_a_contiguous_shard),
+        RIG_TEST(beside_clients_a_background_read_goes_in_turns),
+        RIG_TEST(a_failed_write_back_fails_its_background_shard),
         RIG_TEST(a_seal_waits_for_the_calls_it_overtook),
         RIG_TEST(a_seal_with_a_gap_never_succeeds),
         RIG_TEST(writes_outside_the_shard_are_refused),
