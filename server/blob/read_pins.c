@@ -19,6 +19,7 @@
 
 struct pin_question {
     uint64_t key_hash, age_ms;
+    uint64_t extent_hash; /* or 0 */
 };
 
 struct pin_call {
@@ -29,8 +30,8 @@ struct pin_reply {
     struct slice answers; /* a byte for each */
 };
 
-static const struct field question_fields[] = {FIELD(1, pin_question, key_hash),
-                                               FIELD(2, pin_question, age_ms)};
+static const struct field question_fields[] = {
+    FIELD(1, pin_question, key_hash), FIELD(2, pin_question, age_ms), FIELD(3, pin_question, extent_hash)};
 static SCHEMA(question_schema, pin_question, question_fields, "a question about a pin");
 static const struct field call_fields[] = {
     REPEATED(1, pin_call, questions, .schema = &question_schema, .count_max = QUESTIONS_MAX),
@@ -95,7 +96,12 @@ static bool is_pinned(struct pins *pins, uint64_t key_hash, uint64_t age_ms)
 
 void pin_question_encode(const struct blob_owner *owner, int64_t age_ms, struct buffer *head)
 {
-    struct pin_question question = {hash_bytes(owner->bucket, owner->key), (uint64_t)MAX(age_ms, 0)};
+    struct pin_question question = {
+        .key_hash = hash_bytes(owner->bucket, owner->key),
+        .age_ms = (uint64_t)MAX(age_ms, 0),
+        .extent_hash = owner->has_extent
+                           ? hash_bytes(EXTENTS_BUCKET, slice_of(owner->extent, sizeof owner->extent))
+                           : 0};
 
     schema_encode(&call_schema, &(struct pin_call){.questions = {.items = &question, .count = 1}}, head);
 }
@@ -109,9 +115,12 @@ static int answer_questions(void *context, const struct peer_request *request, s
 
     if (schema_decode(&call_schema, request->head, &arena, &call, err) < 0)
         return err->code;
-    for (size_t i = 0; i < call.questions.count; i++)
-        buffer_add_byte(&answers,
-                        is_pinned(context, call.questions.items[i].key_hash, call.questions.items[i].age_ms));
+    for (size_t i = 0; i < call.questions.count; i++) {
+        const struct pin_question *question = &call.questions.items[i];
+
+        buffer_add_byte(&answers, is_pinned(context, question->key_hash, question->age_ms) ||
+                                      is_pinned(context, question->extent_hash, question->age_ms));
+    }
     schema_encode(&reply_schema, &(struct pin_reply){buffer_slice(&answers)}, &reply->head);
     return 0;
 }

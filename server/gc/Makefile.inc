@@ -6,3 +6,4 @@ libtarn_a_SOURCES += server/gc/gc.h
 libtarn_a_SOURCES += server/gc/orphan.c
 libtarn_a_SOURCES += server/gc/orphan.h
 libtarn_a_SOURCES += server/gc/prove.c
+libtarn_a_SOURCES += server/gc/trim.c

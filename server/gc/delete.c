@@ -180,12 +180,13 @@ void gc_delete(const struct gc_pass *pass)
     struct deletion deletion = {.pass = pass, .arena = &batch->arena};
 
     for (size_t i = 0; i < batch->candidates.count; i++)
-        if (batch->candidates.items[i].proven_run && batch->candidates.items[i].shards.count > 0)
+        if (batch->candidates.items[i].proven_run && gc_is_pending(&batch->candidates.items[i]))
             *ARENA_PUSH(deletion.arena, &deletion.candidates) = &batch->candidates.items[i];
     if (deletion.candidates.count == 0)
         return;
 
     SCOPED(session) session = {0};
+    VECTOR(struct gc_candidate *) referrers = {0};
     struct error unconfirmed;
 
     session_init(&session, pass->cluster);
@@ -199,10 +200,13 @@ void gc_delete(const struct gc_pass *pass)
 
         if (deletion.pinned[i] || candidate->proven_revision != session.catalog->revision)
             continue;
+        if (candidate->is_referrer)
+            *ARENA_PUSH(deletion.arena, &referrers) = candidate;
         for (size_t shard = 0; shard < candidate->shards.count; shard++)
             plan_shard(&deletion, candidate, &candidate->shards.items[shard]);
     }
     send_deletes(&deletion);
     for (size_t i = 0; i < deletion.candidates.count; i++)
         forget_deleted(deletion.candidates.items[i]);
+    gc_trim(pass, referrers.items, referrers.count);
 }

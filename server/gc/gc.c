@@ -52,10 +52,12 @@ static int settle(struct gc *gc, struct store *store, const struct gc_batch *bat
 
     for (size_t i = 0; i < batch->candidates.count; i++) {
         const struct gc_candidate *candidate = &batch->candidates.items[i];
-        int64_t again_us = now_us + retry_delay_us(candidate, now_us) - gc->grace_us;
+        int64_t again_us = now_us + retry_delay_us(candidate, now_us);
 
-        if ((candidate->shards.count ? gc_queue_postpone(store, candidate, again_us, err)
-                                     : gc_queue_remove(store, candidate, err)) < 0)
+        if (candidate->is_referrer)
+            again_us = MAX(again_us, (int64_t)candidate->expiry_us);
+        if ((gc_is_pending(candidate) ? gc_queue_postpone(store, candidate, again_us - gc->grace_us, err)
+                                      : gc_queue_remove(store, candidate, err)) < 0)
             return err->code;
     }
     return 0;

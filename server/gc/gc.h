@@ -5,7 +5,9 @@
  *      for one revision of the catalog: after a re-form, an older record may name them again. An orphan
  *      ends here, deleting nothing, if the blob that it may belong to is not all in place.
  *   2. No node holds a pin on the key from before that proof. Later readers cannot have seen the shards.
- *   3. The drives delete them. */
+ *   3. The drives delete them.
+ * A referrer takes the same steps: the proof says which of its ranges the key names, and its extent then
+ * forgets the others. */
 #ifndef SERVER_GC_GC_H
 #define SERVER_GC_GC_H
 
@@ -29,9 +31,16 @@ struct gc_pass {
     struct gc_batch *batch;
 };
 
+static inline bool gc_is_pending(const struct gc_candidate *candidate)
+{
+    return candidate->shards.count > 0 || candidate->is_referrer;
+}
+
 /* Step 1. It returns the last failure, and goes on past each. */
 int gc_prove(const struct gc_pass *pass, struct error *err) MUST_CHECK;
 /* Steps 2 and 3, for the candidates that are proven. */
 void gc_delete(const struct gc_pass *pass);
+/* Step 3 for referrers. It sorts them. */
+void gc_trim(const struct gc_pass *pass, struct gc_candidate **candidates, size_t count);
 
 #endif

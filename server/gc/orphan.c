@@ -28,6 +28,9 @@ static int check_named_blob(void *context, const struct blob_owner *owner, const
         blob_is_in_place(orphan->session, blob, same ? orphan->shards : ORPHAN_ANY_SHARD))
         return 0;
     orphan->wanted = true;
+    if (owner->has_extent)
+        return error_set(err, ERR_CONFLICT,
+                         "an extent lacks shards that orphans of it may replace: run 'tarn scrub'");
     return error_set(err, ERR_CONFLICT,
                      "'%.*s' lacks shards that orphans of it may replace: run 'tarn scrub'",
                      SLICE_ARGS(owner->key));
@@ -38,8 +41,8 @@ int orphan_is_wanted(struct session *session, const struct blob_owner *owner, co
 {
     SCOPED(arena) arena = {0};
     struct orphan orphan = {.session = session, .owner = owner, .blob_id = blob_id, .shards = shards};
-    struct record_key keys[2];
-    size_t count = blob_refs_keys(owner, &arena, keys);
+    struct record_key keys[BLOB_REFS_KEYS_MAX];
+    size_t count = blob_refs_keys(owner, blob_id, &arena, keys);
 
     for (size_t i = 0; i < count; i++)
         if (blob_refs_visit(session, &keys[i], NULL, check_named_blob, &orphan, err) < 0)

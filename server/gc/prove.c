@@ -6,27 +6,36 @@
 #include "server/gc/gc.h"
 #include "server/gc/orphan.h"
 #include "tarn/blob_refs.h"
+#include "tarn/referrers.h"
 
 /* One task: the candidates of one owner. */
 struct proof {
     const struct gc_pass *pass;
     struct gc_candidate **candidates; /* by blob */
     size_t count;
+    struct arena arena; /* for what it leaves in them */
     struct error failure;
 };
 
 static int compare_owners(const void *left, const void *right)
 {
-    const struct blob_owner *a = &(*(struct gc_candidate *const *)left)->owner;
-    const struct blob_owner *b = &(*(struct gc_candidate *const *)right)->owner;
+    const struct gc_candidate *first = *(struct gc_candidate *const *)left;
+    const struct gc_candidate *second = *(struct gc_candidate *const *)right;
+    const struct blob_owner *a = &first->owner, *b = &second->owner;
 
+    if (first->is_referrer != second->is_referrer)
+        return first->is_referrer ? 1 : -1;
+    if (a->has_extent != b->has_extent)
+        return a->has_extent ? 1 : -1;
     if (a->bucket != b->bucket)
         return a->bucket < b->bucket ? -1 : 1;
-    /* Parts of one key would only queue behind each other, so they are set apart. */
-    if (a->part != b->part)
+    /* Parts of one key would only queue behind each other, so they are set apart. An extent's share a proof,
+     * which reads all its blobs. */
+    if (a->part != b->part && !a->has_extent)
         return a->part < b->part ? -1 : 1;
 
-    int order = slice_compare(a->key, b->key);
+    int order = memcmp(a->extent, b->extent, sizeof a->extent);
+    order = order ? order : slice_compare(a->key, b->key);
     return order ? order : slice_compare(a->upload, b->upload);
 }
 
@@ -106,8 +115,12 @@ static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candida
 
     for (size_t i = 0; i < count; i++) {
         expiry_us = MAX(expiry_us, candidates[i]->expiry_us);
-        for (size_t shard = 0; shard < candidates[i]->shards.count; shard++)
-            ARENA_PUSH(&arena, &queries)->location = candidates[i]->shards.items[shard];
+        for (size_t shard = 0; shard < candidates[i]->shards.count; shard++) {
+            struct shard_query *query = ARENA_PUSH(&arena, &queries);
+
+            query->location = candidates[i]->shards.items[shard];
+            memcpy(query->blob_id, candidates[i]->blob_id, sizeof query->blob_id);
+        }
     }
     session_init(&session, pass->cluster);
 
@@ -121,12 +134,32 @@ static int prove_owner(const struct gc_pass *pass, struct gc_candidate **candida
     return judge_unnamed(pass, &session, revision, candidates, count, err);
 }
 
+/* All were queued before this proof, so one stands for them. */
+static int prove_referrer(struct proof *proof, struct error *err)
+{
+    struct gc_candidate *candidate = proof->candidates[0];
+    SCOPED(session) session = {0};
+
+    for (size_t i = 1; i < proof->count; i++)
+        proof->candidates[i]->is_referrer = false;
+    session_init(&session, proof->pass->cluster);
+
+    uint64_t revision = session.catalog->revision;
+    int verdict = referrer_prove(&session, candidate, &proof->arena, err);
+    if (verdict == REFERRER_PROVEN)
+        mark_proven(proof->pass, candidate, revision);
+    candidate->is_referrer = verdict != REFERRER_STAYS;
+    return verdict;
+}
+
 static void run_proof(void *argument)
 {
     struct proof *proof = argument;
     struct error err;
 
-    if (prove_owner(proof->pass, proof->candidates, proof->count, &err) < 0)
+    if ((proof->candidates[0]->is_referrer
+             ? prove_referrer(proof, &err)
+             : prove_owner(proof->pass, proof->candidates, proof->count, &err)) < 0)
         proof->failure = err;
 }
 
@@ -148,9 +181,14 @@ static int prove_each_owner(const struct gc_pass *pass, struct gc_candidate **ca
     task_group_wait(&tasks);
 
     *err = (struct error){0};
-    for (size_t i = 0; i < proofs.count; i++)
-        if (proofs.items[i].failure.code < 0)
-            *err = proofs.items[i].failure;
+    for (size_t i = 0; i < proofs.count; i++) {
+        struct proof *proof = &proofs.items[i];
+
+        proof->candidates[0]->kept = arena_copy(&pass->batch->arena, proof->candidates[0]->kept);
+        arena_release(&proof->arena);
+        if (proof->failure.code < 0)
+            *err = proof->failure;
+    }
     return err->code;
 }
 
@@ -165,7 +203,7 @@ int gc_prove(const struct gc_pass *pass, struct error *err)
         struct gc_candidate *candidate = &batch->candidates.items[i];
 
         /* A round beyond a future expiry would drag ballot time forward, and expire running writes. */
-        if (candidate->proven_revision != catalog->revision && candidate->shards.count > 0 &&
+        if (candidate->proven_revision != catalog->revision && gc_is_pending(candidate) &&
             candidate->expiry_us < now_us)
             *ARENA_PUSH(&batch->arena, &due) = candidate;
     }

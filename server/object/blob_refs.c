@@ -1,6 +1,7 @@
 /* blob_refs.c - finds the blobs that a record names. */
 #include "tarn/blob_refs.h"
 
+#include "server/object/extent_record.h"
 #include "server/object/history.h"
 #include "server/object/upload.h"
 #include "tarn/base/hash.h"
@@ -81,6 +82,29 @@ static int walk_part(struct refs_walk walk, const struct record *row, struct are
     return upload_has_ended(&upload) ? 0 : pass_on(&walk, record.part.info.number, &blob, err);
 }
 
+static int walk_extent(struct refs_walk walk, const struct record *row, struct arena *arena,
+                       struct error *err)
+{
+    struct extent extent;
+
+    if (extent_check_key(walk.key, err) < 0 || extent_decode(row, arena, &extent, err) < 0)
+        return err->code;
+    for (size_t page = 0; page < extent.blob_pages.count && extent_is_open(&extent); page++) {
+        SCOPED(arena) scratch = {0};
+        struct extent_blobs blobs = {0};
+
+        if (extent_page_read_blobs(&walk.pages, &extent.blob_pages.items[page], &scratch, &blobs, err) < 0)
+            return err->code;
+        for (size_t i = 0; i < blobs.count; i++) {
+            struct blob_owner owner = extent_blob_owner(walk.key->name.data, &extent, &blobs.items[i]);
+
+            if (walk.visit(walk.context, &owner, &blobs.items[i].blob, err) < 0)
+                return err->code;
+        }
+    }
+    return 0;
+}
+
 static int walk_record(struct refs_walk walk, const struct record *row, struct error *err)
 {
     SCOPED(arena) arena = {0};
@@ -98,7 +122,7 @@ static int walk_record(struct refs_walk walk, const struct record *row, struct e
     case RECORD_PART:
         return walk_part(walk, row, &arena, err);
     case RECORD_EXTENT:
-        break;
+        return walk_extent(walk, row, &arena, err);
     }
     return error_set(err, ERR_UNSUPPORTED, "a newer tarn wrote this kind of record");
 }
@@ -119,7 +143,15 @@ int blob_refs_visit(struct session *session, const struct record_key *key, const
     return page_error_unsettled(err);
 }
 
-size_t blob_refs_keys(const struct blob_owner *owner, struct arena *arena, struct record_key out[2])
+const uint8_t *blob_refs_extent(const struct blob_owner *owner, const uint8_t blob_id[16])
+{
+    if (owner->has_extent)
+        return owner->extent;
+    return owner->upload.size == EXTENT_ID_BYTES ? owner->upload.data : blob_id;
+}
+
+size_t blob_refs_keys(const struct blob_owner *owner, const uint8_t blob_id[16], struct arena *arena,
+                      struct record_key out[BLOB_REFS_KEYS_MAX])
 {
     size_t count = 0;
 
@@ -128,7 +160,9 @@ size_t blob_refs_keys(const struct blob_owner *owner, struct arena *arena, struc
 
         out[count++] = part_key(&upload, owner->part, arena);
     }
-    out[count++] = object_key(owner->bucket, owner->key);
+    if (owner->key.size > 0)
+        out[count++] = object_key(owner->bucket, owner->key);
+    out[count++] = extent_key(blob_refs_extent(owner, blob_id));
     return count;
 }
 

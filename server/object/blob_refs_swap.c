@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "server/object/edit.h"
+#include "server/object/extent_record.h"
 #include "server/object/upload.h"
 #include "tarn/blob_refs.h"
 
@@ -31,35 +32,40 @@ static bool is_same_blob(const struct blob *a, const struct blob *b)
     return true;
 }
 
-/* 1 if it replaced the encoded blob, and corrected the count of its bytes; else 0. */
-static int swap_blob(struct swapping *swapping, struct slice *encoded, uint64_t *raw_bytes, struct error *err)
+/* What is to take the blob's place, or NULL. */
+static const struct blob *take_swap(struct swapping *swapping, const struct blob *blob)
 {
+    for (size_t i = 0; i < swapping->count; i++)
+        if (is_same_blob(blob, &swapping->swaps[i].before)) {
+            swapping->applied[i] = swapping->changed = true;
+            return &swapping->swaps[i].after;
+        }
+    return NULL;
+}
+
+/* 1 if it replaced the part's blob, and corrected the count of its bytes; else 0. */
+static int swap_blob(void *context, struct part *part, struct error *err)
+{
+    struct swapping *swapping = context;
     SCOPED(arena) scratch = {0};
-    SCOPED(buffer) after = {0};
+    SCOPED(buffer) encoded = {0};
     struct blob blob;
 
-    if (encoded->size == 0)
+    if (part->blob.size == 0)
         return 0;
-    if (blob_decode(*encoded, &scratch, &blob, err) < 0)
+    if (blob_decode(part->blob, &scratch, &blob, err) < 0)
         return err->code;
-    for (size_t i = 0; i < swapping->count; i++) {
-        if (!is_same_blob(&blob, &swapping->swaps[i].before))
-            continue;
-        blob_encode(&swapping->swaps[i].after, &after);
-        *encoded = arena_copy(swapping->arena, buffer_slice(&after));
-        *raw_bytes = blob_raw_bytes(&swapping->swaps[i].after);
-        swapping->applied[i] = swapping->changed = true;
-        return 1;
-    }
-    return 0;
+
+    const struct blob *after = take_swap(swapping, &blob);
+    if (!after)
+        return 0;
+    blob_encode(after, &encoded);
+    part->blob = arena_copy(swapping->arena, buffer_slice(&encoded));
+    part->raw_bytes = blob_raw_bytes(after);
+    return 1;
 }
 
 /* ---- A key's record ---- */
-
-static int swap_in_body(void *swapping, struct part *part, struct error *err)
-{
-    return swap_blob(swapping, &part->blob, &part->raw_bytes, err);
-}
 
 static int swap_in_version(struct swapping *swapping, struct object_edit *edit,
                            const struct version_name *name, struct error *err)
@@ -71,7 +77,7 @@ static int swap_in_version(struct swapping *swapping, struct object_edit *edit,
         return found;
     if (version.frozen_until_us != 0)
         return error_set(err, ERR_CONFLICT, "the object's blobs are moving into an extent");
-    return edit_rewrite_body(edit, &version, swap_in_body, swapping, err);
+    return edit_rewrite_body(edit, &version, swap_blob, swapping, err);
 }
 
 static int note_version(void *context, const struct version *version, bool is_latest, struct error *err)
@@ -134,8 +140,7 @@ static int swap_in_part(struct swapping *swapping, struct round *round, struct e
     if (upload.state != UPLOAD_OPEN)
         return upload_is_settling(&upload) ? refuse_frozen(err) : ROUND_KEEP;
     if (part_record_decode(&round->current, round->arena, &record, err) < 0 ||
-        part_record_check_understood(&record, err) < 0 ||
-        swap_blob(swapping, &record.part.blob, &record.part.raw_bytes, err) < 0)
+        part_record_check_understood(&record, err) < 0 || swap_blob(swapping, &record.part, err) < 0)
         return err->code;
     if (!swapping->changed)
         return ROUND_KEEP;
@@ -145,6 +150,37 @@ static int swap_in_part(struct swapping *swapping, struct round *round, struct e
                                   .usage = round->current.usage};
     round->next.usage.of[USAGE_RAW_BYTES] = record.part.raw_bytes;
     return ROUND_WRITE;
+}
+
+/* ---- An extent's record ---- */
+
+static int swap_in_extent(struct swapping *swapping, struct round *round, struct error *err)
+{
+    struct extent_edit edit;
+
+    if (extent_edit_begin(&edit, round, err) < 0)
+        return err->code;
+    for (size_t page = 0; page < edit.extent.blob_pages.count && extent_is_open(&edit.extent); page++) {
+        SCOPED(arena) scratch = {0};
+        struct extent_blobs blobs = {0};
+        bool changed = false;
+
+        if (extent_page_read_blobs(&edit.pages, &edit.extent.blob_pages.items[page], &scratch, &blobs, err) <
+            0)
+            return err->code;
+        for (size_t i = 0; i < blobs.count; i++) {
+            const struct blob *after = take_swap(swapping, &blobs.items[i].blob);
+
+            if (!after)
+                continue;
+            edit.extent.raw_bytes += blob_raw_bytes(after) - blob_raw_bytes(&blobs.items[i].blob);
+            blobs.items[i].blob = *after;
+            changed = true;
+        }
+        if (changed)
+            extent_edit_replace_blobs(&edit, page, &blobs);
+    }
+    return swapping->changed ? extent_edit_finish(&edit, err) : ROUND_KEEP;
 }
 
 /* ---- The change ---- */
@@ -160,8 +196,9 @@ static int apply(struct round *round, void *argument, struct error *err)
     swapping.applied = ARENA_ARRAY(round->arena, bool, swapping.count);
     round->outcome = swapping.applied;
 
-    int verdict = round->key->kind == RECORD_PART ? swap_in_part(&swapping, round, err)
-                                                  : swap_in_object(&swapping, round, err);
+    int verdict = round->key->kind == RECORD_PART     ? swap_in_part(&swapping, round, err)
+                  : round->key->kind == RECORD_EXTENT ? swap_in_extent(&swapping, round, err)
+                                                      : swap_in_object(&swapping, round, err);
     round->next.changed_us = round->current.changed_us;
     round->next.era = round->current.era;
     for (size_t i = 0; i < swapping.count && verdict == ROUND_WRITE; i++)

@@ -250,7 +250,8 @@ static int rewrite_extent(struct round *round, void *argument, struct error *err
         return err->code;
     if (!admits(&edit.extent, &rewrite->referrals))
         return error_set(err, ERR_INVALID, "a rewritten extent does not hold its new referrers' ranges");
-    if (extent_edit_enter(&edit, &rewrite->referrals, err) < 0 || extent_check_may_shrink(round, err) < 0 ||
+    if (extent_edit_enter(&edit, &rewrite->referrals, err) < 0 ||
+        extents_check_may_shrink(round->caller->map, err) < 0 ||
         check_drives_open(rewriting->session, rewrite->added, rewrite->added_count, err) < 0)
         return err->code;
     outcome->extent = edit.extent;
@@ -294,9 +295,9 @@ int extent_change(struct session *session, const uint8_t id[EXTENT_ID_BYTES], co
     return register_change(&session->caller, &key, change, arena, outcome, err);
 }
 
-int extent_check_may_shrink(const struct round *round, struct error *err)
+int extents_check_may_shrink(const struct partition_map *map, struct error *err)
 {
-    if (!extents_may_shrink(round->caller->map)) /* X5 */
+    if (!extents_may_shrink(map)) /* X5 */
         return error_set(err, ERR_CONFLICT, "reclaim is suspended in a partition that may have lost records");
     return 0;
 }

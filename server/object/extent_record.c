@@ -35,6 +35,13 @@ static const struct field extent_fields[] = {
 SCHEMA(extent_schema, extent, extent_fields, "an extent's record", .format = "OEXT",
        .unknown = KEPT_IN(extent, unknown));
 
+int extent_check_key(const struct record_key *key, struct error *err)
+{
+    if (key->name.size != EXTENT_ID_BYTES)
+        return error_set(err, ERR_CORRUPT, "an extent's id has %zu bytes", key->name.size);
+    return 0;
+}
+
 int extent_decode(const struct record *row, struct arena *arena, struct extent *out, struct error *err)
 {
     *out = (struct extent){.exists = row->exists, .unknown.critical = row->has_unknown_critical};

@@ -69,6 +69,8 @@ size_t referrer_page_of(const struct extent *extent, uint64_t hash);
 
 /* ---- Reading. Results live in `arena`, and in the row and its pages ---- */
 
+/* For a key that comes from a scan: its name is then the id. */
+int extent_check_key(const struct record_key *key, struct error *err) MUST_CHECK;
 int extent_decode(const struct record *row, struct arena *arena, struct extent *out,
                   struct error *err) MUST_CHECK;
 /* All four append to `out`. */
@@ -131,7 +133,7 @@ int extent_edit_finish(struct extent_edit *edit, struct error *err) MUST_CHECK;
 int extent_change(struct session *session, const uint8_t id[EXTENT_ID_BYTES], const struct change *change,
                   struct arena *arena, void **outcome, struct error *err) MUST_CHECK;
 /* X5. */
-int extent_check_may_shrink(const struct round *round, struct error *err) MUST_CHECK;
+int extents_check_may_shrink(const struct partition_map *map, struct error *err) MUST_CHECK;
 /* Queues blobs that the extent has let go for the GC. */
 void extent_release_blobs(struct gc_queue *gc_queue, const uint8_t id[EXTENT_ID_BYTES],
                           const struct extent *extent, const struct extent_blobs *blobs);

@@ -1,10 +1,9 @@
 /* get.c - reading one version. A view fetches every page that its span needs when it opens, because pages
- * vanish as soon as the record changes. Blobs do not: the view's pin holds them. */
+ * vanish as soon as the record changes. Blobs and ranges of extents do not: the view's pin holds them. */
 #include <stdlib.h>
 
 #include "server/object/history.h"
-#include "server/object/objects.h"
-#include "tarn/repair_queue.h"
+#include "server/object/range_reader.h"
 
 struct object_reader {
     struct objects *objects;
@@ -13,10 +12,8 @@ struct object_reader {
     struct read_pin *pin;
     struct blob_owner owner;
 
-    struct slice inline_bytes; /* what is left to hand out */
-    VECTOR(struct blob_range) ranges;
-    size_t next_range;
-    struct blob_reader *blobs;
+    struct slice inline_bytes;   /* what is left to hand out */
+    struct range_reader *ranges; /* or else these */
 };
 
 /* One attempt at opening a view. */
@@ -104,24 +101,47 @@ static bool span_touches(const struct object_view *view, uint64_t start, uint64_
     return size > 0 && start < view->offset + view->size && view->offset < start + size;
 }
 
-/* Plans to read what the span shares with a blob that holds the object's bytes from `start` on. */
-static int plan_blob(struct opening *opening, struct slice encoded, uint64_t start, uint64_t size,
-                     struct error *err)
+/* What the span shares with the object's `size` bytes from `start` on, counted from there. */
+static struct blob_range share_of(const struct object_view *view, uint64_t start, uint64_t size)
+{
+    uint64_t from = MAX(start, view->offset);
+
+    return (struct blob_range){.offset = from - start,
+                               .size = MIN(start + size, view->offset + view->size) - from};
+}
+
+static int plan_blob(struct opening *opening, const struct part *part, uint64_t start, struct error *err)
+{
+    struct blob_range share = share_of(opening->view, start, part->info.size);
+    struct blob *blob = ARENA_NEW(opening->arena, struct blob);
+
+    if (blob_decode(part->blob, opening->arena, blob, err) < 0)
+        return err->code;
+    if (blob->layout.size != part->info.size)
+        return error_set(err, ERR_CORRUPT, "a blob's size differs from the one in its record");
+    range_reader_add_blob(opening->view->reader->ranges, blob, share.offset, share.size);
+    return 0;
+}
+
+/* Plans to read what the span shares with a part that holds the object's bytes from `start` on. */
+static int plan_part(struct opening *opening, const struct part *part, uint64_t start, struct error *err)
 {
     const struct object_view *view = opening->view;
 
-    if (!span_touches(view, start, size))
+    if (!span_touches(view, start, part->info.size))
         return 0;
-
-    struct blob *blob = ARENA_NEW(opening->arena, struct blob);
-    if (blob_decode(encoded, opening->arena, blob, err) < 0)
+    if (part_check_understood(part, err) < 0)
         return err->code;
-    if (blob->layout.size != size)
-        return error_set(err, ERR_CORRUPT, "a blob's size differs from the one in its record");
+    if (part->blob.size > 0)
+        return plan_blob(opening, part, start, err);
+    for (size_t i = 0; i < part->ranges.count; start += part->ranges.items[i++].size) {
+        const struct extent_range *range = &part->ranges.items[i];
+        struct blob_range share = share_of(view, start, range->size);
 
-    uint64_t from = MAX(start, view->offset);
-    uint64_t to = MIN(start + size, view->offset + view->size);
-    *ARENA_PUSH(opening->arena, &view->reader->ranges) = (struct blob_range){blob, from - start, to - from};
+        if (span_touches(view, start, range->size))
+            range_reader_add_extent(view->reader->ranges, range->extent, range->offset + share.offset,
+                                    share.size);
+    }
     return 0;
 }
 
@@ -132,7 +152,7 @@ static int plan_page(struct opening *opening, size_t page, uint64_t start, struc
     if (fetch_parts(opening, page, &parts, err) < 0)
         return err->code;
     for (size_t i = 0; i < opening->version.pages.items[page].part_count; i++) {
-        if (plan_blob(opening, parts[i].blob, start, parts[i].info.size, err) < 0)
+        if (plan_part(opening, &parts[i], start, err) < 0)
             return err->code;
         start += parts[i].info.size;
     }
@@ -143,17 +163,22 @@ static int plan_bytes(struct opening *opening, struct error *err)
 {
     const struct version *version = &opening->version;
     const struct object_view *view = opening->view;
+    struct part whole = body_as_part(version);
     struct slice bytes;
     uint64_t start = 0;
 
-    if (version->body == BODY_BLOB)
-        return plan_blob(opening, version->blob, 0, version->size, err);
+    if (version_check_understood(version, err) < 0)
+        return err->code;
     if (version->body == BODY_INLINE) {
         if (body_read_inline(&opening->pages, version, opening->arena, &bytes, err) < 0)
             return err->code;
         view->reader->inline_bytes = slice_take(slice_skip(bytes, view->offset), view->size);
         return 0;
     }
+    view->reader->ranges =
+        range_reader_new(view->reader->objects, view->reader->session, &view->reader->owner);
+    if (version->body != BODY_PARTS)
+        return plan_part(opening, &whole, 0, err);
     for (size_t page = 0; page < version->pages.count; page++) {
         uint64_t covers = version->pages.items[page].covers;
 
@@ -233,31 +258,16 @@ int object_open(struct objects *objects, struct session *session, const struct o
     return page_error_unsettled(err);
 }
 
-static int next_range(void *context, struct blob_range *out, struct error *err)
-{
-    struct object_reader *reader = context;
-
-    (void)err;
-    if (reader->next_range == reader->ranges.count)
-        return 0;
-    *out = reader->ranges.items[reader->next_range++];
-    return 1;
-}
-
 int object_view_next(struct object_view *view, struct slice *out, struct error *err)
 {
     struct object_reader *reader = view->reader;
 
     objects_note_activity(reader->objects);
-    if (reader->ranges.count == 0) {
-        *out = reader->inline_bytes;
-        reader->inline_bytes = (struct slice){0};
-        return 0;
-    }
-    if (!reader->blobs &&
-        blob_reader_new(reader->session, next_range, reader, view->size, &reader->blobs, err) < 0)
-        return err->code;
-    return blob_reader_next(reader->blobs, out, err);
+    if (reader->ranges)
+        return range_reader_next(reader->ranges, out, err);
+    *out = reader->inline_bytes;
+    reader->inline_bytes = (struct slice){0};
+    return 0;
 }
 
 void object_view_release(struct object_view *view)
@@ -265,12 +275,7 @@ void object_view_release(struct object_view *view)
     struct object_reader *reader = view->reader;
 
     if (reader) {
-        const struct blob *damaged = reader->blobs ? blob_reader_damaged_blob(reader->blobs) : NULL;
-
-        if (damaged)
-            repair_queue_add(reader->objects->gc_queue, &reader->owner, damaged, true);
-        if (reader->blobs)
-            blob_reader_free(reader->blobs);
+        range_reader_free(reader->ranges);
         read_pin_drop(reader->pin);
         arena_release(&reader->arena);
         free(reader);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "server/object/extent_cache.h"
 #include "tarn/base/worker.h"
 
 #define TIDIER_THREADS 2
@@ -13,6 +14,7 @@ struct objects *objects_new(struct cluster *cluster, struct gc_queue *gc_queue)
 
     objects->cluster = cluster;
     objects->gc_queue = gc_queue;
+    objects->extent_cache = extent_cache_new();
     objects->tidiers = workers_new("tidy", TIDIER_THREADS, TIDIER_QUEUE_MAX);
     return objects;
 }
@@ -23,5 +25,6 @@ void objects_free(struct objects *objects)
         return;
     atomic_store(&objects->stopping, true);
     workers_free(objects->tidiers);
+    extent_cache_free(objects->extent_cache);
     free(objects);
 }

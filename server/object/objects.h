@@ -7,6 +7,7 @@
 struct objects {
     struct cluster *cluster;
     struct gc_queue *gc_queue;
+    struct extent_cache *extent_cache;
     struct workers *tidiers;
     atomic_bool stopping;
     _Atomic uint64_t activity;

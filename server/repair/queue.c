@@ -5,6 +5,7 @@
 #include "server/repair/repair.h"
 #include "server/repair/task.h"
 #include "tarn/base/log.h"
+#include "tarn/blob_refs.h"
 #include "tarn/repair_queue.h"
 
 #define POLL_MS 250
@@ -44,6 +45,11 @@ static void repair_entry_blob(void *argument)
     attempt->written_bytes = task.written_bytes;
     attempt->failure = task.failure;
     entry->unrecoverable = task.unrecoverable;
+    if (task.in_extent) {
+        memmove(entry->owner.extent, blob_refs_extent(&entry->owner, entry->blob_id),
+                sizeof entry->owner.extent);
+        entry->owner.has_extent = true;
+    }
 }
 
 static void note_stuck(struct stuck_entries *stuck, const struct attempt *attempt)
@@ -53,8 +59,14 @@ static void note_stuck(struct stuck_entries *stuck, const struct attempt *attemp
     stuck->damaged++;
     stuck->failure = attempt->failure;
     if (entry->unrecoverable && entry->damaged) {
+        SCOPED(session) session = {0};
+        struct error err;
+
         stuck->unrecoverable++;
-        lost_list_add(&stuck->lost, &entry->owner, false);
+        session_init(&session, attempt->repair->cluster);
+        if (lost_list_add_blob(&stuck->lost, &session, &entry->owner, entry->blob_id, UINT32_MAX, false,
+                               &err) < 0)
+            log_debug("cannot name the keys of a damaged extent: %s", err.message);
     }
 }
 
@@ -69,7 +81,9 @@ static int file_result(struct store *store, enum repair_queue queue, const struc
     }
     if (attempt->failure.code == 0)
         return repair_queue_remove(store, queue, entry, err);
-    if (queue == REPAIR_QUEUE_NEW && entry->unrecoverable)
+    if (queue == REPAIR_QUEUE_NEW && entry->unrecoverable && entry->owner.has_extent)
+        log_error("some objects cannot be recovered: %s; 'tarn repair' names them", attempt->failure.message);
+    else if (queue == REPAIR_QUEUE_NEW && entry->unrecoverable)
         log_error(
             "object '%.*s' cannot be recovered: %s; bring back any drive that was lost, or upload it again",
             SLICE_ARGS(entry->owner.key), attempt->failure.message);

@@ -2,26 +2,40 @@
 
 #include <stdlib.h>
 
-void lost_list_add(struct lost_list *list, const struct blob_owner *owner, bool is_upload)
+#include "tarn/referrers.h"
+
+/* Returns whether it had room. */
+static bool lost_list_add(void *context, uint64_t bucket, struct slice key, bool is_upload)
 {
+    struct lost_list *list = context;
+
     if (list->objects.count == LOST_OBJECTS_LISTED_MAX)
-        return;
+        return false;
     for (size_t i = list->objects.count; i > 0; i--) {
         const struct lost_object *known = &list->objects.items[i - 1];
 
-        if (known->bucket == owner->bucket && known->is_upload == is_upload &&
-            slice_equal(known->key, owner->key))
-            return;
+        if (known->bucket == bucket && known->is_upload == is_upload && slice_equal(known->key, key))
+            return true;
     }
     *ARENA_PUSH(&list->arena, &list->objects) =
-        (struct lost_object){owner->bucket, arena_copy(&list->arena, owner->key), is_upload};
+        (struct lost_object){bucket, arena_copy(&list->arena, key), is_upload};
+    return true;
+}
+
+int lost_list_add_blob(struct lost_list *list, struct session *session, const struct blob_owner *owner,
+                       const uint8_t blob_id[16], uint32_t shards, bool is_upload, struct error *err)
+{
+    if (!owner->has_extent)
+        lost_list_add(list, owner->bucket, owner->key, is_upload);
+    else if (list->objects.count < LOST_OBJECTS_LISTED_MAX)
+        return referrers_visit_lost(session, owner->extent, blob_id, shards, lost_list_add, list, err);
+    return 0;
 }
 
 void lost_list_add_all(struct lost_list *list, const struct lost_object *objects, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        lost_list_add(list, &(struct blob_owner){.bucket = objects[i].bucket, .key = objects[i].key},
-                      objects[i].is_upload);
+        lost_list_add(list, objects[i].bucket, objects[i].key, objects[i].is_upload);
 }
 
 void lost_list_release(struct lost_list *list)

@@ -13,7 +13,10 @@ struct lost_list {
     VECTOR(struct lost_object) objects;
 };
 
-void lost_list_add(struct lost_list *list, const struct blob_owner *owner, bool is_upload);
+/* Adds the owner's key, or else the keys that lose bytes of its extent's blob with these shards. */
+int lost_list_add_blob(struct lost_list *list, struct session *session, const struct blob_owner *owner,
+                       const uint8_t blob_id[16], uint32_t shards, bool is_upload,
+                       struct error *err) MUST_CHECK;
 void lost_list_add_all(struct lost_list *list, const struct lost_object *objects, size_t count);
 void lost_list_release(struct lost_list *list);
 

@@ -89,11 +89,10 @@ static int count_blob(void *context, struct session *session, const struct recor
 {
     struct counting *counting = context;
 
-    (void)session;
-    (void)err;
-    if (survey_count_blob(counting->survey, counting->snapshot, blob))
-        lost_list_add(&counting->survey->findings.lost, owner, key->kind != RECORD_OBJECT);
-    return 0;
+    if (!survey_count_blob(counting->survey, counting->snapshot, blob))
+        return 0;
+    return lost_list_add_blob(&counting->survey->findings.lost, session, owner, blob->layout.id,
+                              diagnose(counting->snapshot, blob, 0).gone, key->kind != RECORD_OBJECT, err);
 }
 
 void survey_init(struct survey *survey, struct topology_snapshot *snapshot)

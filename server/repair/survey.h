@@ -10,6 +10,9 @@ struct walk {
     struct repair_state *repair;
     int (*visit)(void *context, struct session *session, const struct record_key *key,
                  const struct blob_owner *owner, const struct blob *blob, struct error *err);
+    /* Optional: for each extent, after its blobs. */
+    int (*visit_extent)(void *context, struct session *session, const struct record_key *key,
+                        struct error *err);
     void *context;
     struct record_sweep sweep; /* the user sets its partitions, and may set its position */
     uint64_t records;

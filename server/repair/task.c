@@ -196,8 +196,8 @@ void repair_task_run_for_owner(struct repair_state *repair, const struct blob_ow
                                const struct repair_item *item, struct repair_task *out)
 {
     SCOPED(arena) arena = {0};
-    struct record_key keys[2];
-    size_t count = blob_refs_keys(owner, &arena, keys);
+    struct record_key keys[BLOB_REFS_KEYS_MAX];
+    size_t count = blob_refs_keys(owner, item->blob_id, &arena, keys);
 
     *out = (struct repair_task){0};
     for (size_t i = 0; i < count; i++) {
@@ -211,6 +211,7 @@ void repair_task_run_for_owner(struct repair_state *repair, const struct blob_ow
         } while (task.outrun && ++attempts < ATTEMPTS_MAX);
         out->changed += task.changed;
         out->unrecoverable |= task.unrecoverable;
+        out->in_extent |= task.unrecoverable && keys[i].kind == RECORD_EXTENT;
         if (task.failure.code < 0)
             out->failure = task.failure;
     }

@@ -32,6 +32,7 @@ struct repair_task {
     size_t changed;
     uint64_t written_bytes;
     bool unrecoverable;
+    bool in_extent;       /* that blob is, whichever owner it was known by */
     bool outrun;          /* another change to some blob came first */
     struct error failure; /* why some blob is still degraded, or could not be moved */
 };

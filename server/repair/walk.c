@@ -17,7 +17,9 @@ static int visit_record(void *context, const struct record_key *key, const struc
         return job_error_stopping(err);
     walk->key = key;
     walk->records++;
-    if (blob_refs_visit(walk->session, key, record, pass_on, walk, err) == 0)
+    if (blob_refs_visit(walk->session, key, record, pass_on, walk, err) == 0 &&
+        (key->kind != RECORD_EXTENT || !walk->visit_extent ||
+         walk->visit_extent(walk->context, walk->session, key, err) == 0))
         return 0;
     if (err->code == ERR_CANCELLED)
         return err->code;

@@ -52,14 +52,14 @@ static int note_named(void *context, const struct blob_owner *owner, const struc
 }
 
 /* 1 or 0, as a plain read shows it. */
-static int is_named(struct step *step, const struct blob_owner *owner, const struct shard_location *at,
+static int is_named(struct step *step, const struct shard_header *header, const struct shard_location *at,
                     struct error *err)
 {
     struct place place = {at->segment, at->offset};
-    struct record_key keys[2];
-    size_t count = blob_refs_keys(owner, &step->page.arena, keys);
+    struct record_key keys[BLOB_REFS_KEYS_MAX];
+    size_t count = blob_refs_keys(&header->owner, header->layout.id, &step->page.arena, keys);
 
-    for (size_t i = 0; i < count; i++) {
+    for (size_t i = 0; i < count && !map_get(&step->named, slice_of(&place, sizeof place)); i++) {
         SCOPED(buffer) name = {0};
 
         buffer_add(&name, slice_of(&keys[i].bucket, sizeof keys[i].bucket));
@@ -91,7 +91,7 @@ static int scrub_shard(struct step *step, const struct shard_header *header, con
     struct repair_state *repair = step->repair;
     struct shard_location shards[PROFILE_SHARDS_MAX] = {0};
     struct blob blob = {.layout = header->layout, .shards = shards};
-    int named = is_named(step, &header->owner, at, err);
+    int named = is_named(step, header, at, err);
 
     /* A record that is damaged, or a newer tarn's, must not hold up the rest of the drive. */
     if (named < 0 && named != ERR_CORRUPT && named != ERR_UNSUPPORTED)

@@ -10,6 +10,7 @@
 #include "server/scrub/progress.h"
 #include "tarn/base/log.h"
 #include "tarn/erasure.h"
+#include "tarn/referrers.h"
 #include "tarn/repair_queue.h"
 
 #define INTERVAL_DEFAULT_MS (30 * DAY_MS)
@@ -155,6 +156,23 @@ static int look_for_shards(void *context, struct session *session, const struct 
     return 0;
 }
 
+static int pace_audit(void *context, struct error *err)
+{
+    struct looking *looking = context;
+
+    return scheduler_pace(looking->repair->scheduler, &looking->pace, SCRUB_SEEK_BYTES)
+               ? 0
+               : job_error_stopping(err);
+}
+
+static int audit_extent(void *context, struct session *session, const struct record_key *key,
+                        struct error *err)
+{
+    struct looking *looking = context;
+
+    return referrers_audit(session, looking->repair->gc_queue, key, pace_audit, looking, err);
+}
+
 static int look_one_step(struct scrubber *scrubber, struct looking *looking, struct walk *walk,
                          struct error *err)
 {
@@ -176,7 +194,8 @@ static void scrub_records(void *argument)
     struct repair_state *repair = scrubber->repair;
     struct looking looking = {.repair = repair,
                               .pace.bytes_per_second = scrubber->rate * MAX(scrubber->drives.count, 1)};
-    SCOPED(walk) walk = {.repair = repair, .visit = look_for_shards, .context = &looking};
+    SCOPED(walk)
+    walk = {.repair = repair, .visit = look_for_shards, .visit_extent = audit_extent, .context = &looking};
     unsigned failures = 0;
     struct error err;
     int result = 0;

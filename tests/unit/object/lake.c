@@ -285,8 +285,10 @@ bool lake_is_named(const struct blob_owner *owner, const struct blob *blob)
     size_t count = blob->layout.k + blob->layout.m;
     SCOPED(session) session = {0};
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         queries[i].location = blob->shards[i];
+        memcpy(queries[i].blob_id, blob->layout.id, sizeof queries[i].blob_id);
+    }
     session_init(&session, lake.cluster);
     assert_ok(blob_refs_check(&session, owner, 0, queries, count, &err));
     for (size_t i = 1; i < count; i++)
