@@ -380,8 +380,8 @@ BREAKS = [
     Break(
         "re-g",
         "reclaim goes on while it is suspended",
-        "server/object/blob_refs_check.c",
-        "if (register_partition(round->caller, round->key)->reclaim_suspended)",
+        "server/object/barrier.c",
+        "if (extents_check_may_shrink(round->caller->map, err) < 0)",
         "if (false)",
         seeds=DISASTER,
     ),
