@@ -36,6 +36,7 @@ extern const struct extent_limits {
     size_t cache_bytes;
     size_t referrers_max;
     size_t referrers_per_page, blobs_per_page;
+    uint64_t small_blob_bytes; /* a smaller one costs more seeks or space than it needs to */
 } extent_limits;
 
 static inline struct record_key extent_key(const uint8_t id[EXTENT_ID_BYTES])

@@ -53,9 +53,10 @@ struct usage {
  * work, and stays until a round says that the work is done. */
 enum due_mark {
     DUE_CONSOLIDATE = 1,
+    DUE_GROW = 2, /* a small extent, which waits for new neighbours */
 };
 /* A deletion takes these off. A tombstone that has any other is kept. */
-#define DUE_ENDS_WITH_RECORD DUE_CONSOLIDATE
+#define DUE_ENDS_WITH_RECORD (DUE_CONSOLIDATE | DUE_GROW)
 
 /* Immutable, and private to one record. Its id comes from page_new_id. */
 struct page {

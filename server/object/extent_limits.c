@@ -9,4 +9,5 @@ const struct extent_limits extent_limits = {
     .referrers_max = 65536,
     .referrers_per_page = 256,
     .blobs_per_page = 128,
+    .small_blob_bytes = 32 * MIB,
 };

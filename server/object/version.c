@@ -183,6 +183,12 @@ int version_own_extent(const struct version *version, uint8_t out[EXTENT_ID_BYTE
     return 0;
 }
 
+bool version_has_small_pieces(const struct version *version)
+{
+    return version->raw_bytes > 0 &&
+           version->size / MAX(version->part_count, 1) < extent_limits.small_blob_bytes;
+}
+
 struct object_info version_info(const struct version *version, bool is_latest)
 {
     return (struct object_info){

@@ -92,6 +92,8 @@ int unknown_check_understood(const struct unknown_fields *unknown, struct error 
 /* The id of the extent into which its blobs would move: its upload's, or else its blob's. */
 int version_own_extent(const struct version *version, uint8_t out[EXTENT_ID_BYTES],
                        struct error *err) MUST_CHECK;
+/* Whether it lies on the drives in pieces so small that consolidation should look at it. */
+bool version_has_small_pieces(const struct version *version);
 /* What `size` bytes of an extent count as on the drives. */
 uint64_t ranges_raw_bytes(struct profile profile, uint64_t size);
 /* Borrows from the version. */
