@@ -36,7 +36,7 @@ int __wrap_blob_refs_check(struct session *session, const struct blob_owner *own
 int __wrap_blob_refs_visit(struct session *session, const struct record_key *key, const struct record *row,
                            blob_ref_visitor *visit, void *context, struct error *err)
 {
-    visits++;
+    visits += key->kind == RECORD_OBJECT;
     return __real_blob_refs_visit(session, key, row, visit, context, err);
 }
 

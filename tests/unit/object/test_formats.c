@@ -1,5 +1,6 @@
 /* test_formats.c - the stored bytes of records, their pages and lifecycle rules. Each is tried with every
  * field set and with as few as can be, and is decoded and encoded again. */
+#include "server/object/extent_record.h"
 #include "server/object/history.h"
 #include "server/object/upload.h"
 #include "tarn/lifecycle.h"
@@ -178,8 +179,8 @@ static void check_blob(struct blob blob, const char *hex)
 static void test_a_blob(void **state)
 {
     struct shard_location shards[] = {{0}, {1, 2, 4096}, {3, 4, 0}};
-    struct blob_layout wide = {{9}, CODEC_CAUCHY_RS, 2, 1, 64,         CHECKSUM_CRC32C_32K,
-                               5,   TRANSFORM_NONE,  6, 6, LATER_FIELD};
+    struct blob_layout wide = {
+        {9}, CODEC_CAUCHY_RS, 2, 1, 64, CHECKSUM_CRC32C_32K, 5, TRANSFORM_NONE, 6, 6, .unknown = LATER_FIELD};
     struct blob_layout least = {
         .codec = CODEC_CAUCHY_RS, .k = 1, .unit_bytes = 1, .checksum = CHECKSUM_CRC32C_32K};
 
@@ -189,6 +190,74 @@ static void test_a_blob(void **state)
                "0a000000010280200304000c081004b40209");
     check_blob((struct blob){.layout = least, .shards = shards},
                "051a05100000000000000000000000000000000008010c01140118010903000000");
+}
+
+static void check_message(const struct schema *schema, const void *value, const char *hex)
+{
+    void *decoded = arena_zeroed(&arena, 1, schema->size);
+
+    schema_encode(schema, value, &bytes);
+    struct slice first = stored_as(hex);
+    assert_int_equal(schema_decode(schema, first, &arena, decoded, &err), 0);
+    schema_encode(schema, decoded, &bytes);
+    assert_same_again(first);
+}
+
+static void test_ranges_of_extents(void **state)
+{
+    struct extent_range range = {{1}, 2, 3, {4}, 5, LATER_FIELD};
+
+    (void)state;
+    check_message(&version_schema,
+                  &(struct version){.size = 3, .body = BODY_RANGES, .ranges = {&range, 1, 1}},
+                  "14032d0030044f2505100100000000000000000000000000000008020c0311080400000000000000"
+                  "1405b40209");
+    check_message(&version_schema,
+                  &(struct version){.body = BODY_BLOB, .blob = SLICE("b"), .frozen_until_us = 6},
+                  "2d0030023901625206");
+    check_message(&part_schema, &(struct part){.info = {1, 3}, .ranges = {&range, 1, 1}},
+                  "04010803232505100100000000000000000000000000000008020c03110804000000000000001405"
+                  "b40209");
+    check_message(&blob_owner_schema,
+                  &(struct blob_owner){.bucket = EXTENTS_BUCKET, .has_extent = true, .extent = {1}},
+                  "04ffffffffffffffff7f171001000000000000000000000000000000");
+}
+
+static void test_an_extent(void **state)
+{
+    struct interval ranges[] = {{1, 3}, {6, 10}};
+    struct extent_page page = {1, 2, 3, 4, LATER_FIELD};
+    struct extent extent = {.closed = true,
+                            .profile = {8, 4},
+                            .source = {.bucket = 5, .key = SLICE("k")},
+                            .expiry_us = 6,
+                            .end = 10,
+                            .held = {ranges, 2, 2},
+                            .raw_bytes = 7,
+                            .blob_pages = {&page, 1, 1},
+                            .referrer_pages = {&page, 1, 1},
+                            .unknown = LATER_FIELD};
+    struct extent_blob blob = {.blob = {.layout = {.codec = CODEC_CAUCHY_RS,
+                                                   .k = 1,
+                                                   .unit_bytes = 1,
+                                                   .checksum = CHECKSUM_CRC32C_32K},
+                                        .shards = &(struct shard_location){0}},
+                               .spans = {&(struct extent_span){1, 2, 3}, 1, 1},
+                               .adopted = true,
+                               .part = 4,
+                               .unknown = LATER_FIELD};
+    struct slice upload = SLICE("u");
+    struct referrer referrer = {5, SLICE("k"), .ranges = {ranges, 2, 2}, {&upload, 1, 1}, 6, LATER_FIELD};
+
+    (void)state;
+    check_message(&extent_schema, &extent,
+                  "4f45585401040108080c041105040509016b1406180a1d04010203042007250b040108020c031004"
+                  "b40209290b040108020c031004b40209b402096c6933af");
+    check_message(&extent_blobs_schema, &(struct extent_blobs){&blob, 1, 1},
+                  "4f58424c0105320521051a05100000000000000000000000000000000008010c0114011801090300"
+                  "00000906040108020c030c011004b4020941e04327");
+    check_message(&referrers_schema, &(struct referrers){&referrer, 1, 1},
+                  "4f585246010513040509016b0d04010203041101751406b4020925c0dbf5");
 }
 
 static void test_lifecycle_rules(void **state)
@@ -231,6 +300,8 @@ int main(void)
         cmocka_unit_test(test_the_pages_of_a_body),
         cmocka_unit_test(test_a_page_of_versions),
         cmocka_unit_test(test_a_blob),
+        cmocka_unit_test(test_ranges_of_extents),
+        cmocka_unit_test(test_an_extent),
         cmocka_unit_test(test_lifecycle_rules),
     };
     int failed = cmocka_run_group_tests(tests, NULL, NULL);
