@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "tarn/base/vectors.h"
 #include "tarn/erasure.h"
 
 #define MATRIX_BYTES (ERASURE_SHARDS_MAX * ERASURE_SHARDS_MAX)
@@ -77,5 +78,6 @@ void coder_run(const struct coder *coder, uint8_t *const shards[], size_t size)
             memcpy(targets[i], sources[0], size);
     } else if (target_count > 0) {
         ec_encode_data((int)size, source_count, target_count, (uint8_t *)coder->tables, sources, targets);
+        vectors_clear_upper_halves();
     }
 }

@@ -16,6 +16,7 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/text.h"
+#include "tarn/base/vectors.h"
 
 #define HASH_BLOCK_BYTES 64
 
@@ -168,6 +169,7 @@ void digest_add(struct digest *digest, struct slice bytes)
         break;
     case CHECKSUM_CRC32:
         *crc = crc32_gzip_refl((uint32_t)*crc, bytes.data, bytes.size);
+        vectors_clear_upper_halves();
         break;
     case CHECKSUM_CRC32C:
         *crc = hash_crc32c((uint32_t)*crc, bytes);

@@ -16,6 +16,7 @@ libtarn_a_SOURCES += include/tarn/base/scope.h
 libtarn_a_SOURCES += include/tarn/base/slice.h
 libtarn_a_SOURCES += include/tarn/base/text.h
 libtarn_a_SOURCES += include/tarn/base/thread.h
+libtarn_a_SOURCES += include/tarn/base/vectors.h
 libtarn_a_SOURCES += include/tarn/base/worker.h
 libtarn_a_SOURCES += server/base/buffer.c
 libtarn_a_SOURCES += server/base/clock.c

@@ -7,6 +7,7 @@
 
 #include "tarn/base/memory.h"
 #include "tarn/base/random.h"
+#include "tarn/base/vectors.h"
 
 uint32_t hash_crc32c(uint32_t crc, struct slice bytes)
 {
@@ -18,6 +19,7 @@ uint32_t hash_crc32c(uint32_t crc, struct slice bytes)
         crc = crc32_iscsi((unsigned char *)bytes.data, (int)count, crc);
         bytes = slice_skip(bytes, count);
     }
+    vectors_clear_upper_halves();
     return ~crc;
 }
 
