@@ -33,7 +33,7 @@ void varint_put(struct buffer *out, uint64_t value)
     out->size += varint_store(room, value);
 }
 
-bool varint_take(struct slice *rest, uint64_t *value)
+static bool take_long_varint(struct slice *rest, uint64_t *value)
 {
     uint64_t sum = 0;
 
@@ -52,23 +52,40 @@ bool varint_take(struct slice *rest, uint64_t *value)
     return false;
 }
 
-static void put_tag(struct buffer *out, uint32_t number, unsigned type)
+/* Tags, and most sizes and numbers, take one byte. */
+static inline bool take_varint(struct slice *rest, uint64_t *value)
+{
+    if (rest->size == 0 || rest->data[0] >= 0x80)
+        return take_long_varint(rest, value);
+    *value = *rest->data++;
+    rest->size--;
+    return true;
+}
+
+bool varint_take(struct slice *rest, uint64_t *value)
+{
+    return take_varint(rest, value);
+}
+
+/* A tag, and the number or size after it. */
+static void put_head(struct buffer *out, uint32_t number, unsigned type, uint64_t value)
 {
     unsigned critical = number & FIELD_CRITICAL ? TAG_CRITICAL : 0;
+    uint8_t *room = buffer_reserve(out, (size_t)2 * VARINT_BYTES_MAX);
+    size_t size =
+        varint_store(room, (uint64_t)(number & ~FIELD_CRITICAL) << TAG_NUMBER_SHIFT | critical | type);
 
-    varint_put(out, (uint64_t)(number & ~FIELD_CRITICAL) << TAG_NUMBER_SHIFT | critical | type);
+    out->size += size + varint_store(room + size, value);
 }
 
 void field_put_uint(struct buffer *out, uint32_t number, uint64_t value)
 {
-    put_tag(out, number, 0);
-    varint_put(out, value);
+    put_head(out, number, 0, value);
 }
 
 void field_put_bytes(struct buffer *out, uint32_t number, struct slice value)
 {
-    put_tag(out, number, TAG_IS_BYTES);
-    varint_put(out, value.size);
+    put_head(out, number, TAG_IS_BYTES, value.size);
     buffer_add(out, value);
 }
 
@@ -80,8 +97,7 @@ void field_put_nonzero(struct buffer *out, uint32_t number, uint64_t value)
 
 size_t field_begin_nested(struct buffer *out, uint32_t number)
 {
-    put_tag(out, number, TAG_IS_BYTES);
-    buffer_add_byte(out, 0);
+    put_head(out, number, TAG_IS_BYTES, 0);
     return out->size;
 }
 
@@ -109,8 +125,8 @@ static bool take_field(struct field_reader *in)
     struct slice start = in->rest;
     uint64_t tag;
 
-    if (!varint_take(&in->rest, &tag) || tag >> TAG_NUMBER_SHIFT >= FIELD_CRITICAL ||
-        !varint_take(&in->rest, &in->value))
+    if (!take_varint(&in->rest, &tag) || tag >> TAG_NUMBER_SHIFT >= FIELD_CRITICAL ||
+        !take_varint(&in->rest, &in->value))
         return false;
     in->number = (uint32_t)(tag >> TAG_NUMBER_SHIFT);
     in->critical = tag & TAG_CRITICAL;

@@ -60,14 +60,17 @@ static void put_nested(const struct field *field, const void *member, struct buf
         field_end_nested(out, mark);
 }
 
-static void put_member(const struct field *field, const void *member, struct buffer *out)
+static inline void put_member(const struct field *field, const void *member, struct buffer *out)
 {
     bool always = field->always || field->repeated || field->present != 0;
 
     if (field->schema || field->codec || field->type == FIELD_PACKED) {
         put_nested(field, member, out);
     } else if (field->type == FIELD_NUMBER || field->type == FIELD_FLAG) {
-        (always ? field_put_uint : field_put_nonzero)(out, field->number, load_number(member, field->size));
+        uint64_t number = load_number(member, field->size);
+
+        if (always || number != 0)
+            field_put_uint(out, field->number, number);
     } else {
         struct slice bytes = field->type == FIELD_SLICE  ? *(const struct slice *)member
                              : field->type == FIELD_TEXT ? slice_from(member)
