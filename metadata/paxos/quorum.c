@@ -36,8 +36,6 @@ static struct candidate *add_candidate(struct tally *tally, const struct message
         error_set(err, ERR_CORRUPT, "a store's row is not the one that it announced");
         return NULL;
     }
-    if (reply->items.count > 0)
-        candidate->eager_page = reply->items.items[0].bytes;
     /* Stores that are asked from now on need not send this row. */
     if (ballot_compare(reply->ballot, tally->poll.request.known) > 0)
         tally->poll.request.known = reply->ballot;
@@ -80,6 +78,8 @@ static void count_reply(struct tally *tally, struct poll_answer *answer)
         poll_fail(&tally->poll, answer->voter, &answer->error);
         return;
     }
+    if (answer->reply.items.count > 0)
+        candidate->eager_page = answer->reply.items.items[0].bytes;
     candidate->holders |= VOTER(answer->voter);
     tally->answered |= VOTER(answer->voter);
     tally->floor_us = MAX(tally->floor_us, answer->reply.floor_us);
@@ -101,8 +101,13 @@ static void ask_enough(struct poll *poll)
         poll_ask(poll, poll_best(poll, poll->local));
         return;
     }
-    while (poll->asked != poll->all && !poll_has_quorum(poll, poll->asked & ~poll->failed))
+    uint32_t flags = poll->request.flags;
+
+    while (poll->asked != poll->all && !poll_has_quorum(poll, poll->asked & ~poll->failed)) {
         poll_ask(poll, poll_best(poll, poll->all & ~poll->asked));
+        poll->request.flags &= ~(uint32_t)MESSAGE_EAGER; /* one copy of the page is enough */
+    }
+    poll->request.flags = flags;
 }
 
 static int hear_quorum(struct tally *tally, struct error *err)
