@@ -3,13 +3,18 @@
  *   size of the front (4 bytes), size of the bulk (4 bytes), [MAC, in the clear], front, bulk */
 #include "server/rpc/connection.h"
 
+#include <errno.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "server/rpc/frame.h"
 #include "server/rpc/socket.h"
 #include "tarn/base/bytes.h"
+
+/* Small enough to stay in the processor's cache from being read to being encrypted. */
+#define FILE_PIECE_BYTES (64 * KIB)
 
 void connection_release(struct connection *connection)
 {
@@ -55,7 +60,7 @@ void connection_begin_frame(struct connection *connection, struct slice front, s
     connection->out.sent = 0;
     connection->out.file_follows = file_bytes > 0;
     connection->in.prefix_size = 0;
-    connection->carried_bytes += front.size + bulk.size;
+    connection->carried_bytes += front.size + bulk.size + file_bytes;
 }
 
 int connection_send(struct connection *connection, struct error *err)
@@ -67,9 +72,38 @@ int connection_send(struct connection *connection, struct error *err)
 
     while (progress > 0 && *sent < total)
         progress = connection->tls
-                       ? tls_send(connection->tls, pieces, COUNT_OF(pieces), sent, err)
+                       ? tls_send(connection->tls, pieces, COUNT_OF(pieces), sent, flags, err)
                        : socket_send(connection->socket, pieces, COUNT_OF(pieces), sent, flags, err);
     return progress;
+}
+
+static ssize_t encrypt_from_file(struct connection *connection, int file, off_t *offset, size_t left)
+{
+    uint8_t room[FILE_PIECE_BYTES];
+    ssize_t count = pread(file, room, MIN(left, sizeof room), *offset);
+    struct slice piece = slice_of(room, (size_t)MAX(count, 0));
+    struct error ignored;
+
+    for (size_t sent = 0; sent < piece.size;)
+        if (tls_send(connection->tls, &piece, 1, &sent, piece.size < left ? MSG_MORE : 0, &ignored) <= 0)
+            return 0;
+    *offset += (off_t)piece.size;
+    return count;
+}
+
+bool connection_send_file(struct connection *connection, const struct peer_file *file)
+{
+    off_t offset = (off_t)file->offset, end = offset + (off_t)file->size;
+
+    while (offset < end) {
+        size_t left = (size_t)(end - offset);
+        ssize_t step = connection->tls ? encrypt_from_file(connection, file->descriptor, &offset, left)
+                                       : sendfile(connection->socket, file->descriptor, &offset, left);
+
+        if (step == 0 || (step < 0 && errno != EINTR))
+            return false;
+    }
+    return true;
 }
 
 /* ---- Receiving ---- */

@@ -77,12 +77,14 @@ short connection_shake_interest(const struct connection *connection);
 
 /* ---- connection.c ---- */
 
-/* The bytes stay in place until they are sent. In the clear, the owner may send `file_bytes` more of bulk
- * straight to the socket afterwards. The other end's next frame is expected from here on. */
+/* The bytes stay in place until they are sent. `file_bytes` more of bulk follow, from connection_send_file.
+ * The other end's next frame is expected from here on. */
 void connection_begin_frame(struct connection *connection, struct slice front, struct slice bulk,
                             size_t file_bytes);
 /* 1 once all of it is sent. */
 int connection_send(struct connection *connection, struct error *err) MUST_CHECK;
+/* On a socket that blocks. False if the frame was cut short, which the other end sees. */
+bool connection_send_file(struct connection *connection, const struct peer_file *file) MUST_CHECK;
 /* Sets *bytes to the next part of the other end's frame, which lies in `room` and may be empty. `fill` says
  * that the frame has at least `size` more bytes. Nothing may be done on a frame's word until it is whole. */
 int connection_receive(struct connection *connection, uint8_t *room, size_t size, bool fill,

@@ -15,7 +15,7 @@ static enum role other_role(const struct connection *connection)
 static int send_short(struct connection *connection, struct slice bytes, struct error *err)
 {
     size_t sent = 0;
-    int progress = connection->tls ? tls_send(connection->tls, &bytes, 1, &sent, err)
+    int progress = connection->tls ? tls_send(connection->tls, &bytes, 1, &sent, 0, err)
                                    : socket_send(connection->socket, &bytes, 1, &sent, 0, err);
 
     if (progress >= 0 && sent < bytes.size)

@@ -14,6 +14,9 @@
 /* A connection keeps one key. These hold it well below the 2^24.5 records that RFC 8446 allows AES-GCM. */
 #define CARRIED_BYTES_MAX (64 * GIB)
 #define CALLS_MAX (1 << 22)
+/* A stream that has just carried a call is not asked whether it is still open: a call that finds it closed
+ * is sent again. */
+#define FRESH_MS 20
 
 static void reset(struct stream *stream, struct location *location)
 {
@@ -163,6 +166,8 @@ bool stream_is_usable(const struct stream *stream)
 {
     char byte;
 
-    return stream->connection.carried_bytes < CARRIED_BYTES_MAX && stream->calls < CALLS_MAX &&
-           recv(stream->connection.socket, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN;
+    if (stream->connection.carried_bytes >= CARRIED_BYTES_MAX || stream->calls >= CALLS_MAX)
+        return false;
+    return clock_monotonic_ms() - stream->since_ms < FRESH_MS ||
+           (recv(stream->connection.socket, &byte, 1, MSG_PEEK) < 0 && errno == EAGAIN);
 }

@@ -1,8 +1,5 @@
 #include "server/rpc/stream_service.h"
 
-#include <errno.h>
-#include <sys/sendfile.h>
-
 static bool receive_call(struct connection *connection, struct incoming *incoming)
 {
     uint8_t scratch[CONNECTION_SCRATCH_BYTES];
@@ -21,31 +18,17 @@ static bool receive_call(struct connection *connection, struct incoming *incomin
     return true;
 }
 
-/* A file that ends early, or cannot be read, cuts the frame short, which the caller sees. */
-static bool send_file(int socket, const struct peer_file *file)
-{
-    off_t offset = (off_t)file->offset, end = offset + (off_t)file->size;
-
-    while (offset < end) {
-        ssize_t step = sendfile(socket, file->descriptor, &offset, (size_t)(end - offset));
-
-        if (step == 0 || (step < 0 && errno != EINTR))
-            return false;
-    }
-    return true;
-}
-
 static bool answer(struct connection *connection, struct incoming *incoming)
 {
     const struct peer_file *file = &incoming->reply.bulk_file;
     struct slice frame[2];
     struct error ignored;
 
-    incoming->can_send_file = !connection->tls;
+    incoming->can_send_file = true;
     if (!incoming_answer(incoming, frame))
         return false;
     connection_begin_frame(connection, frame[0], frame[1], file->size);
-    return connection_send(connection, &ignored) > 0 && send_file(connection->socket, file);
+    return connection_send(connection, &ignored) > 0 && connection_send_file(connection, file);
 }
 
 void stream_serve(struct service *service, struct connection *connection)

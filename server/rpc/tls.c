@@ -15,9 +15,6 @@
 #define PSK_IDENTITY "tarn"
 #define EXPORTER_LABEL "EXPERIMENTAL tarn peer proof"
 #define RECORD_BYTES_MAX SSL3_RT_MAX_PLAIN_LENGTH
-/* A caller holds this only while a reply arrives. A callee waits with its buffer, so that keeps to one
- * record. */
-#define CALLER_READ_AHEAD_BYTES (128 * KIB)
 
 struct tls_context {
     struct tls_files files;
@@ -131,6 +128,7 @@ static int configure(SSL_CTX *settings, const struct tls_files *files, struct er
     SSL_CTX_clear_options(settings, SSL_OP_ALLOW_NO_DHE_KEX | SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
     SSL_CTX_set_session_cache_mode(settings, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_mode(settings, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
+    /* Into a buffer of one record: libssl moves all that it has read ahead each time it starts a record. */
     SSL_CTX_set_read_ahead(settings, 1);
     if (files->cert_file)
         return load_files(settings, files, err);
@@ -187,7 +185,6 @@ void tls_context_free(struct tls_context *context)
 static bool prepare_caller(SSL *session, const char *host)
 {
     SSL_set_connect_state(session);
-    SSL_set_default_read_buffer_len(session, CALLER_READ_AHEAD_BYTES);
     SSL_set_verify(session, SSL_VERIFY_PEER, NULL);
     SSL_set_hostflags(session, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS);
     return SSL_set1_host(session, host) == 1; /* which takes an IP address too */
@@ -228,7 +225,8 @@ void tls_free(struct tls *tls)
 
 static void begin_call(struct tls *tls, int send_flags, struct error *err)
 {
-    ERR_clear_error();
+    if (ERR_peek_error() != 0) /* which is much quicker than clearing */
+        ERR_clear_error();
     tls->send_flags = send_flags;
     tls->err = err;
 }
@@ -269,7 +267,8 @@ int tls_export(struct tls *tls, uint8_t out[SHA256_BYTES], struct error *err)
 }
 
 /* Short pieces share a record, which costs a copy. A long one goes from where it lies. */
-int tls_send(struct tls *tls, const struct slice *pieces, size_t count, size_t *sent, struct error *err)
+int tls_send(struct tls *tls, const struct slice *pieces, size_t count, size_t *sent, int flags,
+             struct error *err)
 {
     uint8_t gathered[RECORD_BYTES_MAX];
     struct slice record = slice_of(gathered, 0);
@@ -288,7 +287,7 @@ int tls_send(struct tls *tls, const struct slice *pieces, size_t count, size_t *
             record.size += part.size;
         }
     }
-    begin_call(tls, left > record.size ? MSG_MORE : 0, err);
+    begin_call(tls, left > record.size ? MSG_MORE : flags, err);
     int progress = end_call(tls, SSL_write_ex(tls->session, record.data, record.size, &written));
     *sent += written;
     return progress;

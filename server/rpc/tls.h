@@ -36,7 +36,7 @@ bool tls_wants_to_write(const struct tls *tls);
 /* A value that only the two ends of this session share. */
 int tls_export(struct tls *tls, uint8_t out[SHA256_BYTES], struct error *err) MUST_CHECK;
 /* Sends one record from the pieces. After a 0, the next call must give the same. */
-int tls_send(struct tls *tls, const struct slice *pieces, size_t count, size_t *sent,
+int tls_send(struct tls *tls, const struct slice *pieces, size_t count, size_t *sent, int flags,
              struct error *err) MUST_CHECK;
 /* It reads ahead, so poll only after a 0. */
 int tls_receive(struct tls *tls, uint8_t *room, size_t size, size_t *count, struct error *err) MUST_CHECK;

@@ -203,10 +203,6 @@ static void bulk_leaves_from_a_file_only_whole_and_to_a_caller_that_verifies_it(
     struct peer_call call = call_to(2, FROM_FILE), cut = call;
 
     (void)state;
-    if (!unencrypted) {
-        assert_int_equal(try_echo(call, MIB, true), ERR_UNSUPPORTED);
-        return;
-    }
     cut.head = SLICE("short");
     assert_int_equal(try_echo(call, MIB + 1, true), 0);
     assert_int_equal(try_echo(call, PEER_BULK_BYTES_MAX, true), 0);
