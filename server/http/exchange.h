@@ -21,6 +21,7 @@ struct reply {
     struct slice bytes;  /* the body; or, of a stream, what is left of the present piece */
     http_source *source; /* NULL once it has ended */
     int source_status;
+    char *block; /* holds all of a short stream */
     void (*release)(void *);
     void *argument;
 };

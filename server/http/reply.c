@@ -1,4 +1,5 @@
 /* reply.c - notes what a handler answers, and hands it to libmicrohttpd. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "server/http/exchange.h"
@@ -29,6 +30,7 @@ void reply_release(struct reply *reply)
 {
     if (reply->release)
         reply->release(reply->argument);
+    free(reply->block);
     *reply = (struct reply){.status = reply->status, .headers = reply->headers};
 }
 
@@ -109,6 +111,14 @@ static struct MHD_Response *respond_from_memory(const struct reply *reply)
                                            MHD_RESPMEM_PERSISTENT);
 }
 
+/* Makes one piece of a short stream, or of as much as came before it failed. */
+static void join_pieces(struct reply *reply)
+{
+    reply->block = memory_resize(NULL, reply->size, 1);
+    ssize_t size = read_stream(reply, 0, reply->block, reply->size);
+    reply->bytes = slice_of(reply->block, (size_t)MAX(size, 0));
+}
+
 static struct MHD_Response *respond_from_stream(struct reply *reply, bool bodiless)
 {
     bool sized = reply->size != HTTP_SIZE_UNKNOWN;
@@ -119,7 +129,9 @@ static struct MHD_Response *respond_from_stream(struct reply *reply, bool bodile
         return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, 4 * KIB, read_stream, reply, NULL);
     if (refill(reply) <= 0)
         return NULL;
-    /* A body that comes in one piece needs no copy, and leaves in one system call with its headers. */
+    if (reply->bytes.size < reply->size && reply->size <= STREAM_BLOCK_BYTES)
+        join_pieces(reply);
+    /* One piece leaves in one system call with its headers, and libmicrohttpd has no block to clear. */
     if (reply->bytes.size == reply->size)
         return respond_from_memory(reply);
     return MHD_create_response_from_callback(reply->size, MIN(reply->size, STREAM_BLOCK_BYTES), read_stream,
