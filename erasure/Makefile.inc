@@ -7,3 +7,5 @@ libtarn_a_SOURCES += erasure/crc.c
 libtarn_a_SOURCES += erasure/crc.h
 libtarn_a_SOURCES += erasure/crc64.c
 libtarn_a_SOURCES += erasure/digest.c
+libtarn_a_SOURCES += erasure/md5_lanes.c
+libtarn_a_SOURCES += erasure/md5_lanes.h

@@ -13,6 +13,7 @@ struct s3_service {
     struct authenticator authenticator;
     struct policy_cache *policies;
     struct workers *long_calls;
+    struct hasher *hasher;
     _Atomic uint64_t next_id;
     struct pool *pool;
     /* Of all the bodies whose signature cannot be verified until they are whole. Strangers can send those, so

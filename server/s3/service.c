@@ -91,6 +91,7 @@ static int expect_payload(struct call *call, enum s3_body_kind kind, uint64_t si
         .checksum_is_of_body = checksum_is_of_body && kind != S3_BODY_NONE,
         .says_aws_chunked = headers_drop_aws_chunked(&request->arena, headers),
         .chain = call->authentication.signature.version == SIGNATURE_V4 ? &call->authentication.chain : NULL,
+        .hasher = call->service->hasher,
     };
 
     if (payload_init(&call->payload, headers, &terms, err) < 0)
@@ -342,6 +343,7 @@ static void on_release(void *context, struct http_request *http)
     if (request->route && request->route->release)
         request->route->release(request);
     drop_awaited(call);
+    payload_release(&call->payload);
     buffer_release(&call->buffered);
     buffer_release(&request->reply.owned_body);
     if (request->authorization.source.cluster)
@@ -368,6 +370,7 @@ struct s3_service *s3_service_new(const struct s3_options *options)
         MAX(pool_bytes_max(service->pool) / 100 * AWAITED_BODIES_PERCENT, AWAITED_BODY_BYTES_MAX);
     service->policies = policy_cache_new(pool_bytes_max(service->pool) / 100 * POLICY_CACHE_PERCENT);
     service->long_calls = workers_new("s3-long-call", LONG_CALL_THREADS_MAX, LONG_CALL_QUEUE_MAX);
+    service->hasher = hasher_new(service->pool);
     atomic_init(&service->next_id, random_u64());
     return service;
 }
@@ -382,6 +385,7 @@ void s3_service_free(struct s3_service *service)
     if (!service)
         return;
     workers_free(service->long_calls);
+    hasher_free(service->hasher);
     key_cache_free(service->authenticator.signing_keys);
     policy_cache_free(service->policies);
     free(service);

@@ -158,7 +158,8 @@ static int read_content_md5(struct payload *payload, const struct header_set *he
 int payload_init(struct payload *payload, const struct header_set *headers, const struct payload_terms *terms,
                  struct error *err)
 {
-    *payload = (struct payload){.size_max = terms->size_max, .is_data = terms->is_data};
+    *payload =
+        (struct payload){.size_max = terms->size_max, .is_data = terms->is_data, .hasher = terms->hasher};
     if (read_mode(payload, headers, terms, err) < 0 || read_size(payload, headers, terms, err) < 0 ||
         read_content_md5(payload, headers, err) < 0 || read_trailer_name(payload, headers, err) < 0 ||
         read_checksum_headers(payload, headers, terms, err) < 0 ||
@@ -184,6 +185,24 @@ static bool checksum_is_the_sha256(const struct payload *payload)
     return payload->checksum.algorithm == payload->sha256.algorithm;
 }
 
+/* The hashing starts with the first bytes, so that it holds no memory while the request waits for its own. */
+static void add_to_md5(struct payload *payload, struct slice data)
+{
+    if (payload->hasher && payload->is_data)
+        payload->hashing = hashing_new(payload->hasher, payload->size);
+    payload->hasher = NULL;
+    if (payload->hashing)
+        hashing_add(payload->hashing, data);
+    else
+        digest_add(&payload->md5, data);
+}
+
+void payload_release(struct payload *payload)
+{
+    hashing_free(payload->hashing);
+    payload->hashing = NULL;
+}
+
 int payload_next(struct payload *payload, struct slice *input, struct slice *data, struct error *err)
 {
     if (payload->chunked) {
@@ -203,7 +222,7 @@ int payload_next(struct payload *payload, struct slice *input, struct slice *dat
                        "The body has more than the %" PRIu64 " bytes that were declared.", payload->size);
     if (payload->received > payload->size_max)
         return too_large(payload, err);
-    digest_add(&payload->md5, *data);
+    add_to_md5(payload, *data);
     digest_add(&payload->sha256, *data);
     if (!checksum_is_the_sha256(payload))
         digest_add(&payload->checksum, *data);
@@ -227,7 +246,8 @@ int payload_finish(struct payload *payload, struct checksum *md5, struct checksu
     payload->size = payload->received;
 
     struct checksum sha256 = digest_result(&payload->sha256);
-    *md5 = digest_result(&payload->md5);
+    *md5 = payload->hashing ? hashing_finish(payload->hashing) : digest_result(&payload->md5);
+    payload_release(payload);
     *checksum = checksum_is_the_sha256(payload) ? sha256 : digest_result(&payload->checksum);
     if (breaks(&payload->promised_sha256, &sha256))
         return s3_fail(err, S3_CONTENT_SHA256_MISMATCH,

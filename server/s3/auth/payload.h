@@ -1,9 +1,10 @@
 /* payload.h - unwraps a request's body, and checks it against everything that the headers promise: its size,
- * the signed SHA-256, Content-MD5 and a checksum. Pure. Each hash is computed only if someone needs it. */
+ * the signed SHA-256, Content-MD5 and a checksum. Each hash is computed only if someone needs it. */
 #ifndef SERVER_S3_AUTH_PAYLOAD_H
 #define SERVER_S3_AUTH_PAYLOAD_H
 
 #include "server/s3/auth/chunked.h"
+#include "server/s3/auth/hasher.h"
 
 struct payload_terms {
     uint64_t wire_size;            /* as HTTP declares it */
@@ -12,6 +13,7 @@ struct payload_terms {
     bool checksum_is_of_body;      /* x-amz-checksum-* headers */
     bool says_aws_chunked;         /* Content-Encoding did */
     struct signature_chain *chain; /* NULL unless the request has a V4 signature; outlives the payload */
+    struct hasher *hasher;         /* optional */
 };
 
 struct payload {
@@ -23,6 +25,8 @@ struct payload {
     struct chunk_decoder decoder;
     struct checksum promised_sha256, promised_md5, promised_checksum; /* CHECKSUM_NONE: no promise */
     struct digest sha256, md5, checksum;
+    struct hasher *hasher;
+    struct hashing *hashing; /* if set, it stands in for `md5` */
 };
 
 int payload_init(struct payload *payload, const struct header_set *headers, const struct payload_terms *terms,
@@ -35,5 +39,7 @@ int payload_next(struct payload *payload, struct slice *input, struct slice *dat
 /* Passes only if every promise was kept. */
 int payload_finish(struct payload *payload, struct checksum *md5, struct checksum *checksum,
                    struct error *err) MUST_CHECK;
+/* A zeroed payload is allowed. */
+void payload_release(struct payload *payload);
 
 #endif

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "erasure/crc.h"
+#include "erasure/md5_lanes.h"
 #include "tarn/base/text.h"
 #include "tarn/digest.h"
 #include "tests/unit/unit.h"
@@ -103,6 +104,51 @@ static void names_and_base64(void **state)
     assert_false(checksum_from_base64(CHECKSUM_CRC32, SLICE("y/Q5J!=="), &checksum));
 }
 
+static void md5_in_any_number_of_lanes_agrees_with_md5_alone(void **state)
+{
+    struct digest digests[MD5_LANES_MAX], *lanes[MD5_LANES_MAX];
+    const uint8_t *bytes[MD5_LANES_MAX];
+
+    (void)state;
+    for (size_t count = 1; count <= md5_lanes(); count++) {
+        size_t size = (1 + random_up_to(40)) * MD5_BLOCK_BYTES;
+
+        for (size_t i = 0; i < count; i++) {
+            digest_init(lanes[i] = &digests[i], CHECKSUM_MD5);
+            digest_add(lanes[i], slice_of(sample + i, i * MD5_BLOCK_BYTES));
+            bytes[i] = sample + i + i * MD5_BLOCK_BYTES;
+        }
+        md5_add_together(lanes, bytes, count, size);
+        for (size_t i = 0; i < count; i++) {
+            digest_add(lanes[i], slice_of(bytes[i] + size, 77));
+            struct checksum together = digest_result(lanes[i]);
+            struct checksum alone =
+                digest_of(CHECKSUM_MD5, slice_of(sample + i, i * MD5_BLOCK_BYTES + size + 77));
+            assert_true(checksum_equal(&together, &alone));
+        }
+    }
+}
+
+/* OpenSSL keeps the count in two halves, and the lower one is full after 512 MiB. */
+static void md5_in_lanes_counts_past_32_bits(void **state)
+{
+    static const uint8_t zeros[MIB];
+    struct digest alone, first, second;
+
+    (void)state;
+    digest_init(&alone, CHECKSUM_MD5);
+    for (int i = 0; i < 511; i++)
+        digest_add(&alone, slice_of(zeros, MIB));
+    first = second = alone;
+    for (int i = 0; i < 2; i++) {
+        md5_add_together((struct digest *[]){&first, &second}, (const uint8_t *[]){zeros, zeros},
+                         MIN(md5_lanes(), 2), MIB);
+        digest_add(&alone, slice_of(zeros, MIB));
+    }
+    struct checksum expected = digest_result(&alone), together = digest_result(&first);
+    assert_true(checksum_equal(&together, &expected));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -110,6 +156,8 @@ int main(void)
         cmocka_unit_test(published_hmacs),
         cmocka_unit_test(folding_agrees_with_the_tables),
         cmocka_unit_test(pieces_add_up_to_the_whole),
+        cmocka_unit_test(md5_in_any_number_of_lanes_agrees_with_md5_alone),
+        cmocka_unit_test(md5_in_lanes_counts_past_32_bits),
         cmocka_unit_test(names_and_base64),
     };
 

@@ -4,6 +4,7 @@ check_PROGRAMS += tests/unit/s3/request/test_head
 check_PROGRAMS += tests/unit/s3/test_access_log
 check_PROGRAMS += tests/unit/s3/policy/test_policy
 check_PROGRAMS += tests/unit/s3/test_service
+check_PROGRAMS += tests/unit/s3/auth/test_hasher
 check_PROGRAMS += tests/unit/s3/auth/test_signature
 check_PROGRAMS += tests/unit/s3/documents/test_stored
 EXTRA_DIST += tests/unit/s3/request/heads.h
