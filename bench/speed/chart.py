@@ -6,9 +6,9 @@ from html import escape
 from .output import number
 
 COLUMNS = 3
-PANEL_WIDTH, PANEL_HEIGHT, MARGIN = 280, 104, 16
-LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 74, 140, 21
-FIRST_COLOUR, OTHER_COLOUR = "#0b6fa4", "#a9b4bc"
+PANEL_WIDTH, PANEL_HEIGHT, MARGIN = 300, 125, 16
+LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT = 100, 140, 21
+OWN_COLOUR, OTHER_COLOUR = "#0b6fa4", "#a9b4bc"
 
 
 def _panel(title: str, values: Mapping[str, float], left: int, top: int) -> Iterator[str]:
@@ -16,7 +16,7 @@ def _panel(title: str, values: Mapping[str, float], left: int, top: int) -> Iter
     for row, (name, value) in enumerate(values.items()):
         x, y = left + LABEL_WIDTH, top + 24 + row * ROW_HEIGHT
         width = max(1, round(BAR_WIDTH * value / max(values.values())))
-        colour = OTHER_COLOUR if row else FIRST_COLOUR
+        colour = OWN_COLOUR if name.startswith("tarn") else OTHER_COLOUR
         yield f'<text x="{left}" y="{y + 12}">{escape(name)}</text>'
         yield f'<rect x="{x}" y="{y}" width="{width}" height="16" fill="{colour}"/>'
         yield f'<text x="{x + width + 5}" y="{y + 12}">{number(value)}</text>'

@@ -1,172 +1,204 @@
-"""Runs the same load on tarn, MinIO and SeaweedFS in turn, and prints the ratios against tarn's targets.
+"""Runs the same loads on tarn, MinIO and SeaweedFS in turn, and prints the medians against tarn's targets.
 
-Four nodes of three drives, on loopback; a warm cache. Exits with 1 if a target is missed.
+Four nodes of three drives, on loopback; a warm cache. tarn runs both with and without encryption between
+its nodes, and MinIO with and without direct I/O, of which the faster counts. Exits with 1 if a target is
+missed.
 """
 
 import argparse
 import os
+import subprocess
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import median
 
-from harness.objects import KIB, MIB
+from harness.objects import MIB
 from harness.waiting import wait_until
 
 from . import chart
-from .load import Corpus, Result, measure
+from .cases import CASES, CLEAR_FLAGS, Case, Loads, Sample, duration
 from .output import number, print_table, say, verdict, warn_if_busy
 from .stores import Minio, Seaweed, Store, Tarn, scratch_folder
 
 MEMORY_TARGET_MIB = 400
 NODE_DOWN_TARGET = 0.7
-WARM_UP = "500ms"
+NODE_DOWN_CASE = CASES["get-large"]
+# A MinIO that reaches less of the other's rate in the first round is left out of that case's later rounds.
+OUTRUN = 0.7
 
-
-@dataclass(frozen=True)
-class Case:
-    key: str
-    name: str
-    in_megabytes: bool
-    targets: tuple[float, float]  # Over MinIO, and over SeaweedFS.
-
-    @property
-    def title(self) -> str:
-        return f"{self.name}, {'MB/s' if self.in_megabytes else 'per s'}"
-
-    def rate(self, result: Result) -> float:
-        return result.mb_per_s if self.in_megabytes else result.requests_per_s
-
-
-GET_SMALL = Case("get", "GET 8 KiB", False, (15, 2))
-HEAD = Case("head", "HEAD", False, (8, 1.2))
-RANGE = Case("range", "Random 256 KiB range", False, (10, 1.5))
-GET_LARGE = Case("get-large", "GET 32 MiB", True, (1.75, 1.25))
-PUT_SMALL = Case("put", "PUT 8 KiB", False, (10, 1.2))
-PUT_LARGE = Case("put-large", "PUT 8 MiB", True, (2, 2))
-CASES = (GET_SMALL, HEAD, RANGE, GET_LARGE, PUT_SMALL, PUT_LARGE)
+CLEAR, ENCRYPTED, DIRECT = Tarn.name, "tarn, encrypted", "MinIO, direct I/O"
+MAKERS: dict[str, Callable[[Path], Store]] = {
+    CLEAR: partial(Tarn, flags=CLEAR_FLAGS),
+    Minio.name: Minio,
+    ENCRYPTED: Tarn,
+    Seaweed.name: Seaweed,
+    DIRECT: partial(Minio, direct_io=True),
+}
 PEERS = (Minio.name, Seaweed.name)
+COLUMNS = (CLEAR, ENCRYPTED, *PEERS)
+RIVALS = {Minio.name: DIRECT, DIRECT: Minio.name}
 
 
-@dataclass
 class Figures:
-    """Of several rounds, the best counts."""
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self.samples: dict[tuple[str, Case], list[Sample]] = defaultdict(list)
+        self.memory_mib: dict[str, float] = defaultdict(float)
+        self.node_down_mb_per_s = 0.0
 
-    results: dict[Case, Result] = field(default_factory=dict)
-    memory_mib: float = 0
-    node_down_mb_per_s: float = 0
+    def _rates(self, name: str, case: Case) -> list[float]:
+        return [case.rate(sample.result) for sample in self.samples[name, case]]
 
-    def add(self, case: Case, result: Result) -> None:
-        self.results[case] = max(result, self.results.get(case, result), key=lambda it: it.requests_per_s)
+    def is_wanted(self, name: str, case: Case) -> bool:
+        own, rival = self._rates(name, case), self._rates(RIVALS.get(name, name), case)
+        return not own or not rival or own[0] >= OUTRUN * rival[0]
 
-    def rate(self, case: Case) -> float:
-        return case.rate(self.results[case])
+    def measure(self, name: str, loads: Loads, case: Case) -> None:
+        if not self.is_wanted(name, case):
+            return
+        loads.warm_up(case)
+        self.samples[name, case].append(loads.run(case, self.seconds))
+        self.memory_mib[name] = max(self.memory_mib[name], loads.store.peak_memory_mib())
+        say(f"  {case.title}, {name}: {number(self._rates(name, case)[-1])}")
 
+    def median(self, name: str, case: Case, figure: Callable[[Sample], float]) -> float:
+        best = max(name, RIVALS.get(name, name), key=lambda each: median(self._rates(each, case)))
+        return median(map(figure, self.samples[best, case]))
 
-class Loads:
-    """Writes what the cases read."""
-
-    def __init__(self, store: Store) -> None:
-        at = store.endpoints
-        small, large = Corpus(at, 1000, 8 * KIB), Corpus(at, 16, 32 * MIB, clients=4)
-        self.large = large
-        self._loads: dict[Case, Callable[..., Result]] = {
-            GET_SMALL: partial(small.measure, at, "small", only="get"),
-            HEAD: partial(small.measure, at, "small", only="head"),
-            RANGE: partial(large.measure, at, "shuffle"),
-            GET_LARGE: partial(large.measure, at, "dataset", clients=4),
-            PUT_SMALL: partial(measure, at, "small", only="put", size=8 * KIB),
-            PUT_LARGE: partial(measure, at, "checkpoint", size=8 * MIB),
-        }
-
-    def run(self, case: Case, duration: str) -> Result:
-        return self._loads[case](duration=duration)
+    def rate(self, name: str, case: Case) -> float:
+        return self.median(name, case, lambda sample: case.rate(sample.result))
 
 
-def read_with_a_node_down(store: Tarn, large: Corpus, duration: str) -> float:
-    lost, *others = store.site.nodes
+@contextmanager
+def started(name: str) -> Iterator[Loads]:
+    with scratch_folder() as folder:
+        store = MAKERS[name](folder)
+        with store:
+            yield Loads(store)
+
+
+def read_with_a_node_down(loads: Loads, seconds: float) -> float:
+    assert isinstance(loads.store, Tarn)
+    lost, *others = loads.store.site.nodes
     lost.kill()
     wait_until(
         lambda: not any(all(node["online"] for node in each.status()["nodes"]) for each in others),
         "the others miss the node",
     )
-    return large.measure(others, "dataset", clients=4, duration=duration).mb_per_s
+    case = NODE_DOWN_CASE
+    corpus = loads.corpus(case)
+    return corpus.measure(others, case.profile, clients=case.clients, duration=duration(seconds)).mb_per_s
 
 
-def run_cases(store: Store, duration: str, figures: Figures) -> None:
-    loads = Loads(store)
-    for case in CASES:
-        os.sync()  # So that no case pays for the writes of the last.
-        if case not in (PUT_SMALL, PUT_LARGE):
-            loads.run(case, WARM_UP)
-        figures.add(case, loads.run(case, duration))
-        say(f"  {case.title}: {number(figures.rate(case))}")
-    figures.memory_mib = max(figures.memory_mib, store.peak_memory_mib())
-    if isinstance(store, Tarn):
-        rate = read_with_a_node_down(store, loads.large, duration)
-        figures.node_down_mb_per_s = max(figures.node_down_mb_per_s, rate)
+def run_reads(cases: Sequence[Case], rounds: int, figures: Figures) -> None:
+    """Reads leave no work behind, so all the stores stay up, and each is filled once."""
+    with ExitStack() as stack:
+        stores = {name: stack.enter_context(started(name)) for name in MAKERS}
+        for case in cases:
+            for loads in stores.values():
+                loads.corpus(case)
+        for round_number in range(rounds):
+            say(f"Reads, round {round_number + 1} of {rounds}")
+            for case in cases:
+                for name, loads in stores.items():
+                    figures.measure(name, loads, case)
+        if NODE_DOWN_CASE in cases:
+            figures.node_down_mb_per_s = read_with_a_node_down(stores[ENCRYPTED], figures.seconds)
 
 
-def run_stores(duration: str, rounds: int) -> dict[str, Figures]:
-    makers: list[Callable[[Path], Store]] = [Tarn, Minio, partial(Minio, direct_io=True), Seaweed]
-    figures = {name: Figures() for name in (Tarn.name, *PEERS)}
-    for make in makers * rounds:
-        with scratch_folder() as folder:
-            store = make(folder)
-            say(store.name)
-            with store:
-                run_cases(store, duration, figures[store.name])
-    return figures
+def run_writes(cases: Sequence[Case], rounds: int, figures: Figures) -> None:
+    """Each store starts empty and alone, so that none pays for another's background work."""
+    for round_number in range(rounds):
+        say(f"Writes, round {round_number + 1} of {rounds}")
+        for name in MAKERS:
+            with started(name) as loads:
+                for case in cases:
+                    figures.measure(name, loads, case)
 
 
-def print_rates(figures: dict[str, Figures]) -> bool:
+def disk_mb_per_s() -> float:
+    with scratch_folder() as folder:
+        began = time.monotonic()
+        command = ["dd", "if=/dev/zero", f"of={folder}/dd", "bs=8M", "count=64", "conv=fdatasync"]
+        subprocess.run(command, check=True, capture_output=True)
+        return 512 * MIB / 1e6 / (time.monotonic() - began)
+
+
+def print_targets(cases: Sequence[Case], figures: Figures) -> bool:
+    """Misses are in bold."""
     rows, all_met = [], True
-    for case in CASES:
-        row = [case.title, *(number(each.rate(case)) for each in figures.values())]
-        for peer, target in zip(PEERS, case.targets, strict=True):
-            ratio = figures[Tarn.name].rate(case) / figures[peer].rate(case)
-            row.append(f"{ratio:.2f}x ({target}x, {verdict(ratio >= target)})")
-            all_met &= ratio >= target
-        rows.append(row)
-    rows.append(
-        ["Peak memory of a node, MiB", *(number(each.memory_mib) for each in figures.values()), "", ""]
-    )
-    print_table(["", *figures, *(f"over {peer} (target)" for peer in PEERS)], rows)
+    for case in cases:
+        own = figures.rate(CLEAR, case)
+        ratios = [own / figures.rate(peer, case) for peer in PEERS]
+        cells = [(ratio, target, ".3g") for ratio, target in zip(ratios, case.targets, strict=True)]
+        cells.append((figures.rate(ENCRYPTED, case) / own, case.kept_target, ".0%"))
+        rows.append([case.name])
+        for value, target, style in cells:
+            mark = "" if value >= target else "**"
+            rows[-1].append(f"{mark}{value:{style}}{mark} ({target:{style}})")
+            all_met &= value >= target
+    header = [f"Over {peer} (target)" for peer in PEERS] + ["Kept when encrypted (target)"]
+    print_table(["Four nodes, 8+4, synced", *header], rows)
     return all_met
 
 
-def print_times(figures: dict[str, Figures]) -> None:
-    def times(result: Result) -> str:
-        return f"{number(result.p50_ms)} / {number(result.p99_ms)}"
+def print_figures(cases: Sequence[Case], figures: Figures) -> None:
+    def medians(case: Case, figure: Callable[[Sample], float]) -> list[str]:
+        return [number(figures.median(name, case, figure)) for name in COLUMNS]
 
-    rows = [[case.name, *(times(each.results[case]) for each in figures.values())] for case in CASES]
-    print_table(["p50 / p99, ms", *figures], rows)
+    rates = [[case.title, *(number(figures.rate(name, case)) for name in COLUMNS)] for case in cases]
+    peaks = [max(figures.memory_mib[name], figures.memory_mib[RIVALS.get(name, name)]) for name in COLUMNS]
+    print_table(["Rate", *COLUMNS], [*rates, ["Peak memory of a node, MiB", *map(number, peaks)]])
+    costs = [
+        [case.name, *medians(case, lambda it: it.server_us), medians(case, lambda it: it.client_us)[0]]
+        for case in cases
+    ]
+    print_table(["CPU time a request, µs", *COLUMNS, "The client, with tarn"], costs)
+    times = [[case.name, *medians(case, lambda it: it.result.p99_ms)] for case in cases]
+    print_table(["P99, ms", *COLUMNS], times)
 
 
-def print_limits(tarn: Figures) -> bool:
-    kept = tarn.node_down_mb_per_s / tarn.rate(GET_LARGE)
-    is_small, is_steady = tarn.memory_mib < MEMORY_TARGET_MIB, kept >= NODE_DOWN_TARGET
-    print(f"A node peaks at {tarn.memory_mib:.0f} MiB (under {MEMORY_TARGET_MIB}, {verdict(is_small)}).")
+def print_limits(figures: Figures) -> bool:
+    peak_mib = max(figures.memory_mib[CLEAR], figures.memory_mib[ENCRYPTED])
+    is_small, is_steady = peak_mib < MEMORY_TARGET_MIB, True
+    print(f"A node peaks at {peak_mib:.0f} MiB (under {MEMORY_TARGET_MIB}, {verdict(is_small)}).")
+    if figures.node_down_mb_per_s:
+        kept = figures.node_down_mb_per_s / figures.rate(ENCRYPTED, NODE_DOWN_CASE)
+        is_steady = kept >= NODE_DOWN_TARGET
+        print(
+            f"With one node down, an encrypted {NODE_DOWN_CASE.name} keeps {kept:.0%} of its rate "
+            f"({NODE_DOWN_TARGET:.0%}, {verdict(is_steady)})."
+        )
+    disk = disk_mb_per_s()
     print(
-        f"With one node down, {GET_LARGE.name} runs at {number(tarn.node_down_mb_per_s)} MB/s: "
-        f"{kept:.0%} of its rate ({NODE_DOWN_TARGET:.0%}, {verdict(is_steady)})."
+        f"dd writes and syncs {number(disk)} MB/s, which is {number(disk * 8 / 12)} MB/s of objects at 8+4."
     )
     return is_small and is_steady
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("bench/compare", description=__doc__)
-    parser.add_argument("--duration", default="3s", help="of each case")
-    parser.add_argument("--rounds", type=int, default=1, choices=range(1, 10), help="the best counts")
+    parser.add_argument("--case", action="append", choices=CASES, help="may be repeated; default all")
+    parser.add_argument("--seconds", type=int, default=2, help="of each case in each round")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 10), help="the median counts")
     parser.add_argument("--chart", type=Path, default=Path("comparison.svg"), help="where to write it")
     options = parser.parse_args()
     warn_if_busy()
-    figures = run_stores(options.duration, options.rounds)
-    rates_met = print_rates(figures)
-    print_times(figures)
-    limits_met = print_limits(figures[Tarn.name])
-    panels = {case.title: {name: each.rate(case) for name, each in figures.items()} for case in CASES}
+    cases = [CASES[key] for key in options.case or CASES]
+    figures = Figures(options.seconds)
+    if reads := [case for case in cases if case.objects]:
+        run_reads(reads, options.rounds, figures)
+    if writes := [case for case in cases if not case.objects]:
+        run_writes(writes, options.rounds, figures)
+    rates_met = print_targets(cases, figures)
+    print_figures(cases, figures)
+    limits_met = print_limits(figures)
+    panels = {case.title: {name: figures.rate(name, case) for name in COLUMNS} for case in cases}
     caption = f"Four nodes of three drives and the load, all on one machine of {os.cpu_count()} cores."
     options.chart.write_text(chart.draw(panels, caption))
     say(f"The chart is in {options.chart}")

@@ -2,7 +2,6 @@
 than it does rates. With --perf, each case also leaves a profile of the nodes."""
 
 import argparse
-import os
 import signal
 import subprocess
 import time
@@ -10,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from .compare import CASES, WARM_UP, Loads
+from .cases import CASES, CLEAR_FLAGS, Loads
 from .output import number, print_table
 from .stores import Tarn, scratch_folder
 
@@ -30,26 +29,23 @@ def recording(store: Tarn, file: Path) -> Iterator[None]:
 
 
 def main() -> None:
-    cases = {case.key: case for case in CASES}
     parser = argparse.ArgumentParser("bench/profile", description=__doc__)
-    parser.add_argument("--case", action="append", choices=cases, help="may be repeated; default all")
-    parser.add_argument("--duration", default="2s", help="of each case")
+    parser.add_argument("--case", action="append", choices=CASES, help="may be repeated; default all")
+    parser.add_argument("--seconds", type=int, default=2, help="of each case")
     parser.add_argument("--perf", type=Path, metavar="FOLDER", help="write CASE.data there")
+    parser.add_argument("--clear", action="store_true", help="with --peer-encryption off")
     options = parser.parse_args()
     rows = []
     with scratch_folder() as folder:
-        store = Tarn(folder)
+        store = Tarn(folder, flags=CLEAR_FLAGS if options.clear else ())
         with store:
             loads = Loads(store)
-            for case in (cases[key] for key in options.case or cases):
-                os.sync()
-                loads.run(case, WARM_UP)
+            for case in (CASES[key] for key in options.case or CASES):
+                loads.warm_up(case)
                 with recording(store, options.perf / f"{case.key}.data") if options.perf else nullcontext():
-                    before = store.cpu_seconds()
-                    result = loads.run(case, options.duration)
-                    seconds = (store.cpu_seconds() - before, result.client_cores * result.seconds)
-                costs = (number(each * 1e6 / result.requests) for each in seconds)
-                rows.append([case.title, number(case.rate(result)), *costs, number(store.peak_memory_mib())])
+                    sample = loads.run(case, options.seconds)
+                figures = (case.rate(sample.result), sample.server_us, sample.client_us)
+                rows.append([case.title, *map(number, figures), number(store.peak_memory_mib())])
     print_table(["", "Rate", "Nodes' CPU, µs each", "Client's CPU, µs each", "Peak memory, MiB"], rows)
 
 
