@@ -3,6 +3,7 @@
 
 #include "server/object/extent_record.h"
 #include "server/object/objects.h"
+#include "tarn/base/hash.h"
 #include "tarn/repair_queue.h"
 
 bool extents_may_shrink(const struct partition_map *map)
@@ -112,7 +113,7 @@ struct creating {
     const struct extent_draft *draft;
 };
 
-/* It leaves the extent without blobs, to be born closed, if it cannot have them. */
+/* 1, or 0 if the extent cannot have them, and is to be born closed. */
 static int take_blobs(const struct creating *creating, struct extent_edit *edit, struct error *err)
 {
     const struct extent_draft *draft = creating->draft;
@@ -130,7 +131,27 @@ static int take_blobs(const struct creating *creating, struct extent_edit *edit,
         return err->code;
     if (!admits(&edit->extent, &draft->referrals))
         return error_set(err, ERR_INVALID, "a new extent does not hold its referrers' ranges");
-    return 0;
+    return 1;
+}
+
+/* 1 or 0. After a restore, an upload's id may stand for other parts than those that its extent adopted. */
+static int has_same_bytes(struct extent_edit *edit, const struct extent_draft *draft, struct error *err)
+{
+    SCOPED(arena) scratch = {0};
+    SCOPED(map) by_lineage = {0};
+    struct extent_blobs blobs = {0};
+
+    if (extent_read_blobs(&edit->pages, &edit->extent, &scratch, &blobs, err) < 0)
+        return err->code;
+    for (size_t i = 0; i < blobs.count; i++)
+        map_put(&by_lineage, blob_lineage(blobs.items[i].blob.layout.id), &blobs.items[i]);
+    for (size_t i = 0; i < draft->blob_count; i++) {
+        const struct extent_blob *had = map_get(&by_lineage, blob_lineage(draft->blobs[i].blob.layout.id));
+
+        if (!had || had->spans.items[0].offset != draft->blobs[i].spans.items[0].offset)
+            return 0;
+    }
+    return 1;
 }
 
 static int create(struct round *round, void *argument, struct error *err)
@@ -146,10 +167,11 @@ static int create(struct round *round, void *argument, struct error *err)
         return err->code;
 
     bool is_absent = !edit.extent.exists; /* X3 */
-    if (is_absent && take_blobs(creating, &edit, err) < 0)
-        return err->code;
+    int has_blobs = is_absent ? take_blobs(creating, &edit, err) : has_same_bytes(&edit, draft, err);
+    if (has_blobs < 0)
+        return has_blobs;
     edit.extent.expiry_us = MAX(edit.extent.expiry_us, draft->expiry_us); /* X3 */
-    outcome->entered = admits(&edit.extent, &draft->referrals);
+    outcome->entered = has_blobs && admits(&edit.extent, &draft->referrals);
     if ((outcome->entered && extent_edit_enter(&edit, &draft->referrals, err) < 0) ||
         extent_edit_finish(&edit, err) < 0)
         return err->code;

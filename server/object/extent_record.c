@@ -79,8 +79,8 @@ static int check_blob(const void *value, struct error *err)
 {
     const struct extent_blob *entry = value;
 
-    if (!entry->blob.shards)
-        return error_set(err, ERR_CORRUPT, "an extent lists a blob that has no shards");
+    if (!entry->blob.shards || entry->spans.count == 0)
+        return error_set(err, ERR_CORRUPT, "an extent lists a blob that has no shards or no spans");
     if (unknown_check_understood(&entry->blob.unknown, err) < 0 ||
         unknown_check_understood(&entry->blob.layout.unknown, err) < 0)
         return err->code;

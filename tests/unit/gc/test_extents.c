@@ -633,6 +633,15 @@ static void no_late_creator_revives_an_extent(void **state)
     assert_int_equal(create(&draft), ERR_TIMEOUT);
 }
 
+static void a_second_creator_enters_only_with_the_same_bytes(void **state)
+{
+    struct extent_draft first = make_extent(2, 2), other = draft_of(2, 2);
+
+    (void)state;
+    assert_int_equal(create(&other), EXTENT_REFUSED);
+    assert_int_equal(create(&first), EXTENT_ENTERED);
+}
+
 /* ---- X4 ---- */
 
 static int copy_blob(void *context, const struct blob_owner *owner, const struct blob *blob,
@@ -764,6 +773,7 @@ int main(void)
         TEST(the_audit_finds_what_lost_notices_left),
         TEST(the_last_referrer_takes_the_blobs_and_later_the_record),
         TEST(no_late_creator_revives_an_extent),
+        TEST(a_second_creator_enters_only_with_the_same_bytes),
         TEST(adopted_shards_are_named_when_their_key_and_bucket_are_gone),
         TEST(an_extent_frees_no_shard_that_its_source_names),
         TEST(an_orphan_of_an_extent_is_told_by_its_location),
