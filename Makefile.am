@@ -33,6 +33,7 @@ include server/repair/Makefile.inc
 include server/scrub/Makefile.inc
 include server/lifecycle/Makefile.inc
 include server/tidy/Makefile.inc
+include server/consolidate/Makefile.inc
 include server/jobs/Makefile.inc
 include server/backup/Makefile.inc
 include server/s3/request/Makefile.inc
@@ -66,6 +67,7 @@ include tests/unit/object/Makefile.inc
 include tests/unit/scheduler/Makefile.inc
 include tests/unit/gc/Makefile.inc
 include tests/unit/repair/Makefile.inc
+include tests/unit/consolidate/Makefile.inc
 include tests/unit/backup/Makefile.inc
 include tests/unit/s3/Makefile.inc
 include tests/unit/bench/Makefile.inc
