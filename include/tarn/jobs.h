@@ -7,6 +7,7 @@
 #include "tarn/repair.h"
 
 struct jobs;
+struct relinker;
 
 /* 0 stands for the default. */
 struct jobs_options {
@@ -40,5 +41,8 @@ void jobs_repair_report(struct jobs *jobs, const struct catalog *catalog, struct
 
 /* This node's own share, for metrics. Cheap. */
 struct repair_counts jobs_repair_counts(struct jobs *jobs);
+
+/* For the calls of tarn/relink.h. */
+struct relinker *jobs_relinker(struct jobs *jobs);
 
 #endif

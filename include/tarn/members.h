@@ -63,7 +63,8 @@ struct partition_status cluster_partition_status(struct cluster *cluster, const 
  * its survivors, with reclaim suspended unless it is intact. */
 int cluster_reform(struct cluster *cluster, const uint32_t *abandoned, size_t count,
                    struct reform_outcome *out, struct error *err) MUST_CHECK;
-int cluster_resume_reclaim(struct cluster *cluster, struct error *err) MUST_CHECK;
+/* ERR_CONFLICT if the catalog's scrub ticket is another: a re-forming or a restore has come in between. */
+int cluster_resume_reclaim(struct cluster *cluster, uint64_t scrub_ticket, struct error *err) MUST_CHECK;
 
 /* Writes the nodes' catalog into an etcd that has lost it, and returns 1; 0 if etcd is in order. Unless
  * `forced`, it refuses while nodes that are out of reach might have a later one. */

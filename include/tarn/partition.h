@@ -67,6 +67,12 @@ struct partition_map {
     uint64_t era;
 };
 
+/* Whether a store that joins it may bring rows that no member has. */
+static inline bool partition_is_salvaging(const struct partition *partition)
+{
+    return partition->emptied || partition->salvage_after_us != 0;
+}
+
 static inline bool replica_set_has(const struct replica_set *set, uint32_t store)
 {
     for (uint32_t i = 0; i < set->count; i++)

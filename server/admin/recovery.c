@@ -4,6 +4,9 @@
 #include "server/admin/call.h"
 #include "tarn/jobs.h"
 #include "tarn/members.h"
+#include "tarn/relink.h"
+
+#define RELINK_WAIT_MS (2 * SECOND_MS)
 
 static void add_outcome(json_t *reply, struct reform_outcome outcome)
 {
@@ -68,11 +71,74 @@ int admin_reform(struct admin_call *call, struct error *err)
     return 0;
 }
 
+static json_t *relink_json(const struct catalog *catalog, const struct relink_report *report)
+{
+    static const char *const names[RELINK_COUNTERS] = {
+        [RELINK_RECORDS] = "records", [RELINK_SHARDS] = "shards", [RELINK_ENTERED] = "entered",
+        [RELINK_FOUND] = "found",     [RELINK_LOST] = "lost",     [RELINK_UNHEARD] = "unheard"};
+    json_t *list = json_array(), *relink = json_pack("{so}", "unrecoverable", list);
+
+    for (size_t i = 0; i < RELINK_COUNTERS; i++)
+        json_object_set_new(relink, names[i], json_count(report->counts[i]));
+    for (size_t i = 0; i < report->lost.count; i++) {
+        const struct unresolved_key *lost = &report->lost.items[i];
+        const struct bucket_entry *bucket = catalog_bucket_by_id(catalog, lost->bucket);
+
+        if (bucket)
+            json_array_append_new(list, json_pack("{so so sb}", "bucket", json_slice(bucket->name), "key",
+                                                  json_slice(lost->key), "upload", lost->is_upload));
+    }
+    return relink;
+}
+
+/* 1 once a pass has ended well. Until then the reply has "next", the body of the call after it. */
+static int follow_relink(struct admin_call *call, struct relink_report *report, struct error *err)
+{
+    uint64_t now_us = registers_now_us(call->session->caller.registers);
+    int64_t given = json_integer_of(call->body, "ticket");
+    uint64_t ticket = given > 0 ? MIN((uint64_t)given, now_us) : now_us;
+
+    relinker_ask(jobs_relinker(call->admin->jobs), ticket, RELINK_WAIT_MS, call->arena, report);
+    if (report->ended && report->failure.code < 0) {
+        *err = report->failure;
+        return admin_explain(err->code, err);
+    }
+    json_object_set_new(call->reply, "relink", relink_json(call->session->catalog, report));
+    if (!report->ended) {
+        json_t *next = json_deep_copy(call->body);
+
+        json_object_set_new(next, "ticket", json_count(ticket));
+        json_object_set_new(call->reply, "next", next);
+        return 0;
+    }
+    if (session_confirm(call->session, err) < 0 ||
+        relink_check_basis(&report->basis, call->session->catalog, err) < 0)
+        return err->code;
+    return 1;
+}
+
+int admin_relink(struct admin_call *call, struct error *err)
+{
+    struct relink_report report;
+
+    return follow_relink(call, &report, err) < 0 ? err->code : 0;
+}
+
 int admin_resume_reclaim(struct admin_call *call, struct error *err)
 {
     struct partition_status before = cluster_partition_status(call->admin->cluster, call->session->catalog);
+    struct relink_report report;
+    int ended = follow_relink(call, &report, err); /* L3 */
 
-    if (cluster_resume_reclaim(call->admin->cluster, err) < 0)
+    if (ended <= 0)
+        return ended;
+    if (report.counts[RELINK_LOST] > 0 && report.counts[RELINK_UNHEARD] > 0 &&
+        !json_flag_of(call->body, "force"))
+        return error_set(
+            err, ERR_CONFLICT,
+            "the data of some objects was not found, and may lie on drives that do not answer: bring "
+            "those back, or add --force. 'tarn partitions relink' lists the objects");
+    if (cluster_resume_reclaim(call->admin->cluster, report.basis.scrub_ticket, err) < 0)
         return err->code;
     json_object_set_new(call->reply, "resumed", json_count(before.reclaim_suspended));
     return 0;

@@ -40,6 +40,7 @@ static const struct command *const commands[] = {
     &store_restore_command,
     &partitions_show_command,
     &partitions_reform_command,
+    &partitions_relink_command,
     &partitions_resume_command,
     &catalog_reseed_command,
 };

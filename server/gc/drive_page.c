@@ -4,11 +4,12 @@
 
 #define LIST_TIMEOUT_MS MINUTE_MS
 
-static int ask_drive(const struct session *session, enum shard_method method, const struct buffer *head,
-                     struct buffer *reply, struct error *err)
+static int ask_drive(const struct session *session, uint32_t drive, enum shard_method method,
+                     const struct buffer *head, struct buffer *reply, struct error *err)
 {
     struct peers *peers = cluster_peers(session->cluster);
-    struct peer_call call = {.node = peers_self(peers),
+    const struct device_entry *entry = catalog_drive(session->catalog, drive);
+    struct peer_call call = {.node = entry ? entry->node : peers_self(peers),
                              .method = (uint8_t)method,
                              .revision = session->catalog->revision,
                              .deadline_ms = clock_monotonic_ms() + LIST_TIMEOUT_MS,
@@ -25,7 +26,7 @@ static int find_segment(struct drive_page *page, struct shard_location *at, stru
     struct segment_page found;
 
     shard_segments_encode(at->drive, at->segment, &head);
-    if (ask_drive(&page->session, SHARD_SEGMENTS, &head, &reply, err) < 0 ||
+    if (ask_drive(&page->session, at->drive, SHARD_SEGMENTS, &head, &reply, err) < 0 ||
         shard_segments_parse_reply(buffer_slice(&reply), &page->arena, &found, err) < 0)
         return err->code;
     if (found.segments.count == 0)
@@ -46,7 +47,7 @@ int drive_page_read(struct drive_page *page, struct cluster *cluster, struct sha
     if (found <= 0)
         return found;
     shard_list_encode(at, &head);
-    if (ask_drive(&page->session, SHARD_LIST, &head, &page->reply, err) < 0)
+    if (ask_drive(&page->session, at->drive, SHARD_LIST, &head, &page->reply, err) < 0)
         return shard_error_is_damage(err->code) ? 1 : err->code;
     if (shard_list_parse_reply(buffer_slice(&page->reply), &page->arena, &page->listed, err) < 0)
         return err->code;

@@ -1,4 +1,4 @@
-/* drive_page.h - lists the shards that lie on one of this node's drives, in the order in which they lie. */
+/* drive_page.h - lists the shards that lie on a drive, in the order in which they lie. */
 #ifndef SERVER_GC_DRIVE_PAGE_H
 #define SERVER_GC_DRIVE_PAGE_H
 

@@ -5,6 +5,7 @@
 
 #include "server/gc/gc.h"
 #include "server/lifecycle/lifecycle.h"
+#include "server/relink/relink.h"
 #include "server/repair/repair.h"
 #include "server/repair/report.h"
 #include "server/scrub/scrub.h"
@@ -13,6 +14,7 @@
 struct jobs {
     struct scheduler *scheduler;
     struct repair_state *repair;
+    struct relinker *relinker;
 };
 
 struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
@@ -32,6 +34,7 @@ struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct
     scrub_register(jobs->repair, options->scrub_interval_ms, options->scrub_rate);
     lifecycle_register(context);
     tidy_register(context);
+    jobs->relinker = relink_register(context);
     return jobs;
 }
 
@@ -64,6 +67,11 @@ void jobs_repair_report(struct jobs *jobs, const struct catalog *catalog, struct
                         struct arena *arena, struct repair_report *out)
 {
     reports_gather(jobs->repair, catalog, request, true, arena, out);
+}
+
+struct relinker *jobs_relinker(struct jobs *jobs)
+{
+    return jobs->relinker;
 }
 
 struct repair_counts jobs_repair_counts(struct jobs *jobs)

@@ -88,8 +88,8 @@ static int resume_reclaim(struct catalog *draft, void *argument, struct error *e
 {
     bool changed = false;
 
-    (void)argument;
-    (void)err;
+    if (draft->scrub_ticket != *(const uint64_t *)argument)
+        return error_set(err, ERR_CONFLICT, "partitions were re-formed or restored meanwhile: repeat this");
     for (uint32_t i = 0; i < draft->map.count; i++) {
         changed |= draft->map.partitions[i].reclaim_suspended;
         draft->map.partitions[i].reclaim_suspended = false;
@@ -100,7 +100,7 @@ static int resume_reclaim(struct catalog *draft, void *argument, struct error *e
     return changed;
 }
 
-int cluster_resume_reclaim(struct cluster *cluster, struct error *err)
+int cluster_resume_reclaim(struct cluster *cluster, uint64_t scrub_ticket, struct error *err)
 {
-    return cluster_change(cluster, resume_reclaim, NULL, err);
+    return cluster_change(cluster, resume_reclaim, &scrub_ticket, err);
 }

@@ -254,11 +254,19 @@ static void put_pages_of_referrers(struct extent_edit *edit, struct referrers *l
     }
 }
 
+static uint64_t count_referrers(const struct extent_pages *pages)
+{
+    uint64_t count = 0;
+
+    for (size_t i = 0; i < pages->count; i++)
+        count += pages->items[i].count;
+    return count;
+}
+
 /* Returns how many referrers there are. */
 static uint64_t put_referrers(struct extent_edit *edit)
 {
     struct extent_pages before = edit->extent.referrer_pages, *after = &edit->extent.referrer_pages;
-    uint64_t count = 0;
 
     *after = (struct extent_pages){0};
     for (size_t i = 0; i < before.count; i++)
@@ -266,9 +274,7 @@ static uint64_t put_referrers(struct extent_edit *edit)
             put_pages_of_referrers(edit, edit->loaded[i], after);
         else if (before.items[i].count > 0)
             *ARENA_PUSH(edit->round->arena, after) = before.items[i];
-    for (size_t i = 0; i < after->count; i++)
-        count += after->items[i].count;
-    return count;
+    return count_referrers(after);
 }
 
 /* ---- The next record ---- */
@@ -277,12 +283,12 @@ int extent_edit_finish(struct extent_edit *edit, struct error *err)
 {
     struct round *round = edit->round;
     struct extent *extent = &edit->extent;
-    uint64_t referrer_count = put_referrers(edit);
+    uint64_t count_before = count_referrers(&extent->referrer_pages), referrer_count = put_referrers(edit);
     uint64_t *ids =
         ARENA_ARRAY(round->arena, uint64_t, extent->blob_pages.count + extent->referrer_pages.count);
     SCOPED(buffer) value = {0};
 
-    if (referrer_count > extent_limits.referrers_max)
+    if (referrer_count > MAX(extent_limits.referrers_max, count_before) && !edit->is_recovery)
         return error_set(err, ERR_TOO_LARGE, "an extent can have at most %zu referrers",
                          extent_limits.referrers_max);
     extent->exists = true;

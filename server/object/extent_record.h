@@ -105,6 +105,7 @@ struct extent_edit {
     struct extent extent;
     struct page_source pages;
     struct referrers **loaded; /* by page of referrers: NULL, or what is to take its place */
+    bool is_recovery; /* it may pass the limit on referrers, since the outdated ones cannot leave yet */
 };
 
 static inline uint64_t referrals_expiry_us(const struct referrals *referrals, const struct round *round)

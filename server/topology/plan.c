@@ -273,7 +273,7 @@ struct partition_status plan_status(const struct catalog *catalog, const struct 
 
         status.moving += partition->next.count > 0;
         status.reclaim_suspended += partition->reclaim_suspended;
-        status.salvaging += partition->emptied || partition->salvage_after_us != 0;
+        status.salvaging += partition_is_salvaging(partition);
     }
     return status;
 }

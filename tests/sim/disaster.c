@@ -101,10 +101,9 @@ static bool succeeded(int code, const struct error *err)
 }
 
 /* As the command line does it: each reply gives the next call. */
-static bool call_in_steps(struct node *node, admin_handler *handler, const char *path)
+static bool call_in_steps(struct node *node, admin_handler *handler, json_t *body)
 {
     struct admin admin = {.cluster = node->cluster, .objects = node->objects, .jobs = node->jobs};
-    json_t *body = json_pack("{ss}", "file", path);
     struct error err;
 
     while (body) {
@@ -139,7 +138,7 @@ static bool back_up(struct node *node, struct session *session)
     const char *path = arena_printf(&forever, "/backup-%u", (unsigned)began);
 
     (void)session;
-    if (!call_in_steps(node, admin_backup, path))
+    if (!call_in_steps(node, admin_backup, json_pack("{ss}", "file", path)))
         return false;
     backup_path = path;
     recovery.backup_began = began;
@@ -305,10 +304,16 @@ static void let_the_news_spread(void)
 static bool restore(struct node *node, struct session *session)
 {
     (void)session;
-    if (!call_in_steps(node, admin_restore, backup_path))
+    if (!call_in_steps(node, admin_restore, json_pack("{ss}", "file", backup_path)))
         return false;
     recovery.restored = ++ledger.stamps;
     return true;
+}
+
+static bool relink(struct node *node, struct session *session)
+{
+    (void)session;
+    return call_in_steps(node, admin_relink, json_object());
 }
 
 static bool scrub(struct node *node, struct session *session)
@@ -330,10 +335,8 @@ static void scrub_anew(void)
 
 static bool resume(struct node *node, struct session *session)
 {
-    struct error err;
-
     (void)session;
-    return succeeded(cluster_resume_reclaim(node->cluster, &err), &err);
+    return call_in_steps(node, admin_resume_reclaim, json_object());
 }
 
 /* ---- The whole ---- */
@@ -434,6 +437,7 @@ void disaster_play(void (*play_burst)(void))
         delete_without_trace();
     if (recovery.suspended && !dice_one_in(5))
         insist(restore, "restore the backup");
+    insist(relink, "relink");
     if (is_quiet)
         for_each_key(request_get);
     burst = play_burst;

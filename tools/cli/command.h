@@ -68,6 +68,7 @@ extern const struct command store_add_command, store_replace_command, store_drai
     store_remove_command;
 extern const struct command store_backup_command, store_restore_command;
 extern const struct command partitions_show_command, partitions_reform_command, partitions_resume_command;
+extern const struct command partitions_relink_command;
 extern const struct command catalog_reseed_command;
 
 #endif

@@ -4,6 +4,7 @@
 #include "tarn/base/clock.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
+#include "tools/cli/repair.h"
 
 #define REPORT_INTERVAL_MS (10 * SECOND_MS)
 
@@ -20,6 +21,7 @@ static const struct option reform_options[] = {
 };
 static const struct option resume_options[] = {
     {"yes", NULL, option_switch, AT(yes), "delete the data that only lost records named", 0},
+    {"force", NULL, option_switch, AT(force), "also if offline drives may hold data that objects lack", 0},
     {0},
 };
 static const struct option reseed_options[] = {
@@ -34,6 +36,31 @@ static bool wants_text(const struct invocation *invocation, const json_t *reply)
     if (invocation->json)
         output_json(reply);
     return !invocation->json;
+}
+
+/* Each reply gives the body of the next call, until the last. */
+static int run_steps(struct invocation *invocation, const char *path, json_t *first,
+                     void (*print_progress)(const json_t *reply), json_t **reply, struct error *err)
+{
+    json_auto_t *body = json_incref(first);
+    int64_t shown_ms = clock_monotonic_ms();
+
+    for (;;) {
+        if (client_admin(invocation->client, "POST", path, NULL, body, reply, err) < 0)
+            return err->code;
+        json_t *next = json_incref(json_object_get(*reply, "next"));
+        if (!next)
+            return 0;
+        if (!invocation->json && clock_monotonic_ms() - shown_ms >= REPORT_INTERVAL_MS) {
+            print_progress(*reply);
+            (void)fflush(stdout);
+            shown_ms = clock_monotonic_ms();
+        }
+        json_decref(body);
+        json_decref(*reply);
+        body = next;
+        *reply = NULL;
+    }
 }
 
 /* ---- Partitions ---- */
@@ -84,8 +111,7 @@ static void print_losses(const json_t *outcome)
                     " partitions keep no store. All their objects are lost, unless a backup has them.",
                     emptied);
     if (doubtful + emptied > 0)
-        output_line(
-            "Reclaim is suspended in those, so no data is deleted there until 'tarn partitions resume'.");
+        output_line("Reclaim is suspended, so no data is deleted until 'tarn partitions resume'.");
 }
 
 static int preview_reform(struct invocation *invocation, struct error *err)
@@ -139,19 +165,63 @@ static int run_reform(struct invocation *invocation, struct error *err)
     return 0;
 }
 
+static void print_relinking(const json_t *reply)
+{
+    const json_t *counts = json_object_get(reply, "relink");
+
+    output_line("%" PRId64 " records checked and %" PRId64 " shards searched so far",
+                json_integer_of(counts, "records"), json_integer_of(counts, "shards"));
+}
+
+static void print_relinked(const json_t *reply)
+{
+    const json_t *counts = json_object_get(reply, "relink");
+    int64_t lost = json_integer_of(counts, "lost");
+
+    output_line("Checked %" PRId64 " records: %" PRId64 " found their data elsewhere, and %" PRId64
+                " have none%s.",
+                json_integer_of(counts, "records"), json_integer_of(counts, "found"), lost,
+                lost > 0 && json_integer_of(counts, "unheard") > 0 ? " on the drives that answer" : "");
+    repair_print_unrecoverable(counts);
+    if ((size_t)lost > json_array_size(json_object_get(counts, "unrecoverable")))
+        output_line("The node's log lists them all.");
+}
+
+static int relink(struct invocation *invocation, json_t **reply, struct error *err)
+{
+    json_auto_t *body = json_object();
+
+    return run_steps(invocation, "partitions/relink", body, print_relinking, reply, err);
+}
+
+static int run_relink(struct invocation *invocation, struct error *err)
+{
+    json_auto_t *reply = NULL;
+
+    if (relink(invocation, &reply, err) < 0)
+        return err->code;
+    if (wants_text(invocation, reply))
+        print_relinked(reply);
+    if (json_integer_of(json_object_get(reply, "relink"), "lost") > 0)
+        return error_set(err, ERR_NOT_FOUND, "the data of some objects was not found");
+    return 0;
+}
+
 static int run_resume(struct invocation *invocation, struct error *err)
 {
     const struct recovery_flags *flags = invocation->values;
-    json_auto_t *reply = NULL;
+    json_auto_t *body = json_pack("{sb}", "force", flags->force), *reply = NULL;
 
     if (!flags->yes)
         return error_set(err, ERR_CONFLICT,
                          "this deletes, for good, the data that only lost records named: restore any backup "
                          "first, then repeat with --yes");
-    if (client_admin(invocation->client, "POST", "partitions/resume", NULL, NULL, &reply, err) < 0)
+    if (run_steps(invocation, "partitions/resume", body, print_relinking, &reply, err) < 0)
         return err->code;
-    if (wants_text(invocation, reply))
-        output_line("Reclaim is resumed in %" PRId64 " partitions.", json_integer_of(reply, "resumed"));
+    if (!wants_text(invocation, reply))
+        return 0;
+    print_relinked(reply);
+    output_line("Reclaim is resumed in %" PRId64 " partitions.", json_integer_of(reply, "resumed"));
     return 0;
 }
 
@@ -172,35 +242,23 @@ static int run_reseed(struct invocation *invocation, struct error *err)
 
 /* ---- Backups ---- */
 
-/* Gives the last step's reply. */
-static int run_steps(struct invocation *invocation, const char *path, json_t **reply, struct error *err)
+static void print_size(const json_t *reply)
+{
+    output_line("%s so far", output_size_of(reply, "bytes").text);
+}
+
+static int run_on_file(struct invocation *invocation, const char *path, json_t **reply, struct error *err)
 {
     json_auto_t *body = json_pack("{so}", "file", json_slice(slice_from(invocation->arguments[0])));
-    int64_t shown_ms = clock_monotonic_ms();
 
-    for (;;) {
-        if (client_admin(invocation->client, "POST", path, NULL, body, reply, err) < 0)
-            return err->code;
-        json_t *next = json_incref(json_object_get(*reply, "next"));
-        if (!next)
-            return 0;
-        if (!invocation->json && clock_monotonic_ms() - shown_ms >= REPORT_INTERVAL_MS) {
-            output_line("%s so far", output_size_of(*reply, "bytes").text);
-            (void)fflush(stdout);
-            shown_ms = clock_monotonic_ms();
-        }
-        json_decref(body);
-        json_decref(*reply);
-        body = next;
-        *reply = NULL;
-    }
+    return run_steps(invocation, path, body, print_size, reply, err);
 }
 
 static int run_backup(struct invocation *invocation, struct error *err)
 {
     json_auto_t *reply = NULL;
 
-    if (run_steps(invocation, "store/backup", &reply, err) < 0)
+    if (run_on_file(invocation, "store/backup", &reply, err) < 0)
         return err->code;
     if (wants_text(invocation, reply))
         output_line("Saved the catalog and %" PRId64
@@ -212,16 +270,21 @@ static int run_backup(struct invocation *invocation, struct error *err)
 
 static int run_restore(struct invocation *invocation, struct error *err)
 {
-    json_auto_t *reply = NULL;
+    json_auto_t *reply = NULL, *relinked = NULL;
 
-    if (run_steps(invocation, "store/restore", &reply, err) < 0)
+    if (run_on_file(invocation, "store/restore", &reply, err) < 0)
         return err->code;
+    if (relink(invocation, &relinked, err) < 0)
+        return error_wrap(err, "the records are restored, but 'tarn partitions relink' must still succeed");
+    json_object_update(reply, relinked);
     int64_t restored = json_integer_of(reply, "restored"), records = json_integer_of(reply, "records");
-    if (wants_text(invocation, reply))
-        output_line("Restored %" PRId64 " of %" PRId64
-                    " records%s. Reclaim stays suspended until 'tarn partitions resume'.",
-                    restored, records,
-                    restored < records ? "; the others were not lost, or their bucket is gone" : "");
+    if (!wants_text(invocation, reply))
+        return 0;
+    output_line("Restored %" PRId64 " of %" PRId64
+                " records%s. Reclaim stays suspended until 'tarn partitions resume'.",
+                restored, records,
+                restored < records ? "; the others were not lost, or their bucket is gone" : "");
+    print_relinked(reply);
     return 0;
 }
 
@@ -242,6 +305,16 @@ const struct command partitions_reform_command = {
     .values_size = sizeof(struct recovery_flags),
     .is_client = true,
     .run = run_reform,
+};
+
+const struct command partitions_relink_command = {
+    .name = "partitions relink",
+    .arguments = "",
+    .summary = "After a re-forming, find the data that has moved since its records were written.",
+    .details =
+        "It lists the objects whose data is gone. 'store restore' and 'partitions resume' do this too.",
+    .is_client = true,
+    .run = run_relink,
 };
 
 const struct command partitions_resume_command = {

@@ -90,7 +90,7 @@ static const char *describe_scrub(struct arena *arena, const json_t *scrub)
                         json_integer_of(scrub, "orphans"));
 }
 
-static void print_unrecoverable(const json_t *repair)
+void repair_print_unrecoverable(const json_t *repair)
 {
     const json_t *list = json_object_get(repair, "unrecoverable");
 
@@ -198,10 +198,10 @@ static int conclude(struct invocation *invocation, const json_t *repair, const c
         output_json(repair);
     } else if (flags->wait) {
         repair_print_summary(&invocation->arena, repair);
-        print_unrecoverable(repair);
+        repair_print_unrecoverable(repair);
     } else {
         output_line("%s; 'tarn status' shows its progress.", started);
-        print_unrecoverable(repair);
+        repair_print_unrecoverable(repair);
     }
     if (!flags->wait || is_healthy(repair))
         return 0;

@@ -6,5 +6,7 @@
 #include "tarn/base/memory.h"
 
 void repair_print_summary(struct arena *arena, const json_t *repair);
+/* A line for each object in its member "unrecoverable". */
+void repair_print_unrecoverable(const json_t *repair);
 
 #endif

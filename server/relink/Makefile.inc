@@ -1,0 +1,14 @@
+libtarn_a_SOURCES += include/tarn/relink.h
+libtarn_a_SOURCES += server/relink/findings.c
+libtarn_a_SOURCES += server/relink/findings.h
+libtarn_a_SOURCES += server/relink/linker.c
+libtarn_a_SOURCES += server/relink/linker.h
+libtarn_a_SOURCES += server/relink/locate.c
+libtarn_a_SOURCES += server/relink/pass.c
+libtarn_a_SOURCES += server/relink/pass.h
+libtarn_a_SOURCES += server/relink/record.c
+libtarn_a_SOURCES += server/relink/relink.c
+libtarn_a_SOURCES += server/relink/relink.h
+libtarn_a_SOURCES += server/relink/scan.c
+libtarn_a_SOURCES += server/relink/search.c
+libtarn_a_SOURCES += server/relink/search.h
