@@ -3,6 +3,7 @@
 #define TARN_JOBS_H
 
 #include "tarn/base/clock.h"
+#include "tarn/consolidation.h"
 #include "tarn/object.h"
 #include "tarn/repair.h"
 
@@ -17,10 +18,11 @@ struct jobs_options {
     int64_t repair_interval_ms;
     uint64_t repair_rate; /* bytes of new shards a second, from this node; default: no limit */
     int64_t scrub_interval_ms;
-    uint64_t scrub_rate; /* bytes a second, from each drive */
+    uint64_t scrub_rate;          /* bytes a second, from each drive */
+    int64_t consolidate_after_ms; /* or CONSOLIDATE_NEVER */
 };
 
-/* Registers a peer method: call it between cluster_open and cluster_start. The options are copied; the rest
+/* Registers peer methods: call it between cluster_open and cluster_start. The options are copied; the rest
  * must outlive the jobs. */
 struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
                       const struct jobs_options *options);
@@ -44,5 +46,15 @@ struct repair_counts jobs_repair_counts(struct jobs *jobs);
 
 /* For the calls of tarn/relink.h. */
 struct relinker *jobs_relinker(struct jobs *jobs);
+
+/* ---- The whole cluster's consolidation ---- */
+
+/* Makes the request, unless it has been made, and reports on it. It takes a second at most. Poll it: that
+ * also passes the request on if another node has come to lead the work. */
+void jobs_consolidation_report(struct jobs *jobs, const struct catalog *catalog,
+                               const struct consolidation_request *request, struct arena *arena,
+                               struct consolidation_report *out);
+/* What this node has done since it started. Cheap. */
+struct consolidation_counts jobs_consolidation_counts(struct jobs *jobs);
 
 #endif

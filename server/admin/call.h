@@ -21,8 +21,9 @@ admin_handler admin_status;                                                     
 admin_handler admin_traffic;                                                         /* traffic.c */
 admin_handler admin_list_keys, admin_create_key, admin_rotate_key, admin_revoke_key; /* keys.c */
 admin_handler admin_allow_key, admin_disallow_key;
-admin_handler admin_list_buckets, admin_show_bucket, admin_set_bucket;                    /* bucket.c */
-admin_handler admin_repair, admin_survey, admin_scrub;                                    /* repair.c */
+admin_handler admin_list_buckets, admin_show_bucket, admin_set_bucket; /* bucket.c */
+admin_handler admin_repair, admin_survey, admin_scrub;                 /* repair.c */
+admin_handler admin_consolidate;                                       /* consolidation.c */
 admin_handler admin_add_nodes, admin_add_device, admin_drain_member, admin_remove_member; /* members.c */
 admin_handler admin_member_progress;
 admin_handler admin_partitions, admin_reform, admin_resume_reclaim, admin_reseed; /* recovery.c */

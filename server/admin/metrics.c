@@ -153,6 +153,35 @@ static void add_own_repair(struct exposition *out, struct repair_counts counts)
                    counts.of[DONE_FAILURES]);
 }
 
+static void add_consolidation(struct exposition *out, struct jobs *jobs, const struct catalog *catalog)
+{
+    static const char *const counters[CONSOLIDATION_COUNTS][2] = {
+        [CONSOLIDATED_OBJECTS] = {"consolidated_objects_total", "Objects that this node moved into extents."},
+        [CONSOLIDATED_BYTES] = {"consolidated_bytes_total", "Their bytes."},
+        [EXTENTS_MADE] = {"extents_made_total", "Extents that it made for them."},
+        [EXTENTS_REWRITTEN] = {"extents_rewritten_total", "Extents that it rewrote."},
+        [EXTENT_BYTES_DROPPED] = {"extent_dropped_bytes_total",
+                                  "Deleted bytes that those rewrites left out."},
+        [CONSOLIDATION_FAILURES] = {"consolidation_failures_total",
+                                    "Attempts that failed, and will be repeated."},
+    };
+    struct consolidation_counts own = jobs_consolidation_counts(jobs);
+    struct consolidation_report report;
+
+    for (size_t i = 0; i < CONSOLIDATION_COUNTS; i++)
+        single_counter(out, counters[i][0], counters[i][1], own.of[i]);
+    jobs_consolidation_report(jobs, catalog, &(struct consolidation_request){0}, out->arena, &report);
+    if (!report.answered)
+        return;
+    single_gauge(out, "cluster_consolidation_due_objects", "Objects that wait to be packed into extents.",
+                 (double)report.due.objects);
+    single_gauge(out, "cluster_consolidation_due_bytes", "Their bytes.", (double)report.due.bytes);
+    single_gauge(out, "cluster_consolidation_due_extents", "Extents that may need a rewrite.",
+                 (double)report.due.extents);
+    single_gauge(out, "cluster_consolidation_blocked", "1 if the last pass left work; tarn status says why.",
+                 report.problem.size > 0);
+}
+
 static void add_all(struct exposition *out, struct admin *admin, struct session *session, bool with_names)
 {
     const struct catalog *catalog = session->catalog;
@@ -182,6 +211,7 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     metrics_add_devices(out, admin, catalog, &status, with_names);
     add_repair(out, &report);
     add_own_repair(out, jobs_repair_counts(admin->jobs));
+    add_consolidation(out, admin->jobs, catalog);
     single_gauge(out, "buckets", "How many there are.", (double)catalog->buckets.count);
     if (with_names)
         metrics_add_buckets(out, admin->usage_cache, session, status.readable);

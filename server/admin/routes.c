@@ -43,6 +43,7 @@ static const struct api_route api_routes[] = {
     {HTTP_POST, "repair", .handle = admin_repair, .without_quorum = true, .members = {"ticket"}},
     {HTTP_POST, "survey", .handle = admin_survey, .without_quorum = true, .members = {"ticket"}},
     {HTTP_POST, "scrub", .handle = admin_scrub, .without_quorum = true, .members = {"ticket"}},
+    {HTTP_POST, "consolidate", .handle = admin_consolidate, .members = {"ticket"}},
     {HTTP_GET, "bucket", .handle = admin_show_bucket},
     {HTTP_POST, "bucket", .handle = admin_set_bucket,
      .members = {"preset", "inline_max", "copies_max", "profile", "quota_bytes", "quota_objects",

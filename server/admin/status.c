@@ -1,5 +1,6 @@
 /* status.c - the cluster as this node sees it now. */
 #include "server/admin/call.h"
+#include "server/admin/consolidation.h"
 #include "server/admin/repair.h"
 #include "tarn/base/text.h"
 
@@ -101,11 +102,14 @@ int admin_status(struct admin_call *call, struct error *err)
     struct storage_rules rules = catalog_storage_rules(catalog, NULL);
     struct cluster_status status;
     struct repair_report repair;
+    struct consolidation_report consolidation;
     SCOPED(buffer) id = {0};
     json_t *reply = call->reply;
 
     (void)err;
     jobs_repair_report(call->admin->jobs, catalog, (struct repair_request){0}, call->arena, &repair);
+    jobs_consolidation_report(call->admin->jobs, catalog, &(struct consolidation_request){0}, call->arena,
+                              &consolidation);
     cluster_status(call->admin->cluster, catalog, call->arena, &status);
     text_add_hex(&id, slice_of(catalog->cluster_id, sizeof catalog->cluster_id));
     json_object_set_new(reply, "version", json_string(PACKAGE_VERSION));
@@ -120,6 +124,7 @@ int admin_status(struct admin_call *call, struct error *err)
     json_object_set_new(reply, "tolerance",
                         admin_tolerance_json(admin_true_tolerance(status.tolerance, &repair)));
     json_object_set_new(reply, "repair", admin_repair_json(catalog, &repair));
+    json_object_set_new(reply, "consolidation", admin_consolidation_json(&consolidation));
     json_object_set_new(reply, "capacity", capacity_json(catalog, &status, rules.profile));
     json_object_set_new(reply, "buckets", json_count(catalog->buckets.count));
     json_object_set_new(reply, "nodes", nodes_json(catalog, &status));

@@ -12,6 +12,7 @@ static const struct command *const commands[] = {
     &status_command,
     &repair_command,
     &scrub_command,
+    &consolidate_command,
     &bucket_list_command,
     &bucket_show_command,
     &bucket_set_command,

@@ -51,6 +51,14 @@ static int parse_positive_duration(const char *text, void *field, struct arena *
     return *(int64_t *)field > 0 ? 0 : error_set(err, ERR_INVALID, "it must be longer than 0");
 }
 
+static int parse_consolidate_after(const char *text, void *field, struct arena *arena, struct error *err)
+{
+    if (!slice_is_nocase(slice_from(text), "off"))
+        return parse_positive_duration(text, field, arena, err);
+    *(int64_t *)field = CONSOLIDATE_NEVER;
+    return 0;
+}
+
 static int parse_positive_size(const char *text, void *field, struct arena *arena, struct error *err)
 {
     if (option_size(text, field, arena, err) < 0)
@@ -159,6 +167,8 @@ const struct option server_options[] = {
      "between the starts of scrubs; default 30d", 0},
     {"scrub-rate", "SIZE", parse_positive_size, AT(jobs.scrub_rate),
      "bytes a second that a scrub reads from each drive; default 32 MiB", 0},
+    {"consolidate-after", "DURATION|off", parse_consolidate_after, AT(jobs.consolidate_after_ms),
+     "how long an object stays unchanged before it is packed into an extent; default 10m", 0},
     {"metrics-token", "FILE", option_text, AT(metrics_token), "holds the bearer token for /-/metrics",
      OPTION_SECRET},
     {"log-level", "LEVEL", parse_log_level, AT(log_level), "debug, info (default), warning or error", 0},

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "server/consolidate/consolidate.h"
 #include "server/gc/gc.h"
 #include "server/lifecycle/lifecycle.h"
 #include "server/relink/relink.h"
@@ -14,6 +15,7 @@
 struct jobs {
     struct scheduler *scheduler;
     struct repair_state *repair;
+    struct consolidator *consolidator;
     struct relinker *relinker;
 };
 
@@ -34,6 +36,7 @@ struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct
     scrub_register(jobs->repair, options->scrub_interval_ms, options->scrub_rate);
     lifecycle_register(context);
     tidy_register(context);
+    jobs->consolidator = consolidate_register(context, options->consolidate_after_ms);
     jobs->relinker = relink_register(context);
     return jobs;
 }
@@ -77,4 +80,16 @@ struct relinker *jobs_relinker(struct jobs *jobs)
 struct repair_counts jobs_repair_counts(struct jobs *jobs)
 {
     return reports_own_counts(jobs->repair);
+}
+
+void jobs_consolidation_report(struct jobs *jobs, const struct catalog *catalog,
+                               const struct consolidation_request *request, struct arena *arena,
+                               struct consolidation_report *out)
+{
+    consolidate_report(jobs->consolidator, catalog, request, arena, out);
+}
+
+struct consolidation_counts jobs_consolidation_counts(struct jobs *jobs)
+{
+    return consolidate_own_counts(jobs->consolidator);
 }

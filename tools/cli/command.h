@@ -56,7 +56,7 @@ int command_show_admin(struct invocation *invocation, const char *method, const 
                        void (*print)(const json_t *reply), struct error *err) MUST_CHECK;
 
 extern const struct command server_command, doctor_command;
-extern const struct command status_command, repair_command, scrub_command;
+extern const struct command status_command, repair_command, scrub_command, consolidate_command;
 extern const struct command stage_command, archive_command, restore_command, pack_command;
 extern const struct command bench_command;
 extern const struct command key_create_command, key_list_command, key_rotate_command, key_revoke_command;

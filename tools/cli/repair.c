@@ -4,23 +4,8 @@
 #include <inttypes.h>
 
 #include "tarn/base/clock.h"
-#include "tools/cli/command.h"
+#include "tools/cli/follow.h"
 #include "tools/cli/output.h"
-
-#define POLL_MS_MIN 100
-#define POLL_MS_MAX SECOND_MS
-#define PROGRESS_EVERY_MS (2 * SECOND_MS)
-/* The work goes on in the servers, so a wait outlasts a restart of the one that it asks. */
-#define OUTAGE_PATIENCE_MS MINUTE_MS
-
-struct wait_flags {
-    bool wait;
-};
-
-static const struct option wait_options[] = {
-    {"wait", NULL, option_switch, offsetof(struct wait_flags, wait), "show progress until it has ended", 0},
-    {0},
-};
 
 /* ---- Words ---- */
 
@@ -119,12 +104,6 @@ void repair_print_summary(struct arena *arena, const json_t *repair)
 
 /* ---- Waiting ---- */
 
-struct goal {
-    const char *route;
-    bool (*is_reached)(const json_t *reply);
-    const char *(*describe)(struct arena *arena, const json_t *reply);
-};
-
 static bool repair_has_ended(const json_t *repair)
 {
     return is_healthy(repair) || !json_flag_of(repair, "working");
@@ -148,45 +127,6 @@ static bool scrub_has_ended(const json_t *repair)
 static const char *describe_scrub_progress(struct arena *arena, const json_t *repair)
 {
     return describe_scrub(arena, json_object_get(repair, "scrub"));
-}
-
-static int ask_again(struct invocation *invocation, const char *route, json_t **reply, struct error *err)
-{
-    json_auto_t *body = json_pack("{sI}", "ticket", (json_int_t)json_integer_of(*reply, "ticket"));
-    int64_t give_up_ms = clock_monotonic_ms() + OUTAGE_PATIENCE_MS;
-    json_t *newer = NULL;
-
-    while (client_admin(invocation->client, "POST", route, NULL, body, &newer, err) < 0) {
-        if ((err->code != ERR_UNAVAILABLE && err->code != ERR_TIMEOUT) || clock_monotonic_ms() >= give_up_ms)
-            return err->code;
-        clock_sleep_us(POLL_MS_MAX * 1000);
-    }
-    json_decref(*reply);
-    *reply = newer;
-    return 0;
-}
-
-/* Progress goes to standard error, so that standard output holds the result alone. */
-static int pursue(struct invocation *invocation, const struct goal *goal, json_t **reply, struct error *err)
-{
-    const struct wait_flags *flags = invocation->values;
-    int64_t progress_ms = clock_monotonic_ms() + PROGRESS_EVERY_MS / 2;
-
-    if (client_admin(invocation->client, "POST", goal->route, NULL, NULL, reply, err) < 0)
-        return err->code;
-    for (int64_t poll_ms = POLL_MS_MIN; flags->wait && !goal->is_reached(*reply); poll_ms += poll_ms / 8) {
-        SCOPED(arena) arena = {0};
-
-        if (clock_monotonic_ms() >= progress_ms) {
-            (void)fprintf(stderr, "%s\n", goal->describe(&arena, *reply));
-            progress_ms = clock_monotonic_ms() + PROGRESS_EVERY_MS;
-        }
-        poll_ms = MIN(poll_ms, POLL_MS_MAX);
-        clock_sleep_us(poll_ms * 1000);
-        if (ask_again(invocation, goal->route, reply, err) < 0)
-            return err->code;
-    }
-    return 0;
 }
 
 static int conclude(struct invocation *invocation, const json_t *repair, const char *started,
@@ -213,24 +153,24 @@ static int conclude(struct invocation *invocation, const json_t *repair, const c
 
 static int run_repair(struct invocation *invocation, struct error *err)
 {
-    static const struct goal goal = {"repair", repair_has_ended, describe_repair_progress};
+    static const struct goal goal = {"repair", repair_has_ended, describe_repair_progress, NULL};
     json_auto_t *repair = NULL;
 
-    if (pursue(invocation, &goal, &repair, err) < 0)
+    if (follow_goal(invocation, &goal, &repair, err) < 0)
         return err->code;
     return conclude(invocation, repair, "Repair has started", err);
 }
 
 static int run_scrub(struct invocation *invocation, struct error *err)
 {
-    static const struct goal scrubbed = {"scrub", scrub_has_ended, describe_scrub_progress};
-    static const struct goal mended = {"survey", repair_has_ended, describe_repair_progress};
+    static const struct goal scrubbed = {"scrub", scrub_has_ended, describe_scrub_progress, NULL};
+    static const struct goal mended = {"survey", repair_has_ended, describe_repair_progress, NULL};
     const struct wait_flags *flags = invocation->values;
     json_auto_t *scrub = NULL;
     json_auto_t *repair = NULL;
 
-    if (pursue(invocation, &scrubbed, &scrub, err) < 0 ||
-        (flags->wait && pursue(invocation, &mended, &repair, err) < 0) ||
+    if (follow_goal(invocation, &scrubbed, &scrub, err) < 0 ||
+        (flags->wait && follow_goal(invocation, &mended, &repair, err) < 0) ||
         conclude(invocation, repair ? repair : scrub, "Scrubbing has started", err) < 0)
         return err->code;
 

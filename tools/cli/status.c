@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/cli/command.h"
+#include "tools/cli/consolidate.h"
 #include "tools/cli/output.h"
 #include "tools/cli/repair.h"
 
@@ -132,6 +133,7 @@ static void print_summary(struct arena *arena, const json_t *status)
     print_online(json_object_get(status, "nodes"));
     output_line("Can lose:  %s", output_tolerance(arena, json_object_get(status, "tolerance")));
     repair_print_summary(arena, json_object_get(status, "repair"));
+    consolidation_print_summary(arena, json_object_get(status, "consolidation"));
     output_line("Capacity:  %s free of %s at %s (raw: %s of %s)",
                 output_size_of(capacity, "usable_free_bytes").text,
                 output_size_of(capacity, "usable_bytes").text, json_text_of(status, "profile"),

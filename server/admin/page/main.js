@@ -123,6 +123,14 @@ function showRepair(repair) {
   $("#repair").replaceChildren(...parts, element("p", "quiet", scrubWords(repair.scrub)));
 }
 
+function showConsolidation({ state, automatic, due_objects: objects, due_bytes: due, due_extents: extents, bytes, problem }) {
+  const parts = state === "unknown" ? ["No report"] : [element("span", "large", count(objects)), ` objects due, ${size(due)}`];
+  if (state === "working") parts.push(bar(bytes / Math.max(bytes + due, 1), "draining"), element("p", "", `${size(bytes)} packed into extents so far`));
+  if (problem) parts.push(element("p", "", problem));
+  if (state !== "unknown") parts.push(element("p", "quiet", automatic ? `${plural(extents, "extent")} to check` : "Off, except for 'tarn consolidate'"));
+  $("#consolidation").replaceChildren(...parts);
+}
+
 function showStatus(status) {
   status.nodes.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
   const ailing = ailingMembers(status);
@@ -135,6 +143,7 @@ function showStatus(status) {
   showTolerance(status);
   showCapacity(status);
   showRepair(status.repair);
+  showConsolidation(status.consolidation);
   showMembers(status.nodes, ailing);
 }
 
