@@ -41,6 +41,14 @@ enum {
 /* An absent key is a success with exists == false. Results live in `arena`. */
 int register_read(struct register_caller *caller, const struct record_key *key, unsigned flags,
                   struct arena *arena, struct record *out, struct error *err) MUST_CHECK;
+
+#define READ_MANY_KEYS_MAX 1024
+
+/* Reads the first keys, each as register_read does, with one call to each store while those agree. Returns
+ * how many it read: at least one, and as many as take about `bytes_max`. */
+int register_read_many(struct register_caller *caller, const struct record_key *keys, size_t count,
+                       unsigned flags, size_t bytes_max, struct arena *arena, struct record *out,
+                       struct error *err) MUST_CHECK;
 /* ERR_NOT_FOUND if a quorum lacks the page: the record has changed, so read it again. */
 int register_read_page(struct register_caller *caller, const struct record_key *key, uint64_t page_id,
                        struct arena *arena, struct slice *out, struct error *err) MUST_CHECK;

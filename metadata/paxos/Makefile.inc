@@ -27,6 +27,7 @@ libtarn_a_SOURCES += metadata/paxos/poll.h
 libtarn_a_SOURCES += metadata/paxos/proposer.h
 libtarn_a_SOURCES += metadata/paxos/quorum.c
 libtarn_a_SOURCES += metadata/paxos/read.c
+libtarn_a_SOURCES += metadata/paxos/read_many.c
 libtarn_a_SOURCES += metadata/paxos/registers.c
 libtarn_a_SOURCES += metadata/paxos/registers.h
 libtarn_a_SOURCES += metadata/paxos/scan.c

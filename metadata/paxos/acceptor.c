@@ -59,6 +59,46 @@ static int serve_read(struct exchange *exchange, struct error *err)
     return 0;
 }
 
+static int read_one_of_many(struct exchange *exchange, const struct item *question, struct item *answer,
+                            struct error *err)
+{
+    struct row row;
+
+    answer->number = ANSWER_ABSTAINS;
+    if (check_key(exchange, question->key, err) < 0)
+        return 0;
+    if (store_peek_row(exchange->store, question->key, exchange->arena, &row, err) < 0)
+        return err->code;
+    if (row.damaged)
+        return 0;
+    *answer = (struct item){.ballot = row.ballot};
+    if (!question->number)
+        return 0;
+    answer->row = row.encoded;
+    if (!(exchange->request.flags & MESSAGE_EAGER) || row.record.eager_page == 0)
+        return 0;
+    return store_load_page(exchange->store, question->key, row.record.eager_page, exchange->arena,
+                           &answer->bytes, err);
+}
+
+static int serve_read_many(struct exchange *exchange, struct error *err)
+{
+    const struct message *request = &exchange->request;
+    size_t bytes = 0;
+
+    for (size_t i = 0; i < MIN(request->items.count, MESSAGE_ITEMS_MAX); i++) {
+        struct item answer = {0};
+
+        if (read_one_of_many(exchange, &request->items.items[i], &answer, err) < 0)
+            return err->code;
+        bytes += answer.row.size + answer.bytes.size;
+        if (bytes > MIN(request->bytes_max, READ_MANY_BYTES_MAX))
+            break;
+        message_add(&exchange->reply, exchange->arena, answer);
+    }
+    return 0;
+}
+
 static int serve_page(struct exchange *exchange, struct error *err)
 {
     if (exchange->request.items.count != 1)
@@ -286,6 +326,7 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
         [METHOD_DROP] = {acceptor_drop, .locks = true},
         [METHOD_SHELVE] = {acceptor_shelve, .locks = true},
         [METHOD_FLOORS] = {serve_floors, .is_no_vote = true},
+        [METHOD_READ_MANY] = {.serve = serve_read_many},
     };
 
     /* Failing at once keeps a hung device from taking the node's threads. */

@@ -13,6 +13,7 @@ static const struct field item_fields[] = {
     FIELD(2, item, ballot, .schema = &ballot_schema),
     FIELD(3, item, number),
     FIELD(4, item, bytes),
+    FIELD(5, item, row),
 };
 static SCHEMA(item_schema, item, item_fields, "an item of a record message");
 

@@ -10,6 +10,9 @@
 /* The most page bytes, and the most items, that a proposer puts into one message. */
 #define MESSAGE_PAGE_BYTES_MAX (2 * MIB)
 #define MESSAGE_ITEMS_MAX 2048
+/* Of the rows and pages in one reply to METHOD_READ_MANY. */
+#define READ_MANY_BYTES_MAX (4 * MIB)
+#define ANSWER_ABSTAINS 1
 
 enum record_method {
     /* key, known, EAGER -> ballot, row unless its ballot is `known`, the eager page as an item; or DAMAGED */
@@ -36,6 +39,9 @@ enum record_method {
     METHOD_SHELVE,
     /* nothing -> an item per partition of which it is a member, with its floor there as the ballot's time */
     METHOD_FLOORS,
+    /* keys as items, whose number says whether to send the row; EAGER, bytes_max -> for as many as fit, an
+     * item with the ballot, and the row and its eager page; or with ANSWER_ABSTAINS as its number */
+    METHOD_READ_MANY,
     METHOD_END,
 };
 
@@ -52,6 +58,7 @@ struct item {
     struct ballot ballot;
     uint64_t number; /* a page id or a partition */
     struct slice bytes;
+    struct slice row;
 };
 
 struct message {
