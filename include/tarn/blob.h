@@ -77,6 +77,16 @@ int blob_reader_next(struct blob_reader *reader, struct slice *out, struct error
 const struct blob *blob_reader_damaged_blob(const struct blob_reader *reader);
 void blob_reader_free(struct blob_reader *reader);
 
+struct blob_read {
+    struct blob_range range; /* not empty */
+    uint8_t *into;
+};
+
+/* Reads from many drives at once, from each in the order of its bytes, and neighbours in one call. It
+ * reorders `reads`. `damaged` is as from blob_reader_damaged_blob, and is set after a failure too. */
+int blob_read_many(struct session *session, struct blob_read *reads, size_t count,
+                   const struct blob **damaged, struct error *err) MUST_CHECK;
+
 /* ---- Making a blob of other blobs' bytes ---- */
 
 struct blob_concat {

@@ -16,6 +16,7 @@ libtarn_a_SOURCES += server/blob/gc_queue.c
 libtarn_a_SOURCES += server/blob/inspect.c
 libtarn_a_SOURCES += server/blob/probe.c
 libtarn_a_SOURCES += server/blob/probe.h
+libtarn_a_SOURCES += server/blob/read_many.c
 libtarn_a_SOURCES += server/blob/read_pins.c
 libtarn_a_SOURCES += server/blob/read_pins.h
 libtarn_a_SOURCES += server/blob/reader.c
