@@ -53,6 +53,17 @@ int register_read_many(struct register_caller *caller, const struct record_key *
 int register_read_page(struct register_caller *caller, const struct record_key *key, uint64_t page_id,
                        struct arena *arena, struct slice *out, struct error *err) MUST_CHECK;
 
+struct wanted_page {
+    const struct record_key *key;
+    uint64_t id;
+    struct slice bytes; /* the result; absent if it did not come */
+};
+
+/* Asks one store for each page, and each store once, for up to READ_MANY_KEYS_MAX pages, which should be of
+ * a few MiB in all. It only saves calls: for a page that did not come, use register_read_page. */
+void register_prefetch_pages(struct register_caller *caller, struct wanted_page *pages, size_t count,
+                             struct arena *arena);
+
 /* ---- Changing ---- */
 
 /* One attempt at a change: it starts between prepare and accept. */
@@ -123,7 +134,8 @@ struct scan_range {
     size_t expected;   /* about how many rows the caller will take */
     /* Unless 0: only the rows that have this mark, deleted ones too. It costs what is marked. */
     enum due_mark due;
-    bool onward; /* it goes on through all later kinds and buckets */
+    bool live_only; /* it may leave out, at no cost, the objects' records that count no live object */
+    bool onward;    /* it goes on through all later kinds and buckets */
 };
 
 /* Existing records in name order. It holds every change that ended before the scan began. */

@@ -170,7 +170,7 @@ int proposal_accept(struct operation *op, struct proposal *proposal, struct erro
         if (!(proposal->holders & VOTER(i)))
             hints_doubt(op->registers->housekeeping, poll->voters.addresses[i], poll->request.key,
                         proposal->row->ballot);
-    if (row_is_tombstone(proposal->row))
+    if (row_is_shelvable(poll->request.key, proposal->row))
         shelving_note(op->registers->housekeeping, op->map->revision, &poll->voters,
                       proposal->holders | poll->pending,
                       (struct item){.key = poll->request.key, .ballot = proposal->row->ballot});

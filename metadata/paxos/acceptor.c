@@ -81,7 +81,19 @@ static int read_one_of_many(struct exchange *exchange, const struct item *questi
                            &answer->bytes, err);
 }
 
-static int serve_read_many(struct exchange *exchange, struct error *err)
+static int load_one_page_of_many(struct exchange *exchange, const struct item *question, struct item *answer,
+                                 struct error *err)
+{
+    if (check_key(exchange, question->key, err) < 0)
+        return 0;
+    return store_load_page(exchange->store, question->key, question->number, exchange->arena, &answer->bytes,
+                           err);
+}
+
+typedef int item_server(struct exchange *exchange, const struct item *question, struct item *answer,
+                        struct error *err);
+
+static int serve_items(struct exchange *exchange, item_server *serve, struct error *err)
 {
     const struct message *request = &exchange->request;
     size_t bytes = 0;
@@ -89,7 +101,7 @@ static int serve_read_many(struct exchange *exchange, struct error *err)
     for (size_t i = 0; i < MIN(request->items.count, MESSAGE_ITEMS_MAX); i++) {
         struct item answer = {0};
 
-        if (read_one_of_many(exchange, &request->items.items[i], &answer, err) < 0)
+        if (serve(exchange, &request->items.items[i], &answer, err) < 0)
             return err->code;
         bytes += answer.row.size + answer.bytes.size;
         if (bytes > MIN(request->bytes_max, READ_MANY_BYTES_MAX))
@@ -97,6 +109,16 @@ static int serve_read_many(struct exchange *exchange, struct error *err)
         message_add(&exchange->reply, exchange->arena, answer);
     }
     return 0;
+}
+
+static int serve_read_many(struct exchange *exchange, struct error *err)
+{
+    return serve_items(exchange, read_one_of_many, err);
+}
+
+static int serve_page_many(struct exchange *exchange, struct error *err)
+{
+    return serve_items(exchange, load_one_page_of_many, err);
 }
 
 static int serve_page(struct exchange *exchange, struct error *err)
@@ -209,6 +231,7 @@ static int write_replacement(struct store *store, struct slice key, const struct
     batch_replace_row(batch, key, row_key_partition(key, store->installed.map.count), &change->old,
                       &change->next);
     store->shelved_rows += change->next.shelved;
+    store->dropped_rows += change->old.shelved && change->old.record.exists;
     store->dropped_rows += (change->old.record.due & ~change->next.record.due) != 0;
     return store_commit_vote(store, batch, err);
 }
@@ -232,7 +255,8 @@ static int serve_accept(struct exchange *exchange, struct error *err)
     int promised = promise(exchange, slot, change.next.ballot, err);
     if (promised <= 0)
         return promised;
-    change.next.shelved = row_is_tombstone(&change.next) && ballot_equal(slot->chosen, change.next.ballot);
+    bool is_chosen = ballot_equal(slot->chosen, change.next.ballot);
+    change.next.shelved = is_chosen && store_can_shelve(store, key, &change.next);
     if (store->full && takes_space(&change))
         return error_set(err, ERR_NO_SPACE, "the disk of store %u is full", store->installed.store_id);
     if (find_additions(exchange, &change, err) < 0)
@@ -327,6 +351,7 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
         [METHOD_SHELVE] = {acceptor_shelve, .locks = true},
         [METHOD_FLOORS] = {serve_floors, .is_no_vote = true},
         [METHOD_READ_MANY] = {.serve = serve_read_many},
+        [METHOD_PAGE_MANY] = {.serve = serve_page_many},
     };
 
     /* Failing at once keeps a hung device from taking the node's threads. */

@@ -41,6 +41,13 @@ static bool collect_row(struct slice key, struct slice value, void *context)
     return true;
 }
 
+static enum kv_family families_of(const struct message *request)
+{
+    if (!(request->flags & MESSAGE_SKIP_SHELF))
+        return KV_ROWS_AND_SHELF;
+    return request->flags & MESSAGE_SKIP_UNLISTED ? KV_ROWS : KV_RECORDS;
+}
+
 int acceptor_scan(struct exchange *exchange, struct error *err)
 {
     const struct message *request = &exchange->request;
@@ -53,8 +60,8 @@ int acceptor_scan(struct exchange *exchange, struct error *err)
     if (request->due != 0)
         return store_scan_due(exchange->store, request->due, request->key, request->end, collect_row, &scan,
                               err);
-    return kv_scan(exchange->store->kv, request->flags & MESSAGE_SKIP_SHELF ? KV_ROWS : KV_ROWS_AND_SHELF,
-                   request->key, request->end, collect_row, &scan, err);
+    return kv_scan(exchange->store->kv, families_of(request), request->key, request->end, collect_row, &scan,
+                   err);
 }
 
 static bool collect_counters(struct slice key, struct slice value, void *context)

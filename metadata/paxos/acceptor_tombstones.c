@@ -1,5 +1,6 @@
-/* acceptor_tombstones.c - a store shelves and drops tombstones, many in one write. Neither is synced: a
- * tombstone that comes back is shelved or dropped again. */
+/* acceptor_tombstones.c - a store shelves rows and drops tombstones, many in one write. A tombstone that
+ * comes back is shelved or dropped again, so those writes are not synced. One that moves an existing record
+ * is: its two halves are flushed apart, so the store's mark must tell if the log that joins them is lost. */
 #include <stdlib.h>
 
 #include "metadata/paxos/acceptor.h"
@@ -36,6 +37,7 @@ static int change_locked(struct store *store, const struct group *group, tombsto
 {
     SCOPED(arena) arena = {0};
     struct kv_batch *batch = NULL;
+    bool moves_record = false;
     int status = 0;
 
     for (size_t i = 0; i < group->count && status == 0; i++) {
@@ -45,11 +47,12 @@ static int change_locked(struct store *store, const struct group *group, tombsto
         status = store_load_row(store, key, &arena, &row, err);
         if (status < 0 || !change(store, &group->tombstones[i], &row, &next))
             continue;
+        moves_record |= next.record.exists;
         if (!batch)
             batch = kv_batch_new(store->kv);
         batch_replace_row(batch, key, row_key_partition(key, store->installed.map.count), &row, &next);
     }
-    return batch && store_commit(store, batch, false, err) < 0 ? err->code : status;
+    return batch && store_commit(store, batch, moves_record, err) < 0 ? err->code : status;
 }
 
 static int change_all(struct exchange *exchange, tombstone_change *change, struct error *err)
@@ -80,21 +83,22 @@ static int change_all(struct exchange *exchange, tombstone_change *change, struc
     return 0;
 }
 
-static bool holds(const struct row *row, const struct item *tombstone)
+static bool shelve(struct store *store, const struct item *chosen, const struct row *row, struct row *next)
 {
-    return row_is_tombstone(row) && ballot_equal(row->ballot, tombstone->ballot);
-}
-
-static bool shelve(struct store *store, const struct item *tombstone, const struct row *row, struct row *next)
-{
-    if (ballot_compare(row->ballot, tombstone->ballot) < 0)
-        slot_of(store, tombstone->key)->chosen = tombstone->ballot;
-    if (!holds(row, tombstone) || row->shelved)
+    if (ballot_compare(row->ballot, chosen->ballot) < 0)
+        slot_of(store, chosen->key)->chosen = chosen->ballot;
+    if (!ballot_equal(row->ballot, chosen->ballot) || row->shelved ||
+        !store_can_shelve(store, chosen->key, row))
         return false;
     *next = *row;
     next->shelved = true;
     store->shelved_rows++;
     return true;
+}
+
+static bool holds(const struct row *row, const struct item *tombstone)
+{
+    return row_is_tombstone(row) && ballot_equal(row->ballot, tombstone->ballot);
 }
 
 static bool drop(struct store *store, const struct item *tombstone, const struct row *row, struct row *next)

@@ -9,10 +9,8 @@ static const struct field ballot_fields[] = {
 static SCHEMA(ballot_schema, ballot, ballot_fields, "a ballot");
 
 static const struct field item_fields[] = {
-    FIELD(1, item, key),
-    FIELD(2, item, ballot, .schema = &ballot_schema),
-    FIELD(3, item, number),
-    FIELD(4, item, bytes),
+    FIELD(1, item, key),    FIELD(2, item, ballot, .schema = &ballot_schema),
+    FIELD(3, item, number), FIELD(4, item, bytes),
     FIELD(5, item, row),
 };
 static SCHEMA(item_schema, item, item_fields, "an item of a record message");

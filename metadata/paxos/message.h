@@ -10,9 +10,11 @@
 /* The most page bytes, and the most items, that a proposer puts into one message. */
 #define MESSAGE_PAGE_BYTES_MAX (2 * MIB)
 #define MESSAGE_ITEMS_MAX 2048
-/* Of the rows and pages in one reply to METHOD_READ_MANY. */
+/* Of the rows and pages in one reply to METHOD_READ_MANY or METHOD_PAGE_MANY. */
 #define READ_MANY_BYTES_MAX (4 * MIB)
 #define ANSWER_ABSTAINS 1
+/* It reads the items of those one after the other, perhaps from its disk. */
+#define STORE_READS_PER_MS 2
 
 enum record_method {
     /* key, known, EAGER -> ballot, row unless its ballot is `known`, the eager page as an item; or DAMAGED */
@@ -35,13 +37,16 @@ enum record_method {
     METHOD_INSPECT,
     /* keys and ballots of tombstones as items -> nothing */
     METHOD_DROP,
-    /* keys and ballots of chosen tombstones as items -> nothing */
+    /* keys and ballots of chosen rows as items -> nothing */
     METHOD_SHELVE,
     /* nothing -> an item per partition of which it is a member, with its floor there as the ballot's time */
     METHOD_FLOORS,
     /* keys as items, whose number says whether to send the row; EAGER, bytes_max -> for as many as fit, an
      * item with the ballot, and the row and its eager page; or with ANSWER_ABSTAINS as its number */
     METHOD_READ_MANY,
+    /* keys and page ids as items, bytes_max -> for as many as fit, an item with the page if the store has it
+     */
+    METHOD_PAGE_MANY,
     METHOD_END,
 };
 
@@ -49,8 +54,9 @@ enum {
     MESSAGE_EAGER = 1,
     MESSAGE_REFUSED = 2,
     MESSAGE_NEARLY_FULL = 4,
-    MESSAGE_SKIP_SHELF = 8,
+    MESSAGE_SKIP_SHELF = 8, /* its tombstones */
     MESSAGE_DAMAGED = 16,
+    MESSAGE_SKIP_UNLISTED = 32,
 };
 
 struct item {

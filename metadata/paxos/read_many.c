@@ -5,9 +5,6 @@
 #include "metadata/paxos/poll.h"
 #include "tarn/base/clock.h"
 
-/* A store reads its keys one after the other, perhaps from its disk. */
-#define KEYS_PER_MS 2
-
 struct key_tally {
     struct slice key;
     struct voters voters;
@@ -79,7 +76,8 @@ static void add_questions(struct many_read *read, size_t key, bool to_all)
 
             if (call->reach != reach || (tally->asked & VOTER(voter)))
                 continue;
-            message_add(&call->request, &read->scratch, (struct item){.key = tally->key, .number = wants_row});
+            message_add(&call->request, &read->scratch,
+                        (struct item){.key = tally->key, .number = wants_row});
             *ARENA_PUSH(&read->scratch, &call->questions) = (struct question){key, voter};
             call->rows_wanted += wants_row;
             tally->asked |= VOTER(voter);
@@ -161,7 +159,7 @@ static bool all_are_chosen(const struct many_read *read)
 static int find_chosen_rows(struct many_read *read, struct error *err)
 {
     for (int pass = 0; pass < 2 && !all_are_chosen(read); pass++) {
-        int64_t until_ms = clock_monotonic_ms() + PATIENCE_MS + (int64_t)read->count / KEYS_PER_MS;
+        int64_t until_ms = clock_monotonic_ms() + PATIENCE_MS + (int64_t)read->count / STORE_READS_PER_MS;
         const struct peer_result *result;
 
         ask(read, pass > 0);

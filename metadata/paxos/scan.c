@@ -1,6 +1,6 @@
 /* scan.c - merges the stores' sorted rows. A key is looked at only while each store that is relied on has
  * either a row at or after it, or none left: so the merge never runs past the end of a truncated batch.
- * The stores leave out their shelved tombstones; docs/internals/consistency.md says why that is safe. */
+ * The stores leave out what they have shelved; docs/internals/consistency.md says why that is safe. */
 #include <stdlib.h>
 
 #include "metadata/paxos/cover.h"
@@ -29,6 +29,7 @@ struct register_scan {
     struct register_caller *caller;
     size_t expected;
     uint8_t due;
+    bool live_only;
     struct buffer position, end; /* row keys: what is left is [position, end) */
     struct cover cover;
     struct cursor *cursors; /* by the cover's index */
@@ -65,6 +66,7 @@ struct register_scan *register_scan_new(struct register_caller *caller, const st
     scan->caller = caller;
     scan->expected = range->expected;
     scan->due = (uint8_t)range->due;
+    scan->live_only = range->live_only;
     if (range->onward) {
         buffer_add(&scan->end, ROW_KEYS_END);
     } else {
@@ -137,7 +139,7 @@ static void compose_fetch(void *context, size_t store, struct message *request)
 
     cursor->rows_max = next_batch_rows(cursor);
     request->key = slice_compare(cursor->batch.key, position) > 0 ? cursor->batch.key : position;
-    request->flags = MESSAGE_SKIP_SHELF;
+    request->flags = MESSAGE_SKIP_SHELF | (scan->live_only ? MESSAGE_SKIP_UNLISTED : 0);
     request->due = scan->due;
     request->end = buffer_slice(&scan->end);
     request->rows_max = cursor->rows_max;
@@ -238,7 +240,7 @@ static bool find_agreement(struct register_scan *scan, struct slice key, struct 
     return false;
 }
 
-/* Some store has missed the notice, or the tombstone itself. */
+/* Some store has missed the notice, or the row itself. */
 static void have_shelved(const struct register_caller *caller, struct slice key, struct ballot ballot)
 {
     struct voters voters;
@@ -269,7 +271,7 @@ static int resolve(struct register_scan *scan, struct slice key, struct record *
     if ((find_agreement(scan, key, &encoded) ? row_decode(encoded, &scan->row_arena, &row, err)
                                              : read_disputed(scan, key, &row, err)) < 0)
         return err->code;
-    if (row_is_tombstone(&row))
+    if (scan->live_only ? row_is_shelvable(key, &row) : row_is_tombstone(&row))
         have_shelved(scan->caller, key, row.ballot);
     *out = row.record;
     return 0;

@@ -1,5 +1,6 @@
-/* shelving.c - tells stores which tombstones are chosen, so that they take those out of the listings' way.
- * A notice that is lost costs only time: the next listing that meets the tombstone sends another. */
+/* shelving.c - tells stores which tombstones and delete markers are chosen, so that they take those out of
+ * the listings' way. A notice that is lost costs only time: the next listing that meets the row sends
+ * another. */
 #include "metadata/paxos/housekeeping.h"
 #include "tarn/base/clock.h"
 

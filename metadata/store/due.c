@@ -69,7 +69,7 @@ static bool visit_entry(struct slice entry, struct slice value, void *context)
     SCOPED(buffer) encoded = {0};
 
     (void)value;
-    scan->status = kv_get(scan->store->kv, KV_ROWS, key, &encoded, scan->err);
+    scan->status = kv_get(scan->store->kv, KV_RECORDS, key, &encoded, scan->err);
     return scan->status >= 0 && visit_row(key, buffer_slice(&encoded), scan);
 }
 
@@ -81,7 +81,7 @@ int store_scan_due(struct store *store, uint8_t mark, struct slice from, struct 
     SCOPED(buffer) last = {0};
 
     if (!store->due_is_indexed)
-        return kv_scan(store->kv, KV_ROWS, from, end, visit_row, &scan, err);
+        return kv_scan(store->kv, KV_RECORDS, from, end, visit_row, &scan, err);
     add_entry(&first, mark, from);
     add_entry(&last, mark, end);
     int status =
@@ -152,7 +152,7 @@ static int index_some(struct store *store, int64_t until_ms, struct error *err)
         schema_decode(&state_schema, message, NULL, &state, err) < 0)
         return err->code;
     if (!state.done) {
-        if (kv_scan(store->kv, KV_ROWS, state.position, ROW_KEYS_END, index_next, &pass, err) < 0 ||
+        if (kv_scan(store->kv, KV_RECORDS, state.position, ROW_KEYS_END, index_next, &pass, err) < 0 ||
             pass.status < 0)
             return err->code;
         struct kv_batch *batch = kv_batch_new(store->kv);

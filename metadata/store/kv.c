@@ -19,6 +19,9 @@
 /* Several times what opening writes to the info log. */
 #define INFO_LOG_BYTES (256 * KIB)
 #define READ_TIER_MEMORY 1 /* kBlockCacheTier */
+/* KV_UNLISTED is a space in the column family of the notes, since level 1 cannot open one more. */
+#define COLUMN_FAMILIES KV_UNLISTED
+#define SPACE_UNLISTED 0x84
 
 struct kv {
     rocksdb_t *db;
@@ -34,7 +37,7 @@ struct kv_batch {
 
 static _Thread_local bool memory_only;
 
-static const char *const family_names[KV_FAMILIES] = {"default", "rows", "pages", "counters", "shelf"};
+static const char *const family_names[COLUMN_FAMILIES] = {"default", "rows", "pages", "counters", "shelf"};
 
 static const int recovery_modes[] = {
     [KV_CREATE] = rocksdb_tolerate_corrupted_tail_records_recovery,
@@ -82,6 +85,16 @@ static int fail(char *message, const char *action, struct error *err)
 static const char *chars(struct slice bytes)
 {
     return bytes.data ? (const char *)bytes.data : "";
+}
+
+/* The key as RocksDB has it, which may lie in `room`. */
+static struct slice stored_key(enum kv_family family, struct slice key, struct buffer *room)
+{
+    if (family != KV_UNLISTED)
+        return key;
+    buffer_add_byte(room, SPACE_UNLISTED);
+    buffer_add(room, key);
+    return buffer_slice(room);
 }
 
 /* ---- Counters ---- */
@@ -182,11 +195,11 @@ static int open_engine(const char *path, enum kv_mode mode, size_t memory_bytes,
 
     rocksdb_options_set_db_log_dir(options, info_log_folder);
     rocksdb_options_t *page_options = rocksdb_options_create_copy(options);
-    const rocksdb_options_t *family_options[KV_FAMILIES] = {[KV_NOTES] = options,
-                                                            [KV_ROWS] = options,
-                                                            [KV_PAGES] = page_options,
-                                                            [KV_COUNTERS] = options,
-                                                            [KV_SHELF] = options};
+    const rocksdb_options_t *family_options[COLUMN_FAMILIES] = {[KV_NOTES] = options,
+                                                                [KV_ROWS] = options,
+                                                                [KV_PAGES] = page_options,
+                                                                [KV_COUNTERS] = options,
+                                                                [KV_SHELF] = options};
     struct kv *kv = NEW(struct kv);
 
     rocksdb_options_set_compression_per_level(page_options, (int[]){rocksdb_no_compression}, 1);
@@ -195,10 +208,10 @@ static int open_engine(const char *path, enum kv_mode mode, size_t memory_bytes,
     rocksdb_options_set_target_file_size_base(options, FILE_BYTES_MIN);
     rocksdb_options_set_target_file_size_multiplier(options, 2);
     if (!message && mode == KV_PEEK)
-        kv->db = rocksdb_open_for_read_only_column_families(options, path, KV_FAMILIES, family_names,
+        kv->db = rocksdb_open_for_read_only_column_families(options, path, COLUMN_FAMILIES, family_names,
                                                             family_options, kv->families, false, &message);
     else if (!message)
-        kv->db = rocksdb_open_column_families(options, path, KV_FAMILIES, family_names, family_options,
+        kv->db = rocksdb_open_column_families(options, path, COLUMN_FAMILIES, family_names, family_options,
                                               kv->families, &message);
     rocksdb_options_destroy(page_options);
     rocksdb_options_destroy(options);
@@ -206,6 +219,7 @@ static int open_engine(const char *path, enum kv_mode mode, size_t memory_bytes,
         free(kv);
         return fail(message, "open", err);
     }
+    kv->families[KV_UNLISTED] = kv->families[KV_NOTES];
     kv->read = rocksdb_readoptions_create();
     kv->read_memory = rocksdb_readoptions_create();
     rocksdb_readoptions_set_read_tier(kv->read_memory, READ_TIER_MEMORY);
@@ -255,7 +269,7 @@ void kv_close(struct kv *kv)
 {
     if (!kv)
         return;
-    for (size_t i = 0; i < KV_FAMILIES; i++)
+    for (size_t i = 0; i < COLUMN_FAMILIES; i++)
         rocksdb_column_family_handle_destroy(kv->families[i]);
     rocksdb_close(kv->db);
     rocksdb_readoptions_destroy(kv->read);
@@ -276,8 +290,10 @@ static int get(struct kv *kv, const rocksdb_readoptions_t *options, enum kv_fami
                struct buffer *out, struct error *err)
 {
     char *message = NULL;
+    SCOPED(buffer) room = {0};
+    struct slice stored = stored_key(family, key, &room);
     rocksdb_pinnableslice_t *pinned =
-        rocksdb_get_pinned_cf(kv->db, options, kv->families[family], chars(key), key.size, &message);
+        rocksdb_get_pinned_cf(kv->db, options, kv->families[family], chars(stored), stored.size, &message);
 
     if (message)
         return fail(message, "read", err);
@@ -294,12 +310,15 @@ static int get(struct kv *kv, const rocksdb_readoptions_t *options, enum kv_fami
     return 1;
 }
 
-static int get_from_either(struct kv *kv, const rocksdb_readoptions_t *options, struct slice key,
-                           struct buffer *out, struct error *err)
+static int get_from_any(struct kv *kv, const rocksdb_readoptions_t *options, enum kv_family families,
+                        struct slice key, struct buffer *out, struct error *err)
 {
-    int found = get(kv, options, KV_ROWS, key, out, err);
+    int found = 0;
 
-    return found != 0 ? found : get(kv, options, KV_SHELF, key, out, err);
+    for (enum kv_family family = 0; family < KV_FAMILIES && found == 0; family++)
+        if (kv_includes(families, family))
+            found = get(kv, options, family, key, out, err);
+    return found;
 }
 
 static rocksdb_readoptions_t *new_read_options(void)
@@ -311,13 +330,14 @@ static rocksdb_readoptions_t *new_read_options(void)
     return options;
 }
 
-static int get_from_snapshot(struct kv *kv, struct slice key, struct buffer *out, struct error *err)
+static int get_from_snapshot(struct kv *kv, enum kv_family families, struct slice key, struct buffer *out,
+                             struct error *err)
 {
     const rocksdb_snapshot_t *snapshot = rocksdb_create_snapshot(kv->db);
     rocksdb_readoptions_t *options = new_read_options();
 
     rocksdb_readoptions_set_snapshot(options, snapshot);
-    int found = get_from_either(kv, options, key, out, err);
+    int found = get_from_any(kv, options, families, key, out, err);
     rocksdb_readoptions_destroy(options);
     rocksdb_release_snapshot(kv->db, snapshot);
     return found;
@@ -327,33 +347,64 @@ int kv_get(struct kv *kv, enum kv_family family, struct slice key, struct buffer
 {
     const rocksdb_readoptions_t *options = memory_only ? kv->read_memory : kv->read;
 
-    if (family != KV_ROWS_AND_SHELF)
+    if (family < KV_FAMILIES)
         return get(kv, options, family, key, out, err);
     uint64_t sequence = rocksdb_get_latest_sequence_number(kv->db);
-    int found = get_from_either(kv, options, key, out, err);
-    /* A snapshot takes a lock. It is needed only if a write may have moved the key between the two looks. */
+    int found = get_from_any(kv, options, family, key, out, err);
+    /* A snapshot takes a lock. It is needed only if a write may have moved the key between two looks. */
     if (found == 0 && rocksdb_get_latest_sequence_number(kv->db) != sequence)
-        return get_from_snapshot(kv, key, out, err);
+        return get_from_snapshot(kv, family, key, out, err);
     return found;
 }
 
+/* The scan of one family. */
+struct cursor {
+    rocksdb_readoptions_t *options;
+    rocksdb_iterator_t *iterator;
+    struct buffer end_room;
+    size_t space_bytes; /* before each key */
+};
+
+static void cursor_open(struct cursor *cursor, struct kv *kv, enum kv_family family,
+                        const rocksdb_snapshot_t *snapshot, struct slice from, struct slice end)
+{
+    SCOPED(buffer) from_room = {0};
+    struct slice first = stored_key(family, from, &from_room);
+
+    *cursor = (struct cursor){.options = new_read_options(), .space_bytes = first.size - from.size};
+    end = stored_key(family, end, &cursor->end_room);
+    rocksdb_readoptions_set_snapshot(cursor->options, snapshot);
+    rocksdb_readoptions_set_iterate_upper_bound(cursor->options, chars(end), end.size);
+    cursor->iterator = rocksdb_create_iterator_cf(kv->db, cursor->options, kv->families[family]);
+    rocksdb_iter_seek(cursor->iterator, chars(first), first.size);
+}
+
+static void cursor_close(struct cursor *cursor)
+{
+    rocksdb_iter_destroy(cursor->iterator);
+    rocksdb_readoptions_destroy(cursor->options);
+    buffer_release(&cursor->end_room);
+}
+
 /* The one at the lowest key, which it gives. NULL at the end, and with a message if any has failed. */
-static rocksdb_iterator_t *lowest_of(rocksdb_iterator_t **iterators, size_t count, struct slice *key,
+static rocksdb_iterator_t *lowest_of(const struct cursor *cursors, size_t count, struct slice *key,
                                      char **message)
 {
     rocksdb_iterator_t *lowest = NULL;
 
-    for (size_t i = 0; i < count && !*message; i++) {
+    for (const struct cursor *cursor = cursors; cursor < cursors + count && !*message; cursor++) {
         size_t size;
 
-        if (!rocksdb_iter_valid(iterators[i])) {
-            rocksdb_iter_get_error(iterators[i], message);
+        if (!rocksdb_iter_valid(cursor->iterator)) {
+            rocksdb_iter_get_error(cursor->iterator, message);
             continue;
         }
-        const char *bytes = rocksdb_iter_key(iterators[i], &size);
-        if (!lowest || slice_compare(slice_of(bytes, size), *key) < 0) {
-            lowest = iterators[i];
-            *key = slice_of(bytes, size);
+        const char *bytes = rocksdb_iter_key(cursor->iterator, &size);
+        struct slice its_key = slice_skip(slice_of(bytes, size), cursor->space_bytes);
+
+        if (!lowest || slice_compare(its_key, *key) < 0) {
+            lowest = cursor->iterator;
+            *key = its_key;
         }
     }
     return *message ? NULL : lowest;
@@ -364,22 +415,17 @@ int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slic
 {
     if (slice_compare(from, end) >= 0)
         return 0;
-    size_t count = family == KV_ROWS_AND_SHELF ? 2 : 1;
-    rocksdb_column_family_handle_t *families[] = {kv->families[count == 2 ? KV_ROWS : family],
-                                                  kv->families[KV_SHELF]};
-    const rocksdb_snapshot_t *snapshot = count == 2 ? rocksdb_create_snapshot(kv->db) : NULL;
-    rocksdb_readoptions_t *options = new_read_options();
-    rocksdb_iterator_t *iterators[COUNT_OF(families)], *at;
+    const rocksdb_snapshot_t *snapshot = family > KV_FAMILIES ? rocksdb_create_snapshot(kv->db) : NULL;
+    struct cursor cursors[KV_FAMILIES];
+    size_t count = 0;
+    rocksdb_iterator_t *at;
     char *message = NULL;
     struct slice key = {0};
 
-    rocksdb_readoptions_set_snapshot(options, snapshot);
-    rocksdb_readoptions_set_iterate_upper_bound(options, chars(end), end.size);
-    for (size_t i = 0; i < count; i++) {
-        iterators[i] = rocksdb_create_iterator_cf(kv->db, options, families[i]);
-        rocksdb_iter_seek(iterators[i], chars(from), from.size);
-    }
-    while ((at = lowest_of(iterators, count, &key, &message))) {
+    for (enum kv_family each = 0; each < KV_FAMILIES; each++)
+        if (kv_includes(family, each))
+            cursor_open(&cursors[count++], kv, each, snapshot, from, end);
+    while ((at = lowest_of(cursors, count, &key, &message))) {
         size_t size;
         const char *value = rocksdb_iter_value(at, &size);
 
@@ -388,8 +434,7 @@ int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slic
         rocksdb_iter_next(at);
     }
     for (size_t i = 0; i < count; i++)
-        rocksdb_iter_destroy(iterators[i]);
-    rocksdb_readoptions_destroy(options);
+        cursor_close(&cursors[i]);
     if (snapshot)
         rocksdb_release_snapshot(kv->db, snapshot);
     return message ? fail(message, "scan", err) : 0;
@@ -408,12 +453,18 @@ struct kv_batch *kv_batch_new(struct kv *kv)
 
 void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice key, struct slice value)
 {
+    SCOPED(buffer) room = {0};
+
+    key = stored_key(family, key, &room);
     rocksdb_writebatch_put_cf(batch->changes, batch->kv->families[family], chars(key), key.size, chars(value),
                               value.size);
 }
 
 void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice key)
 {
+    SCOPED(buffer) room = {0};
+
+    key = stored_key(family, key, &room);
     rocksdb_writebatch_delete_cf(batch->changes, batch->kv->families[family], chars(key), key.size);
 }
 

@@ -12,10 +12,20 @@ enum kv_family {
     KV_PAGES,
     KV_COUNTERS,
     KV_SHELF,
+    KV_UNLISTED, /* the part of the shelf whose records exist */
     KV_FAMILIES,
-    /* For reading only: these two as one, at one instant. No key is in both. */
-    KV_ROWS_AND_SHELF,
+    /* For reading only: several as one, at one instant. No key is in two of them. */
+    KV_RECORDS,        /* KV_ROWS and KV_UNLISTED */
+    KV_ROWS_AND_SHELF, /* those, and KV_SHELF */
 };
+
+static inline bool kv_includes(enum kv_family families, enum kv_family family)
+{
+    if (families < KV_FAMILIES)
+        return family == families;
+    return family == KV_ROWS || family == KV_UNLISTED ||
+           (family == KV_SHELF && families == KV_ROWS_AND_SHELF);
+}
 
 struct kv;
 struct kv_batch;

@@ -42,6 +42,8 @@ static bool purge_row(struct slice key, struct slice value, void *context)
     batch_replace_row(purge->batch, key, partition, &row, &(struct row){0});
     if (!row.record.exists || row.damaged)
         kv_batch_delete(purge->batch, KV_SHELF, key);
+    if (row.damaged || (row.record.exists && row_is_shelvable(key, &row)))
+        kv_batch_delete(purge->batch, KV_UNLISTED, key);
     if (++purge->rows % PURGE_BATCH_ROWS == 0) {
         purge->status = store_commit(purge->store, purge->batch, false, purge->err);
         purge->batch = kv_batch_new(purge->store->kv);

@@ -48,6 +48,14 @@ uint32_t row_key_partition(struct slice row_key, uint32_t partition_count)
     return (uint32_t)hash_bytes(0, row_key) % partition_count;
 }
 
+bool row_is_shelvable(struct slice row_key, const struct row *row)
+{
+    if (!row->record.exists)
+        return row_is_tombstone(row);
+    return row_key_parse(row_key).kind == RECORD_OBJECT && row->record.usage.of[USAGE_LIVE_OBJECTS] == 0 &&
+           !row->damaged && !row->unknown.critical;
+}
+
 void key_skip_prefix(struct buffer *prefix)
 {
     while (prefix->data[prefix->size - 1] == 0xff)

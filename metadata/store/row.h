@@ -22,7 +22,7 @@ struct row {
     struct unknown_fields unknown;
     struct slice encoded;
     bool has_due_field;
-    bool shelved; /* in a store only: a tombstone that is known to be chosen */
+    bool shelved; /* in a store only: it is known to be chosen, and is out of the listings' way */
     bool damaged; /* likewise: it stands for bytes that cannot be decoded, and is older than any real row */
 };
 
@@ -44,6 +44,9 @@ static inline bool row_is_tombstone(const struct row *row)
 {
     return !row_is_absent(row) && !row->record.exists && row->record.due == 0;
 }
+
+/* A tombstone, or the record of an object that counts no live one: its newest version is a delete marker. */
+bool row_is_shelvable(struct slice row_key, const struct row *row);
 
 void row_key_add(struct buffer *out, const struct record_key *key);
 bool row_key_is_valid(struct slice row_key);

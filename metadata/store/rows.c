@@ -2,6 +2,7 @@
 #include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
+#include "tarn/base/level.h"
 
 /* The key of a page is the row's key and the id. While it is staged, the same key is in the index
  * SPACE_STAGED. */
@@ -56,11 +57,20 @@ int store_load_row(struct store *store, struct slice key, struct arena *arena, s
     int listed = load(store, KV_ROWS, key, arena, &encoded, err);
     int shelved = listed == 0 ? load(store, KV_SHELF, key, arena, &encoded, err) : 0;
 
+    if (listed == 0 && shelved == 0)
+        shelved = load(store, KV_UNLISTED, key, arena, &encoded, err);
     *out = (struct row){0};
     if (listed < 0 || shelved < 0 || ((listed || shelved) && store_decode_row(encoded, arena, out, err) < 0))
         return err->code;
     out->shelved = shelved;
     return 0;
+}
+
+bool store_can_shelve(const struct store *store, struct slice key, const struct row *row)
+{
+    /* Level 1 would not find an unlisted record. */
+    return row_is_shelvable(key, row) &&
+           (!row->record.exists || store->identity.feature_level >= FEATURE_LEVEL);
 }
 
 int store_load_page(struct store *store, struct slice key, uint64_t page_id, struct arena *arena,
@@ -145,7 +155,9 @@ static void count_usage(struct kv_batch *batch, struct slice key, uint32_t parti
 
 static enum kv_family family_of(const struct row *row)
 {
-    return row->shelved ? KV_SHELF : KV_ROWS;
+    if (!row->shelved)
+        return KV_ROWS;
+    return row->record.exists ? KV_UNLISTED : KV_SHELF;
 }
 
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
@@ -153,7 +165,10 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
 {
     if (!row_is_absent(next))
         kv_batch_put(batch, family_of(next), key, next->encoded);
-    if (!row_is_absent(old) && (row_is_absent(next) || old->shelved != next->shelved))
+    /* It counts as existing, but may have been a tombstone. */
+    if (old->damaged && old->shelved && family_of(next) != KV_SHELF)
+        kv_batch_delete(batch, KV_SHELF, key);
+    if (!row_is_absent(old) && (row_is_absent(next) || family_of(old) != family_of(next)))
         kv_batch_delete(batch, family_of(old), key);
     if (ballot_equal(old->ballot, next->ballot))
         return;

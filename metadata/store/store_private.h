@@ -5,7 +5,7 @@
  * S3. The store holds the pages that its rows name. Any other page is in the index of staged pages.
  * S4. Each tombstone is in an index, and is dropped only once the durable floor has reached its ballot.
  * S5. A call runs under exactly the caller's revision, on partitions of which the store is a member.
- * S6. A row is in KV_ROWS, or, only if it is a chosen tombstone, in KV_SHELF.
+ * S6. A row is in KV_ROWS, or, only if it is chosen and shelvable, in KV_SHELF (a tombstone) or KV_UNLISTED.
  * S7. A damaged row is never shown as a vote. An accept may replace it: its slot remembers a ballot as high.
  * S8. A row's due marks enter and leave their index in the row's own batch.
  * Locks, in order: `maintenance`, slots by their index, `bounds`, `marking`, `lock`. */
@@ -35,7 +35,7 @@ enum {
     SPACE_STATE = 0x80,
     SPACE_TOMBSTONES = 0x81,
     SPACE_STAGED = 0x82,
-    SPACE_DUE = 0x83,
+    SPACE_DUE = 0x83, /* and kv.c has 0x84 */
     SPACE_ENTRY_NAMES = 0x90,
     SPACE_ENTRY_BYTES = 0x91,
     SPACE_ENTRY_STAGED = 0x92,
@@ -104,7 +104,7 @@ struct store {
     atomic_bool due_is_indexed; /* also for the rows of level 1 */
     atomic_bool full, nearly_full;
     _Atomic int64_t bytes_until_measurement;
-    atomic_size_t shelved_rows, dropped_rows; /* since the last flush; cleared marks count as dropped */
+    atomic_size_t shelved_rows, dropped_rows; /* since the last flush; dropped also from the notes */
     atomic_uint writers;
     _Atomic int64_t write_progress_ms;
 
@@ -231,6 +231,8 @@ int store_peek_row(struct store *store, struct slice key, struct arena *arena, s
 /* With the slot locked. */
 int store_load_row(struct store *store, struct slice key, struct arena *arena, struct row *out,
                    struct error *err) MUST_CHECK;
+/* Whether it may go to the shelf, once it is known to be chosen. */
+bool store_can_shelve(const struct store *store, struct slice key, const struct row *row);
 /* 1 if the store has the page, named or staged; else 0. */
 int store_load_page(struct store *store, struct slice key, uint64_t page_id, struct arena *arena,
                     struct slice *out, struct error *err) MUST_CHECK;

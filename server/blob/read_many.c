@@ -142,7 +142,8 @@ static int read_run(struct blob_reader *reader, const struct run *run, struct er
             return err->code;
         while (first->range.offset + first->range.size <= at)
             first++;
-        for (const struct blob_read *read = first; read < end && read->range.offset < at + bytes.size; read++) {
+        for (const struct blob_read *read = first; read < end && read->range.offset < at + bytes.size;
+             read++) {
             uint64_t from = MAX(read->range.offset, at);
             uint64_t to = MIN(read->range.offset + read->range.size, at + bytes.size);
 

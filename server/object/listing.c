@@ -2,7 +2,26 @@
 #include "tarn/listing.h"
 
 #include "server/object/history.h"
+#include "server/object/objects.h"
 #include "server/object/upload.h"
+
+/* Of the rows that wait, and of their pages. */
+#define WAITING_BYTES_MAX (3 * MIB)
+
+/* A key whose older versions lie in pages, or whatever follows one. */
+struct waiting_row {
+    struct slice prefix; /* absent unless it stands for a common prefix */
+    struct record_key name;
+    struct record record;
+};
+
+/* A listing of versions scans ahead until it has enough to list, and then fetches all those pages at once. */
+struct waiting {
+    struct arena arena;
+    VECTOR(struct waiting_row *) rows;
+    VECTOR(struct wanted_page) pages;
+    size_t entries, bytes;
+};
 
 struct lister {
     struct session *session;
@@ -11,6 +30,7 @@ struct lister {
     struct listing *out;
     size_t room;
     size_t skipped;
+    struct waiting waiting;
 };
 
 /* One row of the scan. */
@@ -30,6 +50,7 @@ struct listing_kind {
     /* Sets the row's key, and returns 1 if the row has anything to list. */
     int (*decode)(struct listed_row *row, struct error *err);
     int (*add)(struct lister *lister, struct listed_row *row, struct error *err);
+    bool live_only;
 };
 
 /* ---- The page ---- */
@@ -70,6 +91,15 @@ static void add_version(struct lister *lister, struct slice key, struct object_i
 static bool lies_behind(const struct listing_query *query, struct slice prefix)
 {
     return !query->after_skipped && slice_compare(prefix, query->after_key) <= 0;
+}
+
+static struct waiting_row *add_waiting(struct waiting *waiting)
+{
+    struct waiting_row *row = ARENA_NEW(&waiting->arena, struct waiting_row);
+
+    *ARENA_PUSH(&waiting->arena, &waiting->rows) = row;
+    waiting->entries++;
+    return row;
 }
 
 static void add_prefix(struct lister *lister, struct slice prefix)
@@ -123,12 +153,16 @@ static int list_next_row(struct lister *lister, const struct listing_kind *kind,
         return kind->add(lister, row, err) < 0 ? err->code : 1;
 
     SCOPED(buffer) skipped = {0};
-    if (!is_behind)
+    if (!is_behind && lister->waiting.rows.count > 0)
+        add_waiting(&lister->waiting)->prefix = arena_copy(&lister->waiting.arena, prefix);
+    else if (!is_behind)
         add_prefix(lister, prefix);
     kind->add_name_prefix(&skipped, prefix);
     register_scan_skip_prefix(scan, buffer_slice(&skipped));
     return 1;
 }
+
+static int list_waiting(struct lister *lister, struct error *err);
 
 static int list(struct session *session, const struct listing_kind *kind, const struct listing_query *query,
                 struct slice from, struct arena *arena, struct listing *out, struct error *err)
@@ -146,14 +180,20 @@ static int list(struct session *session, const struct listing_kind *kind, const 
                                .kind = kind->records,
                                .prefix = buffer_slice(&prefix),
                                .from = from,
-                               .expected = lister.room + 1};
+                               .expected = lister.room + 1,
+                               .live_only = kind->live_only};
     struct register_scan *scan = register_scan_new(&session->caller, &range);
     while (more > 0 && !out->truncated) {
         struct listed_row row = {.name = {.bucket = range.bucket, .kind = range.kind}};
 
         more = list_next_row(&lister, kind, scan, &row, err);
         arena_release(&row.arena);
+
+        bool has_enough = lister.waiting.entries > lister.room || lister.waiting.bytes > WAITING_BYTES_MAX;
+        if ((more == 0 || (more > 0 && has_enough)) && list_waiting(&lister, err) < 0)
+            more = err->code;
     }
+    arena_release(&lister.waiting.arena);
     register_scan_free(scan);
     return MIN(more, 0);
 }
@@ -201,7 +241,7 @@ static struct slice first_key_after(const struct listing_query *query, struct ar
 int list_objects(struct session *session, const struct listing_query *query, struct arena *arena,
                  struct listing *out, struct error *err)
 {
-    static const struct listing_kind kind = {RECORD_OBJECT, buffer_add, decode_object, add_object};
+    static const struct listing_kind kind = {RECORD_OBJECT, buffer_add, decode_object, add_object, true};
 
     return list(session, &kind, query, first_key_after(query, arena), arena, out, err);
 }
@@ -249,9 +289,25 @@ static int resume_below(const struct listing_query *query, struct listed_row *ro
     return MIN(found, 0);
 }
 
+static int read_history_page(const struct page_source *source, uint64_t id, struct arena *arena,
+                             struct slice *out, struct error *err)
+{
+    const struct lister *lister = source->context;
+
+    for (size_t i = 0; i < lister->waiting.pages.count; i++) {
+        const struct wanted_page *page = &lister->waiting.pages.items[i];
+
+        if (page->id == id && page->bytes.data && slice_equal(page->key->name, source->key->name)) {
+            *out = page->bytes;
+            return 0;
+        }
+    }
+    return register_read_page(&lister->session->caller, source->key, id, arena, out, err);
+}
+
 static int add_versions(struct lister *lister, struct listed_row *row, struct error *err)
 {
-    struct page_source pages = page_source_of_read(lister->session, &row->name, &row->record);
+    struct page_source pages = {read_history_page, lister, &row->name, &row->record};
     struct version_walk walk = {.lister = lister, .key = row->key, .below = UINT64_MAX};
 
     for (int i = 0; i < REREADS_MAX; i++) {
@@ -266,10 +322,64 @@ static int add_versions(struct lister *lister, struct listed_row *row, struct er
     return page_error_unsettled(err);
 }
 
+static int add_or_await_versions(struct lister *lister, struct listed_row *row, struct error *err)
+{
+    struct waiting *waiting = &lister->waiting;
+
+    /* Which pages the marker's own key needs is not known beforehand. */
+    if (waiting->rows.count == 0 &&
+        (row->object.history.count == 0 || slice_equal(row->key, lister->query->after_key)))
+        return add_versions(lister, row, err);
+
+    struct waiting_row *kept = add_waiting(waiting);
+
+    kept->name = object_key(row->name.bucket, arena_copy(&waiting->arena, row->key));
+    kept->record = (struct record){.exists = true,
+                                   .value = arena_copy(&waiting->arena, row->record.value),
+                                   .has_unknown_critical = row->record.has_unknown_critical};
+    waiting->bytes += row->record.value.size;
+    for (size_t i = 0; i < row->object.history.count && waiting->entries <= lister->room &&
+                       waiting->bytes <= WAITING_BYTES_MAX;
+         i++) {
+        const struct history_page *page = &row->object.history.items[i];
+
+        *ARENA_PUSH(&waiting->arena, &waiting->pages) = (struct wanted_page){&kept->name, .id = page->id};
+        waiting->entries += page->count;
+        waiting->bytes += page->bytes;
+    }
+    return 0;
+}
+
+static int list_waiting(struct lister *lister, struct error *err)
+{
+    struct waiting *waiting = &lister->waiting;
+
+    if (waiting->pages.count > 0)
+        register_prefetch_pages(&lister->session->caller, waiting->pages.items, waiting->pages.count,
+                                &waiting->arena);
+    for (size_t i = 0; i < waiting->rows.count && !lister->out->truncated; i++) {
+        const struct waiting_row *kept = waiting->rows.items[i];
+        struct listed_row row = {.name = kept->name, .record = kept->record};
+        bool failed = false;
+
+        if (kept->prefix.data)
+            add_prefix(lister, kept->prefix);
+        else
+            failed = decode_versions(&row, err) < 0 || add_versions(lister, &row, err) < 0;
+        arena_release(&row.arena);
+        if (failed)
+            return err->code;
+    }
+    arena_release(&waiting->arena);
+    *waiting = (struct waiting){0};
+    return 0;
+}
+
 int list_versions(struct session *session, const struct listing_query *query, struct arena *arena,
                   struct listing *out, struct error *err)
 {
-    static const struct listing_kind kind = {RECORD_OBJECT, buffer_add, decode_versions, add_versions};
+    static const struct listing_kind kind = {RECORD_OBJECT, buffer_add, decode_versions,
+                                             add_or_await_versions, false};
     struct version_name marker;
 
     if (!resumes_within_key(query))
@@ -307,7 +417,8 @@ static int add_upload(struct lister *lister, struct listed_row *row, struct erro
 int list_uploads(struct session *session, const struct listing_query *query, struct arena *arena,
                  struct listing *out, struct error *err)
 {
-    static const struct listing_kind kind = {RECORD_UPLOAD, upload_name_add_key, decode_upload, add_upload};
+    static const struct listing_kind kind = {RECORD_UPLOAD, upload_name_add_key, decode_upload, add_upload,
+                                             false};
     SCOPED(buffer) from = {0};
     struct record_key marker = {0};
 

@@ -182,8 +182,8 @@ BREAKS = [
         "9d",
         "a tombstone is shelved before it is chosen",
         "metadata/paxos/acceptor.c",
-        "row_is_tombstone(&change.next) && ballot_equal(slot->chosen, change.next.ballot);",
-        "row_is_tombstone(&change.next);",
+        "is_chosen && store_can_shelve(store, key, &change.next);",
+        "(is_chosen || true) && store_can_shelve(store, key, &change.next);",
         SHELF_TEST,
     ),
     Break(

@@ -240,11 +240,12 @@ static struct slice sum(struct slice a, struct slice b, struct arena *arena)
 
 static struct slice look_up(const struct kv *kv, enum kv_family family, struct slice key)
 {
-    if (family != KV_ROWS_AND_SHELF)
-        return table_get(&kv->families[family], key);
-    struct slice row = table_get(&kv->families[KV_ROWS], key);
+    struct slice value = {0};
 
-    return row.data ? row : table_get(&kv->families[KV_SHELF], key);
+    for (enum kv_family each = 0; each < KV_FAMILIES && !value.data; each++)
+        if (kv_includes(family, each))
+            value = table_get(&kv->families[each], key);
+    return value;
 }
 
 static void apply(struct kv_batch *batch)
@@ -262,7 +263,7 @@ static void apply(struct kv_batch *batch)
         table_set(table, write->key, write->adds ? sum(old, write->value, &batch->arena) : write->value);
         if (write->family == KV_PAGES && write->value.data)
             audit_page(write->key, write->value);
-        if (write->family == KV_ROWS || write->family == KV_SHELF)
+        if (kv_includes(KV_ROWS_AND_SHELF, write->family))
             audit_row(kv->path, write->key, old_row,
                       write->value.data ? write->value : look_up(kv, KV_ROWS_AND_SHELF, write->key));
     }
@@ -364,7 +365,7 @@ int kv_scan(struct kv *kv, enum kv_family family, struct slice from, struct slic
     for (enum kv_family each = 0; each < KV_FAMILIES; each++) {
         const struct table *table = &kv->families[each];
 
-        if (family == KV_ROWS_AND_SHELF ? each == KV_ROWS || each == KV_SHELF : each == family)
+        if (kv_includes(family, each))
             for (size_t i = table_seek(table, from), past = table_seek(table, end); i < past; i++)
                 *ARENA_PUSH(&arena, &snapshot) = table->entries.items[i];
     }

@@ -15,6 +15,10 @@ check_PROGRAMS += tests/unit/metadata/paxos/test_pages
 tests_unit_metadata_paxos_test_pages_SOURCES = tests/unit/metadata/paxos/test_pages.c $(METADATA_RIG)
 tests_unit_metadata_paxos_test_pages_LDFLAGS = $(METADATA_RIG_WRAPS)
 
+check_PROGRAMS += tests/unit/metadata/paxos/test_read_many
+tests_unit_metadata_paxos_test_read_many_SOURCES = tests/unit/metadata/paxos/test_read_many.c $(METADATA_RIG)
+tests_unit_metadata_paxos_test_read_many_LDFLAGS = $(METADATA_RIG_WRAPS)
+
 check_PROGRAMS += tests/unit/metadata/paxos/test_register
 tests_unit_metadata_paxos_test_register_SOURCES = tests/unit/metadata/paxos/test_register.c $(METADATA_RIG)
 tests_unit_metadata_paxos_test_register_LDFLAGS = $(METADATA_RIG_WRAPS)

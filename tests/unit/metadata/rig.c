@@ -278,9 +278,10 @@ static int overwrite(struct round *round, void *argument, struct error *err)
     struct slice value = *(const struct slice *)argument;
 
     (void)err;
-    round->next = (struct record){.exists = value.data != NULL,
-                                  .value = value,
-                                  .usage.of = {[USAGE_LIVE_OBJECTS] = 1, [USAGE_LIVE_BYTES] = value.size}};
+    round->next = (struct record){
+        .exists = value.data != NULL,
+        .value = value,
+        .usage.of = {[USAGE_LIVE_OBJECTS] = !slice_is(value, RIG_MARKER), [USAGE_LIVE_BYTES] = value.size}};
     return ROUND_WRITE;
 }
 

@@ -70,7 +70,9 @@ uint64_t rig_random(uint64_t *state, uint64_t bound);
 void rig_run_threads(size_t count, void (*run)(size_t index));
 
 struct record_key rig_key(const char *name);
-/* A record that counts as one live object of the value's size. A NULL value deletes. */
+/* A record that counts as one live object of the value's size, or with RIG_MARKER as none. A NULL value
+ * deletes. */
+#define RIG_MARKER "a delete marker"
 int rig_try_put(size_t node, struct slice name, const char *value, struct error *err);
 void rig_put(size_t node, const char *name, const char *value);
 /* That many names that begin with "a", on many threads. */

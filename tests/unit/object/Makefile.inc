@@ -9,7 +9,7 @@ lake_ldflags = -Wl,--wrap=register_change -Wl,--wrap=gc_queue_add
 
 check_PROGRAMS += tests/unit/object/test_listing
 tests_unit_object_test_listing_SOURCES = tests/unit/object/test_listing.c $(lake_sources)
-tests_unit_object_test_listing_LDFLAGS = $(lake_ldflags)
+tests_unit_object_test_listing_LDFLAGS = $(lake_ldflags) -Wl,--wrap=shelving_note
 
 check_PROGRAMS += tests/unit/object/test_multipart
 tests_unit_object_test_multipart_SOURCES = tests/unit/object/test_multipart.c $(lake_sources)

@@ -2,19 +2,33 @@
  */
 #include "tests/unit/object/lake.h"
 
+#include "metadata/paxos/housekeeping.h"
 #include "tarn/base/text.h"
 
 #define WRITES 120
 #define QUERIES 150
 
-struct item {
+/* Listings meet the delete markers whose notices are lost. */
+static atomic_bool notices_are_lost;
+
+__typeof__(shelving_note) real_note __asm__("__real_shelving_note");
+__typeof__(shelving_note) lossy_note __asm__("__wrap_shelving_note");
+
+void lossy_note(struct housekeeping *housekeeping, uint64_t revision, const struct voters *voters,
+                unsigned set, struct item row)
+{
+    if (!notices_are_lost)
+        real_note(housekeeping, revision, voters, set, row);
+}
+
+struct listed {
     struct slice key;
     const char *id;
     size_t rank; /* within its key */
 };
 
-struct items {
-    struct item *items;
+struct listeds {
+    struct listed *items;
     size_t count, capacity;
 };
 
@@ -33,16 +47,16 @@ static struct slice awkward(uint64_t *random, size_t least, size_t most)
 
 static int compare_items(const void *left, const void *right)
 {
-    const struct item *a = left;
-    const struct item *b = right;
+    const struct listed *a = left;
+    const struct listed *b = right;
     int order = slice_compare(a->key, b->key);
 
     return order ? order : (a->rank > b->rank) - (a->rank < b->rank);
 }
 
-static void add_item(struct items *items, struct slice key, const char *id, size_t rank)
+static void add_item(struct listeds *items, struct slice key, const char *id, size_t rank)
 {
-    *ARENA_PUSH(&lake.arena, items) = (struct item){key, arena_string(&lake.arena, slice_from(id)), rank};
+    *ARENA_PUSH(&lake.arena, items) = (struct listed){key, arena_string(&lake.arena, slice_from(id)), rank};
 }
 
 /* A listing as text: its entries, and apart from them its prefixes. */
@@ -62,7 +76,7 @@ static void add_line(struct buffer *out, struct slice key, const char *id)
     buffer_printf(out, " %s\n", id);
 }
 
-static void expect(const struct items *items, const struct listing_query *query, struct transcript *out)
+static void expect(const struct listeds *items, const struct listing_query *query, struct transcript *out)
 {
     struct slice last_prefix = query->after_key;
 
@@ -110,7 +124,7 @@ static void list_all(list_function *list, struct listing_query query, struct tra
     } while (page.truncated);
 }
 
-static void check_queries(list_function *list, struct items *items, uint64_t *random)
+static void check_queries(list_function *list, struct listeds *items, uint64_t *random)
 {
     assert_true(items->count > 0);
     qsort(items->items, items->count, sizeof items->items[0], compare_items);
@@ -130,7 +144,7 @@ static void check_queries(list_function *list, struct items *items, uint64_t *ra
     }
 }
 
-static void remove_key(struct items *items, struct slice key)
+static void remove_key(struct listeds *items, struct slice key)
 {
     for (size_t i = 0; i < items->count; i++)
         if (slice_equal(items->items[i].key, key))
@@ -140,8 +154,8 @@ static void remove_key(struct items *items, struct slice key)
 static void objects_and_versions_agree_with_a_model(void **state)
 {
     uint64_t random = seed_choose();
-    struct items versions = {0};
-    struct items live = {0};
+    struct listeds versions = {0};
+    struct listeds live = {0};
 
     (void)state;
     lake_set_versioning(VERSIONING_ENABLED);
@@ -163,7 +177,7 @@ static void uploads_agree_with_a_model(void **state)
 {
     struct object_attributes attributes = {0};
     uint64_t random = seed_choose();
-    struct items uploads = {0};
+    struct listeds uploads = {0};
 
     (void)state;
     for (size_t i = 0; i < WRITES; i++) {
@@ -209,6 +223,7 @@ static void a_page_passes_a_bounded_number_of_delete_markers(void **state)
     struct listing page;
 
     (void)state;
+    notices_are_lost = true;
     lake_set_versioning(VERSIONING_ENABLED);
     lake_delete(SLICE("t/1"), NULL);
     lake_delete(SLICE("t/2"), NULL);
@@ -219,6 +234,7 @@ static void a_page_passes_a_bounded_number_of_delete_markers(void **state)
     query.after_skipped = page.next_was_skipped;
     assert_ok(list_objects(&lake.session, &query, &lake.arena, &page, &err));
     assert_true(!page.truncated && page.prefixes.count == 1);
+    notices_are_lost = false;
 }
 
 static void a_version_keeps_an_id_that_was_chosen_before_other_writes(void **state)

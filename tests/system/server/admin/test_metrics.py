@@ -11,6 +11,7 @@ import pytest
 
 from harness.deployment import empty_folder
 from harness.environment import ROOT
+from harness.metrics import samples
 from harness.objects import MIB, get, outcome, payload, put
 from harness.ports import free_port
 from harness.process import Process
@@ -24,11 +25,6 @@ TOKEN = "scrapers-only"
 
 def scrape(node, **headers):
     return node.request("GET", "/-/metrics", headers, signed=False)
-
-
-def samples(node):
-    lines = node.request("GET", "/-/metrics").body.decode().splitlines()
-    return {name: float(value) for name, value in (line.rsplit(" ", 1) for line in lines if line[0] != "#")}
 
 
 def install_settings(folder):

@@ -2,8 +2,10 @@
 
 import pytest
 
+from harness.holdings import set_versioning
+from harness.metrics import calls_made
 from harness.objects import etag_of, get, keys, put
-from harness.waiting import in_parallel
+from harness.waiting import in_parallel, wait_until
 
 pytestmark = pytest.mark.sanitized
 
@@ -166,3 +168,22 @@ def test_a_page_holds_at_most_a_thousand_keys(s3, bucket):
 def test_a_bad_parameter_is_refused(node, bucket, query):
     reply = node.request("GET", f"/{bucket}?{query}")
     assert (reply.status, reply.code) == (400, "InvalidArgument")
+
+
+def test_a_page_of_versions_takes_a_few_calls_however_many_keys_it_has(deploy):
+    site = deploy(nodes=4)
+    node, bucket = site.node, site.new_bucket()
+    set_versioning(site.s3, bucket)
+    names = [f"{number:03}{'/below' * (number % 5 == 0)}" for number in range(60)]
+    for name in names * 3:
+        assert node.request("PUT", f"/{bucket}/{name}", body=b"x").status == 200
+
+    def takes_few_calls():
+        """A busy machine adds hedges, and background jobs make calls too."""
+        before = calls_made(node, "record")
+        of_a_scrape = calls_made(node, "record") - before
+        page = site.s3.list_object_versions(Bucket=bucket, Delimiter="/")
+        assert (len(page["Versions"]), len(page["CommonPrefixes"])) == (48 * 3, 12)
+        return calls_made(node, "record") - before - 2 * of_a_scrape <= 8
+
+    wait_until(takes_few_calls, "each store is asked once for rows, and once for pages")

@@ -5,11 +5,11 @@
 #define DELETED_KEYS 6400
 
 /* The first name, or NULL. */
-static const char *list_first(void)
+static const char *scan_first(bool live_only)
 {
     struct register_caller caller = rig_caller(0);
-    struct register_scan *scan =
-        register_scan_new(&caller, &(struct scan_range){.bucket = RIG_BUCKET, .kind = RECORD_OBJECT});
+    struct register_scan *scan = register_scan_new(
+        &caller, &(struct scan_range){.bucket = RIG_BUCKET, .kind = RECORD_OBJECT, .live_only = live_only});
     struct record record;
     struct slice name;
     int found;
@@ -18,6 +18,11 @@ static const char *list_first(void)
     const char *first = found ? arena_string(&rig.arena, name) : NULL;
     register_scan_free(scan);
     return first;
+}
+
+static const char *list_first(void)
+{
+    return scan_first(false);
 }
 
 static void pause_until(int64_t deadline_ms)
@@ -133,6 +138,61 @@ static void test_a_listing_has_the_tombstones_shelved_whose_notice_was_lost(void
     await_unshelved(1, 0);
 }
 
+static void start_at_this_level(size_t stores)
+{
+    rig_start(1, stores, (uint32_t)stores);
+    for (size_t i = 0; i < stores; i++)
+        assert_ok(store_raise_level(rig.stores[i], &rig.err));
+}
+
+static void test_only_a_listing_of_live_objects_leaves_delete_markers_out(void **state)
+{
+    (void)state;
+    start_at_this_level(3);
+    rig.faults[2].down = true;
+    rig_put(0, "kept", "value");
+    for (size_t i = 0; i < 100; i++)
+        rig_put(0, arena_printf(&rig.arena, "a%03zu", i), RIG_MARKER);
+    await_unshelved(0, 1);
+    await_unshelved(1, 1);
+    rig.rows_sent = 0;
+    assert_string_equal(scan_first(true), "kept");
+    assert_int_equal(rig.rows_sent, 2);
+    assert_string_equal(scan_first(false), "a000");
+    assert_string_equal(rig_get(0, "a000"), RIG_MARKER);
+
+    rig_put(0, "a000", NULL);
+    rig_put(0, "a050", "back");
+    assert_string_equal(scan_first(false), "a001");
+    assert_string_equal(scan_first(true), "a050");
+    assert_int_equal(rig_count_keys(0, KV_UNLISTED), 98);
+}
+
+/* As in a store of level 1. */
+static void test_a_listing_has_the_delete_markers_shelved_that_it_meets(void **state)
+{
+    (void)state;
+    start_at_this_level(1);
+    struct row marker = {.ballot = registers_new_ballot(rig.nodes[0].registers, 0), .record.exists = true};
+    row_encode(&marker, &rig.arena);
+    rig_plant_row("key", marker.encoded);
+    assert_string_equal(scan_first(true), "key");
+    await_unshelved(0, 0);
+    assert_null(scan_first(true));
+    assert_string_equal(scan_first(false), "key");
+}
+
+static void test_a_delete_marker_that_is_not_chosen_stays_in_sight(void **state)
+{
+    (void)state;
+    start_at_this_level(3);
+    rig.faults[1].deaf = true;
+    rig_put(0, "key", "value");
+    rig.faults[2].deaf = true;
+    assert_int_equal(rig_try_put(0, SLICE("key"), RIG_MARKER, &rig.err), ERR_UNKNOWN_OUTCOME);
+    assert_int_equal(rig_count_keys(0, KV_ROWS), 1);
+}
+
 static void call_store(enum record_method method, struct message *request)
 {
     struct store_call call = {.address = rig_address(0),
@@ -168,6 +228,9 @@ int main(void)
         RIG_TEST(test_a_tombstone_that_is_not_chosen_is_settled_before_a_listing_leaves_its_key_out),
         RIG_TEST(test_a_shelved_tombstone_still_outvotes_an_old_row_and_gives_way_to_a_new_one),
         RIG_TEST(test_a_listing_has_the_tombstones_shelved_whose_notice_was_lost),
+        RIG_TEST(test_only_a_listing_of_live_objects_leaves_delete_markers_out),
+        RIG_TEST(test_a_listing_has_the_delete_markers_shelved_that_it_meets),
+        RIG_TEST(test_a_delete_marker_that_is_not_chosen_stays_in_sight),
         RIG_TEST(test_a_notice_may_overtake_its_accept),
     };
 
