@@ -27,7 +27,8 @@ struct operation_traffic {
 };
 
 struct traffic_totals {
-    uint64_t received_bytes, sent_bytes;         /* of bodies */
+    uint64_t received_bytes, sent_bytes; /* of bodies */
+    uint64_t batch_items, batch_error_entries;
     VECTOR(struct operation_traffic) operations; /* those that were asked for at least once */
 };
 
@@ -40,10 +41,11 @@ void traffic_read(struct traffic *traffic, struct arena *arena, struct traffic_t
 
 struct s3_route;
 
-/* These three do nothing without a `traffic`.
+/* These do nothing without a `traffic`.
  * Bytes count as they move, so that a long transfer shows as a rate and not as a spike. */
 void traffic_add_received(struct traffic *traffic, uint64_t bytes);
 void traffic_add_sent(struct traffic *traffic, uint64_t bytes);
+void traffic_add_batch(struct traffic *traffic, uint64_t items, uint64_t error_entries);
 /* `route` is NULL for a request that was refused before it had one. `error_code` is static text, or NULL. */
 void traffic_add_request(struct traffic *traffic, const struct s3_route *route, const char *error_code,
                          bool server_error, int64_t duration_us);

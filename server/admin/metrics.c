@@ -75,6 +75,9 @@ static void add_traffic(struct exposition *out, struct traffic *traffic)
                    server_errors);
     single_counter(out, "s3_received_bytes_total", "Bytes of request bodies.", totals.received_bytes);
     single_counter(out, "s3_sent_bytes_total", "Bytes of reply bodies.", totals.sent_bytes);
+    single_counter(out, "s3_batch_items_total", "Items that batched reads asked for.", totals.batch_items);
+    single_counter(out, "s3_batch_error_entries_total", "Items of batched reads that became error entries.",
+                   totals.batch_error_entries);
 }
 
 static void add_peer_calls(struct exposition *out, struct peers *peers)

@@ -3,18 +3,11 @@
 #include <stdlib.h>
 
 #include "server/object/history.h"
-#include "server/object/range_reader.h"
+#include "server/object/view.h"
+#include "tarn/object_many.h"
 
-struct object_reader {
-    struct objects *objects;
-    struct session *session;
-    struct arena arena;
-    struct read_pin *pin;
-    struct blob_owner owner;
-
-    struct slice inline_bytes;   /* what is left to hand out */
-    struct range_reader *ranges; /* or else these */
-};
+/* Enough for a small object whose row lies elsewhere, so that thousands of views take little. */
+#define VIEW_ARENA_BYTES (2 * KIB)
 
 /* One attempt at opening a view. */
 struct opening {
@@ -172,7 +165,8 @@ static int plan_bytes(struct opening *opening, struct error *err)
     if (version->body == BODY_INLINE) {
         if (body_read_inline(&opening->pages, version, opening->arena, &bytes, err) < 0)
             return err->code;
-        view->reader->inline_bytes = slice_take(slice_skip(bytes, view->offset), view->size);
+        view->reader->inline_bytes = bytes;
+        object_view_seek(opening->view, view->offset, view->size);
         return 0;
     }
     view->reader->ranges =
@@ -206,20 +200,18 @@ static int list_parts(struct opening *opening, struct error *err)
     return 0;
 }
 
-static int open_once(const struct object_query *query, struct object_view *view, struct error *err)
+int view_open_row(const struct object_query *query, const struct record *row, struct object_view *view,
+                  struct error *err)
 {
     struct session *session = view->reader->session;
     struct record_key key = object_key(session->bucket->id, query->key);
-    bool eager = query->with_bytes || query->with_parts || query->span == SPAN_PART;
     struct object_record record;
-    struct record row = {0};
     struct opening opening = {.query = query,
                               .view = view,
                               .arena = &view->reader->arena,
-                              .pages = page_source_of_read(session, &key, &row)};
+                              .pages = page_source_of_read(session, &key, row)};
 
-    if (register_read(&session->caller, &key, eager ? READ_EAGER_PAGE : 0, opening.arena, &row, err) < 0 ||
-        object_record_decode(&row, opening.arena, &record, err) < 0)
+    if (object_record_decode(row, opening.arena, &record, err) < 0)
         return err->code;
 
     int result = object_record_select(&record, &opening.pages, query->version_id, opening.arena,
@@ -236,26 +228,49 @@ static int open_once(const struct object_query *query, struct object_view *view,
     return query->with_bytes && view->size > 0 ? plan_bytes(&opening, err) : 0;
 }
 
+void view_begin(struct objects *objects, struct session *session, const struct object_query *query,
+                struct object_view *view)
+{
+    struct object_reader *reader = view->reader = NEW(struct object_reader);
+
+    reader->objects = objects;
+    reader->session = session;
+    arena_expect(&reader->arena, 1, query->key.size + VIEW_ARENA_BYTES);
+    reader->owner =
+        (struct blob_owner){.bucket = session->bucket->id, .key = arena_copy(&reader->arena, query->key)};
+    if (query->with_bytes)
+        reader->pin = read_pin_take(objects->gc_queue, session->bucket->id, query->key);
+}
+
 int object_open(struct objects *objects, struct session *session, const struct object_query *query,
                 struct object_view *view, struct error *err)
 {
+    struct record_key key = object_key(session->bucket->id, query->key);
+    struct record row;
+
     if (key_check(query->key, err) < 0)
         return err->code;
     for (int i = 0; i < REREADS_MAX; i++) {
         object_view_release(view);
-        view->reader = NEW(struct object_reader);
-        view->reader->objects = objects;
-        view->reader->session = session;
-        view->reader->owner = (struct blob_owner){.bucket = session->bucket->id,
-                                                  .key = arena_copy(&view->reader->arena, query->key)};
-        if (query->with_bytes)
-            view->reader->pin = read_pin_take(objects->gc_queue, session->bucket->id, query->key);
-        if (open_once(query, view, err) == 0)
+        view_begin(objects, session, query, view);
+        if (register_read(&session->caller, &key, view_read_flags(query), &view->reader->arena, &row, err) ==
+                0 &&
+            view_open_row(query, &row, view, err) == 0)
             return 0;
         if (!page_has_gone(err))
             return err->code;
     }
     return page_error_unsettled(err);
+}
+
+void object_view_seek(struct object_view *view, uint64_t offset, uint64_t size)
+{
+    struct object_reader *reader = view->reader;
+
+    if (reader->ranges)
+        range_reader_seek(reader->ranges, size > 0 ? offset - view->offset : 0, size);
+    else
+        reader->inline_left = slice_take(slice_skip(reader->inline_bytes, offset), size);
 }
 
 int object_view_next(struct object_view *view, struct slice *out, struct error *err)
@@ -265,8 +280,8 @@ int object_view_next(struct object_view *view, struct slice *out, struct error *
     objects_note_activity(reader->objects);
     if (reader->ranges)
         return range_reader_next(reader->ranges, out, err);
-    *out = reader->inline_bytes;
-    reader->inline_bytes = (struct slice){0};
+    *out = reader->inline_left;
+    reader->inline_left = (struct slice){0};
     return 0;
 }
 

@@ -8,12 +8,15 @@
 
 #include "server/object/extent_cache.h"
 #include "server/object/extent_record.h"
+#include "tarn/base/clock.h"
 #include "tarn/repair_queue.h"
 
 struct planned_range {
     const struct blob *blob; /* NULL for an extent's */
     uint8_t extent[EXTENT_ID_BYTES];
     uint64_t offset, size;
+    const struct blob_owner *owner; /* of `blob` */
+    uint8_t *into;                  /* for range_reader_read_all */
 };
 
 /* One of an extent's blobs, as the blob reader was given it. */
@@ -39,7 +42,7 @@ struct range_reader {
     struct session *session;
     const struct blob_owner *owner;
     VECTOR(struct planned_range) ranges;
-    uint64_t size, delivered;
+    uint64_t size, delivered; /* a seek moves both */
     struct consulted consulted;
 
     /* Begun anew after a failure. */
@@ -222,7 +225,8 @@ static int give_range(void *context, struct blob_range *out, struct error *err)
 
     const struct planned_range *planned = &reader->ranges.items[reader->next_range];
     uint64_t skipped = reader->given - reader->next_start;
-    *out = (struct blob_range){planned->blob, planned->offset + skipped, planned->size - skipped};
+    *out = (struct blob_range){planned->blob, planned->offset + skipped,
+                               MIN(planned->size - skipped, reader->size - reader->given)};
     if (!planned->blob && locate(reader, planned->extent, out, err) < 0)
         return err->code;
     reader->given += out->size;
@@ -254,13 +258,15 @@ static bool failed_on_moved_blob(struct range_reader *reader)
     return false;
 }
 
-static void report_damage(struct range_reader *reader)
+static void report_damage(struct range_reader *reader, const struct blob *damaged)
 {
-    const struct blob *damaged = blob_reader_damaged_blob(reader->blobs);
-    const struct blob_owner *owner = reader->owner;
+    const struct blob_owner *owner = NULL;
 
     if (!damaged)
         return;
+    for (size_t i = 0; i < reader->ranges.count; i++)
+        if (reader->ranges.items[i].blob == damaged)
+            owner = reader->ranges.items[i].owner;
     for (size_t i = 0; i < reader->located.count; i++) {
         if (&reader->located.items[i]->blob != damaged)
             continue;
@@ -274,7 +280,7 @@ static void report_damage(struct range_reader *reader)
 static void stop_reading(struct range_reader *reader)
 {
     if (reader->blobs)
-        report_damage(reader);
+        report_damage(reader, blob_reader_damaged_blob(reader->blobs));
     blob_reader_free(reader->blobs);
     arena_release(&reader->arena);
     reader->blobs = NULL;
@@ -299,7 +305,8 @@ struct range_reader *range_reader_new(struct objects *objects, struct session *s
 void range_reader_add_blob(struct range_reader *reader, const struct blob *blob, uint64_t offset,
                            uint64_t size)
 {
-    *VECTOR_PUSH(&reader->ranges) = (struct planned_range){.blob = blob, .offset = offset, .size = size};
+    *VECTOR_PUSH(&reader->ranges) =
+        (struct planned_range){.blob = blob, .offset = offset, .size = size, .owner = reader->owner};
     reader->size += size;
 }
 
@@ -337,6 +344,19 @@ int range_reader_next(struct range_reader *reader, struct slice *out, struct err
     return page_error_unsettled(err);
 }
 
+void range_reader_seek(struct range_reader *reader, uint64_t offset, uint64_t size)
+{
+    reader->delivered = offset;
+    reader->size = offset + size;
+    stop_reading(reader);
+    consulted_release(&reader->consulted);
+}
+
+size_t range_reader_bytes(const struct range_reader *reader)
+{
+    return sizeof *reader + reader->ranges.capacity * sizeof(struct planned_range);
+}
+
 void range_reader_free(struct range_reader *reader)
 {
     if (!reader)
@@ -345,4 +365,77 @@ void range_reader_free(struct range_reader *reader)
     consulted_release(&reader->consulted);
     free(reader->ranges.items);
     free(reader);
+}
+
+/* ---- Reading for many others at once ---- */
+
+void range_reader_add_read(struct range_reader *reader, const struct range_reader *from, uint64_t offset,
+                           size_t size, uint8_t *into)
+{
+    for (const struct planned_range *whole = from->ranges.items; size > 0; whole++) {
+        if (offset >= whole->size) {
+            offset -= whole->size;
+            continue;
+        }
+
+        struct planned_range *share = VECTOR_PUSH(&reader->ranges);
+
+        *share = *whole;
+        share->offset += offset;
+        share->size = MIN(size, whole->size - offset);
+        share->into = into;
+        reader->size += share->size;
+        into += share->size;
+        size -= share->size;
+        offset = 0;
+    }
+}
+
+static int by_extent(const void *a, const void *b)
+{
+    const struct planned_range *first = a, *second = b;
+    int order = memcmp(first->extent, second->extent, EXTENT_ID_BYTES);
+
+    return order != 0 ? order : (first->offset > second->offset) - (first->offset < second->offset);
+}
+
+static int read_all_once(struct range_reader *reader, struct error *err)
+{
+    VECTOR(struct blob_read) reads = {0};
+    const struct blob *damaged = NULL;
+
+    while (reader->given < reader->size) {
+        struct blob_read *read = ARENA_PUSH(&reader->arena, &reads);
+        uint64_t start = reader->given;
+
+        if (give_range(reader, &read->range, err) < 0)
+            return err->code;
+        read->into = reader->ranges.items[reader->next_range].into + (start - reader->next_start);
+    }
+
+    int status = blob_read_many(reader->session, reads.items, reads.count, &damaged, err);
+
+    report_damage(reader, damaged);
+    return status;
+}
+
+int range_reader_read_all(struct range_reader *reader, struct error *err)
+{
+    /* So each extent is consulted once. */
+    qsort(reader->ranges.items, reader->ranges.count, sizeof(struct planned_range), by_extent);
+    for (int i = 0; i < REREADS_MAX; i++) {
+        bool any_moved = false;
+
+        if (read_all_once(reader, err) == 0)
+            return 0;
+
+        int64_t deadline_ms = clock_monotonic_ms() + reader->session->caller.timeout_ms;
+
+        for (size_t at = 0; at < reader->located.count && clock_monotonic_ms() < deadline_ms; at++)
+            any_moved |= has_moved(reader, reader->located.items[at]);
+        if (!any_moved)
+            return err->code;
+        stop_reading(reader);
+    }
+    return page_error_unsettled(err);
 }

@@ -19,6 +19,16 @@ void range_reader_add_extent(struct range_reader *reader, const uint8_t id[EXTEN
                              uint64_t size);
 /* As blob_reader_next. */
 int range_reader_next(struct range_reader *reader, struct slice *out, struct error *err) MUST_CHECK;
+/* Makes it give just these bytes, counted through its ranges. It lets go of what it has read ahead. */
+void range_reader_seek(struct range_reader *reader, uint64_t offset, uint64_t size);
+size_t range_reader_bytes(const struct range_reader *reader);
+
+/* In place of adding and streaming: a reader collects bytes of others, which outlive it, and then reads them
+ * all as blob_read_many does. */
+void range_reader_add_read(struct range_reader *reader, const struct range_reader *from, uint64_t offset,
+                           size_t size, uint8_t *into);
+int range_reader_read_all(struct range_reader *reader, struct error *err) MUST_CHECK;
+
 /* Tells repair of any damage that it met. NULL is allowed. */
 void range_reader_free(struct range_reader *reader);
 

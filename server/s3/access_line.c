@@ -27,7 +27,11 @@ static void put_subject(json_t *line, const struct call *call)
     put_text(line, "method", slice_from(request->head.method));
     put_text(line, "operation", slice_from(request->route ? request->route->name : NULL));
     put_text(line, "bucket", address->bucket);
-    put_text(line, "key", address->key);
+    put_text(line, "key", address->key.data ? address->key : request->items.failed_key);
+    if (request->items.count > 0) {
+        put_count(line, "items", request->items.count);
+        put_count(line, "error_entries", request->items.failed);
+    }
     if (address->admin_path.data) {
         put_text(line, "path", address->path);
         put_text(line, "name", s3_query(request, "name"));

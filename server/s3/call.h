@@ -12,6 +12,7 @@ struct s3_service {
     struct s3_options options;
     struct authenticator authenticator;
     struct policy_cache *policies;
+    struct batches *batches;
     struct workers *long_calls;
     struct hasher *hasher;
     _Atomic uint64_t next_id;

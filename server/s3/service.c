@@ -6,6 +6,7 @@
  * commits, only for one whose body has kept every promise of its headers. */
 #include <stdlib.h>
 
+#include "server/s3/batch/batch.h"
 #include "server/s3/call.h"
 #include "server/s3/documents/room.h"
 #include "server/s3/ops/arguments.h"
@@ -52,6 +53,7 @@ static struct call *call_new(struct s3_service *service, struct http_request *ht
     request->http = http;
     request->head.method = http->method_name;
     request->objects = service->options.objects;
+    request->batches = service->batches;
     request->region = service->options.region;
     request->received_ms = clock_wall_ms();
     request->authentication = &call->authentication;
@@ -143,7 +145,8 @@ static int admit(struct call *call, struct error *err)
         return err->code;
 
     const struct s3_route *route = request->route;
-    if ((changes_bucket(route) && argument_refuse_conditions(request, err) < 0) ||
+    if (((changes_bucket(route) || route->query & S3_Q_BATCH) &&
+         argument_refuse_conditions(request, err) < 0) ||
         expect_payload(call, route->body, route->body_bytes_max, !route->checksum_is_of_object, err) < 0 ||
         (route->begin && route->begin(request, err) < 0))
         return err->code;
@@ -173,6 +176,10 @@ static void on_begin(void *context, struct http_request *http)
 /* Once, and all at once, so that whoever waits for the pool holds nothing of it. */
 static int reserve_room(struct call *call, size_t document_size, struct error *err)
 {
+    const struct s3_route *route = call->request.route;
+
+    if (route && route->reserve)
+        return route->reserve(&call->request, document_size, err);
     if (call->reserved_bytes > 0 || document_size <= DOCUMENT_FREE_BYTES)
         return 0;
     if (pool_reserve(call->service->pool, document_room(document_size), ROOM_WAIT_MS, err) < 0)
@@ -338,6 +345,7 @@ static void on_release(void *context, struct http_request *http)
     call_await_long(call);
     traffic_add_request(call_traffic(call), request->route, call->error_code, call->server_error,
                         clock_monotonic_us() - call->began_us);
+    traffic_add_batch(call_traffic(call), request->items.count, request->items.failed);
     if (service->options.access_log && !is_public(call))
         call_log_access(call, service->options.access_log);
     if (request->route && request->route->release)
@@ -369,6 +377,7 @@ struct s3_service *s3_service_new(const struct s3_options *options)
     service->awaited_bytes_max =
         MAX(pool_bytes_max(service->pool) / 100 * AWAITED_BODIES_PERCENT, AWAITED_BODY_BYTES_MAX);
     service->policies = policy_cache_new(pool_bytes_max(service->pool) / 100 * POLICY_CACHE_PERCENT);
+    service->batches = batches_new(service->pool);
     service->long_calls = workers_new("s3-long-call", LONG_CALL_THREADS_MAX, LONG_CALL_QUEUE_MAX);
     service->hasher = hasher_new(service->pool);
     atomic_init(&service->next_id, random_u64());
@@ -388,5 +397,6 @@ void s3_service_free(struct s3_service *service)
     hasher_free(service->hasher);
     key_cache_free(service->authenticator.signing_keys);
     policy_cache_free(service->policies);
+    batches_free(service->batches);
     free(service);
 }

@@ -19,6 +19,7 @@ struct meter {
 
 struct traffic {
     _Atomic uint64_t received_bytes, sent_bytes;
+    _Atomic uint64_t batch_items, batch_error_entries;
     struct meter meters[]; /* one for each route, and one for requests that had none */
 };
 
@@ -48,6 +49,14 @@ void traffic_add_sent(struct traffic *traffic, uint64_t bytes)
 {
     if (traffic)
         atomic_fetch_add_explicit(&traffic->sent_bytes, bytes, memory_order_relaxed);
+}
+
+void traffic_add_batch(struct traffic *traffic, uint64_t items, uint64_t error_entries)
+{
+    if (!traffic || items == 0)
+        return;
+    traffic->batch_items += items;
+    traffic->batch_error_entries += error_entries;
 }
 
 static void count_error(struct operation_traffic *sums, const char *code)
@@ -81,8 +90,10 @@ void traffic_add_request(struct traffic *traffic, const struct s3_route *route, 
 
 void traffic_read(struct traffic *traffic, struct arena *arena, struct traffic_totals *out)
 {
-    *out =
-        (struct traffic_totals){.received_bytes = traffic->received_bytes, .sent_bytes = traffic->sent_bytes};
+    *out = (struct traffic_totals){.received_bytes = traffic->received_bytes,
+                                   .sent_bytes = traffic->sent_bytes,
+                                   .batch_items = traffic->batch_items,
+                                   .batch_error_entries = traffic->batch_error_entries};
     for (size_t i = 0; i <= s3_route_count; i++) {
         const struct operation_traffic *sums = &traffic->meters[i].sums;
         LOCK_SCOPE(&traffic->meters[i].lock);

@@ -19,7 +19,7 @@ struct target {
 
 extern const struct target target_target, signature_target, chunked_target, header_target, xml_target;
 extern const struct target access_target, proxy_target, forwarding_target, text_target, field_target;
-extern const struct target record_target, catalog_target, shard_target;
+extern const struct target batch_target, record_target, catalog_target, shard_target;
 extern const struct target connection_target, frame_target, message_target;
 extern const struct target request_target, handler_target, schemas_target;
 

@@ -233,6 +233,10 @@ const struct target request_target = {
             "POST "
             "/bucket?delete\n\n<Delete><Quiet>false</Quiet><Object><Key>copy</Key><VersionId>null</VersionId>"
             "<Size>5</Size></Object></Delete>",
+            "POST /bucket?batch\n\n{\"on_error\":\"entry\",\"items\":[{\"key\":\"key\",\"offset\":-3},"
+            "{\"key\":\"copy\",\"version_id\":\"null\",\"length\":2},{\"key\":\"key\",\"member\":\"m\"}]}",
+            "PUT "
+            "/bucket/index.members.jsonl\n\n{\"path\":\"m\",\"shard\":\"key\",\"offset\":512,\"size\":1}\n",
             "POST /bucket/key?uploads\nx-amz-checksum-algorithm:CRC32\n\n",
             "PUT /bucket/key?partNumber=1&" UPLOAD "\n\npart",
             "POST /bucket/key?" UPLOAD

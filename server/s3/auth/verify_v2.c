@@ -7,6 +7,7 @@ static const char *const signed_parameters[] = {
     "acl",
     "analytics",
     "attributes",
+    "batch",
     "cors",
     "delete",
     "encryption",

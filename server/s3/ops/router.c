@@ -11,6 +11,7 @@ static const struct {
 } parameters[] = {
     {"acl", S3_Q_ACL},
     {"attributes", S3_Q_ATTRIBUTES},
+    {"batch", S3_Q_BATCH},
     {"cors", S3_Q_CORS},
     {"delete", S3_Q_DELETE},
     {"encryption", S3_Q_ENCRYPTION},

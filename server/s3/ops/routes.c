@@ -1,5 +1,6 @@
 /* routes.c - every S3 operation that is built. request/route.h says what the fields mean. */
 #include "server/s3/ops/routes.h"
+#include "server/s3/batch/batch.h"
 #include "server/s3/documents/lifecycle.h"
 #include "server/s3/ops/operations.h"
 #include "tarn/multipart.h"
@@ -23,6 +24,9 @@ const struct s3_route s3_routes[] = {
      .optional = S3_Q_VERSION_ID | S3_Q_PART_NUMBER, .run = op_get_object, .release = op_get_release},
     {ROUTE("HeadObject", HEAD, OBJECT, 0, GET_OBJECT),
      .optional = S3_Q_VERSION_ID | S3_Q_PART_NUMBER, .run = op_get_object, .release = op_get_release},
+    {ROUTE("GetBatch", POST, BUCKET, S3_Q_BATCH, GET_OBJECT),
+     .body = S3_BODY_BUFFERED, .body_bytes_max = BATCH_BODY_BYTES_MAX,
+     .reserve = get_batch_reserve, .run = get_batch_run, .release = get_batch_release},
     {ROUTE("PutObject", PUT, OBJECT, 0, PUT_OBJECT),
      DATA_BODY(OBJECT_PUT_BYTES_MAX), .begin = op_put_object_begin, .run = op_put_object},
     {ROUTE("CopyObject", PUT, OBJECT, S3_H_COPY_SOURCE, PUT_OBJECT),

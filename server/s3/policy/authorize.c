@@ -78,9 +78,19 @@ static int ask_about_new_object(struct access_question question, struct error *e
     return acl_check_allowed(question.session->bucket, acl, err);
 }
 
+/* A batch is judged key by key. This only keeps strangers who can read nothing from having it parsed. */
+static int ask_about_batch(struct access_question question, struct error *err)
+{
+    if (question.request->principal.name.data || ask_also(question, S3_ACTION_GET_OBJECT_VERSION, err) == 0)
+        return 0;
+    return ask(question, err);
+}
+
 /* As in S3, some requests need more than their own action. */
 static int ask_all(struct access_question question, struct error *err)
 {
+    if (question.anywhere && question.request->route->query & S3_Q_BATCH)
+        return ask_about_batch(question, err);
     if (ask(question, err) < 0)
         return err->code;
     if (question.action == S3_ACTION_GET_OBJECT_ATTRIBUTES)
@@ -244,6 +254,32 @@ int s3_authorize_found_source(struct s3_request *request, int result, struct obj
                               struct error *err)
 {
     return ask_about_found(source_question(request), result, found, err);
+}
+
+static struct access_question read_question(const struct s3_request *request,
+                                            const struct object_query *query)
+{
+    return (struct access_question){
+        .request = request,
+        .session = &request->session,
+        .action = S3_ACTION_GET_OBJECT,
+        .key = query->key,
+        .version_id = query->version_id,
+    };
+}
+
+int s3_authorize_read(const struct s3_request *request, const struct object_query *query, struct error *err)
+{
+    return ask(read_question(request, query), err);
+}
+
+int s3_authorize_found_read(const struct s3_request *request, const struct object_query *query, int result,
+                            struct object_info *found, struct error *err)
+{
+    /* The look-up may have moved the catalog on, and the session's recheck knows no keys. */
+    if (result < 0 && s3_authorize_read(request, query, err) < 0)
+        return err->code;
+    return ask_about_found(read_question(request, query), result, found, err);
 }
 
 int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,

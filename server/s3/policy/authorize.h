@@ -18,7 +18,12 @@ int s3_authorize_deletion(const struct s3_request *request, struct slice key, st
  * version may be told before. Returns that result, or a refusal. lookup.h calls it. */
 int s3_authorize_found(struct s3_request *request, int result, struct object_info *found,
                        struct error *err) MUST_CHECK;
-/* The same, as the `check` of an amendment. */
+/* For each key of a batched read, before and after its look-up, as for its GET. */
+int s3_authorize_read(const struct s3_request *request, const struct object_query *query,
+                      struct error *err) MUST_CHECK;
+int s3_authorize_found_read(const struct s3_request *request, const struct object_query *query, int result,
+                            struct object_info *found, struct error *err) MUST_CHECK;
+/* As s3_authorize_found, but as the `check` of an amendment. */
 int s3_authorize_amendment(struct s3_request *request, const struct object_info *found,
                            const struct object_amendment *amendment, struct error *err) MUST_CHECK;
 int s3_authorize_bucket_acl(struct s3_request *request, struct slice acl, struct error *err) MUST_CHECK;

@@ -51,10 +51,18 @@ struct authorization {
     bool source_allowed;
 };
 
+/* What a batched read tells the access log and the counters. */
+struct s3_items {
+    size_t count;
+    size_t failed;           /* and became error entries */
+    struct slice failed_key; /* that failed the request */
+};
+
 struct s3_request {
     struct arena arena;
     struct session session; /* session.bucket is the request's bucket */
     struct objects *objects;
+    struct batches *batches;
     const char *region;
     const struct s3_route *route;
     char id[17];
@@ -76,6 +84,7 @@ struct s3_request {
 
     struct s3_body body;
     struct s3_reply reply;
+    struct s3_items items;
     /* A long call's `begin` may name the version that it will write, for headers that cannot wait for it. */
     struct version_id version_id;
     void *state; /* the route's; starts as NULL */

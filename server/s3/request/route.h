@@ -37,7 +37,8 @@ enum s3_selector {
     S3_Q_VERSION_ID = 1 << 18,
     S3_Q_VERSIONING = 1 << 19,
     S3_Q_VERSIONS = 1 << 20,
-    S3_H_COPY_SOURCE = 1 << 21, /* the x-amz-copy-source header */
+    S3_Q_BATCH = 1 << 21,
+    S3_H_COPY_SOURCE = 1 << 22, /* the x-amz-copy-source header */
 };
 
 enum s3_body_kind {
@@ -71,6 +72,9 @@ struct s3_route {
 
     /* Optional. Before the body is asked for, so that a refusal here costs the client no upload. */
     s3_step *begin;
+    /* Optional. Reserves the memory for a buffered body of this size, in place of the dispatcher. It may be
+     * called several times, and is before `run`. */
+    int (*reserve)(struct s3_request *request, size_t body_size, struct error *err);
     /* For S3_BODY_STREAM: decoded bytes, which are not verified yet. */
     int (*write)(struct s3_request *request, struct slice bytes, struct error *err);
     /* The body is whole, and matches its signature and checksums. Without a reply, 200 with no body is sent.

@@ -56,6 +56,7 @@ TABLE = [
     Row("GetObject", READERS, f"GET {KEY}"),
     Row("GetObject", READERS, f"GET {OLD}"),
     Row("GetObject", READERS, "GET /{bucket}/in/missing", status=404),
+    Row("GetBatch", READERS, "POST /{bucket}?batch", '{"items": [{"key": "in/key"}]}'),
     Row("HeadObject", READERS, f"HEAD {KEY}"),
     Row("GetObjectAttributes", READERS, f"GET {KEY}?attributes", headers={"x-amz-object-attributes": "ETag"}),
     Row("GetObjectTagging", READERS, f"GET {KEY}?tagging"),

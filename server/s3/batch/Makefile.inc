@@ -1,0 +1,13 @@
+libtarn_a_SOURCES += server/s3/batch/batch.c
+libtarn_a_SOURCES += server/s3/batch/batch.h
+libtarn_a_SOURCES += server/s3/batch/items.c
+libtarn_a_SOURCES += server/s3/batch/items.h
+libtarn_a_SOURCES += server/s3/batch/members.c
+libtarn_a_SOURCES += server/s3/batch/members.h
+libtarn_a_SOURCES += server/s3/batch/plan.c
+libtarn_a_SOURCES += server/s3/batch/room.c
+libtarn_a_SOURCES += server/s3/batch/sources.c
+libtarn_a_SOURCES += server/s3/batch/state.h
+libtarn_a_SOURCES += server/s3/batch/stream.c
+libtarn_a_SOURCES += server/s3/batch/tar.c
+libtarn_a_SOURCES += server/s3/batch/tar.h
