@@ -46,6 +46,7 @@ static bool flush(struct batch_task *task, struct session *session, struct sourc
 {
     bool last_key_moved = pack_sources(task, session, sources);
 
+    task->bytes_so_far = task->done.of[CONSOLIDATED_BYTES];
     sources_release(sources);
     return last_key_moved;
 }

@@ -18,6 +18,7 @@ struct batch_task {
     const struct job_context *context;
     struct batch batch;
     atomic_bool cancelled;
+    _Atomic uint64_t bytes_so_far; /* a large object is one batch, and may take hours */
 
     struct consolidation_counts done;
     struct error failure; /* the last */

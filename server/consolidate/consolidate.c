@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "server/consolidate/deletes.h"
 #include "server/consolidate/limits.h"
 #include "server/consolidate/pass.h"
 #include "server/consolidate/worker.h"
@@ -17,7 +18,7 @@
 #define BETWEEN_PASSES_MS_MAX HOUR_MS
 #define REQUESTS_MAX 32
 /* A request ends with its problem after this many passes in a row have left work and done none. */
-#define FRUITLESS_PASSES_MAX 3
+#define FRUITLESS_PASSES_MAX 5
 #define ASK_TIMEOUT_MS SECOND_MS
 
 struct request {
@@ -31,7 +32,7 @@ struct request {
 struct consolidator {
     const struct job_context *context;
     struct worker *worker;
-    int64_t after_ms;
+    int64_t after_ms, reclaim_grace_ms;
     int64_t next_pass_ms; /* the job's own */
 
     struct mutex lock;
@@ -106,18 +107,19 @@ static void serve_request(struct consolidator *consolidator, struct request *req
                           .prefix = slice_of(request->prefix, request->prefix_size)};
     struct pass_progress progress = {0};
 
-    for (int fruitless = 0; fruitless < FRUITLESS_PASSES_MAX; fruitless++) {
+    deletes_await(consolidator->context, consolidator->reclaim_grace_ms);
+    for (int fruitless = 0;;) {
         uint64_t before = work_done(&progress);
 
         run_pass(consolidator, &scope, &progress);
-        if (progress.problem.code == 0 ||
-            !scheduler_pause(consolidator->context->scheduler, consolidation_limits.poll_ms << fruitless))
+        fruitless = work_done(&progress) > before ? 0 : fruitless + 1;
+        if (progress.problem.code == 0 || fruitless == FRUITLESS_PASSES_MAX ||
+            !scheduler_pause(consolidator->context->scheduler,
+                             consolidation_limits.poll_ms << fruitless >> 1))
             break;
         /* What clients write from now on must not keep the request going. */
         if (scope.before_us == UINT64_MAX)
             scope.before_us = registers_now_us(cluster_registers(consolidator->context->cluster));
-        if (work_done(&progress) > before)
-            fruitless = -1;
     }
     log_outcome(&progress);
     if (!scheduler_pause(consolidator->context->scheduler, 0))
@@ -267,14 +269,17 @@ struct consolidation_counts consolidate_own_counts(struct consolidator *consolid
     return worker_totals(consolidator->worker);
 }
 
-struct consolidator *consolidate_register(const struct job_context *context, int64_t after_ms)
+struct consolidator *consolidate_register(const struct job_context *context, int64_t after_ms,
+                                          int64_t reclaim_grace_ms)
 {
     static const struct job_type type = {.name = "consolidate", .prepare = prepare, .step = consolidate_step};
     struct consolidator *consolidator = NEW(struct consolidator);
 
     consolidator->context = context;
     consolidator->after_ms = after_ms > 0 ? after_ms : DEFAULT_AFTER_MS;
+    consolidator->reclaim_grace_ms = reclaim_grace_ms;
     consolidator->worker = worker_register(context);
+    deletes_serve(context);
     peers_handle(cluster_peers(context->cluster), CONSOLIDATION_ASK_LEADER, serve, consolidator);
     scheduler_add(context->scheduler, &type, consolidator);
     return consolidator;

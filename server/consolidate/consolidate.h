@@ -14,8 +14,9 @@
 
 struct consolidator;
 
-/* The scheduler owns it. An `after_ms` of 0 stands for the default. */
-struct consolidator *consolidate_register(const struct job_context *context, int64_t after_ms);
+/* The scheduler owns it. A time of 0 stands for the default. */
+struct consolidator *consolidate_register(const struct job_context *context, int64_t after_ms,
+                                          int64_t reclaim_grace_ms);
 /* Passes the request to the node that leads the work, and waits a second at most for its report. Poll it: a
  * new leader then learns of the request too. */
 void consolidate_report(struct consolidator *consolidator, const struct catalog *catalog,

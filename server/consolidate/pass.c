@@ -14,6 +14,7 @@
 struct assignment {
     struct planned_batch *planned; /* NULL if the slot has none */
     uint64_t batch_id;
+    uint64_t bytes_counted;
     bool taken; /* else the offer is repeated */
 };
 
@@ -135,17 +136,27 @@ static void ask(struct pass *pass, struct fanout *fanout, size_t index, struct p
     fanout_start(fanout, &call);
 }
 
-static void finish(struct pass *pass, struct assignment *assignment, const struct slot_report *report)
+static void count_report(struct pass *pass, struct assignment *assignment, const struct slot_report *report)
 {
-    consolidation_counts_add(&pass->progress->done, &report->done);
+    struct consolidation_counts done = report->done;
+    struct backlog *left = &assignment->planned->size;
+
+    done.of[CONSOLIDATED_BYTES] -= MIN(done.of[CONSOLIDATED_BYTES], assignment->bytes_counted);
+    assignment->bytes_counted += done.of[CONSOLIDATED_BYTES];
+    consolidation_counts_add(&pass->progress->done, &done);
+
+    struct backlog finished = {.bytes = MIN(done.of[CONSOLIDATED_BYTES], left->bytes)};
     if (report->problem.size > 0) {
         error_set(&pass->progress->problem, ERR_CONFLICT, "%.*s", SLICE_ARGS(report->problem));
-    } else {
-        pass->finished.objects += assignment->planned->size.objects;
-        pass->finished.bytes += assignment->planned->size.bytes;
-        pass->finished.extents += assignment->planned->size.extents;
+        finished.objects = MIN(done.of[CONSOLIDATED_OBJECTS], left->objects);
+    } else if (!report->busy) {
+        finished = *left;
     }
-    unassign(pass, assignment);
+    left->bytes -= finished.bytes;
+    backlog_add(&pass->finished, finished);
+    assignment->taken = true;
+    if (!report->busy)
+        unassign(pass, assignment);
 }
 
 static void take_answer(struct pass *pass, const struct peer_result *result)
@@ -168,10 +179,8 @@ static void take_answer(struct pass *pass, const struct peer_result *result)
         helper->runs_other_pass |= report->busy && report->pass != pass->id;
         if (!assignment->planned)
             continue;
-        if (report->batch_id == assignment->batch_id && report->busy)
-            assignment->taken = true;
-        else if (report->batch_id == assignment->batch_id)
-            finish(pass, assignment, report);
+        if (report->batch_id == assignment->batch_id)
+            count_report(pass, assignment, report);
         else if (assignment->taken)
             lose(pass, helper, assignment);
     }

@@ -55,20 +55,13 @@ static void close_batch(struct plan *plan)
     plan->open = NULL;
 }
 
-static void add_backlog(struct backlog *sum, struct backlog more)
-{
-    sum->objects += more.objects;
-    sum->bytes += more.bytes;
-    sum->extents += more.extents;
-}
-
 static void add_record(struct plan *plan, const struct record_key *key, const struct record *row)
 {
     const struct consolidation_limits *limits = &consolidation_limits;
     struct backlog size = plan->at_keys ? (struct backlog){.objects = 1, .bytes = sources_estimate(row)}
                                         : (struct backlog){.extents = 1};
 
-    add_backlog(&plan->due, size);
+    backlog_add(&plan->due, size);
     if (row->changed_us >= plan->scope.before_us)
         return;
     if (!plan->open) {
@@ -78,7 +71,7 @@ static void add_record(struct plan *plan, const struct record_key *key, const st
     }
     struct planned_batch *open = plan->open;
     set_key(&open->batch.last, &open->last_name, key);
-    add_backlog(&open->size, size);
+    backlog_add(&open->size, size);
     if (open->size.bytes >= limits->extent_bytes || open->size.objects >= limits->members_max ||
         open->size.extents >= limits->extents_per_batch)
         close_batch(plan);

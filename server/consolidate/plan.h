@@ -37,4 +37,11 @@ struct planned_batch *plan_take(struct plan *plan);
 /* NULL is allowed. */
 void planned_batch_free(struct planned_batch *planned);
 
+static inline void backlog_add(struct backlog *sum, struct backlog more)
+{
+    sum->objects += more.objects;
+    sum->bytes += more.bytes;
+    sum->extents += more.extents;
+}
+
 #endif

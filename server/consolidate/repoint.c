@@ -156,7 +156,8 @@ static int repoint_share(const struct job_context *context, struct session *sess
         gc_queue_add(context->gc_queue, &owner, released->blob, 0);
     }
     for (size_t i = 0; i < outcome->edit.released_extents.count; i++)
-        gc_queue_add_referrer(context->gc_queue, outcome->edit.released_extents.items[i], key->bucket, key->name);
+        gc_queue_add_referrer(context->gc_queue, outcome->edit.released_extents.items[i], key->bucket,
+                              key->name);
     consolidation_counts_add(done, &outcome->done);
     return outcome->moved_count == repointing->count;
 }

@@ -207,18 +207,23 @@ int rewrite_blobs(struct batch_task *task, struct session *session, struct old_e
 /* Adopted blobs are small as an object's parts are. The keys of a small extent leave it by themselves. */
 static bool has_small_blobs(const struct old_extent *old)
 {
-    uint64_t held = intervals_size(&old->extent.held);
+    uint64_t count = 0, bytes = 0;
 
-    return old->extent.profile.k > 1 && held >= extent_limits.small_blob_bytes &&
-           held / old->blobs.count < extent_limits.small_blob_bytes;
+    for (size_t i = 0; i < old->blobs.count; i++)
+        if (old->blobs.items[i].adopted) {
+            count++;
+            bytes += old->blobs.items[i].blob.layout.stored_size;
+        }
+    return old->extent.profile.k > 1 && intervals_size(&old->extent.held) >= extent_limits.small_blob_bytes &&
+           bytes < count * extent_limits.small_blob_bytes;
 }
 
 /* Enough for one new blob, which takes in a short tail. */
-static void choose_blobs(const struct session *session, struct old_extent *old, bool small_ones,
-                         struct renewal *renewal)
+static void choose_blobs(const struct session *session, struct old_extent *old, struct renewal *renewal)
 {
     const struct consolidation_limits *limits = &consolidation_limits;
     uint64_t live = 0, left = intervals_size(&old->needed);
+    bool small_ones = has_small_blobs(old);
 
     for (const struct extent_blob *blob = old->blobs.items; blob < old->blobs.items + old->blobs.count;
          blob++) {
@@ -253,7 +258,6 @@ int rewrite_due_extent(struct batch_task *task, struct session *session, const s
 {
     SCOPED(old_extent) old = {0};
     struct record row = *seen;
-    bool small_ones = false;
 
     while (batch_is_wanted(task)) {
         struct renewal renewal = {0};
@@ -262,10 +266,8 @@ int rewrite_due_extent(struct batch_task *task, struct session *session, const s
             return err->code;
         if (!is_in_scope(&task->batch, &old))
             return 0;
-        if (extent_is_open(&old.extent)) {
-            small_ones |= has_small_blobs(&old);
-            choose_blobs(session, &old, small_ones, &renewal);
-        }
+        if (extent_is_open(&old.extent))
+            choose_blobs(session, &old, &renewal);
         if (renewal.replaced.count == 0)
             return review(session, old.id, &row, err);
         if (rewrite_blobs(task, session, &old, &renewal, err) < 0 ||

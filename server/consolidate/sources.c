@@ -69,7 +69,7 @@ struct gathering {
 
     struct source_key found;
     uint64_t bytes;
-    struct map origins;
+    struct map origins, packed_extents;
     bool full;
 
     struct slice etag;   /* of the version that is being walked */
@@ -79,6 +79,7 @@ struct gathering {
 static void gathering_release(struct gathering *gathering)
 {
     map_release(&gathering->origins);
+    map_release(&gathering->packed_extents);
 }
 
 /* It takes in an object's short tail, which would else make a small extent. */
@@ -142,12 +143,17 @@ static int add_range(struct gathering *gathering, const struct extent_range *ran
                             .extent = range->extent};
     SCOPED(arena) scratch = {0};
     struct extent_blobs blobs = {0};
+    struct slice id = slice_of(range->extent, EXTENT_ID_BYTES);
     struct extent extent;
 
+    if (map_get(&gathering->packed_extents, id))
+        return 0;
     if (extent_read(gathering->session, range->extent, &scratch, &extent, NULL, NULL, err) < 0)
         return err->code;
-    if (extent.source.key.size == 0 || intervals_size(&extent.held) >= extent_limits.small_blob_bytes)
+    if (extent.source.key.size == 0 || intervals_size(&extent.held) >= extent_limits.small_blob_bytes) {
+        map_put(&gathering->packed_extents, id, gathering);
         return 0;
+    }
     if (extent_read(gathering->session, range->extent, &scratch, &extent, &blobs, NULL, err) < 0)
         return err->code;
     memcpy(source.piece.member.origin, range->origin, BLOB_LINEAGE_BYTES);

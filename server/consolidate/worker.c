@@ -6,7 +6,7 @@
 enum slot_state {
     SLOT_FREE,
     SLOT_OFFERED,
-    SLOT_RUNNING, /* the task is its thread's, but for `cancelled` */
+    SLOT_RUNNING, /* the task is its thread's, but for its atomic members */
 };
 
 struct worker_slot {
@@ -90,7 +90,9 @@ static struct slot_report report_on(const struct worker_slot *slot)
     struct slot_report report = {
         .pass = slot->pass, .batch_id = slot->batch_id, .busy = slot->state != SLOT_FREE};
 
-    if (!report.busy) {
+    if (report.busy) {
+        report.done.of[CONSOLIDATED_BYTES] = slot->task.bytes_so_far;
+    } else {
         report.done = slot->task.done;
         report.problem = slice_from(slot->task.failure.message);
     }

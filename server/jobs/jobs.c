@@ -36,7 +36,8 @@ struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct
     scrub_register(jobs->repair, options->scrub_interval_ms, options->scrub_rate);
     lifecycle_register(context);
     tidy_register(context);
-    jobs->consolidator = consolidate_register(context, options->consolidate_after_ms);
+    jobs->consolidator =
+        consolidate_register(context, options->consolidate_after_ms, options->reclaim_grace_ms);
     jobs->relinker = relink_register(context);
     return jobs;
 }

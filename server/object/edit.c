@@ -352,6 +352,7 @@ static int push(struct object_edit *edit, const struct version *named, struct er
     if (named->name.is_null)
         edit->record.null_order = named->name.order;
     edit->changed = true;
+    edit->is_due |= version_has_small_pieces(named);
     return 0;
 }
 
@@ -534,5 +535,6 @@ int edit_finish(struct object_edit *edit, struct record *next, struct error *err
     next->page_ids = ids;
     next->eager_page = current->pages.count == 1 ? current->pages.items[0].id : 0;
     next->usage = edit_usage(edit);
+    next->due = edit->is_due ? DUE_CONSOLIDATE : 0;
     return 0;
 }

@@ -23,6 +23,7 @@ struct object_edit {
     uint64_t ballot_us;
     int64_t now_ms;
     bool changed;
+    bool is_due; /* for consolidation, by a version that was added */
 
     VECTOR(struct page) added;
     VECTOR(uint64_t) dropped;
