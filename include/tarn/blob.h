@@ -95,6 +95,7 @@ struct blob_concat {
     const struct blob_range *ranges;
     size_t range_count;
     struct slice trailer; /* follows the last range */
+    bool frees_space;     /* it replaces a larger blob, so it may take half of the reserve of full drives */
     /* Optional. It is told of every MiB or so that is written, and may wait. False cancels. */
     bool (*proceed)(void *context, uint64_t bytes);
     void *context;

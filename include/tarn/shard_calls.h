@@ -51,6 +51,7 @@ struct shard_write {
     bool seal;
     uint64_t attempt; /* in the first call only: random, and new each time that it is sent */
     bool background;  /* see struct session */
+    bool frees_space; /* in the first call: it may take half of the drive's reserve */
 };
 
 void shard_write_encode(const struct shard_write *write, struct buffer *head);

@@ -161,6 +161,7 @@ static int write_blob(struct session *session, struct blob_concat *concat, const
         .profile = concat->profile,
         .size = total + concat->trailer.size,
         .contiguous = !ancestor || ancestor->layout.contiguous,
+        .frees_space = concat->frees_space,
         .ancestor = ancestor,
     };
 

@@ -36,6 +36,7 @@ struct scatter *scatter_new(struct session *session, const struct scatter_plan *
     scatter->header.owner.upload = arena_copy(&scatter->arena, plan->owner->upload);
     scatter->needed = plan->needed;
     scatter->may_move = plan->may_move;
+    scatter->frees_space = plan->frees_space;
     scatter->pumped_us = clock_monotonic_us();
     scatter->count = plan->geometry->k + plan->geometry->m;
     for (uint32_t i = 0; i < scatter->count; i++)
@@ -142,6 +143,7 @@ static void send_next_unit(struct scatter *scatter, uint32_t index)
         .offset = geometry_stripe(&scatter->geometry, shard->written).shard_offset,
         .seal = shard->written + 1 == geometry_stripe_count(&scatter->geometry),
         .background = scatter->session->background,
+        .frees_space = scatter->frees_space,
     };
     SCOPED(buffer) head = {0};
     struct peer_call call;

@@ -16,6 +16,7 @@ struct scatter_plan {
     const uint32_t *drives; /* by shard; 0: not to be written */
     uint32_t needed;        /* it fails once fewer shards than this can be completed */
     bool may_move;          /* a shard whose first call fails is placed again */
+    bool frees_space;       /* see struct shard_write */
 };
 
 /* Copies the plan. */

@@ -39,7 +39,7 @@ struct scatter {
     struct geometry geometry;
     struct shard_header header;
     uint32_t needed;
-    bool may_move, kept_memory, finished;
+    bool may_move, frees_space, kept_memory, finished;
     VECTOR(uint32_t) avoided_drives;
     uint32_t moves;
     int64_t pumped_us;

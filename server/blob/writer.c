@@ -80,15 +80,17 @@ static struct blob_layout new_layout(struct profile profile, uint64_t size)
 }
 
 static int start(struct blob_writer *writer, struct session *session, const struct blob_owner *owner,
-                 const struct placement *placement, struct error *err)
+                 const struct placement *placement, bool in_reserve, struct error *err)
 {
     struct scatter_plan plan = {
         .layout = &writer->layout,
         .geometry = &writer->geometry,
         .owner = owner,
         .drives = placement->drives,
-        .needed = placement->profile.k + MIN(placement->profile.m, 1),
+        /* Full drives leave repair no room to fill a gap. */
+        .needed = placement->profile.k + (in_reserve ? placement->profile.m : MIN(placement->profile.m, 1)),
         .may_move = true,
+        .frees_space = in_reserve,
     };
 
     if (layout_geometry(&writer->layout, &writer->geometry, err) < 0)
@@ -111,8 +113,16 @@ int blob_writer_start(struct session *session, const struct blob_writer_plan *pl
 
     if (size == 0 || size > BLOB_BYTES_MAX)
         return error_set(err, size ? ERR_TOO_LARGE : ERR_INVALID, "a blob holds from 1 byte to 5 GiB");
-    if (cluster_place(session->cluster, session->catalog, profile, size, NULL, 0, &placement, err) < 0)
-        return err->code;
+
+    int placed = cluster_place(session->cluster, session->catalog, profile, size, NULL, 0, &placement, err);
+    bool in_reserve = plan->frees_space &&
+                      (placed < 0 || placement.profile.k != profile.k || placement.profile.m != profile.m);
+
+    /* Only the drives know what is left of their reserve. */
+    if (in_reserve)
+        placed = cluster_place(session->cluster, session->catalog, profile, 0, NULL, 0, &placement, err);
+    if (placed < 0)
+        return placed;
 
     struct blob_writer *writer = NEW(struct blob_writer);
 
@@ -123,7 +133,7 @@ int blob_writer_start(struct session *session, const struct blob_writer_plan *pl
         memcpy(writer->layout.id, plan->ancestor->layout.id, BLOB_LINEAGE_BYTES);
     if (placement.profile.k != profile.k || placement.profile.m != profile.m)
         writer->wanted = profile;
-    if (start(writer, session, plan->owner, &placement, err) < 0) {
+    if (start(writer, session, plan->owner, &placement, in_reserve, err) < 0) {
         blob_writer_free(writer);
         return err->code;
     }

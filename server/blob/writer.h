@@ -11,6 +11,7 @@ struct blob_writer_plan {
     /* The writer then takes each stripe's data units in turn, padding included, and not the bytes in order.
      */
     bool contiguous;
+    bool frees_space;            /* see struct blob_concat */
     const struct blob *ancestor; /* optional: a blob of the same bytes, whose lineage the new one keeps */
 };
 

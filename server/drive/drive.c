@@ -72,7 +72,7 @@ static int measure(struct drive *drive, struct volume *volume, struct error *err
 {
     struct disk_space space;
 
-    if (volume_check_in_place(volume, err) < 0 || volume_space(volume, &space, err) < 0)
+    if (volume_check_in_place(volume, err) < 0 || volume_space(volume, false, &space, err) < 0)
         return err->code;
 
     LOCK_SCOPE(&drive->lock);

@@ -31,6 +31,7 @@ static const struct field call_fields[] = {
     REPEATED(9, shard_call, shards, .schema = &ref_schema, .count_max = SHARD_DELETE_BATCH_MAX),
     FIELD(10, shard_call, contiguous_bytes, .max = OFFSET_MAX),
     FIELD(11, shard_call, background),
+    FIELD(12, shard_call, frees_space),
 };
 SCHEMA(shard_call_schema, shard_call, call_fields, "a shard call");
 
@@ -50,7 +51,8 @@ void shard_write_encode(const struct shard_write *write, struct buffer *head)
                                        .offset = write->offset,
                                        .attempt = write->attempt,
                                        .seal = write->seal,
-                                       .background = write->background});
+                                       .background = write->background,
+                                       .frees_space = write->frees_space});
 }
 
 void shard_abandon_encode(const struct shard_ref *shard, uint64_t attempt, struct buffer *head)

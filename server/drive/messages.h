@@ -9,7 +9,7 @@ struct shard_call {
     struct shard_location location;
     struct slice header;
     uint64_t offset, size, ahead, behind, contiguous_bytes, attempt;
-    bool seal, background;
+    bool seal, background, frees_space;
     VECTOR(struct shard_ref) shards;
 };
 

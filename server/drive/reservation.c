@@ -29,11 +29,12 @@ static struct reserved_place place_of(const struct reservation *reservation)
 /* ---- Handing out ranges ---- */
 
 /* Sets *spare_bytes to what would be left. */
-static int check_room(struct volume *volume, uint64_t span, uint64_t *spare_bytes, struct error *err)
+static int check_room(struct volume *volume, uint64_t span, bool frees_space, uint64_t *spare_bytes,
+                      struct error *err)
 {
     struct disk_space space;
 
-    if (volume_space(volume, &space, err) < 0)
+    if (volume_space(volume, frees_space, &space, err) < 0)
         return err->code;
     if (span > space.free_bytes)
         return error_set(err, ERR_NO_SPACE, "it is too full for a shard of %s", text_size(span).text);
@@ -130,14 +131,14 @@ static struct tail *choose_tail(struct volume *volume, uint64_t data_bytes, bool
 }
 
 int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool in_pieces,
-                     struct reservation **out, struct error *err)
+                     bool frees_space, struct reservation **out, struct error *err)
 {
     uint64_t span = shard_span(data_bytes), spare_bytes = 0;
     /* Held until the space is taken, so that two large shards cannot both count on it. */
     LOCK_SCOPE(data_bytes < LARGE_BYTES ? &volume->small_tail_lock : &volume->large_tails_lock);
     struct tail *tail = choose_tail(volume, data_bytes, in_pieces);
 
-    if (check_room(volume, span, &spare_bytes, err) < 0)
+    if (check_room(volume, span, frees_space, &spare_bytes, err) < 0)
         return err->code;
 
     struct reservation *reservation = NEW(struct reservation);

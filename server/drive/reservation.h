@@ -34,7 +34,7 @@ struct reservation {
 /* Hands out a range, with the caller as its one writer. Space is set aside for data that will come in pieces.
  */
 int reservation_make(struct volume *volume, const uint8_t blob_id[16], uint64_t data_bytes, bool in_pieces,
-                     struct reservation **out, struct error *err) MUST_CHECK;
+                     bool frees_space, struct reservation **out, struct error *err) MUST_CHECK;
 /* Drops the idle ones, and erases the dropped. */
 void reservations_reap(struct volume *volume, struct job *job);
 

@@ -88,14 +88,14 @@ static uint64_t reserve_bytes(uint64_t total_bytes)
     return MIN(wanted, affordable);
 }
 
-int volume_space(struct volume *volume, struct disk_space *out, struct error *err)
+int volume_space(struct volume *volume, bool frees_space, struct disk_space *out, struct error *err)
 {
     struct disk_space space;
 
     if (disk_space(volume->segments_folder, &space, err) < 0)
         return err->code;
 
-    uint64_t reserve = reserve_bytes(space.total_bytes);
+    uint64_t reserve = reserve_bytes(space.total_bytes) / (frees_space ? 2 : 1);
     space.free_bytes -= MIN(space.free_bytes, reserve);
     *out = space;
     return 0;

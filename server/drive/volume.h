@@ -114,8 +114,9 @@ struct volume *volume_ref(struct volume *volume);
 void volume_unref(struct volume *volume);
 /* Fails unless the path still leads to this volume, with its identity. */
 int volume_check_in_place(struct volume *volume, struct error *err) MUST_CHECK;
-/* free_bytes leaves out the reserve. */
-int volume_space(struct volume *volume, struct disk_space *out, struct error *err) MUST_CHECK;
+/* free_bytes leaves out the reserve; or only half of it, for a shard that frees more space than it takes. */
+int volume_space(struct volume *volume, bool frees_space, struct disk_space *out,
+                 struct error *err) MUST_CHECK;
 /* Has a worker drop idle reservations, free dropped ones and tidy the segments. Call it without the lock. */
 void volume_request_cleanup(struct volume *volume);
 

@@ -16,7 +16,7 @@ struct write_job {
     bool deserted;
 
     /* A first call's. */
-    bool first;
+    bool first, frees_space;
     uint64_t attempt;
     uint8_t blob_id[16];
     uint64_t data_bytes;
@@ -30,7 +30,8 @@ static int reserve(struct write_job *write, struct reservation **out, struct err
     struct volume *volume = write->base.volume;
     bool in_pieces = write->data.size < write->data_bytes;
 
-    if (reservation_make(volume, write->blob_id, write->data_bytes, in_pieces, out, err) < 0)
+    if (reservation_make(volume, write->blob_id, write->data_bytes, in_pieces, write->frees_space, out, err) <
+        0)
         return err->code;
 
     LOCK_SCOPE(&volume->lock);
@@ -251,6 +252,7 @@ int serve_write(struct volume *volume, const struct shard_call *call, const stru
     write->seal = call->seal;
     write->background = call->background;
     write->attempt = call->attempt;
+    write->frees_space = call->frees_space;
 
     int result = call->header.size > 0 ? prepare_first_call(write, call->header, err) : 0;
     if (result == 0)

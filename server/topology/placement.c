@@ -42,7 +42,7 @@ static bool contains(const uint32_t *ids, size_t count, uint32_t id)
 
 static bool has_room(const struct chooser *chooser, const struct device_health *drive)
 {
-    return !drive->full && drive->free_bytes >= chooser->shard_bytes;
+    return chooser->request->bytes == 0 || (!drive->full && drive->free_bytes >= chooser->shard_bytes);
 }
 
 static bool is_usable(const struct chooser *chooser, const struct device_health *drive)

@@ -6,7 +6,7 @@
 
 struct placement_request {
     struct profile profile;
-    uint64_t bytes;    /* of the blob; for placement_choose_one, of the shard */
+    uint64_t bytes;    /* of the blob; for placement_choose_one, of the shard. With 0, full drives will do. */
     uint64_t id_limit; /* drives from this id on are newer than the caller's catalog */
     const uint32_t *avoid;
     size_t avoid_count;

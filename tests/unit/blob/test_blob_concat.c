@@ -190,6 +190,23 @@ static void an_unreadable_range_is_named_and_nothing_stays(void **state)
     assert_int_equal(concat.unreadable, 1);
 }
 
+static void on_full_drives_only_a_whole_blob_that_frees_space_is_written(void **state)
+{
+    struct blob_concat concat = plan_concat(WIDE, MIB);
+
+    (void)state;
+    world.full = true;
+    assert_int_equal(blob_concat(&world.session, &concat, &world.arena, &err), ERR_NO_SPACE);
+    concat.frees_space = true;
+    world.drives[5].failure = ERR_NO_SPACE;
+    concat.range_count = 0;
+    concat.trailer = slice_of(sample_bytes(), MIB);
+    assert_int_equal(blob_concat(&world.session, &concat, &world.arena, &err), ERR_NO_SPACE);
+    world.drives[5].failure = 0;
+    assert_ok(blob_concat(&world.session, &concat, &world.arena, &err));
+    assert_false(blob_is_degraded(&concat.blob));
+}
+
 static bool proceed_for_a_while(void *context, uint64_t bytes)
 {
     return (*(uint64_t *)context += bytes) < 12 * MIB;
@@ -234,6 +251,7 @@ int main(void)
         TEST(rebuilt_shards_equal_the_lost_ones),
         TEST(widening_keeps_the_layout_and_the_lineage),
         TEST(an_unreadable_range_is_named_and_nothing_stays),
+        TEST(on_full_drives_only_a_whole_blob_that_frees_space_is_written),
         TEST(the_caller_can_call_it_off),
         TEST(memory_does_not_grow_with_the_size),
     };

@@ -139,7 +139,9 @@ int cluster_place(struct cluster *cluster, const struct catalog *catalog, struct
                   uint64_t size, const uint32_t *avoid, size_t avoid_count, struct placement *out,
                   struct error *err)
 {
-    (void)cluster, (void)catalog, (void)size, (void)avoid, (void)avoid_count, (void)err;
+    (void)cluster, (void)catalog, (void)avoid, (void)avoid_count;
+    if (world.full && size > 0)
+        return error_set(err, ERR_NO_SPACE, "the drives are full");
     *out = (struct placement){.profile = {MIN(wanted.k, WORLD_DRIVES - wanted.m), wanted.m}};
     for (uint32_t i = 0; i < out->profile.k + out->profile.m; i++)
         out->drives[i] = i + 1;

@@ -38,6 +38,7 @@ struct world {
     struct world_drive drives[WORLD_DRIVES + 1];
     struct world_node nodes[WORLD_NODES + 1];
     VECTOR(struct world_shard) shards; /* by segment */
+    bool full;                         /* placement finds no drive with room */
     uint64_t writes, reads, read_bytes;
     uint32_t last_read_drive;
     size_t pool_peak;

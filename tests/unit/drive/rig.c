@@ -79,7 +79,7 @@ int __wrap_disk_space(int folder, struct disk_space *out, struct error *err)
 {
     if (!faults.no_space)
         return __real_disk_space(folder, out, err);
-    *out = (struct disk_space){.total_bytes = TIB, .free_bytes = GIB};
+    *out = (struct disk_space){.total_bytes = TIB, .free_bytes = faults.free_bytes ? faults.free_bytes : GIB};
     return 0;
 }
 
@@ -263,7 +263,7 @@ void rig_start_write(struct rig *rig, struct fanout *fanout, const struct sample
     struct error err;
 
     shard_write_encode(&(struct shard_write){*location, location->segment ? NULL : &sample->header, offset,
-                                             seal, sample->attempt, sample->background},
+                                             seal, sample->attempt, sample->background, sample->frees_space},
                        &head);
 
     struct peer_call call = call_of(SHARD_WRITE, &head);

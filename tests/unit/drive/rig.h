@@ -30,6 +30,7 @@ struct fault {
 struct faults {
     struct fault write, write_back, sync, read;
     atomic_bool no_holes, no_cache, no_space;
+    atomic_ullong free_bytes; /* of a TiB, with no_space; 0: a GiB */
     atomic_llong clock_ahead_ms;
     atomic_ullong read_ahead_bytes;
 };
@@ -65,7 +66,7 @@ struct sample {
     struct shard_ref ref;
     /* For its calls. */
     uint64_t attempt, behind;
-    bool contiguous, background;
+    bool contiguous, background, frees_space;
 };
 
 struct sample sample_of(uint8_t seed, uint64_t data_bytes);

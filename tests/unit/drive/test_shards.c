@@ -112,6 +112,21 @@ static void a_failed_write_back_fails_its_background_shard(void **state)
     }
 }
 
+static void only_a_shard_that_frees_space_gets_half_of_the_reserve(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = sample_of(1, KIB);
+
+    faults.no_space = true;
+    faults.free_bytes = TIB / 200 + MIB;
+    assert_int_equal(rig_write(rig, &sample, 0, KIB, true), ERR_NO_SPACE);
+    sample.frees_space = true;
+    faults.free_bytes = TIB / 200;
+    assert_int_equal(rig_write(rig, &sample, 0, KIB, true), ERR_NO_SPACE);
+    faults.free_bytes = TIB / 200 + MIB;
+    assert_int_equal(rig_write(rig, &sample, 0, KIB, true), 0);
+}
+
 static void a_seal_waits_for_the_calls_it_overtook(void **state)
 {
     struct rig *rig = *state;
@@ -627,6 +642,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(shards_of_every_size_read_back),
         RIG_TEST(only_a_hint_reads_ahead),
+        RIG_TEST(only_a_shard_that_frees_space_gets_half_of_the_reserve),
         RIG_TEST(neighbours_are_read_ahead_only_in_a_contiguous_shard),
         RIG_TEST(beside_clients_a_background_read_goes_in_turns),
         RIG_TEST(a_failed_write_back_fails_its_background_shard),

@@ -194,6 +194,9 @@ static void a_narrower_blob_needs_more_room_on_each_drive(void **state)
     assert_int_equal(place(&world, (struct profile){4, 2}, 400 * MIB, &placement), 0);
     world.health.drives[0].online = false;
     assert_int_equal(place(&world, (struct profile){4, 2}, 400 * MIB, &placement), ERR_NO_SPACE);
+    world.health.drives[1].full = true;
+    assert_int_equal(place(&world, (struct profile){3, 2}, 0, &placement), 0);
+    assert_int_equal(placement.profile.k, 3);
 }
 
 static void expect_sound(const struct world *world, struct profile wanted, const struct placement *placement)
