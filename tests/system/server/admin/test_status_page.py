@@ -62,6 +62,7 @@ def test_it_follows_a_cluster_from_healthy_to_degraded(browser, deploy):
     assert browser.texts(".node .name") == ["node1", "node2", "node3", "node4"]
     assert len(browser.texts(".drive")) == 12
     wait_for(browser, "#tolerance", "1 node")
+    wait_for(browser, "#consolidation", "0 objects due")
     wait_for(browser, "#buckets tr", f"{bucket}\troot\t1\t3 MiB")
 
     def plots_a_read_through_another_node():

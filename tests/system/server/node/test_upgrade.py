@@ -12,6 +12,7 @@ from harness.environment import BINARY, ROOT
 from harness.ledger import Ledger
 from harness.members import stock
 from harness.objects import SIZE_CLASSES, get, outcome, payload
+from harness.space import data_bytes
 from harness.transfers import read_tree, write_tree
 from harness.waiting import wait_until
 from harness.workloads import Checkpoint, Shard
@@ -126,6 +127,27 @@ def test_all_that_the_old_release_stored_is_served_after_the_step(released, old,
     site.start()
     assert get(s3, "data", "unfinished") == PARTS[1]
     assert outcome(s3.delete_bucket, Bucket=site.new_bucket()) == 204
+
+
+def test_what_the_old_release_stored_is_consolidated_once(released):
+    site = released(nodes=1, drives=3, flags=["--reclaim-grace", "100ms"])
+    chosen = write_store(site.node)
+    ledger = Ledger(site.new_bucket())
+    assert all(ledger.put(site.s3, f"sample-{number}", SIZE_CLASSES["copies"]) for number in range(50))
+    before = data_bytes(site.drives)
+
+    site.node.flags += ["--consolidate-after", "1s"]
+    restart_with(BINARY, site.node)
+    all_serve(site)
+    saved = 50 * SIZE_CLASSES["copies"] * 0.4  # From two copies to 2+1, less headers.
+    wait_until(lambda: data_bytes(site.drives) < before - saved, "the copies are gone")
+    site.node.tarn("consolidate", "--wait")
+
+    site.node.restart()
+    assert json.loads(site.node.tarn("consolidate", "--wait", "--json").stdout)["objects"] == 0
+    assert "consolidated" not in site.node.log().rpartition("is up")[2]
+    check_objects(site.s3, chosen)
+    ledger.check(site.s3)
 
 
 def test_new_nodes_among_old_ones_wait_and_can_go_back(released, old):
