@@ -4,12 +4,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <pthread.h>
 #include <rocksdb/c.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "tarn/base/bytes.h"
+#include "tarn/base/clock.h"
 #include "tarn/base/memory.h"
 
 #define MEMORY_BYTES_MIN (4 * MIB)
@@ -19,6 +21,9 @@
 /* Several times what opening writes to the info log. */
 #define INFO_LOG_BYTES (256 * KIB)
 #define READ_TIER_MEMORY 1 /* kBlockCacheTier */
+#define FLUSH_POLL_US 2000
+/* RocksDB holds a flush back from 19 on. */
+#define LEVEL_0_FILES_MAX 16
 /* KV_UNLISTED is a space in the column family of the notes, since level 1 cannot open one more. */
 #define COLUMN_FAMILIES KV_UNLISTED
 #define SPACE_UNLISTED 0x84
@@ -28,6 +33,7 @@ struct kv {
     rocksdb_column_family_handle_t *families[KV_FAMILIES];
     rocksdb_readoptions_t *read, *read_memory;
     rocksdb_writeoptions_t *write, *write_synced;
+    pthread_rwlock_t writing; /* shared by writes; see kv_flush */
 };
 
 struct kv_batch {
@@ -220,6 +226,7 @@ static int open_engine(const char *path, enum kv_mode mode, size_t memory_bytes,
         return fail(message, "open", err);
     }
     kv->families[KV_UNLISTED] = kv->families[KV_NOTES];
+    kv->writing = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
     kv->read = rocksdb_readoptions_create();
     kv->read_memory = rocksdb_readoptions_create();
     rocksdb_readoptions_set_read_tier(kv->read_memory, READ_TIER_MEMORY);
@@ -487,18 +494,65 @@ int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
     struct kv *kv = batch->kv;
     char *message = NULL;
 
+    pthread_rwlock_rdlock(&kv->writing);
     rocksdb_write(kv->db, sync ? kv->write_synced : kv->write, batch->changes, &message);
+    pthread_rwlock_unlock(&kv->writing);
     rocksdb_writebatch_destroy(batch->changes);
     free(batch);
     return message ? fail(message, "write to", err) : 0;
 }
 
-int kv_flush(struct kv *kv, enum kv_family family, struct error *err)
+/* ---- Flushing ---- */
+
+static uint64_t property(struct kv *kv, enum kv_family family, const char *name)
+{
+    char *text = rocksdb_property_value_cf(kv->db, kv->families[family], name);
+    uint64_t value = text ? strtoull(text, NULL, 10) : 0;
+
+    rocksdb_free(text);
+    return value;
+}
+
+static bool is_flushing(struct kv *kv, enum kv_family family)
+{
+    return property(kv, family, "rocksdb.num-immutable-mem-table") > 0;
+}
+
+static bool can_flush_at_once(struct kv *kv, enum kv_family family)
+{
+    for (enum kv_family each = 0; each < COLUMN_FAMILIES; each++)
+        if (is_flushing(kv, each))
+            return false;
+    return property(kv, family, "rocksdb.num-files-at-level0") < LEVEL_0_FILES_MAX &&
+           property(kv, family, "rocksdb.is-write-stopped") == 0;
+}
+
+/* 1 if it has begun, or 0 if it would have to wait. */
+static int try_to_begin_flush(struct kv *kv, enum kv_family family, struct error *err)
 {
     rocksdb_flushoptions_t *options = rocksdb_flushoptions_create();
     char *message = NULL;
 
-    rocksdb_flush_cf(kv->db, options, kv->families[family], &message);
+    rocksdb_flushoptions_set_wait(options, 0);
+    pthread_rwlock_wrlock(&kv->writing);
+    bool begins = can_flush_at_once(kv, family);
+    if (begins)
+        rocksdb_flush_cf(kv->db, options, kv->families[family], &message);
+    pthread_rwlock_unlock(&kv->writing);
     rocksdb_flushoptions_destroy(options);
-    return message ? fail(message, "flush", err) : 0;
+    return message ? fail(message, "flush", err) : begins;
+}
+
+/* RocksDB 7.8 aborts if a flush of one family is asked for while one of all of them is queued. Only writes
+ * queue those, so writes are held off for the moment that it takes to look and to ask. */
+int kv_flush(struct kv *kv, enum kv_family family, struct error *err)
+{
+    for (int begun = 0;; clock_sleep_us(FLUSH_POLL_US)) {
+        if (!begun && can_flush_at_once(kv, family))
+            begun = try_to_begin_flush(kv, family, err);
+        if (begun < 0 || (begun && !is_flushing(kv, family)))
+            return MIN(begun, 0);
+        if (property(kv, KV_NOTES, "rocksdb.background-errors") > 0)
+            return error_set(err, ERR_IO, "cannot flush the store: the engine has failed to write a file");
+    }
 }

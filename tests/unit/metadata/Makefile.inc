@@ -2,6 +2,7 @@ METADATA_RIG = tests/unit/metadata/rig.c tests/unit/metadata/rig.h
 METADATA_RIG_WRAPS = -Wl,--wrap=acceptor_serve
 
 check_PROGRAMS += tests/unit/metadata/store/test_formats
+check_PROGRAMS += tests/unit/metadata/store/test_kv
 
 check_PROGRAMS += tests/unit/metadata/paxos/test_due
 tests_unit_metadata_paxos_test_due_SOURCES = tests/unit/metadata/paxos/test_due.c $(METADATA_RIG)

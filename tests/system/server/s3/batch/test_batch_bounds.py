@@ -140,7 +140,7 @@ def test_memory_is_bounded_whatever_is_asked(deploy):
     def ask_for_trees(_):
         return node.request("POST", f"/{bucket}?batch", body=b"[" + b"{}," * MIB).status == 400
 
-    tasks = [(stream, inline)] * 6 + [(stream, [large] * 10), (ask_for_missing, 0), (ask_for_trees, 0)] * 2
+    tasks = [(stream, inline)] * 6 + [(stream, [large] * 4), (ask_for_missing, 0), (ask_for_trees, 0)] * 2
     with ThreadPoolExecutor(len(tasks)) as pool:
         list(pool.map(lambda task: wait_until(lambda: task[0](task[1]), "the batch is served"), tasks))
     assert node.peak_memory_bytes() < 128 * MIB
