@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "server/object/conditions.h"
+#include "server/object/copy_limits.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/text.h"
 
@@ -66,11 +67,11 @@ static int check_sizes(const struct completion *completion, const struct part *p
     uint64_t total = 0;
 
     for (size_t i = 0; i < completion->part_count; i++) {
-        if (i + 1 < completion->part_count && parts[i].info.size < PART_BYTES_MIN)
-            return error_set_reason(err, ERR_INVALID, S3_ENTITY_TOO_SMALL,
-                                    "part %" PRIu32 " has %" PRIu64
-                                    " bytes; every part but the last needs %s",
-                                    parts[i].info.number, parts[i].info.size, text_size(PART_BYTES_MIN).text);
+        if (i + 1 < completion->part_count && parts[i].info.size < copy_limits.part_bytes_min)
+            return error_set_reason(
+                err, ERR_INVALID, S3_ENTITY_TOO_SMALL,
+                "part %" PRIu32 " has %" PRIu64 " bytes; every part but the last needs %s",
+                parts[i].info.number, parts[i].info.size, text_size(copy_limits.part_bytes_min).text);
         total += parts[i].info.size;
     }
     if (total > OBJECT_BYTES_MAX)

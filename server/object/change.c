@@ -1,15 +1,17 @@
 #include "server/object/change.h"
 
 #include "server/object/upload.h"
+#include "tarn/copy.h"
 
-/* Each further attempt follows the settling of an upload, or a deletion of the bucket that did not succeed.
- */
+/* Each further attempt follows the settling of an upload, the end of a freeze, or a deletion of the bucket
+ * that did not succeed. */
 #define ATTEMPTS_MAX 32
 
 enum change_verdict {
     VERDICT_KEPT,
     VERDICT_WRITTEN,
     VERDICT_SETTLE_FIRST,
+    VERDICT_FROZEN,
     VERDICT_BUCKET_FLAGGED,
 };
 
@@ -63,6 +65,8 @@ static int judge(const struct change_attempt *attempt, struct round *round, stru
         return error_set(err, ERR_NO_SPACE, "a store is too full for inline objects");
     if (check_quota(attempt, &outcome->edit, err) < 0)
         return err->code;
+    if (outcome->edit.lets_go_frozen) /* F2 */
+        return VERDICT_FROZEN;
 
     int unsettled = displaces_unsettled(session, round, outcome, err);
     if (unsettled != 0)
@@ -142,6 +146,8 @@ static int clear_obstacle(struct objects *objects, struct session *session, cons
 {
     if (outcome->verdict == VERDICT_BUCKET_FLAGGED)
         return bucket_outlast_deletion(session, err);
+    if (outcome->verdict == VERDICT_FROZEN)
+        return freeze_finish(objects, session, key, err);
 
     struct record_key upload = upload_key(key->bucket, key->name, outcome->previous.upload, arena);
     return upload_settle(objects, session, &upload, &outcome->previous, err);

@@ -291,6 +291,7 @@ static int let_go(struct object_edit *edit, const struct version *version, const
 
     if (version_check_understood(version, err) < 0)
         return err->code;
+    edit->lets_go_frozen |= version->frozen_until_us != 0;
     if (!(successor && share_blobs(version, successor)) &&
         body_visit_parts(&edit->pages, version, edit->arena, release_part, &letting_go, err) < 0)
         return err->code;

@@ -24,6 +24,7 @@ struct object_edit {
     int64_t now_ms;
     bool changed;
     bool is_due; /* for consolidation, by a version that was added */
+    bool lets_go_frozen; /* such an edit must not be written: see freeze.h */
 
     VECTOR(struct page) added;
     VECTOR(uint64_t) dropped;

@@ -222,6 +222,8 @@ int view_open_row(const struct object_query *query, const struct record *row, st
         return result;
 
     opening.parts_by_page = ARENA_ARRAY(opening.arena, struct part *, opening.version.pages.count);
+    view->reader->version = opening.version;
+    view->reader->parts_by_page = opening.parts_by_page;
     if (locate_span(&opening, err) < 0 ||
         (query->with_parts && opening.version.part_count > 0 && list_parts(&opening, err) < 0))
         return err->code;

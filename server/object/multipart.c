@@ -7,7 +7,7 @@
 #include "tarn/base/random.h"
 #include "tarn/base/text.h"
 
-/* A part's record remembers this many blobs that it replaced. The orphan sweep finds any more. */
+/* A part's record remembers this many blobs and extents that it replaced. The scrub finds any more. */
 #define SUPERSEDED_MAX 64
 #define ABORT_ATTEMPTS_MAX 8
 
@@ -84,9 +84,9 @@ static int find_unfinished(struct session *session, struct slice key, struct sli
 
 /* ---- Sending a part ---- */
 
-int part_writer_new(struct objects *objects, struct session *session, struct slice key,
-                    struct slice upload_id, uint32_t number, uint64_t size, struct arena *arena,
-                    struct upload_info *upload, struct object_writer **out, struct error *err)
+int writer_new_for_part(struct objects *objects, struct session *session, struct slice key,
+                        struct slice upload_id, uint32_t number, uint64_t size, struct arena *arena,
+                        struct upload_info *upload, struct object_writer **out, struct error *err)
 {
     struct record_key name = {0};
     struct blob_owner owner;
@@ -104,8 +104,7 @@ int part_writer_new(struct objects *objects, struct session *session, struct sli
 
     struct object_writer *writer = writer_new(objects, session, owner, size);
     struct record_key part = part_key(&name, number, arena);
-    if (quota_admit_part(objects, session, &part, size, &writer->admission, err) < 0 ||
-        writer_start_blob(writer, err) < 0) {
+    if (quota_admit_part(objects, session, &part, size, &writer->admission, err) < 0) {
         object_writer_free(writer);
         return err->code;
     }
@@ -113,12 +112,23 @@ int part_writer_new(struct objects *objects, struct session *session, struct sli
     return 0;
 }
 
+int part_writer_new(struct objects *objects, struct session *session, struct slice key,
+                    struct slice upload_id, uint32_t number, uint64_t size, struct arena *arena,
+                    struct upload_info *upload, struct object_writer **out, struct error *err)
+{
+    struct object_writer *writer = NULL;
+
+    if (writer_new_for_part(objects, session, key, upload_id, number, size, arena, upload, &writer, err) < 0)
+        return err->code;
+    return writer_start_or_free(writer, out, err);
+}
+
 struct part_put {
     struct object_writer *writer;
     struct part part;
 };
 
-/* The blob that it replaces is not released: a Complete that is running may have chosen it. */
+/* What it replaces is not released: a Complete that is running may have chosen it. */
 static int put_part(struct round *round, void *argument, struct error *err)
 {
     const struct part_put *put = argument;
@@ -128,8 +138,7 @@ static int put_part(struct round *round, void *argument, struct error *err)
     if (part_record_decode(&round->current, round->arena, &record, err) < 0 ||
         part_record_check_understood(&record, err) < 0)
         return err->code;
-    if (record.part.blob.size > 0 && record.superseded.count < SUPERSEDED_MAX)
-        *ARENA_PUSH(round->arena, &record.superseded) = record.part.blob;
+    part_record_supersede(&record, SUPERSEDED_MAX, round->arena);
     record.part = put->part;
     part_record_encode(&record, &value);
     round->next = (struct record){
@@ -162,6 +171,10 @@ int part_writer_commit(struct object_writer *writer, struct slice etag, const st
         .blob = writer->encoded_blob,
         .raw_bytes = writer->raw_bytes,
     };
+    if (writer->share) {
+        put.part.ranges = writer->share->ranges;
+        put.part.raw_bytes = writer->share->raw_bytes;
+    }
     if (checksum && checksum->algorithm <= CHECKSUM_LAST_CHOICE)
         put.part.info.checksum = *checksum;
     if (register_change(&writer->session->caller, &name, &change, arena, NULL, err) < 0) {

@@ -29,21 +29,17 @@ static int try_conditions(const struct object_writer *writer, struct error *err)
     return conditions_check_write(&writer->conditions, object_record_live(&record), err);
 }
 
-static int start(struct object_writer *writer, struct error *err)
+static int admit(struct object_writer *writer, struct error *err)
 {
     if (quota_admit_version(writer->objects, writer->session, writer->owner.key, writer->size,
                             &writer->admission, err) < 0)
         return err->code;
-    if (writer_can_inline(writer))
-        return writer_start_inline(writer, err);
-    if (try_conditions(writer, err) < 0)
-        return err->code;
-    return writer_start_blob(writer, err);
+    return writer_can_inline(writer) ? 0 : try_conditions(writer, err);
 }
 
-int object_writer_new(struct objects *objects, struct session *session, struct slice key, uint64_t size,
-                      const struct write_conditions *conditions, struct object_writer **out,
-                      struct error *err)
+int writer_new_for_object(struct objects *objects, struct session *session, struct slice key, uint64_t size,
+                          const struct write_conditions *conditions, struct object_writer **out,
+                          struct error *err)
 {
     if (key_check(key, err) < 0)
         return err->code;
@@ -58,12 +54,23 @@ int object_writer_new(struct objects *objects, struct session *session, struct s
         writer->conditions.if_match = arena_copy(&writer->arena, conditions->if_match);
     if (conditions && conditions->if_none_match.data)
         writer->conditions.if_none_match = arena_copy(&writer->arena, conditions->if_none_match);
-    if (start(writer, err) < 0) {
+    if (admit(writer, err) < 0) {
         object_writer_free(writer);
         return err->code;
     }
     *out = writer;
     return 0;
+}
+
+int object_writer_new(struct objects *objects, struct session *session, struct slice key, uint64_t size,
+                      const struct write_conditions *conditions, struct object_writer **out,
+                      struct error *err)
+{
+    struct object_writer *writer = NULL;
+
+    if (writer_new_for_object(objects, session, key, size, conditions, &writer, err) < 0)
+        return err->code;
+    return writer_start_or_free(writer, out, err);
 }
 
 struct version_id object_new_version_id(struct objects *objects)
@@ -95,7 +102,7 @@ static void set_body(struct version *version, const struct object_writer *writer
 {
     if (writer->inline_bytes) {
         body_set_inline(version, slice_of(writer->inline_bytes->data, writer->size), arena);
-    } else if (writer->size > 0) {
+    } else if (writer->blob_writer) {
         version->body = BODY_BLOB;
         version->size = writer->size;
         version->blob = writer->encoded_blob;
@@ -103,7 +110,6 @@ static void set_body(struct version *version, const struct object_writer *writer
     }
 }
 
-/* `version` has no body yet. */
 static int seal_and_commit(struct object_writer *writer, const struct version *version, struct arena *arena,
                            struct object_info *out, struct error *err)
 {
@@ -116,6 +122,7 @@ static int seal_and_commit(struct object_writer *writer, const struct version *v
 
     if (writer_seal(writer, arena, err) < 0)
         return err->code;
+    put.version.name = version_name_chosen(&writer->version_id);
     set_body(&put.version, writer, arena);
     if (object_change(writer->objects, writer->session, &change, arena, err) < 0) {
         writer_abandon(writer, change.may_be_applied);
@@ -127,24 +134,29 @@ static int seal_and_commit(struct object_writer *writer, const struct version *v
     return 0;
 }
 
-int object_writer_commit(struct object_writer *writer, const struct object_attributes *attributes,
-                         struct slice etag, const struct checksum *checksum, struct arena *arena,
-                         struct object_info *out, struct error *err)
+int writer_commit_version(struct object_writer *writer, const struct version *version, struct arena *arena,
+                          struct object_info *out, struct error *err)
 {
-    struct version version = {.name = version_name_chosen(&writer->version_id),
-                              .etag = arena_copy(arena, etag),
-                              .attributes = *attributes};
-
-    if (attributes_check(attributes, err) < 0)
+    if (attributes_check(&version->attributes, err) < 0)
         return err->code;
-    if (checksum && checksum->algorithm != CHECKSUM_NONE && checksum->algorithm <= CHECKSUM_LAST_CHOICE) {
-        version.checksum = *checksum;
-        version.checksum_type = CHECKSUM_FULL_OBJECT;
-    }
-    int result = seal_and_commit(writer, &version, arena, out, err);
+
+    int result = seal_and_commit(writer, version, arena, out, err);
     if (result != COMMIT_NEEDS_BLOB)
         return result;
     if (writer_move_to_blob(writer, err) < 0)
         return err->code;
-    return seal_and_commit(writer, &version, arena, out, err);
+    return seal_and_commit(writer, version, arena, out, err);
+}
+
+int object_writer_commit(struct object_writer *writer, const struct object_attributes *attributes,
+                         struct slice etag, const struct checksum *checksum, struct arena *arena,
+                         struct object_info *out, struct error *err)
+{
+    struct version version = {.etag = arena_copy(arena, etag), .attributes = *attributes};
+
+    if (checksum && checksum->algorithm != CHECKSUM_NONE && checksum->algorithm <= CHECKSUM_LAST_CHOICE) {
+        version.checksum = *checksum;
+        version.checksum_type = CHECKSUM_FULL_OBJECT;
+    }
+    return writer_commit_version(writer, &version, arena, out, err);
 }

@@ -3,11 +3,13 @@
  * and be taken by several nodes at once. */
 #include <stdlib.h>
 
+#include "server/object/freeze.h"
 #include "server/object/upload.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/hash.h"
 #include "tarn/base/log.h"
 #include "tarn/base/worker.h"
+#include "tarn/copy.h"
 #include "tarn/housekeeping.h"
 
 /* How long a Complete can be repeated, and how long one may take before the tidy job finishes it. */
@@ -54,8 +56,9 @@ static int remove_part_record(struct round *round, void *argument, struct error 
     return round->current.exists ? ROUND_WRITE : ROUND_KEEP;
 }
 
+/* `taken` has the ids of the blobs that the object took, and `released` those of the extents dealt with. */
 static int clear_part(struct tidying *tidying, struct blob_owner owner, struct slice name,
-                      const struct map *taken, struct error *err)
+                      const struct map *taken, struct map *released, struct error *err)
 {
     SCOPED(arena) arena = {0};
     struct record_key key = {owner.bucket, RECORD_PART, name};
@@ -67,8 +70,12 @@ static int clear_part(struct tidying *tidying, struct blob_owner owner, struct s
 
     struct part_record *record = outcome;
     owner.part = record->part.info.number;
-    if (record->part.blob.size > 0)
-        *ARENA_PUSH(&arena, &record->superseded) = record->part.blob;
+    part_record_supersede(record, SIZE_MAX, &arena);
+    /* Those that the object took too, since the upload's entries hold more than it names. */
+    for (size_t i = 0; i < record->superseded_extents.count; i++)
+        if (!map_put(released, record->superseded_extents.items[i], released))
+            gc_queue_add_referrer(tidying->objects->gc_queue, record->superseded_extents.items[i].data,
+                                  owner.bucket, owner.key);
     for (size_t i = 0; i < record->superseded.count; i++) {
         struct blob blob;
 
@@ -86,6 +93,7 @@ static int clear_parts(struct tidying *tidying, const struct record_key *key, st
 {
     SCOPED(arena) arena = {0};
     SCOPED(map) taken = {0};
+    SCOPED(map) released = {0};
     struct blob_owner owner;
     struct upload upload = {0};
     struct page_source pages = page_source_of_read(&tidying->session, key, &upload.row);
@@ -105,7 +113,7 @@ static int clear_parts(struct tidying *tidying, const struct record_key *key, st
     struct record row;
     int result = 0;
     while (result >= 0 && goes_on(tidying) && (result = register_scan_next(scan, &name, &row, err)) > 0)
-        result = clear_part(tidying, owner, name, &taken, err);
+        result = clear_part(tidying, owner, name, &taken, &released, err);
     register_scan_free(scan);
     return MIN(result, 0);
 }
@@ -163,17 +171,23 @@ static int tidy_parts_of(struct tidying *tidying, struct register_scan *scan, co
 
 static int remove_record(struct round *round, void *argument, struct error *err)
 {
+    int frozen = freeze_is_pending(round, err);
+
     (void)argument;
-    (void)err;
+    if (frozen != 0) /* F2 */
+        return frozen < 0 ? frozen : ROUND_KEEP;
     round->next = (struct record){0};
     return register_partition(round->caller, round->key)->reclaim_suspended ? ROUND_KEEP : ROUND_WRITE;
 }
 
-/* Left by a write that raced the bucket's deletion, and was never acknowledged. Its shards become orphans. */
+/* Left by a write that raced the bucket's deletion, and was never acknowledged. The scrub finds its shards,
+ * and its entries in extents. */
 static int tidy_object(struct tidying *tidying, const struct record_key *key, struct error *err)
 {
     SCOPED(arena) arena = {0};
 
+    if (freeze_finish(tidying->objects, &tidying->session, key, err) < 0)
+        return err->code;
     return register_change(&tidying->session.caller, key, &(struct change){.apply = remove_record}, &arena,
                            NULL, err);
 }

@@ -166,17 +166,23 @@ int upload_settle(struct objects *objects, struct session *session, const struct
 
 /* ---- Parts ---- */
 
-static bool has_part(const void *record)
+static bool part_record_is_sound(const void *value)
 {
-    return ((const struct part_record *)record)->part.info.number != 0;
+    const struct part_record *record = value;
+
+    for (size_t i = 0; i < record->superseded_extents.count; i++)
+        if (record->superseded_extents.items[i].size != EXTENT_ID_BYTES)
+            return false;
+    return record->part.info.number != 0;
 }
 
 static const struct field part_record_fields[] = {
     FIELD(1, part_record, part, .schema = &part_schema),
     REPEATED(2, part_record, superseded),
+    REPEATED(3, part_record, superseded_extents),
 };
 static SCHEMA(part_record_schema, part_record, part_record_fields, "a part's record", .format = "OPRT",
-              .unknown = KEPT_IN(part_record, unknown), .is_sound = has_part);
+              .unknown = KEPT_IN(part_record, unknown), .is_sound = part_record_is_sound);
 
 void part_record_encode(const struct part_record *record, struct buffer *out)
 {
@@ -192,9 +198,29 @@ int part_record_decode(const struct record *row, struct arena *arena, struct par
 
 int part_record_check_understood(const struct part_record *record, struct error *err)
 {
-    if (unknown_check_understood(&record->part.unknown, err) < 0)
+    if (part_check_understood(&record->part, err) < 0)
         return err->code;
     return unknown_check_understood(&record->unknown, err);
+}
+
+static bool lists_extent(const struct part_record *record, struct slice id)
+{
+    for (size_t i = 0; i < record->superseded_extents.count; i++)
+        if (slice_equal(record->superseded_extents.items[i], id))
+            return true;
+    return false;
+}
+
+void part_record_supersede(struct part_record *record, size_t count_max, struct arena *arena)
+{
+    if (record->part.blob.size > 0 && record->superseded.count < count_max)
+        *ARENA_PUSH(arena, &record->superseded) = record->part.blob;
+    for (size_t i = 0; i < record->part.ranges.count && record->superseded_extents.count < count_max; i++) {
+        struct slice id = slice_of(record->part.ranges.items[i].extent, EXTENT_ID_BYTES);
+
+        if (!lists_extent(record, id))
+            *ARENA_PUSH(arena, &record->superseded_extents) = id;
+    }
 }
 
 struct register_scan *part_scan_new(struct session *session, const struct record_key *upload, uint32_t from,

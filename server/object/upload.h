@@ -49,7 +49,8 @@ struct upload {
 
 struct part_record {
     struct part part;
-    VECTOR(struct slice) superseded; /* encoded blobs that were sent earlier under this number */
+    VECTOR(struct slice) superseded;         /* encoded blobs that were sent earlier under this number */
+    VECTOR(struct slice) superseded_extents; /* the ids of those that earlier copies named */
     struct unknown_fields unknown;
 };
 
@@ -109,6 +110,8 @@ void part_record_encode(const struct part_record *record, struct buffer *out);
 int part_record_decode(const struct record *row, struct arena *arena, struct part_record *out,
                        struct error *err) MUST_CHECK;
 int part_record_check_understood(const struct part_record *record, struct error *err) MUST_CHECK;
+/* Adds what the present part names to the superseded, until each list has `count_max`. */
+void part_record_supersede(struct part_record *record, size_t count_max, struct arena *arena);
 /* The parts of an upload, from this number on. */
 struct register_scan *part_scan_new(struct session *session, const struct record_key *upload, uint32_t from,
                                     size_t expected, struct arena *arena);

@@ -10,6 +10,8 @@ struct object_reader {
     struct arena arena;
     struct read_pin *pin;
     struct blob_owner owner;
+    struct version version;
+    struct part **parts_by_page; /* NULL for a page that the span does not touch */
 
     struct slice inline_bytes, inline_left; /* all of the object, and what is left to hand out */
     struct range_reader *ranges;            /* or else these, which make up the span */

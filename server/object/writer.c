@@ -31,34 +31,53 @@ static struct storage_rules rules_of(const struct session *session)
     return catalog_storage_rules(session->catalog, &session->bucket->storage);
 }
 
+struct profile writer_profile(const struct object_writer *writer, uint64_t blob_size)
+{
+    struct storage_rules rules = rules_of(writer->session);
+
+    if (blob_size <= MAX(rules.inline_max, rules.copies_max))
+        return (struct profile){1, rules.copies - 1};
+    return rules.profile;
+}
+
 bool writer_can_inline(const struct object_writer *writer)
 {
     struct session *session = writer->session;
     struct record_key key = object_key(writer->owner.bucket, writer->owner.key);
 
-    return writer->size <= rules_of(session).inline_max && writer->size <= INLINE_BYTES_MAX &&
+    return writer->owner.upload.size == 0 && writer->size <= rules_of(session).inline_max &&
+           writer->size <= INLINE_BYTES_MAX &&
            cluster_has_inline_room(session->cluster, session->catalog, &key);
 }
 
-int writer_start_inline(struct object_writer *writer, struct error *err)
+static int start_inline(struct object_writer *writer, struct error *err)
 {
-    if (writer->size == 0)
-        return 0;
     return pool_take(cluster_pool(writer->session->cluster), writer->size, POOL_WAIT_MS,
                      &writer->inline_bytes, err);
 }
 
-int writer_start_blob(struct object_writer *writer, struct error *err)
+static int start_blob(struct object_writer *writer, struct error *err)
 {
-    struct storage_rules rules = rules_of(writer->session);
-    struct profile profile = rules.profile;
-
-    if (writer->size == 0)
-        return 0;
-    if (writer->size <= MAX(rules.inline_max, rules.copies_max))
-        profile = (struct profile){1, rules.copies - 1};
     writer->pin = read_pin_take(writer->objects->gc_queue, WRITES_PIN_BUCKET, WRITES_PIN_KEY);
-    return blob_writer_new(writer->session, &writer->owner, profile, writer->size, &writer->blob_writer, err);
+    return blob_writer_new(writer->session, &writer->owner, writer_profile(writer, writer->size),
+                           writer->size, &writer->blob_writer, err);
+}
+
+int writer_start(struct object_writer *writer, struct error *err)
+{
+    if (writer->size == 0 || writer->inline_bytes || writer->blob_writer)
+        return 0;
+    return writer_can_inline(writer) ? start_inline(writer, err) : start_blob(writer, err);
+}
+
+int writer_start_or_free(struct object_writer *writer, struct object_writer **out, struct error *err)
+{
+    if (writer_start(writer, err) < 0) {
+        object_writer_free(writer);
+        return err->code;
+    }
+    *out = writer;
+    return 0;
 }
 
 int object_writer_write(struct object_writer *writer, struct slice bytes, struct error *err)
@@ -80,7 +99,7 @@ int object_writer_write(struct object_writer *writer, struct slice bytes, struct
 
 int writer_move_to_blob(struct object_writer *writer, struct error *err)
 {
-    if (writer_start_blob(writer, err) < 0 ||
+    if (start_blob(writer, err) < 0 ||
         blob_writer_write(writer->blob_writer, slice_of(writer->inline_bytes->data, writer->size), err) < 0)
         return err->code;
     chunk_unref(writer->inline_bytes);
@@ -92,7 +111,7 @@ int writer_seal(struct object_writer *writer, struct arena *arena, struct error 
 {
     SCOPED(buffer) encoded = {0};
 
-    if (writer->received != writer->size)
+    if (!writer->share && writer->received != writer->size)
         return error_set_reason(err, ERR_INVALID, S3_INCOMPLETE_BODY,
                                 "the body ended after %" PRIu64 " of %" PRIu64 " bytes", writer->received,
                                 writer->size);
@@ -108,6 +127,8 @@ int writer_seal(struct object_writer *writer, struct arena *arena, struct error 
 
 int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err)
 {
+    if (writer->share)
+        return share_check_ballot(writer, ballot_us, err);
     if (writer->encoded_blob.size == 0)
         return 0;
     if (ballot_us >= writer->expiry_us)
@@ -117,6 +138,7 @@ int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, 
 
 void writer_abandon(struct object_writer *writer, bool may_be_named)
 {
+    writer->may_be_named = may_be_named;
     if (writer->encoded_blob.size == 0)
         return;
     if (may_be_named)

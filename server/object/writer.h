@@ -3,6 +3,8 @@
 #define TARN_OBJECT_WRITER_H
 
 #include "server/object/objects.h"
+#include "server/object/share.h"
+#include "tarn/multipart.h"
 
 struct object_writer {
     struct objects *objects;
@@ -15,7 +17,8 @@ struct object_writer {
     struct version_id version_id; /* empty unless it was chosen beforehand */
     struct read_pin *pin;         /* see WRITES_PIN_KEY */
 
-    /* One of the two, or neither for no bytes. */
+    /* One of the three, or none for no bytes. */
+    struct share *share; /* of a copy that is given no bytes */
     struct chunk *inline_bytes;
     struct blob_writer *blob_writer;
 
@@ -24,21 +27,37 @@ struct object_writer {
     struct slice encoded_blob;
     uint64_t raw_bytes;
     uint64_t expiry_us;
+
+    bool may_be_named; /* after a commit that failed */
 };
 
 /* Copies the owner. */
 struct object_writer *writer_new(struct objects *objects, struct session *session, struct blob_owner owner,
                                  uint64_t size);
+/* As object_writer_new and part_writer_new, but with no place for the bytes until writer_start. */
+int writer_new_for_object(struct objects *objects, struct session *session, struct slice key, uint64_t size,
+                          const struct write_conditions *conditions, struct object_writer **out,
+                          struct error *err) MUST_CHECK;
+int writer_new_for_part(struct objects *objects, struct session *session, struct slice key,
+                        struct slice upload_id, uint32_t number, uint64_t size, struct arena *arena,
+                        struct upload_info *upload, struct object_writer **out, struct error *err) MUST_CHECK;
+/* What the writer's bucket asks of a blob of this size. */
+struct profile writer_profile(const struct object_writer *writer, uint64_t blob_size);
 bool writer_can_inline(const struct object_writer *writer);
-int writer_start_inline(struct object_writer *writer, struct error *err) MUST_CHECK;
-int writer_start_blob(struct object_writer *writer, struct error *err) MUST_CHECK;
+/* Does nothing the second time. */
+int writer_start(struct object_writer *writer, struct error *err) MUST_CHECK;
+int writer_start_or_free(struct object_writer *writer, struct object_writer **out,
+                         struct error *err) MUST_CHECK;
 /* Turns inline bytes, all received, into a blob that is yet to be sealed. */
 int writer_move_to_blob(struct object_writer *writer, struct error *err) MUST_CHECK;
 int writer_seal(struct object_writer *writer, struct arena *arena, struct error *err) MUST_CHECK;
 /* Refuses a round in which the orphan sweep may already have taken the sealed blob, or one of its drives is
  * closed; see blob_refs_check_open. */
 int writer_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err) MUST_CHECK;
-/* For a sealed blob whose commit failed. */
+/* Commits an object whose `version` has a body only if the writer has a share. */
+int writer_commit_version(struct object_writer *writer, const struct version *version, struct arena *arena,
+                          struct object_info *out, struct error *err) MUST_CHECK;
+/* After a commit that failed. */
 void writer_abandon(struct object_writer *writer, bool may_be_named);
 
 #endif

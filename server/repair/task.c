@@ -4,6 +4,7 @@
 
 #include "server/repair/rebuild.h"
 #include "tarn/base/log.h"
+#include "tarn/copy.h"
 #include "tarn/erasure.h"
 #include "tarn/repair_queue.h"
 
@@ -132,6 +133,10 @@ static void commit(struct task_run *run, const struct rebuild *rebuilds, size_t 
     }
     if (result < 0)
         note_failure(run, &err);
+    /* A frozen body is repaired once it has moved: in its extent, or here if it thaws. */
+    if (result == ERR_CONFLICT && run->task->key.kind == RECORD_OBJECT &&
+        freeze_finish(run->repair->objects, &run->session, &run->task->key, &err) == 0)
+        run->task->outrun = true;
 }
 
 static void rebuild_one(struct task_run *run, struct rebuild *rebuild)

@@ -1,4 +1,4 @@
-/* copy.c - CopyObject and UploadPartCopy: a verified read and an ordinary write.
+/* copy.c - CopyObject and UploadPartCopy, as requests and replies. tarn/copy.h does the work.
  *
  * Both are long calls, whose late errors can only come inside a 200. So whatever can be refused is refused in
  * `begin`. */
@@ -11,7 +11,7 @@
 #include "server/s3/ops/render.h"
 #include "server/s3/policy/authorize.h"
 #include "server/s3/request/range.h"
-#include "tarn/multipart.h"
+#include "tarn/copy.h"
 
 #define SOURCE_PREFIX "x-amz-copy-source-"
 
@@ -20,12 +20,10 @@ struct copy {
     struct object_view view;
     bool source_is_versioned;
 
-    struct object_writer *writer;      /* NULL if only the record changes */
-    enum checksum_algorithm algorithm; /* of the result */
-    struct checksum md5, checksum;     /* of the bytes that were moved */
+    struct object_writer *writer; /* NULL for a copy onto the same key that needs no checksum */
 
     /* CopyObject. */
-    struct object_attributes attributes;
+    struct copy_options options;
     struct write_conditions conditions;
     bool keep_metadata, keep_tags;
     /* UploadPartCopy. */
@@ -78,41 +76,6 @@ static int check_copy_size(const struct copy *copy, struct error *err)
     return 0;
 }
 
-/* A source whose checksum is of the same bytes, and of the same kind, checks the copy from end to end. */
-static int check_moved_bytes(const struct copy *copy, struct error *err)
-{
-    const struct object_info *source = &copy->view.info;
-    bool comparable = copy->view.size == source->size && source->checksum_type != CHECKSUM_COMPOSITE &&
-                      source->checksum.algorithm == copy->algorithm;
-
-    if (comparable && !checksum_equal(&source->checksum, &copy->checksum))
-        return error_set(err, ERR_CORRUPT, "the bytes of the copy's source do not match its %s checksum",
-                         checksum_name(copy->algorithm));
-    return 0;
-}
-
-static int move_bytes(struct copy *copy, struct error *err)
-{
-    struct digest md5, checksum;
-    struct slice piece;
-
-    digest_init(&md5, CHECKSUM_MD5);
-    digest_init(&checksum, copy->algorithm);
-    for (;;) {
-        if (object_view_next(&copy->view, &piece, err) < 0)
-            return error_wrap(err, "cannot read the source of the copy");
-        if (piece.size == 0)
-            break;
-        digest_add(&md5, piece);
-        digest_add(&checksum, piece);
-        if (object_writer_write(copy->writer, piece, err) < 0)
-            return err->code;
-    }
-    copy->md5 = digest_result(&md5);
-    copy->checksum = digest_result(&checksum);
-    return check_moved_bytes(copy, err);
-}
-
 static void render_source_version(struct s3_request *request, const struct copy *copy,
                                   const struct object_info *source)
 {
@@ -136,10 +99,10 @@ static int parse_destination(struct s3_request *request, struct copy *copy, stru
         return s3_fail(err, S3_INVALID_ARGUMENT, "Only UploadPartCopy takes " SOURCE_PREFIX "range");
     if (parse_directive(request, "x-amz-metadata-directive", &copy->keep_metadata, err) < 0 ||
         parse_directive(request, "x-amz-tagging-directive", &copy->keep_tags, err) < 0 ||
-        attributes_parse(request, &copy->attributes, err) < 0 ||
+        attributes_parse(request, &copy->options.attributes, err) < 0 ||
         argument_write_conditions(request, &copy->conditions, err) < 0)
         return err->code;
-    return argument_checksum_algorithm(request, &copy->algorithm, err);
+    return argument_checksum_algorithm(request, &copy->options.algorithm, err);
 }
 
 static int check_self_copy_changes_something(const struct s3_request *request, const struct copy *copy,
@@ -168,27 +131,28 @@ int op_copy_object_begin(struct s3_request *request, struct error *err)
     bool onto_self = slice_equal(request->copy_source.bucket, request->bucket) &&
                      slice_equal(request->copy_source.key, request->key);
 
-    /* A new checksum needs the bytes, even on the same key. */
-    if (onto_self && copy->algorithm == CHECKSUM_NONE)
+    struct copy_options *options = &copy->options;
+    options->wants_full_checksum = options->algorithm != CHECKSUM_NONE;
+    if (onto_self && options->algorithm == CHECKSUM_NONE)
         return check_self_copy_changes_something(request, copy, err);
-    if (copy->algorithm == CHECKSUM_NONE)
-        copy->algorithm = copy->view.info.checksum.algorithm;
-    if (copy->algorithm == CHECKSUM_NONE)
-        copy->algorithm = DEFAULT_CHECKSUM;
+    if (options->algorithm == CHECKSUM_NONE)
+        options->algorithm = copy->view.info.checksum.algorithm;
+    if (options->algorithm == CHECKSUM_NONE)
+        options->algorithm = DEFAULT_CHECKSUM;
     if (check_copy_size(copy, err) < 0)
         return err->code;
-    return object_writer_new(request->objects, &request->session, request->key, copy->view.size,
-                             &copy->conditions, &copy->writer, err);
+    return object_copy_new(request->objects, &request->session, request->key, &copy->view, &copy->conditions,
+                           &copy->writer, err);
 }
 
-static int copy_record(struct s3_request *request, const struct copy *copy, struct object_info *source,
-                       struct object_info *out, struct error *err)
+static int copy_onto_self(struct s3_request *request, const struct copy *copy, struct object_info *source,
+                          struct object_info *out, struct error *err)
 {
     struct self_copy change = {
         .key = request->key,
         .source_version_id = request->copy_source.version_id,
         .version_id = request->version_id,
-        .attributes = copy->attributes,
+        .attributes = copy->options.attributes,
         .keep_metadata = copy->keep_metadata,
         .keep_tags = copy->keep_tags,
         .conditions = copy->conditions,
@@ -200,22 +164,19 @@ static int copy_record(struct s3_request *request, const struct copy *copy, stru
                                  err);
 }
 
-static int copy_bytes(struct s3_request *request, struct copy *copy, struct object_info *out,
-                      struct error *err)
+static int copy_view(struct s3_request *request, struct copy *copy, struct object_info *out,
+                     struct error *err)
 {
     const struct object_attributes *source = &copy->view.info.attributes;
 
     if (copy->keep_metadata) {
-        copy->attributes.headers = source->headers;
-        copy->attributes.metadata = source->metadata;
+        copy->options.attributes.headers = source->headers;
+        copy->options.attributes.metadata = source->metadata;
     }
     if (copy->keep_tags)
-        copy->attributes.tags = source->tags;
+        copy->options.attributes.tags = source->tags;
     object_writer_set_version_id(copy->writer, request->version_id);
-    if (move_bytes(copy, err) < 0)
-        return err->code;
-    return object_writer_commit(copy->writer, &copy->attributes, etag_of_md5(&copy->md5, &request->arena),
-                                &copy->checksum, &request->arena, out, err);
+    return object_copy(copy->writer, &copy->view, &copy->options, &request->arena, out, err);
 }
 
 int op_copy_object(struct s3_request *request, struct error *err)
@@ -224,8 +185,8 @@ int op_copy_object(struct s3_request *request, struct error *err)
     struct object_info source = copy->view.info, object = {0};
     SCOPED(buffer) xml = {0};
 
-    int result = copy->writer ? copy_bytes(request, copy, &object, err)
-                              : copy_record(request, copy, &source, &object, err);
+    int result = copy->writer ? copy_view(request, copy, &object, err)
+                              : copy_onto_self(request, copy, &source, &object, err);
 
     if (result < 0)
         return result;
@@ -265,12 +226,10 @@ int op_copy_part_begin(struct s3_request *request, struct error *err)
         return s3_fail(err, S3_INVALID_RANGE,
                        "The range is not within the source, which has %" PRIu64 " bytes",
                        copy->view.info.size);
-    if (check_copy_size(copy, err) < 0 ||
-        part_writer_new(request->objects, &request->session, request->key, s3_query(request, "uploadId"),
-                        number, copy->view.size, &request->arena, &copy->upload, &copy->writer, err) < 0)
+    if (check_copy_size(copy, err) < 0)
         return err->code;
-    copy->algorithm = part_algorithm(copy);
-    return 0;
+    return part_copy_new(request->objects, &request->session, request->key, s3_query(request, "uploadId"),
+                         number, &copy->view, &request->arena, &copy->upload, &copy->writer, err);
 }
 
 int op_copy_part(struct s3_request *request, struct error *err)
@@ -279,9 +238,7 @@ int op_copy_part(struct s3_request *request, struct error *err)
     struct part_info part;
     SCOPED(buffer) xml = {0};
 
-    if (move_bytes(copy, err) < 0 ||
-        part_writer_commit(copy->writer, etag_of_md5(&copy->md5, &request->arena), &copy->checksum,
-                           &request->arena, &part, err) < 0)
+    if (part_copy(copy->writer, &copy->view, part_algorithm(copy), &request->arena, &part, err) < 0)
         return err->code;
     render_source_version(request, copy, &copy->view.info);
     xml_open_document(&xml, "CopyPartResult");

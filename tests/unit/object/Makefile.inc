@@ -7,6 +7,10 @@ tests_unit_object_test_history_SOURCES = tests/unit/object/test_history.c tests/
 lake_sources = tests/unit/object/lake.c tests/unit/object/lake.h tests/unit/object/support.h
 lake_ldflags = -Wl,--wrap=register_change -Wl,--wrap=gc_queue_add
 
+check_PROGRAMS += tests/unit/object/test_copy
+tests_unit_object_test_copy_SOURCES = tests/unit/object/test_copy.c $(lake_sources)
+tests_unit_object_test_copy_LDFLAGS = $(lake_ldflags)
+
 check_PROGRAMS += tests/unit/object/test_listing
 tests_unit_object_test_listing_SOURCES = tests/unit/object/test_listing.c $(lake_sources)
 tests_unit_object_test_listing_LDFLAGS = $(lake_ldflags) -Wl,--wrap=shelving_note
