@@ -189,9 +189,17 @@ def test_policies_and_the_log_see_the_true_client(
 def test_the_examples_pass_their_health_checks_and_leave_out_a_stopped_node(deploy, haproxy, example, flags):
     site = deploy(nodes=4, drives=1, tls=True, flags=flags)
     bucket = guarded_bucket(site)
-    front = haproxy(example, site.nodes, ("default-server", "default-server inter 100ms"))
     site.nodes[3].stop()
-    wait_until(lambda: f"to{site.nodes[3].port} is DOWN" in front.process.log(), "HAProxy misses the node")
+    # One check of each node, at once. A check times out after the interval, so a short one fails busy nodes.
+    front = haproxy(
+        example,
+        site.nodes,
+        ("global\n", "global\n    max-spread-checks 1\n"),
+        ("timeout connect 5s", f"timeout connect {PATIENCE_S}s\n    option log-health-checks"),
+        ("default-server", f"default-server inter {PATIENCE_S}s"),
+    )
+    verdicts = [f"to{node.port} succeeded" for node in site.nodes[:3]] + [f"to{site.nodes[3].port} is DOWN"]
+    wait_until(lambda: all(it in front.process.log() for it in verdicts), "HAProxy has checked every node")
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda source: readable(front, bucket, source), [INSIDE, OUTSIDE] * 20))
     assert results == [{"inside", "not-outside", "tls"}, {"tls"}] * 20
