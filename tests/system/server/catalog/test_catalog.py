@@ -6,8 +6,7 @@ import json
 import re
 import shutil
 import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
@@ -23,6 +22,7 @@ from harness.catalog import (
     set_largest_policy,
 )
 from harness.members import start_newcomer
+from harness.proxy import Proxy
 from harness.waiting import in_parallel, wait_until
 
 # Together they are larger than a message between nodes.
@@ -106,38 +106,31 @@ def test_a_bucket_that_is_granted_to_130_keys_is_deleted_while_others_change_the
     assert site.etcd.keys(b"/tarn/change/") == []
 
 
-class FailingRelay(BaseHTTPRequestHandler):
-    """Passes calls on to etcd, until it has applied a transaction whose keys satisfy `server.is_last`."""
+class FailingProxy(Proxy):
+    """Passes calls on to etcd, until it has applied a transaction whose keys satisfy `is_last`."""
 
-    def do_POST(self):
-        request = self.rfile.read(int(self.headers["Content-Length"]))
-        if self.server.cut.is_set():
-            return
-        etcd = http.client.HTTPConnection(self.server.etcd_address)
-        etcd.request("POST", self.path, request)
-        reply = etcd.getresponse()
-        body = reply.read()
-        etcd.close()
-        puts = [it["request_put"] for it in json.loads(request).get("success", []) if "request_put" in it]
+    def __init__(self):
+        self.cut, self.is_last = threading.Event(), lambda _: False
+        super().__init__()
+
+    def serve(self, request):
+        if self.cut.is_set():
+            return None
+        status, headers, body = super().serve(request)
+        puts = [
+            it["request_put"] for it in json.loads(request.body).get("success", []) if "request_put" in it
+        ]
         keys = [base64.b64decode(put["key"]).decode().removeprefix("/tarn/") for put in puts]
-        if b'"succeeded"' in body and self.server.is_last(keys):
-            self.server.cut.set()
-            return
-        self.send_response(reply.status)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+        if b'"succeeded"' in body and self.is_last(keys):
+            self.cut.set()
+            return None
+        return status, headers, body
 
 
 @pytest.fixture
-def relay():
-    with ThreadingHTTPServer(("127.0.0.1", 0), FailingRelay) as server:
-        server.cut, server.is_last = threading.Event(), lambda _: False
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
+def proxy():
+    with closing(FailingProxy()) as proxy:
+        yield proxy
 
 
 @pytest.mark.parametrize(
@@ -148,17 +141,17 @@ def relay():
         pytest.param(lambda keys: any(key.startswith("catalog/key/") for key in keys), True, id="moving"),
     ],
 )
-def test_a_crash_in_a_large_change_leaves_all_of_it_or_none(deploy, relay, is_last, is_committed):
+def test_a_crash_in_a_large_change_leaves_all_of_it_or_none(deploy, proxy, is_last, is_committed):
     site = deploy(nodes=3, drives=1, start=False)
     site.etcd.flags["max-txn-ops"] = 8
-    relay.etcd_address = site.etcd.url.removeprefix("http://")
+    proxy.upstream = site.etcd.url.removeprefix("http://")
     author, other, _ = site.nodes
-    author.flags[author.flags.index("--etcd") + 1] = f"http://127.0.0.1:{relay.server_port}"
+    author.flags[author.flags.index("--etcd") + 1] = proxy.url
     site.start()
     bucket, keys = site.new_bucket(), [f"key-{number}" for number in range(20)]
     add_keys(other, keys)
     grant(other, keys, bucket)
-    relay.is_last = is_last
+    proxy.is_last = is_last
 
     def delete():
         with suppress(OSError, http.client.HTTPException):
@@ -166,7 +159,7 @@ def test_a_crash_in_a_large_change_leaves_all_of_it_or_none(deploy, relay, is_la
 
     deleter = threading.Thread(target=delete)
     deleter.start()
-    wait_until(relay.cut.is_set, "the change has got that far")
+    wait_until(proxy.cut.is_set, "the change has got that far")
     author.kill()
     deleter.join()
     assert site.etcd.keys(b"/tarn/change/")
@@ -181,8 +174,8 @@ def test_a_crash_in_a_large_change_leaves_all_of_it_or_none(deploy, relay, is_la
     assert grant_count(other) == (0 if is_committed else len(keys))
     expect(404 if is_committed else 204, other.request("DELETE", f"/{bucket}"))
     other.s3.create_bucket(Bucket=bucket)
-    relay.is_last = lambda _: False
-    relay.cut.clear()
+    proxy.is_last = lambda _: False
+    proxy.cut.clear()
     author.start()
     assert grant_count(author) == 0
 

@@ -1,16 +1,15 @@
 """Starting: first formation, folders that are not what they were, wrong options, and trouble with etcd."""
 
-import http.client
 import shutil
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import closing
 
 import pytest
 
 from harness.deployment import empty_folder, new_bucket_name
 from harness.objects import get, outcome, payload, put, refused
 from harness.ports import free_port
+from harness.proxy import Proxy
 from harness.users import User
 from harness.waiting import race, wait_until
 
@@ -22,41 +21,21 @@ def trio(deploy):
     return deploy(nodes=3, drives=1, meta=1)
 
 
-class LossyRelay(BaseHTTPRequestHandler):
-    """Passes calls on to etcd, and loses the request or the reply of the transactions in `server.losses`."""
+class LossyProxy(Proxy):
+    """Passes calls on to etcd, and loses the request or the reply of the transactions in `losses`."""
 
-    # Like etcd, it keeps connections. libcurl sends a request again by itself if a kept one breaks.
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+    losses = ()
 
-    def do_POST(self):
-        request = self.rfile.read(int(self.headers["Content-Length"]))
-        loss = self.server.losses.pop() if self.path.endswith("/txn") and self.server.losses else None
-        self.close_connection = loss is not None
-        if loss == "request":
-            return
-        etcd = http.client.HTTPConnection(self.server.etcd_address)
-        etcd.request("POST", self.path, request)
-        reply = etcd.getresponse()
-        body = reply.read()
-        etcd.close()
-        if loss != "reply":
-            self.send_response(reply.status)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+    def serve(self, request):
+        loss = self.losses.pop() if request.path.endswith("/txn") and self.losses else None
+        reply = None if loss == "request" else super().serve(request)
+        return None if loss else reply
 
 
 @pytest.fixture
-def relay():
-    with ThreadingHTTPServer(("127.0.0.1", 0), LossyRelay) as server:
-        server.losses = []
-        threading.Thread(target=server.serve_forever).start()
-        yield server
-        server.shutdown()
+def proxy():
+    with closing(LossyProxy()) as proxy:
+        yield proxy
 
 
 def set_flag(node, flag, value):
@@ -267,30 +246,30 @@ def test_a_frozen_etcd_fails_only_changes(trio):
     wait_until(lambda: outcome(node.s3.create_bucket, Bucket=name) == 200, "changes work again")
 
 
-def test_a_change_whose_outcome_is_unknown_is_applied_once(relay, deploy):
+def test_a_change_whose_outcome_is_unknown_is_applied_once(proxy, deploy):
     cluster = deploy(nodes=2, drives=1, start=False)
-    relay.etcd_address = cluster.etcd.url.removeprefix("http://")
+    proxy.upstream = cluster.etcd.url.removeprefix("http://")
     for node in cluster.nodes:
-        set_flag(node, "--etcd", f"http://127.0.0.1:{relay.server_port}")
-    relay.losses = ["reply", "request"]
+        set_flag(node, "--etcd", proxy.url)
+    proxy.losses = ["reply", "request"]
     cluster.start()
     for losses in [["reply"], ["request"], ["reply", "reply", "request"]]:
-        relay.losses = losses
+        proxy.losses = losses
         revision = cluster.node.status()["catalog"]["revision"]
         bucket = cluster.new_bucket()
         assert not losses
         assert cluster.node.status()["catalog"]["revision"] == revision + 1
-        relay.losses = ["reply"]
+        proxy.losses = ["reply"]
         cluster.s3.delete_bucket(Bucket=bucket)
     assert bucket_names(cluster.nodes[1]) == set()
 
     # Unlike those, these edits give another answer when they meet their own result.
-    relay.losses = ["reply"]
+    proxy.losses = ["reply"]
     user = User(cluster.node)
     revision = cluster.node.status()["catalog"]["revision"]
-    relay.losses = ["reply"]
+    proxy.losses = ["reply"]
     user.rotate()
-    assert not relay.losses and cluster.node.status()["catalog"]["revision"] == revision + 1
+    assert not proxy.losses and cluster.node.status()["catalog"]["revision"] == revision + 1
     user.client(cluster.nodes[1]).list_buckets()
 
 
