@@ -1,0 +1,169 @@
+"""Repair, draining, the scrub and reclaim treat shared bytes as one record, and never lose a key's share."""
+
+import json
+from contextlib import closing
+
+import pytest
+
+from harness.corpus import Corpus
+from harness.faults import Faults
+from harness.healing import bytes_used, lose, remount, run_to_end, unmount
+from harness.objects import KIB, MIB, PART_MIN, payload, put, put_multipart
+from harness.space import data_bytes, let_reclaim_pass, wait_for_space
+from harness.waiting import wait_until
+from server.blob.test_drive_loss import bytes_served_before_failing, flip, places_of
+
+pytestmark = pytest.mark.sanitized
+
+FLAGS = ["--profile", "2+1", "--reclaim-grace", "100ms"]
+# More than the server's read-ahead and the sockets' buffers hold.
+LONG_READ = 80 * MIB
+SAMPLE = 100 * KIB
+ENTRIES_EXPIRE_S = 120
+
+
+def copy(s3, source, bucket, key):
+    s3.copy_object(Bucket=bucket, Key=key, CopySource=source)
+
+
+def consolidated(single, count):
+    corpus = Corpus(single.new_bucket())
+    for number in range(count):
+        corpus.add(single.s3, f"sample{number:02}", SAMPLE)
+    assert json.loads(single.node.tarn("consolidate", "--wait", "--json").stdout)["problem"] is None
+    wait_until(lambda: data_bytes(single.drives) < 1.6 * count * SAMPLE, "only the extent is left")
+    return corpus
+
+
+def add_copies(single, corpus):
+    """Their shards' headers name keys, an upload and a bucket that are all gone."""
+    s3, source = single.s3, single.new_bucket()
+    parts = [payload(PART_MIN, 1), payload(MIB, 2)]
+    put(s3, source, "plain", payload(2 * MIB))
+    put_multipart(s3, source, "parts", parts)
+    for key, body in (("plain", payload(2 * MIB)), ("parts", b"".join(parts))):
+        for name in (f"{key}1", f"{key}2"):
+            copy(s3, f"{source}/{key}", corpus.bucket, name)
+            corpus.objects[name] = body
+        s3.delete_object(Bucket=source, Key=key)
+    s3.delete_bucket(Bucket=source)
+
+
+def test_a_drive_is_drained_of_extents(deploy):
+    single = deploy(drives=4, meta=3, flags=FLAGS)
+    node, corpus = single.node, consolidated(single, 10)
+    add_copies(single, corpus)
+    leaving, lost = sorted(node.drives, key=bytes_used)[-2:]
+
+    node.tarn("drive", "drain", leaving, "--wait")
+    node.tarn("drive", "remove", leaving)
+    unmount(leaving)
+    lose(node, lost)
+    corpus.check(node.s3)
+
+
+def test_rot_and_a_lost_drive_are_mended_and_the_replaced_shards_are_freed(deploy):
+    single = deploy(drives=4, meta=3, flags=FLAGS)
+    node = single.node
+    corpus = consolidated(single, 10)
+    add_copies(single, corpus)
+    stored = data_bytes(node.drives)
+    for key in ("sample03", "plain1"):
+        flip(*places_of(node.drives, corpus.objects[key], 5000)[0])
+    report = run_to_end(node, "scrub")
+    assert (report["scrub"]["damaged"], report["shards_rebuilt"]) == (2, 2)
+
+    away = max(node.drives, key=bytes_used)
+    unmount(away)
+    run_to_end(node, "repair")
+    remount(away)
+    wait_until(lambda: data_bytes(node.drives) < stored + 128 * KIB, "the replaced shards are gone")
+    lose(node, max(node.drives, key=bytes_used))
+    corpus.check(node.s3)
+
+
+def test_repair_names_just_the_keys_that_an_extent_has_lost(deploy):
+    single = deploy(drives=6, meta=3, flags=FLAGS, start=False)
+    node, faults = single.node, Faults(single.node)
+    single.start()
+    corpus = consolidated(single, 10)
+    corpus.remove(node.s3, "sample01")
+    first, last = (places_of(node.drives, corpus.objects[key], 0)[0][0] for key in ("sample00", "sample09"))
+    with_shards = [drive for drive in node.drives if data_bytes([drive]) > SAMPLE]
+    doomed = [drive for drive in with_shards if not last.is_relative_to(drive)]
+    assert len(doomed) == 2
+    assert any(first.is_relative_to(drive) for drive in doomed)
+    lose(node, *doomed)
+
+    report = run_to_end(node, "repair", succeeds=False)
+    lost = sorted(entry["key"] for entry in report["unrecoverable"])
+    # The table of members makes the first shard's share a little more than five objects.
+    assert lost == ["sample00", "sample02", "sample03", "sample04", "sample05"]
+    for key in lost:
+        assert corpus.objects[key].startswith(bytes_served_before_failing(node.s3, corpus.bucket, key))
+        corpus.remove(node.s3, key)
+    corpus.check(node.s3)
+
+    faults.skew_clock(ENTRIES_EXPIRE_S)
+    wait_until(
+        lambda: (
+            node.tarn("consolidate", "--wait", check=False)
+            and node.tarn("repair", "--wait", check=False).returncode == 0
+        ),
+        "the others have their redundancy back",
+    )
+    lose(node, next(drive for drive in node.drives if last.is_relative_to(drive)))
+    corpus.check(node.s3)
+
+
+def test_the_scrub_names_every_copy_of_what_has_rotted_beyond_its_parity(deploy):
+    single = deploy(drives=3, meta=3, flags=FLAGS)
+    node, corpus = single.node, Corpus(single.new_bucket())
+    add_copies(single, corpus)
+    for offset in (5000, MIB + 5000):
+        flip(*places_of(node.drives, corpus.objects["plain1"], offset)[0])
+
+    report = run_to_end(node, "scrub", succeeds=False)
+    assert sorted(entry["key"] for entry in report["unrecoverable"]) == ["plain1", "plain2"]
+
+
+def test_a_slow_get_on_another_node_outlasts_every_key_that_shared_its_bytes(deploy):
+    site = deploy(nodes=4, flags=["--reclaim-grace", "100ms"], start=False)
+    faults = Faults(site.node)
+    site.start()
+    bucket, body = site.new_bucket(), payload(LONG_READ)
+    put(site.s3, bucket, "source", body)
+    copy(site.s3, f"{bucket}/source", bucket, "copy")
+    with closing(site.nodes[-1].s3.get_object(Bucket=bucket, Key="copy")["Body"]) as stream:
+        start = stream.read(KIB)
+        faults.skew_clock(ENTRIES_EXPIRE_S)
+        for key in ("source", "copy"):
+            site.s3.delete_object(Bucket=bucket, Key=key)
+        for _ in range(2):  # Once for the referrers, and once for the blob.
+            let_reclaim_pass(site, bucket)
+        assert data_bytes(site.drives) > LONG_READ
+        assert start + stream.read() == body
+    wait_for_space(site.drives)
+
+
+def test_the_scrub_makes_up_for_notices_that_went_with_their_node(deploy):
+    site = deploy(nodes=4, flags=["--reclaim-grace", "100ms"], start=False)
+    forgetful = site.nodes[-1]
+    forgetful.flags = ["1h" if flag == "100ms" else flag for flag in forgetful.flags]
+    faults = Faults(site.node)
+    site.start()
+    bucket = site.new_bucket()
+    put(site.s3, bucket, "source", payload(2 * MIB))
+    copy(site.s3, f"{bucket}/source", bucket, "copy")
+    faults.skew_clock(ENTRIES_EXPIRE_S)
+    for key in ("source", "copy"):
+        forgetful.s3.delete_object(Bucket=bucket, Key=key)
+    let_reclaim_pass(site, bucket)
+    forgetful.stop()
+    drives = [drive for node in site.nodes[:-1] for drive in node.drives]
+    assert data_bytes(drives) > MIB
+
+    wait_until(
+        lambda: site.node.tarn("scrub", "--wait", check=False) and data_bytes(drives) < 128 * KIB,
+        "the extent is reclaimed",
+    )
