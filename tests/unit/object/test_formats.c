@@ -131,7 +131,7 @@ static void test_a_part(void **state)
     struct slice superseded[] = {SLICE("s"), SLICE("")};
 
     (void)state;
-    check_part((struct part_record){full_part(), {superseded, 2, 2}, LATER_FIELD},
+    check_part((struct part_record){full_part(), {superseded, 2, 2}, .unknown = LATER_FIELD},
                "4f505254010521040108020d01651105018cdc168314fdffffffffffffffff011901621c04b40209"
                "0901730900b402097775b8d3");
     check_part((struct part_record){.part.info.number = 1}, "4f5052540105020401fe13adac");
