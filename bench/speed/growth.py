@@ -1,6 +1,6 @@
 """What growth costs: in objects, in one object's parts, and in nodes. Exits with 1 if a target is missed.
 
-A million objects take some minutes, and are then deleted as bench/mass-delete does it.
+A million objects take a quarter of an hour. They are deleted as bench/mass-delete does it.
 10,000 parts need 50 GiB under TMPDIR.
 """
 
@@ -9,6 +9,7 @@ import os
 import random
 import re
 import shutil
+import statistics
 import sys
 import time
 from collections import Counter
@@ -16,16 +17,21 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
+from harness.batches import ask_batch
 from harness.endpoint import Endpoint
+from harness.holdings import set_versioning
+from harness.metrics import calls_made
 from harness.objects import KIB, MIB
 
 from .load import BUCKET, Corpus, Result, measure
-from .mass_delete import measure_mass_delete
+from .mass_delete import PAGE_KEYS, list_page, measure_mass_delete
 from .output import number, print_table, say, verdict, warn_if_busy
 from .stores import NODES, Tarn, scratch_folder
 
 GROWTH_MAX = 1.25
 OBJECT_BYTES = 64
+KEY_DIGITS = 10  # With which the keys of `tarn bench` end.
+BATCHES, BATCH_ITEMS = 40, 256
 PART_BYTES = 5 * MIB
 RANGES, RANGE_BYTES = 1000, 256 * KIB
 SMALL_OBJECT_BYTES = 256 * MIB
@@ -56,28 +62,63 @@ def best_ms(load: Callable[..., Result]) -> float:
     return min(load(clients=4, duration="1s").p50_ms for _ in range(REPEATS))
 
 
-def figures_of(store: Tarn, corpus: Corpus) -> Figures:
-    at = store.endpoints
-    return {
-        "GET, p50 ms": best_ms(partial(corpus.measure, at, "small", only="get")),
-        "Listing page, p50 ms": best_ms(partial(corpus.measure, at, "list")),
-        "PUT, p50 ms": best_ms(partial(measure, at, "small", only="put", size=OBJECT_BYTES)),
-        "peak memory of a node, MiB": store.peak_memory_mib(),
-    }
+def batch_ms(node: Endpoint, corpus_key: str, objects: int) -> float:
+    """The median, for keys that are drawn from all the objects."""
+    draw, times = random.Random(1), []
+    for _ in range(BATCHES):
+        keys = [
+            f"{corpus_key[:-KEY_DIGITS]}{draw.randrange(objects):0{KEY_DIGITS}}" for _ in range(BATCH_ITEMS)
+        ]
+        start = time.monotonic()
+        reply = ask_batch(node, BUCKET, keys)
+        times.append((time.monotonic() - start) * 1000)
+        if reply.status != 200:
+            raise RuntimeError(f"a batch failed: {reply.body[:500]!r}")
+    return statistics.median(times)
+
+
+def versions_page(node: Endpoint) -> tuple[float, float]:
+    """Its least milliseconds, and its fewest calls to stores."""
+    times, calls = [], []
+    for _ in range(2 * REPEATS):
+        before = calls_made(node, "record")
+        of_a_scrape = calls_made(node, "record") - before
+        start = time.monotonic()
+        reply = node.request("GET", f"/{BUCKET}?versions")
+        times.append((time.monotonic() - start) * 1000)
+        calls.append(calls_made(node, "record") - before - 2 * of_a_scrape)
+        if reply.body.count(b"<VersionId>") != PAGE_KEYS:
+            raise RuntimeError(f"a page of versions is short: {reply.body[:500]!r}")
+    return min(times), statistics.median(calls)
+
+
+def costs_at(objects: int, nodes: int) -> Figures:
+    """Half of the keys are then deleted outright, and the other half behind delete markers."""
+    with scratch_folder() as folder:
+        store = Tarn(folder, nodes)
+        with store:
+            at, node = store.endpoints, store.endpoints[0]
+            say(f"Writing {objects:,} objects")
+            corpus = Corpus(at, objects, OBJECT_BYTES, clients=64)
+            figures = {
+                "GET, p50 ms": best_ms(partial(corpus.measure, at, "small", only="get")),
+                f"Batch of {BATCH_ITEMS}, p50 ms": batch_ms(node, list_page(node)[0][-1].decode(), objects),
+                "Listing page, p50 ms": best_ms(partial(corpus.measure, at, "list")),
+                "PUT, p50 ms": best_ms(partial(measure, at, "small", only="put", size=OBJECT_BYTES)),
+            }
+            for what in ("deletes", "delete markers"):
+                times = measure_mass_delete(store, objects // 2 // PAGE_KEYS - 1)
+                figures[f"First page after {what}, ms"] = times.pop("once the servers are idle")
+                figures |= {f"the same, {what}: {when}": ms for when, ms in times.items()}
+                set_versioning(node.s3, BUCKET)
+            figures["Page of versions, ms"], figures["Page of versions, calls"] = versions_page(node)
+            return figures | {"peak memory of a node, MiB": store.peak_memory_mib()}
 
 
 def grow_objects(options: argparse.Namespace) -> bool:
-    few, many = options.objects // 10, options.objects
-    with scratch_folder() as folder:
-        store = Tarn(folder, options.nodes)
-        with store:
-            say(f"Writing {few:,} objects")
-            before = figures_of(store, Corpus(store.endpoints, few, OBJECT_BYTES, clients=64))
-            say(f"Writing {many - few:,} more")
-            after = figures_of(store, Corpus(store.endpoints, many - few, OBJECT_BYTES, clients=64))
-            met = print_growth(["Objects", f"{few:,}", f"{many:,}"], before, after, GROWTH_MAX)
-            measure_mass_delete(store, many)
-    return met
+    sizes = options.objects // 10, options.objects
+    few, many = (costs_at(objects, options.nodes) for objects in sizes)
+    return print_growth(["Objects", *(f"{objects:,}" for objects in sizes)], few, many, GROWTH_MAX)
 
 
 def metrics_of(node: Endpoint) -> str:
@@ -192,6 +233,8 @@ def main() -> int:
     parser.add_argument("--nodes", type=int, choices=(1, NODES), default=NODES, help="for objects")
     parser.add_argument("--parts", type=int, default=10_000)
     options = parser.parse_args()
+    if options.objects < 60 * PAGE_KEYS:
+        parser.error(f"--objects must be at least {60 * PAGE_KEYS}")
     warn_if_busy()
     return 0 if kinds[options.kind](options) else 1
 

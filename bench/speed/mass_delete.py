@@ -13,6 +13,7 @@ from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from harness.endpoint import Endpoint
+from harness.holdings import set_versioning
 
 from .load import BUCKET, Corpus
 from .output import number, print_table, say, warn_if_busy
@@ -21,8 +22,9 @@ from .stores import NODES, Tarn, scratch_folder
 PAGE_KEYS = 1000
 LOOP_PAGES_MAX = 20
 DELETERS = 4
-REPEATS = 5
-DELAYS_S = (1, 5, 20)
+REPEATS = 9
+TOMBSTONES_KEPT_S = 16
+QUIET_S, QUIET_CORES, QUIET_WAIT_S = 3, 0.1, 600
 
 
 def list_page(node: Endpoint, after: bytes = b"") -> tuple[list[bytes], float]:
@@ -38,6 +40,18 @@ def list_page(node: Endpoint, after: bytes = b"") -> tuple[list[bytes], float]:
 
 def first_page_ms(node: Endpoint) -> float:
     return statistics.median(list_page(node)[1] for _ in range(REPEATS))
+
+
+def wait_for_quiet(store: Tarn) -> None:
+    """Until the stores have dropped their tombstones and compacted, which takes the clients' cores."""
+    start = time.monotonic()
+    time.sleep(TOMBSTONES_KEPT_S)
+    while time.monotonic() - start < QUIET_WAIT_S:
+        before = store.cpu_seconds()
+        time.sleep(QUIET_S)
+        if store.cpu_seconds() - before < QUIET_S * QUIET_CORES:
+            break
+    say(f"Waited {time.monotonic() - start:.0f} s for the servers to be idle")
 
 
 def delete(node: Endpoint, keys: list[bytes]) -> None:
@@ -69,28 +83,30 @@ def delete_at_full_speed(store: Tarn, pages: int) -> None:
             future.result()
 
 
-def measure_mass_delete(store: Tarn, keys: int) -> None:
-    """The bucket has that many keys."""
-    node, pages = store.endpoints[0], keys // PAGE_KEYS - 1
+def measure_mass_delete(store: Tarn, pages: int) -> dict[str, float]:
+    """Deletes that many pages of keys, and gives the first page's milliseconds. One more must be left."""
+    node = store.endpoints[0]
     times = {"before": first_page_ms(node)}
     say(f"Deleting {pages * PAGE_KEYS:,} objects")
     loop = [delete_first_page(node) for _ in range(min(pages // 2, LOOP_PAGES_MAX))]
-    times[f"in a loop that lists and deletes it, median of {len(loop)}"] = statistics.median(loop)
+    times["in a loop that lists and deletes it"] = statistics.median(loop)
     start = time.monotonic()
     delete_at_full_speed(store, pages - len(loop))
     end = time.monotonic()
-    times["once, as the last delete returns"] = list_page(node)[1]
-    for delay_s in DELAYS_S:
-        time.sleep(max(end + delay_s - time.monotonic(), 0))
-        times[f"{delay_s} s later"] = first_page_ms(node)
+    times["as the last delete returns"] = list_page(node)[1]
     say(f"{(pages - len(loop)) * PAGE_KEYS / (end - start):,.0f} deletes a second")
-    print_table([f"First page of {keys:,} keys", "ms"], [[when, number(ms)] for when, ms in times.items()])
+    time.sleep(1)
+    times["a second later"] = first_page_ms(node)
+    wait_for_quiet(store)
+    times["once the servers are idle"] = first_page_ms(node)
+    return times
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("bench/mass-delete", description=__doc__)
     parser.add_argument("--keys", type=int, default=200_000)
     parser.add_argument("--nodes", type=int, choices=(1, NODES), default=1)
+    parser.add_argument("--versioned", action="store_true", help="the deletes leave delete markers")
     options = parser.parse_args()
     if options.keys < 3 * PAGE_KEYS:
         parser.error(f"--keys must be at least {3 * PAGE_KEYS}")
@@ -100,7 +116,12 @@ def main() -> None:
         with store:
             say(f"Writing {options.keys:,} objects")
             Corpus(store.endpoints, options.keys, size=1, clients=64)
-            measure_mass_delete(store, options.keys)
+            if options.versioned:
+                set_versioning(store.endpoints[0].s3, BUCKET)
+            times = measure_mass_delete(store, options.keys // PAGE_KEYS - 1)
+    print_table(
+        [f"First page of {options.keys:,} keys", "ms"], [[when, number(ms)] for when, ms in times.items()]
+    )
 
 
 if __name__ == "__main__":
