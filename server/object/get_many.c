@@ -39,6 +39,9 @@ int object_open_many(struct objects *objects, struct session *session, struct ob
     for (size_t bytes = 0; (int)opened < read && bytes <= bytes_max; opened++) {
         open_one(objects, session, &records[opened], &openings[opened]);
         bytes += object_view_bytes(openings[opened].view);
+        /* Each of the others might wait as long for the same stores. */
+        if (openings[opened].error.code < 0 && openings[opened].error.reason == S3_NO_REASON)
+            read = (int)opened + 1;
     }
     for (size_t i = opened; i < count; i++)
         object_view_release(openings[i].view);

@@ -333,12 +333,13 @@ static void seed_handler(struct arena *arena)
     row_key_add(&key, &(struct record_key){9, RECORD_OBJECT, SLICE("key")});
     message.key = buffer_slice(&key);
     message.end = SLICE("\xff\xff\xff\xff\xff\xff\xff\xff\xff");
-    message_add(&message, arena, (struct item){message.key, message.ballot, 5, SLICE("page")});
+    message_add(&message, arena, (struct item){message.key, message.ballot, 5, .bytes = SLICE("page")});
     for (unsigned method = METHOD_READ; method < METHOD_END; method++)
         schema_encode(&message_schema, &message, begin_call(&input, method, 0));
-    shard_write_encode(&(struct shard_write){{DRIVE_ID, 0, 0}, &header, 0, true, 7},
+    shard_write_encode(&(struct shard_write){{DRIVE_ID, 0, 0}, &header, 0, true, .attempt = 7},
                        begin_call(&input, SHARD_WRITE, header.data_bytes));
-    shard_read_encode(&(struct shard_read){shard.location, 0, 10, 10, 10}, begin_call(&input, SHARD_READ, 0));
+    shard_read_encode(&(struct shard_read){shard.location, 0, 10, 10, .behind = 10},
+                      begin_call(&input, SHARD_READ, 0));
     shard_list_encode(&shard.location, begin_call(&input, SHARD_LIST, 0));
     shard_segments_encode(DRIVE_ID, 0, begin_call(&input, SHARD_SEGMENTS, 0));
     shard_abandon_encode(&shard, 7, begin_call(&input, SHARD_ABANDON, 0));

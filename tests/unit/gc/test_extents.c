@@ -11,6 +11,7 @@
 #include "tarn/base/text.h"
 #include "tarn/blob_refs.h"
 #include "tarn/multipart.h"
+#include "tarn/object_many.h"
 #include "tarn/referrers.h"
 #include "tarn/repair_queue.h"
 #include "tarn/store.h"
@@ -337,6 +338,31 @@ static void a_stale_location_is_fetched_again_and_is_no_damage(void **state)
     collect();
     assert_false(is_on_drives(&draft.blobs[0].blob));
     lake_expect(key_of(1), NULL, bytes_of(1));
+    assert_int_equal(damage_reports(), 0);
+}
+
+static void many_views_are_read_together_also_from_stale_locations(void **state)
+{
+    struct extent_draft draft = make_extent(4, 1);
+    struct object_view views[4] = {0};
+    struct object_read reads[COUNT_OF(views)];
+    struct blob fresh;
+
+    (void)state;
+    lake_expect(key_of(0), NULL, bytes_of(0));
+    assert_ok(rewrite(&draft.blobs[0].blob, 0, content.size, &fresh));
+    collect();
+    assert_false(is_on_drives(&draft.blobs[0].blob));
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        open_view(key_of(COUNT_OF(views) - 1 - i), &views[i]);
+        reads[i] = (struct object_read){&views[i], i, MEMBER_BYTES - i,
+                                        ARENA_ARRAY(&lake.arena, uint8_t, MEMBER_BYTES)};
+    }
+    assert_ok(object_read_many(reads, COUNT_OF(reads), &err));
+    for (size_t i = 0; i < COUNT_OF(views); i++) {
+        assert_memory_equal(reads[i].into, bytes_of(COUNT_OF(views) - 1 - i).data + i, reads[i].size);
+        object_view_release(&views[i]);
+    }
     assert_int_equal(damage_reports(), 0);
 }
 
@@ -760,6 +786,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(any_range_reads_back_across_blobs_and_pages),
         TEST(a_stale_location_is_fetched_again_and_is_no_damage),
+        TEST(many_views_are_read_together_also_from_stale_locations),
         TEST(real_damage_is_reported_as_the_extents),
         TEST(a_read_goes_on_while_its_key_its_bucket_and_its_blob_go),
         TEST(only_what_an_open_extent_holds_can_be_entered),

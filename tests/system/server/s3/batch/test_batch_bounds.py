@@ -71,13 +71,28 @@ def test_records_and_neighbours_share_calls_and_outlast_a_node(deploy):
     objects |= put_many(node, bucket, 20, 100 * KIB)
     site.nodes[1].kill()
     assert read_batch(node, bucket, [*objects, *ranges]) == [*objects.values(), *wanted]
-    rewritten = {key: b"new" for key in list(objects)[::3]}
+    rewritten = dict.fromkeys(list(objects)[::3], b"new")
     for key, data in rewritten.items():
         put(site.s3, bucket, key, data)
     site.nodes[1].start()
     site.nodes[2].freeze()
     assert read_batch(site.nodes[1], bucket, objects) == list((objects | rewritten).values())
     site.nodes[2].thaw()
+
+
+@pytest.mark.sanitized
+def test_neighbours_in_an_extent_share_reads(deploy):
+    site = deploy()
+    node, bucket = site.node, site.new_bucket()
+    objects = put_many(node, bucket, 90, 20 * KIB)
+    node.tarn("consolidate", "--wait")
+
+    def takes_few_reads():
+        before = calls_made(node, "shard")
+        assert read_batch(node, bucket, objects) == list(objects.values())
+        return calls_made(node, "shard") - before <= len(site.drives)
+
+    wait_until(takes_few_reads, "each data shard is read once")
 
 
 @pytest.mark.sanitized
@@ -102,7 +117,9 @@ def test_damage_is_read_around_and_repaired(deploy):
     node, bucket = site.node, site.new_bucket()
     data = payload(MIB)
     put(site.s3, bucket, "key", data)
-    segment = next(path for drive in site.drives for path in segments(drive) if data[:64] in path.read_bytes())
+    segment = next(
+        path for drive in site.drives for path in segments(drive) if data[:64] in path.read_bytes()
+    )
     with segment.open("r+b") as file:
         file.seek(segment.read_bytes().index(data[:64]))
         file.write(bytes(64))

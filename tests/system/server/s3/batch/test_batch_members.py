@@ -55,7 +55,12 @@ def test_an_outdated_index_never_gives_other_bytes(node, s3, bucket, tmp_path):
         assert (refusal(reply), reply.texts("Key")) == (INVALID, [SHARD])
 
     beyond = {"path": "a.bin", "shard": "shard-000000.tar", "offset": 2**63 - 1, "size": 2**63 - 1}
-    for index in (b"\0" * 100_000, b"{}\n", json.dumps(beyond), json.dumps(beyond | {"offset": 0, "size": 1})):
+    for index in (
+        b"\0" * 100_000,
+        b"{}\n",
+        json.dumps(beyond),
+        json.dumps(beyond | {"offset": 0, "size": 1}),
+    ):
         put(s3, bucket, INDEX, index)
         assert read_batch(node, bucket, [items["a.bin"]], on_error="entry") == [INVALID]
     s3.delete_object(Bucket=bucket, Key=INDEX)

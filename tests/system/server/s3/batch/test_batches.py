@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.batches import ask_batch, batch_body, entries_of, read_batch
+from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.holdings import set_versioning
 from harness.objects import MIB, PART_MIN, SIZE_CLASSES, etag_of, payload, put, put_multipart
 from harness.transfers import read_tree
@@ -74,6 +75,22 @@ def test_bytes_under_a_folders_name_are_not_taken_for_headers(node, s3, bucket, 
     assert (tmp_path / "empty").is_dir()
 
 
+def test_curl_signs_a_batch(node, s3, bucket):
+    put(s3, bucket, "a", b"a")
+    command = [
+        "curl",
+        "--fail",
+        "--aws-sigv4",
+        "aws:amz:us-east-1:s3",
+        "--user",
+        f"{ACCESS_KEY}:{SECRET_KEY}",
+    ]
+    command += ["--data", batch_body(["a"]), f"{node.url}/{bucket}?batch="]
+    assert (
+        subprocess.run(command, capture_output=True, check=True).stdout == ask_batch(node, bucket, ["a"]).body
+    )
+
+
 def test_the_first_missing_key_fails_the_request_by_name(node, s3, bucket):
     put(s3, bucket, "a", b"a")
     reply = ask_batch(node, bucket, ["a"] * 600 + ["<gone>", "a", "gone too"])
@@ -84,7 +101,11 @@ def test_the_first_missing_key_fails_the_request_by_name(node, s3, bucket):
 def test_an_error_entry_never_has_the_keys_name(node, s3, bucket, tmp_path):
     put(s3, bucket, "a", b"a")
     reply = ask_batch(node, bucket, ["gone", "a", "x" * 200], on_error="entry")
-    assert entries_of(reply) == [("gone.tarn-error", MISSING), ("a", b"a"), ("x" * 200 + ".tarn-error", MISSING)]
+    assert entries_of(reply) == [
+        ("gone.tarn-error", MISSING),
+        ("a", b"a"),
+        ("x" * 200 + ".tarn-error", MISSING),
+    ]
 
     assert b"TARN.code" in untar(reply, tmp_path).stderr
     files = read_tree(tmp_path)
