@@ -6,6 +6,7 @@
 #include "server/object/history.h"
 #include "server/object/upload.h"
 #include "tarn/base/hash.h"
+#include "tarn/copy.h"
 
 void sources_release(struct sources *sources)
 {
@@ -188,20 +189,6 @@ static int add_part(void *context, const struct part *part, struct error *err)
     return status;
 }
 
-/* Until then, the upload's own record names the blobs too. */
-static int settle_upload(struct gathering *gathering, const struct version *version, struct arena *arena,
-                         struct error *err)
-{
-    struct record_key key = upload_key(gathering->key->bucket, gathering->key->name, version->upload, arena);
-    struct upload upload;
-
-    if (upload_read(gathering->session, &key, arena, &upload, err) < 0)
-        return err->code;
-    return upload_is_settling(&upload)
-               ? upload_settle(gathering->context->objects, gathering->session, &key, version, err)
-               : 0;
-}
-
 static int add_version(void *context, const struct version *version, bool is_latest, struct error *err)
 {
     struct gathering *gathering = context;
@@ -215,7 +202,8 @@ static int add_version(void *context, const struct version *version, bool is_lat
         return 1;
     gathering->etag = version->etag;
     gathering->bytes_left = version->size;
-    if ((is_latest && version->upload.size > 0 && settle_upload(gathering, version, &scratch, err) < 0) ||
+    if ((is_latest && upload_settle_version(gathering->context->objects, gathering->session, gathering->key,
+                                            version, err) < 0) ||
         body_visit_parts(&gathering->pages, version, &scratch, add_part, &walk, err) < 0)
         return err->code;
     if (!gathering->full && gathering->found.sources.count > before)
@@ -270,7 +258,9 @@ int sources_add_key(struct sources *sources, const struct job_context *context, 
     for (int i = 0; i < REREADS_MAX; i++) {
         if (gather(start, i == 0 ? row : NULL, pin, err) == 0)
             return 0;
-        if (!page_has_gone(err))
+        /* Its copier may have died. */
+        if (err->code == ERR_CONFLICT ? freeze_finish(context->objects, session, key, err) < 0
+                                      : !page_has_gone(err))
             break;
     }
     read_pin_drop(pin);

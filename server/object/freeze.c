@@ -428,27 +428,13 @@ static int run_move(const struct move *move, struct error *err)
     return result == 0 ? 0 : error_wrap(err, "cannot move an object's blobs into an extent");
 }
 
-/* An upload that is still settling names the blobs too. */
-static int settle_upload(const struct move *move, const struct version *version, struct error *err)
-{
-    SCOPED(arena) arena = {0};
-    struct upload upload;
-
-    if (version->upload.size == 0)
-        return 0;
-
-    struct record_key key = upload_key(move->key->bucket, move->key->name, version->upload, &arena);
-    if (upload_read(move->session, &key, &arena, &upload, err) < 0)
-        return err->code;
-    return upload_is_settling(&upload) ? upload_settle(move->objects, move->session, &key, version, err) : 0;
-}
-
 int freeze_move(struct objects *objects, struct session *session, const struct record_key *key,
                 const struct version *version, struct error *err)
 {
     struct move move = {objects, session, key, .body.has_id = true};
 
-    if (version_own_extent(version, move.body.id, err) < 0 || settle_upload(&move, version, err) < 0)
+    if (version_own_extent(version, move.body.id, err) < 0 ||
+        upload_settle_version(objects, session, key, version, err) < 0)
         return err->code;
     return run_move(&move, err);
 }

@@ -164,6 +164,21 @@ int upload_settle(struct objects *objects, struct session *session, const struct
     return 0;
 }
 
+int upload_settle_version(struct objects *objects, struct session *session, const struct record_key *object,
+                          const struct version *version, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct upload upload = {0};
+
+    if (version->upload.size == 0)
+        return 0;
+
+    struct record_key key = upload_key(object->bucket, object->name, version->upload, &arena);
+    if (upload_read(session, &key, &arena, &upload, err) < 0)
+        return err->code;
+    return upload_is_settling(&upload) ? upload_settle(objects, session, &key, version, err) : 0;
+}
+
 /* ---- Parts ---- */
 
 static bool part_record_is_sound(const void *value)

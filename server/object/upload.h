@@ -104,6 +104,10 @@ int upload_change(struct session *session, const struct record_key *key, upload_
 /* Records that `committed`, which the key's record was seen to hold, is this upload's outcome. */
 int upload_settle(struct objects *objects, struct session *session, const struct record_key *key,
                   const struct version *committed, struct error *err) MUST_CHECK;
+/* Settles the upload that made a version of this object, unless there is none or it is settled. Until then,
+ * the upload's record names the version's blobs too. */
+int upload_settle_version(struct objects *objects, struct session *session, const struct record_key *object,
+                          const struct version *version, struct error *err) MUST_CHECK;
 
 void part_record_encode(const struct part_record *record, struct buffer *out);
 /* An absent row gives zeroes. */
