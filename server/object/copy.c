@@ -86,7 +86,7 @@ static int read_source(struct object_view *source, struct object_writer *writer,
 static int plan(struct object_writer *writer, const struct object_view *source, struct object_writer **out,
                 struct error *err)
 {
-    if (share_plan(writer, source, &writer->share, err) < 0) {
+    if (share_plan(writer, source, err) < 0) {
         object_writer_free(writer);
         return err->code;
     }
@@ -99,20 +99,19 @@ static int plan(struct object_writer *writer, const struct object_view *source, 
 /* Afterwards the writer has either entered its share, or none and is ready for the bytes. */
 static int enter_or_start(struct object_writer *writer, const struct object_view *source, struct error *err)
 {
-    int entered = writer->share ? share_enter(writer, source, writer->share, extent_limits.entry_ms, err) : 0;
+    int entered = writer->share ? share_enter(writer, source, extent_limits.entry_ms, err) : 0;
 
     if (entered != 0)
         return MIN(entered, 0);
-    if (writer->share)
-        share_abandon(writer, writer->share);
+    share_abandon(writer);
     writer->share = NULL;
     return writer_start(writer, err);
 }
 
 static int conclude(const struct object_writer *writer, int result)
 {
-    if (result < 0 && writer->share)
-        share_abandon(writer, writer->share);
+    if (result < 0)
+        share_abandon(writer);
     return result;
 }
 
@@ -157,7 +156,7 @@ static int commit_shared(struct object_writer *writer, const struct object_view 
             attempt == COMMIT_ATTEMPTS_MAX)
             return err->code;
 
-        int entered = share_enter(writer, source, writer->share, lifetime_ms, err);
+        int entered = share_enter(writer, source, lifetime_ms, err);
         if (entered <= 0)
             return entered < 0
                        ? entered

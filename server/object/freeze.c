@@ -6,6 +6,7 @@
 #include "server/object/edit.h"
 #include "server/object/extent_record.h"
 #include "server/object/upload.h"
+#include "tarn/base/clock.h"
 #include "tarn/copy.h"
 
 /* Each further attempt follows a renewal, or the end of another body's move. */
@@ -428,15 +429,44 @@ static int run_move(const struct move *move, struct error *err)
     return result == 0 ? 0 : error_wrap(err, "cannot move an object's blobs into an extent");
 }
 
+/* A client copies many parts at once, and a move's cost grows with the source's parts. So one request of each
+ * node makes it, and the others wait: for them, this returns false. */
+static bool claim_move(struct running_moves *moves, struct slice id)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + copy_limits.freeze_ms;
+    LOCK_SCOPE(&moves->lock);
+
+    if (!map_put(&moves->ids, id, moves))
+        return true;
+    while (map_get(&moves->ids, id) && condition_wait_until(&moves->ended, &moves->lock, deadline_ms))
+        continue;
+    return false;
+}
+
+static void release_move(struct running_moves *moves, struct slice id)
+{
+    LOCK_SCOPE(&moves->lock);
+
+    map_remove(&moves->ids, id);
+    condition_broadcast(&moves->ended);
+}
+
 int freeze_move(struct objects *objects, struct session *session, const struct record_key *key,
                 const struct version *version, struct error *err)
 {
     struct move move = {objects, session, key, .body.has_id = true};
+    struct slice id = slice_of(move.body.id, sizeof move.body.id);
 
-    if (version_own_extent(version, move.body.id, err) < 0 ||
-        upload_settle_version(objects, session, key, version, err) < 0)
+    if (version_own_extent(version, move.body.id, err) < 0)
         return err->code;
-    return run_move(&move, err);
+    if (!claim_move(&objects->moves, id))
+        return 0;
+
+    int result = upload_settle_version(objects, session, key, version, err);
+    if (result == 0)
+        result = run_move(&move, err);
+    release_move(&objects->moves, id);
+    return result;
 }
 
 int freeze_finish(struct objects *objects, struct session *session, const struct record_key *key,

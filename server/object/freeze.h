@@ -20,7 +20,7 @@
 #include "server/object/version.h"
 
 /* `version` was read under `key`, and has a blob. A success promises nothing: the body may have gone or been
- * thawed. The extent's own list of blobs tells. */
+ * thawed, or another request may have tried in this one's place. The extent's own list of blobs tells. */
 int freeze_move(struct objects *objects, struct session *session, const struct record_key *key,
                 const struct version *version, struct error *err) MUST_CHECK;
 

@@ -26,5 +26,6 @@ void objects_free(struct objects *objects)
     atomic_store(&objects->stopping, true);
     workers_free(objects->tidiers);
     extent_cache_free(objects->extent_cache);
+    map_release(&objects->moves.ids);
     free(objects);
 }

@@ -3,6 +3,14 @@
 #define TARN_OBJECT_OBJECTS_H
 
 #include "server/object/quota.h"
+#include "tarn/base/hash.h"
+
+/* The extents that this node's copies are making; see freeze.h. */
+struct running_moves {
+    struct mutex lock;
+    struct condition ended;
+    struct map ids;
+};
 
 struct objects {
     struct cluster *cluster;
@@ -15,6 +23,7 @@ struct objects {
     /* objects_tidy looks for deleted buckets among the ids below this, a few at a time. */
     _Atomic uint64_t tidy_cursor;
     struct recent_counts recent_counts;
+    struct running_moves moves;
 };
 
 static inline void objects_note_activity(struct objects *objects)

@@ -8,7 +8,7 @@
 #include "server/object/view.h"
 #include "server/object/writer.h"
 
-/* An upload tries again if a rewrite has dropped bytes that it asked for and does not need. */
+/* An extent is read again if a rewrite took a page of it, or bytes that an upload asked for without need. */
 #define ENTER_ATTEMPTS_MAX 3
 
 static bool is_same_profile(struct profile a, struct profile b)
@@ -145,15 +145,13 @@ static int plan_body(struct planning *planning, const struct object_reader *view
     return 0;
 }
 
-int share_plan(struct object_writer *writer, const struct object_view *source, struct share **out,
-               struct error *err)
+int share_plan(struct object_writer *writer, const struct object_view *source, struct error *err)
 {
     const struct object_reader *view = source->reader;
     struct share *share = ARENA_NEW(&writer->arena, struct share);
     struct planning planning = {writer, &view->version, source->offset, source->offset + source->size,
                                 .share = share};
 
-    *out = NULL;
     /* While records may yet be restored, neither the source's nor an extent's is known to be the latest. */
     if (source->size == 0 || source->size < copy_limits.share_bytes_min ||
         view->version.body == BODY_INLINE || writer_can_inline(writer) ||
@@ -168,7 +166,7 @@ int share_plan(struct object_writer *writer, const struct object_view *source, s
         intervals_normalize(&share->extents.items[i].needed);
     share->raw_bytes = ranges_raw_bytes(bucket_profile(writer), source->size);
     share->era = writer->session->caller.map->era;
-    *out = share;
+    writer->share = share;
     return 0;
 }
 
@@ -213,30 +211,58 @@ static bool has_adopted(const struct extent_blobs *blobs, const struct extent_ra
     return found == moving->count;
 }
 
-static int enter_extent(struct object_writer *writer, struct share *share, struct shared_extent *shared,
-                        int64_t lifetime_ms, struct error *err)
+/* With those of its blobs that may be the moving ones. */
+static int read_extent(struct session *session, const struct shared_extent *shared, struct arena *arena,
+                       struct extent *extent, struct extent_blobs *blobs, struct error *err)
+{
+    struct record_key key = extent_key(shared->id);
+    struct record row = {0};
+    struct page_source pages = page_source_of_read(session, &key, &row);
+    bool is_moving = shared->moving.count > 0;
+
+    if (register_read(&session->caller, &key, is_moving ? READ_EAGER_PAGE : 0, arena, &row, err) < 0 ||
+        extent_decode(&row, arena, extent, err) < 0)
+        return err->code;
+    for (size_t i = 0; is_moving && i < extent->blob_pages.count; i++) {
+        const struct extent_page *page = &extent->blob_pages.items[i];
+
+        if (intervals_touch(&shared->needed, page->start, page->end - page->start) &&
+            extent_page_read_blobs(&pages, page, arena, blobs, err) < 0)
+            return err->code;
+    }
+    return 0;
+}
+
+static int enter_once(struct object_writer *writer, struct shared_extent *shared, int64_t lifetime_ms,
+                      struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct extent_blobs blobs = {0};
+    struct extent extent = {0};
+
+    if (read_extent(writer->session, shared, &arena, &extent, &blobs, err) < 0)
+        return err->code;
+    if (!can_share(writer, shared, &extent) || !has_adopted(&blobs, &shared->moving))
+        return 0;
+
+    struct referrals referrals = referrals_of(writer, shared, &extent, &arena);
+    referrals.lifetime_ms = lifetime_ms;
+    shared->moving.count = 0;
+    shared->announced = true;
+    if (extent_enter(writer->session, shared->id, &referrals, err) < 0)
+        return err->code == ERR_TOO_LARGE ? 0 : err->code;
+    writer->share->expiry_us = MIN(writer->share->expiry_us, referrals.expiry_us);
+    return 1;
+}
+
+static int enter_extent(struct object_writer *writer, struct shared_extent *shared, int64_t lifetime_ms,
+                        struct error *err)
 {
     for (int i = 0; i < ENTER_ATTEMPTS_MAX; i++) {
-        SCOPED(arena) arena = {0};
-        struct extent_blobs blobs = {0};
-        struct extent extent;
+        int entered = enter_once(writer, shared, lifetime_ms, err);
 
-        if (extent_read(writer->session, shared->id, &arena, &extent,
-                        shared->moving.count > 0 ? &blobs : NULL, NULL, err) < 0)
-            return err->code;
-        if (!can_share(writer, shared, &extent) || !has_adopted(&blobs, &shared->moving))
-            return 0;
-        shared->moving.count = 0;
-
-        struct referrals referrals = referrals_of(writer, shared, &extent, &arena);
-        referrals.lifetime_ms = lifetime_ms;
-        shared->announced = true;
-        if (extent_enter(writer->session, shared->id, &referrals, err) == 0) {
-            share->expiry_us = MIN(share->expiry_us, referrals.expiry_us);
-            return 1;
-        }
-        if (err->code == ERR_TOO_LARGE)
-            return 0;
+        if (entered >= 0)
+            return entered;
         /* The copy itself has not been tried. */
         if (err->code == ERR_UNKNOWN_OUTCOME)
             err->code = ERR_UNAVAILABLE;
@@ -246,10 +272,11 @@ static int enter_extent(struct object_writer *writer, struct share *share, struc
     return 0;
 }
 
-int share_enter(struct object_writer *writer, const struct object_view *source, struct share *share,
-                int64_t lifetime_ms, struct error *err)
+int share_enter(struct object_writer *writer, const struct object_view *source, int64_t lifetime_ms,
+                struct error *err)
 {
     const struct object_reader *view = source->reader;
+    struct share *share = writer->share;
     struct record_key key = object_key(view->owner.bucket, view->owner.key);
     int entered = 1;
 
@@ -259,7 +286,7 @@ int share_enter(struct object_writer *writer, const struct object_view *source, 
             return err->code;
     share->expiry_us = UINT64_MAX;
     for (size_t i = 0; i < share->extents.count && entered > 0; i++)
-        entered = enter_extent(writer, share, &share->extents.items[i], lifetime_ms, err);
+        entered = enter_extent(writer, &share->extents.items[i], lifetime_ms, err);
     return entered;
 }
 
@@ -272,9 +299,11 @@ int share_check_ballot(const struct object_writer *writer, uint64_t ballot_us, s
     return writer->owner.upload.size > 0 ? 0 : extent_check_expiry(ballot_us, writer->share->expiry_us, err);
 }
 
-void share_abandon(const struct object_writer *writer, const struct share *share)
+void share_abandon(const struct object_writer *writer)
 {
-    for (size_t i = 0; i < share->extents.count; i++)
+    const struct share *share = writer->share;
+
+    for (size_t i = 0; share && i < share->extents.count; i++)
         if (share->extents.items[i].announced)
             gc_queue_add_referrer(writer->objects->gc_queue, share->extents.items[i].id, writer->owner.bucket,
                                   writer->owner.key);

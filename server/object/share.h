@@ -25,20 +25,19 @@ struct share {
     uint64_t era;       /* the partition map's, before they were made */
 };
 
-/* Changes nothing. *out is NULL if the bytes had better be written: they are few, in too many pieces, or not
- * kept as the writer's bucket asks. */
-int share_plan(struct object_writer *writer, const struct object_view *source, struct share **out,
-               struct error *err) MUST_CHECK;
+/* Changes no record. It gives the writer a share, unless the bytes had better be written: they are few, in
+ * too many pieces, or not kept as the writer's bucket asks. */
+int share_plan(struct object_writer *writer, const struct object_view *source, struct error *err) MUST_CHECK;
 
 /* Makes sure that extents hold the bytes, and returns 1 once the writer's key has entered them all, with
  * `lifetime_ms` to name them. 0 if they cannot be shared after all. It may be repeated. */
-int share_enter(struct object_writer *writer, const struct object_view *source, struct share *share,
-                int64_t lifetime_ms, struct error *err) MUST_CHECK;
+int share_enter(struct object_writer *writer, const struct object_view *source, int64_t lifetime_ms,
+                struct error *err) MUST_CHECK;
 
 /* X1 and X5, for the round that names the ranges. Nothing that reads a record may come after it. */
 int share_check_ballot(const struct object_writer *writer, uint64_t ballot_us, struct error *err) MUST_CHECK;
 
-/* Tells the GC that the key may not name what it entered for. */
-void share_abandon(const struct object_writer *writer, const struct share *share);
+/* Tells the GC that the key may not name what it entered for, if it did. */
+void share_abandon(const struct object_writer *writer);
 
 #endif
