@@ -8,6 +8,8 @@
 #include "tarn/members.h"
 
 #define POLL_MS 250
+#define MOVE_WAIT_MS MINUTE_MS
+#define PASSES_MAX 3
 /* Each mostly waits for a seek. */
 #define TASKS_MAX 64
 
@@ -39,24 +41,30 @@ int relink_check_basis(const struct relink_basis *basis, const struct catalog *c
     return 0;
 }
 
-/* 1 if there is anything to do. */
+/* 1 if there is anything to do. A store that is about to join may bring keys, so it waits for those. */
 static int begin(struct relink_pass *pass, struct error *err)
 {
-    SCOPED(session) session;
+    int64_t deadline_ms = clock_monotonic_ms() + MOVE_WAIT_MS;
 
-    session_init(&session, pass->context->cluster);
-    if (session_confirm(&session, err) < 0)
-        return err->code;
+    do {
+        SCOPED(session) session;
 
-    struct partition_status partitions = cluster_partition_status(session.cluster, session.catalog);
-    if (partitions.salvaging > 0 && partitions.moving + partitions.to_move > 0)
-        return error_set(
-            err, ERR_CONFLICT,
-            "partitions are still moving: wait until 'tarn partitions show' says that none moves, "
-            "and repeat this");
-    LOCK_SCOPE(&pass->lock);
-    pass->report.basis = basis_of(session.catalog);
-    return !extents_may_shrink(&session.catalog->map);
+        session_init(&session, pass->context->cluster);
+        if (session_confirm(&session, err) < 0)
+            return err->code;
+
+        struct partition_status partitions = cluster_partition_status(session.cluster, session.catalog);
+        if (partitions.salvaging > 0 && partitions.moving + partitions.to_move > 0)
+            continue;
+        LOCK_SCOPE(&pass->lock);
+        pass->report = (struct relink_report){.basis = basis_of(session.catalog)};
+        arena_release(&pass->arena);
+        return !extents_may_shrink(&session.catalog->map);
+    } while (clock_monotonic_ms() < deadline_ms && scheduler_pause(pass->context->scheduler, POLL_MS));
+    return error_set(
+        err, ERR_CONFLICT,
+        "partitions are still moving: wait until 'tarn partitions show' says that none moves, and "
+        "repeat this");
 }
 
 static int run_steps(struct relink_pass *pass, struct error *err)
@@ -89,6 +97,15 @@ static int run_pass(struct relink_pass *pass, struct error *err)
     return status;
 }
 
+static bool is_outdated(const struct relink_pass *pass)
+{
+    SCOPED(session) session;
+    struct error ignored;
+
+    session_init(&session, pass->context->cluster);
+    return relink_check_basis(&pass->report.basis, session.catalog, &ignored) < 0;
+}
+
 static bool take_request(struct relinker *relinker)
 {
     struct relink_pass *pass = &relinker->pass;
@@ -99,7 +116,6 @@ static bool take_request(struct relinker *relinker)
         return false;
     relinker->pass_ticket = MAX(relinker->asked_ticket, now_us);
     pass->report = (struct relink_report){0};
-    arena_release(&pass->arena);
     return true;
 }
 
@@ -110,7 +126,10 @@ static int64_t step(void *job)
 
     if (!take_request(relinker))
         return POLL_MS;
-    if (run_pass(&relinker->pass, &err) < 0)
+    int status = run_pass(&relinker->pass, &err);
+    for (int passes = 1; status == 0 && passes < PASSES_MAX && is_outdated(&relinker->pass); passes++)
+        status = run_pass(&relinker->pass, &err);
+    if (status < 0)
         pass_fail(&relinker->pass, &err);
     LOCK_SCOPE(&relinker->pass.lock);
     relinker->pass.report.ended = true;
