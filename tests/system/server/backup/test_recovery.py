@@ -1,12 +1,12 @@
 """The runbooks of docs/operating/{disasters,backups}.md for a lost etcd, a lost majority, and backups."""
 
-import re
 import shutil
 
 import pytest
 
 from harness.corpus import Corpus
-from harness.deployment import empty_folder, remove_folder
+from harness.deployment import empty_folder
+from harness.disasters import SKEW_S, reform, restore, start_from_catalog
 from harness.faults import Faults
 from harness.healing import drive_status, lose, remount, repair_state, run_to_end, unmount, wait_for_state
 from harness.members import ask, devices, refusal, stock, under_load, wait_settled
@@ -15,31 +15,6 @@ from harness.space import let_reclaim_pass, used, wait_for_space
 from harness.waiting import wait_until
 
 QUICK_RECLAIM = ["--reclaim-grace", "100ms"]
-# Signatures allow it either way, and twice this outlasts a shard's expiry.
-SKEW_S = 13 * 60
-
-
-def reform(node, lost_count):
-    """Follows the command's own advice, and returns what it said would be lost."""
-    wait_until(
-        lambda: sum(not store["online"] for store in devices(node, "stores")) == lost_count,
-        "the lost stores are offline",
-    )
-    preview = node.tarn("partitions", "reform", check=False)
-    assert preview.returncode == 1
-    node.tarn("partitions", "reform", "--abandon", re.search(r"--abandon (\S+)", preview.stderr)[1])
-    return preview.stdout
-
-
-def restore(node, backup, env=None):
-    """As soon as the partitions have moved."""
-
-    def is_done():
-        result = node.tarn("store", "restore", backup, env=env, check=False)
-        assert result.returncode == 0 or "still moving" in result.stderr, result
-        return result.returncode == 0
-
-    wait_until(is_done, "the backup is restored")
 
 
 @pytest.mark.heavy
@@ -120,20 +95,6 @@ def test_a_backup_restores_a_node_that_lost_all_its_stores(deploy, tmp_path):
     assert "--yes" in refusal(node, "partitions", "resume")
     node.tarn("partitions", "resume", "--yes")
     assert ask(node, "partitions", "show")["reclaim_suspended"] == 0
-
-
-def lose_all_stores(node):
-    node.kill()
-    for store in node.stores:
-        empty_folder(store)
-    for drive in node.drives:
-        remove_folder(drive / "store")
-
-
-def start_from_catalog(node, backup):
-    lose_all_stores(node)
-    node.flags += ["--restore-catalog", backup]
-    node.start()
 
 
 @pytest.mark.heavy

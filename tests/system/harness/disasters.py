@@ -1,0 +1,47 @@
+"""The steps of the runbooks for lost stores."""
+
+import re
+
+from .deployment import empty_folder, remove_folder
+from .members import devices
+from .waiting import wait_until
+
+# Signatures allow it either way, and twice this outlasts a shard's expiry.
+SKEW_S = 13 * 60
+
+
+def reform(node, lost_count):
+    """Follows the command's own advice, and returns what it said would be lost."""
+    wait_until(
+        lambda: sum(not store["online"] for store in devices(node, "stores")) == lost_count,
+        "the lost stores are offline",
+    )
+    preview = node.tarn("partitions", "reform", check=False)
+    assert preview.returncode == 1
+    node.tarn("partitions", "reform", "--abandon", re.search(r"--abandon (\S+)", preview.stderr)[1])
+    return preview.stdout
+
+
+def restore(node, backup, env=None):
+    """As soon as the partitions have moved."""
+
+    def is_done():
+        result = node.tarn("store", "restore", backup, env=env, check=False)
+        assert result.returncode == 0 or "still moving" in result.stderr, result
+        return result.returncode == 0
+
+    wait_until(is_done, "the backup is restored")
+
+
+def lose_all_stores(node):
+    node.kill()
+    for store in node.stores:
+        empty_folder(store)
+    for drive in node.drives:
+        remove_folder(drive / "store")
+
+
+def start_from_catalog(node, backup):
+    lose_all_stores(node)
+    node.flags += ["--restore-catalog", backup]
+    node.start()
