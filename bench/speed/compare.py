@@ -121,12 +121,15 @@ def run_writes(cases: Sequence[Case], rounds: int, figures: Figures) -> None:
                     figures.measure(name, loads, case)
 
 
-def disk_mb_per_s() -> float:
+def print_disk() -> None:
+    """Nothing is printed for a file system without direct I/O."""
     with scratch_folder() as folder:
         began = time.monotonic()
-        command = ["dd", "if=/dev/zero", f"of={folder}/dd", "bs=8M", "count=64", "conv=fdatasync"]
-        subprocess.run(command, check=True, capture_output=True)
-        return 512 * MIB / 1e6 / (time.monotonic() - began)
+        flags = ["bs=8M", "count=128", "oflag=direct", "conv=fdatasync"]
+        if subprocess.run(["dd", "if=/dev/zero", f"of={folder}/dd", *flags], capture_output=True).returncode:
+            return
+        rate = 1024 * MIB / 1e6 / (time.monotonic() - began)
+    print(f"dd writes {number(rate)} MB/s directly, which is {number(rate * 8 / 12)} MB/s of objects at 8+4.")
 
 
 def print_targets(cases: Sequence[Case], figures: Figures) -> bool:
@@ -174,10 +177,6 @@ def print_limits(figures: Figures) -> bool:
             f"With one node down, an encrypted {NODE_DOWN_CASE.name} keeps {kept:.0%} of its rate "
             f"({NODE_DOWN_TARGET:.0%}, {verdict(is_steady)})."
         )
-    disk = disk_mb_per_s()
-    print(
-        f"dd writes and syncs {number(disk)} MB/s, which is {number(disk * 8 / 12)} MB/s of objects at 8+4."
-    )
     return is_small and is_steady
 
 
@@ -198,6 +197,7 @@ def main() -> int:
     rates_met = print_targets(cases, figures)
     print_figures(cases, figures)
     limits_met = print_limits(figures)
+    print_disk()
     panels = {case.title: {name: figures.rate(name, case) for name in COLUMNS} for case in cases}
     caption = f"Four nodes of three drives and the load, all on one machine of {os.cpu_count()} cores."
     options.chart.write_text(chart.draw(panels, caption))
