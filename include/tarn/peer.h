@@ -42,7 +42,7 @@ struct peer_request {
     /* Two ways to spare the reply's bulk a copy. An inline call may bring the room that it belongs in. */
     uint8_t *reply_room;
     size_t reply_room_size;
-    bool takes_file; /* the reply may have a bulk_file */
+    size_t file_bytes_min; /* from which a bulk_file is cheaper than bulk; 0 if the reply may have none */
 };
 
 /* Bytes that the page cache holds. The descriptor is open if the size is not 0. */

@@ -4,8 +4,6 @@
 
 #define MEMORY_WAIT_MS SECOND_MS
 #define LATENCY_WEIGHT 8
-/* Below this, a copy is cheaper than finding out what the page cache has. */
-#define SENT_FROM_FILE_BYTES_MIN (512 * KIB)
 
 struct read_job {
     struct volume_job base;
@@ -216,7 +214,7 @@ static bool pass_from_cache(struct volume *volume, const struct shard_call *call
     bool has_room = request->reply_room && call->size <= request->reply_room_size;
     uint64_t offset = offset_in_segment(call);
 
-    if (!has_room && !(request->takes_file && call->size >= SENT_FROM_FILE_BYTES_MIN))
+    if (!has_room && (request->file_bytes_min == 0 || call->size < request->file_bytes_min))
         return false;
 
     struct segment *segment = get_quick_segment(volume, call);

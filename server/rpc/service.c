@@ -115,7 +115,7 @@ static int run_call(struct incoming *incoming, struct error *err)
         .bulk = slice_of(incoming->reader.bulk, envelope->bulk_size),
         .bulk_owner = incoming->bulk,
         .pool = incoming->service->bulk_pool,
-        .takes_file = incoming->can_send_file && envelope->caller_verifies_bulk,
+        .file_bytes_min = envelope->caller_verifies_bulk ? incoming->file_bytes_min : 0,
     };
     return service_run(incoming->service, envelope->method, &request, &incoming->reply, err);
 }

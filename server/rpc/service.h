@@ -24,7 +24,7 @@ void peer_reply_release(struct peer_reply *reply);
 /* A call from another node, as its bytes arrive. Set `service`, and zero the rest. */
 struct incoming {
     struct service *service;
-    bool can_send_file; /* the transport sends reply.bulk_file behind the frame's two slices */
+    size_t file_bytes_min; /* unless 0, the transport sends reply.bulk_file behind the frame's two slices */
     struct frame_reader reader;
     int64_t deadline_ms;
     struct chunk *head, *bulk;

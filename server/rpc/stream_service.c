@@ -1,5 +1,9 @@
 #include "server/rpc/stream_service.h"
 
+/* Below these, the copies that a file saves cost less than finding out whether the page cache has it. */
+#define CLEAR_FILE_BYTES_MIN (64 * KIB)
+#define ENCRYPTED_FILE_BYTES_MIN (512 * KIB)
+
 static bool receive_call(struct connection *connection, struct incoming *incoming)
 {
     uint8_t scratch[CONNECTION_SCRATCH_BYTES];
@@ -24,7 +28,7 @@ static bool answer(struct connection *connection, struct incoming *incoming)
     struct slice frame[2];
     struct error ignored;
 
-    incoming->can_send_file = true;
+    incoming->file_bytes_min = connection->tls ? ENCRYPTED_FILE_BYTES_MIN : CLEAR_FILE_BYTES_MIN;
     if (!incoming_answer(incoming, frame))
         return false;
     connection_begin_frame(connection, frame[0], frame[1], file->size);

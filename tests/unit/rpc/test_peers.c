@@ -71,7 +71,7 @@ static int from_file(void *context, const struct peer_request *request, struct p
     size_t size = request->bulk.size - slice_is(request->head, "short");
 
     (void)context;
-    if (!request->takes_file)
+    if (request->file_bytes_min == 0)
         return error_set(err, ERR_UNSUPPORTED, "no file");
     reply->bulk_file = (struct peer_file){memfd_create("bulk", 0), offset, request->bulk.size};
     if (pwrite(reply->bulk_file.descriptor, request->bulk.data, size, offset) != (ssize_t)size)
