@@ -72,17 +72,29 @@ static int write_bytes(struct write_job *write, const struct reservation *reserv
     return disk_write(segment->file, data_at, write->data, SLICE(""), err);
 }
 
-/* Spreads a large shard's I/O over its upload, a run at a time: other shards' writes come in between, so each
- * start costs a seek. The last page is left, as the next piece may share it. */
+static bool has_drive_to_itself(const struct write_job *write)
+{
+    struct volume *volume = write->base.volume;
+
+    if (write->background || queue_status(volume->queue).jobs > 1)
+        return false;
+    LOCK_SCOPE(&volume->lock);
+    return volume->reservations.count == 1;
+}
+
+/* Spreads a large shard's I/O over its upload, a run at a time: other work comes in between, so each start
+ * costs a seek. With no other work each piece starts at once, and little is left for the sync. The last page
+ * is left, as the next piece may share it. */
 static void start_write_back(const struct write_job *write, const struct reservation *reservation)
 {
     uint64_t data_at = reservation->offset + SHARD_HEADER_BYTES;
     uint64_t from = write->data_offset / RUN_BYTES * RUN_BYTES;
-    uint64_t to = (write->data_offset + write->data.size) / RUN_BYTES * RUN_BYTES;
+    uint64_t written = write->data_offset + write->data.size;
+    uint64_t to = has_drive_to_itself(write) ? written : written / RUN_BYTES * RUN_BYTES;
     uint64_t start = from == 0 ? reservation->offset : data_at + from;
     uint64_t end = (data_at + to) / SHARD_HEADER_BYTES * SHARD_HEADER_BYTES;
 
-    if (!write->seal && to > from)
+    if (!write->seal && to > from && end > start)
         disk_start_write_back(reservation->segment->file, start, end - start);
 }
 

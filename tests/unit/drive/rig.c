@@ -19,6 +19,7 @@ struct faults faults;
 #define WRAP(function) __typeof__(function) __real_##function, __wrap_##function
 WRAP(disk_write);
 WRAP(disk_write_back);
+WRAP(disk_start_write_back);
 WRAP(disk_sync);
 WRAP(disk_read);
 WRAP(disk_read_cached);
@@ -52,6 +53,12 @@ int __wrap_disk_write(int file, uint64_t offset, struct slice first, struct slic
 int __wrap_disk_write_back(int file, uint64_t offset, uint64_t size, struct error *err)
 {
     return strike(&faults.write_back, err) < 0 ? err->code : __real_disk_write_back(file, offset, size, err);
+}
+
+void __wrap_disk_start_write_back(int file, uint64_t offset, uint64_t size)
+{
+    faults.write_back_starts++;
+    __real_disk_start_write_back(file, offset, size);
 }
 
 int __wrap_disk_sync(int file, struct error *err)

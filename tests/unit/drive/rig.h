@@ -32,7 +32,7 @@ struct faults {
     atomic_bool no_holes, no_cache, no_space;
     atomic_ullong free_bytes; /* of a TiB, with no_space; 0: a GiB */
     atomic_llong clock_ahead_ms;
-    atomic_ullong read_ahead_bytes;
+    atomic_ullong read_ahead_bytes, write_back_starts;
 };
 
 extern struct faults faults;

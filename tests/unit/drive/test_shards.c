@@ -112,6 +112,21 @@ static void a_failed_write_back_fails_its_background_shard(void **state)
     }
 }
 
+static void only_a_shard_that_has_the_drive_to_itself_goes_to_the_device_piece_by_piece(void **state)
+{
+    struct rig *rig = *state;
+    struct sample first = sample_of(1, 3 * MIB), second = sample_of(2, 3 * MIB);
+
+    for (struct drive_health health = {.queued = 1}; health.queued > 0; clock_sleep_us(1000))
+        drive_read_health(rig->drive, &health);
+    faults.write_back_starts = 0;
+    assert_int_equal(rig_write(rig, &first, 0, MIB, false), 0);
+    assert_int_equal(faults.write_back_starts, 1);
+    assert_int_equal(rig_write(rig, &second, 0, MIB, false), 0);
+    assert_int_equal(rig_write(rig, &first, MIB, MIB, false), 0);
+    assert_int_equal(faults.write_back_starts, 1);
+}
+
 static void only_a_shard_that_frees_space_gets_half_of_the_reserve(void **state)
 {
     struct rig *rig = *state;
@@ -645,6 +660,7 @@ int main(void)
         RIG_TEST(only_a_shard_that_frees_space_gets_half_of_the_reserve),
         RIG_TEST(neighbours_are_read_ahead_only_in_a_contiguous_shard),
         RIG_TEST(beside_clients_a_background_read_goes_in_turns),
+        RIG_TEST(only_a_shard_that_has_the_drive_to_itself_goes_to_the_device_piece_by_piece),
         RIG_TEST(a_failed_write_back_fails_its_background_shard),
         RIG_TEST(a_seal_waits_for_the_calls_it_overtook),
         RIG_TEST(a_seal_with_a_gap_never_succeeds),
