@@ -8,10 +8,10 @@ import subprocess
 
 import pytest
 
+from harness.disasters import lose_all_stores, restore, start_from_catalog
 from harness.environment import ROOT, SECRET_KEY
 from harness.members import ask, refusal
 from harness.objects import get, put
-from server.backup.test_recovery import lose_all_stores, restore, start_from_catalog
 from server.node.test_released_stores import check_objects, check_settings
 from server.node.test_setup import wait_for_stores
 
