@@ -45,8 +45,7 @@ static int renew(struct catalog *draft, void *argument, struct error *err)
     bool has_pairs = false;
 
     renewal->new_id = 0;
-    if (!store || store->state == MEMBER_ABANDONED || store->state == MEMBER_DRAINING ||
-        member_set_has(renewal->online, store->id))
+    if (!store || store->state == MEMBER_ABANDONED || member_set_has(renewal->online, store->id))
         return 0;
     for (uint32_t i = 0; i < draft->map.count; i++) {
         const struct replica_set *set = &draft->map.partitions[i].current;
@@ -57,8 +56,10 @@ static int renew(struct catalog *draft, void *argument, struct error *err)
             return error_set(err, ERR_UNAVAILABLE, "too few other stores are online to refill it");
         has_pairs = true;
     }
-    renewal->new_id = catalog_renew_store(draft, renewal->id);
-    return has_pairs ? catalog_reform(draft, &renewal->id, 1, renewal->online, err) : 1;
+    /* One that drains needs no refilling, but a pair cannot move without it. */
+    if (store->state != MEMBER_DRAINING)
+        renewal->new_id = catalog_renew_store(draft, renewal->id);
+    return has_pairs ? catalog_reform(draft, &renewal->id, 1, renewal->online, err) : renewal->new_id != 0;
 }
 
 static int renew_store(struct cluster *cluster, uint32_t id, struct error *err)

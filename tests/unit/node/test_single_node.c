@@ -302,6 +302,31 @@ static void one_of_two_stores_is_renewed_though_a_hole_spoilt_its_catalog(void *
     assert_true(has_bucket(node, "kept"));
 }
 
+static int drain_first_store(struct catalog *draft, void *unused, struct error *failure)
+{
+    (void)unused;
+    (void)failure;
+    draft->stores.items[0].state = MEMBER_DRAINING;
+    return 1;
+}
+
+static void one_of_two_stores_that_forgets_while_it_drains_is_given_up(void **state)
+{
+    struct node *node = *state;
+
+    node->options.drive_count = 2;
+    assert_int_equal(restart(node, 0), 0);
+    assert_int_equal(cluster_change(node->cluster, drain_first_store, NULL, &err), 0);
+    struct store *store = open_store(node, 0);
+    uint32_t old_id = store->id;
+    assert_int_equal(store_condemn(store, old_id, "a test", &err), 0);
+    store_close(store);
+
+    assert_int_equal(restart(node, 0), 0);
+    await_renewal(node, old_id);
+    assert_int_equal(create(node, "afterwards"), 0);
+}
+
 static int draw_id(struct catalog *draft, void *id, struct error *failure)
 {
     (void)failure;
@@ -339,6 +364,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_session_never_moves_on_to_a_bucket_of_the_same_name, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(a_store_whose_new_id_reached_no_catalog_is_renewed_again, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(one_of_two_stores_that_forgets_while_it_drains_is_given_up, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(one_of_two_stores_is_renewed_though_a_hole_spoilt_its_catalog, set_up,
                                         tear_down),
