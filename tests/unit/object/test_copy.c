@@ -3,9 +3,11 @@
 
 #include <string.h>
 
+#include "server/consolidate/sources.h"
 #include "server/object/copy_limits.h"
 #include "server/object/extent_record.h"
 #include "server/object/history.h"
+#include "server/object/upload.h"
 #include "tarn/base/clock.h"
 #include "tarn/blob_refs.h"
 #include "tarn/copy.h"
@@ -166,6 +168,20 @@ static void a_frozen_body_moves_before_it_is_deleted(void **state)
     assert_int_equal(lake_release_count(), 0);
 }
 
+static void consolidation_finishes_what_a_dead_copy_began(void **state)
+{
+    struct job_context context = {
+        .cluster = lake.cluster, .gc_queue = lake.objects->gc_queue, .objects = lake.objects};
+    struct record_key key = key_of(SOURCE);
+    SCOPED(sources) sources = {0};
+
+    (void)state;
+    put_source(SIZE);
+    copy_until(CREATE);
+    assert_ok(sources_add_key(&sources, &context, &lake.session, &key, NULL, &err));
+    assert_int_equal(record_of(SOURCE).current.body, BODY_RANGES);
+}
+
 static void a_copy_survives_the_deletion_of_its_source_at_each_step(void **state)
 {
     (void)state;
@@ -189,6 +205,33 @@ static void a_copy_that_stalls_past_its_expiries_renews_them(void **state)
         assert_int_equal(record_of(COPY).current.body, BODY_RANGES);
         lake_expect(COPY, NULL, bytes);
     }
+}
+
+static uint64_t renewed_us;
+
+static void renew_and_die(void)
+{
+    struct record_key key = key_of(SOURCE);
+    struct error failure;
+
+    pass_a_day();
+    chosen_step = CREATE;
+    lake_on_change(die);
+    assert_int_equal(freeze_finish(lake.objects, &lake.session, &key, &failure), ERR_CANCELLED);
+    chosen_step = 0;
+    renewed_us = record_of(SOURCE).current.frozen_until_us;
+}
+
+static void an_extent_learns_of_every_renewal_before_its_freeze_ends(void **state)
+{
+    struct extent extent = {0};
+
+    (void)state;
+    put_source(SIZE);
+    before(REPLACE, renew_and_die);
+    assert_ok(try_copy(SOURCE, COPY, &err));
+    assert_ok(extent_read(&lake.session, blob.layout.id, &lake.arena, &extent, NULL, NULL, &err));
+    assert_int_equal(extent.expiry_us, renewed_us);
 }
 
 static void every_version_that_shares_the_body_moves(void **state)
@@ -302,34 +345,77 @@ static void an_upload_enters_an_extent_once_and_needs_no_renewal(void **state)
     lake_expect(COPY, NULL, bytes);
 }
 
-/* Each generation swaps the halves of the last at another place, which cuts one more range in two. */
+static struct chosen_part send_part(uint32_t number, struct slice content)
+{
+    struct object_writer *writer = NULL;
+    struct upload_info seen;
+    struct part_info part = {0};
+
+    assert_ok(part_writer_new(lake.objects, &lake.session, SOURCE, slice_from(upload.id.text), number,
+                              content.size, &lake.arena, &seen, &writer, &err));
+    assert_ok(object_writer_write(writer, content, &err));
+    assert_ok(part_writer_commit(writer, lake_etag(content, &lake.arena), NULL, &lake.arena, &part, &err));
+    object_writer_free(writer);
+    return (struct chosen_part){.number = number, .etag = part.etag};
+}
+
+static int reopen(struct upload *record, const struct round *round, const void *argument, struct error *err)
+{
+    (void)round;
+    (void)argument;
+    (void)err;
+    *record = (struct upload){.state = UPLOAD_OPEN};
+    return ROUND_WRITE;
+}
+
+static void a_restored_upload_with_other_parts_is_not_taken_for_its_extent(void **state)
+{
+    struct record_key key = {0};
+
+    (void)state;
+    begin_upload(SOURCE);
+    assert_ok(upload_key_parse(lake.session.bucket->id, SOURCE, slice_from(upload.id.text), &lake.arena, &key,
+                               &err));
+    for (uint64_t variant = 1; variant <= 2; variant++) {
+        bytes = lake_bytes(SIZE, variant);
+        complete(SOURCE, (struct chosen_part[]){send_part(1, bytes)}, 1);
+        assert_ok(try_copy(SOURCE, COPY, &err));
+        lake_expect(SOURCE, NULL, bytes);
+        lake_expect(COPY, NULL, bytes);
+        assert_int_equal(record_of(COPY).current.body, variant == 1 ? BODY_RANGES : BODY_BLOB);
+        delete_source();
+        lake_await_no_records(key.bucket, RECORD_PART);
+        assert_ok(upload_change(&lake.session, &key, reopen, NULL, &lake.arena, NULL, &err));
+    }
+}
+
+/* Each generation drops a little of the first part's start, and gives its end one more short range. */
 static void copies_of_copies_are_not_cut_ever_finer(void **state)
 {
-    const uint64_t size = 2 * PART_BYTES_MIN;
-    uint64_t seed = seed_choose();
+    const uint64_t half = PART_BYTES_MIN;
     size_t most = 0;
 
     (void)state;
-    put_source(size);
-    for (int generation = 0; generation < 14; generation++) {
-        uint64_t first = seed_below(&seed, PART_BYTES_MIN - 1) + 1;
-        uint8_t *next = ARENA_ARRAY(&lake.arena, uint8_t, size);
+    put_source(2 * half);
+    for (uint64_t generation = 0; generation < 8; generation++) {
+        uint64_t first = (generation + 1) * 1000;
+        uint8_t *next = ARENA_ARRAY(&lake.arena, uint8_t, 2 * half);
 
         begin_upload(SOURCE);
-        struct chosen_part parts[] = {copy_part(SOURCE, SOURCE, 1, first, PART_BYTES_MIN),
-                                      copy_part(SOURCE, SOURCE, 2, PART_BYTES_MIN - first, PART_BYTES_MIN)};
+        struct chosen_part parts[] = {copy_part(SOURCE, SOURCE, 1, first, half),
+                                      copy_part(SOURCE, SOURCE, 2, 0, half)};
         complete(SOURCE, parts, 2);
-        memcpy(next, bytes.data + first, PART_BYTES_MIN);
-        memcpy(next + PART_BYTES_MIN, bytes.data + PART_BYTES_MIN - first, PART_BYTES_MIN);
-        bytes = slice_of(next, size);
+        memcpy(next, bytes.data + first, half);
+        memcpy(next + half, bytes.data, half);
+        bytes = slice_of(next, 2 * half);
 
         struct record_key key = key_of(SOURCE);
         struct page_source pages = page_source_of_read(&lake.session, &key, &(struct record){0});
         struct part *stored = NULL;
         assert_ok(body_read_parts(&pages, record_of(SOURCE).current.pages.items, &lake.arena, &stored, &err));
-        most = MAX(most, MAX(stored[0].ranges.count, stored[1].ranges.count));
+        most = MAX(most, stored[0].ranges.count);
     }
-    assert_in_range(most, 2, PART_BYTES_MIN / copy_limits.share_bytes_min);
+    assert_int_equal(most, half / copy_limits.share_bytes_min);
     lake_expect(SOURCE, NULL, bytes);
 }
 
@@ -338,10 +424,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         LAKE_TEST(the_next_copy_finishes_what_a_dead_one_began),
         LAKE_TEST(a_frozen_body_moves_before_it_is_deleted),
+        LAKE_TEST(consolidation_finishes_what_a_dead_copy_began),
         LAKE_TEST(a_copy_survives_the_deletion_of_its_source_at_each_step),
         LAKE_TEST(a_copy_that_stalls_past_its_expiries_renews_them),
+        LAKE_TEST(an_extent_learns_of_every_renewal_before_its_freeze_ends),
         LAKE_TEST(every_version_that_shares_the_body_moves),
         LAKE_TEST(an_upload_enters_an_extent_once_and_needs_no_renewal),
+        LAKE_TEST(a_restored_upload_with_other_parts_is_not_taken_for_its_extent),
         LAKE_TEST(copies_of_copies_are_not_cut_ever_finer),
     };
     const struct CMUnitTest alone[] = {

@@ -27,8 +27,8 @@ from harness.objects import (
     put_multipart,
     refused,
 )
-from harness.space import let_reclaim_pass, used, wait_for_space
-from harness.waiting import in_parallel
+from harness.space import data_bytes, let_reclaim_pass, used, wait_for_space
+from harness.waiting import in_parallel, wait_until
 
 pytestmark = pytest.mark.sanitized
 
@@ -156,6 +156,45 @@ def test_real_clients_copy_and_move_without_writing(site, tmp_path):
             assert get(site.s3, where, key, ChecksumMode="ENABLED") == body
     delete_all(site.s3, bucket, other)
     wait_for_space(site.drives)
+
+
+@pytest.mark.soak
+def test_s3fs_renames_a_checkpoint_in_parts_without_writing(site):
+    fs, bucket, body = site.node.s3fs(), site.new_bucket(), payload(170 * MIB)
+    fs.pipe(f"{bucket}/whole", body)
+    with fs.open(f"{bucket}/streamed", "wb") as file:
+        file.write(body)
+    meter = Meter(site)
+    fs.mv(f"{bucket}/whole", f"{bucket}/first")
+    assert meter.read == 0
+    fs.mv(f"{bucket}/streamed", f"{bucket}/second")
+    assert meter.written == 0
+    assert fs.cat(f"{bucket}/first") == fs.cat(f"{bucket}/second") == body
+    delete_all(site.s3, bucket)
+    wait_for_space(site.drives)
+
+
+def test_a_consolidated_source_is_shared_and_only_the_copied_part_of_it_stays(site):
+    s3, bucket = site.s3, site.new_bucket()
+    parts = [payload(8 * MIB, number) for number in range(5)]
+    put_multipart(s3, bucket, "source", parts)
+    whole = data_bytes(site.drives)
+    site.node.tarn("consolidate", "--wait")
+    meter = Meter(site)
+    copy(s3, f"{bucket}/source", f"{bucket}/copy")
+    upload = Upload(s3, bucket, "piece")
+    assert upload.copy(1, f"{bucket}/copy", **span(8 * MIB, 8 * MIB))["ETag"] == etag_of(parts[1])
+    upload.complete()
+    site.node.tarn("consolidate", "--wait")
+    assert (meter.read, meter.written) == (0, 0)
+
+    for key in ("source", "copy"):
+        s3.delete_object(Bucket=bucket, Key=key)
+    wait_until(
+        lambda: site.node.tarn("consolidate", "--wait") and data_bytes(site.drives) < whole / 4,
+        "the rest of the source has gone",
+    )
+    assert get(s3, bucket, "piece") == parts[1]
 
 
 def test_a_new_checksum_is_computed_from_the_bytes_and_writes_none(site):

@@ -36,7 +36,7 @@ def test_a_copy_in_another_bucket_outlives_its_source(deployment, s3, bucket, si
     assert get(s3, other, "copy") == body
 
 
-def test_a_copy_of_a_multipart_object_is_a_plain_one(s3, bucket):
+def test_a_copy_of_a_small_multipart_object_is_a_plain_one(s3, bucket):
     parts = [payload(PART_MIN), b"tail"]
     put_multipart(s3, bucket, "source", parts)
     assert copy(s3, bucket, "copy")["CopyObjectResult"]["ETag"] == etag_of(b"".join(parts))
