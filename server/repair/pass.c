@@ -1,6 +1,7 @@
-/* pass.c - a pass surveys this node's share of the records, and then walks it again for each degree of
- * urgency that it found, fixing as it goes. Passes follow each other until one finds nothing that it can do.
- * All progress lies in the records, so a restart costs one survey. */
+/* pass.c - a pass surveys this node's share of the records once, and then works off what that queued, the
+ * most urgent first. Passes follow each other until one finds nothing that it can do. The queues are not
+ * stored: all progress lies in the records, and a restart needs a survey anyway, since members may have
+ * failed meanwhile. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -47,6 +48,7 @@ struct pass {
 
     struct mutex lock;
     size_t changed;
+    bool missed;
     uint64_t written_bytes;
     struct error failure;
 };
@@ -77,6 +79,7 @@ static void run_task(void *argument)
 
     mutex_lock(&pass->lock);
     pass->changed += gathered->task.changed;
+    pass->missed |= gathered->task.missed;
     pass->written_bytes += gathered->task.written_bytes;
     if (gathered->task.failure.code < 0)
         pass->failure = gathered->task.failure;
@@ -104,6 +107,12 @@ static bool is_same_key(const struct record_key *a, const struct record_key *b)
 static void add_item(struct pass *pass, const struct record_key *key, const struct repair_item *item,
                      uint64_t bytes)
 {
+    if (key->kind == RECORD_UPLOAD) {
+        LOCK_SCOPE(&pass->lock);
+        error_set(&pass->failure, ERR_CONFLICT,
+                  "some parts cannot be repaired until their upload has been completed");
+        return;
+    }
     if (pass->gathered && !is_same_key(&pass->gathered->task.key, key))
         start_gathered(pass);
     if (!pass->gathered) {
@@ -135,6 +144,13 @@ static bool is_outdated(struct pass *pass)
     return pass->outdated;
 }
 
+static int check_current(struct pass *pass, struct error *err)
+{
+    if (!scheduler_pause(pass->repairer->repair->scheduler, 0))
+        return job_error_stopping(err);
+    return is_outdated(pass) ? error_set(err, ERR_CANCELLED, "the members have changed") : 0;
+}
+
 static int consider_blob(void *context, struct session *session, const struct record_key *key,
                          const struct blob_owner *owner, const struct blob *blob, struct error *err)
 {
@@ -145,41 +161,49 @@ static int consider_blob(void *context, struct session *session, const struct re
 
     (void)session;
     (void)owner;
-    if (is_outdated(pass))
-        return error_set(err, ERR_CANCELLED, "the members have changed");
+    if (check_current(pass, err) < 0)
+        return err->code;
     if (bytes == 0 && pass->urgency == URGENCY_TIDY)
         bytes = balance_blob(&pass->balance, blob, &diagnosis, item.moves);
     if (bytes == 0)
         return 0;
-    if (key->kind == RECORD_UPLOAD) {
-        LOCK_SCOPE(&pass->lock);
-        error_set(&pass->failure, ERR_CONFLICT,
-                  "some parts cannot be repaired until their upload has been completed");
-        return 0;
-    }
     memcpy(item.blob_id, blob->layout.id, sizeof item.blob_id);
     add_item(pass, key, &item, bytes);
     return 0;
 }
 
-static void repair_share(struct pass *pass, const uint64_t *work_bytes)
+static int work_off(struct pass *pass, const struct found_queue *queue, struct error *err)
 {
-    struct repair_state *repair = pass->repairer->repair;
+    if (queue->needs_walk) {
+        SCOPED(walk)
+        walk = {.repair = pass->repairer->repair,
+                .visit = consider_blob,
+                .context = pass,
+                .sweep.partitions = pass->snapshot->share};
+
+        return walk_to_end(&walk, err);
+    }
+    for (size_t i = 0; i < queue->blobs.count; i++) {
+        const struct found_blob *found = &queue->blobs.items[i];
+        struct repair_item item = {0};
+
+        if (check_current(pass, err) < 0)
+            return err->code;
+        memcpy(item.blob_id, found->id, sizeof item.blob_id);
+        add_item(pass, &found->key, &item, found->work_bytes);
+    }
+    return 0;
+}
+
+static void repair_share(struct pass *pass, const struct survey *survey)
+{
     struct error err;
     int result = 0;
 
     /* It works for at least as long as it surveyed, so members that come and go cannot starve it. */
     pass->review_ms = clock_monotonic_ms() + pass->repairer->survey_took_ms;
     for (pass->urgency = 0; pass->urgency < URGENCY_NONE && result == 0; pass->urgency++) {
-        SCOPED(walk)
-        walk = {.repair = repair,
-                .visit = consider_blob,
-                .context = pass,
-                .sweep.partitions = pass->snapshot->share};
-
-        if (work_bytes[pass->urgency] == 0)
-            continue;
-        result = walk_to_end(&walk, &err);
+        result = work_off(pass, &survey->queues[pass->urgency], &err);
         start_gathered(pass);
         task_group_wait(&pass->tasks);
     }
@@ -219,19 +243,20 @@ static int run_pass(struct repairer *repairer, struct topology_snapshot *snapsho
     if (survey.findings.counts.of[LEFT_BYTES] == 0 && survey.findings.complete) {
         pass.balance =
             balance_plan(snapshot, &survey, newest_drive(snapshot->catalog) > repairer->newest_drive);
-        survey.work_bytes[URGENCY_TIDY] = survey.findings.counts.of[LEFT_BYTES] = pass.balance.bytes;
+        survey.findings.counts.of[LEFT_BYTES] = pass.balance.bytes;
+        survey.queues[URGENCY_TIDY].needs_walk = pass.balance.bytes > 0;
     }
     *err = survey.findings.problem.code == ERR_UNAVAILABLE ? survey.findings.problem : (struct error){0};
     survey.findings.ticket = repairer->ticket;
     publish_findings(repairer->repair, &survey.findings);
 
-    repair_share(&pass, survey.work_bytes);
+    repair_share(&pass, &survey);
     if (pass.changed > 0) {
         log_info("repair wrote %s for %zu blobs in %s", text_size(pass.written_bytes).text, pass.changed,
                  text_duration(clock_monotonic_ms() - started_ms).text);
         repairer->earlier_writes = (struct earlier_writes){0};
     }
-    if (pass.changed > 0 || pass.outdated)
+    if (pass.changed > 0 || pass.missed || pass.outdated)
         return 1;
     repair_discount(repairer->repair, LEFT_BYTES, pass.balance.bytes);
     if (pass.balance.snapshot && snapshot->open_drives == snapshot->staying_drives)

@@ -2,13 +2,19 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "server/gc/orphan.h"
 #include "tarn/erasure.h"
 
+/* Of --memory's pool, for each queue. With the default that is about 100,000 blobs, or 25 TB of extents. */
+#define QUEUE_POOL_SHARE 64
+
 struct counting {
     const struct topology_snapshot *snapshot;
     struct survey *survey;
+    size_t queue_bytes_max;
 };
 
 static void tally_shard(struct member_use *use, uint64_t bytes, int spare_without)
@@ -76,20 +82,47 @@ bool survey_count_blob(struct survey *survey, const struct topology_snapshot *sn
     counts[FOUND_MISPLACED] +=
         !diagnosis.degraded && (diagnosis.leaving || diagnosis.urgency != URGENCY_NONE);
     counts[LEFT_BYTES] += diagnosis.work_bytes;
-    if (diagnosis.urgency != URGENCY_NONE)
-        survey->work_bytes[diagnosis.urgency] += diagnosis.work_bytes;
     findings->drives_spare = MIN(findings->drives_spare, diagnosis.spare);
     findings->nodes_spare = MIN(findings->nodes_spare, nodes_spare);
     note_problem(&findings->problem, snapshot, blob, &diagnosis);
     return diagnosis.unrecoverable;
 }
 
+static void found_queue_release(struct found_queue *queue)
+{
+    arena_release(&queue->arena);
+    free(queue->blobs.items);
+}
+
+static void queue_blob(const struct counting *counting, const struct record_key *key, const struct blob *blob)
+{
+    struct diagnosis diagnosis = diagnose(counting->snapshot, blob, 0);
+    struct found_queue *queue = &counting->survey->queues[diagnosis.urgency];
+    struct found_blob found = {.key = *key, .work_bytes = diagnosis.work_bytes};
+
+    if (queue->needs_walk)
+        return;
+    queue->memory_bytes += sizeof found + key->name.size;
+    if (queue->memory_bytes > counting->queue_bytes_max) {
+        found_queue_release(queue);
+        *queue = (struct found_queue){.needs_walk = true};
+        return;
+    }
+    found.key.name = arena_copy(&queue->arena, key->name);
+    memcpy(found.id, blob->layout.id, sizeof found.id);
+    *VECTOR_PUSH(&queue->blobs) = found;
+}
+
 static int count_blob(void *context, struct session *session, const struct record_key *key,
                       const struct blob_owner *owner, const struct blob *blob, struct error *err)
 {
     struct counting *counting = context;
+    const uint64_t *work_bytes = &counting->survey->findings.counts.of[LEFT_BYTES], work_before = *work_bytes;
+    bool is_lost = survey_count_blob(counting->survey, counting->snapshot, blob);
 
-    if (!survey_count_blob(counting->survey, counting->snapshot, blob))
+    if (*work_bytes > work_before)
+        queue_blob(counting, key, blob);
+    if (!is_lost)
         return 0;
     return lost_list_add_blob(&counting->survey->findings.lost, session, owner, blob->layout.id,
                               diagnose(counting->snapshot, blob, 0).gone, key->kind != RECORD_OBJECT, err);
@@ -183,7 +216,8 @@ static void note_records(struct findings *findings, const struct walk *walk,
 int survey_run(struct repair_state *repair, struct topology_snapshot *snapshot, bool writes_ended,
                struct survey *out, struct error *err)
 {
-    struct counting counting = {snapshot, out};
+    struct counting counting = {snapshot, out,
+                                pool_bytes_max(cluster_pool(repair->cluster)) / QUEUE_POOL_SHARE};
     SCOPED(walk)
     walk = {.repair = repair, .visit = count_blob, .context = &counting, .sweep.partitions = snapshot->share};
 
@@ -199,4 +233,6 @@ int survey_run(struct repair_state *repair, struct topology_snapshot *snapshot, 
 void survey_release(struct survey *survey)
 {
     findings_release(&survey->findings);
+    for (size_t i = 0; i < COUNT_OF(survey->queues); i++)
+        found_queue_release(&survey->queues[i]);
 }

@@ -27,9 +27,25 @@ int walk_step(struct walk *walk, struct error *err) MUST_CHECK;
 int walk_to_end(struct walk *walk, struct error *err) MUST_CHECK;
 void walk_release(struct walk *walk);
 
+struct found_blob {
+    struct record_key key;
+    uint8_t id[16];
+    uint64_t work_bytes;
+};
+
+/* The blobs of one urgency, in the order of their records. */
+struct found_queue {
+    struct arena arena;
+    VECTOR(struct found_blob) blobs;
+    size_t memory_bytes;
+    /* There is more work than these. With that much to do, a walk that finds it again costs little beside it.
+     */
+    bool needs_walk;
+};
+
 struct survey {
     struct findings findings;
-    uint64_t work_bytes[URGENCY_NONE];
+    struct found_queue queues[URGENCY_NONE];
     double *squares; /* by drive: the sum of the squares of its shards' sizes; in the snapshot's arena */
     double shard_bytes[PROFILE_SHARDS_MAX + 1]; /* by width: the sum of one shard of each blob */
 };

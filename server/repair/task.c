@@ -193,6 +193,7 @@ void repair_task_run(struct repair_state *repair, struct repair_task *task)
         topology_snapshot_init(&run.snapshot, repair);
         rebuild_all(&run);
     }
+    task->missed = task->failure.code == 0 && run.rebuilds.count < task->count;
     read_pin_drop(writing);
     read_pin_drop(pin);
 }

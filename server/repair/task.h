@@ -33,6 +33,7 @@ struct repair_task {
     uint64_t written_bytes;
     bool unrecoverable;
     bool in_extent;       /* that blob is, whichever owner it was known by */
+    bool missed;          /* the record no longer has some blob, which may have moved to another */
     bool outrun;          /* another change to some blob came first */
     struct error failure; /* why some blob is still degraded, or could not be moved */
 };
