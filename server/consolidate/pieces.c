@@ -202,6 +202,7 @@ int pieces_write(struct batch_task *task, struct session *session, struct pieces
                                  .ranges = ranges.items,
                                  .range_count = ranges.count,
                                  .trailer = buffer_slice(&table),
+                                 .frees_space = writing->frees_space,
                                  .proceed = is_running,
                                  .context = task->context->scheduler};
     if (blob_concat(session, &concat, arena, err) < 0) {
