@@ -174,7 +174,7 @@ static void add_consolidation(struct exposition *out, struct jobs *jobs, const s
     for (size_t i = 0; i < CONSOLIDATION_COUNTS; i++)
         single_counter(out, counters[i][0], counters[i][1], own.of[i]);
     jobs_consolidation_report(jobs, catalog, &(struct consolidation_request){0}, out->arena, &report);
-    if (!report.answered)
+    if (!report.automatic && !report.working) /* no node looks at what is due */
         return;
     single_gauge(out, "cluster_consolidation_due_objects", "Objects that wait to be packed into extents.",
                  (double)report.due.objects);

@@ -157,7 +157,11 @@ static int64_t consolidate_step(void *job)
     struct request *request = consolidator->serving = oldest_open_request(consolidator);
     mutex_unlock(&consolidator->lock);
     if (request) {
+        bool request_had_scope = request->bucket != 0;
+
         serve_request(consolidator, request);
+        if (request_had_scope)
+            consolidator->next_pass_ms = 0; /* so that the status shows the rest again */
         return 0;
     }
     if (consolidator->after_ms != CONSOLIDATE_NEVER && clock_monotonic_ms() >= consolidator->next_pass_ms) {

@@ -72,6 +72,15 @@ static struct referrals referrals_from(struct sources *sources, size_t first, st
         .items = items, .count = count, .lifetime_ms = extent_limits.entry_ms * percent / 100};
 }
 
+/* After a round that may or may not have entered them. */
+static void withdraw(const struct packing *packing, const uint8_t id[EXTENT_ID_BYTES],
+                     const struct referrals *referrals)
+{
+    for (size_t i = 0; i < referrals->count; i++)
+        gc_queue_add_referrer(packing->task->context->gc_queue, id, referrals->items[i].bucket,
+                              referrals->items[i].key);
+}
+
 /* ---- Into an extent. These return 1 once it has the sources, or 0 if there is nothing to do ---- */
 
 static int grow_small_extent(struct packing *packing, struct error *err)
@@ -90,8 +99,11 @@ static int grow_small_extent(struct packing *packing, struct error *err)
     renewal.referrals = referrals_from(sources, 0, &old.arena);
     for (size_t i = 0; i < old.blobs.count; i++)
         *ARENA_PUSH(&old.arena, &renewal.replaced) = &old.blobs.items[i];
-    if (rewrite_blobs(packing->task, packing->session, &old, &renewal, err) < 0)
+    if (rewrite_blobs(packing->task, packing->session, &old, &renewal, err) < 0) {
+        if (err->code == ERR_UNKNOWN_OUTCOME)
+            withdraw(packing, old.id, &renewal.referrals);
         return err->code;
+    }
     memcpy(packing->destination.extent, old.id, sizeof old.id);
     packing->destination.expiry_us = renewal.referrals.expiry_us;
     return 1;
@@ -122,9 +134,8 @@ static int write_and_create(struct packing *packing, struct error *err)
         bool unknown = verdict == ERR_UNKNOWN_OUTCOME;
 
         gc_queue_add(context->gc_queue, &owner, &writing.blob.blob, unknown ? writing.expiry_us : 0);
-        for (size_t i = 0; unknown && i < draft.referrals.count; i++)
-            gc_queue_add_referrer(context->gc_queue, draft.id, packing->sources->bucket,
-                                  draft.referrals.items[i].key);
+        if (unknown)
+            withdraw(packing, draft.id, &draft.referrals);
         return verdict < 0 ? verdict
                            : error_set(err, ERR_CONFLICT, "a drive was taken out of service meanwhile");
     }

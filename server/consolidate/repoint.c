@@ -148,16 +148,7 @@ static int repoint_share(const struct job_context *context, struct session *sess
     *expired = outcome->expired;
     if (*expired)
         return error_set(err, ERR_TIMEOUT, "its entry in the extent has expired");
-    for (size_t i = 0; i < outcome->edit.released.count; i++) {
-        const struct released_blob *released = &outcome->edit.released.items[i];
-        struct blob_owner owner = {
-            .bucket = key->bucket, .key = key->name, .upload = released->upload, .part = released->part};
-
-        gc_queue_add(context->gc_queue, &owner, released->blob, 0);
-    }
-    for (size_t i = 0; i < outcome->edit.released_extents.count; i++)
-        gc_queue_add_referrer(context->gc_queue, outcome->edit.released_extents.items[i], key->bucket,
-                              key->name);
+    edit_queue_released(&outcome->edit, context->gc_queue, key);
     consolidation_counts_add(done, &outcome->done);
     return outcome->moved_count == repointing->count;
 }

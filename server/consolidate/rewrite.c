@@ -174,10 +174,8 @@ static int write_and_exchange(struct batch_task *task, struct session *session, 
     }
     for (size_t i = 0; i < renewal->joining.count; i++)
         *ARENA_PUSH(arena, &pieces) = renewal->joining.items[i];
-    if (pieces.count > 0 && pieces_write(task, session, &pieces, &writing, arena, err) < 0) {
-        renewal->unreadable = writing.unreadable;
+    if (pieces.count > 0 && pieces_write(task, session, &pieces, &writing, arena, err) < 0)
         return err->code;
-    }
 
     struct extent_rewrite rewrite = {.dropped = dropped,
                                      .dropped_count = renewal->replaced.count,

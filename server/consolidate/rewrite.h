@@ -33,7 +33,6 @@ struct renewal {
     VECTOR(const struct extent_blob *) replaced;
     struct pieces joining;
     struct referrals referrals;
-    bool unreadable; /* after a failure, as in struct piece_writing */
 };
 
 int rewrite_blobs(struct batch_task *task, struct session *session, struct old_extent *old,

@@ -125,15 +125,7 @@ static int apply(struct round *round, void *argument, struct error *err)
 static int finish_write(struct objects *objects, struct session *session, const struct record_key *key,
                         const struct object_edit *edit, struct error *err)
 {
-    for (size_t i = 0; i < edit->released.count; i++) {
-        const struct released_blob *released = &edit->released.items[i];
-        struct blob_owner owner = {
-            .bucket = key->bucket, .key = key->name, .upload = released->upload, .part = released->part};
-
-        gc_queue_add(objects->gc_queue, &owner, released->blob, 0);
-    }
-    for (size_t i = 0; i < edit->released_extents.count; i++)
-        gc_queue_add_referrer(objects->gc_queue, edit->released_extents.items[i], key->bucket, key->name);
+    edit_queue_released(edit, objects->gc_queue, key);
     /* The write began before the bucket was flagged and was finished after that, so the deleter's scan may
      * have missed it. */
     if (edit->record.exists && session->bucket->state == BUCKET_DELETING)

@@ -539,3 +539,17 @@ int edit_finish(struct object_edit *edit, struct record *next, struct error *err
     next->due = edit->is_due ? DUE_CONSOLIDATE : 0;
     return 0;
 }
+
+void edit_queue_released(const struct object_edit *edit, struct gc_queue *gc_queue,
+                         const struct record_key *key)
+{
+    for (size_t i = 0; i < edit->released.count; i++) {
+        const struct released_blob *released = &edit->released.items[i];
+        struct blob_owner owner = {
+            .bucket = key->bucket, .key = key->name, .upload = released->upload, .part = released->part};
+
+        gc_queue_add(gc_queue, &owner, released->blob, 0);
+    }
+    for (size_t i = 0; i < edit->released_extents.count; i++)
+        gc_queue_add_referrer(gc_queue, edit->released_extents.items[i], key->bucket, key->name);
+}

@@ -23,7 +23,7 @@ struct object_edit {
     uint64_t ballot_us;
     int64_t now_ms;
     bool changed;
-    bool is_due; /* for consolidation, by a version that was added */
+    bool is_due;         /* for consolidation, by a version that was added */
     bool lets_go_frozen; /* such an edit must not be written: see freeze.h */
 
     VECTOR(struct page) added;
@@ -60,5 +60,8 @@ int edit_release_part(struct object_edit *edit, const struct version *version, c
 struct usage edit_usage(const struct object_edit *edit);
 /* The pages that it needs besides the stored ones are in `added`. */
 int edit_finish(struct object_edit *edit, struct record *next, struct error *err) MUST_CHECK;
+/* Once the write has taken effect: tells the GC of all that it let go. */
+void edit_queue_released(const struct object_edit *edit, struct gc_queue *gc_queue,
+                         const struct record_key *key);
 
 #endif
