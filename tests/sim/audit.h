@@ -1,13 +1,17 @@
-/* audit.h - sees every store and drive at once, and ends the run when an invariant breaks.
+/* audit.h - sees every store and drive at once, and ends the run when an invariant breaks. A row counts from
+ * when any store takes it: it may yet be chosen.
  *
  * A1. One ballot has one row, in all stores and for ever.
  * A2. A store never replaces a row with that of an earlier ballot.
- * A3. Each shard that a key's latest row names is synced and in place, unless its drive was lost. A row
- * counts from when any store takes it: it may yet be chosen. */
+ * A3. Each shard that the latest row of a key or an open extent names is synced and in place, unless its
+ *     drive was lost.
+ * A4. Each range that a key's latest row names is in that key's entry in the extent's latest row. That extent
+ *     is open, and its blobs hold the range. */
 #ifndef TESTS_SIM_AUDIT_H
 #define TESTS_SIM_AUDIT_H
 
 #include "tarn/catalog.h"
+#include "tests/sim/steps.h"
 
 /* Tells it where the drives are. */
 void audit_catalog(const struct catalog *catalog);
@@ -17,5 +21,18 @@ void audit_page(struct slice key, struct slice bytes);
 void audit_row(const char *store, struct slice key, struct slice old, struct slice row);
 /* After something that may have destroyed one; `cause` says what. */
 void audit_shards(const char *cause);
+/* A4 for all keys. */
+void audit_ranges(void);
+
+/* What the record's latest row did, if that has this ballot. */
+enum step audit_step_of(const struct record_key *key, struct ballot ballot);
+/* Any one of the keys that the record is about, or NULL. */
+struct key *audit_key_behind(const struct record_key *key);
+/* Any one of the extents that have an entry for the key, or NULL. */
+const struct record_key *audit_extent_listing(const struct record_key *key);
+/* Describes anything that consolidation or the GC has yet to do, while no upload lasts; or NULL. */
+const char *audit_any_work_due(void);
+/* The id of any extent that has a record, in hex; or NULL. */
+const char *audit_any_extent(void);
 
 #endif

@@ -57,6 +57,7 @@ static void count(struct campaign *campaign, const struct verdict *verdict)
     campaign->run++;
     campaign->large += verdict->nodes >= 32;
     campaign->failed += !verdict->passed;
+    coverage_add(&campaign->coverage, &verdict->coverage);
     campaign->trace = verdict->trace;
     for (size_t i = 0; i < COUNT_OF(verdict->outcomes); i++)
         campaign->outcomes[i] += verdict->outcomes[i];

@@ -13,6 +13,7 @@ struct campaign {
     /* Results. */
     uint64_t run, large, failed;
     uint64_t outcomes[OUTCOME_FAILED + 1];
+    struct coverage coverage;
     uint64_t trace; /* of the last seed */
 };
 

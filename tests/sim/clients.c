@@ -30,8 +30,8 @@ void clients_draw_menu(void)
         {request_list, 0, 3}, {request_upload, 0, 2}, {request_touch, 0, 1},
     };
     static const struct dish sharing[] = {
-        {request_prune, 0, 3},
-        {request_new_bucket, 0, 1},
+        {request_copy_from, 0, 6}, {request_copy_to, 0, 4}, {request_move, 0, 3},
+        {request_upload, 0, 2},    {request_prune, 0, 3},   {request_new_bucket, 0, 1},
     };
 
     draw_from(plain, COUNT_OF(plain));
@@ -65,6 +65,9 @@ void clients_burst(void)
         faults_strike();
     }
     fiber_sleep(dice_duration(about_a_round_us(), 600 * MILLISECOND_US));
+    /* An extent's life takes several turns of the jobs, and faults are to see all of it. */
+    if (ledger.sharing && dice_one_in(6))
+        fiber_sleep(SECOND_US / 2 + dice_below(SECOND_US / 2));
 }
 
 bool clients_are_idle(void)

@@ -2,11 +2,10 @@
 
 #include <inttypes.h>
 
-#include "tarn/blob_refs.h"
 #include "tarn/bucket.h"
-#include "tarn/gc_queue.h"
 #include "tarn/housekeeping.h"
-#include "tarn/multipart.h"
+#include "tests/sim/ambush.h"
+#include "tests/sim/chores.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/network.h"
 #include "tests/sim/node.h"
@@ -31,7 +30,7 @@ static void boot(void *node)
     node_boot(node);
 }
 
-static void crash(struct node *node, bool power)
+void faults_crash(struct node *node, bool power)
 {
     node_crash(node, power);
     world_after(some_time_us(), boot, node);
@@ -39,13 +38,13 @@ static void crash(struct node *node, bool power)
 
 static void crash_one(void)
 {
-    crash(node_any(), !dice_one_in(3));
+    faults_crash(node_any(), !dice_one_in(3));
 }
 
 static void cut_all_power(void)
 {
     for (unsigned i = 0; i < world.machine_count; i++)
-        crash(&nodes[i], true);
+        faults_crash(&nodes[i], true);
 }
 
 static void pause_for(struct machine *machine, int64_t duration_us)
@@ -61,13 +60,15 @@ static void pause_one(void)
     pause_for(node_any()->machine, some_time_us());
 }
 
-/* Every deadline and every wait runs out at once, in the middle of whatever goes on. */
-static void suspend_everything(void)
+void faults_skip_time(int64_t duration_us)
 {
-    int64_t duration_us = dice_one_in(2) ? 20 * SECOND_US : LONG_SLEEP_US;
-
     world_note("time jumps by %" PRId64 " us", duration_us);
     world.now_us += duration_us;
+}
+
+static void suspend_everything(void)
+{
+    faults_skip_time(dice_one_in(2) ? 20 * SECOND_US : LONG_SLEEP_US);
 }
 
 static void step_clock(void)
@@ -124,45 +125,6 @@ static void drop_young_tombstones(void)
     node_run(node_any_serving(), drop_tombstones, NULL, 0);
 }
 
-static void tidy(struct node *node, struct session *session, void *unused)
-{
-    struct error err;
-
-    (void)session, (void)unused;
-    if (objects_tidy(node->objects, NULL, NULL, &err) < 0)
-        world_note("cannot tidy: %s", err.message);
-}
-
-static void tidy_uploads(void)
-{
-    node_run(node_any_serving(), tidy, NULL, 0);
-}
-
-static int release_blob(void *gc_queue, const struct blob_owner *owner, const struct blob *blob,
-                        struct error *err)
-{
-    (void)err;
-    gc_queue_add(gc_queue, owner, blob, 0);
-    return 0;
-}
-
-static void release_blobs(struct node *node, struct session *session, void *key)
-{
-    const struct bucket_entry *bucket = catalog_bucket(session->catalog, key_bucket(key));
-    struct error err;
-
-    if (bucket &&
-        blob_refs_visit(session, &(struct record_key){bucket->id, RECORD_OBJECT, ((struct key *)key)->name},
-                        NULL, release_blob, node->gc_queue, &err) < 0)
-        world_note("cannot read what a key holds: %s", err.message);
-}
-
-/* A GC candidate is only a guess, and reclaim must see through a wrong one. */
-static void mislead_reclaim(void)
-{
-    node_run(node_any_serving(), release_blobs, ledger_any_key(), 0);
-}
-
 static void create_bucket(struct node *node, struct session *session, void *unused)
 {
     SCOPED(arena) arena = {0};
@@ -215,8 +177,8 @@ void faults_begin(bool with_operator)
         {crash_one, 8},          {cut_all_power, 1},  {pause_one, 4},
         {suspend_everything, 1}, {step_clock, 3},     {split_network, 6},
         {cut_one_wire, 6},       {toggle_etcd, 1},    {drop_young_tombstones, 8},
-        {tidy_uploads, 2},       {change_catalog, 1}, {operator_request_repair, 3},
-        {mislead_reclaim, 2},
+        {chores_tidy, 2},        {change_catalog, 1}, {operator_request_repair, 3},
+        {chores_mislead_gc, 2},
     };
     static const struct kind changes[] = {
         {operator_add_node, 3},   {operator_toggle_drain, 8}, {operator_remove_drives, 2},
@@ -227,6 +189,11 @@ void faults_begin(bool with_operator)
     draw_from(mishaps, COUNT_OF(mishaps));
     if (with_operator)
         draw_from(changes, COUNT_OF(changes));
+    if (ledger.sharing) {
+        faults_add(chores_consolidate, DICE_PICK(unsigned, 0, 2, 8));
+        faults_add(chores_mislead_gc, DICE_PICK(unsigned, 0, 4));
+    }
+    ambushes_begin();
     weather->stall_rate = DICE_PICK(uint32_t, 0, 200, 2000);
     weather->drop_rate = DICE_PICK(uint32_t, 0, 0, 5000, 30000, 100000);
     weather->delay_rate = DICE_PICK(uint32_t, 0, 20000, 200000);
@@ -244,6 +211,7 @@ void faults_strike(void)
 
 void faults_end(void)
 {
+    ambushes_end();
     world_note("the faults end");
     repertoire.count = 0;
     faults_calm_weather();

@@ -3,7 +3,7 @@
 #ifndef TESTS_SIM_FAULTS_H
 #define TESTS_SIM_FAULTS_H
 
-#include <stdbool.h>
+#include "tests/sim/node.h"
 
 typedef void fault(void);
 
@@ -14,7 +14,11 @@ void faults_begin(bool with_operator);
 void faults_add(fault *strike, unsigned weight);
 /* One fault, which ends by itself. It does not wait. */
 void faults_strike(void);
-/* Mends the network and starts every node. Clocks stay wrong. */
+/* It starts again after a while. */
+void faults_crash(struct node *node, bool power);
+/* Every deadline and every wait runs out at once, in the middle of whatever goes on. */
+void faults_skip_time(int64_t duration_us);
+/* Waits for the ambushes, mends the network and starts every node. Clocks stay wrong. */
 void faults_end(void);
 
 #endif

@@ -20,6 +20,7 @@ struct task {
 
 struct node nodes[MACHINES_MAX];
 uint32_t nodes_partition_count = PARTITION_COUNT;
+int64_t nodes_consolidate_after_ms;
 
 static struct arena forever;
 static VECTOR(struct task *) tasks;
@@ -70,7 +71,8 @@ struct node *node_add(unsigned drives, unsigned first_nodes, struct profile prof
 static int start(struct node *node, struct error *err)
 {
     struct jobs_options jobs = {.reclaim_grace_ms = RECLAIM_GRACE_MS,
-                                .rebuild_after_ms = DICE_PICK(int64_t, 0, 0, SECOND_MS)};
+                                .rebuild_after_ms = DICE_PICK(int64_t, 0, 0, SECOND_MS),
+                                .consolidate_after_ms = nodes_consolidate_after_ms};
     struct cluster *cluster;
 
     if (cluster_open(&node->options, &cluster, err) < 0)

@@ -25,6 +25,8 @@ struct node {
 extern struct node nodes[MACHINES_MAX];
 /* Of the cluster that is formed next. Most of an idle node's work goes by this. */
 extern uint32_t nodes_partition_count;
+/* 0 for the default. */
+extern int64_t nodes_consolidate_after_ms;
 
 /* It is down at first. A node that is alone has no etcd, and keeps its stores on its drives. */
 struct node *node_add(unsigned drives, unsigned first_nodes, struct profile profile);

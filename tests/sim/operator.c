@@ -13,7 +13,7 @@
 
 static unsigned new_nodes;
 static struct node *bereft; /* it lost its store */
-static uint32_t bereft_id, drained;
+static uint32_t bereft_id, lost_store, drained;
 static bool drive_lost, spares_devices;
 
 static void tell(const char *what, uint32_t id, int code, const struct error *err)
@@ -85,6 +85,24 @@ void operator_toggle_drain(void)
     delegate(toggle_drain, NULL);
 }
 
+/* Closing it early is safe: it is removed only after a survey that began later. */
+static void close_drive(struct node *node, struct session *session, void *unused)
+{
+    uint32_t id = any_device(session->catalog->drives.items, session->catalog->drives.count);
+    struct error err;
+
+    (void)unused;
+    if (drained != 0 || spares_devices || cluster_drain(node->cluster, id, true, &err) < 0)
+        return;
+    drained = id;
+    tell("drain and close drive", id, cluster_close(node->cluster, id, &err), &err);
+}
+
+void operator_close_drive(void)
+{
+    delegate(close_drive, NULL);
+}
+
 static void remove_drive(struct node *node, const struct device_entry *drive, struct arena *arena)
 {
     struct error err;
@@ -144,11 +162,13 @@ static void replace_store(struct node *node, struct session *session, void *unus
     struct device_added added = {0};
     struct error err;
 
-    (void)session, (void)unused;
+    (void)unused;
+    for (size_t i = 0; i < session->catalog->stores.count; i++)
+        if (session->catalog->stores.items[i].node == bereft_id &&
+            session->catalog->stores.items[i].id > lost_store)
+            return;
     fiber_sleep(dice_duration(RETRY_US, 4 * RETRY_US));
-    if (!stores_occupy(bereft->store_path))
-        tell("replace the store of", bereft_id, cluster_add_device(node->cluster, &device, &added, &err),
-             &err);
+    tell("replace the store of", bereft_id, cluster_add_device(node->cluster, &device, &added, &err), &err);
 }
 
 void operator_replace_store(void)
@@ -169,6 +189,7 @@ static void lose_store(struct node *node, struct session *session, void *unused)
     world_note("its store is lost");
     bereft = node;
     bereft_id = store->node;
+    lost_store = store->id;
     stores_wipe(node->store_path);
     disks_wipe(node->store_path);
     if (dice_one_in(2))

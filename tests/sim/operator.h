@@ -9,6 +9,8 @@
 void operator_add_node(void);
 /* Starts or cancels the drain of a node, a drive or a store. */
 void operator_toggle_drain(void);
+/* Drains a drive, and at once forbids new records to name it. */
+void operator_close_drive(void);
 /* Removes the draining drives that are reported as vacated, and destroys their contents. */
 void operator_remove_drives(void);
 void operator_lose_store(void);

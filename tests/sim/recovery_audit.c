@@ -1,6 +1,7 @@
 #include "tests/sim/recovery_audit.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "tarn/shard_calls.h"
 #include "tests/sim/ledger.h"
@@ -12,8 +13,15 @@ struct known_shard {
     uint32_t value;
     const char *file;
     uint64_t offset;
-    bool latest; /* the key's latest row names it; until the loss */
     bool guarded;
+};
+
+struct known_value {
+    const struct key *key;
+    bool latest; /* the key's latest row has it; until the loss */
+    bool is_old; /* some row had it before the loss */
+    bool astray; /* a shard of it was gone before the guard was set; no other may go while a row names it */
+    VECTOR(const struct record_key *) extents;
 };
 
 struct recovery recovery;
@@ -21,6 +29,15 @@ struct recovery recovery;
 static bool watching, classified;
 static bool hit[LEDGER_KEYS_MAX];
 static VECTOR(struct known_shard) shards;
+static struct known_value values[VALUES_MAX];
+static struct partition partitions[PARTITION_COUNT];
+static struct partition_map reformed_map = {.partitions = partitions};
+
+bool recovery_excuses(const struct record_key *key)
+{
+    return classified ? partitions[register_partition_of(&reformed_map, key)].reclaim_suspended
+                      : recovery.lost != 0;
+}
 
 static bool may_be_hit(const struct key *key)
 {
@@ -38,8 +55,22 @@ static bool is_in_place(const struct known_shard *shard)
 
 void recovery_note_row(const struct key *key)
 {
-    for (size_t i = 0; !recovery.lost && i < shards.count; i++)
-        shards.items[i].latest &= shards.items[i].key != key;
+    for (uint32_t value = 1; !recovery.lost && value <= values_count(); value++)
+        values[value].latest &= values[value].key != key;
+}
+
+void recovery_note_value(const struct key *key, uint32_t value, const struct record_key *extent)
+{
+    struct known_value *known = &values[value];
+
+    known->key = key;
+    known->latest |= !recovery.lost;
+    known->is_old |= !recovery.lost;
+    for (size_t i = 0; i < known->extents.count; i++)
+        if (known->extents.items[i] == extent)
+            return;
+    if (extent)
+        *VECTOR_PUSH(&known->extents) = extent;
 }
 
 void recovery_note_shard(const struct key *key, uint32_t value, const char *file, uint64_t offset)
@@ -55,12 +86,6 @@ void recovery_note_shard(const struct key *key, uint32_t value, const char *file
         shard = VECTOR_PUSH(&shards);
         *shard = (struct known_shard){.key = key, .value = value, .file = file, .offset = offset};
     }
-    shard->latest |= !recovery.lost;
-}
-
-bool recovery_excuses_key(const struct key *key)
-{
-    return watching && may_be_hit(key);
 }
 
 void recovery_audit_shards(const char *cause)
@@ -74,31 +99,55 @@ void recovery_audit_shards(const char *cause)
     }
 }
 
-/* Only those that were gone before the guard was set count: no other may go while a row names it. */
-static bool astray[VALUES_MAX];
-
 static void find_missing_shards(void)
 {
     for (const struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++)
-        astray[shard->value] |= !is_in_place(shard);
+        values[shard->value].astray |= !is_in_place(shard);
+}
+
+/* ---- Values ---- */
+
+static bool is_astray(const struct known_value *known)
+{
+    for (size_t i = 0; i < known->extents.count; i++)
+        if (may_be_hit(known->key) || recovery_excuses(known->extents.items[i]))
+            return true;
+    return known->astray && may_be_hit(known->key);
+}
+
+static bool is_gone(const struct known_value *known)
+{
+    return known->is_old && !known->latest && may_be_hit(known->key) && is_astray(known);
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): a source was stored before its copy */
+static bool holds_of_value_or_source(uint32_t number, bool (*holds)(const struct known_value *known))
+{
+    const struct value *value = value_get(number);
+
+    for (size_t i = 0; i < value->sources.count; i++)
+        if (holds_of_value_or_source(value->sources.items[i], holds))
+            return true;
+    return holds(&values[number]);
 }
 
 bool recovery_may_be_astray(uint32_t value)
 {
     if (recovery.lost && !classified)
         find_missing_shards();
-    for (size_t i = 0; astray[value] && i < shards.count; i++)
-        if (shards.items[i].value == value)
-            return may_be_hit(shards.items[i].key);
-    return false;
+    return recovery.lost && holds_of_value_or_source(value, is_astray);
 }
 
 bool recovery_may_be_gone(uint32_t value)
 {
-    for (size_t i = 0; i < shards.count; i++)
-        if (shards.items[i].value == value && shards.items[i].latest)
-            return false;
-    return recovery_may_be_astray(value);
+    return recovery_may_be_astray(value) && holds_of_value_or_source(value, is_gone);
+}
+
+/* The latest row of a hit record may be one that was lost, unless the record has been written since. */
+bool recovery_excuses_range(uint32_t value, const struct record_key *key, const struct record_key *extent)
+{
+    return recovery_excuses(key) || recovery_excuses(extent) ||
+           (recovery.ended ? recovery_may_be_gone(value) : recovery_may_be_astray(value));
 }
 
 /* ---- The steps ---- */
@@ -124,10 +173,13 @@ void recovery_audit_suspension(const struct catalog *catalog)
     }
     for (uint32_t i = 0; i < catalog->map.count; i++)
         recovery.suspended |= catalog->map.partitions[i].reclaim_suspended;
+    reformed_map = catalog->map;
+    reformed_map.partitions =
+        memcpy(partitions, catalog->map.partitions, catalog->map.count * sizeof *partitions);
     classified = true;
     find_missing_shards();
     for (struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++)
-        shard->guarded = may_be_hit(shard->key) && is_in_place(shard);
+        shard->guarded = recovery.suspended && is_in_place(shard);
 }
 
 /* ---- Histories ---- */

@@ -1,5 +1,6 @@
 /* request_object.c - PUT, DELETE, GET, and changes in place. */
 #include "server/gc/gc.h"
+#include "tarn/object_many.h"
 #include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
 
@@ -33,10 +34,9 @@ struct call plan_write(const struct key *key, uint32_t value, struct write_condi
     return call;
 }
 
-struct checksum checksum_draw(struct slice bytes)
+enum checksum_algorithm algorithm_draw(void)
 {
-    return digest_of(DICE_PICK(enum checksum_algorithm, CHECKSUM_NONE, CHECKSUM_CRC32C, CHECKSUM_CRC64NVME),
-                     bytes);
+    return DICE_PICK(enum checksum_algorithm, CHECKSUM_NONE, CHECKSUM_CRC32C, CHECKSUM_CRC64NVME);
 }
 
 static bool is_absent(int code, const struct error *err)
@@ -66,7 +66,7 @@ static int store_value(struct node *node, struct session *session, const struct 
 {
     SCOPED(arena) arena = {0};
     struct object_attributes attributes = value_attributes(value);
-    struct checksum checksum = checksum_draw(value->bytes);
+    struct checksum checksum = digest_of(algorithm_draw(), value->bytes);
     struct object_writer *writer = NULL;
     struct object_info info;
     int code =
@@ -126,7 +126,7 @@ void request_delete(struct key *key)
 
 /* ---- Changes in place ---- */
 
-static int check_is_value(const struct object_info *version, void *value, struct error *err)
+int check_is_value(const struct object_info *version, void *value, struct error *err)
 {
     if (value_get(value_of(&version->attributes)) != value)
         return error_set(err, ERR_CONFLICT, "the key holds another value by now");
@@ -192,6 +192,15 @@ static void dawdle(void)
     fiber_sleep(dice_duration(SECOND_US / 10, 4 * SECOND_US));
 }
 
+/* Reclaim spares what is being read, unless the reader's node has been silent for very long. */
+void check_failed_read(const struct value *value, int64_t opened_us, const struct error *err)
+{
+    if ((err->code == ERR_CORRUPT || (err->code == ERR_NOT_FOUND && err->reason == 0)) &&
+        world.now_us - opened_us < SILENT_NODE_WAIT_MS * MILLISECOND_US &&
+        !recovery_may_be_astray(value->number))
+        world_fail("a read loses its shards: value %u: %s", value->number, err->message);
+}
+
 int check_bytes(struct object_view *view, int64_t opened_us, struct error *err)
 {
     const struct value *value = value_get(value_of(&view->info.attributes));
@@ -203,12 +212,10 @@ int check_bytes(struct object_view *view, int64_t opened_us, struct error *err)
             world_fail("a read gives wrong bytes: value %u", value->number);
         rest = slice_skip(rest, piece.size);
     }
-    if (code < 0 && recovery_may_be_astray(value->number))
-        return recovery_may_be_gone(value->number) ? 0 : code;
-    /* Reclaim spares what is being read, unless the reader's node has been silent for very long. */
-    if ((code == ERR_CORRUPT || code == ERR_NOT_FOUND) &&
-        world.now_us - opened_us < SILENT_NODE_WAIT_MS * MILLISECOND_US)
-        world_fail("a read loses its shards: value %u: %s", value->number, err->message);
+    if (code < 0 && recovery_may_be_gone(value->number))
+        return 0;
+    if (code < 0)
+        check_failed_read(value, opened_us, err);
     if (code >= 0 && rest.size > 0)
         world_fail("a read ends early: value %u", value->number);
     return MIN(code, 0);
@@ -224,7 +231,7 @@ const struct value *pick_old_version(const struct key *key)
     return call->value != 0 && value_get(call->value)->seen ? value_get(call->value) : NULL;
 }
 
-static struct object_query draw_query(const struct key *key)
+struct object_query query_draw(const struct key *key)
 {
     struct object_query query = {.key = key->name, .with_bytes = true, .with_parts = dice_one_in(2)};
 
@@ -236,6 +243,47 @@ static struct object_query draw_query(const struct key *key)
     return query;
 }
 
+/* As a batch does it. After a failure, the plain way must still work. */
+static bool read_at_once(struct object_view *view)
+{
+    const struct value *value = value_get(value_of(&view->info.attributes));
+    SCOPED(arena) arena = {0};
+    size_t cut = 1 + dice_below(view->size - 1);
+    uint8_t *bytes = ARENA_ARRAY(&arena, uint8_t, view->size);
+    struct object_read reads[] = {{view, view->offset + cut, view->size - cut, bytes + cut},
+                                  {view, view->offset, cut, bytes}};
+    struct error err;
+
+    if (object_read_many(reads, COUNT_OF(reads), &err) < 0)
+        return false;
+    if (!slice_starts_with(slice_skip(value->bytes, view->offset), slice_of(bytes, view->size)))
+        world_fail("a batched read gives wrong bytes: value %u", value->number);
+    return true;
+}
+
+/* The same. Other keys of the bucket come after it, and are dropped. */
+static int open_among_others(struct node *node, struct session *session, const struct reading *reading,
+                             struct arena *rows, struct object_view *view, struct error *err)
+{
+    struct object_opening openings[1 + LEDGER_KEYS_MAX] = {{.query = reading->query, .view = view}};
+    struct object_view others[1 + LEDGER_KEYS_MAX] = {0};
+    size_t count = 1;
+
+    for (const struct key *key = ledger.keys; key < ledger.keys + ledger.key_count; key++)
+        if (key->spare == reading->key->spare && dice_one_in(2)) {
+            openings[count] = (struct object_opening){.query.key = key->name, .view = &others[count]};
+            count++;
+        }
+    int opened =
+        object_open_many(node->objects, session, openings, count, DICE_PICK(size_t, 1, MIB), rows, err);
+    if (opened < 0)
+        return opened;
+    for (int i = 1; i < opened; i++)
+        object_view_release(&others[i]);
+    *err = openings[0].error;
+    return err->code;
+}
+
 static int read_view(struct object_view *view, uint64_t began, int64_t opened_us, struct error *err)
 {
     value_check_info(&view->info, view->parts);
@@ -243,7 +291,9 @@ static int read_view(struct object_view *view, uint64_t began, int64_t opened_us
         value_check_tags(&view->info, began);
     if (dice_one_in(8))
         dawdle();
-    return view->unsatisfiable ? 0 : check_bytes(view, opened_us, err);
+    if (view->unsatisfiable || (view->size > 1 && dice_one_in(3) && read_at_once(view)))
+        return 0;
+    return check_bytes(view, opened_us, err);
 }
 
 static void get(struct node *node, struct session *session, void *argument)
@@ -252,12 +302,14 @@ static void get(struct node *node, struct session *session, void *argument)
     struct key *key = reading->key;
     struct call *call = ledger_begin(key, (struct call){.verb = VERB_READ});
     int64_t opened_us = world.now_us;
+    SCOPED(arena) rows = {0};
     SCOPED(object_view) view = {0};
     struct error err;
     int code = select_bucket(session, key, &err);
 
     if (code == 0)
-        code = object_open(node->objects, session, &reading->query, &view, &err);
+        code = dice_one_in(3) ? open_among_others(node, session, reading, &rows, &view, &err)
+                              : object_open(node->objects, session, &reading->query, &view, &err);
     if (outcome_of(code, &err) != OUTCOME_DONE && !is_absent(code, &err)) {
         ledger_end(key, call, OUTCOME_FAILED);
         return;
@@ -299,7 +351,7 @@ void request_get(struct key *key)
     struct reading *reading = ARENA_NEW(&ledger.arena, struct reading);
 
     *reading = (struct reading){
-        .key = key, .query = draw_query(key), .version = dice_one_in(4) ? pick_old_version(key) : NULL};
+        .key = key, .query = query_draw(key), .version = dice_one_in(4) ? pick_old_version(key) : NULL};
     if (reading->version)
         reading->query.version_id = slice_from(reading->version->version_id.text);
     node_run(node_any_serving(), reading->version ? get_version : get, reading, CLIENT_PATIENCE_US);

@@ -23,14 +23,40 @@ bool request_get_through(struct node *node, struct key *key, int64_t patience_us
 int select_bucket(struct session *session, const struct key *key, struct error *err) MUST_CHECK;
 /* A write of this value, with or without a condition. */
 struct call plan_write(const struct key *key, uint32_t value, struct write_conditions *conditions);
-/* Of any algorithm, or of none. */
-struct checksum checksum_draw(struct slice bytes);
+/* It may be none. */
+enum checksum_algorithm algorithm_draw(void);
+/* For any span of the key's bytes. */
+struct object_query query_draw(const struct key *key);
+/* Refuses a change unless the version has the value. */
+int check_is_value(const struct object_info *version, void *value, struct error *err) MUST_CHECK;
 /* NULL, or a value that the key has had as a version. */
 const struct value *pick_old_version(const struct key *key);
 /* What the code means, if an error is known to have changed nothing. */
 enum outcome outcome_of(int code, const struct error *err);
+/* Ends the run if the error shows that a view, which was asked for at this time, has lost its bytes. */
+void check_failed_read(const struct value *value, int64_t opened_us, const struct error *err);
 /* Reads the rest of a view that was asked for at this time. */
 int check_bytes(struct object_view *view, int64_t opened_us, struct error *err) MUST_CHECK;
+
+/* ---- request_copy.c. The other key is any, in either bucket, and may be the same ---- */
+
+void request_copy_from(struct key *key);
+void request_copy_to(struct key *key);
+void request_move(struct key *key);
+
+/* Zero-initialise it. */
+struct copy_source {
+    struct session session;
+    struct object_view view;
+    struct slice version_id;
+    struct value *value;
+    struct slice bytes; /* of the span */
+    int64_t opened_us;
+};
+
+/* Opens any version of the key. False if there is nothing to copy. */
+bool copy_source_open(struct copy_source *source, struct node *node, struct key *key, bool whole);
+void copy_source_release(struct copy_source *source);
 
 /* ---- request_upload.c ---- */
 

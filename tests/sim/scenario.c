@@ -5,11 +5,13 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tests/sim/aftermath.h"
+#include "tests/sim/audit.h"
 #include "tests/sim/clients.h"
 #include "tests/sim/disaster.h"
-#include "tests/sim/emptying.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/forgetting.h"
+#include "tests/sim/limits.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/recovery_audit.h"
 #include "tests/sim/requests.h"
@@ -94,6 +96,7 @@ static void direct(void *node_count)
 {
     ledger.versioned = dice_one_in(4);
     ledger_add_keys(DICE_PICK(size_t, 1, 2, 3, 5, MAIN_KEYS_MAX));
+    limits_draw();
     clients_draw_menu();
     faults_calm_weather();
     form_cluster(*(unsigned *)node_count ? *(unsigned *)node_count
@@ -114,6 +117,10 @@ static void direct(void *node_count)
           "a node does not start, a store is not renewed, or a partition does not arrive");
     await(all_is_answered, NULL, "a request never ends");
     await(buckets_exist, NULL, "a bucket cannot be created");
+    recovery.ended = ++ledger.stamps;
+    audit_ranges();
+    if (ledger.sharing && (ledger.disastrous || dice_one_in(2)))
+        aftermath_consolidate();
     for (size_t i = 0; i < ledger.key_count; i++)
         await(reads_back, &ledger.keys[i], "a key cannot be read");
     recovery_judge();
@@ -121,12 +128,13 @@ static void direct(void *node_count)
         await(versions_read_back, NULL, "a version cannot be read");
     ledger_check();
     if (ledger.sharing)
-        emptying_play();
+        aftermath_empty();
 }
 
 static _Noreturn void conclude(const char *failure)
 {
-    *result = (struct verdict){.passed = !failure, .trace = world.trace, .nodes = world.machine_count};
+    *result = (struct verdict){
+        .passed = !failure, .trace = world.trace, .nodes = world.machine_count, .coverage = coverage};
     (void)snprintf(result->failure, sizeof result->failure, "%s", failure ? failure : "");
     memcpy(result->outcomes, ledger.outcomes, sizeof result->outcomes);
     (void)fflush(stdout);

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "tests/sim/history.h"
+#include "tests/sim/steps.h"
 
 /* Seeds that are multiples of this have 32 nodes. */
 #define LARGE_EVERY 100
@@ -18,6 +19,7 @@ struct verdict {
     uint64_t trace;
     unsigned nodes;
     uint32_t outcomes[OUTCOME_FAILED + 1];
+    struct coverage coverage;
 };
 
 /* Once per process. It fills in the verdict, and ends the process. */

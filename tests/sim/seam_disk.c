@@ -9,7 +9,7 @@
 #include "tests/sim/storage.h"
 #include "tests/sim/table.h"
 
-#define BLOCK_BYTES 4096
+#define DISK_BLOCK_BYTES 4096
 #define HEADER_FORMAT_AT 36
 
 struct block {
@@ -153,7 +153,7 @@ void disks_lose_marks(const char *path)
 bool disks_hold_block(const char *path, uint64_t offset)
 {
     const struct inode *inode = find(path);
-    size_t index = offset / BLOCK_BYTES;
+    size_t index = offset / DISK_BLOCK_BYTES;
 
     return inode && index < inode->blocks.count && inode->blocks.items[index].seen &&
            inode->blocks.items[index].synced;
@@ -167,7 +167,7 @@ const char *disks_any_shard(uint64_t *offset)
         for (size_t i = 0; i < inode->blocks.count; i++) {
             const uint8_t *block = inode->blocks.items[i].seen;
 
-            *offset = i * BLOCK_BYTES;
+            *offset = i * DISK_BLOCK_BYTES;
             if (block && memcmp(block + HEADER_FORMAT_AT, "TSHD", 4) == 0)
                 return inode->path;
         }
@@ -293,10 +293,10 @@ static size_t read_inode(const struct inode *inode, uint64_t offset, uint8_t *ou
 {
     size = offset < inode->size ? MIN(size, inode->size - offset) : 0;
     for (size_t done = 0, count; done < size; done += count) {
-        size_t index = (offset + done) / BLOCK_BYTES, within = (offset + done) % BLOCK_BYTES;
+        size_t index = (offset + done) / DISK_BLOCK_BYTES, within = (offset + done) % DISK_BLOCK_BYTES;
         const uint8_t *bytes = index < inode->blocks.count ? inode->blocks.items[index].seen : NULL;
 
-        count = MIN(size - done, BLOCK_BYTES - within);
+        count = MIN(size - done, DISK_BLOCK_BYTES - within);
         if (bytes)
             memcpy(out + done, bytes + within, count);
         else
@@ -309,14 +309,14 @@ static void write_inode(struct inode *inode, uint64_t offset, struct slice bytes
 {
     inode->changes++;
     while (bytes.size > 0) {
-        size_t within = offset % BLOCK_BYTES, count = MIN(bytes.size, BLOCK_BYTES - within);
-        uint8_t *copy = memory_zeroed(BLOCK_BYTES, 1);
+        size_t within = offset % DISK_BLOCK_BYTES, count = MIN(bytes.size, DISK_BLOCK_BYTES - within);
+        uint8_t *copy = memory_zeroed(DISK_BLOCK_BYTES, 1);
 
-        while (inode->blocks.count <= offset / BLOCK_BYTES)
+        while (inode->blocks.count <= offset / DISK_BLOCK_BYTES)
             (void)VECTOR_PUSH(&inode->blocks);
-        struct block *block = &inode->blocks.items[offset / BLOCK_BYTES];
+        struct block *block = &inode->blocks.items[offset / DISK_BLOCK_BYTES];
         if (block->seen)
-            memcpy(copy, block->seen, BLOCK_BYTES);
+            memcpy(copy, block->seen, DISK_BLOCK_BYTES);
         if (block->seen != block->synced)
             free((void *)block->seen);
         memcpy(copy + within, bytes.data, count);
@@ -489,7 +489,8 @@ int disk_punch(int file, uint64_t offset, uint64_t size, struct error *err)
     if (maybe_fail(err) < 0)
         return err->code;
     inode->changes++;
-    for (size_t i = offset / BLOCK_BYTES; i < MIN((offset + size) / BLOCK_BYTES, inode->blocks.count); i++)
+    for (size_t i = offset / DISK_BLOCK_BYTES;
+         i < MIN((offset + size) / DISK_BLOCK_BYTES, inode->blocks.count); i++)
         inode->blocks.items[i] =
             (struct block){.synced = inode->blocks.items[i].synced, .changed = inode->changes};
     audit_shards("it was punched out");
@@ -502,9 +503,9 @@ int disk_find_data(int file, uint64_t from, uint64_t *out, struct error *err)
 
     (void)err;
     fiber_give_way();
-    for (size_t i = from / BLOCK_BYTES; i < inode->blocks.count; i++)
+    for (size_t i = from / DISK_BLOCK_BYTES; i < inode->blocks.count; i++)
         if (inode->blocks.items[i].seen) {
-            *out = MAX(from, i * BLOCK_BYTES);
+            *out = MAX(from, i * DISK_BLOCK_BYTES);
             return 1;
         }
     return 0;

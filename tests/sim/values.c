@@ -54,7 +54,7 @@ struct slice bytes_draw(void)
     size_t size = DICE_PICK(size_t, 0, 0, 0, 0, 1, 2);
 
     if (ledger.sharing)
-        size = DICE_PICK(size_t, 0, 1, 1, 2, 2, 2);
+        size = DICE_PICK(size_t, 0, 1, 2, 2, 2, 2);
     size = size * SIZE_CLASS_BYTES + BYTES_MIN + dice_below(SIZE_CLASS_BYTES - BYTES_MIN);
     uint64_t *words = ARENA_ARRAY(&ledger.arena, uint64_t, size / sizeof *words + 1);
     for (size_t i = 0; i <= size / sizeof *words; i++)
@@ -67,8 +67,7 @@ struct slice bytes_etag(struct slice bytes)
     struct checksum md5 = digest_of(CHECKSUM_MD5, bytes);
     SCOPED(buffer) hex = {0};
 
-    for (size_t i = 0; i < checksum_size(CHECKSUM_MD5); i++)
-        buffer_printf(&hex, "%02x", md5.bytes[i]);
+    text_add_hex(&hex, checksum_slice(&md5));
     return arena_copy(&ledger.arena, buffer_slice(&hex));
 }
 

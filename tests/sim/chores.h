@@ -1,0 +1,11 @@
+/* chores.h - has some node do now what its jobs would do in their own time. None of these waits. */
+#ifndef TESTS_SIM_CHORES_H
+#define TESTS_SIM_CHORES_H
+
+void chores_tidy(void);
+void chores_scrub(void);
+void chores_consolidate(void);
+/* A GC candidate is only a guess, and the GC must see through a wrong one. */
+void chores_mislead_gc(void);
+
+#endif
