@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Shows that the simulation can fail: breaks each rule of the registers in turn, and reports what catches it.
+"""Shows that the simulation can fail: breaks each rule in turn, and reports what catches it.
 
 Each break is a substitution in a temporary copy of one file, which is linked ahead of libtarn.a.
 """
@@ -29,8 +29,8 @@ class Break:
     name: str
     what: str
     file: str
-    old: str
-    new: str
+    old: str | tuple[str, ...]  # several, where each check would cover for the others
+    new: str | tuple[str, ...]
     program: str = SIMULATION  # or a unit test, where the simulation's other work covers the break up
     seeds: tuple[int, int] = ANY
 
@@ -446,6 +446,219 @@ BREAKS = [
         "if (now.state != UPLOAD_FROZEN || now.token != frozen->token)",
         "if (false)",
     ),
+    Break(
+        "X1a",
+        "a key enters a closed extent",
+        "server/object/extent.c",
+        "return extent_is_open(extent); /* X1 */",
+        "return extent->exists;",
+    ),
+    Break(
+        "X1b",
+        "a key enters for a range that was dropped",
+        "server/object/extent.c",
+        "if (!intervals_cover(&extent->held, referrals->items[i].offset, referrals->items[i].size))",
+        "if (false)",
+    ),
+    Break(
+        "X1c",
+        "a copy names a range after its entry has expired",
+        "server/object/extent.c",
+        "if (ballot_us >= expiry_us) /* X1 */",
+        "if (false)",
+    ),
+    Break(
+        "X1d",
+        "a key is repointed after its entry has expired",
+        "server/consolidate/repoint.c",
+        "round->ballot.time_us >= repointing->destination->expiry_us;",
+        "false;",
+    ),
+    Break(
+        "X1e",
+        "a frozen body does not count as naming its extent",
+        "server/object/referrers.c",
+        "if (version->frozen_until_us != 0 &&",
+        "if (false &&",
+    ),
+    Break(
+        "X1f",
+        "a copy names a range without entering",
+        "server/object/share.c",
+        "if (extent_enter(writer->session, shared->id, &referrals, err) < 0)",
+        "referrals.expiry_us = UINT64_MAX; if (false)",
+    ),
+    Break(
+        "X2a",
+        "an entry goes while its upload lasts",
+        "server/object/referrers.c",
+        "for (size_t i = 0; i < entry->uploads.count; i++) { /* X2 */",
+        "for (size_t i = 0; false; i++) {",
+    ),
+    Break(
+        "X2b",
+        "an entry goes after a plain read of its key",
+        "server/object/referrers.c",
+        ".plain_read = plain_read,",
+        ".plain_read = true,",
+    ),
+    Break(
+        "X2c",
+        "an entry goes before it has expired",
+        "server/object/referrers.c",
+        ("if (!has_passed(session, entry->expiry_us))", ".barrier_us = entry->expiry_us,", "MAX(change.ballot_after_us, candidates[i]->expiry_us)"),
+        ("if (false)", "", "0"),
+    ),
+    Break(
+        "X2d",
+        "an entry goes although it was renewed",
+        "server/object/referrers.c",
+        "*renewed = entry->expiry_us != candidate->expiry_us;",
+        "*renewed = false;",
+    ),
+    Break(
+        "X2e",
+        "an entry goes while its key is being read",
+        "server/gc/delete.c",
+        "if (!ask_about_pins(deletion, fanout))",
+        "bool heard = ask_about_pins(deletion, fanout); for (size_t i = 0; i < deletion->candidates.count; i++) deletion->pinned[i] &= !deletion->candidates.items[i]->is_referrer; if (!heard)",
+    ),
+    Break(
+        "X2f",
+        "a rewrite drops a range that an entry has",
+        "server/object/extent.c",
+        "if (intervals_size(&held) != intervals_size(&needed))",
+        "if (false)",
+    ),
+    Break(
+        "X3a",
+        "an extent is created after its creator's expiry",
+        "server/object/extent.c",
+        "if (round->ballot.time_us >= draft->expiry_us)",
+        "if (false)",
+    ),
+    Break(
+        "X3b",
+        "a creator revives a closed extent",
+        "server/object/extent.c",
+        "bool is_absent = !edit.extent.exists;",
+        "bool is_absent = !extent_is_open(&edit.extent); edit.extent.closed = false;",
+    ),
+    Break(
+        "X3c",
+        "a closed record does not outlive its creators",
+        "server/object/extent.c",
+        "edit.extent.expiry_us = MAX(edit.extent.expiry_us, draft->expiry_us);",
+        "",
+    ),
+    Break(
+        "X3d",
+        "the last referrer leaves its extent open",
+        "server/object/extent_edit.c",
+        "extent->closed = referrer_count == 0;",
+        "extent->closed = false;",
+    ),
+    Break(
+        "X4a",
+        "a proof does not ask the extent",
+        "server/object/blob_refs_check.c",
+        "return search_extents(check, err);",
+        "return 0;",
+    ),
+    Break(
+        "X4b",
+        "a proof asks the extent before the key",
+        "server/object/blob_refs_check.c",
+        ("    if (owner->key.size > 0 && barrier_search_key(", "return search_extents(check, err);"),
+        ("    if (search_extents(check, err) < 0) return err->code; if (owner->key.size > 0 && barrier_search_key(", "return 0;"),
+    ),
+    Break(
+        "X4c",
+        "a proof only reads the extent that shards were written for",
+        "server/object/blob_refs_check.c",
+        "if (check->owner->has_extent &&",
+        "if (false &&",
+    ),
+    Break(
+        "X5a",
+        "extents shrink while a partition is suspended",
+        "server/object/extent.c",
+        "if (!extents_may_shrink(map)) /* X5 */",
+        "if (false)",
+        seeds=DISASTER,
+    ),
+    Break(
+        "X5b",
+        "a copy names a range after a re-forming",
+        "server/object/share.c",
+        ("if (map->era != writer->share->era || !extents_may_shrink(map))", " ||\n        !extents_may_shrink(writer->session->caller.map))"),
+        ("if (false)", ")"),
+        seeds=DISASTER,
+    ),
+    Break(
+        "F1",
+        "a freeze leaves out older versions of the body",
+        "server/object/freeze.c",
+        "return 1; /* F1",
+        "return 0; /* F1",
+    ),
+    Break(
+        "F2a",
+        "a frozen body is deleted",
+        "server/object/change.c",
+        "if (outcome->edit.lets_go_frozen)",
+        "if (false)",
+    ),
+    Break(
+        "F2b",
+        "repair swaps the shards of a frozen body",
+        "server/object/blob_refs_swap.c",
+        "if (version.frozen_until_us != 0)",
+        "if (false)",
+    ),
+    Break(
+        "F3",
+        "a freeze ends although it was renewed",
+        "server/object/freeze.c",
+        "if (version.frozen_until_us != ending->frozen->draft.expiry_us) {",
+        "if (false) {",
+    ),
+    Break(
+        "C1a",
+        "a key is repointed although it has other bytes",
+        "server/consolidate/repoint.c",
+        ("if (slice_equal(version->etag, repointing->sources[i].etag)) {", " || !slice_equal(source->etag, outcome->version->etag))", "if (!source_is_part(source, part))"),
+        ("if (true) {", ")", "if (false)"),
+    ),
+    Break(
+        "C1b",
+        "a frozen body is repointed",
+        "server/consolidate/repoint.c",
+        "if (version->frozen_until_us != 0) /* C1 */",
+        "if (false)",
+    ),
+    Break(
+        "C2",
+        "repointing changes a version's time",
+        "server/consolidate/repoint.c",
+        "outcome->version = version;",
+        "outcome->version = version; version->modified_ms++;",
+    ),
+    Break(
+        "C3",
+        "a key that has changed is no longer due",
+        "server/consolidate/repoint.c",
+        "record_has_same_content(&round->current, &repointing->key->seen))",
+        "true)",
+    ),
+    Break(
+        "C4",
+        "a key is repointed after a re-forming",
+        "server/consolidate/repoint.c",
+        "if (!extents_may_shrink(round->caller->map) ||\n        round->caller->map->era != repointing->destination->era)",
+        "if (false)",
+        seeds=DISASTER,
+    ),
 ]
 
 
@@ -457,12 +670,19 @@ def make_variables(tree: Path, text: str) -> list[str]:
     )
 
 
-def build_broken(tree: Path, change: Break, folder: Path) -> Path:
+def broken_source(change: Break) -> str:
     source = (ROOT / change.file).read_text()
-    if source.count(change.old) != 1:
-        sys.exit(f"break {change.name} no longer fits {change.file}: bring it up to date")
+    olds, news = ((it,) if isinstance(it, str) else it for it in (change.old, change.new))
+    for old, new in zip(olds, news, strict=True):
+        if source.count(old) != 1:
+            sys.exit(f"break {change.name} no longer fits {change.file}: bring it up to date")
+        source = source.replace(old, new)
+    return source
+
+
+def build_broken(tree: Path, change: Break, folder: Path) -> Path:
     copy, program = folder / "broken.c", folder / "broken"
-    copy.write_text(source.replace(change.old, change.new))
+    copy.write_text(broken_source(change))
     compiler = make_variables(tree, "$(COMPILE) -w")
     target = change.program.replace("/", "_")
     subprocess.run(["make", "--silent", change.program], cwd=tree, check=True)
