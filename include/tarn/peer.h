@@ -126,6 +126,11 @@ void fanout_cancel(struct fanout *fanout, size_t tag);
 /* NULL is allowed. */
 void fanout_free(struct fanout *fanout, enum stragglers stragglers);
 
+/* Hears the replies to a method's stragglers that succeed, on any thread, until peers_stop returns. It may
+ * miss some, and must neither wait nor call. Set it before the method's first call. */
+typedef void straggler_listener(void *context, struct slice head);
+void peers_hear_stragglers(struct peers *peers, uint8_t method, straggler_listener *listen, void *context);
+
 /* One call, waited for. Appends the reply's head to `reply_head`, if that is not NULL. */
 int peers_call(struct peers *peers, const struct peer_call *call, struct buffer *reply_head,
                struct error *err) MUST_CHECK;

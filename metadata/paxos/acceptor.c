@@ -246,6 +246,8 @@ static int serve_accept(struct exchange *exchange, struct error *err)
         return err->code;
     if (row_is_absent(&change.next))
         return error_set(err, ERR_INVALID, "an accept has no row");
+    exchange->reply.store = exchange->request.store;
+    exchange->reply.known = change.next.ballot;
     struct slot *slot = slot_of(store, key);
     LOCK_SCOPE(&slot->lock);
     if (store_load_row(store, key, exchange->arena, &change.old, err) < 0)

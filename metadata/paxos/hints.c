@@ -28,10 +28,56 @@ void hints_doubt(struct housekeeping *housekeeping, struct store_address address
     doubts->bytes += sizeof(struct doubt) + key.size;
 }
 
+void hints_hear_accept(void *context, struct slice head)
+{
+    struct housekeeping *housekeeping = context;
+    SCOPED(arena) arena = {0};
+    struct message reply;
+    struct error damage;
+
+    if (schema_decode(&message_schema, head, &arena, &reply, &damage) < 0 ||
+        (reply.flags & MESSAGE_REFUSED) || reply.items.count > 0)
+        return;
+
+    LOCK_SCOPE(&housekeeping->doubts_lock);
+    if (housekeeping->fresh.bytes > DOUBT_BYTES_MAX)
+        return;
+    *VECTOR_PUSH(&housekeeping->fresh.confirmations) = (struct confirmation){reply.known, reply.store};
+    housekeeping->fresh.bytes += sizeof(struct confirmation);
+}
+
+static int compare_confirmations(const void *a, const void *b)
+{
+    const struct confirmation *first = a, *second = b;
+    int order = ballot_compare(first->ballot, second->ballot);
+
+    return order != 0 ? order : (first->store > second->store) - (first->store < second->store);
+}
+
+/* A ballot belongs to one round, and so to one key. */
+static void drop_confirmed(struct doubts *doubts, const struct doubts *heard)
+{
+    size_t kept = 0;
+
+    if (heard->confirmations.count == 0)
+        return;
+    qsort(heard->confirmations.items, heard->confirmations.count, sizeof(struct confirmation),
+          compare_confirmations);
+    for (size_t i = 0; i < doubts->list.count; i++) {
+        struct confirmation wanted = {doubts->list.items[i].ballot, doubts->list.items[i].address.store};
+
+        if (!bsearch(&wanted, heard->confirmations.items, heard->confirmations.count, sizeof wanted,
+                     compare_confirmations))
+            doubts->list.items[kept++] = doubts->list.items[i];
+    }
+    doubts->list.count = kept;
+}
+
 static void doubts_release(struct doubts *doubts)
 {
     arena_release(&doubts->arena);
     free(doubts->list.items);
+    free(doubts->confirmations.items);
 }
 
 static void keep_hint(struct housekeeping *housekeeping, const struct doubt *doubt)
@@ -93,6 +139,8 @@ void hints_resolve_doubts(struct housekeeping *housekeeping)
         log_warning("%zu writes came too fast to check that every store has them; each is safe on a "
                     "majority, and a scrub or a read brings the other stores up to date",
                     due.lost);
+    drop_confirmed(&due, &housekeeping->aged);
+    drop_confirmed(&housekeeping->aged, &housekeeping->aged);
     if (!list)
         return;
     qsort(due.list.items, due.list.count, sizeof *list, compare_stores);

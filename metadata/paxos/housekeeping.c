@@ -135,6 +135,7 @@ int housekeeping_start(struct registers *registers, struct housekeeping **out, s
     housekeeping->caller = (struct register_caller){
         .registers = registers, .map = &housekeeping->map, .timeout_ms = CATCH_UP_TIMEOUT_MS};
     *out = housekeeping;
+    peers_hear_stragglers(registers->peers, METHOD_ACCEPT, hints_hear_accept, housekeeping);
     return ticker_start("housekeeping", tick, housekeeping, &housekeeping->ticker, err);
 }
 

@@ -14,9 +14,16 @@ struct doubt {
     struct ballot ballot;
 };
 
+/* Its answer, which came later. */
+struct confirmation {
+    struct ballot ballot;
+    uint32_t store;
+};
+
 struct doubts {
     struct arena arena;
     VECTOR(struct doubt) list;
+    VECTOR(struct confirmation) confirmations; /* of these doubts, or of earlier ones */
     size_t bytes;
     size_t lost; /* for lack of room */
 };
@@ -75,6 +82,8 @@ struct voters housekeeping_voters(const struct housekeeping *housekeeping, struc
 /* Cheap, and thread-safe. */
 void hints_doubt(struct housekeeping *housekeeping, struct store_address address, struct slice key,
                  struct ballot ballot);
+/* Spares the check of a doubt. `context` is the housekeeping. */
+straggler_listener hints_hear_accept;
 /* Checks the doubts that were already there at the last call, and keeps hints for those that hold. */
 void hints_resolve_doubts(struct housekeeping *housekeeping);
 /* True once the pass has ended; false if it stopped at `until_ms`. */

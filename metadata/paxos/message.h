@@ -21,7 +21,8 @@ enum record_method {
     METHOD_READ = PEER_METHODS_RECORD,
     /* key, ballot, known -> as for a read, floor_us and NEARLY_FULL; or REFUSED and the ballot to beat */
     METHOD_PREPARE,
-    /* key, row, pages as items -> nothing; or REFUSED and the ballot to beat; or missing page ids as items */
+    /* key, row, pages as items -> the store, and the row's ballot as `known`. If it does not take the row,
+     * also REFUSED and the ballot to beat, or missing page ids as items */
     METHOD_ACCEPT,
     /* key, pages as items -> nothing */
     METHOD_STAGE,

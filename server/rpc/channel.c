@@ -1,5 +1,6 @@
 #include "server/rpc/channel.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "tarn/base/clock.h"
@@ -19,7 +20,8 @@ struct channels {
     struct channel *idle; /* the last used first */
     size_t idle_count;
     struct ticker *janitor;
-    bool janitor_awake, draining;
+    bool janitor_awake;
+    atomic_bool draining;
 };
 
 struct channels *channels_new(struct transport *transport, struct peer_table *table)
@@ -38,10 +40,12 @@ static void sweep_orphans(struct channels *channels, struct channel *channel, si
 
     for (struct remote_call **at = &channel->orphans; *at;) {
         struct remote_call *orphan = *at;
-        struct peer_result unwanted;
+        struct peer_result result;
 
         if (remote_call_check(orphan, channel->link, now_ms)) {
-            remote_call_conclude(orphan, channels->table, &unwanted);
+            remote_call_conclude(orphan, channels->table, &result);
+            if (orphan->listener.listen && result.error.code == 0 && !channels->draining)
+                orphan->listener.listen(orphan->listener.context, result.head);
         } else if (keep == 0) {
             link_abort(channel->link, &orphan->transfer);
         } else {

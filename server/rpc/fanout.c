@@ -239,6 +239,8 @@ static void leave_remote(struct fanout *fanout, struct remote_call *remote, enum
     /* Letting a short call end by itself is cheaper than a new connection. */
     bool is_short = remote->call.bulk.size == 0 && remote->call.reply_room_size <= 64 * KIB;
 
+    if (remote->call.method < PEER_METHODS_END && !remote->call.reply_room)
+        remote->listener = fanout->peers->listeners[remote->call.method];
     if (stragglers == STRAGGLERS_FINISH || (is_short && peers_responsive(fanout->peers, remote->call.node))) {
         channel_adopt(fanout->channel, remote);
     } else {
@@ -251,6 +253,8 @@ static void leave_local(struct fanout *fanout, struct local_call *local, enum st
 {
     if (stragglers == STRAGGLERS_FINISH && !local->bell && !local->ended)
         local_call_submit(local, bell_of(fanout));
+    if (local->call.method < PEER_METHODS_END && local->bell)
+        local->listener = fanout->peers->listeners[local->call.method];
     local_call_abandon(local);
 }
 

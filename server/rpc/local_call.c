@@ -55,6 +55,8 @@ struct local_call *local_call_new(struct peers *peers, const struct peer_call *c
 
 static void local_call_free(struct local_call *local)
 {
+    if (local->listener.listen && local->error.code == 0)
+        local->listener.listen(local->listener.context, buffer_slice(&local->reply.head));
     chunk_unref(local->call.bulk_owner);
     peer_reply_release(&local->reply);
     doorbell_unref(local->bell);

@@ -25,6 +25,7 @@ struct local_call {
     struct peer_call call;
     int64_t began_us;
     bool ended, abandoned;
+    struct listener listener; /* of a straggler */
     struct error error;
     struct peer_reply reply;
     uint8_t head[];

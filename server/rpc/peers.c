@@ -22,6 +22,12 @@ int peers_new(const struct peer_options *options, struct peers **out, struct err
     return 0;
 }
 
+void peers_hear_stragglers(struct peers *peers, uint8_t method, straggler_listener *listen, void *context)
+{
+    assert(method < PEER_METHODS_END);
+    peers->listeners[method] = (struct listener){listen, context};
+}
+
 void peers_handle(struct peers *peers, uint8_t method, peer_handler *handler, void *context)
 {
     assert(method < PEER_METHODS_END && !peers->service.handlers[method].run);

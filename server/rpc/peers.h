@@ -11,6 +11,7 @@
 struct peers {
     struct transport *transport;
     struct service service;
+    struct listener listeners[PEER_METHODS_END];
     struct peer_table table;
     struct channels *channels;
     struct peer_port *port;

@@ -19,11 +19,16 @@ static int make_room(struct remote_call *remote, struct error *err)
     return 0;
 }
 
+static bool is_heard(const struct remote_call *remote)
+{
+    return !remote->orphaned || remote->listener.listen;
+}
+
 static bool receive(struct transfer *transfer, struct slice bytes)
 {
     struct remote_call *remote = (struct remote_call *)transfer;
 
-    while (!remote->orphaned && bytes.size > 0) {
+    while (is_heard(remote) && bytes.size > 0) {
         int status = frame_reader_feed(&remote->reader, &bytes, &transfer->error);
 
         if (status < 0 || (status == FRAME_NEEDS_ROOM && make_room(remote, &transfer->error) < 0))
@@ -95,7 +100,7 @@ void remote_call_conclude(struct remote_call *remote, struct peer_table *table, 
     *result =
         (struct peer_result){.tag = remote->call.tag, .node = node, .refused = remote->transfer.refused};
     result->elapsed_us = clock_monotonic_us() - remote->began_us;
-    if (failure->code < 0 || (!remote->orphaned && frame_reader_finish(&remote->reader, failure) < 0)) {
+    if (failure->code < 0 || (is_heard(remote) && frame_reader_finish(&remote->reader, failure) < 0)) {
         peer_table_note_silence(table, node, remote->began_us);
         error_set(&result->error, failure->code == ERR_TIMEOUT ? ERR_TIMEOUT : ERR_UNAVAILABLE, "node %u: %s",
                   node, failure->message);

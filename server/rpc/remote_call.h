@@ -7,12 +7,18 @@
 #include "server/rpc/peer_table.h"
 #include "tarn/peer.h"
 
+struct listener {
+    straggler_listener *listen;
+    void *context;
+};
+
 struct remote_call {
     struct transfer transfer; /* first */
     struct remote_call *next;
     struct peer_call call; /* its head is not kept */
     int64_t began_us;
-    bool orphaned; /* nobody wants the reply */
+    bool orphaned;            /* its fanout does not want the reply */
+    struct listener listener; /* but this does, if it is set */
     struct buffer front;
     struct buffer reply; /* its head, and its bulk if the call brought no room */
     struct frame_reader reader;

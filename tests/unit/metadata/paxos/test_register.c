@@ -223,6 +223,24 @@ static void test_a_write_whose_replies_were_lost_reports_its_own_success(void **
     assert_string_equal(rig_get(0, "key"), "mine");
 }
 
+/* An answer that comes very late, as on a busy machine, is asked about all the same. */
+static void test_a_store_that_has_answered_late_is_not_asked_whether_it_has_the_row(void **state)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + MINUTE_MS;
+
+    (void)state;
+    rig_start(3, 3, 3);
+    do {
+        assert_true(clock_monotonic_ms() < deadline_ms);
+        rig_level();
+        rig.served[METHOD_INSPECT] = 0;
+        for (size_t i = 0; i < 20; i++)
+            rig_put(0, "key", "value");
+        clock_sleep_us(100000);
+        registers_replay_hints(rig.nodes[0].registers);
+    } while (rig.served[METHOD_INSPECT] > 0);
+}
+
 static void test_without_a_quorum_a_change_fails_or_admits_doubt(void **state)
 {
     (void)state;
@@ -454,6 +472,7 @@ int main(void)
         RIG_TEST(test_increments_apply_once_on_five_local_stores),
         RIG_TEST(test_racing_creations_have_one_winner),
         RIG_TEST(test_a_write_whose_replies_were_lost_reports_its_own_success),
+        RIG_TEST(test_a_store_that_has_answered_late_is_not_asked_whether_it_has_the_row),
         RIG_TEST(test_without_a_quorum_a_change_fails_or_admits_doubt),
         RIG_TEST(test_what_a_read_or_a_refusal_has_shown_stays),
         RIG_TEST(test_a_full_round_buries_a_doubtful_write),
