@@ -724,6 +724,34 @@ static void adopted_shards_are_named_when_their_key_and_bucket_are_gone(void **s
     assert_false(is_on_drives(&blob));
 }
 
+static int freeze_current(struct session *session, struct object_edit *edit, const void *argument,
+                          struct change_report *report, struct error *err)
+{
+    struct version version = edit->record.current;
+
+    (void)session;
+    (void)argument;
+    (void)report;
+    version.frozen_until_us = edit->ballot_us + 1;
+    return edit_replace(edit, &version, err);
+}
+
+static void a_frozen_body_keeps_its_entry_past_every_expiry(void **state)
+{
+    struct object_change freeze = {.key = key_of(0), .operation = freeze_current};
+    struct blob_owner owner;
+    uint64_t expiry_us = 0;
+
+    (void)state;
+    adopt(&owner);
+    assert_ok(object_change(lake.objects, &lake.session, &freeze, &lake.arena, &err));
+    assert_ok(enter(referral_of(key_of(0), 0, content.size), &expiry_us));
+    gc_queue_add_referrer(lake.objects->gc_queue, id, owner.bucket, owner.key);
+    lake_delete(SLICE("copy"), NULL);
+    collect_after_expiry();
+    assert_int_equal(needed_bytes(), content.size);
+}
+
 /* As when a restore brings back the key's record from before the move. */
 static void an_extent_frees_no_shard_that_its_source_names(void **state)
 {
@@ -802,6 +830,7 @@ int main(void)
         TEST(no_late_creator_revives_an_extent),
         TEST(a_second_creator_enters_only_with_the_same_bytes),
         TEST(adopted_shards_are_named_when_their_key_and_bucket_are_gone),
+        TEST(a_frozen_body_keeps_its_entry_past_every_expiry),
         TEST(an_extent_frees_no_shard_that_its_source_names),
         TEST(an_orphan_of_an_extent_is_told_by_its_location),
         TEST(nothing_shrinks_while_any_partition_is_suspended),
