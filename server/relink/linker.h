@@ -67,9 +67,17 @@ int locate_moved_blob(struct linker *linker, const struct blob *blob, struct err
 
 /* ---- record.c ---- */
 
-/* For an object's or a part's record. The first notes it as damaged if need be, and the second mends that. */
-int record_check(struct linker *linker, const struct record_key *key, const struct record *row,
-                 struct error *err) MUST_CHECK;
-int record_mend(struct linker *linker, const struct record_key *key, struct error *err) MUST_CHECK;
+struct scanned {
+    struct record_key key;
+    struct record row; /* without its list of pages */
+};
+
+/* Deals with some neighbouring records. It may be repeated. */
+typedef int records_step(struct linker *linker, const struct scanned *records, size_t count,
+                         struct error *err);
+
+/* Both take objects and parts. The first notes those that are damaged, and the second needs only their keys.
+ */
+records_step records_check, records_mend;
 
 #endif

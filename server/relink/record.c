@@ -350,8 +350,8 @@ static int find_referral(const struct record_key *key, struct arena *arena, stru
     return 0;
 }
 
-int record_check(struct linker *linker, const struct record_key *key, const struct record *row,
-                 struct error *err)
+static int check_record(struct linker *linker, const struct record_key *key, const struct record *row,
+                        struct error *err)
 {
     struct findings *findings = &linker->pass->findings;
     SCOPED(walk) walk = {.linker = linker, .key = key};
@@ -359,13 +359,24 @@ int record_check(struct linker *linker, const struct record_key *key, const stru
 
     if (find_referral(key, &arena, &walk.referral, err) < 0 || follow_record(&walk, row, err) < 0)
         return err->code;
-    pass_count(linker->pass, RELINK_RECORDS, 1);
     if (!walk.is_damaged)
         return 0;
     /* A part may become the object's before it is mended. */
     struct record_key object = object_key(key->bucket, walk.referral.key);
     return findings_add_damaged(findings, key, err) < 0 ? err->code
                                                         : findings_add_damaged(findings, &object, err);
+}
+
+int records_check(struct linker *linker, const struct scanned *records, size_t count, struct error *err)
+{
+    for (size_t i = 0; i < count; i++)
+        if (pass_check(linker->pass, err) < 0 ||
+            check_record(linker, &records[i].key, &records[i].row, err) < 0)
+            return err->code;
+    if (linker_flush(linker, err) < 0)
+        return err->code;
+    pass_count(linker->pass, RELINK_RECORDS, count);
+    return 0;
 }
 
 static void report_lost(const struct walk *walk)
@@ -385,33 +396,78 @@ static void report_lost(const struct walk *walk)
             (struct unresolved_key){bucket->id, arena_copy(&pass->arena, walk->referral.key), is_upload};
 }
 
-int record_mend(struct linker *linker, const struct record_key *key, struct error *err)
+/* 1 if the record had what the walk saw. The links come first, as in X1. */
+static int make_changes(struct walk *walk, struct error *err)
 {
-    SCOPED(walk) walk = {.linker = linker, .key = key, .mends = true};
-    struct change change = {.apply = rewrite_record, .argument = &walk};
+    struct change change = {.apply = rewrite_record, .argument = walk};
     SCOPED(arena) arena = {0};
+    void *written = NULL;
 
-    if (find_referral(key, &arena, &walk.referral, err) < 0)
-        return err->code;
-    /* Until nothing is left to change: a round misses a part that was changed meanwhile. */
-    for (int misses = 0; !bucket_is_gone(linker->session.catalog, key->bucket);) {
-        SCOPED(arena) scratch = {0};
-        void *written = NULL;
+    if (walk->changes.count == 0)
+        return 1;
+    if (linker_flush(walk->linker, err) < 0 ||
+        register_change(&walk->linker->session.caller, walk->key, &change, &arena, &written, err) < 0)
+        return page_has_gone(err) ? page_error_unsettled(err) : err->code;
+    memset(&walk->changes, 0, sizeof walk->changes);
+    arena_release(&walk->arena);
+    return written != NULL;
+}
 
-        arena_release(&walk.arena);
-        if (follow_record(&walk, NULL, err) < 0 || pass_check(linker->pass, err) < 0)
+/* Until nothing is left to change: a round misses a part that was changed meanwhile. */
+static int finish_record(struct walk *walk, struct error *err)
+{
+    for (int misses = 0; misses < REREADS_MAX;) {
+        if (bucket_is_gone(walk->linker->session.catalog, walk->key->bucket))
+            return 0;
+        if (pass_check(walk->linker->pass, err) < 0 || follow_record(walk, NULL, err) < 0)
             return err->code;
-        if (walk.changes.count == 0)
-            break;
-        if (linker_flush(linker, err) < 0 || /* X1 */
-            register_change(&linker->session.caller, key, &change, &scratch, &written, err) < 0)
-            return page_has_gone(err) ? page_error_unsettled(err) : err->code;
-        if (!written && ++misses == REREADS_MAX)
-            return page_error_unsettled(err);
+        if (walk->changes.count == 0)
+            return 0;
+        int made = make_changes(walk, err);
+        if (made < 0)
+            return made;
+        misses += !made;
     }
-    if (walk.is_lost)
-        report_lost(&walk);
-    else
-        pass_count(linker->pass, RELINK_FOUND, walk.is_damaged);
-    return 0;
+    return page_error_unsettled(err);
+}
+
+/* As many as it can at a time, so that they share the rounds on their extents. */
+static int mend_together(struct walk *walks, size_t count, struct error *err)
+{
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        for (size_t bytes = 0; end < count && bytes < LINKER_BYTES_MAX;
+             bytes += arena_bytes(&walks[end++].arena))
+            if (pass_check(walks->linker->pass, err) < 0 || follow_record(&walks[end], NULL, err) < 0)
+                return err->code;
+        if (linker_flush(walks->linker, err) < 0)
+            return err->code;
+        for (size_t i = first; i < end; i++)
+            if (make_changes(&walks[i], err) < 0)
+                return err->code;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (finish_record(&walks[i], err) < 0)
+            return err->code;
+    return linker_flush(walks->linker, err);
+}
+
+int records_mend(struct linker *linker, const struct scanned *records, size_t count, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct walk *walks = ARENA_ARRAY(&arena, struct walk, count);
+
+    for (size_t i = 0; i < count; i++) {
+        walks[i] = (struct walk){.linker = linker, .key = &records[i].key, .mends = true};
+        if (find_referral(walks[i].key, &arena, &walks[i].referral, err) < 0)
+            return err->code;
+    }
+    int status = mend_together(walks, count, err);
+    for (size_t i = 0; i < count; i++) {
+        if (status == 0 && walks[i].is_lost)
+            report_lost(&walks[i]);
+        else if (status == 0)
+            pass_count(linker->pass, RELINK_FOUND, walks[i].is_damaged);
+        walk_release(&walks[i]);
+    }
+    return status;
 }

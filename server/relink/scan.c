@@ -10,16 +10,9 @@
 #define ATTEMPTS_MAX 4
 #define RETRY_PAUSE_MS SECOND_MS
 
-struct scanned {
-    struct record_key key;
-    struct record row; /* without its list of pages */
-};
-
-typedef int record_step(struct linker *linker, const struct scanned *record, struct error *err);
-
 struct run {
     struct relink_pass *pass;
-    record_step *step;
+    records_step *step;
     struct arena arena;
     VECTOR(struct scanned) records;
 };
@@ -27,7 +20,7 @@ struct run {
 /* Makes runs. */
 struct dealer {
     struct relink_pass *pass;
-    record_step *step;
+    records_step *step;
     struct run *run;
 };
 
@@ -37,35 +30,22 @@ static void run_free(struct run *run)
     free(run);
 }
 
-static int flush(struct linker *linker, const struct scanned *record, struct error *err)
+static int attempt(const struct run *run, struct error *err)
 {
-    (void)record;
-    return linker_flush(linker, err);
-}
+    SCOPED(linker) linker = {.pass = run->pass};
 
-static int insist(struct linker *linker, record_step *step, const struct scanned *record, struct error *err)
-{
-    for (int attempts = 1; pass_check(linker->pass, err) == 0; attempts++) {
-        if (step(linker, record, err) == 0)
-            return 0;
-        if (attempts == ATTEMPTS_MAX || !scheduler_pause(linker->pass->context->scheduler, RETRY_PAUSE_MS))
-            break;
-    }
-    return err->code;
+    session_init(&linker.session, run->pass->context->cluster);
+    return run->step(&linker, run->records.items, run->records.count, err);
 }
 
 static void do_run(void *argument)
 {
     struct run *run = argument;
-    SCOPED(linker) linker = {.pass = run->pass};
     struct error err;
-    int status = 0;
 
-    session_init(&linker.session, run->pass->context->cluster);
-    for (size_t i = 0; i < run->records.count && status == 0; i++)
-        status = insist(&linker, run->step, &run->records.items[i], &err);
-    if (status < 0 || insist(&linker, flush, NULL, &err) < 0)
-        pass_fail(run->pass, &err);
+    for (int attempts = 1; pass_check(run->pass, &err) == 0 && attempt(run, &err) < 0; attempts++)
+        if (attempts == ATTEMPTS_MAX || !scheduler_pause(run->pass->context->scheduler, RETRY_PAUSE_MS))
+            pass_fail(run->pass, &err);
     run_free(run);
 }
 
@@ -122,15 +102,10 @@ static int deal_range(struct dealer *dealer, uint64_t bucket, enum record_kind k
 
 /* ---- Checking ---- */
 
-static int check(struct linker *linker, const struct scanned *record, struct error *err)
-{
-    return record_check(linker, &record->key, &record->row, err);
-}
-
 static int check_kind(struct relink_pass *pass, const struct catalog *catalog, enum record_kind kind,
                       struct error *err)
 {
-    struct dealer dealer = {.pass = pass, .step = check};
+    struct dealer dealer = {.pass = pass, .step = records_check};
     int status = 0;
 
     for (size_t i = 0; i < catalog->buckets.count && status == 0; i++)
@@ -151,11 +126,6 @@ int keys_check_all(struct relink_pass *pass, struct error *err)
 
 /* ---- Mending ---- */
 
-static int mend(struct linker *linker, const struct scanned *record, struct error *err)
-{
-    return record_mend(linker, &record->key, err);
-}
-
 struct mending {
     struct dealer dealer;
     enum record_kind kind;
@@ -173,16 +143,20 @@ static int deal_damaged(void *context, const struct record_key *key, struct erro
 
 int keys_mend_damaged(struct relink_pass *pass, struct error *err)
 {
-    struct mending mending = {{.pass = pass, .step = mend}, RECORD_PART};
+    struct mending mending = {{.pass = pass, .step = records_mend}, RECORD_PART};
 
     return finish(&mending.dealer, findings_each_damaged(&pass->findings, deal_damaged, &mending, err), err);
 }
 
 /* ---- Pruning ---- */
 
-static int prune(struct linker *linker, const struct scanned *record, struct error *err)
+static int prune(struct linker *linker, const struct scanned *records, size_t count, struct error *err)
 {
-    return record->key.name.size == EXTENT_ID_BYTES ? linker_prune(linker, record->key.name.data, err) : 0;
+    for (size_t i = 0; i < count; i++)
+        if (pass_check(linker->pass, err) < 0 || extent_check_key(&records[i].key, err) < 0 ||
+            linker_prune(linker, records[i].key.name.data, err) < 0)
+            return err->code;
+    return 0;
 }
 
 int extents_prune_all(struct relink_pass *pass, struct error *err)
