@@ -104,7 +104,7 @@ static int apply(struct round *round, void *argument, struct error *err)
         edit->now_ms = cluster_stamp_ms(session->cluster);
         outcome->previous = edit->record.current;
         if (may_lack_versions(session, round))
-            edit->record.lost_from_order = edit->record.current.name.order + 1;
+            object_record_note_gap(&edit->record, round->caller->map->era, round->arena);
         if (attempt->change->operation(session, edit, attempt->change->argument, &outcome->report, err) < 0)
             return err->code;
         verdict = judge(attempt, round, outcome, err);

@@ -1,5 +1,7 @@
 #include "server/object/history.h"
 
+#include <string.h>
+
 /* ---- The record ---- */
 
 static bool names_versions(const void *value)
@@ -18,6 +20,12 @@ static const struct field page_fields[] = {
 static SCHEMA(page_schema, history_page, page_fields, "an object's history",
               .unknown = KEPT_IN(history_page, unknown), .is_sound = names_versions);
 
+static const struct field gap_fields[] = {
+    FIELD(1, version_gap, era),
+    FIELD(2, version_gap, from_order),
+};
+static SCHEMA(gap_schema, version_gap, gap_fields, "a gap in an object's history");
+
 static bool has_current(const void *record)
 {
     return ((const struct object_record *)record)->exists;
@@ -31,7 +39,7 @@ static const struct field record_fields[] = {
     FIELD(4, object_record, noncurrent_objects),
     FIELD(5, object_record, noncurrent_bytes),
     FIELD(6, object_record, noncurrent_raw_bytes),
-    FIELD(7, object_record, lost_from_order),
+    REPEATED(7, object_record, gaps, .schema = &gap_schema, .count_max = VERSION_GAPS_MAX),
 };
 static SCHEMA(record_schema, object_record, record_fields, "an object's record", .format = "OOBJ",
               .unknown = KEPT_IN(object_record, unknown), .is_sound = has_current);
@@ -39,6 +47,14 @@ static SCHEMA(record_schema, object_record, record_fields, "an object's record",
 void object_record_encode(const struct object_record *record, struct buffer *out)
 {
     schema_encode(&record_schema, record, out);
+}
+
+void object_record_note_gap(struct object_record *record, uint64_t era, struct arena *arena)
+{
+    if (record->gaps.count == VERSION_GAPS_MAX)
+        memmove(record->gaps.items, record->gaps.items + 1,
+                --record->gaps.count * sizeof(struct version_gap));
+    *ARENA_PUSH(arena, &record->gaps) = (struct version_gap){era, record->current.name.order + 1};
 }
 
 int object_record_decode(const struct record *row, struct arena *arena, struct object_record *out,

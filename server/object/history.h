@@ -16,14 +16,21 @@ struct history_page {
     struct unknown_fields unknown;
 };
 
+/* The record's first change in this era may have been made to one that lacked the versions from this order
+ * on. */
+struct version_gap {
+    uint64_t era, from_order;
+};
+
+#define VERSION_GAPS_MAX 16
+
 struct object_record {
     bool exists;
     struct version current;
     VECTOR(struct history_page) history;
     /* Outlives the null version, so that a listing can go on from one that was deleted meanwhile. */
     uint64_t null_order;
-    /* Unless 0: it was written after a re-forming, and may lack earlier versions from this order on. */
-    uint64_t lost_from_order;
+    VECTOR(struct version_gap) gaps; /* of the latest re-formings, oldest first */
     /* Totals of the history. */
     uint64_t noncurrent_objects, noncurrent_bytes, noncurrent_raw_bytes;
     struct unknown_fields unknown;
@@ -49,6 +56,9 @@ void object_record_encode(const struct object_record *record, struct buffer *out
 int object_record_check_understood(const struct object_record *record, struct error *err) MUST_CHECK;
 /* The current version, unless it is absent or a delete marker. */
 const struct version *object_record_live(const struct object_record *record);
+
+/* For its first change in this era. */
+void object_record_note_gap(struct object_record *record, uint64_t era, struct arena *arena);
 
 /* Appends the page's entries. */
 int history_page_read(const struct page_source *source, const struct history_page *page, struct arena *arena,

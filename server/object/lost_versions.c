@@ -51,8 +51,19 @@ static int replay(struct object_edit *edit, const struct gathering *gathering, s
     return 0;
 }
 
-static int put_beneath(struct object_edit *edit, const struct gathering *lost, struct error *err)
+/* The gap of the first re-forming after the saved content was written. NULL if there is none. */
+static struct version_gap *gap_after(const struct object_record *record, uint64_t era)
 {
+    for (size_t i = 0; i < record->gaps.count; i++)
+        if (record->gaps.items[i].era > era)
+            return &record->gaps.items[i];
+    return NULL;
+}
+
+static int put_beneath(struct object_edit *edit, const struct gathering *lost, struct version_gap *gap,
+                       struct error *err)
+{
+    struct object_record before = edit->record;
     struct gathering later = {edit->arena, &edit->pages, .from_order = lost->from_order};
 
     if (object_record_walk(&edit->record, &edit->pages, UINT64_MAX, gather, &later, err) < 0)
@@ -65,7 +76,9 @@ static int put_beneath(struct object_edit *edit, const struct gathering *lost, s
     }
     if (replay(edit, lost, err) < 0)
         return err->code;
-    edit->record.lost_from_order = edit->record.current.name.order + 1;
+    /* Taking the last version off has emptied the record. */
+    edit->record.gaps = before.gaps;
+    gap->from_order = edit->record.current.name.order + 1;
     return replay(edit, &later, err);
 }
 
@@ -79,15 +92,16 @@ int lost_versions_put_back(struct round *round, const struct record *saved, cons
     if (edit_begin(&edit, &round->current, page_source_of_round(round), round->ballot.time_us, round->arena,
                    err) < 0)
         return err->code;
-    struct gathering lost = {round->arena, &source, .from_order = edit.record.lost_from_order};
-    if (lost.from_order == 0)
+    struct version_gap *gap = gap_after(&edit.record, saved->era);
+    if (!gap)
         return ROUND_KEEP;
+    struct gathering lost = {round->arena, &source, .from_order = gap->from_order};
     if (object_record_decode(saved, round->arena, &record, err) < 0 ||
         object_record_walk(&record, &source, UINT64_MAX, gather, &lost, err) < 0)
         return err->code;
     if (lost.versions.count == 0)
         return ROUND_KEEP;
-    if (put_beneath(&edit, &lost, err) < 0 || edit_finish(&edit, &round->next, err) < 0)
+    if (put_beneath(&edit, &lost, gap, err) < 0 || edit_finish(&edit, &round->next, err) < 0)
         return err->code;
     for (size_t i = 0; i < edit.added.count; i++)
         *ARENA_PUSH(round->arena, &round->new_pages) = edit.added.items[i];

@@ -2,13 +2,14 @@
 
 import pytest
 
+from harness.disasters import SKEW_S, reform, restore, start_from_catalog
 from harness.faults import Faults
 from harness.healing import bytes_used, drive_status, remount, run_to_end, unmount
 from harness.members import ask, refusal, wait_settled
 from harness.objects import MIB, get, keys, outcome, payload, put, refused
 from harness.space import wait_for_space
 from harness.waiting import wait_until
-from server.backup.test_recovery import QUICK_RECLAIM, SKEW_S, reform, restore, start_from_catalog
+from server.backup.test_recovery import QUICK_RECLAIM
 
 TAGS = {"TagSet": [{"Key": "team", "Value": "vision"}]}
 
@@ -165,6 +166,32 @@ def test_an_offline_drive_stays_while_it_may_hold_shards_that_moved_after_the_ba
     wait_until(lambda: not drive_status(node, target)["online"], "the drive is offline")
     node.tarn("drive", "remove", target, "--wait")
     assert get(node.s3, bucket, "key") == payload(MIB)
+
+
+@pytest.mark.parametrize("backup", ["before the first", "between them"])
+def test_versions_come_back_after_two_reformings(deploy, tmp_path, backup):
+    site = deploy(drives=3, meta=3)
+    node, bucket, names = site.node, site.new_bucket(), []
+    node.s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+
+    def write():
+        names.append(put(node.s3, bucket, "key", b"any")["VersionId"])
+
+    write()
+    node.tarn("store", "backup", tmp_path / "before the first")
+    start_from_catalog(node, tmp_path / "before the first")
+    wait_settled(node)
+    write()
+    node.tarn("store", "backup", tmp_path / "between them")
+    run_to_end(node, "repair")
+    for store in node.stores[1:]:
+        unmount(store)
+    reform(node, 2)
+    write()
+
+    restore(node, tmp_path / backup)
+    listed = [version["VersionId"] for version in node.s3.list_object_versions(Bucket=bucket)["Versions"]]
+    assert listed[::-1] == (names if backup == "before the first" else names[1:])
 
 
 @pytest.mark.parametrize("skew_s", [0, SKEW_S])
