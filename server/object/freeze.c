@@ -11,6 +11,10 @@
 
 /* Each further attempt follows a renewal, or the end of another body's move. */
 #define ATTEMPTS_MAX 32
+/* One round rewrites every version that shares the body. Each weighs as its parts, or else as the page of
+ * history that it lies in. No move begins above this sum. */
+#define SHARER_WEIGHT_MIN 256
+#define SHARERS_WEIGHT_MAX ((size_t)128 * SHARER_WEIGHT_MIN)
 
 /* After a restore, one upload's id may stand for two sets of parts. */
 struct body_name {
@@ -33,6 +37,8 @@ struct sharers {
     struct body_name body;
     VECTOR(struct version_name) names;
     uint64_t frozen_until_us; /* the latest of theirs */
+    bool may_decline;
+    size_t weight;
 };
 
 struct naming {
@@ -82,6 +88,11 @@ static int note_sharer(void *context, const struct version *version, bool is_lat
         return 1;
     *body = name;
     sharers->frozen_until_us = MAX(sharers->frozen_until_us, version->frozen_until_us);
+    sharers->weight += MAX(version->part_count, SHARER_WEIGHT_MIN);
+    if (sharers->may_decline && sharers->frozen_until_us == 0 && sharers->weight > SHARERS_WEIGHT_MAX) {
+        sharers->names.count = 0;
+        return 0;
+    }
     *ARENA_PUSH(sharers->edit.arena, &sharers->names) = version->name;
     return 1; /* F1: on to the older versions */
 }
@@ -92,7 +103,7 @@ static int find_sharers(struct sharers *sharers, struct round *round, struct bod
 {
     struct object_edit *edit = &sharers->edit;
 
-    *sharers = (struct sharers){.body = body};
+    *sharers = (struct sharers){.body = body, .may_decline = body.blobs.algorithm == CHECKSUM_NONE};
     if (edit_begin(edit, &round->current, page_source_of_round(round), round->ballot.time_us, round->arena,
                    err) < 0)
         return err->code;

@@ -249,6 +249,25 @@ static void every_version_that_shares_the_body_moves(void **state)
     lake_expect(SOURCE, first.version_id.text, bytes);
 }
 
+static void a_body_with_very_many_versions_stays_with_its_key(void **state)
+{
+    struct object_info info;
+
+    (void)state;
+    lake_set_versioning(VERSIONING_ENABLED);
+    put_source(SIZE);
+    for (int i = 0; i < 128; i++)
+        assert_ok(object_copy_onto_self(lake.objects, &lake.session, &(struct self_copy){.key = SOURCE},
+                                        &lake.arena, NULL, &info, &err));
+    assert_ok(try_copy(SOURCE, COPY, &err));
+    assert_int_equal(record_of(COPY).current.body, BODY_BLOB);
+    lake_expect(COPY, NULL, bytes);
+
+    lake_delete(SOURCE, info.version_id.text);
+    assert_ok(try_copy(SOURCE, COPY, &err));
+    assert_int_equal(record_of(COPY).current.body, BODY_RANGES);
+}
+
 static int drain_first_drive(struct catalog *draft, void *argument, struct error *err)
 {
     (void)argument;
@@ -429,6 +448,7 @@ int main(void)
         LAKE_TEST(a_copy_that_stalls_past_its_expiries_renews_them),
         LAKE_TEST(an_extent_learns_of_every_renewal_before_its_freeze_ends),
         LAKE_TEST(every_version_that_shares_the_body_moves),
+        LAKE_TEST(a_body_with_very_many_versions_stays_with_its_key),
         LAKE_TEST(an_upload_enters_an_extent_once_and_needs_no_renewal),
         LAKE_TEST(a_restored_upload_with_other_parts_is_not_taken_for_its_extent),
         LAKE_TEST(copies_of_copies_are_not_cut_ever_finer),
