@@ -3,7 +3,10 @@
 #include <stdlib.h>
 
 #include "server/object/history.h"
+#include "server/object/record_cache.h"
 #include "server/object/view.h"
+#include "tarn/base/bytes.h"
+#include "tarn/base/hash.h"
 #include "tarn/object_many.h"
 
 /* Enough for a small object whose row lies elsewhere, so that thousands of views take little. */
@@ -19,11 +22,34 @@ struct opening {
     struct part **parts_by_page; /* those that were fetched */
 };
 
+/* Only an object's sole page comes with its row. Any other would cost each range one more call. */
+static int read_parts(struct opening *opening, struct body_page page, struct part **out, struct error *err)
+{
+    const struct object_reader *reader = opening->view->reader;
+    struct record_cache *cache = reader->objects->record_cache;
+    uint64_t page_id = page.id;
+    uint8_t id[EXTENT_ID_BYTES];
+
+    if (page_id == 0 || opening->version.pages.count == 1)
+        return body_read_parts(&opening->pages, &page, opening->arena, out, err);
+    store_le64(id, reader->owner.bucket);
+    store_le64(id + 8, hash_bytes(0, reader->owner.key));
+    page.id = 0;
+
+    bool cached = record_cache_get(cache, id, page_id, opening->arena, &page.bytes);
+
+    if ((!cached && opening->pages.read(&opening->pages, page_id, opening->arena, &page.bytes, err) < 0) ||
+        body_read_parts(&opening->pages, &page, opening->arena, out, err) < 0)
+        return err->code;
+    if (!cached)
+        record_cache_put(cache, id, page_id, page.bytes);
+    return 0;
+}
+
 static int fetch_parts(struct opening *opening, size_t page, const struct part **out, struct error *err)
 {
     if (!opening->parts_by_page[page] &&
-        body_read_parts(&opening->pages, &opening->version.pages.items[page], opening->arena,
-                        &opening->parts_by_page[page], err) < 0)
+        read_parts(opening, opening->version.pages.items[page], &opening->parts_by_page[page], err) < 0)
         return err->code;
     *out = opening->parts_by_page[page];
     return 0;

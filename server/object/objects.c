@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "server/object/extent_cache.h"
+#include "server/object/record_cache.h"
 #include "tarn/base/worker.h"
 
 #define TIDIER_THREADS 2
@@ -14,7 +14,7 @@ struct objects *objects_new(struct cluster *cluster, struct gc_queue *gc_queue)
 
     objects->cluster = cluster;
     objects->gc_queue = gc_queue;
-    objects->extent_cache = extent_cache_new();
+    objects->record_cache = record_cache_new();
     objects->tidiers = workers_new("tidy", TIDIER_THREADS, TIDIER_QUEUE_MAX);
     return objects;
 }
@@ -25,7 +25,7 @@ void objects_free(struct objects *objects)
         return;
     atomic_store(&objects->stopping, true);
     workers_free(objects->tidiers);
-    extent_cache_free(objects->extent_cache);
+    record_cache_free(objects->record_cache);
     map_release(&objects->moves.ids);
     free(objects);
 }

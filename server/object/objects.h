@@ -15,7 +15,7 @@ struct running_moves {
 struct objects {
     struct cluster *cluster;
     struct gc_queue *gc_queue;
-    struct extent_cache *extent_cache;
+    struct record_cache *record_cache;
     struct workers *tidiers;
     atomic_bool stopping;
     _Atomic uint64_t activity;

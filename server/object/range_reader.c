@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "server/object/extent_cache.h"
 #include "server/object/extent_record.h"
+#include "server/object/record_cache.h"
 #include "tarn/base/clock.h"
 #include "tarn/repair_queue.h"
 
@@ -62,12 +62,12 @@ static int read_page(const struct page_source *source, uint64_t id, struct arena
     struct objects *objects = source->context;
     SCOPED(session) session = {0};
 
-    if (extent_cache_get(objects->extent_cache, source->key->name.data, id, arena, out))
+    if (record_cache_get(objects->record_cache, source->key->name.data, id, arena, out))
         return 0;
     session_init(&session, objects->cluster);
     if (register_read_page(&session.caller, source->key, id, arena, out, err) < 0)
         return err->code;
-    extent_cache_put(objects->extent_cache, source->key->name.data, id, *out);
+    record_cache_put(objects->record_cache, source->key->name.data, id, *out);
     return 0;
 }
 
@@ -81,9 +81,9 @@ static int fetch_row(struct objects *objects, const uint8_t id[EXTENT_ID_BYTES],
     if (register_read(&session.caller, &key, READ_EAGER_PAGE, arena, out, err) < 0)
         return err->code;
     if (out->eager_bytes.size > 0)
-        extent_cache_put(objects->extent_cache, id, out->eager_page, out->eager_bytes);
+        record_cache_put(objects->record_cache, id, out->eager_page, out->eager_bytes);
     if (out->exists && !out->has_unknown_critical)
-        extent_cache_put(objects->extent_cache, id, CACHED_ROW, out->value);
+        record_cache_put(objects->record_cache, id, CACHED_ROW, out->value);
     return 0;
 }
 
@@ -105,7 +105,7 @@ static int consult(struct range_reader *reader, const uint8_t id[EXTENT_ID_BYTES
         return 0;
     consulted_release(consulted);
     if ((afresh ||
-         !extent_cache_get(reader->objects->extent_cache, id, CACHED_ROW, &consulted->arena, &row.value)) &&
+         !record_cache_get(reader->objects->record_cache, id, CACHED_ROW, &consulted->arena, &row.value)) &&
         fetch_row(reader->objects, id, &consulted->arena, &row, err) < 0)
         return err->code;
     if (extent_decode(&row, &consulted->arena, &extent, err) < 0)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness.metrics import calls_made
 from harness.objects import (
     MIB,
     PART_MIN,
@@ -16,7 +17,7 @@ from harness.objects import (
     put,
     refused,
 )
-from harness.waiting import race
+from harness.waiting import race, wait_until
 
 pytestmark = pytest.mark.sanitized
 
@@ -197,3 +198,23 @@ def test_parts_can_be_copied_whole_or_by_range(s3, bucket):
     s3.delete_object(Bucket=bucket, Key="source")
     upload.complete()
     assert get(s3, bucket, "key") == body + piece
+
+
+def test_a_range_among_many_parts_takes_no_more_calls_than_among_few(deploy):
+    site = deploy()
+    node, s3, bucket = site.node, site.s3, site.new_bucket()
+    part = payload(PART_MIN)
+    put(s3, bucket, "part", part)
+    for key, count in (("few", 2), ("many", 130)):
+        upload = Upload(s3, bucket, key)
+        for number in range(1, count + 1):
+            upload.copy(number, f"{bucket}/part")
+        upload.complete()
+
+    def calls_for(key):
+        before = calls_made(node, "record")
+        for _ in range(20):
+            assert get(s3, bucket, key, Range="bytes=-9") == part[-9:]
+        return calls_made(node, "record") - before
+
+    wait_until(lambda: calls_for("many") < calls_for("few") + 10, "the list of parts is cached")

@@ -1,4 +1,4 @@
-#include "server/object/extent_cache.h"
+#include "server/object/record_cache.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -24,7 +24,7 @@ struct cached {
     uint8_t bytes[];
 };
 
-struct extent_cache {
+struct record_cache {
     struct mutex lock;
     struct map by_key;
     TAILQ_HEAD(, cached) by_use; /* the latest last */
@@ -44,7 +44,7 @@ static size_t cost_of(const struct cached *item)
     return sizeof *item + item->size + MAP_ENTRY_BYTES;
 }
 
-static void evict(struct extent_cache *cache, struct cached *item)
+static void evict(struct record_cache *cache, struct cached *item)
 {
     map_remove(&cache->by_key, slice_of(&item->key, sizeof item->key));
     TAILQ_REMOVE(&cache->by_use, item, link);
@@ -52,7 +52,7 @@ static void evict(struct extent_cache *cache, struct cached *item)
     free(item);
 }
 
-static void shrink_to(struct extent_cache *cache, size_t bytes)
+static void shrink_to(struct record_cache *cache, size_t bytes)
 {
     for (struct cached *item = TAILQ_FIRST(&cache->by_use), *next; item && cache->bytes > bytes;
          item = next) {
@@ -61,7 +61,7 @@ static void shrink_to(struct extent_cache *cache, size_t bytes)
     }
 }
 
-bool extent_cache_get(struct extent_cache *cache, const uint8_t id[EXTENT_ID_BYTES], uint64_t page,
+bool record_cache_get(struct record_cache *cache, const uint8_t id[EXTENT_ID_BYTES], uint64_t page,
                       struct arena *arena, struct slice *out)
 {
     struct cache_key key = key_of(id, page);
@@ -76,7 +76,7 @@ bool extent_cache_get(struct extent_cache *cache, const uint8_t id[EXTENT_ID_BYT
     return true;
 }
 
-void extent_cache_put(struct extent_cache *cache, const uint8_t id[EXTENT_ID_BYTES], uint64_t page,
+void record_cache_put(struct record_cache *cache, const uint8_t id[EXTENT_ID_BYTES], uint64_t page,
                       struct slice bytes)
 {
     struct cached *item = memory_zeroed(1, sizeof *item + bytes.size);
@@ -97,15 +97,15 @@ void extent_cache_put(struct extent_cache *cache, const uint8_t id[EXTENT_ID_BYT
     shrink_to(cache, extent_limits.cache_bytes);
 }
 
-struct extent_cache *extent_cache_new(void)
+struct record_cache *record_cache_new(void)
 {
-    struct extent_cache *cache = NEW(struct extent_cache);
+    struct record_cache *cache = NEW(struct record_cache);
 
     TAILQ_INIT(&cache->by_use);
     return cache;
 }
 
-void extent_cache_free(struct extent_cache *cache)
+void record_cache_free(struct record_cache *cache)
 {
     shrink_to(cache, 0);
     map_release(&cache->by_key);
