@@ -416,6 +416,7 @@ struct queue_status queue_status(struct queue *queue)
 
     return (struct queue_status){
         .jobs = (uint32_t)(queue->waiting + queue->running),
+        .running = (uint32_t)queue->running,
         .refusals = queue->refusals,
         .silence_ms = silence_ms,
         .sluggish = silence_ms >= SLUGGISH_MS,

@@ -87,7 +87,7 @@ bool queue_has_clients(struct queue *queue);
 bool queue_is_busy(struct queue *queue);
 
 struct queue_status {
-    uint32_t jobs;
+    uint32_t jobs, running;
     uint64_t refusals;
     int64_t silence_ms; /* of the slowest system call in progress */
     bool sluggish;      /* some system call has taken long already */

@@ -9,7 +9,7 @@ struct read_job {
     struct volume_job base;
     uint64_t segment, offset, ahead, behind;
     size_t size;
-    bool background;
+    bool background, contiguous;
     struct chunk *room; /* NULL if it only reads ahead */
 };
 
@@ -54,14 +54,22 @@ static void fetch_in_turns(struct read_job *read, const struct segment *segment,
     }
 }
 
+/* Contiguous blobs load the drives unevenly, and a drive must not pass for slow because its objects are in
+ * demand. So their reads count only as far as they did not wait for others. */
 static void note_time(const struct read_job *read, int64_t start_us)
 {
     struct meters *meters = read->base.volume->meters;
+    struct queue *queue = read->base.volume->queue;
     bool small = is_small(read);
+    int64_t took_us = clock_monotonic_us() - start_us;
 
-    stopwatch_stop(&meters->stopwatches[small ? GAUGE_SMALL_READ : GAUGE_LARGE_READ], start_us);
     if (small)
-        note_latency(meters, clock_monotonic_us() - start_us);
+        note_latency(meters, took_us);
+    if (read->contiguous && !small && queue_has_clients(queue))
+        return;
+    if (read->contiguous)
+        start_us += took_us - took_us / MAX(queue_status(queue).running, 1);
+    stopwatch_stop(&meters->stopwatches[small ? GAUGE_SMALL_READ : GAUGE_LARGE_READ], start_us);
 }
 
 static int read_range(struct read_job *read, const struct segment *segment, struct error *err)
@@ -181,6 +189,7 @@ static int read_from_device(struct volume *volume, const struct shard_call *call
     read->ahead = bytes_ahead(call);
     read->behind = call->background ? 0 : bytes_behind(call);
     read->background = call->background;
+    read->contiguous = call->contiguous_bytes > 0;
     read->room = chunk_ref(room);
     if (!call->background)
         queue_note_client(volume->queue);

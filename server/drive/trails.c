@@ -22,12 +22,14 @@ static struct trail *join(struct trails *trails, const struct trail_step *step)
             joined.start = MIN(joined.start, trail->start);
             joined.end = MAX(joined.end, trail->end);
             joined.ahead_end = MAX(joined.ahead_end, trail->ahead_end);
+            joined.read_bytes += trail->read_bytes;
             joined.requests += trail->requests;
             *trail = (struct trail){0};
         }
         if (trail->used < oldest->used)
             oldest = trail;
     }
+    joined.read_bytes += is_new ? step->end - step->start : 0;
     joined.requests = MIN(joined.requests + (is_new && step->ends_request), TRAIL_REQUESTS_MIN);
     *oldest = joined;
     return oldest;
@@ -38,7 +40,7 @@ uint64_t trails_follow(struct trails *trails, const struct trail_step *step, uin
 {
     LOCK_SCOPE(&trails->lock);
     struct trail *trail = join(trails, step);
-    uint64_t window = MIN(trail->end - trail->start, bytes_max);
+    uint64_t window = MIN(trail->read_bytes, bytes_max);
 
     *from = MAX(trail->end, trail->ahead_end);
     /* The next window is sent for while half of one is still unread, so that the reader need not wait. */

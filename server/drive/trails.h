@@ -7,14 +7,15 @@
 
 #include "tarn/base/thread.h"
 
-#define TRAILS_MAX 64
+#define TRAILS_MAX 32
 /* Reading ahead begins once this many requests lie in a trail. */
-#define TRAIL_REQUESTS_MIN 4
+#define TRAIL_REQUESTS_MIN 6
 
 struct trail {
     uint64_t segment; /* 0: unused */
     uint64_t start, end;
     uint64_t ahead_end; /* of what has been read ahead */
+    uint64_t read_bytes;
     uint32_t requests;
     uint64_t used; /* the lowest is replaced first */
 };
@@ -33,7 +34,8 @@ struct trail_step {
     bool ends_request; /* and is not an early piece of a long one */
 };
 
-/* Returns how many bytes to read ahead now, from *from on: as many as the trail is long, up to `bytes_max`.
+/* Returns how many bytes to read ahead now, from *from on: as many as were read in the trail, up to
+ * `bytes_max`.
  */
 uint64_t trails_follow(struct trails *trails, const struct trail_step *step, uint64_t bytes_max,
                        uint64_t *from);

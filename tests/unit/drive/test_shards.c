@@ -67,10 +67,10 @@ static void neighbours_are_read_ahead_only_in_a_contiguous_shard(void **state)
         sample.contiguous = contiguous;
         for (uint64_t i = 0; i < TRAIL_REQUESTS_MIN; i++) {
             assert_int_equal(faults.read_ahead_bytes, 0);
-            assert_int_equal(rig_verify(rig, &sample, i * 200 * KIB, 200 * KIB, 0), 0);
+            assert_int_equal(rig_verify(rig, &sample, i * 100 * KIB, 100 * KIB, 0), 0);
         }
     }
-    assert_eventually(faults.read_ahead_bytes == MIB - TRAIL_REQUESTS_MIN * 200 * KIB);
+    assert_eventually(faults.read_ahead_bytes == MIB - TRAIL_REQUESTS_MIN * 100 * KIB);
 }
 
 /* The drive then has clients for as long as the test takes. */

@@ -38,7 +38,7 @@ static void readers_in_a_row_need_few_seeks(void **state)
     for (uint64_t number = 0; number < 100; number++)
         for (uint64_t segment = 1; segment <= 3; segment++)
             read_object(&drive, segment, number);
-    assert_in_range(drive.seeks, 3, 3 * 12);
+    assert_in_range(drive.seeks, 3, 3 * 14);
 }
 
 static void disorder_and_later_gaps_do_not_break_a_trail(void **state)
@@ -49,7 +49,7 @@ static void disorder_and_later_gaps_do_not_break_a_trail(void **state)
     for (uint64_t number = 0; number < 100; number++)
         if (number < 8 || number % 5 != 0)
             read_object(&drive, 1, number ^ (number < 96 ? 3 : 0));
-    assert_in_range(drive.seeks, 1, 14);
+    assert_in_range(drive.seeks, 1, 16);
 }
 
 static void scattered_and_repeated_reads_have_nothing_read_ahead(void **state)
