@@ -47,6 +47,7 @@ class Meter:
     """Counts the shard bytes that the drives read and write from now on."""
 
     def __init__(self, site):
+        run_to_end(site.node, "repair")  # On a busy machine, an upload may have left a slow shard out.
         self.site = site
         self.start = {verb: self.total(verb) for verb in ("read", "written")}
 
@@ -324,7 +325,7 @@ def test_shared_bytes_are_repaired_once_for_all_copies(deploy):
 
 
 def test_what_the_first_release_stored_is_shared_as_it_lies(deploy):
-    site = deploy(drives=3, start=False, flags=["--reclaim-grace", "200ms"])
+    site = deploy(drives=3, start=False, flags=["--reclaim-grace", "200ms", "--consolidate-after", "off"])
     archive = ROOT / "tests/system/stores/0.1.0.tar.xz"
     subprocess.run(
         ["tar", "--extract", "--no-same-owner", "--file", archive], cwd=site.folder / "node1", check=True
