@@ -22,6 +22,7 @@ libtarn_a_SOURCES += server/base/buffer.c
 libtarn_a_SOURCES += server/base/clock.c
 libtarn_a_SOURCES += server/base/error.c
 libtarn_a_SOURCES += server/base/field.c
+libtarn_a_SOURCES += server/base/field_inline.h
 libtarn_a_SOURCES += server/base/file.c
 libtarn_a_SOURCES += server/base/hash.c
 libtarn_a_SOURCES += server/base/ini.c

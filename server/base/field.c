@@ -2,49 +2,34 @@
 
 #include <string.h>
 
+#include "server/base/field_inline.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/hash.h"
 
-#define VARINT_BYTES_MAX 10
 #define FORMAT_BYTES 4
 #define SEAL_PREFIX_BYTES (FORMAT_BYTES + 1)
 #define SEAL_CRC_BYTES 4
-
-enum {
-    TAG_IS_BYTES = 1,
-    TAG_CRITICAL = 2,
-    TAG_NUMBER_SHIFT = 2
-};
-
-static size_t varint_store(uint8_t *room, uint64_t value)
-{
-    size_t size = 0;
-
-    for (; value >= 0x80; value >>= 7)
-        room[size++] = (uint8_t)(value | 0x80);
-    room[size++] = (uint8_t)value;
-    return size;
-}
 
 void varint_put(struct buffer *out, uint64_t value)
 {
     uint8_t *room = buffer_reserve(out, VARINT_BYTES_MAX);
 
-    out->size += varint_store(room, value);
+    out->size += (size_t)(varint_store(room, value) - room);
 }
 
-static bool take_long_varint(struct slice *rest, uint64_t *value)
+bool varint_take(struct slice *rest, uint64_t *value)
 {
+    const uint8_t *bytes = rest->data;
+    size_t size = rest->size;
     uint64_t sum = 0;
 
-    for (size_t i = 0; i < rest->size && i < VARINT_BYTES_MAX; i++) {
-        uint8_t byte = rest->data[i];
-
-        if (i == VARINT_BYTES_MAX - 1 && byte > 1)
+#pragma GCC unroll 10
+    for (size_t i = 0; i < VARINT_BYTES_MAX; i++) {
+        if (i == size || (i == VARINT_BYTES_MAX - 1 && bytes[i] > 1))
             return false;
-        sum |= (uint64_t)(byte & 0x7f) << (7 * i);
-        if (byte < 0x80) {
-            *rest = slice_of(rest->data + i + 1, rest->size - i - 1);
+        sum |= (uint64_t)(bytes[i] & 0x7f) << (7 * i);
+        if (bytes[i] < 0x80) {
+            *rest = slice_of(bytes + i + 1, size - i - 1);
             *value = sum;
             return true;
         }
@@ -52,40 +37,14 @@ static bool take_long_varint(struct slice *rest, uint64_t *value)
     return false;
 }
 
-/* Tags, and most sizes and numbers, take one byte. */
-static inline bool take_varint(struct slice *rest, uint64_t *value)
-{
-    if (rest->size == 0 || rest->data[0] >= 0x80)
-        return take_long_varint(rest, value);
-    *value = *rest->data++;
-    rest->size--;
-    return true;
-}
-
-bool varint_take(struct slice *rest, uint64_t *value)
-{
-    return take_varint(rest, value);
-}
-
-/* A tag, and the number or size after it. */
-static void put_head(struct buffer *out, uint32_t number, unsigned type, uint64_t value)
-{
-    unsigned critical = number & FIELD_CRITICAL ? TAG_CRITICAL : 0;
-    uint8_t *room = buffer_reserve(out, (size_t)2 * VARINT_BYTES_MAX);
-    size_t size =
-        varint_store(room, (uint64_t)(number & ~FIELD_CRITICAL) << TAG_NUMBER_SHIFT | critical | type);
-
-    out->size += size + varint_store(room + size, value);
-}
-
 void field_put_uint(struct buffer *out, uint32_t number, uint64_t value)
 {
-    put_head(out, number, 0, value);
+    field_put_head(out, number, 0, value);
 }
 
 void field_put_bytes(struct buffer *out, uint32_t number, struct slice value)
 {
-    put_head(out, number, TAG_IS_BYTES, value.size);
+    field_put_head(out, number, TAG_IS_BYTES, value.size);
     buffer_add(out, value);
 }
 
@@ -97,7 +56,7 @@ void field_put_nonzero(struct buffer *out, uint32_t number, uint64_t value)
 
 size_t field_begin_nested(struct buffer *out, uint32_t number)
 {
-    put_head(out, number, TAG_IS_BYTES, 0);
+    field_put_head(out, number, TAG_IS_BYTES, 0);
     return out->size;
 }
 
@@ -106,7 +65,7 @@ void field_end_nested(struct buffer *out, size_t mark)
 {
     uint8_t prefix[VARINT_BYTES_MAX];
     size_t size = out->size - mark;
-    size_t extra = varint_store(prefix, size) - 1;
+    size_t extra = (size_t)(varint_store(prefix, size) - prefix) - 1;
 
     if (extra > 0) {
         buffer_extend(out, extra);
@@ -120,34 +79,9 @@ struct field_reader field_read(struct slice message)
     return (struct field_reader){.rest = message};
 }
 
-static bool take_field(struct field_reader *in)
-{
-    struct slice start = in->rest;
-    uint64_t tag;
-
-    if (!take_varint(&in->rest, &tag) || tag >> TAG_NUMBER_SHIFT >= FIELD_CRITICAL ||
-        !take_varint(&in->rest, &in->value))
-        return false;
-    in->number = (uint32_t)(tag >> TAG_NUMBER_SHIFT);
-    in->critical = tag & TAG_CRITICAL;
-    in->is_bytes = tag & TAG_IS_BYTES;
-    in->bytes = (struct slice){0};
-    if (in->is_bytes) {
-        if (in->value > in->rest.size)
-            return false;
-        in->bytes = slice_of(in->rest.data, in->value);
-        in->rest = slice_skip(in->rest, in->value);
-    }
-    in->raw = slice_of(start.data, start.size - in->rest.size);
-    return true;
-}
-
 bool field_next(struct field_reader *in)
 {
-    if (in->damaged || in->rest.size == 0)
-        return false;
-    in->damaged = !take_field(in);
-    return !in->damaged;
+    return field_step(in);
 }
 
 uint64_t field_at_most(struct field_reader *in, uint64_t max)

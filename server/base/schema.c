@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "server/base/field_inline.h"
+
 #define SEALED_VERSION 1
 
 typedef VECTOR(uint8_t) any_vector;
@@ -60,7 +62,7 @@ static void put_nested(const struct field *field, const void *member, struct buf
         field_end_nested(out, mark);
 }
 
-static inline void put_member(const struct field *field, const void *member, struct buffer *out)
+ALWAYS_INLINE void put_member(const struct field *field, const void *member, struct buffer *out)
 {
     bool always = field->always || field->repeated || field->present != 0;
 
@@ -70,7 +72,7 @@ static inline void put_member(const struct field *field, const void *member, str
         uint64_t number = load_number(member, field->size);
 
         if (always || number != 0)
-            field_put_uint(out, field->number, number);
+            field_put_head(out, field->number, 0, number);
     } else {
         struct slice bytes = field->type == FIELD_SLICE  ? *(const struct slice *)member
                              : field->type == FIELD_TEXT ? slice_from(member)
@@ -83,7 +85,7 @@ static inline void put_member(const struct field *field, const void *member, str
 
 static void put_fields(const struct schema *schema, const uint8_t *value, struct buffer *out)
 {
-    for (const struct field *field = schema->fields; field < schema->fields + schema->count; field++) {
+    for (const struct field *field = schema->fields, *end = field + schema->count; field < end; field++) {
         any_vector vector;
 
         if (field->present != 0 && !field->always && !*(const bool *)(value + field->present - 1))
@@ -147,13 +149,14 @@ static int take_member(const struct field *field, struct field_reader *in, struc
     if (!field->schema && !field->codec && (field->type == FIELD_NUMBER || field->type == FIELD_FLAG)) {
         uint64_t holds = field->type == FIELD_FLAG ? 1 : UINT64_MAX >> (64 - 8 * field->size);
 
-        store_number(member, field->size, field_at_most(in, field->max != 0 ? field->max : holds));
+        in->damaged = in->is_bytes || in->value > (field->max != 0 ? field->max : holds);
+        if (!in->damaged)
+            store_number(member, field->size, in->value);
         return 0;
     }
-    struct slice bytes = field_bytes(in);
-    if (!in->damaged && field->schema)
-        return take_fields(field->schema, bytes, arena, member, err);
-    in->damaged = in->damaged || !take_bytes(field, bytes, arena, member);
+    if (in->is_bytes && field->schema)
+        return take_fields(field->schema, in->bytes, arena, member, err);
+    in->damaged = !in->is_bytes || !take_bytes(field, in->bytes, arena, member);
     return 0;
 }
 
@@ -184,10 +187,10 @@ static const struct field *find_field(const struct schema *schema, uint32_t numb
 static int take_fields(const struct schema *schema, struct slice message, struct arena *arena, uint8_t *value,
                        struct error *err)
 {
-    struct field_reader in = field_read(message);
+    struct field_reader in = {.rest = message};
     size_t at = 0;
 
-    while (field_next(&in)) {
+    while (field_step(&in)) {
         const struct field *field = find_field(schema, in.number, &at);
 
         if (field) {
@@ -205,8 +208,8 @@ static int take_fields(const struct schema *schema, struct slice message, struct
             return error_set(err, ERR_UNSUPPORTED, "%s needs a newer version of tarn", schema->what);
         }
     }
-    if (field_finish(&in, schema->what, err) < 0)
-        return err->code;
+    if (in.damaged)
+        return field_finish(&in, schema->what, err);
     if (schema->is_sound && !schema->is_sound(value))
         return error_set(err, ERR_CORRUPT, "the fields of %s do not agree", schema->what);
     return schema->check ? schema->check(value, err) : 0;
