@@ -5,6 +5,9 @@
 #include "tarn/base/buffer.h"
 #include "tarn/s3_error.h"
 
+/* Most names that are looked for are absent, and among so few headers their sizes tell that soonest. */
+#define SCANNED_HEADERS_MAX 24
+
 /* The first position whose name is not below `name`. */
 static size_t position_of(const struct header_set *headers, struct slice name)
 {
@@ -23,9 +26,14 @@ static size_t position_of(const struct header_set *headers, struct slice name)
 
 static struct http_header *entry_of(const struct header_set *headers, struct slice name)
 {
-    size_t at = position_of(headers, name);
+    bool are_few = headers->count <= SCANNED_HEADERS_MAX;
+    size_t first = are_few ? 0 : position_of(headers, name);
+    size_t end = are_few ? headers->count : MIN(first + 1, headers->count);
 
-    return at < headers->count && slice_equal(headers->items[at].name, name) ? &headers->items[at] : NULL;
+    for (size_t at = first; at < end; at++)
+        if (headers->items[at].name.size == name.size && slice_equal(headers->items[at].name, name))
+            return &headers->items[at];
+    return NULL;
 }
 
 struct slice headers_find(const struct header_set *headers, struct slice name)

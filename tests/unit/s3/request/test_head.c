@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "tarn/base/buffer.h"
 #include "tarn/s3_error.h"
 #include "tests/unit/s3/request/heads.h"
 
@@ -96,6 +97,24 @@ static void headers_are_joined_and_adopted(void **state)
     assert_true(headers_adopt_query(&arena, &head.headers, &head.address.query, false, &err) < 0);
 }
 
+static void each_header_is_found_among_few_or_many(void **state)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(buffer) lines = {0};
+
+    (void)state;
+    for (int count = 1; count <= 40; count++) {
+        buffer_printf(&lines, "h%d:%d\n", count, count);
+        struct s3_head head = head_of(&arena, "GET", "/b", buffer_string(&lines));
+
+        for (int i = 1; i <= count; i++)
+            assert_slice(headers_get(&head.headers, arena_printf(&arena, "h%d", i)),
+                         arena_printf(&arena, "%d", i));
+        assert_null(headers_get(&head.headers, "h0").data);
+        assert_null(headers_get(&head.headers, "zz").data);
+    }
+}
+
 static void every_error_has_a_name_and_a_status(void **state)
 {
     struct error err;
@@ -127,6 +146,7 @@ int main(void)
         cmocka_unit_test(parameters_are_decoded),
         cmocka_unit_test(bad_heads_are_refused),
         cmocka_unit_test(headers_are_joined_and_adopted),
+        cmocka_unit_test(each_header_is_found_among_few_or_many),
         cmocka_unit_test(every_error_has_a_name_and_a_status),
     };
 
