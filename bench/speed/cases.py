@@ -11,7 +11,7 @@ from harness.objects import KIB, MIB
 from .load import Corpus, Result, measure
 from .stores import Store
 
-WARM_UP_S = 0.3
+WARM_UP_S = 0.5  # Long enough for the nodes to connect to each other.
 CLIENT_START_S = 0.2
 CLEAR_FLAGS = ("--peer-encryption", "off")
 
