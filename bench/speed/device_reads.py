@@ -6,8 +6,8 @@ Needs root. The counts are the kernel's, and do not depend on the load. Exits wi
 import argparse
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,17 +58,27 @@ def cost_of(case: Case, corpus: Corpus, store: Store) -> Cost:
     return (reads - before[0]) / result.requests, (kib - before[1]) / result.requests
 
 
-def run_cases(store: Store) -> list[Cost]:
+@contextmanager
+def on_volumes(store: Store) -> Iterator[list[Volume]]:
     volumes = [Volume(drive) for drive in store.drives]
     with ExitStack() as stack:
         for volume in volumes:
             volume.path.rmdir()
             stack.callback(volume.destroy)
             volume.create(DRIVE_BYTES)
+        yield volumes
+
+
+def empty_caches(volumes: Sequence[Volume]) -> None:
+    for volume in volumes:
+        volume.restore_power()
+
+
+def run_cases(store: Store) -> list[Cost]:
+    with on_volumes(store) as volumes:
         with store:
             corpora = [Corpus(store.endpoints, case.objects, case.size, clients=4) for case in CASES]
-        for volume in volumes:
-            volume.restore_power()
+        empty_caches(volumes)
         with store:
             return [cost_of(case, corpus, store) for case, corpus in zip(CASES, corpora, strict=True)]
 

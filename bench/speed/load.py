@@ -8,6 +8,7 @@ from typing import Any
 
 from harness.endpoint import Endpoint
 from harness.environment import BINARY, child_environment
+from harness.objects import keys
 
 BUCKET = "figures"
 
@@ -53,10 +54,15 @@ class Corpus:
     def __init__(
         self, endpoints: Sequence[Endpoint], objects: int, size: int, bucket: str = BUCKET, **options: object
     ) -> None:
-        self._bucket = bucket
+        self.bucket = bucket
+        self.bytes = objects * size
         self._options = {"objects": objects, "size": size, "keep": True}
         report = bench(endpoints, "dataset", bucket, duration=0, **self._options, **options)
         self._options["reuse"] = report["id"]
 
+    def keys(self, endpoint: Endpoint) -> list[str]:
+        """In order."""
+        return [key for key in keys(endpoint.s3, self.bucket) if f"{self._options['reuse']}/corpus/" in key]
+
     def measure(self, endpoints: Sequence[Endpoint], profile: str, **options: object) -> Result:
-        return measure(endpoints, profile, self._bucket, **self._options, **options)
+        return measure(endpoints, profile, self.bucket, **self._options, **options)

@@ -4,7 +4,9 @@ import json
 import os
 import signal
 import socket
+import subprocess
 import tempfile
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -15,6 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from harness import environment
 from harness.deployment import Deployment
 from harness.endpoint import Endpoint
+from harness.healing import bytes_used
 from harness.other_stores import MINIO_SETTINGS, peer_program
 from harness.ports import free_port
 from harness.process import Process
@@ -23,6 +26,7 @@ from harness.waiting import wait_until
 from .load import BUCKET
 
 NODES, DRIVES = 4, 3
+SETTLE_S = 5
 
 
 @contextmanager
@@ -104,6 +108,20 @@ class Tarn(Store):
 
     def launch(self) -> None:
         self.site.start()
+
+    def run(self, *arguments: str) -> None:
+        """A command that may take minutes."""
+        settings = environment.child_environment(self.site.node.client_environment())
+        done = subprocess.run([environment.BINARY, *arguments], env=settings, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise RuntimeError(f"tarn {' '.join(arguments)} failed:\n{done.stdout}{done.stderr}")
+
+    def consolidate(self, *scope: str) -> None:
+        """Returns once the former blobs are freed too, which takes a short --reclaim-grace."""
+        self.run("consolidate", *scope, "--wait")
+        before = None
+        while before != (before := sum(map(bytes_used, self.drives))):
+            time.sleep(SETTLE_S)
 
 
 def _make_drives(folder: Path) -> list[Path]:
