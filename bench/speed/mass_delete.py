@@ -22,6 +22,7 @@ from .stores import NODES, Tarn, scratch_folder
 PAGE_KEYS = 1000
 LOOP_PAGES_MAX = 20
 DELETERS = 4
+TRIES = 5
 REPEATS = 9
 TOMBSTONES_KEPT_S = 16
 QUIET_S, QUIET_CORES, QUIET_WAIT_S = 3, 0.1, 600
@@ -58,9 +59,12 @@ def delete(node: Endpoint, keys: list[bytes]) -> None:
     objects = b"".join(b"<Object><Key>%s</Key></Object>" % key for key in keys)
     body = b"<Delete><Quiet>true</Quiet>%s</Delete>" % objects
     digest = base64.b64encode(hashlib.md5(body).digest()).decode()
-    reply = node.request("POST", f"/{BUCKET}?delete", {"content-md5": digest}, body)
-    if reply.status != 200 or b"<Error>" in reply.body:
-        raise RuntimeError(f"a delete failed: {reply.body[:500]!r}")
+    for _ in range(TRIES):
+        reply = node.request("POST", f"/{BUCKET}?delete", {"content-md5": digest}, body)
+        if reply.status == 200 and b"<Error>" not in reply.body:
+            return
+        say(f"A delete failed with {reply.code}")
+    raise RuntimeError(f"a delete keeps failing: {reply.body[:500]!r}")
 
 
 def delete_first_page(node: Endpoint) -> float:
