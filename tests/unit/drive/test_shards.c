@@ -73,6 +73,36 @@ static void neighbours_are_read_ahead_only_in_a_contiguous_shard(void **state)
     assert_eventually(faults.read_ahead_bytes == MIB - TRAIL_REQUESTS_MIN * 100 * KIB);
 }
 
+static void waiting_for_other_reads_of_an_extent_does_not_make_a_drive_slow(void **state)
+{
+    struct rig *rig = *state;
+    struct sample sample = rig_store(rig, 1, 2 * MIB);
+    struct fanout *fanout = fanout_new(rig->peers);
+    const int count = 5;
+
+    faults.no_cache = faults.read.held = true;
+    for (int i = 0; i < count; i++) {
+        SCOPED(buffer) head = {0};
+
+        shard_read_encode(&(struct shard_read){sample.ref.location, .size = KIB, .contiguous_bytes = 2 * MIB},
+                          &head);
+        fanout_start(fanout, &(struct peer_call){.node = RIG_NODE,
+                                                 .method = SHARD_READ,
+                                                 .deadline_ms = clock_monotonic_ms() + PATIENCE_MS,
+                                                 .head = buffer_slice(&head)});
+    }
+    assert_eventually(faults.read.waiting == count);
+    faults.clock_ahead_ms = 2 * SECOND_MS;
+    faults.read.held = false;
+    for (int i = 0; i < count; i++)
+        assert_int_equal(await_result(fanout)->error.code, 0);
+    fanout_free(fanout, STRAGGLERS_CANCEL);
+
+    /* Undivided, each of them took the two seconds, and so would their mean. */
+    drive_compare(rig->drive, NULL);
+    assert_in_range(rig_health(rig).latencies.us[GAUGE_SMALL_READ], 1, rig_health(rig).latency_us * 3 / 4);
+}
+
 /* The drive then has clients for as long as the test takes. */
 static struct sample store_as_a_client(struct rig *rig, size_t size)
 {
@@ -657,6 +687,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         RIG_TEST(shards_of_every_size_read_back),
         RIG_TEST(only_a_hint_reads_ahead),
+        RIG_TEST(waiting_for_other_reads_of_an_extent_does_not_make_a_drive_slow),
         RIG_TEST(only_a_shard_that_frees_space_gets_half_of_the_reserve),
         RIG_TEST(neighbours_are_read_ahead_only_in_a_contiguous_shard),
         RIG_TEST(beside_clients_a_background_read_goes_in_turns),
