@@ -281,6 +281,7 @@ struct ending {
 
 enum ending_result {
     ENDED_HERE,
+    ENDED_THAWED,
     ENDED_ELSEWHERE,
     ENDING_RENEWED,
 };
@@ -343,7 +344,7 @@ static int end_freeze(struct round *round, void *argument, struct error *err)
         if ((ending->entered ? edit_rewrite_body(&sharers.edit, &version, replace_blob, &replacing, err)
                              : edit_replace(&sharers.edit, &version, err)) < 0)
             return err->code;
-        *result = ENDED_HERE;
+        *result = ending->entered ? ENDED_HERE : ENDED_THAWED;
     }
     return propose(round, &sharers.edit, err);
 }
@@ -401,7 +402,7 @@ static int create_and_end(const struct move *move, struct frozen_body *frozen, s
         return ENDING_RENEWED;
     if (created < 0 || change_key(move, end_freeze, &ending, arena, &result, err) < 0)
         return err->code;
-    if (ending.entered && *(enum ending_result *)result == ENDED_HERE)
+    if (*(enum ending_result *)result == ENDED_HERE)
         release_outdated_blobs(move, draft);
     return (int)*(enum ending_result *)result;
 }
@@ -418,7 +419,7 @@ static int attempt(const struct move *move, struct error *err)
         return 0;
 
     int result = create_and_end(move, frozen, &arena, err);
-    /* The key may have entered again after its version went. */
+    /* The key may have entered again after its version went, or before a rewrite made its body thaw. */
     if (result != ENDED_HERE)
         gc_queue_add_referrer(move->objects->gc_queue, frozen->draft.id, move->key->bucket, move->key->name);
     return result < 0 ? result : result == ENDING_RENEWED || !move->body.has_id;

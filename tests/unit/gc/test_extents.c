@@ -10,6 +10,7 @@
 #include "tarn/base/random.h"
 #include "tarn/base/text.h"
 #include "tarn/blob_refs.h"
+#include "tarn/copy.h"
 #include "tarn/multipart.h"
 #include "tarn/object_many.h"
 #include "tarn/referrers.h"
@@ -752,6 +753,26 @@ static void a_frozen_body_keeps_its_entry_past_every_expiry(void **state)
     assert_int_equal(needed_bytes(), content.size);
 }
 
+/* Its copier has died after creating the extent, which consolidation rewrites before it comes to the key. */
+static void a_body_that_thaws_gives_up_its_entry(void **state)
+{
+    struct object_change freeze = {.key = key_of(0), .operation = freeze_current};
+    struct record_key key = object_key(lake.session.bucket->id, key_of(0));
+    struct blob_owner owner;
+    struct blob adopted = adopt(&owner), rewritten;
+    uint64_t expiry_us = 0;
+
+    (void)state;
+    assert_ok(object_change(lake.objects, &lake.session, &freeze, &lake.arena, &err));
+    assert_ok(enter(referral_of(key_of(0), 0, content.size), &expiry_us));
+    lake_delete(SLICE("copy"), NULL);
+    assert_ok(rewrite(&adopted, 0, content.size, &rewritten));
+    assert_ok(freeze_finish(lake.objects, &lake.session, &key, &err));
+    collect_after_expiry();
+    assert_false(is_on_drives(&rewritten));
+    lake_expect(key_of(0), NULL, content);
+}
+
 /* As when a restore brings back the key's record from before the move. */
 static void an_extent_frees_no_shard_that_its_source_names(void **state)
 {
@@ -831,6 +852,7 @@ int main(void)
         TEST(a_second_creator_enters_only_with_the_same_bytes),
         TEST(adopted_shards_are_named_when_their_key_and_bucket_are_gone),
         TEST(a_frozen_body_keeps_its_entry_past_every_expiry),
+        TEST(a_body_that_thaws_gives_up_its_entry),
         TEST(an_extent_frees_no_shard_that_its_source_names),
         TEST(an_orphan_of_an_extent_is_told_by_its_location),
         TEST(nothing_shrinks_while_any_partition_is_suspended),
