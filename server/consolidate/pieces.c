@@ -7,18 +7,6 @@
 
 /* ---- Finding them ---- */
 
-bool blob_is_beyond_repair(const struct session *session, const struct blob *blob)
-{
-    uint32_t away = 0;
-
-    for (uint32_t i = 0; i < blob_width(blob); i++) {
-        struct drive_status drive;
-
-        away += !cluster_drive_status(session->cluster, blob->shards[i].drive, &drive) || !drive.online;
-    }
-    return away > blob->layout.m;
-}
-
 /* An adopted blob is its own only member. So is one that has lost its table: what is left of it needs its
  * redundancy back more than its origins. */
 static int members_of(struct session *session, const struct extent_blob *blob, struct arena *arena,

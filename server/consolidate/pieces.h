@@ -16,9 +16,6 @@ struct pieces {
     size_t count, capacity;
 };
 
-/* Whether more of its shards are out of reach than it has parity. Those on the other drives can still be
- * read. */
-bool blob_is_beyond_repair(const struct session *session, const struct blob *blob);
 /* Appends what is `needed` of a blob of an extent. It must outlive them. */
 int pieces_add_needed(struct session *session, const struct extent_blob *blob, const struct intervals *needed,
                       struct arena *arena, struct pieces *out, struct error *err) MUST_CHECK;

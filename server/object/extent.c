@@ -14,6 +14,18 @@ bool extents_may_shrink(const struct partition_map *map)
     return true;
 }
 
+bool blob_is_beyond_repair(const struct session *session, const struct blob *blob)
+{
+    uint32_t away = 0;
+
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
+        struct drive_status drive;
+
+        away += !cluster_drive_status(session->cluster, blob->shards[i].drive, &drive) || !drive.online;
+    }
+    return away > blob->layout.m;
+}
+
 int extent_check_expiry(uint64_t ballot_us, uint64_t expiry_us, struct error *err)
 {
     if (ballot_us >= expiry_us) /* X1 */

@@ -21,6 +21,16 @@ static struct profile bucket_profile(const struct object_writer *writer)
     return writer_profile(writer, UINT64_MAX);
 }
 
+/* A copy must have its own bucket's parity, and must not put lost bytes in place of a good object. */
+static bool is_fit_to_share(const struct object_writer *writer, const struct blob *blob)
+{
+    struct profile profile = blob_wanted_profile(blob);
+
+    return (is_same_profile(profile, bucket_profile(writer)) ||
+            is_same_profile(profile, writer_profile(writer, blob->layout.size))) &&
+           !blob_is_beyond_repair(writer->session, blob);
+}
+
 /* ---- Planning ---- */
 
 struct planning {
@@ -89,9 +99,7 @@ static int plan_blob(struct planning *planning, struct slice encoded, uint64_t s
     if (blob_decode(encoded, &scratch, &blob, err) < 0 || version_own_extent(planning->version, id, err) < 0)
         return err->code;
 
-    struct profile profile = blob_wanted_profile(&blob);
-    planning->hopeless |= !is_same_profile(profile, bucket_profile(planning->writer)) &&
-                          !is_same_profile(profile, writer_profile(planning->writer, blob.layout.size));
+    planning->hopeless |= !is_fit_to_share(planning->writer, &blob);
 
     struct extent_range range = freeze_range(id, &blob, start);
     struct shared_extent *shared = extent_of(planning, &range);
@@ -186,9 +194,21 @@ static struct referrals referrals_of(const struct object_writer *writer, const s
     return (struct referrals){.items = items, .count = ranges->count};
 }
 
-static bool can_share(const struct object_writer *writer, const struct shared_extent *shared,
-                      const struct extent *extent)
+static bool is_needed(const struct shared_extent *shared, const struct extent_blob *blob)
 {
+    for (size_t i = 0; i < blob->spans.count; i++)
+        if (intervals_touch(&shared->needed, blob->spans.items[i].offset, blob->spans.items[i].size))
+            return true;
+    return false;
+}
+
+/* An extent's profile is that of its rewrites. Its adopted blobs may each have another. */
+static bool can_share(const struct object_writer *writer, const struct shared_extent *shared,
+                      const struct extent *extent, const struct extent_blobs *blobs)
+{
+    for (size_t i = 0; i < blobs->count; i++)
+        if (is_needed(shared, &blobs->items[i]) && !is_fit_to_share(writer, &blobs->items[i].blob))
+            return false;
     for (size_t i = 0; i < shared->needed.count; i++)
         if (!intervals_cover(&extent->held, shared->needed.items[i].start,
                              shared->needed.items[i].end - shared->needed.items[i].start)) /* X1 */
@@ -211,19 +231,18 @@ static bool has_adopted(const struct extent_blobs *blobs, const struct extent_ra
     return found == moving->count;
 }
 
-/* With those of its blobs that may be the moving ones. */
+/* With those of its blobs that may be needed. */
 static int read_extent(struct session *session, const struct shared_extent *shared, struct arena *arena,
                        struct extent *extent, struct extent_blobs *blobs, struct error *err)
 {
     struct record_key key = extent_key(shared->id);
     struct record row = {0};
     struct page_source pages = page_source_of_read(session, &key, &row);
-    bool is_moving = shared->moving.count > 0;
 
-    if (register_read(&session->caller, &key, is_moving ? READ_EAGER_PAGE : 0, arena, &row, err) < 0 ||
+    if (register_read(&session->caller, &key, READ_EAGER_PAGE, arena, &row, err) < 0 ||
         extent_decode(&row, arena, extent, err) < 0)
         return err->code;
-    for (size_t i = 0; is_moving && i < extent->blob_pages.count; i++) {
+    for (size_t i = 0; i < extent->blob_pages.count; i++) {
         const struct extent_page *page = &extent->blob_pages.items[i];
 
         if (intervals_touch(&shared->needed, page->start, page->end - page->start) &&
@@ -242,7 +261,7 @@ static int enter_once(struct object_writer *writer, struct shared_extent *shared
 
     if (read_extent(writer->session, shared, &arena, &extent, &blobs, err) < 0)
         return err->code;
-    if (!can_share(writer, shared, &extent) || !has_adopted(&blobs, &shared->moving))
+    if (!can_share(writer, shared, &extent, &blobs) || !has_adopted(&blobs, &shared->moving))
         return 0;
 
     struct referrals referrals = referrals_of(writer, shared, &extent, &arena);

@@ -310,6 +310,35 @@ def test_small_bodies_and_those_for_another_profile_get_bytes_of_their_own(deplo
     assert get(s3, safer, "shared") == body
 
 
+def test_a_copy_gets_its_buckets_parity_although_its_source_was_shared_with_less(deploy):
+    site = deploy(drives=4, meta=3, flags=["--profile", "1+1"])
+    s3, bucket, other, body = site.s3, site.new_bucket(), site.new_bucket(), payload(2 * MIB)
+    put(s3, bucket, "old", body)
+    holders = [drive for drive in site.drives if data_bytes([drive]) > MIB]
+    site.node.tarn("bucket", "set", bucket, "--profile", "2+2")
+    copy(s3, f"{bucket}/old", f"{other}/mirrored")
+    copy(s3, f"{bucket}/old", f"{bucket}/new")
+    assert len(holders) == 2
+    lose(site.node, *holders)
+    assert get(s3, bucket, "new") == body
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["owned", "shared"])
+def test_a_copy_of_lost_bytes_fails_and_replaces_nothing(deploy, shared):
+    site = deploy(drives=6, meta=3, flags=["--profile", "2+1"])
+    s3, bucket, body = site.s3, site.new_bucket(), payload(2 * MIB, "good")
+    put(s3, bucket, "lost", payload(2 * MIB))
+    if shared:
+        copy(s3, f"{bucket}/lost", f"{bucket}/lost too")
+    lose(site.node, *[drive for drive in site.drives if data_bytes([drive]) > 500 * KIB][:2])
+    put(s3, bucket, "good", body)
+    with refused(503):
+        copy(s3, f"{bucket}/lost", f"{bucket}/good")
+    assert get(s3, bucket, "good") == body
+    with refused(503):
+        Upload(s3, bucket, "good").copy(1, f"{bucket}/lost")
+
+
 def test_shared_bytes_are_repaired_once_for_all_copies(deploy):
     site = deploy(drives=4, flags=["--profile", "2+1"])
     s3, bucket = site.s3, site.new_bucket()
