@@ -132,6 +132,24 @@ static int check_nodes(const struct session *session, struct profile profile, st
     return 0;
 }
 
+/* A node that fails during the write, or is only slow to answer, has its shards put on the others. */
+static int check_written(const struct catalog *catalog, const struct blob *blob, struct error *err)
+{
+    uint32_t limit = topology_node_limit((uint32_t)catalog->nodes.count, blob->layout.m);
+    uint32_t on_node[NODES_MAX] = {0};
+
+    for (uint32_t i = 0; i < blob_width(blob); i++) {
+        const struct device_entry *drive = catalog_drive(catalog, blob->shards[i].drive);
+        const struct node_entry *node = drive ? catalog_node(catalog, drive->node) : NULL;
+
+        if (!node)
+            return error_set(err, ERR_UNAVAILABLE, "a drive did not take its shard of a new extent");
+        if (++on_node[node - catalog->nodes.items] > limit)
+            return error_set(err, ERR_UNAVAILABLE, "too few nodes answered to spread an extent safely");
+    }
+    return 0;
+}
+
 static int compare_offsets(const void *left, const void *right)
 {
     uint64_t a = ((const struct piece *)left)->member.offset,
@@ -197,9 +215,9 @@ int pieces_write(struct batch_task *task, struct session *session, struct pieces
         writing->unreadable = concat.unreadable != SIZE_MAX;
         return err->code;
     }
-    if (blob_is_degraded(&concat.blob)) {
+    if (check_written(session->catalog, &concat.blob, err) < 0) {
         gc_queue_add(task->context->gc_queue, &owner, &concat.blob, 0);
-        return error_set(err, ERR_UNAVAILABLE, "a drive did not take its shard of a new extent");
+        return err->code;
     }
     writing->blob.blob = concat.blob;
     writing->expiry_us = concat.expiry_us;

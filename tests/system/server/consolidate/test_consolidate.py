@@ -234,6 +234,24 @@ def test_an_extent_survives_lost_drives(deploy):
     check(site.s3, bucket, bodies)
 
 
+def test_a_node_that_dies_meanwhile_does_not_crowd_an_extent_onto_the_others(deploy):
+    site = deploy(nodes=3, drives=3, meta=1, flags=[*QUICK, "--profile", "4+2"], start=False)
+    faults = Faults(site.nodes[2])
+    site.start()
+    bucket = site.new_bucket()
+    bodies = fill(site.s3, bucket, 4, size=MIB)
+    run_to_end(site.node, "repair")
+    kills = [faults.kill(drive / "segments", Call.WRITE) for drive in site.nodes[2].drives]
+    report = json.loads(site.node.tarn("consolidate", "--wait", "--json", check=False).stdout)
+    assert site.nodes[2].wait_exit() != 0
+    assert report["extents_made"] == 0
+    for rule in kills:
+        rule.lift()
+    site.start()
+    assert consolidate(site.node)["extents_made"] == 1
+    check(site.s3, bucket, bodies)
+
+
 def test_what_is_left_of_a_lost_extent_regains_its_redundancy(deploy):
     site = deploy(drives=8, flags=[*QUICK, "--profile", "6+1"], meta=3)
     bucket = site.new_bucket()
