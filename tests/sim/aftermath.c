@@ -68,7 +68,7 @@ static void play_round(bucket_function *work)
     static bucket_function *argument;
 
     argument = work;
-    operator_replace_store(); /* a node with no store has no GC queue */
+    operator_replace_store();
     node_run(node_any_serving(), in_both_buckets, (void *)&argument, TASK_US);
     fiber_sleep(SECOND_US / 2);
     faults_skip_time(JUMP_US);
@@ -96,14 +96,26 @@ void aftermath_consolidate(void)
         play_until_clear(abort_uploads, audit_any_work_due);
 }
 
+/* A node with no store has no GC queue, and so keeps the orphans on its drives. */
+static bool has_store(const struct node *node)
+{
+    struct store *stores[NODE_STORES_MAX];
+
+    return node->cluster && cluster_local_stores(node->cluster, stores) > 0;
+}
+
 static const char *any_remains(void)
 {
-    uint64_t offset;
-    const char *extent = audit_any_extent(), *file = disks_any_shard(&offset);
+    if (audit_any_extent())
+        return arena_printf(&ledger.arena, "a record stays for ever: %s", audit_any_extent());
+    for (const struct node *node = nodes; node < nodes + world.machine_count; node++) {
+        uint64_t offset;
+        const char *file = disks_any_shard(node->machine, &offset);
 
-    if (extent)
-        return arena_printf(&ledger.arena, "a record stays for ever: %s", extent);
-    return file ? arena_printf(&ledger.arena, "space does not return: %s at %" PRIu64, file, offset) : NULL;
+        if (file && has_store(node))
+            return arena_printf(&ledger.arena, "space does not return: %s at %" PRIu64, file, offset);
+    }
+    return NULL;
 }
 
 void aftermath_empty(void)

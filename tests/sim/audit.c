@@ -162,7 +162,7 @@ static void check_shards(const struct latest_row *latest, const char *cause)
         if (!excused[shard->drive] &&
             (!disks_hold_block(shard->file, shard->offset) ||
              !disks_hold_block(shard->file, shard->offset + SHARD_HEADER_BYTES)) &&
-            !recovery_excuses(&latest->key))
+            !recovery_excuses(&latest->key) && !recovery_excuses_shard(shard->file, shard->offset))
             world_fail("a named shard is gone: %s names %s at %" PRIu64 ", and %s", name_of(&latest->key),
                        shard->file, shard->offset, cause);
     }

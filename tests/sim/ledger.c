@@ -75,14 +75,33 @@ void ledger_enter_read(struct key *key, enum verb verb, uint32_t value, uint64_t
                OUTCOME_DONE);
 }
 
+/* A write that races the deletion of its bucket may be seen, and then go with the bucket or stay. Either way
+ * it may fail, since it waits for that outcome after its round. */
+static void let_failed_writes_vanish(struct key *key)
+{
+    for (size_t i = 0, count = key->history.calls.count; i < count; i++) {
+        struct call *call = key->history.calls.items[i];
+
+        if (call->verb != VERB_WRITE || call->value == 0 || call->outcome == OUTCOME_DONE ||
+            call->outcome == OUTCOME_REFUSED)
+            continue;
+        call->outcome = OUTCOME_UNKNOWN;
+        ledger_begin(
+            key, (struct call){
+                     .verb = VERB_WRITE, .conditional = true, .expected = call->value, .began = call->began});
+    }
+}
+
 void ledger_check(void)
 {
-    for (const struct key *key = ledger.keys; key < ledger.keys + ledger.key_count; key++) {
+    for (struct key *key = ledger.keys; key < ledger.keys + ledger.key_count; key++) {
         SCOPED(buffer) why = {0};
 
-        if (!history_is_linearizable(&key->history, &why))
-            world_fail("not linearizable: at '%.*s', %s", SLICE_ARGS(key->name), buffer_string(&why));
         for (size_t i = 0; i < key->history.calls.count; i++)
             ledger.outcomes[key->history.calls.items[i]->outcome]++;
+        if (key->spare && !ledger.disastrous)
+            let_failed_writes_vanish(key);
+        if (!history_is_linearizable(&key->history, &why))
+            world_fail("not linearizable: at '%.*s', %s", SLICE_ARGS(key->name), buffer_string(&why));
     }
 }

@@ -13,7 +13,7 @@ struct known_shard {
     uint32_t value;
     const char *file;
     uint64_t offset;
-    bool guarded;
+    bool guarded, was_missing;
 };
 
 struct known_value {
@@ -86,6 +86,14 @@ void recovery_note_shard(const struct key *key, uint32_t value, const char *file
         shard = VECTOR_PUSH(&shards);
         *shard = (struct known_shard){.key = key, .value = value, .file = file, .offset = offset};
     }
+}
+
+bool recovery_excuses_shard(const char *file, uint64_t offset)
+{
+    for (const struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++)
+        if (shard->was_missing && shard->offset == offset && strcmp(shard->file, file) == 0)
+            return true;
+    return false;
 }
 
 void recovery_audit_shards(const char *cause)
@@ -178,8 +186,10 @@ void recovery_audit_suspension(const struct catalog *catalog)
         memcpy(partitions, catalog->map.partitions, catalog->map.count * sizeof *partitions);
     classified = true;
     find_missing_shards();
-    for (struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++)
+    for (struct known_shard *shard = shards.items; shard < shards.items + shards.count; shard++) {
         shard->guarded = recovery.suspended && is_in_place(shard);
+        shard->was_missing = may_be_hit(shard->key) && !is_in_place(shard);
+    }
 }
 
 /* ---- Histories ---- */

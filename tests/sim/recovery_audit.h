@@ -39,6 +39,8 @@ void recovery_note_value(const struct key *key, uint32_t value, const struct rec
 void recovery_note_shard(const struct key *key, uint32_t value, const char *file, uint64_t offset);
 /* Whether the latest row that any store took may be lost, so that the record names what is gone. */
 bool recovery_excuses(const struct record_key *key);
+/* It was gone when a hit key came back with it, whose copy may have handed it to any extent. */
+bool recovery_excuses_shard(const char *file, uint64_t offset);
 bool recovery_excuses_range(uint32_t value, const struct record_key *key, const struct record_key *extent);
 /* R4, after something that may have destroyed a shard. */
 void recovery_audit_shards(const char *cause);

@@ -159,11 +159,12 @@ bool disks_hold_block(const char *path, uint64_t offset)
            inode->blocks.items[index].synced;
 }
 
-const char *disks_any_shard(uint64_t *offset)
+const char *disks_any_shard(const struct machine *machine, uint64_t *offset)
 {
-    for (size_t nth = 0; nth < names.entries.count; nth++) {
-        const struct inode *inode = inode_in(names.entries.items[nth].value);
+    const char *root = arena_printf(&forever, "/%s", machine->name);
+    const struct inode *inode;
 
+    for (size_t nth = 0; (inode = descendant(root, nth)); nth++) {
         for (size_t i = 0; i < inode->blocks.count; i++) {
             const uint8_t *block = inode->blocks.items[i].seen;
 

@@ -31,6 +31,6 @@ void disks_lose_marks(const char *path);
 /* Whether the block at `offset` was synced, and has not been punched since. */
 bool disks_hold_block(const char *path, uint64_t offset);
 /* The file of some shard whose header can be read, and the offset there; or NULL. */
-const char *disks_any_shard(uint64_t *offset);
+const char *disks_any_shard(const struct machine *machine, uint64_t *offset);
 
 #endif
