@@ -33,6 +33,8 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/operator.h \
 	tests/sim/recovery_audit.c \
 	tests/sim/recovery_audit.h \
+	tests/sim/relink_audit.c \
+	tests/sim/relink_audit.h \
 	tests/sim/request_bucket.c \
 	tests/sim/request_copy.c \
 	tests/sim/request_list.c \

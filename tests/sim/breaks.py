@@ -21,6 +21,7 @@ MOVER_TEST = "tests/unit/node/test_mover"
 SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
 MOVES_TEST = "tests/unit/metadata/paxos/test_moves"
 MULTIPART_TEST = "tests/unit/object/test_multipart"
+RELINK_TEST = "tests/unit/relink/test_relink"
 WITNESS_TEST = "tests/unit/metadata/paxos/test_witness"
 
 
@@ -506,7 +507,11 @@ BREAKS = [
         "X2c",
         "an entry goes before it has expired",
         "server/object/referrers.c",
-        ("if (!has_passed(session, entry->expiry_us))", ".barrier_us = entry->expiry_us,", "MAX(change.ballot_after_us, candidates[i]->expiry_us)"),
+        (
+            "if (!has_passed(session, entry->expiry_us))",
+            ".barrier_us = entry->expiry_us,",
+            "MAX(change.ballot_after_us, candidates[i]->expiry_us)",
+        ),
         ("if (false)", "", "0"),
     ),
     Break(
@@ -570,7 +575,10 @@ BREAKS = [
         "a proof asks the extent before the key",
         "server/object/blob_refs_check.c",
         ("    if (owner->key.size > 0 && barrier_search_key(", "return search_extents(check, err);"),
-        ("    if (search_extents(check, err) < 0) return err->code; if (owner->key.size > 0 && barrier_search_key(", "return 0;"),
+        (
+            "    if (search_extents(check, err) < 0) return err->code; if (owner->key.size > 0 && barrier_search_key(",
+            "return 0;",
+        ),
     ),
     Break(
         "X4c",
@@ -591,7 +599,10 @@ BREAKS = [
         "X5b",
         "a copy names a range after a re-forming",
         "server/object/share.c",
-        ("if (map->era != writer->share->era || !extents_may_shrink(map))", " ||\n        !extents_may_shrink(writer->session->caller.map))"),
+        (
+            "if (map->era != writer->share->era || !extents_may_shrink(map))",
+            " ||\n        !extents_may_shrink(writer->session->caller.map))",
+        ),
         ("if (false)", ")"),
         seeds=DISASTER,
     ),
@@ -627,7 +638,11 @@ BREAKS = [
         "C1a",
         "a key is repointed although it has other bytes",
         "server/consolidate/repoint.c",
-        ("if (slice_equal(version->etag, repointing->sources[i].etag)) {", " || !slice_equal(source->etag, outcome->version->etag))", "if (!source_is_part(source, part))"),
+        (
+            "if (slice_equal(version->etag, repointing->sources[i].etag)) {",
+            " || !slice_equal(source->etag, outcome->version->etag))",
+            "if (!source_is_part(source, part))",
+        ),
         ("if (true) {", ")", "if (false)"),
     ),
     Break(
@@ -658,6 +673,95 @@ BREAKS = [
         "if (!extents_may_shrink(round->caller->map) ||\n        round->caller->map->era != repointing->destination->era)",
         "if (false)",
         seeds=DISASTER,
+    ),
+    Break(
+        "L2-a",
+        "relinking enters no referrer",
+        "server/relink/linker.c",
+        "if (!has_entry(entry, referral))",
+        "if (!has_entry(entry, referral) && placed)",
+        seeds=DISASTER,
+    ),
+    Break(
+        "L2-b",
+        "relinking trusts an extent's blobs",
+        "server/relink/linker.c",
+        "holds = linker_blob_is_there(linker, extent, i, err);",
+        "holds = 1;",
+        seeds=DISASTER,
+    ),
+    Break(
+        "L2-c",
+        "relinking trusts a key's blobs",
+        "server/relink/record.c",
+        "if (part->blob.size > 0 && is_suspended(walk, walk->key))",
+        "if (false)",
+        seeds=DISASTER,
+    ),
+    Break(
+        "L2-d",
+        "relinking skips the keys that were spared",
+        "server/relink/record.c",
+        " || is_suspended(walk, &extent_name)",
+        "",
+        RELINK_TEST,
+    ),
+    Break(
+        "L2-e",
+        "relinking skips the extents that were spared",
+        "server/relink/record.c",
+        "is_suspended(walk, walk->key) || ",
+        "",
+        RELINK_TEST,
+    ),
+    Break(
+        "L2-f",
+        "relinking reads no table of members",
+        "server/relink/locate.c",
+        "offer_members(linker, lost, &scratch, &offers, err) < 0",
+        "false",
+        seeds=DISASTER,
+    ),
+    Break(
+        "L2-g",
+        "relinking finds no adopted blob",
+        "server/relink/locate.c",
+        "offer_first_blobs(linker, lost, &scratch, &offers, err) < 0",
+        "false",
+        RELINK_TEST,
+    ),
+    Break(
+        "L2-h",
+        "relinking skips the parts of uploads",
+        "server/relink/scan.c",
+        "if (check_kind(pass, session.catalog, RECORD_PART, err) < 0)",
+        "if (false)",
+        RELINK_TEST,
+    ),
+    Break(
+        "L2-i",
+        "an extent keeps a blob that is gone",
+        "server/relink/relink.c",
+        "return extents_prune_all(pass, err);",
+        "return 0;",
+        RELINK_TEST,
+    ),
+    Break(
+        "L3-a",
+        "reclaim resumes without relinking",
+        "server/admin/recovery.c",
+        "int ended = follow_relink(call, &report, err);",
+        "int ended = 1; report = (struct relink_report){0};"
+        " report.basis.scrub_ticket = call->session->catalog->scrub_ticket;",
+        seeds=DISASTER,
+    ),
+    Break(
+        "L3-b",
+        "a pass outlasts a restore",
+        "server/relink/relink.c",
+        " || now.scrub_ticket != basis->scrub_ticket",
+        "",
+        RELINK_TEST,
     ),
 ]
 
