@@ -7,11 +7,13 @@
 #include "tarn/housekeeping.h"
 #include "tarn/jobs.h"
 #include "tarn/members.h"
+#include "tests/sim/chores.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/node.h"
 #include "tests/sim/operator.h"
 #include "tests/sim/recovery_audit.h"
+#include "tests/sim/relink_audit.h"
 #include "tests/sim/requests.h"
 #include "tests/sim/storage.h"
 
@@ -20,6 +22,7 @@
 #define STEP_US (150 * SECOND_US)
 #define POLL_US (200 * MILLISECOND_US)
 #define EXILE_POLLS 40
+#define CONSOLIDATION_US (4 * SECOND_US)
 /* No message is delayed for longer. */
 #define LONGEST_DELAY_US (3 * SECOND_US)
 
@@ -383,6 +386,41 @@ static void prepare_deletions(void)
     victims_max = 2;
 }
 
+static void for_some_keys(void (*request)(struct key *key), unsigned one_in)
+{
+    for (size_t i = 0; i < ledger.key_count; i++)
+        if (dice_one_in(one_in))
+            request(&ledger.keys[i]);
+}
+
+/* It waits until the blobs that are let go have been freed. */
+static void consolidate(void)
+{
+    chores_consolidate();
+    fiber_sleep(CONSOLIDATION_US);
+}
+
+/* The backup's keys and extents name blobs whose bytes have moved on since, and lack later referrers. */
+static void prepare_moved_bytes(void)
+{
+    /* Where one store is left, a key and its extent can fare differently. */
+    bool spares_a_store = world.machine_count >= 4 && !dice_one_in(4);
+
+    faults_end();
+    for_each_key(request_put);
+    for_some_keys(request_copy_from, spares_a_store ? 1 : 4);
+    if (dice_one_in(2)) {
+        consolidate();
+        for_some_keys(request_put, 2);
+    }
+    insist(back_up, "take a backup");
+    for_some_keys(request_copy_from, spares_a_store ? 1 : 3);
+    for_some_keys(request_delete, 6);
+    if (!dice_one_in(4))
+        consolidate();
+    victims_max = spares_a_store ? world.machine_count - 1 : SIZE_MAX;
+}
+
 static void prepare(void)
 {
     bool banishes = world.machine_count >= 4 && dice_one_in(2);
@@ -418,12 +456,16 @@ static void rest(void)
 void disaster_play(void (*play_burst)(void))
 {
     /* With clients at rest, no later write hides what the restore has done. */
-    bool is_quiet = world.machine_count >= 3 && dice_one_in(4);
+    bool moves_bytes = ledger.sharing && dice_one_in(2);
+    bool is_quiet = moves_bytes || (world.machine_count >= 3 && dice_one_in(4));
 
     burst = is_quiet ? rest : play_burst;
     recovery_audit_begin();
     faults_begin(false);
-    (!is_quiet ? prepare : dice_one_in(2) ? prepare_a_laggard : prepare_deletions)();
+    if (moves_bytes)
+        prepare_moved_bytes();
+    else
+        (!is_quiet ? prepare : dice_one_in(2) ? prepare_a_laggard : prepare_deletions)();
     lose_stores();
     if (is_total_loss_of_a_single_node) {
         start_from_backup(&nodes[0]);
@@ -433,18 +475,20 @@ void disaster_play(void (*play_burst)(void))
     }
     bursts(3);
     let_the_news_spread();
-    if (is_quiet && victims_max == 0 && dice_one_in(2))
+    if (is_quiet && !moves_bytes && victims_max == 0 && dice_one_in(2))
         delete_without_trace();
-    if (recovery.suspended && !dice_one_in(5))
+    if (recovery.suspended && (victims_max == SIZE_MAX || !dice_one_in(5)))
         insist(restore, "restore the backup");
-    insist(relink, "relink");
+    if (dice_one_in(2))
+        insist(relink, "relink");
     if (is_quiet)
         for_each_key(request_get);
-    burst = play_burst;
+    burst = moves_bytes && dice_one_in(2) ? rest : play_burst;
     bursts(2);
     scrub_anew();
     recovery.resuming = ++ledger.stamps;
     insist(resume, "resume reclaim");
+    insist(relink_audit, "read the keys and their extents");
     bursts(3);
     /* The scrub before may have missed a node, or a drive. */
     faults_end();
