@@ -235,32 +235,36 @@ static int give_range(void *context, struct blob_range *out, struct error *err)
 
 /* ---- After a failure ---- */
 
-/* It brings the cache up to date on the way. */
-static bool has_moved(struct range_reader *reader, const struct located_blob *located)
+/* 1 or 0. It brings the cache up to date on the way. If the extent cannot be read, that is the failure to
+ * report: the shards may only have moved. Otherwise it leaves `err` as it is. */
+static int has_moved(struct range_reader *reader, const struct located_blob *located, struct error *err)
 {
     const struct extent_pages *pages = &reader->consulted.extent.blob_pages;
-    struct error unknown;
+    struct error failure;
 
-    if (consult(reader, located->owner.extent, true, &unknown) < 0)
-        return false;
+    if (consult(reader, located->owner.extent, true, &failure) < 0) {
+        *err = failure;
+        return err->code;
+    }
     for (size_t i = 0; i < pages->count; i++)
         if (pages->items[i].id == located->page)
-            return false;
-    return true;
+            return 0;
+    return 1;
 }
 
 /* The blob reader fails only on the byte that is due. */
-static bool failed_on_moved_blob(struct range_reader *reader)
+static bool failed_on_moved_blob(struct range_reader *reader, struct error *err)
 {
     for (size_t i = 0; i < reader->located.count; i++)
         if (reader->located.items[i]->end > reader->delivered)
-            return has_moved(reader, reader->located.items[i]);
+            return has_moved(reader, reader->located.items[i], err) > 0;
     return false;
 }
 
 static void report_damage(struct range_reader *reader, const struct blob *damaged)
 {
     const struct blob_owner *owner = NULL;
+    struct error ignored;
 
     if (!damaged)
         return;
@@ -270,7 +274,7 @@ static void report_damage(struct range_reader *reader, const struct blob *damage
     for (size_t i = 0; i < reader->located.count; i++) {
         if (&reader->located.items[i]->blob != damaged)
             continue;
-        if (has_moved(reader, reader->located.items[i]))
+        if (has_moved(reader, reader->located.items[i], &ignored) > 0)
             return;
         owner = &reader->located.items[i]->owner;
     }
@@ -337,7 +341,7 @@ int range_reader_next(struct range_reader *reader, struct slice *out, struct err
             reader->delivered += out->size;
             return 0;
         }
-        if (!failed_on_moved_blob(reader))
+        if (!failed_on_moved_blob(reader, err))
             return err->code;
         stop_reading(reader);
     }
@@ -432,7 +436,7 @@ int range_reader_read_all(struct range_reader *reader, struct error *err)
         int64_t deadline_ms = clock_monotonic_ms() + reader->session->caller.timeout_ms;
 
         for (size_t at = 0; at < reader->located.count && clock_monotonic_ms() < deadline_ms; at++)
-            any_moved |= has_moved(reader, reader->located.items[at]);
+            any_moved |= has_moved(reader, reader->located.items[at], err) > 0;
         if (!any_moved)
             return err->code;
         stop_reading(reader);

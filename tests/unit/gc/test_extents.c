@@ -367,6 +367,42 @@ static void many_views_are_read_together_also_from_stale_locations(void **state)
     assert_int_equal(damage_reports(), 0);
 }
 
+static _Thread_local bool reads_fail;
+
+__typeof__(register_read) __wrap_register_read, __real_register_read;
+
+int __wrap_register_read(struct register_caller *caller, const struct record_key *key, unsigned flags,
+                         struct arena *arena, struct record *out, struct error *failure)
+{
+    if (reads_fail)
+        return error_set(failure, ERR_UNAVAILABLE, "too few stores answer");
+    return __real_register_read(caller, key, flags, arena, out, failure);
+}
+
+static void a_stale_location_that_cannot_be_fetched_again_is_no_damage(void **state)
+{
+    struct extent_draft draft = make_extent(1, 1);
+    SCOPED(object_view) one = {0};
+    SCOPED(object_view) many = {0};
+    struct error failure;
+    struct slice bytes;
+    struct blob fresh;
+
+    (void)state;
+    lake_expect(key_of(0), NULL, bytes_of(0));
+    assert_ok(rewrite(&draft.blobs[0].blob, 0, content.size, &fresh));
+    collect();
+    open_view(key_of(0), &one);
+    open_view(key_of(0), &many);
+
+    reads_fail = true;
+    int alone = object_view_next(&one, &bytes, &failure);
+    int together = object_read_many(&(struct object_read){&many, 0, 1, (uint8_t[1]){0}}, 1, &failure);
+    reads_fail = false;
+    assert_int_equal(alone, ERR_UNAVAILABLE);
+    assert_int_equal(together, ERR_UNAVAILABLE);
+}
+
 static void real_damage_is_reported_as_the_extents(void **state)
 {
     struct blob one_shard = make_extent(2, 1).blobs[0].blob;
@@ -836,6 +872,7 @@ int main(void)
         TEST(any_range_reads_back_across_blobs_and_pages),
         TEST(a_stale_location_is_fetched_again_and_is_no_damage),
         TEST(many_views_are_read_together_also_from_stale_locations),
+        TEST(a_stale_location_that_cannot_be_fetched_again_is_no_damage),
         TEST(real_damage_is_reported_as_the_extents),
         TEST(a_read_goes_on_while_its_key_its_bucket_and_its_blob_go),
         TEST(only_what_an_open_extent_holds_can_be_entered),
