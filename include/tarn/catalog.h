@@ -12,6 +12,7 @@
 #define DRIVES_MAX 4096
 #define BUCKETS_MAX 10000
 #define ACCESS_KEYS_MAX 10000
+#define REMOTES_MAX 32
 #define PROFILE_SHARDS_MAX 32
 
 /* Every bucket may have this many bytes of documents, and every key of grants, whatever the others have. What
@@ -100,6 +101,7 @@ enum bucket_document {
     BUCKET_PUBLIC_ACCESS_BLOCK,
     BUCKET_OWNERSHIP,
     BUCKET_LOCATION,
+    BUCKET_REPLICATION,
     BUCKET_DOCUMENTS,
 };
 
@@ -136,6 +138,18 @@ struct key_entry {
     struct unknown_fields unknown;
 };
 
+/* Another S3 store, to which buckets may be replicated. */
+struct remote_entry {
+    struct slice name;
+    struct slice url; /* or several, with commas between them */
+    struct slice region;
+    struct slice access_key;
+    struct slice secret;       /* clear in memory; sealed under the cluster secret when encoded */
+    struct slice certificates; /* those to trust, as PEM; empty for the system's */
+    uint64_t bytes_per_second; /* 0: no limit */
+    struct unknown_fields unknown;
+};
+
 /* The encoded catalog is a set of these, each one key in etcd. */
 struct encoded_entry {
     struct slice name;
@@ -167,6 +181,7 @@ struct catalog {
     VECTOR(struct device_entry) stores;          /* by id */
     VECTOR(const struct bucket_entry *) buckets; /* by name; cluster_change sorts a draft again */
     VECTOR(const struct key_entry *) keys;       /* by access key; likewise */
+    VECTOR(struct remote_entry) remotes;         /* by name */
 
     /* Kept by server/catalog and server/node; an edit leaves these alone. */
     bool embedded;                   /* a single node's: its stores keep it, not etcd */
@@ -196,6 +211,7 @@ struct device_entry *catalog_store(const struct catalog *catalog, uint32_t id);
 const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct slice name);
 const struct bucket_entry *catalog_bucket_by_id(const struct catalog *catalog, uint64_t id);
 const struct key_entry *catalog_key(const struct catalog *catalog, struct slice access_key);
+struct remote_entry *catalog_remote(const struct catalog *catalog, struct slice name);
 /* Or removed. False for drive 0, and for one that is newer than the catalog. */
 bool catalog_drive_is_closed(const struct catalog *catalog, uint32_t id);
 

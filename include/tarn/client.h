@@ -20,6 +20,15 @@ int client_new(const struct client_options *options, struct client **out, struct
 /* NULL is allowed. */
 void client_free(struct client *client);
 
+/* All that a client needs, for one that must not look at variables and files. */
+struct client_settings {
+    struct slice endpoint_url, region, access_key, secret_key;
+    struct slice certificates; /* those to trust, as PEM; empty for the system's */
+};
+
+int client_new_with(const struct client_settings *settings, struct client **out,
+                    struct error *err) MUST_CHECK;
+
 /* A new client tries each endpoint once, at full speed. */
 struct client_policy {
     unsigned retries;          /* further rounds over the endpoints, after pauses that grow to 5 s */

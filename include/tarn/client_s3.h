@@ -31,6 +31,11 @@ struct client_info {
     bool composite;           /* the checksum is that of the parts' checksums */
     bool opaque_etag;         /* the object is encrypted in a way that keeps its ETag from being an MD5 */
     char label[72];           /* x-amz-meta-tarn-label */
+    char origin[64];          /* see tarn/replication.h */
+    bool is_tarn;             /* the store gave that in tarn's own header */
+    bool is_replica;
+    int64_t modified_ms;
+    char version_id[256]; /* empty if it has none, or a longer one */
 };
 
 int client_create_bucket(struct client *client, const char *bucket, struct error *err) MUST_CHECK;
@@ -83,6 +88,8 @@ struct client_put {
     bool if_absent;
     const char *if_match;
     bool is_copy; /* a multipart upload whose parts come from client_copy: it names no checksum */
+    const struct client_pair *headers; /* further ones, in lower case; may be NULL */
+    struct client_info *reply;         /* filled from the reply that ends the write; may be NULL */
 };
 
 /* An object or a part that the store holds. */

@@ -42,6 +42,7 @@ struct object_attributes {
     struct pairs headers;  /* Content-Type and the like */
     struct pairs metadata; /* the user's */
     struct pairs tags;
+    struct slice origin; /* of a replica; see replication.h */
     struct unknown_fields unknown;
 };
 
@@ -57,6 +58,22 @@ struct version_id {
     char text[33];
 };
 
+/* Records store these values. */
+enum delivery_state {
+    DELIVERY_DONE = 0,
+    DELIVERY_DECLINED = 1, /* it would have harmed what the far site holds */
+    DELIVERY_AGAIN = 2,    /* the far copy was found wanting */
+    DELIVERY_WITHHELD = 3, /* from every destination */
+};
+
+/* What replication has done with a version. */
+struct delivery {
+    uint64_t destination; /* 0: nothing */
+    enum delivery_state state;
+    uint64_t tags_hash;      /* of the tags that the far copy has */
+    struct slice version_id; /* the far copy's, if it has one */
+};
+
 struct object_info {
     struct version_id version_id;
     bool is_null_version; /* S3 shows its id only where versioning is or was on */
@@ -70,6 +87,8 @@ struct object_info {
     enum checksum_type checksum_type;
     uint32_t part_count; /* 0 unless it was uploaded in parts */
     struct object_attributes attributes;
+    uint64_t order; /* grows with each version of a key */
+    struct delivery delivery;
 };
 
 struct part_info {
@@ -168,6 +187,10 @@ struct delete_result {
 int object_delete(struct objects *objects, struct session *session, struct slice key, struct slice version_id,
                   const struct write_conditions *conditions, struct delete_result *out,
                   struct error *err) MUST_CHECK;
+
+/* Hides the key behind a replica of another site's delete marker. It never removes a version. */
+int object_delete_as_replica(struct objects *objects, struct session *session, struct slice key,
+                             struct slice origin, struct delete_result *out, struct error *err) MUST_CHECK;
 
 /* NULL members stay as they are. */
 struct object_amendment {

@@ -54,9 +54,10 @@ struct usage {
 enum due_mark {
     DUE_CONSOLIDATE = 1,
     DUE_GROW = 2, /* a small extent, which waits for new neighbours */
+    DUE_REPLICATE = 4,
 };
 /* A deletion takes these off. A tombstone that has any other is kept. */
-#define DUE_ENDS_WITH_RECORD (DUE_CONSOLIDATE | DUE_GROW)
+#define DUE_ENDS_WITH_RECORD (DUE_CONSOLIDATE | DUE_GROW | DUE_REPLICATE)
 
 /* Immutable, and private to one record. Its id comes from page_new_id. */
 struct page {

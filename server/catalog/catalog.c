@@ -101,6 +101,14 @@ const struct key_entry *catalog_key(const struct catalog *catalog, struct slice 
     return found ? *found : NULL;
 }
 
+struct remote_entry *catalog_remote(const struct catalog *catalog, struct slice name)
+{
+    for (size_t i = 0; i < catalog->remotes.count; i++)
+        if (slice_equal(catalog->remotes.items[i].name, name))
+            return &catalog->remotes.items[i];
+    return NULL;
+}
+
 size_t bucket_documents_bytes(const struct bucket_entry *bucket)
 {
     size_t bytes = 0;

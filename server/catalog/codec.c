@@ -22,7 +22,7 @@ static const struct {
 } kinds[] = {
     [ENTRY_HEAD] = {HEAD_ENTRY, "TCHD"}, [ENTRY_MAP] = {"partitions", "TCPM"},
     [ENTRY_NODE] = {"node/", "TCND"},    [ENTRY_BUCKET] = {"bucket/", "TCBK"},
-    [ENTRY_KEY] = {"key/", "TCKY"},
+    [ENTRY_KEY] = {"key/", "TCKY"},      [ENTRY_REMOTE] = {"remote/", "TCRM"},
 };
 
 enum entry_kind entry_kind_of(struct slice name)
@@ -145,6 +145,11 @@ void catalog_encode_entries(const struct catalog *catalog, struct slice secret, 
         end_entry(&encoder, node_encode(catalog, node, begin_entry(&encoder, ENTRY_NODE, id)));
     }
     end_entry(&encoder, map_encode(catalog, begin_entry(&encoder, ENTRY_MAP, SLICE(""))));
+    for (size_t i = 0; i < catalog->remotes.count; i++) {
+        const struct remote_entry *remote = &catalog->remotes.items[i];
+
+        end_entry(&encoder, remote_encode(remote, &keys, begin_entry(&encoder, ENTRY_REMOTE, remote->name)));
+    }
     for (size_t i = 0; i < catalog->unknown_entries.count; i++)
         visit(&catalog->unknown_entries.items[i], context);
 }
@@ -309,6 +314,18 @@ int entry_decode_key(const struct encoded_entry *entry, const struct sealing_key
     return finish_entry(entry, ENTRY_KEY, code, out->access_key, err);
 }
 
+static int add_remote(const struct encoded_entry *entry, const struct sealing_keys *keys, struct catalog *out,
+                      struct error *err)
+{
+    struct remote_entry *remote = ARENA_PUSH(&out->arena, &out->remotes);
+    struct slice message;
+    int code = unseal(entry, ENTRY_REMOTE, &message, err);
+
+    if (code == 0)
+        code = remote_decode(message, keys, &out->arena, remote, err);
+    return finish_entry(entry, ENTRY_REMOTE, code, remote->name, err);
+}
+
 static int decode_entry(const struct encoded_entry *entry, const struct sealing_keys *keys,
                         struct catalog *out, struct error *err)
 {
@@ -319,6 +336,8 @@ static int decode_entry(const struct encoded_entry *entry, const struct sealing_
         return entry_decode_bucket(entry, &out->arena, catalog_add_bucket(out), err);
     if (kind == ENTRY_KEY)
         return entry_decode_key(entry, keys, &out->arena, catalog_add_key(out), err);
+    if (kind == ENTRY_REMOTE)
+        return add_remote(entry, keys, out, err);
     if (kind == ENTRY_NODE && (unseal(entry, kind, &message, err) < 0 || node_decode(message, out, err) < 0))
         return error_wrap(err, "catalog entry '%.*s'", SLICE_ARGS(entry->name));
     if (kind == ENTRY_UNKNOWN)
@@ -338,6 +357,7 @@ int catalog_check_whole(const struct catalog *catalog, const struct entry_hash *
     if (check_count(catalog->nodes.count, NODES_MAX, "nodes", err) < 0 ||
         check_count(catalog->drives.count, DRIVES_MAX, "drives", err) < 0 ||
         check_count(catalog->buckets.count, BUCKETS_MAX, "buckets", err) < 0 ||
+        check_count(catalog->remotes.count, REMOTES_MAX, "remotes", err) < 0 ||
         check_count(catalog->keys.count, ACCESS_KEYS_MAX, "access keys", err) < 0)
         return err->code;
     if (catalog->has_digest && !entry_hash_equal(&catalog->digest, digest))

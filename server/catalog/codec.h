@@ -15,6 +15,7 @@ enum entry_kind {
     ENTRY_NODE,
     ENTRY_BUCKET,
     ENTRY_KEY,
+    ENTRY_REMOTE,
     ENTRY_UNKNOWN
 };
 

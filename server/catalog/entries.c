@@ -1,4 +1,4 @@
-/* entries.c - the head, buckets and access keys, as fields. */
+/* entries.c - the head, buckets, access keys and remotes, as fields. */
 #include "server/catalog/entries.h"
 #include "tarn/base/schema.h"
 #include <string.h>
@@ -110,7 +110,7 @@ int head_decode(struct slice message, struct catalog *catalog, uint8_t secret_ch
 /* ---- Buckets ---- */
 
 #define DOCUMENT(kind) FIELD(64 + (kind), bucket_entry, documents[kind])
-_Static_assert(BUCKET_DOCUMENTS == 8, "each document needs its line in bucket_fields");
+_Static_assert(BUCKET_DOCUMENTS == 9, "each document needs its line in bucket_fields");
 
 static const struct field bucket_fields[] = {
     FIELD(1, bucket_entry, id, .always = true),
@@ -133,6 +133,7 @@ static const struct field bucket_fields[] = {
     DOCUMENT(BUCKET_PUBLIC_ACCESS_BLOCK),
     DOCUMENT(BUCKET_OWNERSHIP),
     DOCUMENT(BUCKET_LOCATION),
+    DOCUMENT(BUCKET_REPLICATION),
 };
 static SCHEMA(bucket_schema, bucket_entry, bucket_fields, "a bucket",
               .unknown = KEPT_IN(bucket_entry, unknown));
@@ -201,5 +202,42 @@ int key_decode(struct slice message, const struct sealing_keys *keys, struct are
     if (!sealing_open(keys, key->access_key, measured.secret, arena, &key->secret))
         return error_set(err, ERR_CORRUPT, "the sealed secret of access key '%.*s' does not verify",
                          SLICE_ARGS(key->access_key));
+    return 0;
+}
+
+/* ---- Remotes ---- */
+
+/* Here the secret is the sealed one. It is bound to the URL, so that an edit in etcd cannot redirect it. */
+static const struct field remote_fields[] = {
+    FIELD(1, remote_entry, name, .always = true),
+    FIELD(2, remote_entry, url),
+    FIELD(3, remote_entry, region),
+    FIELD(4, remote_entry, access_key),
+    FIELD(5, remote_entry, secret),
+    FIELD(6, remote_entry, certificates),
+    FIELD(7, remote_entry, bytes_per_second),
+};
+static SCHEMA(remote_schema, remote_entry, remote_fields, "a remote",
+              .unknown = KEPT_IN(remote_entry, unknown));
+
+bool remote_encode(const struct remote_entry *remote, const struct sealing_keys *keys, struct buffer *out)
+{
+    SCOPED(buffer) secret = {0};
+    struct remote_entry sealed = *remote;
+
+    sealing_close(keys, remote->url, remote->secret, &secret);
+    sealed.secret = buffer_slice(&secret);
+    schema_encode(&remote_schema, &sealed, out);
+    return remote->unknown.critical;
+}
+
+int remote_decode(struct slice message, const struct sealing_keys *keys, struct arena *arena,
+                  struct remote_entry *remote, struct error *err)
+{
+    if (schema_decode(&remote_schema, message, arena, remote, err) < 0)
+        return err->code;
+    if (!sealing_open(keys, remote->url, remote->secret, arena, &remote->secret))
+        return error_set(err, ERR_CORRUPT, "the sealed secret of remote '%.*s' does not verify",
+                         SLICE_ARGS(remote->name));
     return 0;
 }

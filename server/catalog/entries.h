@@ -31,4 +31,8 @@ bool key_encode(const struct key_entry *key, const struct sealing_keys *keys, st
 int key_decode(struct slice message, const struct sealing_keys *keys, struct arena *arena,
                struct key_entry *key, struct error *err) MUST_CHECK;
 
+bool remote_encode(const struct remote_entry *remote, const struct sealing_keys *keys, struct buffer *out);
+int remote_decode(struct slice message, const struct sealing_keys *keys, struct arena *arena,
+                  struct remote_entry *remote, struct error *err) MUST_CHECK;
+
 #endif

@@ -51,6 +51,7 @@ static const struct field attributes_fields[] = {
     FIELD(3, object_attributes, headers, .codec = &pairs_codec),
     FIELD(4, object_attributes, metadata, .codec = &pairs_codec),
     FIELD(5, object_attributes, tags, .codec = &pairs_codec),
+    FIELD(6, object_attributes, origin),
 };
 SCHEMA(attributes_schema, object_attributes, attributes_fields, "an object's attributes",
        .unknown = KEPT_IN(object_attributes, unknown));

@@ -2,6 +2,7 @@
 
 #include "server/object/upload.h"
 #include "tarn/copy.h"
+#include "tarn/replication.h"
 
 /* Each further attempt follows the settling of an upload, the end of a freeze, or a deletion of the bucket
  * that did not succeed. */
@@ -117,6 +118,8 @@ static int apply(struct round *round, void *argument, struct error *err)
         return ROUND_KEEP;
     if (edit_finish(edit, &round->next, err) < 0)
         return err->code;
+    if (replication_covers_key(session->catalog, session->bucket, round->key->name)) /* R1 */
+        round->next.due |= DUE_REPLICATE;
     for (size_t i = 0; i < edit->added.count; i++)
         *ARENA_PUSH(round->arena, &round->new_pages) = edit->added.items[i];
     return ROUND_WRITE;

@@ -69,3 +69,31 @@ int object_delete(struct objects *objects, struct session *session, struct slice
         out->version_id = version_name_text(&change.report.version.name);
     return 0;
 }
+
+static int hide_key(struct session *session, struct object_edit *edit, const void *origin,
+                    struct change_report *report, struct error *err)
+{
+    struct version marker = {
+        .delete_marker = true,
+        .attributes = {.owner = session->bucket->owner, .origin = *(const struct slice *)origin}};
+
+    if (session->bucket->versioning != VERSIONING_ENABLED)
+        return error_set_reason(err, ERR_INVALID, S3_INVALID_REQUEST,
+                                "a bucket takes replicas of delete markers only while versioning is enabled");
+    if (edit_push(edit, &marker, VERSIONING_ENABLED, err) < 0)
+        return err->code;
+    report->version = edit->record.current;
+    return 0;
+}
+
+int object_delete_as_replica(struct objects *objects, struct session *session, struct slice key,
+                             struct slice origin, struct delete_result *out, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    struct object_change change = {.key = key, .operation = hide_key, .argument = &origin};
+
+    if (object_change(objects, session, &change, &arena, err) < 0)
+        return err->code;
+    *out = (struct delete_result){true, version_name_text(&change.report.version.name)};
+    return 0;
+}

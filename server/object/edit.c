@@ -362,6 +362,8 @@ int edit_push(struct object_edit *edit, const struct version *version, enum vers
 {
     struct version named = *version;
 
+    if (!named.delete_marker) /* it may be a copy of one that was replicated */
+        named.delivery = (struct delivery){0};
     if (versioning != VERSIONING_ENABLED)
         named.name = (struct version_name){.is_null = true};
     else if (named.name.id_order == 0)

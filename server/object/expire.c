@@ -2,7 +2,7 @@
  * costs no round, and the record inside the round, which alone counts. */
 #include "server/object/change.h"
 #include "server/object/upload.h"
-#include "tarn/lifecycle.h"
+#include "tarn/replication.h"
 
 /* What one round removes at most. */
 #define BATCH_VERSIONS_MAX 32
@@ -12,6 +12,7 @@ struct judge {
     const struct lifecycle *lifecycle;
     struct slice key;
     int64_t now_ms;
+    struct replication replication; /* for a key */
 };
 
 static bool is_due(struct expiry expiry, int64_t now_ms)
@@ -21,11 +22,16 @@ static bool is_due(struct expiry expiry, int64_t now_ms)
 
 /* ---- Judging a key ---- */
 
+static bool is_held(const struct judge *judge, const struct object_info *version)
+{
+    return replication_is_owed(replication_status_of(&judge->replication, judge->key, version)); /* R3 */
+}
+
 static bool current_is_due(const struct judge *judge, const struct object_record *record)
 {
     struct object_info current = version_info(&record->current, true);
 
-    if (!record->exists || (current.delete_marker && record->history.count > 0))
+    if (!record->exists || (current.delete_marker && record->history.count > 0) || is_held(judge, &current))
         return false;
     return is_due(lifecycle_current_expiry(judge->lifecycle, judge->key, &current), judge->now_ms);
 }
@@ -47,7 +53,7 @@ static int add_if_due(void *context, const struct version *version, bool is_late
     uint64_t newer = version->delete_marker ? batch->newer_versions : batch->newer_objects;
 
     (void)err;
-    if (is_latest)
+    if (is_latest || is_held(judge, &info))
         return 1;
     if (is_due(lifecycle_noncurrent_expiry(judge->lifecycle, judge->key, &info, newer), judge->now_ms)) {
         batch->names[batch->count++] = version->name;
@@ -103,7 +109,9 @@ static int expire_current(const struct bucket_entry *bucket, struct object_edit 
                           struct expiry_counts *counts, struct error *err)
 {
     struct version current = edit->record.current;
-    struct version marker = {.delete_marker = true, .attributes.owner = bucket->owner};
+    /* As in S3, each site's own rules expire its objects. */
+    struct version marker = {
+        .delete_marker = true, .attributes.owner = bucket->owner, .delivery.state = DELIVERY_WITHHELD};
 
     counts->delete_markers += current.delete_marker;
     counts->objects += !current.delete_marker;
@@ -125,6 +133,7 @@ static int expire_versions(struct session *session, struct object_edit *edit, co
         return 0;
     judge.lifecycle = &lifecycle;
     if (lifecycle_of_bucket(session->bucket, edit->arena, &lifecycle, err) < 0 ||
+        replication_of_bucket(session->catalog, session->bucket, edit->arena, &judge.replication, err) < 0 ||
         find_due_noncurrent(&judge, &edit->record, &edit->pages, &batch, err) < 0 ||
         remove_batch(edit, &batch, &report->expired, err) < 0)
         return err->code;
@@ -230,7 +239,7 @@ int lifecycle_apply(struct objects *objects, struct session *session, const stru
                     const struct record_key *name, const struct record *row, int64_t now_ms,
                     struct expiry_counts *counts, struct error *err)
 {
-    struct judge judge = {lifecycle, name->name, now_ms};
+    struct judge judge = {.lifecycle = lifecycle, .key = name->name, .now_ms = now_ms};
 
     return (name->kind == RECORD_UPLOAD ? apply_to_upload : apply_to_object)(objects, session, &judge, name,
                                                                              row, counts, err);

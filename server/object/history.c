@@ -135,8 +135,8 @@ size_t history_page_of(const struct object_record *record, uint64_t order)
     return index;
 }
 
-static int find_by_order(const struct object_record *record, const struct page_source *source, uint64_t order,
-                         struct arena *arena, struct version *out, struct error *err)
+int object_record_find_order(const struct object_record *record, const struct page_source *source,
+                             uint64_t order, struct arena *arena, struct version *out, struct error *err)
 {
     struct history_entries entries = {0};
 
@@ -194,7 +194,7 @@ static int find_above(const struct object_record *record, const struct page_sour
     for (size_t i = MIN(pages, record->history.count); i > 0 && order == 0; i--)
         if (order_in_page(&record->history.items[i - 1], source, name, &order, err) < 0)
             return err->code;
-    return order == 0 ? 0 : find_by_order(record, source, order, arena, out, err);
+    return order == 0 ? 0 : object_record_find_order(record, source, order, arena, out, err);
 }
 
 int object_record_find(const struct object_record *record, const struct page_source *source,
@@ -209,8 +209,8 @@ int object_record_find(const struct object_record *record, const struct page_sou
         *out = record->current;
         return 1;
     }
-    int found =
-        find_by_order(record, source, name->is_null ? record->null_order : name->order, arena, &version, err);
+    int found = object_record_find_order(record, source, name->is_null ? record->null_order : name->order,
+                                         arena, &version, err);
     if (found > 0 && has_id(&version, name)) {
         *out = version;
         return 1;

@@ -73,6 +73,10 @@ size_t history_page_of(const struct object_record *record, uint64_t order);
 int object_record_find(const struct object_record *record, const struct page_source *source,
                        const struct version_name *name, struct arena *arena, struct version *out,
                        struct error *err) MUST_CHECK;
+/* The same by its order, in a record that exists. */
+int object_record_find_order(const struct object_record *record, const struct page_source *source,
+                             uint64_t order, struct arena *arena, struct version *out,
+                             struct error *err) MUST_CHECK;
 /* The same from a version id's text, which may be absent, with S3's errors for what is not there. A delete
  * marker is an error too, and is given in `out` all the same. */
 int object_record_select(const struct object_record *record, const struct page_source *source,

@@ -1,5 +1,5 @@
 /* lifecycle_rules.c - the rules as the catalog keeps them, and when they make something due. */
-#include "tarn/lifecycle.h"
+#include "server/object/rule_filter.h"
 
 /* ---- The document. It is only ever replaced as a whole, so unknown fields need not be kept. ---- */
 
@@ -7,14 +7,14 @@ static const struct field tag_fields[] = {
     FIELD(1, pair, name, .always = true),
     FIELD(2, pair, value),
 };
-static SCHEMA(tag_schema, pair, tag_fields, "a lifecycle rule's tag");
+SCHEMA(filter_tag_schema, pair, tag_fields, "a rule's tag");
 
 static const struct field rule_fields[] = {
     FIELD(1, lifecycle_rule, id, .always = true),
     FIELD(2, lifecycle_rule, enabled),
     FIELD(3, lifecycle_rule, filter.form, .max = FILTER_AND),
     FIELD(4, lifecycle_rule, filter.prefix, .nullable = true),
-    REPEATED(5, lifecycle_rule, filter.tags, .schema = &tag_schema),
+    REPEATED(5, lifecycle_rule, filter.tags, .schema = &filter_tag_schema),
     FIELD(6, lifecycle_rule, filter.larger_than, .present = KEPT_IN(lifecycle_rule, filter.has_larger_than)),
     FIELD(7, lifecycle_rule, filter.smaller_than,
           .present = KEPT_IN(lifecycle_rule, filter.has_smaller_than)),
@@ -75,17 +75,20 @@ static bool covers_key(const struct lifecycle_rule *rule, struct slice key)
     return rule->enabled && slice_starts_with(key, rule->filter.prefix);
 }
 
-static bool covers(const struct lifecycle_rule *rule, struct slice key, const struct object_info *version)
+bool filter_admits(const struct lifecycle_filter *filter, const struct object_info *version)
 {
-    const struct lifecycle_filter *filter = &rule->filter;
-
-    if (!covers_key(rule, key) || (filter->has_larger_than && version->size <= filter->larger_than) ||
+    if ((filter->has_larger_than && version->size <= filter->larger_than) ||
         (filter->has_smaller_than && version->size >= filter->smaller_than))
         return false;
     for (size_t i = 0; i < filter->tags.count; i++)
         if (!has_tag(&version->attributes.tags, &filter->tags.items[i]))
             return false;
     return true;
+}
+
+static bool covers(const struct lifecycle_rule *rule, struct slice key, const struct object_info *version)
+{
+    return covers_key(rule, key) && filter_admits(&rule->filter, version);
 }
 
 /* As in S3, the time is rounded up to the end of a day. */

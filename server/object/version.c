@@ -128,6 +128,10 @@ static const struct field version_fields[] = {
     FIELD(17, version, upload),
     REPEATED(19 | FIELD_CRITICAL, version, ranges, .schema = &extent_range_schema, .count_max = RANGES_MAX),
     FIELD(20 | FIELD_CRITICAL, version, frozen_until_us),
+    FIELD(21, version, delivery.destination),
+    FIELD(22, version, delivery.state, .max = DELIVERY_WITHHELD),
+    FIELD(23, version, delivery.tags_hash),
+    FIELD(24, version, delivery.version_id),
 };
 SCHEMA(version_schema, version, version_fields, "a version", .unknown = KEPT_IN(version, unknown),
        .is_sound = body_is_sound);
@@ -204,6 +208,8 @@ struct object_info version_info(const struct version *version, bool is_latest)
         .checksum_type = version->checksum_type,
         .part_count = version->part_count,
         .attributes = version->attributes,
+        .order = version->name.order,
+        .delivery = version->delivery,
     };
 }
 

@@ -66,6 +66,7 @@ struct version {
     struct slice upload; /* whose parts these are; empty for a copy, whose parts have no blobs */
     /* Unless 0: its blobs are moving into an extent, which may be created under a ballot below this. */
     uint64_t frozen_until_us;
+    struct delivery delivery;
     struct unknown_fields unknown;
 };
 

@@ -9,6 +9,7 @@ struct account {
     const char *endpoint_url, *region;
     const char *ca_file; /* or NULL */
     bool ca_is_folder;
+    struct slice certificates; /* in its place, unless empty */
     /* Either the keys, or the words of the command that prints them. */
     struct credentials keys;
     char **credential_process;

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "tarn/base/text.h"
+#include "tarn/date.h"
+#include "tarn/replication.h"
 
 #define CONNECT_TIMEOUT_S 10L
 #define SILENCE_S_MAX 60L
@@ -68,6 +70,17 @@ static void take_header(struct client_attempt *attempt, struct slice name, struc
         take_range(attempt, value);
     } else if (slice_is_nocase(name, "x-amz-meta-tarn-label")) {
         (void)snprintf(info->label, sizeof info->label, "%.*s", SLICE_ARGS(value));
+    } else if (slice_is_nocase(name, ORIGIN_HEADER) ||
+               (slice_is_nocase(name, "x-amz-meta-" ORIGIN_METADATA) && !info->origin[0])) {
+        info->is_tarn = slice_is_nocase(name, ORIGIN_HEADER);
+        (void)snprintf(info->origin, sizeof info->origin, "%.*s", SLICE_ARGS(value));
+    } else if (slice_is_nocase(name, "x-amz-replication-status")) {
+        info->is_replica = slice_is(value, "REPLICA");
+    } else if (slice_is_nocase(name, "last-modified")) {
+        if (!date_parse_http(value, &info->modified_ms))
+            info->modified_ms = 0;
+    } else if (slice_is_nocase(name, "x-amz-version-id") && value.size < sizeof info->version_id) {
+        (void)snprintf(info->version_id, sizeof info->version_id, "%.*s", SLICE_ARGS(value));
     } else if (slice_is_nocase(name, "x-amz-server-side-encryption")) {
         info->opaque_etag = !slice_is(value, "AES256");
     }
@@ -184,6 +197,8 @@ static void set_transport(struct client_attempt *attempt, CURL *easy)
 {
     const struct client *client = attempt->all->client;
     long buffer_bytes = client->policy.bytes_per_second ? THROTTLED_BUFFER_BYTES : SOCKET_BUFFER_BYTES;
+    struct curl_blob trusted = {(void *)client->account.certificates.data, client->account.certificates.size,
+                                CURL_BLOB_NOCOPY};
 
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_PATH_AS_IS, 1L);
@@ -205,6 +220,8 @@ static void set_transport(struct client_attempt *attempt, CURL *easy)
     if (client->account.ca_file)
         curl_easy_setopt(easy, client->account.ca_is_folder ? CURLOPT_CAPATH : CURLOPT_CAINFO,
                          client->account.ca_file);
+    if (trusted.len > 0)
+        curl_easy_setopt(easy, CURLOPT_CAINFO_BLOB, &trusted);
 }
 
 static void set_method(struct client_attempt *attempt, CURL *easy)
@@ -300,6 +317,7 @@ int attempt_run(struct attempts *attempts, struct endpoint *endpoint, struct err
     if (result == CURLE_OK || (attempts->status >= 400 && attempts->body->size > 0))
         return 0;
     attempts->link_failed = result != CURLE_PEER_FAILED_VERIFICATION && result != CURLE_SSL_CACERT_BADFILE;
-    return error_set(err, ERR_UNAVAILABLE, "cannot reach %s: %s. Is that the right --endpoint-url?",
-                     endpoint->origin, detail[0] ? detail : curl_easy_strerror(result));
+    return error_set(err, ERR_UNAVAILABLE, "cannot reach %s: %s%s", endpoint->origin,
+                     detail[0] ? detail : curl_easy_strerror(result),
+                     attempts->client->is_configured ? "" : ". Is that the right --endpoint-url?");
 }

@@ -99,6 +99,28 @@ int client_new(const struct client_options *options, struct client **out, struct
     return 0;
 }
 
+int client_new_with(const struct client_settings *settings, struct client **out, struct error *err)
+{
+    struct client *client = NEW(struct client);
+    struct arena *arena = &client->arena;
+    struct account *account = &client->account;
+
+    account->endpoint_url = arena_string(arena, settings->endpoint_url);
+    account->region = arena_string(arena, settings->region);
+    account->keys.access_key = arena_string(arena, settings->access_key);
+    account->keys.secret_key = arena_string(arena, settings->secret_key);
+    account->certificates = arena_copy(arena, settings->certificates);
+    if (credentials_check(&account->keys, err) < 0 ||
+        credentials_check_text("the region", account->region, err) < 0 || add_endpoints(client, err) < 0 ||
+        take_credentials(client, err) < 0) {
+        client_free(client);
+        return err->code;
+    }
+    client->is_configured = true;
+    *out = client;
+    return 0;
+}
+
 void client_free(struct client *client)
 {
     if (!client)

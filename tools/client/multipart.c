@@ -140,8 +140,10 @@ int client_upload_complete(struct client *client, const struct client_upload *up
     }
     add_parts(&document, parts, count, upload->has_crc);
     request.body = buffer_slice(&document);
-    if (put)
+    if (put) {
         request_add_conditions(&request, put, &arena);
+        request.info = put->reply;
+    }
     if (upload->has_crc && !client->lacks_crc) {
         request_add_checksum(&request, &whole.crc, &arena);
         request_add_header(&request, "x-amz-checksum-type", "FULL_OBJECT");

@@ -149,6 +149,8 @@ int client_send_checked(struct client *client, const struct client_request *requ
         if (with_crc)
             client->lacks_crc = true;
     }
+    if (request->info)
+        *request->info = info;
     if (out)
         *out = (struct client_stored){request->source->size, info.etag, crc};
     return 0;
@@ -158,7 +160,8 @@ int client_put(struct client *client, const struct client_put *put, const struct
                struct client_stored *out, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct client_request request = {.method = "PUT", .object = put->object, .source = source};
+    struct client_request request = {
+        .method = "PUT", .object = put->object, .source = source, .info = put->reply};
 
     request_add_description(&request, put);
     request_add_conditions(&request, put, &arena);

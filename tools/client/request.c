@@ -31,6 +31,7 @@ void request_add_description(struct client_request *request, const struct client
 {
     request_add_header(request, "content-type", put->content_type);
     request_add_header(request, "x-amz-meta-tarn-label", put->label);
+    request->more_headers = put->headers;
 }
 
 const char *checksum_base64(struct arena *arena, const struct checksum *checksum)

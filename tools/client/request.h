@@ -13,6 +13,7 @@ struct client_request {
     struct client_object object; /* without a bucket, the key is the whole path */
     const struct client_pair *query;
     struct client_pair headers[REQUEST_HEADERS_MAX]; /* in lower case; all are signed */
+    const struct client_pair *more_headers;          /* likewise; may be NULL */
     struct slice body;                               /* small, and signed */
     const struct client_source *source;              /* or streamed, with a checksum among the headers */
     const struct client_get *get;                    /* where a successful reply's body goes */

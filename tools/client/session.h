@@ -27,6 +27,7 @@ struct renewal {
 struct client {
     struct arena arena;
     struct account account;
+    bool is_configured; /* by client_new_with, so no flag chose its endpoint */
     struct signer signer;
     struct renewal renewal;
     struct client_policy policy;

@@ -106,12 +106,33 @@ static void add_path(struct buffer *out, struct client_object object)
     text_add_percent(out, object.key, true);
 }
 
-static void add_headers(struct buffer *out, const struct client_pair *headers, size_t count, uint8_t end)
+/* A run of blanks counts as one space. */
+static void add_canonical_headers(struct buffer *out, const struct client_pair *headers, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
+        struct slice value = slice_trim(headers[i].value);
+
         ADD_STRINGS(out, headers[i].name, ":");
+        size_t end = out->size;
+        buffer_add(out, value);
+        for (size_t at = 0; at < value.size; at++) {
+            uint8_t byte = value.data[at] == '\t' ? ' ' : value.data[at];
+
+            if (byte != ' ' || out->data[end - 1] != ' ')
+                out->data[end++] = byte;
+        }
+        out->size = end;
+        buffer_add_byte(out, '\n');
+    }
+}
+
+/* libcurl leaves out "name:", and sends that for "name;". */
+static void add_headers(struct buffer *out, const struct client_pair *headers, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        ADD_STRINGS(out, headers[i].name, headers[i].value.size > 0 ? ":" : ";");
         buffer_add(out, headers[i].value);
-        buffer_add_byte(out, end);
+        buffer_add_byte(out, '\0');
     }
 }
 
@@ -161,28 +182,36 @@ void sign_request(struct signer *signer, const char *host, const struct client_r
         buffer_add_string(&body_hash, UNSIGNED_PAYLOAD);
     else
         add_hex(&body_hash, digest_of(CHECKSUM_SHA256, request->body));
-    struct client_pair headers[OWN_HEADERS_MAX + REQUEST_HEADERS_MAX] = {
+    struct client_pair usual[OWN_HEADERS_MAX + REQUEST_HEADERS_MAX] = {
         {"host", slice_from(host)},
         {"x-amz-content-sha256", buffer_slice(&body_hash)},
         {"x-amz-date", slice_from(now.date.text)},
         {"x-amz-security-token", buffer_slice(&token)},
     };
+    struct client_pair *headers = usual;
     size_t count = token.size > 0 ? OWN_HEADERS_MAX : OWN_HEADERS_MAX - 1;
     for (const struct client_pair *header = request->headers; header->name; header++)
         headers[count++] = *header;
+    SCOPED(buffer) all = {0};
+    if (request->more_headers) {
+        buffer_add(&all, slice_of(headers, count * sizeof *headers));
+        for (const struct client_pair *header = request->more_headers; header->name; header++, count++)
+            buffer_add(&all, slice_of(header, sizeof *header));
+        headers = (struct client_pair *)all.data;
+    }
     qsort(headers, count, sizeof *headers, compare_pairs);
 
     add_path(&out->target, request->object);
     add_query(&out->target, request->query);
     buffer_reserve(&canonical, USUAL_TEXT_BYTES);
     add_method_and_target(&canonical, request->method, buffer_slice(&out->target));
-    add_headers(&canonical, headers, count, '\n');
+    add_canonical_headers(&canonical, headers, count);
     buffer_add_byte(&canonical, '\n');
     add_names(&canonical, headers, count);
     ADD_STRINGS(&canonical, "\n", buffer_string(&body_hash));
 
     buffer_reserve(&out->headers, USUAL_TEXT_BYTES);
-    add_headers(&out->headers, headers, count, '\0');
+    add_headers(&out->headers, headers, count);
     ADD_STRINGS(&out->headers, "authorization:AWS4-HMAC-SHA256 Credential=", buffer_string(&access_key), "/");
     add_scope(&out->headers, signer->region, now.date.text);
     buffer_add_string(&out->headers, ", SignedHeaders=");

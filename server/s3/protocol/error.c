@@ -74,6 +74,7 @@ static const struct {
     [S3_OWNERSHIP_CONTROLS_NOT_FOUND] = {"OwnershipControlsNotFoundError", 404, NULL},
     [S3_PRECONDITION_FAILED] = {"PreconditionFailed", 412, PRECONDITION_TEXT},
     [S3_QUOTA_EXCEEDED] = {"QuotaExceeded", 403, NULL},
+    [S3_REPLICATION_CONFIGURATION_NOT_FOUND] = {"ReplicationConfigurationNotFoundError", 404, NULL},
     [S3_REQUEST_HEADER_SECTION_TOO_LARGE] = {"RequestHeaderSectionTooLarge", 400, NULL},
     [S3_REQUEST_TIME_TOO_SKEWED] = {"RequestTimeTooSkewed", 403, NULL},
     [S3_SERVICE_UNAVAILABLE] = {"ServiceUnavailable", 503,

@@ -2,7 +2,7 @@
 #include "tarn/base/clock.h"
 #include "tests/unit/metadata/rig.h"
 
-#define OTHER_MARK 4
+#define OTHER_MARK 128
 
 static int write_given(struct round *round, void *argument, struct error *err)
 {
