@@ -35,6 +35,7 @@ include server/lifecycle/Makefile.inc
 include server/tidy/Makefile.inc
 include server/consolidate/Makefile.inc
 include server/relink/Makefile.inc
+include server/replicate/Makefile.inc
 include server/jobs/Makefile.inc
 include server/backup/Makefile.inc
 include server/s3/request/Makefile.inc

@@ -91,3 +91,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Bucket {{ $labels.bucket }} has used {{ $value | humanizePercentage }} of its quota."
+      - alert: TarnReplicationBehind
+        expr: max by (job, remote) (tarn_cluster_replication_lag_seconds) > 900
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Remote {{ $labels.remote }} is {{ $value | humanizeDuration }} behind; see tarn status."

@@ -26,6 +26,7 @@ tests:
       - {series: 'tarn_bucket_noncurrent_bytes{job="tarn", bucket="b"}', values: 30x60 30x60}
       - {series: 'tarn_bucket_upload_bytes{job="tarn", bucket="b"}', values: 0x60 15x60}
       - {series: 'tarn_bucket_quota_bytes{job="tarn", bucket="b"}', values: 100x60 100x60}
+      - {series: 'tarn_cluster_replication_lag_seconds{job="tarn", remote="far"}', values: 5x60 3600x60}
       - {series: 'tarn_s3_requests_total{job="tarn"}', values: 0+100x121}
       - {series: 'tarn_s3_server_errors_total{job="tarn"}', values: 0x60 0+50x60}
     promql_expr_test:
@@ -108,3 +109,8 @@ tests:
         exp_alerts:
           - exp_labels: {job: tarn, severity: warning, bucket: b}
             exp_annotations: {summary: "Bucket b has used 95% of its quota."}
+      - alertname: TarnReplicationBehind
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {job: tarn, severity: warning, remote: far}
+            exp_annotations: {summary: "Remote far is 1h 0m 0s behind; see tarn status."}

@@ -7,8 +7,10 @@
 #include "tarn/object.h"
 #include "tarn/repair.h"
 
+struct far_site_type;
 struct jobs;
 struct relinker;
+struct replicator;
 
 /* 0 stands for the default. */
 struct jobs_options {
@@ -18,8 +20,9 @@ struct jobs_options {
     int64_t repair_interval_ms;
     uint64_t repair_rate; /* bytes of new shards a second, from this node; default: no limit */
     int64_t scrub_interval_ms;
-    uint64_t scrub_rate;          /* bytes a second, from each drive */
-    int64_t consolidate_after_ms; /* or CONSOLIDATE_NEVER */
+    uint64_t scrub_rate;                   /* bytes a second, from each drive */
+    int64_t consolidate_after_ms;          /* or CONSOLIDATE_NEVER */
+    const struct far_site_type *far_sites; /* needed once there is a remote */
 };
 
 /* Registers peer methods: call it between cluster_open and cluster_start. The options are copied; the rest
@@ -46,6 +49,8 @@ struct repair_counts jobs_repair_counts(struct jobs *jobs);
 
 /* For the calls of tarn/relink.h. */
 struct relinker *jobs_relinker(struct jobs *jobs);
+/* For those of tarn/replicator.h. */
+struct replicator *jobs_replicator(struct jobs *jobs);
 
 /* ---- The whole cluster's consolidation ---- */
 

@@ -47,6 +47,9 @@ bool scheduler_pause(struct scheduler *scheduler, int64_t duration_ms);
 /* ERR_CANCELLED, for work that was cut short by that. */
 int job_error_stopping(struct error *err);
 
+/* The node to ask about work that cluster_is_first_online gives to one. */
+uint32_t job_first_online(struct cluster *cluster, const struct catalog *catalog);
+
 /* Spaces work out to a rate. Threads may share one. Set the rate, and zero the rest. */
 struct pace {
     uint64_t bytes_per_second; /* 0: no limit */

@@ -1,6 +1,7 @@
 /* bucket.c - a bucket's settings, what they cost and promise, and what it holds. */
 #include "tarn/bucket.h"
 #include "server/admin/call.h"
+#include "server/admin/replication.h"
 #include "tarn/base/text.h"
 #include "tarn/lifecycle.h"
 
@@ -118,6 +119,7 @@ int admin_show_bucket(struct admin_call *call, struct error *err)
         summarize(call->reply, call->session, call->session->bucket, err) < 0)
         return err->code;
     describe(call->reply, call->session->catalog, call->session->bucket);
+    json_object_set_new(call->reply, "replication", admin_replication_json(call));
     return 0;
 }
 
@@ -199,6 +201,7 @@ static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
         apply_size(call->body, "copies_max", &settings->has_copies_max, &settings->copies_max, err) < 0 ||
         apply_quota(call->body, "quota_bytes", &bucket->quota_bytes, err) < 0 ||
         apply_quota(call->body, "quota_objects", &bucket->quota_objects, err) < 0 ||
+        admin_apply_destination(call, draft, bucket, err) < 0 ||
         apply_lifecycle_day(call->body, bucket, err) < 0 || catalog_check_storage(draft, settings, err) < 0)
         return err->code;
     return 1;
@@ -207,6 +210,7 @@ static int edit_bucket(struct catalog *draft, void *argument, struct error *err)
 int admin_set_bucket(struct admin_call *call, struct error *err)
 {
     if (session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||
+        admin_check_destination(call, err) < 0 ||
         cluster_change(call->admin->cluster, edit_bucket, call, err) < 0 ||
         session_confirm(call->session, err) < 0)
         return err->code;

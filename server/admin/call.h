@@ -28,7 +28,9 @@ admin_handler admin_add_nodes, admin_add_device, admin_drain_member, admin_remov
 admin_handler admin_member_progress;
 admin_handler admin_partitions, admin_reform, admin_resume_reclaim, admin_reseed; /* recovery.c */
 admin_handler admin_relink;
-admin_handler admin_backup, admin_restore; /* backups.c */
+admin_handler admin_list_remotes, admin_add_remote, admin_set_remote, admin_remove_remote; /* remotes.c */
+admin_handler admin_verify_replication;                                                    /* replication.c */
+admin_handler admin_backup, admin_restore;                                                 /* backups.c */
 
 /* Refuses to remove a member whose drives may hold shards that a recovery has yet to find. */
 int admin_check_unnamed_data(const struct admin_call *call, uint32_t member, struct error *err) MUST_CHECK;

@@ -4,6 +4,7 @@
 
 #include "server/admin/public.h"
 #include "server/admin/repair.h"
+#include "server/admin/replication.h"
 #include "tarn/digest.h"
 #include "tarn/traffic.h"
 
@@ -215,6 +216,7 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     add_repair(out, &report);
     add_own_repair(out, jobs_repair_counts(admin->jobs));
     add_consolidation(out, admin->jobs, catalog);
+    metrics_add_replication(out, admin, catalog);
     single_gauge(out, "buckets", "How many there are.", (double)catalog->buckets.count);
     if (with_names)
         metrics_add_buckets(out, admin->usage_cache, session, status.readable);

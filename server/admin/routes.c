@@ -7,7 +7,7 @@
 #include "tarn/s3_error.h"
 
 #define API_PREFIX "admin/v1/"
-#define BODY_MEMBERS_MAX 8
+#define BODY_MEMBERS_MAX 12
 /* jansson takes up to 320 bytes for a value that is written in three. */
 #define BODY_VALUES_MAX 8192
 
@@ -47,7 +47,15 @@ static const struct api_route api_routes[] = {
     {HTTP_GET, "bucket", .handle = admin_show_bucket},
     {HTTP_POST, "bucket", .handle = admin_set_bucket,
      .members = {"preset", "inline_max", "copies_max", "profile", "quota_bytes", "quota_objects",
-                 "lifecycle_day_ms"}},
+                 "lifecycle_day_ms", "replicate_to", "with_replicas"}},
+    {HTTP_GET, "remotes", .handle = admin_list_remotes},
+    {HTTP_POST, "remote/add", .handle = admin_add_remote,
+     .members = {"name", "url", "region", "access_key", "secret_key", "certificates", "bytes_per_second"}},
+    {HTTP_POST, "remote/set", .handle = admin_set_remote,
+     .members = {"name", "url", "region", "access_key", "secret_key", "certificates", "bytes_per_second"}},
+    {HTTP_POST, "remote/remove", .handle = admin_remove_remote, .members = {"name"}},
+    {HTTP_POST, "replication/verify", .handle = admin_verify_replication,
+     .members = {"bucket", "prefix", "after", "read", "resend"}},
     {HTTP_GET, "keys", .handle = admin_list_keys},
     {HTTP_POST, "key/create", .handle = admin_create_key, .members = {"admin", "create_buckets", "inherit"}},
     {HTTP_POST, "key/rotate", .handle = admin_rotate_key},

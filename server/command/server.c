@@ -14,7 +14,9 @@
 #include "tarn/admin.h"
 #include "tarn/members.h"
 #include "tarn/object.h"
+#include "tarn/replicator.h"
 #include "tools/cli/command.h"
+#include "tools/client/far_site.h"
 
 #define STOP_GRACE_MS (10 * SECOND_MS)
 
@@ -122,6 +124,7 @@ static int node_start(struct node *node, struct error *err)
         return err->code;
     node->gc_queue = gc_queue_new(node->cluster);
     node->objects = objects_new(node->cluster, node->gc_queue);
+    settings->jobs.far_sites = &s3_far_sites;
     node->jobs = jobs_new(node->cluster, node->gc_queue, node->objects, &settings->jobs);
     node->admin = (struct admin){.cluster = node->cluster,
                                  .objects = node->objects,
@@ -139,6 +142,8 @@ static int node_start(struct node *node, struct error *err)
 
 static void node_release(struct node *node)
 {
+    if (node->jobs) /* an admin's request may be waiting for a far site */
+        replicator_stop(jobs_replicator(node->jobs));
     http_server_stop(node->http, STOP_GRACE_MS);
     s3_service_free(node->s3);
     access_log_close(node->access_log);

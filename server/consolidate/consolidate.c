@@ -236,18 +236,6 @@ static int serve(void *context, const struct peer_request *call, struct peer_rep
     return 0;
 }
 
-static uint32_t find_leader(struct cluster *cluster, const struct catalog *catalog)
-{
-    SCOPED(arena) arena = {0};
-    struct cluster_status status;
-
-    cluster_status(cluster, catalog, &arena, &status);
-    for (size_t i = 0; i < catalog->nodes.count; i++)
-        if (status.nodes[i].online)
-            return status.nodes[i].id;
-    return peers_self(cluster_peers(cluster));
-}
-
 void consolidate_report(struct consolidator *consolidator, const struct catalog *catalog,
                         const struct consolidation_request *request, struct arena *arena,
                         struct consolidation_report *out)
@@ -258,7 +246,7 @@ void consolidate_report(struct consolidator *consolidator, const struct catalog 
     struct error err;
 
     schema_encode(&request_schema, request, &head);
-    struct peer_call call = {.node = find_leader(cluster, catalog),
+    struct peer_call call = {.node = job_first_online(cluster, catalog),
                              .method = CONSOLIDATION_ASK_LEADER,
                              .revision = catalog->revision,
                              .deadline_ms = clock_monotonic_ms() + ASK_TIMEOUT_MS,

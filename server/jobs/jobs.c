@@ -9,6 +9,7 @@
 #include "server/relink/relink.h"
 #include "server/repair/repair.h"
 #include "server/repair/report.h"
+#include "server/replicate/replicate.h"
 #include "server/scrub/scrub.h"
 #include "server/tidy/tidy.h"
 
@@ -17,6 +18,7 @@ struct jobs {
     struct repair_state *repair;
     struct consolidator *consolidator;
     struct relinker *relinker;
+    struct replicator *replicator;
 };
 
 struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct objects *objects,
@@ -39,6 +41,7 @@ struct jobs *jobs_new(struct cluster *cluster, struct gc_queue *gc_queue, struct
     jobs->consolidator =
         consolidate_register(context, options->consolidate_after_ms, options->reclaim_grace_ms);
     jobs->relinker = relink_register(context);
+    jobs->replicator = replicate_register(context, options->far_sites);
     return jobs;
 }
 
@@ -49,8 +52,10 @@ int jobs_start(struct jobs *jobs, struct error *err)
 
 void jobs_stop(struct jobs *jobs)
 {
-    if (jobs)
-        scheduler_stop(jobs->scheduler);
+    if (!jobs)
+        return;
+    replicator_stop(jobs->replicator);
+    scheduler_stop(jobs->scheduler);
 }
 
 void jobs_free(struct jobs *jobs)
@@ -59,6 +64,7 @@ void jobs_free(struct jobs *jobs)
         return;
     scheduler_free(jobs->scheduler);
     repair_free(jobs->repair);
+    free(jobs->replicator);
     free(jobs);
 }
 
@@ -76,6 +82,11 @@ void jobs_repair_report(struct jobs *jobs, const struct catalog *catalog, struct
 struct relinker *jobs_relinker(struct jobs *jobs)
 {
     return jobs->relinker;
+}
+
+struct replicator *jobs_replicator(struct jobs *jobs)
+{
+    return jobs->replicator;
 }
 
 struct repair_counts jobs_repair_counts(struct jobs *jobs)

@@ -161,3 +161,15 @@ void scheduler_free(struct scheduler *scheduler)
     arena_release(&scheduler->arena);
     free(scheduler);
 }
+
+uint32_t job_first_online(struct cluster *cluster, const struct catalog *catalog)
+{
+    SCOPED(arena) arena = {0};
+    struct cluster_status status;
+
+    cluster_status(cluster, catalog, &arena, &status);
+    for (size_t i = 0; i < catalog->nodes.count; i++)
+        if (status.nodes[i].online)
+            return status.nodes[i].id;
+    return peers_self(cluster_peers(cluster));
+}

@@ -4,11 +4,14 @@
 #include "tarn/base/clock.h"
 #include "tools/cli/command.h"
 #include "tools/cli/output.h"
+#include "tools/cli/replication.h"
 
 /* As typed; NULL if not given. */
 struct bucket_changes {
     const char *preset, *inline_max, *copies_max, *profile;
     const char *quota, *quota_objects, *lifecycle_day;
+    const char *replicate_to;
+    bool with_replicas;
 };
 
 #define AT(field) offsetof(struct bucket_changes, field)
@@ -22,6 +25,10 @@ static const struct option set_options[] = {
     {"quota-objects", "N", option_text, AT(quota_objects), "most objects, with old versions; or none", 0},
     {"lifecycle-day", "DURATION", option_text, AT(lifecycle_day),
      "shortens this bucket's day, to try rules out: they then delete early", 0},
+    {"replicate-to", "REMOTE/BUCKET", option_text, AT(replicate_to),
+     "copies all objects there, in place of any earlier rules; or none", 0},
+    {"with-replicas", NULL, option_switch, AT(with_replicas),
+     "also copies the replicas that it holds now, to refill a site that was lost", 0},
     {0},
 };
 
@@ -96,6 +103,7 @@ static void print_bucket(const json_t *bucket)
     output_line("Owner:       %s", json_text_of(bucket, "owner"));
     output_line("Versioning:  %s", json_text_of(bucket, "versioning"));
     print_lifecycle(bucket);
+    replication_print_bucket(bucket);
     print_usage(bucket);
     output_line("Storage:     preset %s, inline-max %s, copies-max %s, profile %s",
                 json_text_of(bucket, "preset"), output_size_of(bucket, "inline_max").text,
@@ -232,6 +240,10 @@ static int collect_changes(const struct bucket_changes *given, json_t *changes, 
 {
     add_word(changes, "preset", given->preset);
     add_word(changes, "profile", given->profile);
+    add_word(changes, "replicate_to",
+             slice_is_nocase(slice_from(given->replicate_to), "none") ? "default" : given->replicate_to);
+    if (given->with_replicas)
+        json_object_set_new(changes, "with_replicas", json_true());
     if (add_size(changes, "inline_max", given->inline_max, err) < 0)
         return error_wrap(err, "--inline-max");
     if (add_size(changes, "copies_max", given->copies_max, err) < 0)
@@ -278,7 +290,7 @@ const struct command bucket_set_command = {
     .arguments = "BUCKET",
     .arguments_min = 1,
     .arguments_max = 1,
-    .summary = "Change a bucket's quota or how it stores new objects, on all nodes at once.",
+    .summary = "Change a bucket's quota, its replication or how it stores new objects, on all nodes at once.",
     .details = "The value 'default' returns a setting to the server-wide one. What is stored already stays "
                "as it is.",
     .options = set_options,

@@ -62,6 +62,9 @@ extern const struct command bench_command;
 extern const struct command key_create_command, key_list_command, key_rotate_command, key_revoke_command;
 extern const struct command key_allow_command, key_disallow_command;
 extern const struct command bucket_list_command, bucket_show_command, bucket_set_command;
+extern const struct command remote_add_command, remote_set_command, remote_list_command,
+    remote_remove_command;
+extern const struct command replication_verify_command;
 extern const struct command node_add_command, node_drain_command, node_remove_command;
 extern const struct command drive_add_command, drive_drain_command, drive_remove_command;
 extern const struct command store_add_command, store_replace_command, store_drain_command,

@@ -6,6 +6,7 @@
 #include "tools/cli/consolidate.h"
 #include "tools/cli/output.h"
 #include "tools/cli/repair.h"
+#include "tools/cli/replication.h"
 
 /* With more drives, a full list would push the summary and the ailing ones off the screen. */
 #define LISTED_DRIVES_MAX 64
@@ -134,6 +135,7 @@ static void print_summary(struct arena *arena, const json_t *status)
     output_line("Can lose:  %s", output_tolerance(arena, json_object_get(status, "tolerance")));
     repair_print_summary(arena, json_object_get(status, "repair"));
     consolidation_print_summary(arena, json_object_get(status, "consolidation"));
+    replication_print_summary(json_object_get(status, "replication"));
     output_line("Capacity:  %s free of %s at %s (raw: %s of %s)",
                 output_size_of(capacity, "usable_free_bytes").text,
                 output_size_of(capacity, "usable_bytes").text, json_text_of(status, "profile"),

@@ -131,6 +131,15 @@ function showConsolidation({ state, automatic, due_objects: objects, due_bytes: 
   $("#consolidation").replaceChildren(...parts);
 }
 
+function showReplication(backlogs) {
+  const parts = (backlogs ?? []).flatMap(({ remote, counting, versions, bytes, lag_ms: lag, problem }) => {
+    const owed = versions ? `${plural(versions, "version")} to send, ${size(bytes)}, ${duration(lag)} behind` : counting ? "still counting" : "up to date";
+    return [element("p", "", `${remote}: ${owed}`), ...(problem ? [element("p", "", problem)] : [])];
+  });
+  $("#replication").replaceChildren(...(backlogs ? parts : ["No report"]));
+  $("#replication").parentElement.hidden = backlogs?.length === 0;
+}
+
 function showStatus(status) {
   status.nodes.sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
   const ailing = ailingMembers(status);
@@ -144,6 +153,7 @@ function showStatus(status) {
   showCapacity(status);
   showRepair(status.repair);
   showConsolidation(status.consolidation);
+  showReplication(status.replication);
   showMembers(status.nodes, ailing);
 }
 

@@ -121,8 +121,8 @@ static int parse_predicates(const struct xml_node *parent, struct arena *arena,
     return 0;
 }
 
-static int parse_filter(const struct xml_node *rule, struct arena *arena, struct lifecycle_filter *out,
-                        struct error *err)
+int rule_parse_filter(const struct xml_node *rule, struct arena *arena, struct lifecycle_filter *out,
+                      struct error *err)
 {
     const struct xml_node *prefix = xml_child(rule, "Prefix"), *filter = xml_child(rule, "Filter");
     const struct xml_node *all = xml_child(filter, "And");
@@ -221,7 +221,7 @@ static int check_actions(const struct lifecycle_rule *rule, struct error *err)
 
 /* ---- Rules ---- */
 
-static int parse_id(struct slice id, struct arena *arena, struct slice *out, struct error *err)
+int rule_parse_id(struct slice id, struct arena *arena, struct slice *out, struct error *err)
 {
     if (id.size > RULE_ID_BYTES_MAX)
         return s3_fail(err, S3_INVALID_ARGUMENT, "ID length should not exceed allowed limit of %d",
@@ -248,8 +248,8 @@ static int parse_rule(const struct xml_node *node, struct arena *arena, struct l
     rule->enabled = slice_is(status, "Enabled");
     if (!rule->enabled && !slice_is(status, "Disabled"))
         return xml_malformed(err, "A rule's Status must be Enabled or Disabled");
-    if (parse_id(xml_child_text(node, "ID"), arena, &rule->id, err) < 0 ||
-        parse_filter(node, arena, &rule->filter, err) < 0 ||
+    if (rule_parse_id(xml_child_text(node, "ID"), arena, &rule->id, err) < 0 ||
+        rule_parse_filter(node, arena, &rule->filter, err) < 0 ||
         parse_expiration(xml_child(node, "Expiration"), rule, err) < 0 ||
         parse_noncurrent(xml_child(node, "NoncurrentVersionExpiration"), rule, err) < 0 ||
         parse_abort(xml_child(node, "AbortIncompleteMultipartUpload"), rule, err) < 0)
@@ -295,7 +295,7 @@ static void write_predicates(struct buffer *out, const struct lifecycle_filter *
         xml_put_number(out, "ObjectSizeLessThan", filter->smaller_than);
 }
 
-static void write_filter(struct buffer *out, const struct lifecycle_filter *filter)
+void rule_write_filter(struct buffer *out, const struct lifecycle_filter *filter)
 {
     if (filter->form != FILTER_BARE_PREFIX)
         xml_open(out, "Filter");
@@ -346,7 +346,7 @@ void lifecycle_write_document(const struct lifecycle *lifecycle, struct buffer *
 
         xml_open(out, "Rule");
         xml_put_text(out, "ID", rule->id);
-        write_filter(out, &rule->filter);
+        rule_write_filter(out, &rule->filter);
         xml_put_string(out, "Status", rule->enabled ? "Enabled" : "Disabled");
         write_actions(out, rule);
         xml_close(out, "Rule");

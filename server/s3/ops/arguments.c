@@ -3,6 +3,7 @@
 #include "server/s3/ops/render.h"
 #include "tarn/base/text.h"
 #include "tarn/multipart.h"
+#include "tarn/replication.h"
 
 int argument_count(struct slice text, const char *name, uint32_t *out, struct error *err)
 {
@@ -85,5 +86,15 @@ int argument_refuse_conditions(const struct s3_request *request, struct error *e
         if (s3_header(request, names[i]).data)
             return s3_fail(err, S3_NOT_IMPLEMENTED, "%s does not take the header %s", request->route->name,
                            names[i]);
+    return 0;
+}
+
+int argument_origin(const struct s3_request *request, struct slice *out, struct error *err)
+{
+    struct origin origin;
+
+    *out = s3_header(request, ORIGIN_HEADER);
+    if (out->data && !origin_parse(*out, &origin))
+        return s3_fail(err, S3_INVALID_ARGUMENT, "Only replication may send " ORIGIN_HEADER);
     return 0;
 }

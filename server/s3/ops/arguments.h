@@ -17,6 +17,9 @@ int argument_checksum_algorithm(const struct s3_request *request, enum checksum_
 int argument_checksum_type(const struct s3_request *request, enum checksum_type *out,
                            struct error *err) MUST_CHECK;
 
+/* Of the version that a write is a replica of; absent for an ordinary write. */
+int argument_origin(const struct s3_request *request, struct slice *out, struct error *err) MUST_CHECK;
+
 /* If-Match and If-None-Match. */
 int argument_write_conditions(const struct s3_request *request, struct write_conditions *out,
                               struct error *err) MUST_CHECK;

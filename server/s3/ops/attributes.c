@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "server/s3/documents/tags.h"
+#include "server/s3/ops/arguments.h"
 #include "server/s3/ops/render.h"
 #include "server/s3/policy/acl.h"
+#include "tarn/replication.h"
 
 #define METADATA_PREFIX "x-amz-meta-"
 
@@ -48,12 +50,14 @@ static struct pairs collect_standard_headers(struct s3_request *request)
 static struct pairs collect_metadata(struct s3_request *request)
 {
     const struct slice prefix = SLICE(METADATA_PREFIX);
+    bool is_replica = s3_header(request, ORIGIN_HEADER).data != NULL;
     VECTOR(struct pair) found = {0};
 
     for (size_t i = 0; i < request->head.headers.count; i++) {
         const struct http_header *header = &request->head.headers.items[i];
 
-        if (slice_starts_with(header->name, prefix))
+        if (slice_starts_with(header->name, prefix) &&
+            !(is_replica && slice_is(header->name, METADATA_PREFIX ORIGIN_METADATA)))
             *ARENA_PUSH(&request->arena, &found) =
                 (struct pair){slice_skip(header->name, prefix.size), header->value};
     }
@@ -77,7 +81,8 @@ int attributes_parse(struct s3_request *request, struct object_attributes *out, 
         return s3_fail(err, S3_REQUEST_HEADER_SECTION_TOO_LARGE,
                        "Content-Type and the other headers to store exceed %llu bytes",
                        STORED_HEADER_BYTES_MAX);
-    if (acl_parse(s3_header(request, "x-amz-acl"), &attributes.acl, err) < 0 ||
+    if (argument_origin(request, &attributes.origin, err) < 0 ||
+        acl_parse(s3_header(request, "x-amz-acl"), &attributes.acl, err) < 0 ||
         tags_parse_header(s3_header(request, "x-amz-tagging"), &request->arena, &attributes.tags, err) < 0)
         return err->code;
     attributes.owner =

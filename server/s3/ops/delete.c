@@ -37,16 +37,23 @@ static int parse_size_and_time(struct slice size, struct slice time, struct writ
 
 int op_delete_object(struct s3_request *request, struct error *err)
 {
-    struct slice version_id;
+    struct slice version_id, origin;
     struct write_conditions conditions;
     struct delete_result result = {0};
 
-    if (argument_version_id(request, &version_id, err) < 0 ||
+    if (argument_origin(request, &origin, err) < 0 || argument_version_id(request, &version_id, err) < 0 ||
         argument_write_conditions(request, &conditions, err) < 0 ||
         parse_size_and_time(s3_header(request, "x-amz-if-match-size"),
-                            s3_header(request, "x-amz-if-match-last-modified-time"), &conditions, err) < 0 ||
-        object_delete(request->objects, &request->session, request->key, version_id, &conditions, &result,
-                      err) < 0)
+                            s3_header(request, "x-amz-if-match-last-modified-time"), &conditions, err) < 0)
+        return err->code;
+    if (origin.data && (version_id.data || conditions.if_match.data || conditions.if_none_match.data ||
+                        conditions.has_size || conditions.has_modified))
+        return s3_fail(err, S3_INVALID_REQUEST,
+                       "A replica of a delete marker takes no version id and no condition");
+    if ((origin.data ? object_delete_as_replica(request->objects, &request->session, request->key, origin,
+                                                &result, err)
+                     : object_delete(request->objects, &request->session, request->key, version_id,
+                                     &conditions, &result, err)) < 0)
         return err->code;
     if (result.delete_marker)
         s3_reply_header(request, "x-amz-delete-marker", SLICE("true"));

@@ -110,6 +110,7 @@ static int reply_with_span(struct s3_request *request, struct get_call *download
     render_validators(request, &view->info);
     render_span_checksum(request, download);
     render_expiration(request, &view->info);
+    render_replication(request, &view->info);
     s3_reply_header(request, "Accept-Ranges", SLICE("bytes"));
     if (partial)
         s3_reply_headerf(request, "Content-Range", "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64, view->offset,

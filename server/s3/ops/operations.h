@@ -37,6 +37,9 @@ s3_step op_get_object_tagging, op_put_object_tagging, op_delete_object_tagging;
 /* lifecycle.c */
 s3_step op_get_bucket_lifecycle, op_put_bucket_lifecycle;
 
+/* replication.c */
+s3_step op_get_bucket_replication, op_put_bucket_replication;
+
 /* list.c */
 s3_step op_list_objects, op_list_objects_v2, op_list_object_versions, op_list_uploads;
 

@@ -2,7 +2,7 @@
 
 #include "tarn/base/text.h"
 #include "tarn/date.h"
-#include "tarn/lifecycle.h"
+#include "tarn/replication.h"
 
 /* The last second of the year 9999: an HTTP date can spell no later one. */
 #define DATE_MAX_MS (253402300799 * SECOND_MS)
@@ -143,6 +143,29 @@ void render_abort_date(struct s3_request *request, const struct upload_info *upl
     text_add_percent(&id, expiry.rule->id, false);
     s3_reply_time(request, "x-amz-abort-date", MIN(expiry.due_ms, DATE_MAX_MS));
     s3_reply_header(request, "x-amz-abort-rule-id", buffer_slice(&id));
+}
+
+void render_replication(struct s3_request *request, const struct object_info *object)
+{
+    static const char *const names[] = {
+        [REPLICATION_PENDING] = "PENDING",     [REPLICATION_TAGS_PENDING] = "PENDING",
+        [REPLICATION_COMPLETED] = "COMPLETED", [REPLICATION_FAILED] = "FAILED",
+        [REPLICATION_REPLICA] = "REPLICA",
+    };
+    const struct session *session = &request->session;
+    SCOPED(arena) arena = {0};
+    struct replication replication = {0};
+    struct error unreadable;
+
+    if (session->bucket->documents[BUCKET_REPLICATION].size > 0 &&
+        replication_of_bucket(session->catalog, session->bucket, &arena, &replication, &unreadable) < 0)
+        replication.rules.count = 0;
+    const char *name = names[replication_status_of(&replication, request->key, object)];
+    if (name)
+        s3_reply_header(request, "x-amz-replication-status", slice_from(name));
+    if (s3_header(request, ORIGIN_HEADER).data)
+        s3_reply_headerf(request, ORIGIN_HEADER, "%s",
+                         origin_format(origin_of(session->catalog, session->bucket->id, object)).text);
 }
 
 void render_user(struct buffer *xml, const char *element, struct slice name)

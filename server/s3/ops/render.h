@@ -33,6 +33,8 @@ void render_written_version(struct s3_request *request, const struct object_info
  * current version, and x-amz-abort-date and x-amz-abort-rule-id for an upload. */
 void render_expiration(struct s3_request *request, const struct object_info *object);
 void render_abort_date(struct s3_request *request, const struct upload_info *upload);
+/* x-amz-replication-status, and the origin for a site that asks. */
+void render_replication(struct s3_request *request, const struct object_info *object);
 
 /* An element such as Owner. A key's name is both its id and its display name. */
 void render_user(struct buffer *xml, const char *element, struct slice name);

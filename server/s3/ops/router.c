@@ -24,6 +24,7 @@ static const struct {
     {"policy", S3_Q_POLICY},
     {"policyStatus", S3_Q_POLICY_STATUS},
     {"publicAccessBlock", S3_Q_PUBLIC_ACCESS_BLOCK},
+    {"replication", S3_Q_REPLICATION},
     {"requestPayment", S3_Q_REQUEST_PAYMENT},
     {"tagging", S3_Q_TAGGING},
     {"uploadId", S3_Q_UPLOAD_ID},

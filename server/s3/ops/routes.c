@@ -2,6 +2,7 @@
 #include "server/s3/ops/routes.h"
 #include "server/s3/batch/batch.h"
 #include "server/s3/documents/lifecycle.h"
+#include "server/s3/documents/replication.h"
 #include "server/s3/ops/operations.h"
 #include "tarn/multipart.h"
 #include "tarn/xml.h"
@@ -102,6 +103,12 @@ const struct s3_route s3_routes[] = {
      XML_BODY(LIFECYCLE_XML_BYTES_MAX), .run = op_put_bucket_lifecycle},
     {ROUTE("DeleteBucketLifecycle", DELETE, BUCKET, S3_Q_LIFECYCLE, PUT_LIFECYCLE_CONFIGURATION),
      .document = BUCKET_LIFECYCLE, .run = op_delete_bucket_document},
+    {ROUTE("GetBucketReplication", GET, BUCKET, S3_Q_REPLICATION, GET_REPLICATION_CONFIGURATION),
+     .from_catalog = true, .run = op_get_bucket_replication},
+    {ROUTE("PutBucketReplication", PUT, BUCKET, S3_Q_REPLICATION, PUT_REPLICATION_CONFIGURATION),
+     XML_BODY(REPLICATION_XML_BYTES_MAX), .run = op_put_bucket_replication},
+    {ROUTE("DeleteBucketReplication", DELETE, BUCKET, S3_Q_REPLICATION, PUT_REPLICATION_CONFIGURATION),
+     .document = BUCKET_REPLICATION, .run = op_delete_bucket_document},
 
     /* Who may use a bucket. */
     {ROUTE("GetBucketAcl", GET, BUCKET, S3_Q_ACL, GET_BUCKET_ACL),

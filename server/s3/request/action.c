@@ -38,6 +38,8 @@ static const struct {
     [S3_ACTION_GET_ENCRYPTION_CONFIGURATION] = {"s3:GetEncryptionConfiguration", ON_BUCKET},
     [S3_ACTION_GET_LIFECYCLE_CONFIGURATION] = {"s3:GetLifecycleConfiguration", ON_BUCKET},
     [S3_ACTION_PUT_LIFECYCLE_CONFIGURATION] = {"s3:PutLifecycleConfiguration", ON_BUCKET},
+    [S3_ACTION_GET_REPLICATION_CONFIGURATION] = {"s3:GetReplicationConfiguration", ON_BUCKET},
+    [S3_ACTION_PUT_REPLICATION_CONFIGURATION] = {"s3:PutReplicationConfiguration", ON_BUCKET},
     [S3_ACTION_PUT_OBJECT] = {"s3:PutObject",
                               ON_OBJECT | CREATES | SETS_ACL | SETS_TAGS | FOR_WRITERS | BY_BUCKET_WRITE},
     [S3_ACTION_ABORT_MULTIPART_UPLOAD] = {"s3:AbortMultipartUpload",

@@ -38,7 +38,8 @@ enum s3_selector {
     S3_Q_VERSIONING = 1 << 19,
     S3_Q_VERSIONS = 1 << 20,
     S3_Q_BATCH = 1 << 21,
-    S3_H_COPY_SOURCE = 1 << 22, /* the x-amz-copy-source header */
+    S3_Q_REPLICATION = 1 << 22,
+    S3_H_COPY_SOURCE = 1 << 23, /* the x-amz-copy-source header */
 };
 
 enum s3_body_kind {

@@ -4,9 +4,14 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
+from .endpoint import Endpoint
 from .environment import ACCESS_KEY, SECRET_KEY
+from .ports import free_port
+from .process import Process
+from .waiting import wait_until
 
 PACKAGES = ("minio-server=2025.01.20.14.49.07", "seaweedfs=4.18")
 MINIO_SETTINGS = {
@@ -29,3 +34,19 @@ def peer_program(name):
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(prefix), "-c", "conda-forge"]
         subprocess.run([*create, *PACKAGES], check=True)
     return prefix / "bin" / name
+
+
+@contextmanager
+def running_minio(folder):
+    folder.mkdir(exist_ok=True)
+    store, server = Endpoint(free_port()), Process("minio", folder / "log")
+    command = [peer_program("minio"), "server", "--quiet", "--address", store.address, folder / "drive"]
+    server.launch(command, MINIO_SETTINGS | {"HOME": folder})
+    try:
+        wait_until(
+            lambda: store.tarn("bench", "list", "--objects=1", "--duration=0", check=False).returncode == 0,
+            "MinIO serves",
+        )
+        yield store
+    finally:
+        server.kill()

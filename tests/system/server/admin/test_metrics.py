@@ -15,6 +15,7 @@ from harness.metrics import samples
 from harness.objects import MIB, get, outcome, payload, put
 from harness.ports import free_port
 from harness.process import Process
+from harness.replication import add_remote, replicate
 from harness.users import User, set_policy, statement
 from harness.waiting import wait_until
 from harness.wire import Signer, refusal
@@ -156,13 +157,15 @@ def test_prometheus_scrapes_a_cluster_and_notices_a_lost_drive(deploy, tmp_path,
     bucket = cluster.new_bucket()
     cluster.node.tarn("bucket", "set", bucket, "--quota", "1g")
     put(cluster.s3, bucket, "k", payload(MIB))
+    add_remote(cluster.node, "self", cluster.node)
+    replicate(cluster.node, cluster.new_bucket(), f"self/{bucket}")
     outcome(cluster.s3.head_object, Bucket=bucket, Key="missing")
 
     def becomes(query, value):
         wait_until(lambda: prometheus.values(query) == [value], f"{query} is {value}")
 
     becomes("sum(tarn_drive_online)", 12)
-    becomes("min(tarn_bucket_live_bytes)", MIB)
+    becomes(f'min(tarn_bucket_live_bytes{{bucket="{bucket}"}})', MIB)
 
     panels = json.loads((MONITORING / "grafana.json").read_text())["panels"]
     for query in (target["expr"] for panel in panels for target in panel["targets"]):

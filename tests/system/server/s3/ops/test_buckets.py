@@ -131,7 +131,7 @@ def test_acls_give_the_owner_full_control_and_nobody_else_anything(node, s3, buc
         assert (reply.status, reply.code) == (403, "AccessDenied")
 
 
-@pytest.mark.parametrize("subresource", ["website", "replication", "accelerate"])
+@pytest.mark.parametrize("subresource", ["website", "notification", "accelerate"])
 def test_a_feature_that_is_not_built_says_so(node, bucket, subresource):
     reply = node.request("PUT", f"/{bucket}?{subresource}", body=b"<Configuration/>")
     assert (reply.status, reply.code) == (501, "NotImplemented")

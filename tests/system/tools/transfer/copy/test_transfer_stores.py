@@ -5,14 +5,10 @@ from contextlib import closing
 import pytest
 
 from harness.checkpoints import objects
-from harness.endpoint import Endpoint
 from harness.objects import MIB, payload, put, put_multipart
-from harness.other_stores import MINIO_SETTINGS, peer_program
+from harness.other_stores import running_minio
 from harness.plain_store import PlainStore
-from harness.ports import free_port
-from harness.process import Process
 from harness.transfers import SLOWLY, read_tree, run, running, states, unpack, uploads, write_tree
-from harness.waiting import wait_until
 
 BIG = payload(17 * MIB)
 FILES = {".metadata": b"m", "d/big.bin": BIG, "d/odd é+%&.txt": b"1", "empty.txt": b""}
@@ -76,19 +72,9 @@ def test_the_etag_catches_a_download_that_is_damaged(node, s3, bucket, tmp_path)
 
 @pytest.fixture
 def minio(tmp_path_factory):
-    folder, store = tmp_path_factory.mktemp("minio"), Endpoint(free_port())
-    server = Process("minio", folder / "log")
-    command = [peer_program("minio"), "server", "--quiet", "--address", store.address, folder / "drive"]
-    server.launch(command, MINIO_SETTINGS | {"HOME": folder})
-    try:
-        wait_until(
-            lambda: store.tarn("bench", "list", "--objects=1", "--duration=0", check=False).returncode == 0,
-            "MinIO serves",
-        )
+    with running_minio(tmp_path_factory.mktemp("minio")) as store:
         store.s3.create_bucket(Bucket="lake")
         yield store
-    finally:
-        server.kill()
 
 
 @pytest.mark.clients

@@ -1,0 +1,17 @@
+libtarn_a_SOURCES += include/tarn/replicator.h
+libtarn_a_SOURCES += server/replicate/completion.c
+libtarn_a_SOURCES += server/replicate/completion.h
+libtarn_a_SOURCES += server/replicate/deliver.c
+libtarn_a_SOURCES += server/replicate/deliver.h
+libtarn_a_SOURCES += server/replicate/limits.c
+libtarn_a_SOURCES += server/replicate/limits.h
+libtarn_a_SOURCES += server/replicate/replicate.c
+libtarn_a_SOURCES += server/replicate/replicate.h
+libtarn_a_SOURCES += server/replicate/route.c
+libtarn_a_SOURCES += server/replicate/route.h
+libtarn_a_SOURCES += server/replicate/sender.c
+libtarn_a_SOURCES += server/replicate/sender.h
+libtarn_a_SOURCES += server/replicate/survey.c
+libtarn_a_SOURCES += server/replicate/survey.h
+libtarn_a_SOURCES += server/replicate/verify.c
+libtarn_a_SOURCES += server/replicate/verify.h

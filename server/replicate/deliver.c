@@ -1,0 +1,193 @@
+#include "server/replicate/deliver.h"
+
+#include "server/replicate/completion.h"
+#include "server/replicate/limits.h"
+#include "tarn/base/log.h"
+
+/* One version on its way. */
+struct parcel {
+    struct version_reader reader;
+    struct slice key;
+    struct arena arena;
+    struct origin origin;
+    struct far_object there; /* the key's current version at the far site */
+    struct delivery delivery;
+    struct replication_counts *counts;
+};
+
+static void parcel_release(struct parcel *parcel)
+{
+    version_reader_release(&parcel->reader);
+    arena_release(&parcel->arena);
+}
+
+static int decline(struct parcel *parcel, const char *why)
+{
+    const struct object_info *version = &parcel->reader.view.info;
+
+    if (version->is_latest)
+        log_warning("'%.*s' of bucket '%.*s' is not replicated: %s", SLICE_ARGS(parcel->key),
+                    SLICE_ARGS(parcel->reader.route->session.bucket->name), why);
+    parcel->delivery.state = DELIVERY_DECLINED;
+    parcel->counts->declined++;
+    return 0;
+}
+
+static int write_tags(struct parcel *parcel, struct slice version_id, struct error *err)
+{
+    struct route *route = parcel->reader.route;
+
+    return route->far->write_tags(route->site, route_far_name(route, parcel->key, version_id),
+                                  &parcel->reader.view.info.attributes.tags, err);
+}
+
+/* A far copy that has gone needs no tags; a verification tells of it. */
+static int send_tags(struct parcel *parcel, struct error *err)
+{
+    const struct object_info *version = &parcel->reader.view.info;
+    struct slice id = parcel->delivery.version_id = version->delivery.version_id;
+    bool is_current = parcel->there.exists && origin_compare(far_origin(&parcel->there), parcel->origin) == 0;
+
+    if (!is_current && id.size == 0 && !(version->is_latest && far_has_same_etag(&parcel->there, version)))
+        return 0;
+    return write_tags(parcel, is_current ? SLICE("") : id, err) < 0 && err->code != ERR_NOT_FOUND ? err->code
+                                                                                                  : 0;
+}
+
+static int send_marker(struct parcel *parcel, struct error *err)
+{
+    struct route *route = parcel->reader.route;
+    int keeps = route->far->keeps_versions(route->site, route->replication.bucket, err);
+
+    if (keeps <= 0) /* D3 */
+        return keeps < 0 ? keeps
+                         : decline(parcel, "the far bucket keeps no versions, so it takes no deletes");
+    if (!parcel->there.exists)
+        return 0;
+    return route->far->hide(route->site, route_far_name(route, parcel->key, SLICE("")),
+                            slice_from(origin_format(parcel->origin).text), err);
+}
+
+static int send_bytes(struct parcel *parcel, struct error *err)
+{
+    struct route *route = parcel->reader.route;
+    struct origin_text origin = origin_format(parcel->origin);
+    struct far_write write = {.name = route_far_name(route, parcel->key, SLICE("")),
+                              .version = &parcel->reader.view.info,
+                              .parts = parcel->reader.view.parts,
+                              .origin = slice_from(origin.text),
+                              .replaces = &parcel->there,
+                              .read = version_reader_read,
+                              .context = &parcel->reader};
+
+    if (route->far->write(route->site, &write, &parcel->arena, &parcel->delivery.version_id, err) < 0)
+        return err->code;
+    parcel->counts->versions++;
+    parcel->counts->bytes += write.version->size;
+    return 0;
+}
+
+static int send_version(struct parcel *parcel, struct error *err)
+{
+    const struct object_info *version = &parcel->reader.view.info;
+    struct origin theirs = far_origin(&parcel->there);
+    int order = parcel->there.exists ? origin_compare(theirs, parcel->origin) : -1;
+    bool is_own = theirs.site == parcel->origin.site;
+
+    if (parcel->there.is_original && theirs.site == parcel->reader.route->replication.site)
+        return error_set(err, ERR_INVALID, "the far bucket is this bucket itself");
+    /* An operator's word counts against what others wrote there, and against a copy that is damaged. */
+    if (version->delivery.state == DELIVERY_AGAIN && version->is_latest && !(is_own && order > 0))
+        order = -1;
+    if (order < 0) /* D2 */
+        return version->delete_marker ? send_marker(parcel, err) : send_bytes(parcel, err);
+    if (order > 0 && (is_own || !far_has_same_etag(&parcel->there, version)))
+        return decline(parcel, "the far site has a later object under that key");
+    /* An attempt that was never noted has brought it there, or someone has copied it. */
+    parcel->delivery.version_id = parcel->there.version_id;
+    return is_own || version->attributes.tags.count > 0 ? write_tags(parcel, SLICE(""), err) : 0;
+}
+
+/* `finished` is as in a note. */
+static int deliver_version(struct route *route, struct slice key, const struct version_handle *handle,
+                           const struct record *finished, struct replication_counts *counts,
+                           struct error *err)
+{
+    SCOPED(parcel) parcel = {.reader.route = route, .key = key, .counts = counts};
+    const struct object_info *version = &parcel.reader.view.info;
+    int code = version_reader_open(&parcel.reader, key, handle, true, err);
+
+    if (code <= 0)
+        return code;
+    enum replication_status status = replication_status_of(&route->replication, key, version);
+    if (!replication_is_owed(status))
+        return 0;
+    if (status == REPLICATION_PENDING && !version->delete_marker &&
+        (code = completion_must_wait(route, key, version->order, err)) != 0)
+        return code < 0 ? code : DELIVERY_WAITS;
+
+    parcel.origin = route_origin(route, version);
+    parcel.delivery = (struct delivery){.destination = route->replication.destination,
+                                        .tags_hash = replication_hash_tags(&version->attributes.tags)};
+    if (route->far->look(route->site, route_far_name(route, key, SLICE("")), &parcel.arena, &parcel.there,
+                         err) < 0 ||
+        (status == REPLICATION_PENDING ? send_version : send_tags)(&parcel, err) < 0)
+        return err->code;
+    return replication_note(
+        &route->session,
+        &(struct replication_note){&route->replication, key, version->order, parcel.delivery, finished}, err);
+}
+
+/* The oldest versions that are owed, in a ring. */
+struct run {
+    struct version_handle *handles;
+    size_t owed;
+};
+
+static int add_if_owed(void *context, const struct object_info *version, enum replication_status status,
+                       struct error *err)
+{
+    struct run *run = context;
+
+    (void)err;
+    if (replication_is_owed(status))
+        run->handles[run->owed++ % replication_limits.run_versions] =
+            (struct version_handle){version->order, version->version_id};
+    return 1;
+}
+
+/* Returns as deliver_key does. Sets *more if the run did not hold all that is owed. */
+static int deliver_run(struct route *route, struct slice key, struct replication_counts *counts, bool *more,
+                       struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    size_t capacity = replication_limits.run_versions;
+    struct run run = {.handles = ARENA_ARRAY(&arena, struct version_handle, capacity)};
+    struct record_key name = {route->session.bucket->id, RECORD_OBJECT, key};
+    struct record row;
+    int code = 0;
+
+    if (register_read(&route->session.caller, &name, 0, &arena, &row, err) < 0 ||
+        replication_walk(&route->session, &route->replication, key, &row, add_if_owed, &run, err) < 0)
+        return err->code;
+    *more = run.owed > capacity;
+    if (run.owed == 0)
+        return replication_note(
+            &route->session,
+            &(struct replication_note){.replication = &route->replication, .key = key, .finished = &row},
+            err);
+    for (size_t i = run.owed; i > run.owed - MIN(run.owed, capacity) && code == 0; i--) /* D1 */
+        code =
+            deliver_version(route, key, &run.handles[(i - 1) % capacity], i == 1 ? &row : NULL, counts, err);
+    return code;
+}
+
+int deliver_key(struct route *route, struct slice key, struct replication_counts *counts, struct error *err)
+{
+    bool more = true;
+    int code = 0;
+
+    while (more && code == 0 && !*route->stopped)
+        code = deliver_run(route, key, counts, &more, err);
+    return code;
+}

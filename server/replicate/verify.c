@@ -1,0 +1,249 @@
+#include "server/replicate/verify.h"
+
+#include <string.h>
+
+#include "server/replicate/limits.h"
+#include "tarn/base/thread.h"
+
+/* A page takes no further key after this long. */
+#define PAGE_MS (5 * SECOND_MS)
+#define PAGE_FINDINGS_MAX 1024
+
+struct page_check {
+    const struct route *route;
+    struct mutex lock; /* for the rest */
+    struct verification *verification;
+    struct arena *arena;
+    struct error failure;
+};
+
+struct key_check {
+    struct page_check *page;
+    struct slice key;
+};
+
+/* ---- One version ---- */
+
+struct comparison {
+    struct version_reader reader;
+    struct slice key;
+    struct arena arena;
+    struct buffer own_bytes;
+    const char *what; /* is wrong */
+};
+
+static void comparison_release(struct comparison *comparison)
+{
+    version_reader_release(&comparison->reader);
+    arena_release(&comparison->arena);
+    buffer_release(&comparison->own_bytes);
+}
+
+static int found(struct comparison *comparison, enum far_verdict verdict, const char *what)
+{
+    comparison->what = what;
+    return (int)verdict;
+}
+
+static int compare_piece(void *context, uint64_t offset, struct slice bytes, struct error *err)
+{
+    struct comparison *comparison = context;
+    uint8_t *own = buffer_reserve(&comparison->own_bytes, bytes.size);
+    bool fits = offset + bytes.size <= comparison->reader.view.size;
+
+    if (fits && version_reader_read(&comparison->reader, offset, own, bytes.size, err) < 0)
+        return err->code;
+    if (fits && memcmp(own, bytes.data, bytes.size) == 0)
+        return 0;
+    comparison->what = "the far copy has other bytes";
+    return error_set(err, ERR_CORRUPT, "%s", comparison->what);
+}
+
+static int compare_content(struct comparison *comparison, struct far_name name, bool reads, struct error *err)
+{
+    struct route *route = comparison->reader.route;
+    const struct pairs *own_tags = &comparison->reader.view.info.attributes.tags;
+    struct pairs tags = {0};
+
+    if (own_tags->count > 0 && route->far->read_tags(route->site, name, &comparison->arena, &tags, err) < 0)
+        return err->code;
+    if (replication_hash_tags(&tags) != replication_hash_tags(own_tags))
+        return found(comparison, FAR_DIFFERS, "the far copy has other tags");
+    if (reads && route->far->read(route->site, name, compare_piece, comparison, err) < 0)
+        return comparison->what ? FAR_DIFFERS : err->code;
+    return FAR_MATCHES;
+}
+
+/* Returns a verdict on a version that was delivered. The current one must be current there too. */
+static int compare(struct comparison *comparison, bool reads, struct error *err)
+{
+    struct route *route = comparison->reader.route;
+    const struct object_info *version = &comparison->reader.view.info;
+    struct origin origin = route_origin(route, version);
+    struct far_name name = route_far_name(route, comparison->key, SLICE(""));
+    struct far_object there = {0};
+
+    if (version->is_latest && route->far->look(route->site, name, &comparison->arena, &there, err) < 0)
+        return err->code;
+    /* Deleting a version by its id makes an older one current here alone. */
+    struct origin theirs = far_origin(&there);
+    if (!version->is_latest || (theirs.site == origin.site && origin_compare(theirs, origin) > 0)) {
+        name.version_id = version->delivery.version_id;
+        if (name.version_id.size == 0)
+            return version->is_latest
+                       ? found(comparison, FAR_DIFFERS, "a version that is deleted here has replaced it")
+                       : FAR_SKIPPED;
+        if (route->far->look(route->site, name, &comparison->arena, &there, err) < 0)
+            return err->code;
+    }
+    if (!there.exists)
+        return found(comparison, FAR_MISSING, "it is missing at the far site");
+    bool is_ours = there.size == version->size && origin_compare(far_origin(&there), origin) == 0;
+    if (!(there.opaque_etag ? is_ours : far_has_same_etag(&there, version)))
+        return found(comparison, FAR_DIFFERS, "the far site has another object under that key");
+    return compare_content(comparison, name, reads, err);
+}
+
+static int judge(struct comparison *comparison, bool reads, struct error *err)
+{
+    const struct object_info *version = &comparison->reader.view.info;
+
+    switch (replication_status_of(&comparison->reader.route->replication, comparison->key, version)) {
+    case REPLICATION_PENDING:
+    case REPLICATION_TAGS_PENDING:
+        return FAR_WAITS;
+    case REPLICATION_COMPLETED:
+        return version->delete_marker ? FAR_SKIPPED : compare(comparison, reads, err);
+    case REPLICATION_FAILED:
+        if (version->is_latest && !version->delete_marker)
+            return found(comparison, FAR_DIFFERS, "it was not sent, since the far site had a later object");
+        break;
+    case REPLICATION_NONE:
+    case REPLICATION_REPLICA:
+        break;
+    }
+    return FAR_SKIPPED;
+}
+
+static void add_verdict(struct page_check *page, const struct comparison *comparison,
+                        enum far_verdict verdict)
+{
+    struct verification *verification = page->verification;
+    LOCK_SCOPE(&page->lock);
+
+    verification->verdicts[verdict]++;
+    if (comparison->what && verification->findings.count < PAGE_FINDINGS_MAX)
+        *ARENA_PUSH(page->arena, &verification->findings) =
+            (struct far_finding){comparison->key, comparison->reader.view.info.version_id, comparison->what};
+}
+
+static int check_version(const struct key_check *check, struct route *route,
+                         const struct version_handle *handle, struct error *err)
+{
+    const struct verification *asked = check->page->verification;
+    SCOPED(comparison) comparison = {.reader.route = route, .key = check->key};
+    struct replication_note again = {&route->replication, check->key, handle->order,
+                                     .delivery.state = DELIVERY_AGAIN};
+    int verdict = version_reader_open(&comparison.reader, check->key, handle, asked->reads, err);
+
+    if (verdict <= 0 || (verdict = judge(&comparison, asked->reads, err)) < 0)
+        return verdict;
+    add_verdict(check->page, &comparison, (enum far_verdict)verdict);
+    return comparison.what && asked->resends ? replication_note(&route->session, &again, err) : 0;
+}
+
+/* ---- One key ---- */
+
+struct handles {
+    struct arena *arena;
+    VECTOR(struct version_handle) list;
+};
+
+static int add_handle(void *context, const struct object_info *version, enum replication_status status,
+                      struct error *err)
+{
+    struct handles *handles = context;
+
+    (void)err;
+    if (status != REPLICATION_NONE && status != REPLICATION_REPLICA)
+        *ARENA_PUSH(handles->arena, &handles->list) =
+            (struct version_handle){version->order, version->version_id};
+    return 1;
+}
+
+/* The oldest first, which is the order in which they must become owed again. */
+static int check_versions(const struct key_check *check, struct error *err)
+{
+    const struct route *shared = check->page->route;
+    SCOPED(route) route = {shared->context, shared->far, .site = shared->site};
+    struct record_key name = {shared->session.bucket->id, RECORD_OBJECT, check->key};
+    struct handles handles = {.arena = &route.arena};
+    struct record row;
+
+    if (route_open(&route, name.bucket, err) < 0 ||
+        register_read(&route.session.caller, &name, 0, &route.arena, &row, err) < 0 ||
+        replication_walk(&route.session, &route.replication, check->key, &row, add_handle, &handles, err) < 0)
+        return err->code;
+    if (route.replication.destination != shared->replication.destination)
+        return error_set(err, ERR_CONFLICT, "the bucket's destination has just been changed");
+    for (size_t i = handles.list.count; i > 0; i--)
+        if (check_version(check, &route, &handles.list.items[i - 1], err) < 0)
+            return err->code;
+    return 0;
+}
+
+static void check_key(void *argument)
+{
+    const struct key_check *check = argument;
+    struct error err;
+
+    if (check_versions(check, &err) == 0)
+        return;
+    LOCK_SCOPE(&check->page->lock);
+    error_wrap(&err, "'%.*s'", SLICE_ARGS(slice_take(check->key, ERROR_MESSAGE_BYTES / 3)));
+    check->page->failure = err;
+}
+
+/* ---- The page ---- */
+
+/* Moves the page's end past the key. NULL once a key has failed. */
+static struct key_check *add_key(struct page_check *page, struct slice key)
+{
+    LOCK_SCOPE(&page->lock);
+    struct key_check *check = ARENA_NEW(page->arena, struct key_check);
+
+    *check = (struct key_check){page, arena_copy(page->arena, key)};
+    page->verification->last = check->key;
+    return page->failure.code == 0 ? check : NULL;
+}
+
+int verify_page(struct route *route, struct task_slots *slots, struct verification *verification,
+                struct arena *arena, struct error *err)
+{
+    struct page_check page = {.route = route, .verification = verification, .arena = arena};
+    struct task_group tasks = {.slots = slots};
+    struct slice from = arena_copy(arena, verification->after), key;
+    int64_t deadline_ms = clock_monotonic_ms() + PAGE_MS;
+    struct record row;
+    int more = 1;
+
+    from.size += from.size > 0; /* with the NUL that follows the copy */
+    struct register_scan *scan = route_scan(route, verification->prefix, from, false);
+    for (size_t i = 0; i < replication_limits.page_keys && (i == 0 || clock_monotonic_ms() < deadline_ms);
+         i++) {
+        struct key_check *check =
+            (more = register_scan_next(scan, &key, &row, err)) > 0 ? add_key(&page, key) : NULL;
+
+        if (check && !task_group_start(&tasks, TASK_STEADY, check_key, check))
+            more = job_error_stopping(err);
+        if (!check || more < 0)
+            break;
+    }
+    register_scan_free(scan);
+    task_group_wait(&tasks);
+    if (more == 0)
+        verification->last = (struct slice){0};
+    if (page.failure.code < 0)
+        *err = page.failure;
+    return page.failure.code < 0 ? page.failure.code : MIN(more, 0);
+}
