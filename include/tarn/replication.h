@@ -3,7 +3,8 @@
  * R1. The round that changes a key which a rule covers marks it DUE_REPLICATE.
  * R2. The mark goes only in a round that finds the content and the rules unchanged since nothing was owed.
  * R3. Lifecycle removes no version that is owed.
- * R4. A replica is not owed, so nothing goes round in a circle. */
+ * R4. A replica is not owed, so nothing goes round in a circle.
+ * R5. If an old version was written there after the current one may have been, that is owed again. */
 #ifndef TARN_REPLICATION_H
 #define TARN_REPLICATION_H
 
@@ -109,6 +110,7 @@ struct replication_note {
     struct delivery delivery;
     /* The row in which nothing else was owed, to take the mark off. NULL sets the mark. */
     const struct record *finished;
+    bool has_written; /* the far key's current version was replaced */
 };
 
 int replication_note(struct session *session, const struct replication_note *note,

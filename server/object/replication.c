@@ -39,23 +39,49 @@ struct noting {
     const struct replication_note *note;
 };
 
+static bool is_delivered(const struct version *version, const struct replication_note *note)
+{
+    return version->delivery.destination == note->replication->destination &&
+           version->delivery.state == DELIVERY_DONE;
+}
+
+/* Another sender may have got further meanwhile. Returns 1 if the edit makes a version owed again. */
+static int edit_deliveries(struct object_edit *edit, const struct replication_note *note, struct error *err)
+{
+    struct version version;
+    int found = object_record_find_order(&edit->record, &edit->pages, note->order, edit->arena, &version, err);
+
+    if (found < 0)
+        return found;
+    if (found && !(note->delivery.state == DELIVERY_DECLINED && is_delivered(&version, note))) {
+        version.delivery = note->delivery;
+        if (edit_replace(edit, &version, err) < 0)
+            return err->code;
+    }
+    version = edit->record.current;
+    if (!note->has_written || version.name.order <= note->order || !is_delivered(&version, note))
+        return note->delivery.state == DELIVERY_AGAIN;
+    version.delivery.state = DELIVERY_AGAIN; /* R5 */
+    return edit_replace(edit, &version, err) < 0 ? err->code : 1;
+}
+
+/* Returns 1 if the record changes. That is no change of content, unless a version is owed again. */
 static int note_delivery(struct round *round, const struct replication_note *note, struct error *err)
 {
     struct object_edit *edit = ARENA_NEW(round->arena, struct object_edit);
-    struct version version;
+    int owed_again;
 
     if (edit_begin(edit, &round->current, page_source_of_round(round), round->ballot.time_us, round->arena,
-                   err) < 0)
+                   err) < 0 || (owed_again = edit_deliveries(edit, note, err)) < 0)
         return err->code;
-    int found =
-        object_record_find_order(&edit->record, &edit->pages, note->order, round->arena, &version, err);
-    if (found <= 0)
-        return found;
-    version.delivery = note->delivery;
-    if (edit_replace(edit, &version, err) < 0 || edit_finish(edit, &round->next, err) < 0)
+    if (!edit->changed)
+        return 0;
+    if (edit_finish(edit, &round->next, err) < 0)
         return err->code;
     for (size_t i = 0; i < edit->added.count; i++)
         *ARENA_PUSH(round->arena, &round->new_pages) = edit->added.items[i];
+    round->next.changed_us = owed_again ? 0 : round->current.changed_us;
+    round->next.era = owed_again ? 0 : round->current.era;
     return 1;
 }
 
@@ -74,12 +100,8 @@ static int apply(struct round *round, void *argument, struct error *err)
         replication_of_bucket(noting->session->catalog, noting->session->bucket, round->arena, &now, err) < 0)
         return err->code;
 
-    /* A delivery is no change of content, unless it makes the version owed again. */
-    bool keeps_content = note->delivery.state != DELIVERY_AGAIN;
-    round->next.changed_us = keeps_content ? round->current.changed_us : 0;
-    round->next.era = keeps_content ? round->current.era : 0;
     bool is_done = note->finished && now.survey == note->replication->survey &&
-                   record_has_same_content(&round->current, note->finished); /* R2 */
+                   record_has_same_content(&round->next, note->finished); /* R2 */
     if (is_done)
         round->done = DUE_REPLICATE;
     else

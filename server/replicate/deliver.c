@@ -12,6 +12,7 @@ struct parcel {
     struct origin origin;
     struct far_object there; /* the key's current version at the far site */
     struct delivery delivery;
+    bool has_written;
     struct replication_counts *counts;
 };
 
@@ -64,6 +65,7 @@ static int send_marker(struct parcel *parcel, struct error *err)
                          : decline(parcel, "the far bucket keeps no versions, so it takes no deletes");
     if (!parcel->there.exists)
         return 0;
+    parcel->has_written = true;
     return route->far->hide(route->site, route_far_name(route, parcel->key, SLICE("")),
                             slice_from(origin_format(parcel->origin).text), err);
 }
@@ -82,6 +84,7 @@ static int send_bytes(struct parcel *parcel, struct error *err)
 
     if (route->far->write(route->site, &write, &parcel->arena, &parcel->delivery.version_id, err) < 0)
         return err->code;
+    parcel->has_written = true;
     parcel->counts->versions++;
     parcel->counts->bytes += write.version->size;
     return 0;
@@ -135,7 +138,7 @@ static int deliver_version(struct route *route, struct slice key, const struct v
         return err->code;
     return replication_note(
         &route->session,
-        &(struct replication_note){&route->replication, key, version->order, parcel.delivery, finished}, err);
+        &(struct replication_note){&route->replication, key, version->order, parcel.delivery, finished, parcel.has_written}, err);
 }
 
 /* The oldest versions that are owed, in a ring. */

@@ -40,7 +40,7 @@ from harness.replication import (
 )
 from harness.transfers import run
 from harness.users import User
-from harness.waiting import in_parallel, wait_until
+from harness.waiting import PATIENCE_S, in_parallel, wait_until
 
 DESCRIPTION = {
     "ContentType": "text/x-odd; a=b",
@@ -397,6 +397,32 @@ def test_an_overwrite_during_the_transfer_is_not_forgotten(sites):
     wait_until(overwritten.is_set, "the first is on its way")
     sites.wait("key")
     assert get(sites.far.s3, sites.bucket, "key") == b"second"
+
+
+def test_a_sender_that_was_overtaken_does_not_leave_its_version_on_top(sites):
+    sites.connect()
+    sites.put("key", b"same")
+    sites.wait("key")
+    plain, held, may_go, landed = sites.gate.serve, threading.Event(), threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.body != b"between":
+            return plain(request)
+        held.set()
+        may_go.wait(PATIENCE_S)
+        reply = plain(request)
+        landed.set()
+        return reply
+
+    sites.gate.serve = hold
+    sites.put("key", b"between")
+    wait_until(held.is_set, "it is on its way")
+    sites.connect()  # A new setting gets a new sender.
+    sites.put("key", b"same")
+    sites.wait("key")
+    may_go.set()
+    wait_until(landed.is_set, "the old version has landed")
+    wait_until(lambda: get(sites.far.s3, sites.bucket, "key") == b"same", "the current one is back")
 
 
 def test_one_refused_key_holds_up_no_other(sites):
