@@ -148,7 +148,7 @@ static void begin_pass(struct survey *survey)
     survey->missed = false;
 }
 
-/* A recovery may bring back records without marks until it ends, so the marking is then done once more. */
+/* A recovery may bring back records without marks until it ends, so until then every pass looks at all keys. */
 static void follow_setting(struct surveyor *surveyor, struct survey *survey, const struct route *route)
 {
     bool suspended = !extents_may_shrink(&route->session.catalog->map);
@@ -191,10 +191,10 @@ static bool take_turn(struct surveyor *surveyor, struct survey *survey)
     show(surveyor, survey, more == 0);
     if (more != 0)
         return more > 0;
-    survey->marked |= !survey->missed;
+    survey->marked |= !survey->missed && !survey->suspended;
     survey->resume_ms = clock_monotonic_ms() + REST_FACTOR * MIN(survey->worked_ms, MINUTE_MS);
     begin_pass(survey);
-    if (survey->marked && !survey->suspended && !route_is_surveyed(&route) &&
+    if (survey->marked && !route_is_surveyed(&route) &&
         cluster_change(surveyor->context->cluster, note_surveyed, survey, &err) < 0)
         log_debug("cannot note that a bucket's keys are marked for replication: %s", err.message);
     return false;

@@ -10,6 +10,7 @@ import pytest
 from harness import holdings
 from harness.checkpoints import marked, restored, save
 from harness.deployment import new_bucket_name
+from harness.disasters import restore, start_from_catalog
 from harness.gate import DENIED, DROP, Gate
 from harness.holdings import history, set_versioning
 from harness.metrics import samples
@@ -450,6 +451,19 @@ def test_nothing_is_forgotten_when_the_node_that_took_the_writes_dies(deploy):
         sites.mend()
         wait_until(lambda: keys(far.s3, sites.bucket) == list(bodies), "another node has sent them")
         assert {key: get(far.s3, sites.bucket, key) for key in bodies} == bodies
+
+
+def test_records_from_a_backup_are_still_owed(sites, tmp_path):
+    sites.connect()
+    sites.block()
+    sites.put("key")
+    wait_for_backlog(sites.near, sites.bucket, versions=1)
+    sites.near.tarn("store", "backup", tmp_path / "backup")
+    start_from_catalog(sites.near, tmp_path / "backup")
+    sites.mend()
+    restore(sites.near, tmp_path / "backup")
+    sites.wait("key")
+    assert get(sites.far.s3, sites.bucket, "key") == b"x"
 
 
 def test_the_rate_is_kept_and_a_stop_does_not_wait_for_it(sites):
