@@ -31,8 +31,10 @@ int referrers_audit(struct session *session, struct gc_queue *gc_queue, const st
 /* Returns whether to go on. */
 typedef bool referrer_visitor(void *context, uint64_t bucket, struct slice key, bool is_upload);
 
+#define LOST_SHARDS_UNKNOWN UINT32_MAX
+
 /* Visits the keys, and the uploads, that name bytes of an extent's blob which cannot be read without these
- * shards (bit i is shard i). */
+ * shards (bit i is shard i). With LOST_SHARDS_UNKNOWN, it reads a contiguous blob to find those bytes. */
 int referrers_visit_lost(struct session *session, const uint8_t extent[16], const uint8_t blob_id[16],
                          uint32_t shards, referrer_visitor *visit, void *context,
                          struct error *err) MUST_CHECK;

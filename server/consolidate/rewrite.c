@@ -230,8 +230,10 @@ static void choose_blobs(const struct session *session, struct old_extent *old, 
                     live + left < limits->extent_bytes + extent_limits.small_blob_bytes ||
                     (live < limits->extent_bytes && use.live <= limits->extent_bytes);
         bool is_small_part = blob->adopted && blob->blob.layout.stored_size < extent_limits.small_blob_bytes;
-        /* Once the keys that it has lost are deleted, the others can have their redundancy back. */
-        bool may_be_saved = use.dead > 0 && blob_is_beyond_repair(session, &blob->blob);
+        /* Once the keys that it has lost are deleted, the others can have their redundancy back. With no
+         * shard to spare, one bad block is enough to stop repair. */
+        bool may_be_saved =
+            use.dead > 0 && blob_spare_shards(session, &blob->blob) < (int)MIN(blob->blob.layout.m, 1);
 
         left -= use.live;
         if (!fits || !(is_wasteful(use) || (small_ones && is_small_part) || may_be_saved))

@@ -14,7 +14,7 @@ bool extents_may_shrink(const struct partition_map *map)
     return true;
 }
 
-bool blob_is_beyond_repair(const struct session *session, const struct blob *blob)
+int blob_spare_shards(const struct session *session, const struct blob *blob)
 {
     uint32_t away = 0;
 
@@ -23,7 +23,7 @@ bool blob_is_beyond_repair(const struct session *session, const struct blob *blo
 
         away += !cluster_drive_status(session->cluster, blob->shards[i].drive, &drive) || !drive.online;
     }
-    return away > blob->layout.m;
+    return (int)blob->layout.m - (int)away;
 }
 
 int extent_check_expiry(uint64_t ballot_us, uint64_t expiry_us, struct error *err)

@@ -98,9 +98,14 @@ struct intervals extent_needed(const struct referrers *referrers, struct arena *
 struct blob_owner extent_blob_owner(const uint8_t id[EXTENT_ID_BYTES], const struct extent *extent,
                                     const struct extent_blob *blob);
 
-/* Whether more of its shards are out of reach than it has parity. Those on the other drives can still be
- * read. */
-bool blob_is_beyond_repair(const struct session *session, const struct blob *blob);
+/* How many more of its shards may go out of reach. */
+int blob_spare_shards(const struct session *session, const struct blob *blob);
+
+/* The shards on the other drives can still be read. */
+static inline bool blob_is_beyond_repair(const struct session *session, const struct blob *blob)
+{
+    return blob_spare_shards(session, blob) < 0;
+}
 
 /* ---- Changing, inside a round on the record. It enforces no rule ---- */
 

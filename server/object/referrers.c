@@ -323,24 +323,71 @@ int referrers_audit(struct session *session, struct gc_queue *gc_queue, const st
 
 /* ---- Naming the keys that have lost bytes ---- */
 
-/* Only in a contiguous blob does a range lie in some data shards and not in the others. */
-static void add_lost(const struct extent_blob *entry, uint32_t shards, struct intervals *lost,
-                     struct arena *arena)
+/* Beyond this many, a unit that cannot be read counts as lost whole. */
+#define UNITS_SEARCHED_MAX 16
+
+struct loss {
+    struct session *session;
+    const struct extent_blob *entry;
+    struct arena *arena;
+    struct intervals lost;
+    uint8_t *unit;
+    size_t units_searched;
+};
+
+/* The blob's bytes between these positions. */
+static void add_positions(struct loss *loss, uint64_t start, uint64_t end)
 {
+    for (size_t i = 0; i < loss->entry->spans.count; i++) {
+        const struct extent_span *span = &loss->entry->spans.items[i];
+        uint64_t from = MAX(span->position, start), to = MIN(span->position + span->size, end);
+
+        if (from < to)
+            intervals_add(&loss->lost, span->offset + from - span->position, to - from, loss->arena);
+    }
+}
+
+static bool can_be_read(const struct loss *loss, uint64_t start, uint64_t end)
+{
+    struct blob_read read = {{&loss->entry->blob, start, end - start}, loss->unit};
+    const struct blob *damaged = NULL;
+    struct error failure;
+
+    return blob_read_many(loss->session, &read, 1, &damaged, &failure) == 0;
+}
+
+static void search_unit(struct loss *loss, uint64_t start, uint64_t end)
+{
+    if (can_be_read(loss, start, end))
+        return;
+
+    bool by_block = loss->units_searched++ < UNITS_SEARCHED_MAX;
+    for (; start < end; start += BLOCK_BYTES)
+        if (!by_block || !can_be_read(loss, start, MIN(start + BLOCK_BYTES, end)))
+            add_positions(loss, start, MIN(start + BLOCK_BYTES, end));
+}
+
+/* Only in a contiguous blob does a range lie in some data shards and not in the others. */
+static void add_lost(struct loss *loss, uint32_t shards)
+{
+    const struct blob_layout *layout = &loss->entry->blob.layout;
     struct geometry geometry;
     struct error unknown;
-    bool contiguous = layout_geometry(&entry->blob.layout, &geometry, &unknown) == 0 && geometry.contiguous;
-    uint64_t share = contiguous ? geometry_share_bytes(&geometry) : entry->blob.layout.stored_size;
 
-    for (uint32_t rest = contiguous ? shards : 1; rest != 0; rest &= rest - 1)
-        for (size_t i = 0; i < entry->spans.count; i++) {
-            const struct extent_span *span = &entry->spans.items[i];
-            uint64_t from = MAX(span->position, mask_first(rest) * share);
-            uint64_t to = MIN(span->position + span->size, (mask_first(rest) + 1) * share);
+    if (layout_geometry(layout, &geometry, &unknown) < 0 || !geometry.contiguous) {
+        add_positions(loss, 0, layout->stored_size);
+        return;
+    }
 
-            if (from < to)
-                intervals_add(lost, span->offset + from - span->position, to - from, arena);
-        }
+    uint64_t share = geometry_share_bytes(&geometry);
+    for (uint32_t rest = shards & mask_range(0, geometry.k); rest != 0; rest &= rest - 1) {
+        uint64_t start = mask_first(rest) * share, end = MIN(start + share, layout->stored_size);
+
+        if (shards != LOST_SHARDS_UNKNOWN)
+            add_positions(loss, start, end);
+        for (; shards == LOST_SHARDS_UNKNOWN && start < end; start += UNIT_BYTES_MAX)
+            search_unit(loss, start, MIN(start + UNIT_BYTES_MAX, end));
+    }
 }
 
 static bool overlap(const struct intervals *a, const struct intervals *b)
@@ -371,7 +418,7 @@ int referrers_visit_lost(struct session *session, const uint8_t extent[16], cons
                          uint32_t shards, referrer_visitor *visit, void *context, struct error *err)
 {
     SCOPED(arena) arena = {0};
-    struct intervals lost = {0};
+    struct loss loss = {.session = session, .arena = &arena};
     struct extent_blobs blobs;
     struct referrers referrers;
     struct extent record;
@@ -379,12 +426,16 @@ int referrers_visit_lost(struct session *session, const uint8_t extent[16], cons
 
     if (extent_read(session, extent, &arena, &record, &blobs, &referrers, err) < 0)
         return err->code;
-    for (size_t i = 0; i < blobs.count; i++)
-        if (memcmp(blobs.items[i].blob.layout.id, blob_id, sizeof blobs.items[i].blob.layout.id) == 0)
-            add_lost(&blobs.items[i], shards, &lost, &arena);
-    intervals_normalize(&lost);
+    if (shards == LOST_SHARDS_UNKNOWN)
+        loss.unit = ARENA_ARRAY(&arena, uint8_t, UNIT_BYTES_MAX);
+    for (size_t i = 0; i < blobs.count; i++) {
+        loss.entry = &blobs.items[i];
+        if (memcmp(loss.entry->blob.layout.id, blob_id, sizeof loss.entry->blob.layout.id) == 0)
+            add_lost(&loss, shards);
+    }
+    intervals_normalize(&loss.lost);
     for (size_t i = 0; i < referrers.count && more > 0; i++)
-        if (overlap(&referrers.items[i].ranges, &lost))
-            more = visit_if_named(session, extent, &referrers.items[i], &lost, visit, context, err);
+        if (overlap(&referrers.items[i].ranges, &loss.lost))
+            more = visit_if_named(session, extent, &referrers.items[i], &loss.lost, visit, context, err);
     return MIN(more, 0);
 }

@@ -6,6 +6,7 @@
 #include "server/repair/task.h"
 #include "tarn/base/log.h"
 #include "tarn/blob_refs.h"
+#include "tarn/referrers.h"
 #include "tarn/repair_queue.h"
 
 #define POLL_MS 250
@@ -64,8 +65,8 @@ static void note_stuck(struct stuck_entries *stuck, const struct attempt *attemp
 
         stuck->unrecoverable++;
         session_init(&session, attempt->repair->cluster);
-        if (lost_list_add_blob(&stuck->lost, &session, &entry->owner, entry->blob_id, UINT32_MAX, false,
-                               &err) < 0)
+        if (lost_list_add_blob(&stuck->lost, &session, &entry->owner, entry->blob_id, LOST_SHARDS_UNKNOWN,
+                               false, &err) < 0)
             log_debug("cannot name the keys of a damaged extent: %s", err.message);
     }
 }

@@ -145,10 +145,15 @@ static void rebuild_one(struct task_run *run, struct rebuild *rebuild)
     struct error err;
 
     if (rebuild_blob(&run->session, &run->snapshot, rebuild, &run->arena, &err) < 0) {
+        const struct diagnosis *diagnosis = &rebuild->diagnosis;
+        /* To a read, a lost drive is only out of reach. So that is what a bad block beside it looks like. */
+        bool may_be_lost = err.code == ERR_CORRUPT || (err.code == ERR_UNAVAILABLE && diagnosis->gone &&
+                                                       !diagnosis->away && diagnosis->spare <= 0);
+
         note_failure(run, &err);
-        task->unrecoverable |= err.code == ERR_CORRUPT;
+        task->unrecoverable |= err.code == ERR_CORRUPT || (may_be_lost && diagnosis->unrecoverable);
         /* The record does not show all of its damage, so it needs a closer look. */
-        if (err.code == ERR_CORRUPT && !rebuild->item->verify && !rebuild->diagnosis.unrecoverable)
+        if (may_be_lost && !rebuild->item->verify && !diagnosis->unrecoverable)
             repair_queue_add(run->repair->gc_queue, &rebuild->swap.owner, &rebuild->swap.before, true);
     }
     task->written_bytes += rebuild->written_bytes;

@@ -82,6 +82,16 @@ def test_rot_and_a_lost_drive_are_mended_and_the_replaced_shards_are_freed(deplo
     corpus.check(node.s3)
 
 
+def wait_for_redundancy(node):
+    wait_until(
+        lambda: (
+            node.tarn("consolidate", "--wait", check=False)
+            and node.tarn("repair", "--wait", check=False).returncode == 0
+        ),
+        "the others have their redundancy back",
+    )
+
+
 def test_repair_names_just_the_keys_that_an_extent_has_lost(deploy):
     single = deploy(drives=6, meta=3, flags=FLAGS, start=False)
     node, faults = single.node, Faults(single.node)
@@ -105,14 +115,32 @@ def test_repair_names_just_the_keys_that_an_extent_has_lost(deploy):
     corpus.check(node.s3)
 
     faults.skew_clock(ENTRIES_EXPIRE_S)
-    wait_until(
-        lambda: (
-            node.tarn("consolidate", "--wait", check=False)
-            and node.tarn("repair", "--wait", check=False).returncode == 0
-        ),
-        "the others have their redundancy back",
-    )
+    wait_for_redundancy(node)
     lose(node, next(drive for drive in node.drives if last.is_relative_to(drive)))
+    corpus.check(node.s3)
+
+
+def test_a_bad_block_beside_a_lost_drive_costs_an_extent_only_the_keys_there(deploy):
+    single = deploy(drives=6, meta=3, flags=FLAGS, start=False)
+    node, faults = single.node, Faults(single.node)
+    single.start()
+    corpus = consolidated(single, 20)
+    let_reclaim_pass(single, single.new_bucket())
+    rotten, last = (places_of(node.drives, corpus.objects[f"sample{it:02}"], 50 * KIB)[0] for it in (2, 19))
+    flip(*rotten)
+    lose(node, next(drive for drive in node.drives if last[0].is_relative_to(drive)))
+
+    listed = wait_until(lambda: run_to_end(node, "repair", succeeds=False)["unrecoverable"], "keys are named")
+    lost = sorted(entry["key"] for entry in listed)
+    # The block, and the one that it would have helped to rebuild.
+    assert lost == ["sample02", "sample12"]
+    for key in lost:
+        corpus.remove(node.s3, key)
+    corpus.check(node.s3)
+
+    faults.skew_clock(ENTRIES_EXPIRE_S)
+    wait_for_redundancy(node)
+    lose(node, next(drive for drive in node.drives if rotten[0].is_relative_to(drive)))
     corpus.check(node.s3)
 
 
