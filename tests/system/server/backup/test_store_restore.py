@@ -154,7 +154,7 @@ def test_an_offline_drive_stays_while_it_may_hold_shards_that_moved_after_the_ba
     unmount(target)
     wait_until(lambda: not drive_status(node, target)["online"], "the drive is offline")
     assert "tarn partitions resume" in refusal(node, "drive", "remove", target, "--wait")
-    node.tarn("partitions", "resume", "--yes")
+    node.tarn("partitions", "resume", "--yes", "--force")
     assert "run 'tarn scrub --wait'" in refusal(node, "drive", "remove", target, "--wait")
     run_to_end(node, "scrub", succeeds=False)
     assert "bring it back" in refusal(node, "drive", "remove", target, "--wait")

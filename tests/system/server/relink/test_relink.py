@@ -204,7 +204,10 @@ def test_keys_that_were_not_lost_outlive_the_records_of_their_extents(deploy, tm
     lake.check()
 
 
-def test_reclaim_does_not_resume_while_offline_drives_may_hold_what_keys_lack(deploy, tmp_path):
+@pytest.mark.parametrize("drives_return", [True, False])
+def test_reclaim_does_not_resume_while_offline_drives_may_hold_what_keys_lack(
+    deploy, tmp_path, drives_return
+):
     lake = Lake(deploy, tmp_path, drives=3, meta=3)
     lake.fill("", 10)
     lake.back_up()
@@ -220,6 +223,9 @@ def test_reclaim_does_not_resume_while_offline_drives_may_hold_what_keys_lack(de
 
     assert "10 have none on the drives that answer" in lake.node.tarn("store", "restore", lake.backup).stdout
     assert "drives that do not answer" in refusal(lake.node, "partitions", "resume", "--yes")
+    if not drives_return:
+        assert ask(lake.node, "partitions", "resume", "--yes", "--force")["resumed"] == 1024
+        return
     for drive in away:
         remount(drive)
     wait_until(lambda: all(drive_status(lake.node, drive)["online"] for drive in away), "they are back")
