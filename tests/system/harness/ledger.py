@@ -45,6 +45,19 @@ class Ledger:
         where = {"Bucket": self.bucket, "Key": key, "CopySource": f"{self.bucket}/{source}"}
         return self._change(key, self.allowed[source], lambda: s3.copy_object(**where))
 
+    def copy_as_part(self, s3, key, source):
+        def call():
+            where = {"Bucket": self.bucket, "Key": key}
+            where["UploadId"] = s3.create_multipart_upload(**where)["UploadId"]
+            reply = s3.upload_part_copy(**where, PartNumber=1, CopySource=f"{self.bucket}/{source}")
+            part = {"PartNumber": 1, "ETag": reply["CopyPartResult"]["ETag"]}
+            s3.complete_multipart_upload(**where, MultipartUpload={"Parts": [part]})
+
+        return self._change(key, self.allowed[source], call)
+
+    def surely_has(self, key):
+        return None not in self.allowed.get(key, {None})
+
     def delete(self, s3, key):
         return self._change(key, {None}, lambda: s3.delete_object(Bucket=self.bucket, Key=key))
 
