@@ -65,7 +65,7 @@ tests_sim_simulate_SOURCES = \
 tests_sim_simulate_LDFLAGS = -Wl,--wrap=acceptor_serve,--wrap=catalog_lay_out
 # Those of ambush.c.
 tests_sim_simulate_LDFLAGS += -Wl,--wrap=register_change,--wrap=register_read,--wrap=blob_concat
-tests_sim_simulate_LDFLAGS += -Wl,--wrap=extent_check_expiry
+tests_sim_simulate_LDFLAGS += -Wl,--wrap=extent_create,--wrap=extent_enter,--wrap=extent_check_expiry
 
 check_PROGRAMS += tests/sim/test_history
 tests_sim_test_history_SOURCES = tests/sim/test_history.c tests/sim/history.c

@@ -28,11 +28,14 @@ struct ambush {
 static unsigned left[STEPS], under_way;
 static struct key *last_key;
 
-/* Many never happen, so rare steps get as many as common ones. */
+/* Many never happen, so rare steps get as many as common ones. Those that lie between a look and a change
+ * get more. */
 void ambushes_begin(void)
 {
     for (unsigned n = ledger.sharing ? dice_below(AMBUSHES_MAX + 1) : 0; n > 0; n--)
-        left[1 + dice_below(STEPS - 1)]++;
+        left[dice_one_in(3) ? DICE_PICK(uint32_t, STEP_BEFORE_CREATE, STEP_BEFORE_ENTER, STEP_BEFORE_NAME,
+                                        STEP_ADOPT, STEP_CREATE, STEP_ENTER, STEP_WRITE_EXTENT)
+                            : 1 + dice_below(STEPS - 1)]++;
 }
 
 void ambushes_end(void)
@@ -81,15 +84,16 @@ static void play_rivals(struct key *key)
 
 static void outlast(const struct ambush *ambush)
 {
-    for (unsigned n = 1 + dice_below(EXPIRY_ROUNDS); n > 0; n--) {
+    if (dice_one_in(2))
+        (dice_one_in(2) ? purge_all : request_purge)(ambush->key);
+    for (unsigned n = dice_one_in(2) ? EXPIRY_ROUNDS : 1 + dice_below(EXPIRY_ROUNDS); n > 0; n--) {
+        chores_suspect_entries();
         fiber_sleep(SETTLE_US / 2);
         faults_skip_time(ambush->jump_us);
-        chores_tidy();
-        if (dice_one_in(2))
-            chores_scrub();
+        DICE_PICK(chore, chores_tidy, chores_scrub, chores_consolidate)();
         fiber_sleep(SETTLE_US);
     }
-    if (dice_one_in(2))
+    if (dice_one_in(3))
         play_rivals(ambush->key);
 }
 
@@ -97,11 +101,14 @@ static void play(void *argument)
 {
     struct ambush *ambush = argument;
 
-    play_rivals(ambush->key);
-    if (ambush->sequel == SEQUEL_EXPIRY)
+    if (ambush->sequel != SEQUEL_EXPIRY || dice_one_in(2))
+        play_rivals(ambush->key);
+    if (ambush->sequel == SEQUEL_EXPIRY) {
         outlast(ambush);
-    else if (dice_one_in(2))
+    } else if (dice_one_in(2)) {
+        chores_suspect_entries();
         fiber_sleep(SETTLE_US);
+    }
     if (ambush->silent_until_us > world.now_us)
         faults_skip_time(ambush->silent_until_us - world.now_us);
     fiber_wake_all(&ambush->victim);
@@ -117,12 +124,12 @@ static void after(enum step step, const struct record_key *record)
     struct ambush *ambush = ARENA_NEW(&ledger.arena, struct ambush);
     struct key *key = record ? audit_key_behind(record) : NULL;
 
-    *ambush = (struct ambush){
-        .sequel = DICE_PICK(enum sequel, SEQUEL_CRASH, SEQUEL_RIVALS, SEQUEL_RIVALS, SEQUEL_EXPIRY),
-        .key = key        ? key
-               : last_key ? last_key
-                          : ledger_any_key(),
-        .jump_us = DICE_PICK(int64_t, 4 * SECOND_US, SILENCE_US)};
+    *ambush = (struct ambush){.sequel = DICE_PICK(enum sequel, SEQUEL_CRASH, SEQUEL_RIVALS, SEQUEL_RIVALS,
+                                                  SEQUEL_EXPIRY, SEQUEL_EXPIRY),
+                              .key = key        ? key
+                                     : last_key ? last_key
+                                                : ledger_any_key(),
+                              .jump_us = DICE_PICK(int64_t, 4 * SECOND_US, SILENCE_US)};
     world_note("ambush %d after: %s", ambush->sequel, step_name(step));
     coverage.of[step][ambush->sequel]++;
     left[step]--;
@@ -130,7 +137,7 @@ static void after(enum step step, const struct record_key *record)
     fiber_start(NULL, play, ambush);
     if (ambush->sequel == SEQUEL_CRASH)
         faults_crash(&nodes[fiber_process()->machine->index], dice_one_in(2));
-    else if (ambush->sequel == SEQUEL_EXPIRY && ambush->jump_us == SILENCE_US && dice_one_in(2))
+    else if (ambush->sequel == SEQUEL_EXPIRY && ambush->jump_us == SILENCE_US && !dice_one_in(4))
         fiber_process()->paused_until_us = ambush->silent_until_us =
             world.now_us + (EXPIRY_ROUNDS + 1) * SILENCE_US;
     fiber_wait(&ambush->victim, NEVER);
@@ -150,6 +157,10 @@ __typeof__(register_read) real_read __asm__("__real_register_read");
 __typeof__(register_read) watched_read __asm__("__wrap_register_read");
 __typeof__(blob_concat) real_concat __asm__("__real_blob_concat");
 __typeof__(blob_concat) watched_concat __asm__("__wrap_blob_concat");
+__typeof__(extent_create) real_create __asm__("__real_extent_create");
+__typeof__(extent_create) watched_create __asm__("__wrap_extent_create");
+__typeof__(extent_enter) real_enter __asm__("__real_extent_enter");
+__typeof__(extent_enter) watched_enter __asm__("__wrap_extent_enter");
 __typeof__(extent_check_expiry) real_check_expiry __asm__("__real_extent_check_expiry");
 __typeof__(extent_check_expiry) watched_check_expiry __asm__("__wrap_extent_check_expiry");
 
@@ -195,7 +206,7 @@ int watched_read(struct register_caller *caller, const struct record_key *key, u
 {
     int code = real_read(caller, key, flags, arena, out, err);
 
-    if (code == 0 && out->exists && (key->kind == RECORD_OBJECT || key->kind == RECORD_EXTENT))
+    if (code == 0 && ((key->kind == RECORD_OBJECT && out->exists) || key->kind == RECORD_EXTENT))
         count_and_ambush(key->kind == RECORD_OBJECT ? STEP_READ_KEY : STEP_READ_EXTENT, key);
     return code;
 }
@@ -210,11 +221,29 @@ int watched_concat(struct session *session, struct blob_concat *concat, struct a
     return code;
 }
 
-/* It runs inside a round, so nothing waits here. */
+int watched_create(struct objects *objects, struct session *session, struct extent_draft *draft,
+                   struct error *err)
+{
+    struct record_key source = {draft->source.bucket, RECORD_OBJECT, draft->source.key};
+
+    count_and_ambush(STEP_BEFORE_CREATE, source.name.size > 0 ? &source : NULL);
+    return real_create(objects, session, draft, err);
+}
+
+int watched_enter(struct session *session, const uint8_t id[EXTENT_ID_BYTES], struct referrals *referrals,
+                  struct error *err)
+{
+    struct record_key key = extent_key(id);
+
+    count_and_ambush(STEP_BEFORE_ENTER, &key);
+    return real_enter(session, id, referrals, err);
+}
+
+/* It runs between a prepare and its accept. */
 int watched_check_expiry(uint64_t ballot_us, uint64_t expiry_us, struct error *err)
 {
     int code = real_check_expiry(ballot_us, expiry_us, err);
 
-    coverage.of[STEP_EXPIRED][SEQUEL_ANY] += code < 0;
+    count_and_ambush(code < 0 ? STEP_EXPIRED : STEP_BEFORE_NAME, NULL);
     return code;
 }

@@ -112,6 +112,19 @@ const struct record_key *audit_extent_listing(const struct record_key *key)
     return chosen;
 }
 
+/* `visit` may wait. */
+void audit_each_entry(void (*visit)(void *context, const uint8_t *extent, const struct referrer *entry),
+                      void *context)
+{
+    for (size_t n = 0; n < latest_rows.count; n++) {
+        const struct latest_row *latest = latest_rows.items[n];
+        struct referrers entries = latest->contents.referrers;
+
+        for (size_t i = 0; i < entries.count; i++)
+            visit(context, latest->key.name.data, &entries.items[i]);
+    }
+}
+
 const char *audit_any_extent(void)
 {
     for (size_t i = 0; i < latest_rows.count; i++) {
@@ -220,6 +233,58 @@ void audit_ranges(void)
             check_ranges(latest_rows.items[i]);
 }
 
+/* ---- A5 and A6 ---- */
+
+static void check_entries(const struct latest_row *latest)
+{
+    SCOPED(arena) arena = {0};
+    struct intervals needed = extent_needed(&latest->contents.referrers, &arena);
+    struct intervals held = intervals_common(&needed, &latest->contents.extent.held, &arena);
+
+    if (intervals_size(&held) != intervals_size(&needed))
+        world_fail("an entry has a range that %s does not hold", name_of(&latest->key));
+}
+
+static bool have_same_shards(const struct blob *a, const struct blob *b)
+{
+    for (size_t i = 0; i < blob_width(a); i++)
+        if (i >= blob_width(b) || !shard_same_place(&a->shards[i], &b->shards[i]))
+            return false;
+    return true;
+}
+
+/* `after` may be the row that has the piece. */
+static const char *fault_of_freeze(const struct piece *frozen, const struct contents *after, bool is_same_row)
+{
+    bool goes_on = false, kept = false;
+
+    for (size_t i = 0; i < after->pieces.count; i++) {
+        const struct piece *piece = &after->pieces.items[i];
+        bool is_same_freeze = piece->frozen_until_us == frozen->frozen_until_us;
+        bool is_same_blob = piece->blob && have_same_shards(frozen->blob, piece->blob);
+
+        if (is_same_row && is_same_blob && !is_same_freeze)
+            return "a freeze leaves out a version of its body";
+        goes_on |= is_same_freeze && piece->value == frozen->value;
+        kept |= is_same_blob;
+    }
+    return goes_on && !kept ? "a frozen body loses its shards" : NULL;
+}
+
+static void check_freezes(const struct record_key *key, const struct contents *before,
+                          const struct contents *after)
+{
+    for (size_t i = 0; i < before->pieces.count; i++) {
+        const struct piece *piece = &before->pieces.items[i];
+        const char *fault = piece->blob && piece->frozen_until_us != 0
+                                ? fault_of_freeze(piece, after, before == after)
+                                : NULL;
+
+        if (fault)
+            world_fail("%s: value %u of %s", fault, piece->value, name_of(key));
+    }
+}
+
 /* ---- What the jobs owe ---- */
 
 static const char *work_due_in_key(const struct contents *contents)
@@ -326,6 +391,10 @@ static void note_row(struct record_key key, const struct row *row)
     if (ballot_compare(row->ballot, latest->ballot) <= 0)
         return;
     struct contents contents = contents_of(key.kind, &row->record);
+    if (!recovery.lost) {
+        check_freezes(&key, &latest->contents, &contents);
+        check_freezes(&key, &contents, &contents);
+    }
     latest->ballot = row->ballot;
     latest->step = step_between(key.kind, &latest->contents, &contents);
     latest->contents = contents;
@@ -336,6 +405,8 @@ static void note_row(struct record_key key, const struct row *row)
     if (ledger.disastrous)
         report_change(latest);
     check_shards(latest, "it was not there when a store took the row");
+    if (key.kind == RECORD_EXTENT && !recovery.lost)
+        check_entries(latest);
     if (key.kind == RECORD_EXTENT)
         audit_ranges();
     else if (key.kind == RECORD_OBJECT)

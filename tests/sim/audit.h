@@ -6,7 +6,9 @@
  * A3. Each shard that the latest row of a key or an open extent names is synced and in place, unless its
  *     drive was lost.
  * A4. Each range that a key's latest row names is in that key's entry in the extent's latest row. That extent
- *     is open, and its blobs hold the range. */
+ *     is open, and its blobs hold the range.
+ * A5. An extent holds every range that an entry has.
+ * A6. A freeze covers every version that has the blob, and while it lasts the blob keeps its shards. */
 #ifndef TESTS_SIM_AUDIT_H
 #define TESTS_SIM_AUDIT_H
 
@@ -30,6 +32,8 @@ enum step audit_step_of(const struct record_key *key, struct ballot ballot);
 struct key *audit_key_behind(const struct record_key *key);
 /* Any one of the extents that have an entry for the key, or NULL. */
 const struct record_key *audit_extent_listing(const struct record_key *key);
+void audit_each_entry(void (*visit)(void *context, const uint8_t *extent, const struct referrer *entry),
+                      void *context);
 /* Describes anything that consolidation or the GC has yet to do, while no upload lasts; or NULL. */
 const char *audit_any_work_due(void);
 /* The id of any extent that has a record, in hex; or NULL. */

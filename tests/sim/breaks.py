@@ -16,6 +16,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 # The seeds of one kind of run, as scenario.c picks them: the remainder and the divisor.
 ANY, DISASTER, FORGETTING = (0, 1), (4, 5), (2, 4)
+SHARING, SHARING_DISASTER = (1, 3), (4, 15)
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/node/test_mover"
 SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
@@ -453,6 +454,7 @@ BREAKS = [
         "server/object/extent.c",
         "return extent_is_open(extent); /* X1 */",
         "return extent->exists;",
+        seeds=SHARING,
     ),
     Break(
         "X1b",
@@ -460,6 +462,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (!intervals_cover(&extent->held, referrals->items[i].offset, referrals->items[i].size))",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "X1c",
@@ -467,6 +470,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (ballot_us >= expiry_us) /* X1 */",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "X1d",
@@ -474,6 +478,7 @@ BREAKS = [
         "server/consolidate/repoint.c",
         "round->ballot.time_us >= repointing->destination->expiry_us;",
         "false;",
+        seeds=SHARING,
     ),
     Break(
         "X1e",
@@ -481,6 +486,7 @@ BREAKS = [
         "server/object/referrers.c",
         "if (version->frozen_until_us != 0 &&",
         "if (false &&",
+        seeds=SHARING,
     ),
     Break(
         "X1f",
@@ -488,6 +494,7 @@ BREAKS = [
         "server/object/share.c",
         "if (extent_enter(writer->session, shared->id, &referrals, err) < 0)",
         "referrals.expiry_us = UINT64_MAX; if (false)",
+        seeds=SHARING,
     ),
     Break(
         "X2a",
@@ -495,6 +502,7 @@ BREAKS = [
         "server/object/referrers.c",
         "for (size_t i = 0; i < entry->uploads.count; i++) { /* X2 */",
         "for (size_t i = 0; false; i++) {",
+        seeds=SHARING,
     ),
     Break(
         "X2b",
@@ -502,6 +510,7 @@ BREAKS = [
         "server/object/referrers.c",
         ".plain_read = plain_read,",
         ".plain_read = true,",
+        seeds=SHARING,
     ),
     Break(
         "X2c",
@@ -513,6 +522,7 @@ BREAKS = [
             "MAX(change.ballot_after_us, candidates[i]->expiry_us)",
         ),
         ("if (false)", "", "0"),
+        seeds=SHARING,
     ),
     Break(
         "X2d",
@@ -520,6 +530,7 @@ BREAKS = [
         "server/object/referrers.c",
         "*renewed = entry->expiry_us != candidate->expiry_us;",
         "*renewed = false;",
+        seeds=SHARING,
     ),
     Break(
         "X2e",
@@ -527,6 +538,7 @@ BREAKS = [
         "server/gc/delete.c",
         "if (!ask_about_pins(deletion, fanout))",
         "bool heard = ask_about_pins(deletion, fanout); for (size_t i = 0; i < deletion->candidates.count; i++) deletion->pinned[i] &= !deletion->candidates.items[i]->is_referrer; if (!heard)",
+        seeds=SHARING,
     ),
     Break(
         "X2f",
@@ -534,6 +546,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (intervals_size(&held) != intervals_size(&needed))",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "X3a",
@@ -541,6 +554,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (round->ballot.time_us >= draft->expiry_us)",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "X3b",
@@ -548,6 +562,7 @@ BREAKS = [
         "server/object/extent.c",
         "bool is_absent = !edit.extent.exists;",
         "bool is_absent = !extent_is_open(&edit.extent); edit.extent.closed = false;",
+        seeds=SHARING,
     ),
     Break(
         "X3c",
@@ -555,6 +570,7 @@ BREAKS = [
         "server/object/extent.c",
         "edit.extent.expiry_us = MAX(edit.extent.expiry_us, draft->expiry_us);",
         "",
+        seeds=SHARING,
     ),
     Break(
         "X3d",
@@ -562,6 +578,7 @@ BREAKS = [
         "server/object/extent_edit.c",
         "extent->closed = referrer_count == 0;",
         "extent->closed = false;",
+        seeds=SHARING,
     ),
     Break(
         "X4a",
@@ -569,6 +586,7 @@ BREAKS = [
         "server/object/blob_refs_check.c",
         "return search_extents(check, err);",
         "return 0;",
+        seeds=SHARING,
     ),
     Break(
         "X4b",
@@ -576,9 +594,11 @@ BREAKS = [
         "server/object/blob_refs_check.c",
         ("    if (owner->key.size > 0 && barrier_search_key(", "return search_extents(check, err);"),
         (
-            "    if (search_extents(check, err) < 0) return err->code; if (owner->key.size > 0 && barrier_search_key(",
+            "if (search_extents(check, err) < 0) return err->code;"
+            " if (owner->key.size > 0 && barrier_search_key(",
             "return 0;",
         ),
+        seeds=SHARING,
     ),
     Break(
         "X4c",
@@ -586,6 +606,7 @@ BREAKS = [
         "server/object/blob_refs_check.c",
         "if (check->owner->has_extent &&",
         "if (false &&",
+        seeds=SHARING,
     ),
     Break(
         "X5a",
@@ -593,7 +614,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (!extents_may_shrink(map)) /* X5 */",
         "if (false)",
-        seeds=DISASTER,
+        seeds=SHARING_DISASTER,
     ),
     Break(
         "X5b",
@@ -604,7 +625,7 @@ BREAKS = [
             " ||\n        !extents_may_shrink(writer->session->caller.map))",
         ),
         ("if (false)", ")"),
-        seeds=DISASTER,
+        seeds=SHARING_DISASTER,
     ),
     Break(
         "F1",
@@ -612,6 +633,7 @@ BREAKS = [
         "server/object/freeze.c",
         "return 1; /* F1",
         "return 0; /* F1",
+        seeds=SHARING,
     ),
     Break(
         "F2a",
@@ -619,6 +641,7 @@ BREAKS = [
         "server/object/change.c",
         "if (outcome->edit.lets_go_frozen)",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "F2b",
@@ -626,6 +649,7 @@ BREAKS = [
         "server/object/blob_refs_swap.c",
         "if (version.frozen_until_us != 0)",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "F3",
@@ -633,6 +657,7 @@ BREAKS = [
         "server/object/freeze.c",
         "if (version.frozen_until_us != ending->frozen->draft.expiry_us) {",
         "if (false) {",
+        seeds=SHARING,
     ),
     Break(
         "C1a",
@@ -644,6 +669,7 @@ BREAKS = [
             "if (!source_is_part(source, part))",
         ),
         ("if (true) {", ")", "if (false)"),
+        seeds=SHARING,
     ),
     Break(
         "C1b",
@@ -651,6 +677,7 @@ BREAKS = [
         "server/consolidate/repoint.c",
         "if (version->frozen_until_us != 0) /* C1 */",
         "if (false)",
+        seeds=SHARING,
     ),
     Break(
         "C2",
@@ -658,6 +685,7 @@ BREAKS = [
         "server/consolidate/repoint.c",
         "outcome->version = version;",
         "outcome->version = version; version->modified_ms++;",
+        seeds=SHARING,
     ),
     Break(
         "C3",
@@ -665,6 +693,7 @@ BREAKS = [
         "server/consolidate/repoint.c",
         "record_has_same_content(&round->current, &repointing->key->seen))",
         "true)",
+        seeds=SHARING,
     ),
     Break(
         "C4",
@@ -672,7 +701,7 @@ BREAKS = [
         "server/consolidate/repoint.c",
         "if (!extents_may_shrink(round->caller->map) ||\n        round->caller->map->era != repointing->destination->era)",
         "if (false)",
-        seeds=DISASTER,
+        seeds=SHARING_DISASTER,
     ),
     Break(
         "L2-a",

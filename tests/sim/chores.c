@@ -82,3 +82,19 @@ void chores_mislead_gc(void)
 {
     node_run(node_any_serving(), release_all, ledger_any_key(), 0);
 }
+
+static void release_entry(void *gc_queue, const uint8_t *extent, const struct referrer *entry)
+{
+    gc_queue_add_referrer(gc_queue, extent, entry->bucket, entry->key);
+}
+
+static void release_entries(struct node *node, struct session *session, void *unused)
+{
+    (void)session, (void)unused;
+    audit_each_entry(release_entry, node->gc_queue);
+}
+
+void chores_suspect_entries(void)
+{
+    node_run(node_any_serving(), release_entries, NULL, 0);
+}

@@ -2,10 +2,14 @@
 #ifndef TESTS_SIM_CHORES_H
 #define TESTS_SIM_CHORES_H
 
+typedef void (*chore)(void);
+
 void chores_tidy(void);
 void chores_scrub(void);
 void chores_consolidate(void);
 /* A GC candidate is only a guess, and the GC must see through a wrong one. */
 void chores_mislead_gc(void);
+/* The same for every entry in every extent. */
+void chores_suspect_entries(void);
 
 #endif

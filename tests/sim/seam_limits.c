@@ -13,7 +13,7 @@ struct consolidation_limits drawn_consolidation_limits __asm__("consolidation_li
 
 static int64_t some_lifetime_ms(void)
 {
-    return DICE_PICK(int64_t, 60, 300, 300, 2 * SECOND_MS);
+    return DICE_PICK(int64_t, 60, 300, 2 * SECOND_MS, 10 * SECOND_MS, 2 * HOUR_MS);
 }
 
 void limits_draw(void)
