@@ -537,7 +537,9 @@ BREAKS = [
         "an entry goes while its key is being read",
         "server/gc/delete.c",
         "if (!ask_about_pins(deletion, fanout))",
-        "bool heard = ask_about_pins(deletion, fanout); for (size_t i = 0; i < deletion->candidates.count; i++) deletion->pinned[i] &= !deletion->candidates.items[i]->is_referrer; if (!heard)",
+        "bool heard = ask_about_pins(deletion, fanout);"
+        " for (size_t i = 0; i < deletion->candidates.count; i++)"
+        " deletion->pinned[i] &= !deletion->candidates.items[i]->is_referrer; if (!heard)",
         seeds=SHARING,
     ),
     Break(
@@ -699,7 +701,8 @@ BREAKS = [
         "C4",
         "a key is repointed after a re-forming",
         "server/consolidate/repoint.c",
-        "if (!extents_may_shrink(round->caller->map) ||\n        round->caller->map->era != repointing->destination->era)",
+        "if (!extents_may_shrink(round->caller->map) ||\n"
+        "        round->caller->map->era != repointing->destination->era)",
         "if (false)",
         seeds=SHARING_DISASTER,
     ),

@@ -148,7 +148,7 @@ class Sharing:
         self.node.restart()  # Or the GC would not look back along its queue for a minute.
 
     def holds_at_most(self, objects):
-        """Or the node has died. In an extent at 2+1 an object takes 1.5 times its size, and in copies twice."""
+        """Or the node has died. At 2+1, an extent takes 1.5 times its size, and copies twice."""
         most = objects * 1.5 * PACKED_BYTES + SLACK
         return not self.node.running or data_bytes(self.site.drives) <= most
 
@@ -199,8 +199,9 @@ class Sharing:
         assert run_to_end(self.node, "scrub")["scrub"]["missing"] == 0
         ledger.check(s3)
         for upload in s3.list_multipart_uploads(Bucket=ledger.bucket).get("Uploads", []):
+            where = {"Bucket": ledger.bucket, "Key": upload["Key"], "UploadId": upload["UploadId"]}
             with suppress(s3.exceptions.NoSuchUpload):  # An Abort finishes a Complete that was cut off.
-                s3.abort_multipart_upload(Bucket=ledger.bucket, Key=upload["Key"], UploadId=upload["UploadId"])
+                s3.abort_multipart_upload(**where)
         assert self.delete(*ledger.allowed)
 
         def is_empty():
