@@ -49,7 +49,8 @@ static bool is_delivered(const struct version *version, const struct replication
 static int edit_deliveries(struct object_edit *edit, const struct replication_note *note, struct error *err)
 {
     struct version version;
-    int found = object_record_find_order(&edit->record, &edit->pages, note->order, edit->arena, &version, err);
+    int found =
+        object_record_find_order(&edit->record, &edit->pages, note->order, edit->arena, &version, err);
 
     if (found < 0)
         return found;
@@ -58,9 +59,11 @@ static int edit_deliveries(struct object_edit *edit, const struct replication_no
         if (edit_replace(edit, &version, err) < 0)
             return err->code;
     }
+    bool owed_again = found && (note->delivery.state == DELIVERY_AGAIN ||
+                                note->delivery.tags_hash != replication_hash_tags(&version.attributes.tags));
     version = edit->record.current;
     if (!note->has_written || version.name.order <= note->order || !is_delivered(&version, note))
-        return note->delivery.state == DELIVERY_AGAIN;
+        return owed_again;
     version.delivery.state = DELIVERY_AGAIN; /* R5 */
     return edit_replace(edit, &version, err) < 0 ? err->code : 1;
 }
@@ -72,7 +75,8 @@ static int note_delivery(struct round *round, const struct replication_note *not
     int owed_again;
 
     if (edit_begin(edit, &round->current, page_source_of_round(round), round->ballot.time_us, round->arena,
-                   err) < 0 || (owed_again = edit_deliveries(edit, note, err)) < 0)
+                   err) < 0 ||
+        (owed_again = edit_deliveries(edit, note, err)) < 0)
         return err->code;
     if (!edit->changed)
         return 0;

@@ -34,25 +34,32 @@ static int decline(struct parcel *parcel, const char *why)
     return 0;
 }
 
-static int write_tags(struct parcel *parcel, struct slice version_id, struct error *err)
+/* By its id where it has one, since the far key may be overwritten meanwhile. A key that may not name
+ * versions can still tag the current one. */
+static int write_tags(struct parcel *parcel, bool is_current, struct error *err)
 {
     struct route *route = parcel->reader.route;
+    struct far_name name = route_far_name(route, parcel->key, parcel->delivery.version_id);
+    const struct pairs *tags = &parcel->reader.view.info.attributes.tags;
+    int code = route->far->write_tags(route->site, name, tags, err);
 
-    return route->far->write_tags(route->site, route_far_name(route, parcel->key, version_id),
-                                  &parcel->reader.view.info.attributes.tags, err);
+    if (code != ERR_DENIED || !is_current || name.version_id.size == 0)
+        return code;
+    name.version_id = SLICE("");
+    return route->far->write_tags(route->site, name, tags, err);
 }
 
 /* A far copy that has gone needs no tags; a verification tells of it. */
 static int send_tags(struct parcel *parcel, struct error *err)
 {
     const struct object_info *version = &parcel->reader.view.info;
-    struct slice id = parcel->delivery.version_id = version->delivery.version_id;
     bool is_current = parcel->there.exists && origin_compare(far_origin(&parcel->there), parcel->origin) == 0;
 
-    if (!is_current && id.size == 0 && !(version->is_latest && far_has_same_etag(&parcel->there, version)))
+    parcel->delivery.version_id = is_current ? parcel->there.version_id : version->delivery.version_id;
+    if (!is_current && parcel->delivery.version_id.size == 0 &&
+        !(version->is_latest && far_has_same_etag(&parcel->there, version)))
         return 0;
-    return write_tags(parcel, is_current ? SLICE("") : id, err) < 0 && err->code != ERR_NOT_FOUND ? err->code
-                                                                                                  : 0;
+    return write_tags(parcel, is_current, err) < 0 && err->code != ERR_NOT_FOUND ? err->code : 0;
 }
 
 static int send_marker(struct parcel *parcel, struct error *err)
@@ -99,6 +106,11 @@ static int send_version(struct parcel *parcel, struct error *err)
 
     if (parcel->there.is_original && theirs.site == parcel->reader.route->replication.site)
         return error_set(err, ERR_INVALID, "the far bucket is this bucket itself");
+    /* R5 only asks whether an older version has landed on top. */
+    if (order >= 0 && version->delivery.destination == parcel->delivery.destination) {
+        parcel->delivery.version_id = version->delivery.version_id;
+        return version->delivery.tags_hash == parcel->delivery.tags_hash ? 0 : send_tags(parcel, err);
+    }
     /* An operator's word counts against what others wrote there, and against a copy that is damaged. */
     if (version->delivery.state == DELIVERY_AGAIN && version->is_latest && !(is_own && order > 0))
         order = -1;
@@ -108,7 +120,7 @@ static int send_version(struct parcel *parcel, struct error *err)
         return decline(parcel, "the far site has a later object under that key");
     /* An attempt that was never noted has brought it there, or someone has copied it. */
     parcel->delivery.version_id = parcel->there.version_id;
-    return is_own || version->attributes.tags.count > 0 ? write_tags(parcel, SLICE(""), err) : 0;
+    return is_own || version->attributes.tags.count > 0 ? write_tags(parcel, true, err) : 0;
 }
 
 /* `finished` is as in a note. */
@@ -136,9 +148,10 @@ static int deliver_version(struct route *route, struct slice key, const struct v
                          err) < 0 ||
         (status == REPLICATION_PENDING ? send_version : send_tags)(&parcel, err) < 0)
         return err->code;
-    return replication_note(
-        &route->session,
-        &(struct replication_note){&route->replication, key, version->order, parcel.delivery, finished, parcel.has_written}, err);
+    return replication_note(&route->session,
+                            &(struct replication_note){&route->replication, key, version->order,
+                                                       parcel.delivery, finished, parcel.has_written},
+                            err);
 }
 
 /* The oldest versions that are owed, in a ring. */
@@ -192,5 +205,6 @@ int deliver_key(struct route *route, struct slice key, struct replication_counts
 
     while (more && code == 0 && !*route->stopped)
         code = deliver_run(route, key, counts, &more, err);
-    return code;
+    /* A record that changes under a walk is no failure. The far site's conflicts have a reason. */
+    return code == ERR_CONFLICT && err->reason == 0 ? DELIVERY_WAITS : code;
 }

@@ -7,4 +7,5 @@ const struct replication_limits replication_limits = {
     .pass_ms = SECOND_MS / 2,
     .busy_ms = 10,
     .retry_ms_max = 30 * SECOND_MS,
+    .rest_ms_max = 10 * MINUTE_MS,
 };

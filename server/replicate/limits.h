@@ -13,6 +13,7 @@ struct replication_limits {
     int64_t pass_ms;     /* between looks at what is due */
     int64_t busy_ms;     /* between steps, while there is work */
     int64_t retry_ms_max;
+    int64_t rest_ms_max; /* a key that failed, and a count, also rest by how long they took */
 };
 
 extern const struct replication_limits replication_limits;

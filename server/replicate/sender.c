@@ -14,8 +14,6 @@
 #define FAILURES_BEFORE_REST 16
 /* Of one bucket's keys that failed, so many are kept from being tried in every pass. */
 #define ATTEMPTS_MAX 4096
-/* A key also rests as long as its attempt took, up to this. */
-#define WASTED_MS_MAX (10 * MINUTE_MS)
 
 /* The connections to a remote, as it was defined at one time. */
 struct link {
@@ -138,8 +136,8 @@ static void end_attempt(struct stream *stream, struct slice key, int64_t began_m
         note_failure(stream, err);
     else if (done->versions > 0)
         stream->failures = 0;
-    attempt->retry_ms =
-        now_ms + (code < 0 ? backoff_ms(attempt->count++) : 0) + MIN(now_ms - began_ms, WASTED_MS_MAX);
+    attempt->retry_ms = now_ms + (code < 0 ? backoff_ms(attempt->count++) : 0) +
+                        MIN(now_ms - began_ms, replication_limits.rest_ms_max);
     if (code == 0 || stream->attempts.count > ATTEMPTS_MAX)
         free(map_remove(&stream->attempts, key));
 }

@@ -148,7 +148,8 @@ static void begin_pass(struct survey *survey)
     survey->missed = false;
 }
 
-/* A recovery may bring back records without marks until it ends, so until then every pass looks at all keys. */
+/* A recovery may bring back records without marks until it ends, so until then every pass looks at all keys.
+ */
 static void follow_setting(struct surveyor *surveyor, struct survey *survey, const struct route *route)
 {
     bool suspended = !extents_may_shrink(&route->session.catalog->map);
@@ -192,7 +193,8 @@ static bool take_turn(struct surveyor *surveyor, struct survey *survey)
     if (more != 0)
         return more > 0;
     survey->marked |= !survey->missed && !survey->suspended;
-    survey->resume_ms = clock_monotonic_ms() + REST_FACTOR * MIN(survey->worked_ms, MINUTE_MS);
+    survey->resume_ms =
+        clock_monotonic_ms() + MIN(REST_FACTOR * survey->worked_ms, replication_limits.rest_ms_max);
     begin_pass(survey);
     if (survey->marked && !route_is_surveyed(&route) &&
         cluster_change(surveyor->context->cluster, note_surveyed, survey, &err) < 0)

@@ -8,6 +8,7 @@
 /* A page takes no further key after this long. */
 #define PAGE_MS (5 * SECOND_MS)
 #define PAGE_FINDINGS_MAX 1024
+#define WALKS_MAX 8
 
 struct page_check {
     const struct route *route;
@@ -171,18 +172,31 @@ static int add_handle(void *context, const struct object_info *version, enum rep
     return 1;
 }
 
+static int list_handles(struct route *route, struct slice key, struct handles *handles, struct error *err)
+{
+    struct record_key name = {route->session.bucket->id, RECORD_OBJECT, key};
+    struct record row;
+    int code = ERR_CONFLICT;
+
+    for (int i = 0; i < WALKS_MAX && code == ERR_CONFLICT; i++) {
+        handles->list.count = 0;
+        code = register_read(&route->session.caller, &name, 0, &route->arena, &row, err);
+        if (code == 0)
+            code =
+                replication_walk(&route->session, &route->replication, key, &row, add_handle, handles, err);
+    }
+    return code;
+}
+
 /* The oldest first, which is the order in which they must become owed again. */
 static int check_versions(const struct key_check *check, struct error *err)
 {
     const struct route *shared = check->page->route;
     SCOPED(route) route = {shared->context, shared->far, .site = shared->site};
-    struct record_key name = {shared->session.bucket->id, RECORD_OBJECT, check->key};
     struct handles handles = {.arena = &route.arena};
-    struct record row;
 
-    if (route_open(&route, name.bucket, err) < 0 ||
-        register_read(&route.session.caller, &name, 0, &route.arena, &row, err) < 0 ||
-        replication_walk(&route.session, &route.replication, check->key, &row, add_handle, &handles, err) < 0)
+    if (route_open(&route, shared->session.bucket->id, err) < 0 ||
+        list_handles(&route, check->key, &handles, err) < 0)
         return err->code;
     if (route.replication.destination != shared->replication.destination)
         return error_set(err, ERR_CONFLICT, "the bucket's destination has just been changed");

@@ -205,7 +205,7 @@ def test_delete_markers_go_on_request_but_never_destroy(any_sites):
         wait_until(lambda: "pending" not in verify(near, bucket)[0], "nothing is pending")
 
     put_and_delete("kept")
-    assert samples(near)["tarn_replication_declined_total"] == 1
+    wait_until(lambda: samples(near)["tarn_replication_declined_total"] == 1, "the marker is declined")
     set_versioning(sites.far.s3, bucket)
     put_and_delete("hidden")
     assert keys(sites.far.s3, bucket) == ["kept"] and sites.far_bodies("hidden") == [b"x"]
@@ -281,6 +281,7 @@ def test_what_is_not_honoured_is_refused(sites):
 def test_remotes_keep_their_secrets_and_trust_their_own_authority(deploy, certificates):
     near, far = deploy(drives=3).node, deploy(drives=3, tls=True)
     bucket = far.new_bucket()
+    set_versioning(far.s3, bucket)
     user = User(far.node).allow(bucket, "--read", "--write")
     near.s3.create_bucket(Bucket=bucket)
     for name, url, text, words in [
@@ -301,6 +302,9 @@ def test_remotes_keep_their_secrets_and_trust_their_own_authority(deploy, certif
     put(near.s3, bucket, "key", b"x", Tagging="a=b", Metadata={"empty": ""})
     wait_for(near.s3, bucket, "key")
     assert head(far.s3, bucket, "key")["Metadata"] == {"empty": ""}
+    near.s3.delete_object_tagging(Bucket=bucket, Key="key")
+    wait_for(near.s3, bucket, "key")
+    assert far.s3.get_object_tagging(Bucket=bucket, Key="key")["TagSet"] == []
 
     shown = near.tarn("remote", "list").stdout + near.tarn("remote", "list", "--json").stdout + near.log()
     stored = b"".join(
@@ -525,19 +529,20 @@ def test_more_keys_and_versions_than_one_page_holds(sites):
 @pytest.mark.parametrize("existing", [False, True])
 def test_a_checkpoint_never_looks_whole_before_it_is(any_sites, tmp_path, existing):
     sites, lake = any_sites, f"s3://{any_sites.bucket}/run"
-    sites.block(lambda path: path.endswith("step-1/optimizer"))
+    sites.block(lambda path: path.endswith("/optimizer"))
     if not existing:
         sites.connect()
     files = marked("one")
     run(sites.near, "archive", save(tmp_path / "step-1", files), lake)
-    sites.put("run/latest", b"step-1")
+    for key in ("direct/step-1/optimizer", "direct/step-1/.metadata", "direct/latest"):
+        sites.put(key)
     if existing:
         sites.connect()
     sites.wait("run/step-1/model")
     for key in ("z1", "z2"):  # A whole pass lies between these.
         sites.put(key)
         sites.wait(key)
-    held = {"run/latest", "run/step-1/.metadata", "run/step-1/.tarn/manifest.json"}
+    held = {"direct/latest", "direct/step-1/.metadata", "run/step-1/.tarn/manifest.json"}
     assert held <= set(keys(sites.near.s3, sites.bucket)) and not held & set(keys(sites.far.s3, sites.bucket))
     sites.mend()
     sites.wait(*held)
