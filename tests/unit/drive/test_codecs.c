@@ -13,8 +13,18 @@
 static const uint8_t key[HEADER_KEY_BYTES] = {1, 2, 3};
 
 static const struct shard_header example = {
-    .layout =
-        {{0xaa}, CODEC_CAUCHY_RS, 8, 4, MIB, CHECKSUM_CRC32C_32K, 5, TRANSFORM_NONE, 300, 300, {{0}, 0, 0}},
+    .layout = {{0xaa},
+               CODEC_CAUCHY_RS,
+               8,
+               4,
+               MIB,
+               CHECKSUM_CRC32C_32K,
+               5,
+               TRANSFORM_NONE,
+               300,
+               300,
+               false,
+               {{0}, 0, 0}},
     .owner = {.bucket = 2,
               .key = {(const uint8_t *)"k\0y", 3},
               .upload = {(const uint8_t *)"u", 1},

@@ -142,8 +142,9 @@ static void stripes_tile_the_blob(void **state)
 static void unsound_geometry_is_refused(void **state)
 {
     const struct geometry unsound[] = {
-        {0, 2, MIB, 1, 0},   {30, 3, MIB, 1, 0},    {2, UINT32_MAX, MIB, 1, 0}, {4, 2, 0, 1, 0},
-        {4, 2, 40000, 1, 0}, {4, 2, 2 * MIB, 1, 0}, {4, 2, MIB, 0, 0},          {4, 2, MIB, UINT64_MAX, 0},
+        {0, 2, MIB, 1, 0, false}, {30, 3, MIB, 1, 0, false},         {2, UINT32_MAX, MIB, 1, 0, false},
+        {4, 2, 0, 1, 0, false},   {4, 2, 40000, 1, 0, false},        {4, 2, 2 * MIB, 1, 0, false},
+        {4, 2, MIB, 0, 0, false}, {4, 2, MIB, UINT64_MAX, 0, false},
     };
 
     (void)state;

@@ -46,7 +46,8 @@ static struct version full_version(void)
         .noncurrent_ms = 7,
         .checksum = digest_of(CHECKSUM_CRC32C, SLICE("x")),
         .checksum_type = CHECKSUM_COMPOSITE,
-        .attributes = {SLICE("o"), SLICE("a"), {pairs, 1}, {pairs + 1, 2}, {pairs + 2, 1}, LATER_FIELD},
+        .attributes =
+            {SLICE("o"), SLICE("a"), {pairs, 1}, {pairs + 1, 2}, {pairs + 2, 1}, .unknown = LATER_FIELD},
         .body = BODY_PARTS,
         .raw_bytes = 8,
         .blob = SLICE("b"),
@@ -75,13 +76,15 @@ static void check_object(struct object_record record, const char *hex)
 static void test_an_object(void **state)
 {
     struct history_page pages[] = {{1, 2, 3, 4, LATER_FIELD}, {.id = 5, .count = 6}};
+    struct version_gap gap = {11, 12};
 
     (void)state;
-    check_object((struct object_record){true, full_version(), {pages, 2, 2}, 7, 8, 9, 10, 11, LATER_FIELD},
-                 "4f4f424a01056c0402080348040c01100114051901651c062007250502a93c5f9328022d1e05016f"
-                 "0901610d04016801691107016d0001740175150401740175b40209300334083901623d0e040a0901"
-                 "700c0b10051409b402093d004009451030313233343536373839616263646566b40209090b040108"
-                 "020c031004b402090908040508000c0610000c071009140a180b1c08b402090ed47bc1");
+    check_object(
+        (struct object_record){true, full_version(), {pages, 2, 2}, 7, {&gap, 1, 1}, 8, 9, 10, LATER_FIELD},
+        "4f4f424a01056c0402080348040c01100114051901651c062007250502a93c5f9328022d1e05016f"
+        "0901610d04016801691107016d0001740175150401740175b40209300334083901623d0e040a0901"
+        "700c0b10051409b402093d004009451030313233343536373839616263646566b40209090b040108"
+        "020c031004b402090908040508000c0610000c0710081409180a1d04040b080cb40209c18b0811");
     check_object((struct object_record){0}, "4f4f424a0105022d006965c7c6");
 }
 

@@ -235,7 +235,7 @@ static bool decodes(const struct chunked_example *example, struct slice wire, si
     struct s3_head head = head_of(&arena, "PUT", "/examplebucket/chunkObject.txt", example->headers);
     struct signature signature = signature_of(&arena, &head);
     struct signature_chain chain;
-    struct payload_terms terms = {wire.size, GIB, true, true, true, signature.version ? &chain : NULL};
+    struct payload_terms terms = {wire.size, GIB, true, true, true, signature.version ? &chain : NULL, NULL};
     struct payload payload;
     struct checksum md5;
     struct checksum checksum;
