@@ -36,6 +36,7 @@ struct node_entry {
     uint32_t id;
     struct slice name;
     struct slice peer_address;
+    struct slice rack; /* empty: it has no label */
     enum member_state state;
     struct unknown_fields unknown;
 };

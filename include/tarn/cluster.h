@@ -24,6 +24,7 @@ struct cluster_options {
     /* A cluster: all or none. */
     struct etcd_options etcd;
     const char *node_name;
+    const char *rack; /* NULL keeps the label that the node has, and "none" removes it */
     const char *peer_listen;
     const char *peer_advertise; /* NULL: peer_listen */
     uint32_t first_nodes;
@@ -122,9 +123,11 @@ void cluster_status(struct cluster *cluster, const struct catalog *catalog, stru
 int cluster_place(struct cluster *cluster, const struct catalog *catalog, struct profile wanted,
                   uint64_t size, const uint32_t *avoid, size_t avoid_count, struct placement *out,
                   struct error *err) MUST_CHECK;
-/* One more drive for a blob whose other shards lie on `others`, under the same rules. */
+/* One more drive for a blob whose other shards lie on `others`, within these limits. The one for nodes holds
+ * only while three are up. */
 int cluster_place_one(struct cluster *cluster, const struct catalog *catalog, struct profile profile,
-                      uint64_t shard_bytes, const uint32_t *others, size_t other_count, const uint32_t *avoid,
-                      size_t avoid_count, uint32_t *drive, struct error *err) MUST_CHECK;
+                      struct shard_limits limits, uint64_t shard_bytes, const uint32_t *others,
+                      size_t other_count, const uint32_t *avoid, size_t avoid_count, uint32_t *drive,
+                      struct error *err) MUST_CHECK;
 
 #endif

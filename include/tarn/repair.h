@@ -37,9 +37,9 @@ enum repair_count {
     FOUND_BLOBS,
     FOUND_DEGRADED,      /* blobs that lack a shard, or have one that is out of reach or damaged */
     FOUND_UNRECOVERABLE, /* of those, the ones with fewer than k shards left */
-    FOUND_CROWDED,       /* blobs that would not survive the loss of a node, though the cluster promises it */
-    FOUND_MISPLACED,     /* whole blobs that are to move or to be widened */
-    FOUND_LAGGING,       /* records that a store lacks and could not be given */
+    FOUND_CROWDED,   /* blobs that would not survive the loss of a node or rack, though that is promised */
+    FOUND_MISPLACED, /* whole blobs that are to move or to be widened */
+    FOUND_LAGGING,   /* records that a store lacks and could not be given */
     /* What is to be done now. */
     LEFT_BYTES,
     LEFT_QUEUED,  /* blobs that a read, a write or a scrub reported, and that were not looked at yet */
@@ -82,8 +82,8 @@ struct repair_report {
     size_t silent_nodes; /* that seem online, but did not answer */
     const char *problem; /* what keeps work from being done, and what to add; or NULL */
     struct repair_counts counts;
-    int drives_spare, nodes_spare;     /* of the weakest blob; INT_MAX if there is none */
-    struct member_use *drives, *nodes; /* index for index with the catalog's */
+    int drives_spare, nodes_spare, racks_spare; /* of the weakest blob; INT_MAX if there is none */
+    struct member_use *drives, *nodes;          /* index for index with the catalog's */
     VECTOR(struct lost_object) lost;
 
     bool scrubbing;

@@ -10,6 +10,17 @@ int catalog_check_storage(const struct catalog *catalog, const struct storage_se
 /* The default profile, once it has followed the members. */
 struct profile catalog_coming_profile(const struct catalog *catalog);
 
+/* Whether any node has a label. */
+bool catalog_has_racks(const struct catalog *catalog);
+/* The most shards of such a blob that one rack may hold: m if the members allow that, and else
+ * PROFILE_SHARDS_MAX. */
+uint32_t catalog_rack_limit(const struct catalog *catalog, struct profile profile);
+
+/* The most shards of one blob on a node, and in a rack. */
+struct shard_limits {
+    uint32_t node, rack;
+};
+
 struct placement {
     struct profile profile; /* k may be narrower than was asked for */
     uint32_t drives[PROFILE_SHARDS_MAX];
@@ -44,7 +55,11 @@ struct store_status {
 /* How many more failures of one kind leave everything readable; negative if some of it is not now. */
 struct tolerance {
     int nodes, drives, stores;
+    int racks; /* at most 0 while no node has a label */
 };
+
+/* What is unreadable now survives nothing, of any kind. */
+struct tolerance tolerance_lower(struct tolerance a, struct tolerance b);
 
 /* The arrays match the catalog's, index for index. */
 struct cluster_status {

@@ -1,6 +1,7 @@
 /* bucket.c - a bucket's settings, what they cost and promise, and what it holds. */
 #include "tarn/bucket.h"
 #include "server/admin/call.h"
+#include "server/admin/repair.h"
 #include "server/admin/replication.h"
 #include "tarn/base/text.h"
 #include "tarn/lifecycle.h"
@@ -20,12 +21,11 @@ static json_t *class_json(const char *name, uint64_t from_bytes, json_t *up_to,
 }
 
 /* A class that no size falls into is left out. */
-static json_t *classes_json(const struct catalog *catalog, const struct storage_rules *rules)
+static json_t *classes_json(const struct class_tolerance classes[SIZE_CLASSES],
+                            const struct storage_rules *rules)
 {
-    struct class_tolerance classes[SIZE_CLASSES];
     json_t *list = json_array();
 
-    catalog_class_tolerances(catalog, rules, classes);
     json_array_append_new(list,
                           class_json("inline", 0, json_count(rules->inline_max), &classes[CLASS_INLINE]));
     if (rules->copies_max > rules->inline_max)
@@ -100,8 +100,28 @@ int admin_list_buckets(struct admin_call *call, struct error *err)
     return 0;
 }
 
-static void describe(json_t *reply, const struct catalog *catalog, const struct bucket_entry *bucket)
+/* Extents hold the bytes of several buckets, so a survey knows only the weakest blob of them all. */
+static void describe_safety(struct admin_call *call, const struct storage_rules *rules)
 {
+    const struct catalog *catalog = call->session->catalog;
+    struct class_tolerance classes[SIZE_CLASSES];
+    struct cluster_status status;
+    struct repair_report report;
+
+    catalog_class_tolerances(catalog, rules, classes);
+    cluster_status(call->admin->cluster, catalog, call->arena, &status);
+    jobs_repair_report(call->admin->jobs, catalog, (struct repair_request){0}, call->arena, &report);
+    struct tolerance now = tolerance_lower(status.tolerance, classes[CLASS_STRIPED].survives);
+    if (!report.surveyed || report.counts.of[FOUND_CROWDED] > 0)
+        classes[CLASS_COPIES].survives.racks = classes[CLASS_STRIPED].survives.racks = 0;
+    json_object_set_new(call->reply, "tolerance", admin_tolerance_json(admin_true_tolerance(now, &report)));
+    json_object_set_new(call->reply, "classes", classes_json(classes, rules));
+}
+
+static void describe(struct admin_call *call, const struct bucket_entry *bucket)
+{
+    const struct catalog *catalog = call->session->catalog;
+    json_t *reply = call->reply;
     struct storage_rules rules = catalog_storage_rules(catalog, &bucket->storage);
 
     json_object_set_new(reply, "has_lifecycle", json_boolean(bucket->documents[BUCKET_LIFECYCLE].size > 0));
@@ -110,7 +130,7 @@ static void describe(json_t *reply, const struct catalog *catalog, const struct 
     json_object_set_new(reply, "inline_max", json_count(rules.inline_max));
     json_object_set_new(reply, "copies_max", json_count(rules.copies_max));
     json_object_set_new(reply, "profile", admin_profile_json(rules.profile));
-    json_object_set_new(reply, "classes", classes_json(catalog, &rules));
+    describe_safety(call, &rules);
 }
 
 int admin_show_bucket(struct admin_call *call, struct error *err)
@@ -118,7 +138,7 @@ int admin_show_bucket(struct admin_call *call, struct error *err)
     if (session_select_bucket(call->session, query_value(call->query, "name"), err) < 0 ||
         summarize(call->reply, call->session, call->session->bucket, err) < 0)
         return err->code;
-    describe(call->reply, call->session->catalog, call->session->bucket);
+    describe(call, call->session->bucket);
     json_object_set_new(call->reply, "replication", admin_replication_json(call));
     return 0;
 }

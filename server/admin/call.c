@@ -17,6 +17,6 @@ json_t *admin_profile_json(struct profile profile)
 
 json_t *admin_tolerance_json(struct tolerance tolerance)
 {
-    return json_pack("{si si si}", "nodes", tolerance.nodes, "drives", tolerance.drives, "stores",
-                     tolerance.stores);
+    return json_pack("{si si si si}", "racks", tolerance.racks, "nodes", tolerance.nodes, "drives",
+                     tolerance.drives, "stores", tolerance.stores);
 }

@@ -109,10 +109,12 @@ static void add_nodes(struct exposition *out, const struct catalog *catalog,
         expose_sample(out, labels[i], (double)status->nodes[i].clock_offset_ms / 1e3);
 }
 
-static void add_tolerance(struct exposition *out, struct tolerance tolerance)
+static void add_tolerance(struct exposition *out, struct tolerance tolerance, bool has_racks)
 {
     expose_gauge(out, "cluster_tolerated_failures",
                  "How many more of this kind may fail; negative if some data is out of reach now.");
+    if (has_racks)
+        expose_sample(out, "kind=\"rack\"", tolerance.racks);
     expose_sample(out, "kind=\"node\"", tolerance.nodes);
     expose_sample(out, "kind=\"drive\"", tolerance.drives);
     expose_sample(out, "kind=\"store\"", tolerance.stores);
@@ -210,7 +212,7 @@ static void add_all(struct exposition *out, struct admin *admin, struct session 
     single_gauge(out, "catalog_online", "1 if the catalog can be changed: etcd is in reach.",
                  status.catalog_online);
     single_gauge(out, "catalog_revision", "Of this node's catalog.", (double)catalog->revision);
-    add_tolerance(out, admin_true_tolerance(status.tolerance, &report));
+    add_tolerance(out, admin_true_tolerance(status.tolerance, &report), catalog_has_racks(catalog));
     add_nodes(out, catalog, &status);
     metrics_add_devices(out, admin, catalog, &status, with_names);
     add_repair(out, &report);

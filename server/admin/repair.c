@@ -88,9 +88,11 @@ json_t *admin_repair_json(const struct catalog *catalog, const struct repair_rep
 struct tolerance admin_true_tolerance(struct tolerance promised, const struct repair_report *report)
 {
     if (promised.drives < 0 || report->drives_spare < 0)
-        return (struct tolerance){-1, -1, -1};
+        return (struct tolerance){-1, -1, -1, -1};
     promised.drives = MIN(promised.drives, report->drives_spare);
     promised.nodes = MIN(promised.nodes, report->nodes_spare);
+    /* Labels promise nothing for data that was written before them, until a survey has seen it. */
+    promised.racks = MIN(promised.racks, report->surveyed ? report->racks_spare : 0);
     return promised;
 }
 

@@ -60,9 +60,10 @@ static json_t *nodes_json(const struct catalog *catalog, const struct cluster_st
         const struct node_entry *entry = &catalog->nodes.items[i];
         const struct node_status *node = &status->nodes[i];
 
-        json_array_append_new(list, json_pack("{sI so so ss sb sI sI so so}", "id", (json_int_t)entry->id,
-                                              "name", json_slice(entry->name), "peer_address",
-                                              json_slice(entry->peer_address), "state",
+        json_array_append_new(list, json_pack("{sI so so so ss sb sI sI so so}", "id", (json_int_t)entry->id,
+                                              "name", json_slice(entry->name), "rack",
+                                              entry->rack.size > 0 ? json_slice(entry->rack) : json_null(),
+                                              "peer_address", json_slice(entry->peer_address), "state",
                                               member_state_name(entry->state), "online", node->online,
                                               "offline_for_ms", (json_int_t)node->offline_for_ms,
                                               "clock_offset_ms", (json_int_t)node->clock_offset_ms, "drives",

@@ -102,25 +102,47 @@ static void avoid_place(struct scatter *scatter, const struct outgoing *shard, b
     }
 }
 
+static bool draw_drive(const struct scatter *scatter, uint32_t index, uint32_t rack_limit, uint32_t *drive)
+{
+    struct profile profile = {scatter->geometry.k, scatter->geometry.m};
+    uint32_t others[PROFILE_SHARDS_MAX];
+    size_t other_count = 0;
+    struct error ignored;
+
+    for (uint32_t i = 0; i < scatter->count; i++)
+        if (i != index && scatter->shards[i].location.drive != 0)
+            others[other_count++] = scatter->shards[i].location.drive;
+    return cluster_place_one(scatter->session->cluster, scatter->session->catalog, profile,
+                             (struct shard_limits){profile.m, rack_limit}, scatter->header.data_bytes, others,
+                             other_count, scatter->avoided_drives.items, scatter->avoided_drives.count, drive,
+                             &ignored) == 0;
+}
+
+static bool is_indispensable(const struct scatter *scatter, uint32_t index)
+{
+    uint32_t others = 0;
+
+    for (uint32_t i = 0; i < scatter->count; i++)
+        others += i != index && scatter->shards[i].location.drive != 0 && !scatter->shards[i].node_is_silent;
+    return others < scatter->needed;
+}
+
+/* A rack is crowded only where the write would fail otherwise. A shard that is left out is reported to
+ * repair. */
 bool scatter_try_to_move(struct scatter *scatter, uint32_t index, bool whole_node)
 {
     struct outgoing *shard = &scatter->shards[index];
     struct profile profile = {scatter->geometry.k, scatter->geometry.m};
-    uint32_t others[PROFILE_SHARDS_MAX];
-    size_t other_count = 0;
     uint32_t drive = 0;
-    struct error ignored;
 
     if (!scatter->may_move || shard->written > 0 || scatter->moves == MOVES_MAX * scatter->count)
         return false;
     scatter->moves++;
     avoid_place(scatter, shard, whole_node);
-    for (uint32_t i = 0; i < scatter->count; i++)
-        if (i != index && scatter->shards[i].location.drive != 0)
-            others[other_count++] = scatter->shards[i].location.drive;
-    if (cluster_place_one(scatter->session->cluster, scatter->session->catalog, profile,
-                          scatter->header.data_bytes, others, other_count, scatter->avoided_drives.items,
-                          scatter->avoided_drives.count, &drive, &ignored) < 0)
+    uint32_t rack_limit = catalog_rack_limit(scatter->session->catalog, profile);
+    if (!draw_drive(scatter, index, rack_limit, &drive) &&
+        !(rack_limit < PROFILE_SHARDS_MAX && is_indispensable(scatter, index) &&
+          draw_drive(scatter, index, PROFILE_SHARDS_MAX, &drive)))
         return false;
     abandon(scatter, index);
     shard->location.drive = drive;

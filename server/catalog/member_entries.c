@@ -30,6 +30,7 @@ static const struct field node_fields[] = {
     FIELD(4, stored_node, node.state, .max = MEMBER_DRAINING),
     REPEATED(5, stored_node, devices.drives, .schema = &device_schema),
     REPEATED(6, stored_node, devices.stores, .schema = &device_schema),
+    FIELD(7, stored_node, node.rack),
 };
 static SCHEMA(node_schema, stored_node, node_fields, "a node", .unknown = KEPT_IN(stored_node, node.unknown));
 

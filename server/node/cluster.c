@@ -32,15 +32,14 @@
 
 /* ---- Options ---- */
 
-static int check_node_name(const char *name, struct error *err)
+static int check_name(const char *flag, const char *name, struct error *err)
 {
     size_t length = strlen(name);
 
     if (length == 0 || length > NODE_NAME_BYTES_MAX ||
         strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_") != length)
-        return error_set(err, ERR_INVALID,
-                         "--node takes 1 to %d letters, digits, dots, dashes and underscores",
-                         NODE_NAME_BYTES_MAX);
+        return error_set(err, ERR_INVALID, "%s takes 1 to %d letters, digits, dots, dashes and underscores",
+                         flag, NODE_NAME_BYTES_MAX);
     return 0;
 }
 
@@ -65,7 +64,8 @@ static int check_options(const struct cluster_options *options, struct error *er
         return error_set(err, ERR_INVALID, "give from 1 to %d drive folders", DRIVES_MAX);
     if (options->meta_count > NODE_STORES_MAX)
         return error_set(err, ERR_INVALID, "give at most %d --meta folders", NODE_STORES_MAX);
-    if (options->node_name && check_node_name(options->node_name, err) < 0)
+    if ((options->node_name && check_name("--node", options->node_name, err) < 0) ||
+        (options->rack && check_name("--rack", options->rack, err) < 0))
         return err->code;
     if (options->etcd.url_count == 0)
         return options->grow ? error_set(err, ERR_INVALID, "--grow needs --etcd, --node and --peer-listen")

@@ -81,6 +81,7 @@ static int prepare(struct formation *formation, struct error *err)
     if (devices_format(&cluster->devices, options->meta_count > 0 ? 0 : 1, err) < 0)
         return err->code;
     devices_describe(&cluster->devices, options->node_name, settings_peer_address(options), &formation->self);
+    formation->self.nodes.items[0].rack = settings_rack(options);
     node_encode(&formation->self, &formation->self.nodes.items[0], &node);
     struct registration own = {options->first_nodes, slice_of(keys.check, sizeof keys.check),
                                buffer_slice(&node)};

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "server/node/founding.h"
 #include "server/node/state.h"
 #include "server/topology/topology.h"
@@ -31,6 +33,11 @@ int catalog_found(const struct cluster *cluster, const struct catalog *members, 
 const char *settings_peer_address(const struct cluster_options *options)
 {
     return options->peer_advertise ? options->peer_advertise : options->peer_listen;
+}
+
+struct slice settings_rack(const struct cluster_options *options)
+{
+    return slice_from(options->rack && strcmp(options->rack, "none") != 0 ? options->rack : "");
 }
 
 /* A preset replaces both thresholds, so that there is a way back from explicit ones. */
@@ -77,6 +84,10 @@ int settings_apply(struct catalog *draft, void *argument, struct error *err)
     bool changed = merge_defaults(&draft->defaults, &cluster->options->defaults);
     if (cluster->etcd)
         changed |= replace_text(&self->peer_address, settings_peer_address(cluster->options));
+    if (cluster->options->rack) {
+        changed |= !slice_equal(self->rack, settings_rack(cluster->options));
+        self->rack = settings_rack(cluster->options);
+    }
     LOCK_SCOPE(&cluster->devices_mutex);
     for (size_t i = 0; i < cluster->devices.count; i++) {
         const struct device *device = &cluster->devices.all[i];

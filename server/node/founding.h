@@ -11,5 +11,7 @@ int catalog_found(const struct cluster *cluster, const struct catalog *members, 
  */
 int settings_apply(struct catalog *draft, void *argument, struct error *err);
 const char *settings_peer_address(const struct cluster_options *options);
+/* Empty if it names none. */
+struct slice settings_rack(const struct cluster_options *options);
 
 #endif

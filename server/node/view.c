@@ -71,15 +71,16 @@ int cluster_place(struct cluster *cluster, const struct catalog *catalog, struct
 }
 
 int cluster_place_one(struct cluster *cluster, const struct catalog *catalog, struct profile profile,
-                      uint64_t shard_bytes, const uint32_t *others, size_t other_count, const uint32_t *avoid,
-                      size_t avoid_count, uint32_t *drive, struct error *err)
+                      struct shard_limits limits, uint64_t shard_bytes, const uint32_t *others,
+                      size_t other_count, const uint32_t *avoid, size_t avoid_count, uint32_t *drive,
+                      struct error *err)
 {
     struct placement_request request = {profile, shard_bytes, catalog->next_id,
                                         avoid,   avoid_count, random_u64()};
 
     LOCK_SCOPE(&cluster->health_mutex);
     note_responsive_nodes(cluster);
-    return placement_choose_one(&cluster->health, &request, others, other_count, drive, err);
+    return placement_choose_one(&cluster->health, &request, limits, others, other_count, drive, err);
 }
 
 void cluster_status(struct cluster *cluster, const struct catalog *catalog, struct arena *arena,

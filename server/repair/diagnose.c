@@ -4,8 +4,6 @@
 #include "server/repair/snapshot.h"
 #include "tarn/erasure.h"
 
-#define NODES_TO_SURVIVE_ONE 3
-
 /* It takes a drive that returns at just the wrong moment of a rebuild. */
 static bool shares_its_drive(const struct blob *blob, uint32_t shard, uint32_t others)
 {
@@ -37,24 +35,21 @@ static uint32_t sort_shards(const struct topology_snapshot *snapshot, const stru
             out->online |= mask_bit(i);
             out->leaving |= drive->draining ? mask_bit(i) : 0;
             out->on_node[drive->node]++;
+            out->in_rack[snapshot_rack(snapshot, drive->node)]++;
             occupied += !drive->draining;
         }
     }
     return occupied;
 }
 
-uint32_t width_at_level(const struct topology_snapshot *snapshot, const uint32_t drives[NODES_MAX],
-                        uint32_t level)
+static bool fits(const struct topology_snapshot *snapshot, uint32_t width, uint32_t node_limit,
+                 uint32_t rack_limit)
 {
-    uint32_t width = 0;
-
-    for (size_t i = 0; i < snapshot->catalog->nodes.count; i++)
-        width += MIN(drives[i], level);
-    return width;
+    return topology_fit(&snapshot->eligible, (struct shard_limits){node_limit, rack_limit}) >= width;
 }
 
 /* A rebuilt shard takes the old one's place in the record. So the blob must then survive the loss of as many
- * nodes as it would with the old one back, as far as the records do. */
+ * nodes as it would with the old one back, as far as the records do, and of a rack if it would. */
 static void spare_returning_shards(const struct topology_snapshot *snapshot, const struct blob *blob,
                                    uint32_t bad, struct diagnosis *out)
 {
@@ -67,17 +62,20 @@ static void spare_returning_shards(const struct topology_snapshot *snapshot, con
         if (drive && drive->may_return) {
             returning |= mask_bit(mask_first(rest));
             back.on_node[drive->node]++;
+            back.in_rack[snapshot_rack(snapshot, drive->node)]++;
             back.spare++;
         }
     }
     if (returning == 0)
         return;
     int of_records = MAX(1, (int)(snapshot->catalog->map.partitions[0].current.count - 1) / 2);
-    int survived = diagnosis_nodes_spare(snapshot, &back);
+    int survived = diagnosis_domains_spare(snapshot, &back, back.on_node);
     if (survived < 1)
         return;
     out->node_limit = blob->layout.m / (uint32_t)MIN(survived, of_records);
-    out->awaits_node = width_at_level(snapshot, snapshot->eligible, out->node_limit) < blob_width(blob);
+    out->keeps_racks = diagnosis_domains_spare(snapshot, &back, back.in_rack) > 0;
+    out->awaits_node = !fits(snapshot, blob_width(blob), out->node_limit,
+                             out->keeps_racks ? out->rack_limit : PROFILE_SHARDS_MAX);
     if (out->awaits_node) {
         out->gone &= ~returning;
         out->away |= returning;
@@ -90,21 +88,53 @@ static bool promises_a_node(const struct topology_snapshot *snapshot, const stru
                                   (snapshot->staying_nodes == 2 && blob->layout.k <= blob->layout.m));
 }
 
+static uint32_t node_of(const struct topology_snapshot *snapshot, const struct blob *blob, uint32_t shard)
+{
+    return snapshot_drive(snapshot, blob->shards[shard].drive)->node;
+}
+
+/* Takes the shards that a rack has beyond its limit from its fullest nodes. `left` is by node. */
+static void mark_rack_surplus(const struct topology_snapshot *snapshot, const struct blob *blob,
+                              uint8_t left[NODES_MAX], struct diagnosis *out)
+{
+    uint8_t in_rack[NODES_MAX];
+
+    memcpy(in_rack, out->in_rack, sizeof in_rack);
+    for (uint32_t held = blob_width(blob); held > 0; held--)
+        for (uint32_t rest = out->online & ~out->surplus; rest != 0; rest &= rest - 1) {
+            uint32_t node = node_of(snapshot, blob, mask_first(rest));
+
+            if (left[node] == held && in_rack[snapshot_rack(snapshot, node)] > out->rack_limit) {
+                out->surplus |= mask_bit(mask_first(rest));
+                left[node]--;
+                in_rack[snapshot_rack(snapshot, node)]--;
+            }
+        }
+}
+
 static void judge_spread(const struct topology_snapshot *snapshot, const struct blob *blob,
                          struct diagnosis *out)
 {
+    uint32_t width = blob_width(blob);
     uint8_t left[NODES_MAX];
 
     out->level = 1;
-    while (out->level < blob_width(blob) &&
-           width_at_level(snapshot, snapshot->eligible, out->level) < blob_width(blob))
+    while (out->level < width && !fits(snapshot, width, out->level, out->rack_limit))
         out->level++;
+    for (size_t i = 0; i < snapshot->catalog->nodes.count; i++) {
+        out->crowds_rack |= out->in_rack[i] > out->rack_limit;
+        out->crowded |=
+            out->crowds_rack || (out->on_node[i] > blob->layout.m && promises_a_node(snapshot, blob));
+    }
+    if (out->leaving || out->gone || out->away)
+        return;
     memcpy(left, out->on_node, sizeof left);
-    for (uint32_t rest = out->online; rest != 0; rest &= rest - 1) {
-        uint32_t node = snapshot_drive(snapshot, blob->shards[mask_first(rest)].drive)->node;
+    if (out->crowds_rack && fits(snapshot, width, out->level, out->rack_limit))
+        mark_rack_surplus(snapshot, blob, left, out);
+    for (uint32_t rest = out->online & ~out->surplus; rest != 0; rest &= rest - 1) {
+        uint32_t node = node_of(snapshot, blob, mask_first(rest));
 
-        out->crowded |= out->on_node[node] > blob->layout.m && promises_a_node(snapshot, blob);
-        if (left[node] > out->level && !out->leaving) {
+        if (left[node] > out->level) {
             out->surplus |= mask_bit(mask_first(rest));
             left[node]--;
         }
@@ -113,10 +143,9 @@ static void judge_spread(const struct topology_snapshot *snapshot, const struct 
 
 static bool fits_wanted(const struct topology_snapshot *snapshot, struct profile wanted)
 {
-    bool limited = snapshot->staying_nodes >= NODES_TO_SURVIVE_ONE && wanted.m > 0;
-
-    return wanted.k > 0 && width_at_level(snapshot, snapshot->eligible,
-                                          limited ? wanted.m : PROFILE_SHARDS_MAX) >= wanted.k + wanted.m;
+    return wanted.k > 0 &&
+           fits(snapshot, wanted.k + wanted.m, topology_node_limit(snapshot->staying_nodes, wanted.m),
+                topology_rack_limit(&snapshot->layout, wanted));
 }
 
 static enum urgency urgency_of(const struct diagnosis *diagnosis)
@@ -136,14 +165,13 @@ struct diagnosis diagnose(const struct topology_snapshot *snapshot, const struct
     uint32_t room = snapshot->open_drives - sort_shards(snapshot, blob, bad, &out);
     bool lacks_copies = blob->wanted.m > blob->layout.m && snapshot->staying_drives > blob->wanted.m;
 
+    out.rack_limit = topology_rack_limit(&snapshot->layout, (struct profile){blob->layout.k, blob->layout.m});
     out.spare = (int)mask_count(out.online) - (int)blob->layout.k;
     out.degraded = out.gone || out.away || lacks_copies;
     out.lacks_room = mask_count(out.gone | out.leaving) > room;
     spare_returning_shards(snapshot, blob, bad, &out);
     out.unrecoverable = mask_count(out.gone) > blob->layout.m;
     judge_spread(snapshot, blob, &out);
-    if (out.gone || out.away)
-        out.surplus = 0;
     out.widens = out.spare >= 0 && fits_wanted(snapshot, blob->wanted);
     if (out.widens)
         out.work_bytes = (blob->layout.stored_size / blob->wanted.k + 1) * (blob->wanted.k + blob->wanted.m);
@@ -153,12 +181,13 @@ struct diagnosis diagnose(const struct topology_snapshot *snapshot, const struct
     return out;
 }
 
-int diagnosis_nodes_spare(const struct topology_snapshot *snapshot, const struct diagnosis *diagnosis)
+int diagnosis_domains_spare(const struct topology_snapshot *snapshot, const struct diagnosis *diagnosis,
+                            const uint8_t held[NODES_MAX])
 {
     uint8_t left[NODES_MAX];
     int spared = -1;
 
-    memcpy(left, diagnosis->on_node, sizeof left);
+    memcpy(left, held, sizeof left);
     for (int spare = diagnosis->spare; spare >= 0 && spared < NODES_MAX; spared++) {
         size_t fullest = 0;
 

@@ -29,7 +29,7 @@ static bool writes_have_ended(struct repair_state *repair, const struct topology
 void earlier_writes_check(struct earlier_writes *earlier_writes, struct repair_state *repair,
                           const struct topology_snapshot *snapshot)
 {
-    if (earlier_writes->ended || !snapshot->has_leaving)
+    if (earlier_writes->ended || !(snapshot->has_leaving || snapshot->relabelled))
         return;
     /* No write is a year old: this first question only spreads the catalog. */
     if (earlier_writes->before_ms == 0 &&

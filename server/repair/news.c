@@ -2,6 +2,7 @@
  * nodes and stores, which absences.c must not. */
 #include "server/repair/repair.h"
 #include "server/repair/report.h"
+#include "server/topology/plan.h"
 #include "tarn/blob_refs.h"
 #include "tarn/members.h"
 
@@ -40,6 +41,17 @@ static bool has_lost_drive_in_use(const struct topology_snapshot *snapshot)
     return false;
 }
 
+/* With two nodes, every replica would end up on the other; with three racks, a majority in one. */
+static bool needs_absent_nodes(const struct topology_snapshot *snapshot)
+{
+    SCOPED(member_set) online = {0};
+
+    for (size_t i = 0; i < snapshot->catalog->stores.count; i++)
+        if (snapshot->status.stores[i].online)
+            member_set_add(&online, snapshot->status.stores[i].id);
+    return snapshot->catalog->nodes.count == 2 || plan_would_crowd_racks(snapshot->catalog, &online);
+}
+
 static void replace_lost_stores(struct repair_state *repair, const struct topology_snapshot *snapshot)
 {
     SCOPED(arena) arena = {0};
@@ -49,8 +61,7 @@ static void replace_lost_stores(struct repair_state *repair, const struct topolo
     for (size_t i = 0; snapshot->absent_store && i < snapshot->catalog->stores.count; i++) {
         struct absence absence = repair_absence(repair, snapshot->catalog->stores.items[i].id);
 
-        /* With two nodes, every replica would end up on the other. */
-        if (absence.lost && absence.may_be_restarting && snapshot->catalog->nodes.count == 2)
+        if (absence.lost && absence.may_be_restarting && needs_absent_nodes(snapshot))
             diagnosis_explain_restart(&failure);
         else if (absence.lost)
             *ARENA_PUSH(&arena, &lost) = absence.id;

@@ -9,6 +9,7 @@
 #include "server/repair/repair.h"
 #include "server/repair/survey.h"
 #include "server/repair/task.h"
+#include "server/topology/racks.h"
 #include "tarn/base/log.h"
 #include "tarn/base/text.h"
 
@@ -27,6 +28,7 @@ struct repairer {
     /* As of the last pass. */
     uint64_t fingerprint, ticket;
     uint32_t newest_drive; /* once the drives were evened out */
+    uint64_t racks;        /* their fingerprint, once a survey has seen all that was written under others */
     int64_t survey_took_ms;
     int64_t due_ms, rested_ms;
     unsigned failed_passes;
@@ -307,6 +309,7 @@ static int64_t pass_step(void *argument)
     struct error err;
 
     topology_snapshot_init(&snapshot, repairer->repair);
+    snapshot.relabelled = racks_fingerprint(snapshot.catalog) != repairer->racks;
     if (ticket > repairer->ticket)
         repairer->earlier_writes = (struct earlier_writes){0};
     if (ticket > repairer->ticket ||
@@ -330,7 +333,10 @@ static int64_t pass_step(void *argument)
         announce(repairer->repair, true, NULL);
 
     int result = run_pass(repairer, &snapshot, &err);
-    schedule_next(repairer, result, snapshot.has_leaving && !repairer->earlier_writes.ended, &err);
+    if (result == 0 && repairer->earlier_writes.ended)
+        repairer->racks = racks_fingerprint(snapshot.catalog);
+    schedule_next(repairer, result,
+                  (snapshot.has_leaving || snapshot.relabelled) && !repairer->earlier_writes.ended, &err);
     return result > 0 ? 0 : POLL_MS;
 }
 
@@ -340,6 +346,7 @@ static void note_drives(void *job)
     const struct catalog *catalog = cluster_catalog(repairer->repair->cluster);
 
     repairer->newest_drive = newest_drive(catalog);
+    repairer->racks = racks_fingerprint(catalog);
     catalog_drop(catalog);
 }
 

@@ -51,7 +51,8 @@ struct balance balance_plan(struct topology_snapshot *snapshot, const struct sur
 struct layout {
     size_t drives[PROFILE_SHARDS_MAX]; /* by shard: indexes in the snapshot */
     uint32_t width;
-    uint8_t on_node[NODES_MAX];
+    uint8_t on_node[NODES_MAX], in_rack[NODES_MAX];
+    uint32_t rack_limit;
     double shard_bytes;
 };
 
@@ -83,6 +84,25 @@ static bool is_better_giver(const struct balance *balance, size_t from, size_t o
                                             : fullness(balance, from, 0) > fullness(balance, other, 0);
 }
 
+static bool keeps_spread(const struct topology_snapshot *snapshot, const struct layout *layout,
+                         uint32_t from_node, uint32_t to_node)
+{
+    uint32_t to_rack = snapshot_rack(snapshot, to_node);
+
+    if (to_rack != snapshot_rack(snapshot, from_node) && layout->in_rack[to_rack] >= layout->rack_limit)
+        return false;
+    return from_node == to_node || layout->on_node[to_node] < layout->on_node[from_node];
+}
+
+static void count_shard(const struct topology_snapshot *snapshot, struct layout *layout, size_t drive,
+                        int more)
+{
+    uint32_t node = snapshot->drives[drive].node, rack = snapshot_rack(snapshot, node);
+
+    layout->on_node[node] = (uint8_t)(layout->on_node[node] + more);
+    layout->in_rack[rack] = (uint8_t)(layout->in_rack[rack] + more);
+}
+
 /* The shard that is best given to `to`, or the blob's width. */
 static uint32_t find_giver(const struct balance *balance, const struct layout *layout, size_t to,
                            const uint32_t *moves)
@@ -92,10 +112,9 @@ static uint32_t find_giver(const struct balance *balance, const struct layout *l
 
     for (uint32_t i = 0; i < layout->width; i++) {
         size_t from = layout->drives[i];
-        bool keeps_spread = drives[from].node == drives[to].node ||
-                            layout->on_node[drives[to].node] < layout->on_node[drives[from].node];
 
-        if (moves[i] != 0 || !keeps_spread || balance->excess[from] <= 0 || balance->target[from] <= 0 ||
+        if (moves[i] != 0 || !keeps_spread(balance->snapshot, layout, drives[from].node, drives[to].node) ||
+            balance->excess[from] <= 0 || balance->target[from] <= 0 ||
             fullness(balance, to, layout->shard_bytes) >= fullness(balance, from, 0))
             continue;
         if (best == layout->width || is_better_giver(balance, from, layout->drives[best], to))
@@ -108,7 +127,9 @@ uint64_t balance_blob(struct balance *balance, const struct blob *blob, const st
                       uint32_t *moves)
 {
     const struct topology_snapshot *snapshot = balance->snapshot;
-    struct layout layout = {.width = blob_width(blob), .shard_bytes = (double)diagnosis->shard_bytes};
+    struct layout layout = {.width = blob_width(blob),
+                            .rack_limit = diagnosis->rack_limit,
+                            .shard_bytes = (double)diagnosis->shard_bytes};
     uint64_t moved = 0;
 
     if (balance->bytes == 0 || diagnosis->degraded || diagnosis->leaving ||
@@ -116,7 +137,7 @@ uint64_t balance_blob(struct balance *balance, const struct blob *blob, const st
         return 0;
     for (uint32_t i = 0; i < layout.width; i++) {
         layout.drives[i] = (size_t)(snapshot_drive(snapshot, blob->shards[i].drive) - snapshot->drives);
-        layout.on_node[snapshot->drives[layout.drives[i]].node]++;
+        count_shard(snapshot, &layout, layout.drives[i], 1);
     }
     for (size_t to = 0; to < snapshot->catalog->drives.count; to++) {
         uint32_t shard =
@@ -126,8 +147,8 @@ uint64_t balance_blob(struct balance *balance, const struct blob *blob, const st
             continue;
         add_excess(balance, layout.drives[shard], -layout.shard_bytes);
         add_excess(balance, to, layout.shard_bytes);
-        layout.on_node[snapshot->drives[layout.drives[shard]].node]--;
-        layout.on_node[snapshot->drives[to].node]++;
+        count_shard(snapshot, &layout, layout.drives[shard], -1);
+        count_shard(snapshot, &layout, to, 1);
         layout.drives[shard] = to;
         moves[shard] = snapshot->drives[to].id;
         moved += diagnosis->shard_bytes;

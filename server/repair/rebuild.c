@@ -36,14 +36,17 @@ struct plan {
     struct blob_rebuild rebuild;
 };
 
-static uint32_t shards_on_node(const struct plan *plan, uint32_t node)
+/* How many shards will lie on this node, or in its rack. */
+static uint32_t shards_near(const struct plan *plan, uint32_t node, bool whole_rack)
 {
+    const struct topology_snapshot *snapshot = plan->snapshot;
     uint32_t count = 0;
 
     for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
-        const struct snapshot_drive *drive = snapshot_drive(plan->snapshot, plan->places[i]);
+        const struct snapshot_drive *drive = snapshot_drive(snapshot, plan->places[i]);
 
-        count += drive && drive->node == node;
+        count += drive && (whole_rack ? snapshot_rack(snapshot, drive->node) == snapshot_rack(snapshot, node)
+                                      : drive->node == node);
     }
     return count;
 }
@@ -56,8 +59,7 @@ static bool holds_a_shard(const struct plan *plan, uint32_t drive)
     return false;
 }
 
-/* A limit of 0 lets a node take any number of shards. */
-static int draw_drive(const struct plan *plan, uint32_t shard, uint32_t node_limit, uint32_t avoid,
+static int draw_drive(const struct plan *plan, uint32_t shard, struct shard_limits limits, uint32_t avoid,
                       uint32_t *out, struct error *err)
 {
     uint32_t others[PROFILE_SHARDS_MAX];
@@ -67,8 +69,8 @@ static int draw_drive(const struct plan *plan, uint32_t shard, uint32_t node_lim
         if (i != shard && plan->places[i] != 0)
             others[count++] = plan->places[i];
     return cluster_place_one(plan->session->cluster, plan->snapshot->catalog,
-                             (struct profile){plan->blob->layout.k, node_limit}, plan->diagnosis->shard_bytes,
-                             others, count, &avoid, 1, out, err);
+                             (struct profile){plan->blob->layout.k, plan->blob->layout.m}, limits,
+                             plan->diagnosis->shard_bytes, others, count, &avoid, 1, out, err);
 }
 
 static void assign(struct plan *plan, uint32_t shard, uint32_t drive)
@@ -76,54 +78,73 @@ static void assign(struct plan *plan, uint32_t shard, uint32_t drive)
     plan->places[shard] = plan->rebuild.drives[shard] = drive;
 }
 
-/* A shard on its old drive, or on a crowded node, is better than none, unless the old one may return. */
+/* A shard on its old drive, in a crowded rack or on a crowded node is better than none, in that order, unless
+ * the old one may return. */
 static int place_gone(struct plan *plan, uint32_t shard, struct error *err)
 {
-    const struct snapshot_drive *old = snapshot_drive(plan->snapshot, plan->blob->shards[shard].drive);
-    bool strict = old && old->may_return && plan->diagnosis->node_limit > 0;
-    uint32_t limit = strict ? plan->diagnosis->node_limit : plan->blob->layout.m, drive = 0;
+    const struct diagnosis *diagnosis = plan->diagnosis;
+    uint32_t old_id = plan->blob->shards[shard].drive, drive = 0;
+    const struct snapshot_drive *old = snapshot_drive(plan->snapshot, old_id);
+    bool strict = old && old->may_return && diagnosis->node_limit > 0;
+    uint32_t node_limit = strict ? diagnosis->node_limit : plan->blob->layout.m;
+    const struct shard_limits choices[] = {{node_limit, diagnosis->rack_limit},
+                                           {node_limit, PROFILE_SHARDS_MAX},
+                                           {PROFILE_SHARDS_MAX, PROFILE_SHARDS_MAX}};
+    size_t allowed = !strict ? COUNT_OF(choices) : diagnosis->keeps_racks ? 1 : 2;
 
-    if (draw_drive(plan, shard, limit, plan->blob->shards[shard].drive, &drive, err) < 0 &&
-        draw_drive(plan, shard, limit, 0, &drive, err) < 0 &&
-        (strict || draw_drive(plan, shard, 0, 0, &drive, err) < 0))
-        return err->code;
-    assign(plan, shard, drive);
-    return 0;
+    for (size_t i = 0; i < allowed; i++)
+        if (draw_drive(plan, shard, choices[i], old_id, &drive, err) == 0 ||
+            draw_drive(plan, shard, choices[i], 0, &drive, err) == 0) {
+            assign(plan, shard, drive);
+            return 0;
+        }
+    return err->code;
 }
 
 static int place_leaving(struct plan *plan, uint32_t shard, struct error *err)
 {
-    uint32_t limit = plan->snapshot->staying_nodes > 2 ? plan->blob->layout.m : 0, drive = 0;
+    struct shard_limits limits = {topology_node_limit(plan->snapshot->staying_nodes, plan->blob->layout.m),
+                                  plan->diagnosis->rack_limit};
+    uint32_t drive = 0;
 
-    if (draw_drive(plan, shard, limit, 0, &drive, err) < 0)
+    if (draw_drive(plan, shard, limits, 0, &drive, err) < 0)
         return err->code;
     assign(plan, shard, drive);
     return 0;
 }
 
-/* A move that is not needed never makes the spread less even. */
+/* A move that is not needed never crowds a rack, and makes the spread over nodes less even only to relieve
+ * one. */
 static void move_if_fit(struct plan *plan, uint32_t shard, uint32_t id, bool must_improve)
 {
-    const struct snapshot_drive *from = snapshot_drive(plan->snapshot, plan->places[shard]);
-    const struct snapshot_drive *to = snapshot_drive(plan->snapshot, id);
+    const struct topology_snapshot *snapshot = plan->snapshot;
+    const struct snapshot_drive *from = snapshot_drive(snapshot, plan->places[shard]);
+    const struct snapshot_drive *to = snapshot_drive(snapshot, id);
+    uint32_t rack_limit = plan->diagnosis->rack_limit;
 
     if (!from || !to || !to->eligible || holds_a_shard(plan, id))
         return;
-    if (to->node == from->node
-            ? !must_improve
-            : shards_on_node(plan, to->node) + must_improve < shards_on_node(plan, from->node))
+    bool changes_rack = snapshot_rack(snapshot, to->node) != snapshot_rack(snapshot, from->node);
+    if (changes_rack && shards_near(plan, to->node, true) >= rack_limit)
+        return;
+    if ((changes_rack && shards_near(plan, from->node, true) > rack_limit) ||
+        (to->node == from->node
+             ? !must_improve
+             : shards_near(plan, to->node, false) + must_improve < shards_near(plan, from->node, false)))
         assign(plan, shard, id);
 }
 
 static void place_optional(struct plan *plan, const struct repair_item *item)
 {
     const struct diagnosis *diagnosis = plan->diagnosis;
+    struct shard_limits limits = {PROFILE_SHARDS_MAX, diagnosis->rack_limit};
 
     for (uint32_t i = 0; i < blob_width(plan->blob); i++) {
         uint32_t drive = 0;
         struct error none;
 
-        if ((diagnosis->surplus & mask_bit(i)) && draw_drive(plan, i, 0, plan->places[i], &drive, &none) == 0)
+        if ((diagnosis->surplus & mask_bit(i)) &&
+            draw_drive(plan, i, limits, plan->places[i], &drive, &none) == 0)
             move_if_fit(plan, i, drive, true);
         else if (item->moves[i] != 0 && !diagnosis->degraded && !diagnosis->leaving)
             move_if_fit(plan, i, item->moves[i], false);
@@ -142,11 +163,11 @@ static int explain_placement(const struct plan *plan, struct error *err)
             "no room to rebuild: the drives that hold no shard of a blob at %u+%u are full; add a "
             "drive, or delete data",
             layout->k, layout->m);
-    return error_set(
-        err, ERR_NO_SPACE,
-        "no room to move a shard: at %u+%u a node may hold only %u; add a drive to a node that has "
-        "fewer, or add a node",
-        layout->k, layout->m, layout->m);
+    return error_set(err, ERR_NO_SPACE,
+                     "no room to move a shard: at %u+%u a %s may hold only %u; add a drive to one that has "
+                     "fewer, or add a node",
+                     layout->k, layout->m, plan->diagnosis->rack_limit < PROFILE_SHARDS_MAX ? "rack" : "node",
+                     layout->m);
 }
 
 /* It fails if some shard that needs a drive gets none. */

@@ -24,7 +24,7 @@ struct answer {
 
     /* These count only if it is current. */
     struct partition_set surveyed; /* empty unless the survey is complete */
-    int drives_spare, nodes_spare;
+    int drives_spare, nodes_spare, racks_spare;
 
     bool scrubbing;
     int64_t scrubbed_ms;
@@ -69,6 +69,7 @@ static const struct field answer_fields[] = {
     FIELD(14, answer, scrubbing),
     FIELD(15, answer, scrubbed_ms),
     FIELD(16, answer, scrub_problem),
+    FIELD(17, answer, racks_spare),
 };
 static SCHEMA(answer_schema, answer, answer_fields, "a node's report on repair");
 
@@ -123,6 +124,7 @@ static struct answer own_answer(const struct repair_state *repair, struct questi
         .surveyed = findings->complete ? findings->share : (struct partition_set){{0}},
         .drives_spare = findings->drives_spare,
         .nodes_spare = findings->nodes_spare,
+        .racks_spare = findings->racks_spare,
         .scrubbing = repair->scrubbing || repair->scrub_ticket < repair->tickets[REQUEST_SCRUB],
         .scrubbed_ms = repair->scrubbed_ms,
         .scrub_problem = slice_from(repair->scrub_failure.code < 0 ? repair->scrub_failure.message : ""),
@@ -216,6 +218,7 @@ static void add_survey(struct sum *sum, const struct answer *answer)
         sum->surveyed.bits[i] |= answer->surveyed.bits[i];
     lower_spare(&sum->report->drives_spare, answer->drives_spare);
     lower_spare(&sum->report->nodes_spare, answer->nodes_spare);
+    lower_spare(&sum->report->racks_spare, answer->racks_spare);
 }
 
 static void keep_first(const char **kept, struct slice problem, struct arena *arena)
@@ -319,7 +322,7 @@ static uint64_t gather(struct repair_state *repair, const struct catalog *catalo
     SCOPED(buffer) head = {0};
     SCOPED(topology_snapshot) snapshot;
 
-    *out = (struct repair_report){.drives_spare = INT_MAX, .nodes_spare = INT_MAX};
+    *out = (struct repair_report){.drives_spare = INT_MAX, .nodes_spare = INT_MAX, .racks_spare = INT_MAX};
     out->drives = ARENA_ARRAY(arena, struct member_use, members);
     out->nodes = out->drives + catalog->drives.count;
     for (size_t i = 0; i < members; i++)

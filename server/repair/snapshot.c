@@ -1,6 +1,7 @@
 #include "server/repair/snapshot.h"
 
 #include "server/repair/state.h"
+#include "server/topology/racks.h"
 #include "tarn/base/hash.h"
 
 static void mix(struct topology_snapshot *snapshot, uint32_t id, uint32_t state)
@@ -15,6 +16,7 @@ static void describe_drives(struct topology_snapshot *snapshot, struct repair_st
     const struct catalog *catalog = snapshot->catalog;
     bool node_stays[NODES_MAX] = {0};
 
+    snapshot->eligible = snapshot->layout = topology_without_drives(catalog);
     snapshot->drives = ARENA_ARRAY(&snapshot->arena, struct snapshot_drive, catalog->drives.count);
     for (size_t i = 0; i < catalog->drives.count; i++) {
         const struct device_entry *entry = &catalog->drives.items[i];
@@ -33,7 +35,8 @@ static void describe_drives(struct topology_snapshot *snapshot, struct repair_st
         drive.may_return = drive.lost && !drive.draining && absence.may_be_restarting;
         drive.eligible = snapshot_drive_is_open(&drive) && !status->slow && !status->full;
         snapshot->drives[i] = drive;
-        snapshot->eligible[drive.node] += drive.eligible;
+        snapshot->eligible.drives[drive.node] += drive.eligible;
+        snapshot->layout.drives[drive.node] += !drive.draining;
         snapshot->open_drives += snapshot_drive_is_open(&drive);
         if (drive.lost || drive.draining) {
             snapshot->has_leaving = true;
@@ -75,6 +78,7 @@ void topology_snapshot_init(struct topology_snapshot *snapshot, struct repair_st
 
     *snapshot = (struct topology_snapshot){.catalog = cluster_catalog(repair->cluster)};
     cluster_status(repair->cluster, snapshot->catalog, &snapshot->arena, &snapshot->status);
+    snapshot->fingerprint = racks_fingerprint(snapshot->catalog);
     describe_drives(snapshot, repair);
     for (uint32_t i = 0; i < snapshot->catalog->map.count; i++) {
         if (find_surveyor(snapshot, i) == self)

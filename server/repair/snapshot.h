@@ -2,6 +2,7 @@
 #ifndef SERVER_REPAIR_SNAPSHOT_H
 #define SERVER_REPAIR_SNAPSHOT_H
 
+#include "server/topology/topology.h"
 #include "tarn/blob.h"
 
 struct repair_state;
@@ -27,13 +28,15 @@ struct topology_snapshot {
     const struct catalog *catalog;
     struct cluster_status status;
     struct snapshot_drive *drives; /* index for index with the catalog's */
-    uint32_t eligible[NODES_MAX];  /* drives of each node */
-    uint32_t open_drives;          /* online and staying */
-    uint32_t staying_drives;       /* neither lost nor draining */
-    uint32_t staying_nodes;        /* that have such a drive */
-    bool has_leaving;              /* some drive is lost or draining */
-    struct partition_set share;    /* this node's: where its store is the first online one, in turn */
-    uint32_t absent_store;         /* one that is in the partition map and offline, or 0 */
+    /* Index for index with the catalog's nodes: their drives that are eligible, and that do not drain. */
+    struct topology eligible, layout;
+    uint32_t open_drives;       /* online and staying */
+    uint32_t staying_drives;    /* neither lost nor draining */
+    uint32_t staying_nodes;     /* that have such a drive */
+    bool has_leaving;           /* some drive is lost or draining */
+    bool relabelled;            /* set by a pass: writes may be under way that go by other racks */
+    struct partition_set share; /* this node's: where its store is the first online one, in turn */
+    uint32_t absent_store;      /* one that is in the partition map and offline, or 0 */
     bool partitions_move;
     uint64_t fingerprint; /* changes when a survey might find something else */
 };
@@ -49,16 +52,17 @@ size_t snapshot_ask_nodes(const struct topology_snapshot *snapshot, struct peers
                           struct peer_call call, bool (*take)(void *context, struct slice reply),
                           void *context);
 
-/* How many shards fit on so many drives of each node, if no node takes more than `level`. */
-uint32_t width_at_level(const struct topology_snapshot *snapshot, const uint32_t drives[NODES_MAX],
-                        uint32_t level);
+static inline uint32_t snapshot_rack(const struct topology_snapshot *snapshot, uint32_t node)
+{
+    return snapshot->layout.racks[node];
+}
 
 /* What is repaired first. */
 enum urgency {
     URGENCY_LAST_COPY, /* the next failure loses the blob */
     URGENCY_ONE_SPARE,
     URGENCY_DEGRADED,
-    URGENCY_EXPOSED, /* whole, but on a draining drive, or too much on one node */
+    URGENCY_EXPOSED, /* whole, but on a draining drive, or too much on one node or rack */
     URGENCY_TIDY,
     URGENCY_NONE,
 };
@@ -69,16 +73,19 @@ struct diagnosis {
     uint32_t gone;    /* to be rebuilt */
     uint32_t away;    /* offline, and still waited for */
     uint32_t leaving; /* to be copied off a draining drive */
-    uint32_t surplus; /* to be moved to a node that holds fewer */
+    uint32_t surplus; /* to be moved to a node or rack that holds fewer */
     int spare;        /* online shards beyond k */
-    bool degraded, unrecoverable, crowded;
-    bool lacks_room; /* every drive that could take a shard has one */
+    bool degraded, unrecoverable;
+    bool crowded, crowds_rack; /* too much lies on one node or in one rack; the latter */
+    bool lacks_room;           /* every drive that could take a shard has one */
     /* Unless 0: some shards may return with their node, and no other node may come to hold more than this. */
     uint32_t node_limit;
-    bool awaits_node;           /* they do not fit under that limit, so they count as away */
-    bool widens;                /* it is to be written anew at the profile that it wanted */
-    uint8_t on_node[NODES_MAX]; /* online shards */
-    uint32_t level;             /* the most that a node holds in an even spread */
+    uint32_t rack_limit;
+    bool keeps_racks; /* with those back the blob is within the rack limit, so it must stay so */
+    bool awaits_node; /* they do not fit under those limits, so they count as away */
+    bool widens;      /* it is to be written anew at the profile that it wanted */
+    uint8_t on_node[NODES_MAX], in_rack[NODES_MAX]; /* online shards */
+    uint32_t level;                                 /* the most that a node holds in an even spread */
     uint64_t shard_bytes;
     uint64_t work_bytes;  /* to be written */
     enum urgency urgency; /* of what can be done now */
@@ -86,8 +93,10 @@ struct diagnosis {
 
 /* `bad` are shards that were found to be rotten or missing. */
 struct diagnosis diagnose(const struct topology_snapshot *snapshot, const struct blob *blob, uint32_t bad);
-/* How many whole nodes the blob can lose; -1 if it is unreadable already. */
-int diagnosis_nodes_spare(const struct topology_snapshot *snapshot, const struct diagnosis *diagnosis);
+/* How many whole nodes or racks the blob can lose, given its `on_node` or `in_rack`; -1 if it is unreadable
+ * already. */
+int diagnosis_domains_spare(const struct topology_snapshot *snapshot, const struct diagnosis *diagnosis,
+                            const uint8_t held[NODES_MAX]);
 /* ERR_NO_SPACE, with what to add, for a blob that lacks room. */
 int diagnosis_explain_room(const struct topology_snapshot *snapshot, const struct blob *blob,
                            struct error *err);

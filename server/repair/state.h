@@ -33,7 +33,7 @@ struct findings {
     bool complete; /* it saw every record of the share */
     bool sound;    /* and all of them, and their blobs, have their full redundancy */
     struct repair_counts counts;
-    int drives_spare, nodes_spare;
+    int drives_spare, nodes_spare, racks_spare;
     struct tally *tallies; /* the catalog's drives, then its nodes; on the heap */
     size_t tally_count;
     struct lost_list lost;

@@ -60,9 +60,12 @@ static void note_problem(struct error *problem, const struct topology_snapshot *
              diagnosis->urgency == URGENCY_NONE)
         error_set(
             problem, ERR_NO_SPACE,
-            "no room to spread: to survive the loss of a node, none may hold more than %u shards of a blob "
-            "at %u+%u; add a drive to a node that has fewer, or add a node",
-            blob->layout.m, blob->layout.k, blob->layout.m);
+            "no room to spread: to survive the loss of a %s, none may hold more than %u shards of a blob "
+            "at %u+%u; %s",
+            diagnosis->crowds_rack ? "rack" : "node", blob->layout.m, blob->layout.k, blob->layout.m,
+            diagnosis->crowds_rack
+                ? "bring back what is offline, or add drives to the rack that has the least room"
+                : "add a drive to a node that has fewer, or add a node");
 }
 
 bool survey_count_blob(struct survey *survey, const struct topology_snapshot *snapshot,
@@ -70,11 +73,12 @@ bool survey_count_blob(struct survey *survey, const struct topology_snapshot *sn
 {
     struct findings *findings = &survey->findings;
     struct diagnosis diagnosis = diagnose(snapshot, blob, 0);
-    int nodes_spare = diagnosis_nodes_spare(snapshot, &diagnosis);
+    int nodes_spare = diagnosis_domains_spare(snapshot, &diagnosis, diagnosis.on_node);
+    int racks_spare = diagnosis_domains_spare(snapshot, &diagnosis, diagnosis.in_rack);
     uint64_t *counts = findings->counts.of;
 
     tally_shards(survey, snapshot, blob, &diagnosis);
-    survey->shard_bytes[blob_width(blob)] += (double)diagnosis.shard_bytes;
+    survey->shard_bytes[blob_width(blob)][diagnosis.rack_limit] += (double)diagnosis.shard_bytes;
     counts[FOUND_BLOBS]++;
     counts[FOUND_DEGRADED] += diagnosis.degraded;
     counts[FOUND_UNRECOVERABLE] += diagnosis.unrecoverable;
@@ -84,6 +88,7 @@ bool survey_count_blob(struct survey *survey, const struct topology_snapshot *sn
     counts[LEFT_BYTES] += diagnosis.work_bytes;
     findings->drives_spare = MIN(findings->drives_spare, diagnosis.spare);
     findings->nodes_spare = MIN(findings->nodes_spare, nodes_spare);
+    findings->racks_spare = MIN(findings->racks_spare, racks_spare);
     note_problem(&findings->problem, snapshot, blob, &diagnosis);
     return diagnosis.unrecoverable;
 }
@@ -139,6 +144,7 @@ void survey_init(struct survey *survey, struct topology_snapshot *snapshot)
         .share = snapshot->share,
         .drives_spare = INT_MAX,
         .nodes_spare = INT_MAX,
+        .racks_spare = INT_MAX,
         .tally_count = catalog->drives.count + catalog->nodes.count,
     };
     findings->tallies = NEW_ARRAY(struct tally, findings->tally_count);

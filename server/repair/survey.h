@@ -47,7 +47,8 @@ struct survey {
     struct findings findings;
     struct found_queue queues[URGENCY_NONE];
     double *squares; /* by drive: the sum of the squares of its shards' sizes; in the snapshot's arena */
-    double shard_bytes[PROFILE_SHARDS_MAX + 1]; /* by width: the sum of one shard of each blob */
+    /* By width and by rack limit: the sum of one shard of each blob. */
+    double shard_bytes[PROFILE_SHARDS_MAX + 1][PROFILE_SHARDS_MAX + 1];
 };
 
 void survey_init(struct survey *survey, struct topology_snapshot *snapshot);

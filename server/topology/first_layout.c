@@ -1,4 +1,5 @@
 /* first_layout.c - the profile and the partition map that a new cluster starts with. */
+#include "server/topology/plan.h"
 #include "server/topology/topology.h"
 
 struct domain {
@@ -46,6 +47,15 @@ static void deal_partitions(struct catalog *draft, struct domain *domains, size_
     }
 }
 
+static void respect_racks(struct catalog *draft, struct arena *arena)
+{
+    struct replica_set *wanted = ARENA_ARRAY(arena, struct replica_set, draft->map.count);
+
+    plan_partitions(draft, NULL, wanted);
+    for (uint32_t i = 0; i < draft->map.count; i++)
+        draft->map.partitions[i].current = wanted[i];
+}
+
 int catalog_lay_out(struct catalog *draft, struct error *err)
 {
     SCOPED(arena) arena = {0};
@@ -60,5 +70,7 @@ int catalog_lay_out(struct catalog *draft, struct error *err)
     draft->topology_profile = topology_default_profile(&topology);
     deal_partitions(draft, domains, domain_count,
                     topology_replicas(catalog_failures_survived(draft), domain_count));
+    if (catalog_has_racks(draft))
+        respect_racks(draft, &arena);
     return 0;
 }

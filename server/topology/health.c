@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "server/topology/racks.h"
+
 void health_release(struct health *health)
 {
     arena_release(&health->arena);
@@ -61,7 +63,8 @@ void health_fit(struct health *health, const struct catalog *catalog, int64_t no
 {
     struct health next = {.node_count = catalog->nodes.count,
                           .drive_count = catalog->drives.count,
-                          .store_count = catalog->stores.count};
+                          .store_count = catalog->stores.count,
+                          .layout = topology_of(catalog)};
 
     next.nodes = ARENA_ARRAY(&next.arena, struct node_health, next.node_count);
     next.drives = ARENA_ARRAY(&next.arena, struct device_health, next.drive_count);
@@ -71,6 +74,8 @@ void health_fit(struct health *health, const struct catalog *catalog, int64_t no
         const struct node_health *known = health_node(health, id);
 
         next.nodes[i] = known ? *known : (struct node_health){.id = id, .offline_since_ms = now_ms};
+        next.nodes[i].rack = rack_of(catalog, &catalog->nodes.items[i]);
+        next.nodes[i].has_label = catalog->nodes.items[i].rack.size > 0;
         next.nodes[i].drives.items = NULL;
         next.nodes[i].drives.count = next.nodes[i].drives.capacity = 0;
     }

@@ -3,8 +3,8 @@
 #ifndef SERVER_TOPOLOGY_HEALTH_H
 #define SERVER_TOPOLOGY_HEALTH_H
 
+#include "server/topology/topology.h"
 #include "tarn/drive.h"
-#include "tarn/topology.h"
 
 /* As the owning node last reported it. */
 struct device_health {
@@ -22,6 +22,8 @@ struct device_health {
 
 struct node_health {
     uint32_t id;
+    uint32_t rack; /* as rack_of numbers them */
+    bool has_label;
     bool online;
     bool responsive;     /* set before each placement */
     bool trouble_logged; /* why it does not answer, though something may listen there */
@@ -39,6 +41,7 @@ struct health {
     struct device_health *drives, *stores;
     size_t node_count, drive_count, store_count;
     size_t full_stores;
+    struct topology layout;
 };
 
 void health_release(struct health *health);

@@ -1,8 +1,8 @@
 /* placement.c - chooses the drives of a blob.
  *
- * Each shard goes to one of the nodes that hold the fewest so far, and there to a drive; both draws are
- * weighted by free space. Slow drives and unresponsive nodes are used only where the write would fail without
- * them. */
+ * Each shard goes to one of the nodes that hold the fewest so far, in a rack that is below its limit, and
+ * there to a drive; both draws are weighted by free space. Slow drives and unresponsive nodes are used only
+ * where the write would fail without them. So is a rack beyond its limit: k narrows first. */
 #include <string.h>
 
 #include "server/topology/placement.h"
@@ -19,14 +19,22 @@ struct candidate_node {
     uint64_t weight; /* of the drives left */
 };
 
+struct candidate_rack {
+    uint32_t shards;
+    uint64_t weight; /* of its drives, before any is drawn */
+};
+
 struct chooser {
     const struct health *health;
     const struct placement_request *request;
+    struct shard_limits limits; /* the one for nodes holds only while three are up */
     bool desperate;
     uint64_t shard_bytes;
     uint32_t nodes_up;
     bool lacked_space;
     struct candidate_node nodes[NODES_MAX];
+    struct candidate_rack racks[NODES_MAX];
+    uint64_t weight; /* of all racks */
     const uint32_t *taken;
     size_t taken_count;
     uint64_t draws;
@@ -63,6 +71,8 @@ static void weigh_nodes(struct chooser *chooser, uint64_t shard_bytes)
 {
     chooser->shard_bytes = shard_bytes + SHARD_OVERHEAD_BYTES(shard_bytes);
     chooser->nodes_up = 0;
+    chooser->weight = 0;
+    memset(chooser->racks, 0, sizeof chooser->racks);
     for (size_t i = 0; i < chooser->health->node_count; i++) {
         const struct node_health *node = &chooser->health->nodes[i];
         struct candidate_node candidate = {0};
@@ -82,16 +92,31 @@ static void weigh_nodes(struct chooser *chooser, uint64_t shard_bytes)
             }
         }
         chooser->nodes[i] = candidate;
+        chooser->racks[node->rack].weight += candidate.weight;
+        chooser->weight += candidate.weight;
     }
 }
 
-static uint32_t possible_width(const struct chooser *chooser, uint32_t m)
+static uint32_t node_limit(const struct chooser *chooser)
 {
-    uint32_t limit = topology_node_limit(chooser->nodes_up, m), width = 0;
+    return topology_node_limit(chooser->nodes_up, chooser->limits.node);
+}
 
-    for (size_t i = 0; i < chooser->health->node_count; i++)
-        width += MIN(chooser->nodes[i].drives_left, limit);
-    return width;
+static uint32_t possible_width(const struct chooser *chooser)
+{
+    struct topology left = {.node_count = (uint32_t)chooser->health->node_count};
+
+    for (uint32_t i = 0; i < left.node_count; i++) {
+        left.drives[i] = chooser->nodes[i].drives_left;
+        left.racks[i] = (uint8_t)chooser->health->nodes[i].rack;
+    }
+    return topology_fit(&left, (struct shard_limits){node_limit(chooser), chooser->limits.rack});
+}
+
+static void count_shard(struct chooser *chooser, size_t node)
+{
+    chooser->nodes[node].shards++;
+    chooser->racks[chooser->health->nodes[node].rack].shards++;
 }
 
 static uint64_t draw_below(struct chooser *chooser, uint64_t bound)
@@ -100,38 +125,54 @@ static uint64_t draw_below(struct chooser *chooser, uint64_t bound)
     return hash_bytes(chooser->request->seed, slice_of(&chooser->draws, sizeof chooser->draws)) % bound;
 }
 
-/* NODES_MAX if every node is at its limit or out of drives. */
-static size_t draw_node(struct chooser *chooser, uint32_t m)
+#define RANK_NEVER UINT32_MAX
+
+/* The lowest takes the next shard. Of nodes that hold equally many, those come first whose rack has less than
+ * its share by free space: with four racks, the loss of one then leaves a shard to spare. */
+static uint32_t rank_of(const struct chooser *chooser, size_t index)
 {
-    uint32_t fewest = topology_node_limit(chooser->nodes_up, m) - 1;
+    const struct candidate_node *node = &chooser->nodes[index];
+    const struct candidate_rack *rack = &chooser->racks[chooser->health->nodes[index].rack];
+    uint32_t width = chooser->request->profile.k + chooser->request->profile.m;
+
+    if (node->drives_left == 0 || node->shards >= node_limit(chooser) || rack->shards >= chooser->limits.rack)
+        return RANK_NEVER;
+    /* Half a shard of slack, so that a rack with a little more room than the others is not preferred. */
+    bool has_share = chooser->health->nodes[index].has_label && rack->shards > 0 &&
+                     (2 * rack->shards + 1) * chooser->weight > 2 * width * rack->weight;
+    return 2 * node->shards + has_share;
+}
+
+/* NODES_MAX if every node is at a limit or out of drives. */
+static size_t draw_node(struct chooser *chooser)
+{
+    uint32_t lowest = RANK_NEVER;
     uint64_t total = 0;
 
     for (size_t i = 0; i < chooser->health->node_count; i++) {
-        const struct candidate_node *node = &chooser->nodes[i];
+        uint32_t rank = rank_of(chooser, i);
 
-        if (node->drives_left == 0 || node->shards > fewest)
+        if (rank > lowest)
             continue;
-        total = (node->shards < fewest ? 0 : total) + node->weight;
-        fewest = node->shards;
+        total = (rank < lowest ? 0 : total) + chooser->nodes[i].weight;
+        lowest = rank;
     }
-    if (total == 0)
+    if (lowest == RANK_NEVER)
         return NODES_MAX;
     uint64_t ticket = draw_below(chooser, total);
     for (size_t i = 0;; i++) {
-        const struct candidate_node *node = &chooser->nodes[i];
-
-        if (node->shards != fewest)
+        if (rank_of(chooser, i) != lowest)
             continue;
-        if (ticket < node->weight)
+        if (ticket < chooser->nodes[i].weight)
             return i;
-        ticket -= node->weight;
+        ticket -= chooser->nodes[i].weight;
     }
 }
 
 /* 0 if there is none. */
-static uint32_t draw_drive(struct chooser *chooser, uint32_t m)
+static uint32_t draw_drive(struct chooser *chooser)
 {
-    size_t index = draw_node(chooser, m);
+    size_t index = draw_node(chooser);
 
     if (index == NODES_MAX)
         return 0;
@@ -141,7 +182,7 @@ static uint32_t draw_drive(struct chooser *chooser, uint32_t m)
         if (!is_usable(chooser, *drive) || !has_room(chooser, *drive))
             continue;
         if (ticket < weight_of(*drive)) {
-            node->shards++;
+            count_shard(chooser, index);
             node->drives_left--;
             node->weight -= weight_of(*drive);
             return (*drive)->id;
@@ -152,13 +193,14 @@ static uint32_t draw_drive(struct chooser *chooser, uint32_t m)
 
 /* Leaves the nodes weighed for the result. A narrower k makes larger shards, which fewer drives may fit.
  */
-static bool fit_profile(struct chooser *chooser, struct profile *profile)
+static bool fit_profile(struct chooser *chooser, bool by_rack, struct profile *profile)
 {
     bool copies = profile->k == 1;
 
     for (;;) {
         weigh_nodes(chooser, (chooser->request->bytes + profile->k - 1) / profile->k);
-        uint32_t width = possible_width(chooser, profile->m);
+        chooser->limits = (struct shard_limits){profile->m, by_rack ? profile->m : PROFILE_SHARDS_MAX};
+        uint32_t width = possible_width(chooser);
 
         if (width >= profile->k + profile->m)
             return true;
@@ -183,18 +225,18 @@ static void shuffle(struct chooser *chooser, uint32_t *drives, size_t count)
     }
 }
 
-static bool try_placement(struct chooser *chooser, struct placement *out)
+static bool try_placement(struct chooser *chooser, bool by_rack, struct placement *out)
 {
     struct placement placement = {.profile = chooser->request->profile};
     uint32_t drives[PROFILE_SHARDS_MAX] = {0};
 
-    if (!fit_profile(chooser, &placement.profile))
+    if (!fit_profile(chooser, by_rack, &placement.profile))
         return false;
     uint32_t width = placement.profile.k + placement.profile.m;
     for (uint32_t i = 0; i < width; i++) {
         chooser->taken = drives;
         chooser->taken_count = i;
-        drives[i] = draw_drive(chooser, placement.profile.m);
+        drives[i] = draw_drive(chooser);
     }
     chooser->taken = NULL;
     shuffle(chooser, drives, width);
@@ -222,10 +264,17 @@ int placement_choose(const struct health *health, const struct placement_request
 
     if (profile.k == 0 || profile.k > PROFILE_SHARDS_MAX || profile.m > PROFILE_SHARDS_MAX - profile.k)
         return error_set(err, ERR_INVALID, "profile %u+%u is out of range", profile.k, profile.m);
-    if (try_placement(&chooser, out))
-        return 0;
-    chooser.desperate = true;
-    return try_placement(&chooser, out) ? 0 : refuse(&chooser, err);
+    for (bool by_rack = topology_rack_limit(&health->layout, profile) < PROFILE_SHARDS_MAX;;
+         by_rack = false) {
+        chooser.desperate = false;
+        if (try_placement(&chooser, by_rack, out))
+            return 0;
+        chooser.desperate = true;
+        if (try_placement(&chooser, by_rack, out))
+            return 0;
+        if (!by_rack)
+            return refuse(&chooser, err);
+    }
 }
 
 static uint32_t try_one(struct chooser *chooser)
@@ -235,16 +284,17 @@ static uint32_t try_one(struct chooser *chooser)
         const struct device_health *drive = health_drive(chooser->health, chooser->taken[i]);
 
         if (drive)
-            chooser->nodes[drive->node_index].shards++;
+            count_shard(chooser, drive->node_index);
     }
-    return draw_drive(chooser, chooser->request->profile.m);
+    return draw_drive(chooser);
 }
 
 int placement_choose_one(const struct health *health, const struct placement_request *request,
-                         const uint32_t *others, size_t other_count, uint32_t *drive, struct error *err)
+                         struct shard_limits limits, const uint32_t *others, size_t other_count,
+                         uint32_t *drive, struct error *err)
 {
     struct chooser chooser = {
-        .health = health, .request = request, .taken = others, .taken_count = other_count};
+        .health = health, .request = request, .limits = limits, .taken = others, .taken_count = other_count};
     uint32_t chosen = try_one(&chooser);
 
     if (chosen == 0) {

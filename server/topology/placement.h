@@ -16,7 +16,7 @@ struct placement_request {
 int placement_choose(const struct health *health, const struct placement_request *request,
                      struct placement *out, struct error *err) MUST_CHECK;
 int placement_choose_one(const struct health *health, const struct placement_request *request,
-                         const uint32_t *others, size_t other_count, uint32_t *drive,
-                         struct error *err) MUST_CHECK;
+                         struct shard_limits limits, const uint32_t *others, size_t other_count,
+                         uint32_t *drive, struct error *err) MUST_CHECK;
 
 #endif

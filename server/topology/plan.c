@@ -1,13 +1,14 @@
 /* plan.c - which stores the replicas of each partition go to. */
 #include "server/topology/plan.h"
 
+#include "server/topology/racks.h"
 #include "server/topology/topology.h"
 
 /* Index for index with the catalog's stores. */
 struct candidate {
     struct store_address address;
     uint32_t *domain_load;
-    uint32_t load;
+    uint32_t load, rack;
     bool usable, online;
 };
 
@@ -17,7 +18,7 @@ struct plan {
     struct arena arena;
     struct candidate *candidates;
     struct replica_set *sets;
-    uint32_t replicas;
+    uint32_t replicas, rack_limit;
 };
 
 static void plan_release(struct plan *plan)
@@ -43,6 +44,7 @@ static void list_candidates(struct plan *plan)
 
         plan->candidates[i] = (struct candidate){.address = {store->id, store->node},
                                                  .domain_load = &loads[domains.of_store[i]],
+                                                 .rack = rack_of(catalog, catalog_node(catalog, store->node)),
                                                  .usable = store_is_usable(catalog, store),
                                                  .online = member_set_has(plan->online, store->id)};
     }
@@ -75,6 +77,16 @@ static uint32_t count_in_domain(const struct plan *plan, const struct replica_se
     return count;
 }
 
+static uint32_t count_in_rack(const struct plan *plan, const struct replica_set *set,
+                              const struct candidate *candidate)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; plan->rack_limit < REPLICAS_MAX && i < set->count; i++)
+        count += candidate_of(plan, set, i)->rack == candidate->rack;
+    return count;
+}
+
 static bool is_lighter(const struct candidate *a, const struct candidate *b)
 {
     return a->domain_load != b->domain_load && *a->domain_load != *b->domain_load
@@ -92,7 +104,8 @@ static struct candidate *lightest_joiner(const struct plan *plan, const struct r
          candidate < plan->candidates + plan->catalog->stores.count; candidate++)
         if (candidate->usable && candidate->online &&
             (!neighbour || candidate->domain_load == neighbour->domain_load) &&
-            (!best || is_lighter(candidate, best)) && count_in_domain(plan, set, candidate) == 0)
+            (!best || is_lighter(candidate, best)) && count_in_domain(plan, set, candidate) == 0 &&
+            count_in_rack(plan, set, candidate) < plan->rack_limit)
             best = candidate;
     return best;
 }
@@ -101,8 +114,10 @@ static struct candidate *lightest_joiner(const struct plan *plan, const struct r
 static int unfitness(const struct plan *plan, const struct replica_set *set, uint32_t member)
 {
     const struct candidate *candidate = candidate_of(plan, set, member);
+    bool crowded =
+        count_in_domain(plan, set, candidate) > 1 || count_in_rack(plan, set, candidate) > plan->rack_limit;
 
-    return 4 * !candidate->usable + 2 * (count_in_domain(plan, set, candidate) > 1) + !candidate->online;
+    return 4 * !candidate->usable + 2 * crowded + !candidate->online;
 }
 
 static uint32_t worst_member(const struct plan *plan, const struct replica_set *set)
@@ -146,6 +161,13 @@ static void substitute(const struct plan *plan, struct replica_set *set)
     }
 }
 
+/* The lightest store that could take this member's place. */
+static struct candidate *lightest_substitute(const struct plan *plan, struct replica_set set, uint32_t member)
+{
+    set.members[member] = set.members[--set.count];
+    return lightest_joiner(plan, &set, NULL);
+}
+
 /* Moves replicas from domains that have more than `limit` to those that have less. */
 static bool level_domains(const struct plan *plan, uint32_t limit)
 {
@@ -156,13 +178,32 @@ static bool level_domains(const struct plan *plan, uint32_t limit)
 
         if (*candidate_of(plan, set, heaviest)->domain_load <= limit)
             continue;
-        struct candidate *joiner = lightest_joiner(plan, set, NULL);
+        struct candidate *joiner = lightest_substitute(plan, *set, heaviest);
         if (!joiner || *joiner->domain_load >= limit)
             continue;
         take_member(plan, set, heaviest);
         put_member(set, joiner);
         moved = true;
     }
+    return moved;
+}
+
+/* The nodes of a small rack may have to stay above the mean, and those of a large one below it. They are
+ * still made even among themselves. */
+static bool level_under_rack_limit(const struct plan *plan)
+{
+    bool moved = false;
+
+    for (struct replica_set *set = plan->sets; set < plan->sets + plan->catalog->map.count; set++)
+        for (uint32_t left = set->count; left > 0; left--) {
+            struct candidate *joiner = lightest_substitute(plan, *set, left - 1);
+
+            if (!joiner || *joiner->domain_load + 1 >= *candidate_of(plan, set, left - 1)->domain_load)
+                continue;
+            take_member(plan, set, left - 1);
+            put_member(set, joiner);
+            moved = true;
+        }
     return moved;
 }
 
@@ -196,6 +237,8 @@ static void level(const struct plan *plan)
     while (domains > 0 && level_domains(plan, (total + domains - 1) / domains))
         continue;
     while (domains > 0 && level_domains(plan, total / domains))
+        continue;
+    while (plan->rack_limit < REPLICAS_MAX && level_under_rack_limit(plan))
         continue;
     level_stores_of_domains(plan);
 }
@@ -234,6 +277,7 @@ uint32_t plan_partitions(const struct catalog *catalog, const struct member_set 
     const struct partition_map *map = &catalog->map;
     uint32_t changes = 0;
 
+    plan.rack_limit = racks_replica_limit(catalog, NULL, plan.replicas);
     list_candidates(&plan);
     for (uint32_t i = 0; i < map->count; i++) {
         const struct replica_set *start = destination(&map->partitions[i]);

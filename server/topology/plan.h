@@ -14,6 +14,8 @@ bool plan_profile_is_due(const struct catalog *catalog, const struct member_set 
 
 /* The R that the members call for. A member that is merely away does not lower it. */
 uint32_t plan_replicas(const struct catalog *catalog);
+/* Whether doing without the stores that are offline would put more replicas in one rack. */
+bool plan_would_crowd_racks(const struct catalog *catalog, const struct member_set *online);
 /* How many replicas of one partition can be kept apart, counting the stores that tarn may still make. */
 uint32_t plan_domains(const struct catalog *catalog, const struct member_set *online);
 /* The fewest replicas that survive what the partitions do now. */
@@ -30,8 +32,9 @@ bool plan_drive_is_spare(const struct catalog *catalog, const struct member_set 
 bool plan_awaits_store(const struct catalog *catalog, const struct member_set *online);
 
 /* Fills `wanted`, index for index with the map, starting from where the partitions are or are moving to, and
- * returns how many differ from that. Sets lie on distinct nodes, evenly, with as few moves as that takes.
- * Only stores that are online join; a member for which there is no substitute stays. */
+ * returns how many differ from that. Sets lie on distinct nodes, within the limit for racks, evenly, with as
+ * few moves as that takes. Only stores that are online join; a member for which there is no substitute stays.
+ */
 uint32_t plan_partitions(const struct catalog *catalog, const struct member_set *online,
                          struct replica_set *wanted);
 bool replica_sets_equal(const struct replica_set *a, const struct replica_set *b);

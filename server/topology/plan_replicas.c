@@ -1,5 +1,6 @@
 /* plan_replicas.c - how many replicas the members call for, and which stores tarn must make for them. */
 #include "server/topology/plan.h"
+#include "server/topology/racks.h"
 #include "server/topology/topology.h"
 
 #define STORES_TO_SURVIVE_ONE 3
@@ -123,7 +124,20 @@ uint32_t plan_replicas(const struct catalog *catalog)
 {
     if (stores_are_domains(catalog))
         return replicas_for(catalog, count_usable_stores(catalog, NULL, 0));
-    return replicas_for(catalog, count_active_nodes(catalog));
+    uint32_t replicas = replicas_for(catalog, count_active_nodes(catalog));
+
+    /* Where two of three racks have one node each, three replicas outlast any rack, and five do not. */
+    if (replicas > STORES_TO_SURVIVE_ONE && racks_replica_limit(catalog, NULL, replicas) > replicas / 2 &&
+        racks_replica_limit(catalog, NULL, STORES_TO_SURVIVE_ONE) == 1)
+        return STORES_TO_SURVIVE_ONE;
+    return replicas;
+}
+
+bool plan_would_crowd_racks(const struct catalog *catalog, const struct member_set *online)
+{
+    uint32_t replicas = plan_replicas(catalog);
+
+    return racks_replica_limit(catalog, online, replicas) > racks_replica_limit(catalog, NULL, replicas);
 }
 
 bool plan_wants_store(const struct catalog *catalog, uint32_t node)

@@ -28,6 +28,28 @@ static int check_profiles(const struct catalog *draft, const struct redundancy *
     return 0;
 }
 
+static bool loses_rack_limit(const struct redundancy *before, const struct topology *after,
+                             struct profile profile)
+{
+    return profile.k > 0 &&
+           topology_rack_limit(after, profile) > topology_rack_limit(&before->topology, profile);
+}
+
+static int check_racks(const struct catalog *draft, const struct redundancy *before,
+                       const struct topology *after, struct error *err)
+{
+    struct profile profile = catalog_storage_rules(draft, NULL).profile;
+
+    for (size_t i = 0; i < draft->buckets.count && !loses_rack_limit(before, after, profile); i++)
+        profile = draft->buckets.items[i]->storage.profile;
+    if (loses_rack_limit(before, after, profile))
+        return error_set(err, ERR_CONFLICT,
+                         "blobs at %u+%u would no longer survive the loss of a rack: add drives to this rack "
+                         "first, or give racks up by starting every node with '--rack none'",
+                         profile.k, profile.m);
+    return 0;
+}
+
 static int check_shrinking(const struct catalog *draft, const struct redundancy *before,
                            const struct topology *after, struct error *err)
 {
@@ -40,6 +62,8 @@ static int check_shrinking(const struct catalog *draft, const struct redundancy 
             "only %u of %u nodes with drives would be left, too few to survive what they do now: "
             "add another first",
             after->node_count, before->topology.node_count);
+    if (check_racks(draft, before, after, err) < 0)
+        return err->code;
     if (draft->defaults.profile.k == 0 && (next.m < old.m || next.k + next.m < old.k + old.m))
         return error_set(err, ERR_CONFLICT,
                          "the drives that would be left fit only %u+%u, not the present profile %u+%u: add "

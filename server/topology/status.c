@@ -5,8 +5,9 @@
 #include <limits.h>
 #include <string.h>
 
+#include "server/topology/racks.h"
+#include "server/topology/spread.h"
 #include "server/topology/status.h"
-#include "server/topology/topology.h"
 
 #define RECENT_SETS 256
 
@@ -75,18 +76,19 @@ void status_list_members(const struct health *health, const struct catalog *cata
         out->stores[i] = describe_store(health, &catalog->stores.items[i]);
 }
 
-/* What is unreadable now survives nothing, of any kind. */
-static struct tolerance lower_of(struct tolerance a, struct tolerance b)
+struct tolerance tolerance_lower(struct tolerance a, struct tolerance b)
 {
-    struct tolerance lower = {MIN(a.nodes, b.nodes), MIN(a.drives, b.drives), MIN(a.stores, b.stores)};
+    struct tolerance lower = {MIN(a.nodes, b.nodes), MIN(a.drives, b.drives), MIN(a.stores, b.stores),
+                              MIN(a.racks, b.racks)};
 
     if (lower.nodes < 0 || lower.drives < 0 || lower.stores < 0)
-        return (struct tolerance){-1, -1, -1};
+        return (struct tolerance){-1, -1, -1, -1};
     return lower;
 }
 
-/* How many nodes may go, the one with the most replicas first, before more than `spare` replicas have. */
-static int nodes_spared(const uint32_t *nodes, int count, int spare)
+/* How many nodes or racks may go, the one with the most replicas first, before more than `spare` replicas
+ * have. */
+static int domains_spared(const uint32_t *domains, int count, int spare)
 {
     int held[REPLICAS_MAX] = {0};
     int spared = 0;
@@ -94,7 +96,7 @@ static int nodes_spared(const uint32_t *nodes, int count, int spare)
     for (int i = 0; i < count; i++) {
         int first = 0;
 
-        while (nodes[first] != nodes[i])
+        while (domains[first] != domains[i])
             first++;
         held[first]++;
     }
@@ -116,7 +118,7 @@ static int nodes_spared(const uint32_t *nodes, int count, int spare)
 static struct tolerance set_tolerance(const struct catalog *catalog, const struct replica_set *set,
                                       const struct store_status *stores)
 {
-    uint32_t nodes[REPLICAS_MAX];
+    uint32_t nodes[REPLICAS_MAX] = {0}, racks[REPLICAS_MAX] = {0};
     int online = 0, on_drives = 0;
 
     for (uint32_t i = 0; i < set->count; i++) {
@@ -124,11 +126,13 @@ static struct tolerance set_tolerance(const struct catalog *catalog, const struc
 
         if (!store || (stores && !stores[store - catalog->stores.items].online))
             continue;
+        racks[online] = rack_of(catalog, catalog_node(catalog, store->node));
         nodes[online++] = store->node;
         on_drives += store->on_drive != 0;
     }
     int spare = online - (int)(set->count / 2 + 1);
-    return (struct tolerance){nodes_spared(nodes, online, spare), on_drives > spare ? spare : INT_MAX, spare};
+    return (struct tolerance){domains_spared(nodes, online, spare), on_drives > spare ? spare : INT_MAX,
+                              spare, domains_spared(racks, online, spare)};
 }
 
 /* Most partitions share their set with others. `recent` remembers some of the sets that it was given. */
@@ -145,16 +149,17 @@ static bool is_new_set(const struct replica_set *set, const struct replica_set *
 
 static struct tolerance record_tolerance(const struct catalog *catalog, const struct store_status *stores)
 {
-    struct tolerance lowest = {INT_MAX, (int)catalog->drives.count, INT_MAX};
+    struct tolerance lowest = {INT_MAX, (int)catalog->drives.count, INT_MAX,
+                               catalog_has_racks(catalog) ? INT_MAX : 0};
     const struct replica_set *recent[RECENT_SETS] = {0};
 
     for (uint32_t i = 0; i < catalog->map.count; i++) {
         const struct partition *partition = &catalog->map.partitions[i];
 
         if (is_new_set(&partition->current, recent))
-            lowest = lower_of(lowest, set_tolerance(catalog, &partition->current, stores));
+            lowest = tolerance_lower(lowest, set_tolerance(catalog, &partition->current, stores));
         if (partition->next.count > 0 && is_new_set(&partition->next, recent))
-            lowest = lower_of(lowest, set_tolerance(catalog, &partition->next, stores));
+            lowest = tolerance_lower(lowest, set_tolerance(catalog, &partition->next, stores));
     }
     return lowest;
 }
@@ -174,7 +179,8 @@ static struct tolerance blob_tolerance(const struct topology *topology, struct p
                                        const uint32_t *lost)
 {
     return (struct tolerance){topology_nodes_survived(topology, profile, lost),
-                              (int)profile.m - (int)topology_shards_lost(topology, profile, lost), INT_MAX};
+                              (int)profile.m - (int)topology_shards_lost(topology, profile, lost), INT_MAX,
+                              topology_racks_survived(topology, profile, lost)};
 }
 
 static struct profile copies_profile(const struct storage_rules *rules)
@@ -192,17 +198,17 @@ void catalog_class_tolerances(const struct catalog *catalog, const struct storag
     struct profile striped = narrowed(&topology, rules->profile);
 
     out[CLASS_INLINE] = (struct class_tolerance){{1, catalog_replicas(catalog) - 1}, records};
-    out[CLASS_COPIES] =
-        (struct class_tolerance){copies, lower_of(records, blob_tolerance(&topology, copies, none_lost))};
-    out[CLASS_STRIPED] =
-        (struct class_tolerance){striped, lower_of(records, blob_tolerance(&topology, striped, none_lost))};
+    out[CLASS_COPIES] = (struct class_tolerance){
+        copies, tolerance_lower(records, blob_tolerance(&topology, copies, none_lost))};
+    out[CLASS_STRIPED] = (struct class_tolerance){
+        striped, tolerance_lower(records, blob_tolerance(&topology, striped, none_lost))};
 }
 
 /* Draining drives count too: they still hold shards. */
 static struct topology count_drives(const struct catalog *catalog, const struct cluster_status *status,
                                     bool with_vacated, uint32_t lost[NODES_MAX])
 {
-    struct topology topology = {.node_count = (uint32_t)catalog->nodes.count};
+    struct topology topology = topology_without_drives(catalog);
 
     memset(lost, 0, NODES_MAX * sizeof *lost);
     for (size_t i = 0; i < catalog->drives.count; i++) {
@@ -225,11 +231,11 @@ void status_judge(const struct catalog *catalog, struct cluster_status *status)
     /* An empty cluster vacates any drive at once, and has gained nothing by that if it cannot write. */
     if (topology_width(&topology, rules.profile.m) <= rules.profile.m)
         topology = count_drives(catalog, status, true, lost);
-    status->tolerance = lower_of(record_tolerance(catalog, status->stores),
-                                 blob_tolerance(&topology, narrowed(&topology, rules.profile), lost));
+    status->tolerance = tolerance_lower(record_tolerance(catalog, status->stores),
+                                        blob_tolerance(&topology, narrowed(&topology, rules.profile), lost));
     status->readable = status->tolerance.drives >= 0;
     if (rules.copies_max > rules.inline_max)
-        status->tolerance = lower_of(
+        status->tolerance = tolerance_lower(
             status->tolerance, blob_tolerance(&topology, narrowed(&topology, copies_profile(&rules)), lost));
 }
 

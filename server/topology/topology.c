@@ -1,7 +1,10 @@
 #include "server/topology/topology.h"
 
-#include "tarn/base/text.h"
 #include <string.h>
+
+#include "server/topology/racks.h"
+#include "server/topology/spread.h"
+#include "tarn/base/text.h"
 
 /* Two nodes mirror each other, up to this many drives of each in one blob. */
 #define MIRROR_SHARDS_MAX 4
@@ -12,6 +15,17 @@
 /* Best first. */
 static const struct profile default_profiles[] = {{8, 4}, {6, 3}, {4, 2}, {3, 2}, {2, 2}, {2, 1}, {1, 1}};
 
+struct topology topology_without_drives(const struct catalog *catalog)
+{
+    struct topology topology = {.node_count = (uint32_t)catalog->nodes.count};
+
+    for (uint32_t i = 0; i < topology.node_count; i++) {
+        topology.racks[i] = (uint8_t)rack_of(catalog, &catalog->nodes.items[i]);
+        topology.labelled[i] = catalog->nodes.items[i].rack.size > 0;
+    }
+    return topology;
+}
+
 struct topology topology_of(const struct catalog *catalog)
 {
     return topology_of_online(catalog, NULL);
@@ -19,7 +33,7 @@ struct topology topology_of(const struct catalog *catalog)
 
 struct topology topology_of_online(const struct catalog *catalog, const struct member_set *online)
 {
-    struct topology topology = {.node_count = (uint32_t)catalog->nodes.count};
+    struct topology topology = topology_without_drives(catalog);
 
     for (size_t i = 0; i < catalog->drives.count; i++) {
         const struct device_entry *drive = &catalog->drives.items[i];
@@ -34,6 +48,8 @@ struct topology topology_of_online(const struct catalog *catalog, const struct m
         uint32_t drives = topology.drives[i];
 
         topology.drives[i] = 0;
+        topology.racks[used] = topology.racks[i];
+        topology.labelled[used] = topology.labelled[i];
         if (drives > 0)
             topology.drives[used++] = drives;
     }
@@ -46,13 +62,49 @@ uint32_t topology_node_limit(uint32_t node_count, uint32_t m)
     return node_count >= NODES_TO_SURVIVE_ONE && m > 0 ? m : PROFILE_SHARDS_MAX;
 }
 
+uint32_t topology_fit(const struct topology *topology, struct shard_limits limits)
+{
+    uint32_t held[NODES_MAX] = {0}, shards = 0;
+
+    for (uint32_t i = 0; i < topology->node_count; i++) {
+        uint32_t *in_rack = &held[topology->racks[i]];
+        uint32_t more = MIN(MIN(topology->drives[i], limits.node), limits.rack - *in_rack);
+
+        *in_rack += more;
+        shards += more;
+    }
+    return shards;
+}
+
 static uint32_t shards_at_level(const struct topology *topology, uint32_t level)
 {
-    uint32_t shards = 0;
+    return topology_fit(topology, (struct shard_limits){level, UINT32_MAX});
+}
 
+bool topology_is_labelled(const struct topology *topology)
+{
     for (uint32_t i = 0; i < topology->node_count; i++)
-        shards += MIN(topology->drives[i], level);
-    return shards;
+        if (topology->drives[i] > 0 && !topology->labelled[i])
+            return false;
+    return true;
+}
+
+/* A node with no label counts only for what it would hold anyway. Else, while a cluster is labelled, a third
+ * of all data could set out for the one node that is left. */
+uint32_t topology_rack_limit(const struct topology *topology, struct profile profile)
+{
+    uint32_t width = profile.k + profile.m, level = 1;
+
+    if (profile.m == 0 || !memchr(topology->labelled, true, topology->node_count))
+        return PROFILE_SHARDS_MAX;
+    struct topology counted = *topology;
+    while (level < width && shards_at_level(topology, level) < width)
+        level++;
+    for (uint32_t i = 0; i < counted.node_count; i++)
+        if (!counted.labelled[i])
+            counted.drives[i] = MIN(counted.drives[i], level);
+    return topology_fit(&counted, (struct shard_limits){profile.m, profile.m}) >= width ? profile.m
+                                                                                        : PROFILE_SHARDS_MAX;
 }
 
 uint32_t topology_width(const struct topology *topology, uint32_t m)
@@ -60,6 +112,26 @@ uint32_t topology_width(const struct topology *topology, uint32_t m)
     uint32_t shards = shards_at_level(topology, topology_node_limit(topology->node_count, m));
 
     return MIN(shards, PROFILE_SHARDS_MAX);
+}
+
+/* With fewer than three racks, records do not outlast one, and no narrower profile is worth having. */
+static bool profile_follows_racks(const struct topology *topology)
+{
+    return topology_is_labelled(topology) &&
+           topology_fit(topology, (struct shard_limits){1, 1}) >= NODES_TO_SURVIVE_ONE;
+}
+
+/* A write needs m + 1 drives. */
+static bool serves_without_any_rack(const struct topology *topology, struct profile profile)
+{
+    uint32_t drives[NODES_MAX] = {0}, largest = 0;
+
+    for (uint32_t i = 0; i < topology->node_count; i++) {
+        drives[topology->racks[i]] += topology->drives[i];
+        largest = MAX(largest, drives[topology->racks[i]]);
+    }
+    return topology_rack_limit(topology, profile) == profile.m &&
+           shards_at_level(topology, UINT32_MAX) - largest > profile.m;
 }
 
 struct profile topology_default_profile(const struct topology *topology)
@@ -70,9 +142,13 @@ struct profile topology_default_profile(const struct topology *topology)
         if (each > 0)
             return (struct profile){each, each};
     }
-    for (size_t i = 0; i < COUNT_OF(default_profiles); i++)
-        if (default_profiles[i].k + default_profiles[i].m <= topology_width(topology, default_profiles[i].m))
-            return default_profiles[i];
+    for (size_t i = 0; i < COUNT_OF(default_profiles); i++) {
+        struct profile profile = default_profiles[i];
+
+        if (profile.k + profile.m <= topology_width(topology, profile.m) &&
+            (!profile_follows_racks(topology) || serves_without_any_rack(topology, profile)))
+            return profile;
+    }
     return (struct profile){1, 0};
 }
 
@@ -118,78 +194,6 @@ struct profile catalog_coming_profile(const struct catalog *catalog)
     struct topology topology = topology_of(catalog);
 
     return catalog->defaults.profile.k > 0 ? catalog->defaults.profile : topology_default_profile(&topology);
-}
-
-/* In an even spread every node holds `level` shards, or as many as it has drives, and any `extra` of the
- * nodes that have more drives hold one more. */
-struct spread {
-    uint32_t level, extra;
-};
-
-static struct spread even_spread(const struct topology *topology, struct profile profile)
-{
-    uint32_t width = profile.k + profile.m;
-    uint32_t level = 0;
-
-    while (level < width && shards_at_level(topology, level + 1) <= width)
-        level++;
-    return (struct spread){level, width - shards_at_level(topology, level)};
-}
-
-static uint32_t shards_lost(const struct topology *topology, struct spread spread, const uint32_t *lost)
-{
-    uint32_t certain = 0, possible = 0;
-
-    for (uint32_t i = 0; i < topology->node_count; i++) {
-        certain += MIN(lost[i], spread.level);
-        possible += lost[i] > spread.level;
-    }
-    return certain + MIN(possible, spread.extra);
-}
-
-uint32_t topology_shards_lost(const struct topology *topology, struct profile profile, const uint32_t *lost)
-{
-    return shards_lost(topology, even_spread(topology, profile), lost);
-}
-
-/* Loses the node that costs the most shards; of equals, the one that leaves the extra shards to others. */
-static bool lose_worst_node(const struct topology *topology, struct spread spread, uint32_t *lost)
-{
-    uint32_t worst = NODES_MAX, worst_score = 0;
-
-    for (uint32_t i = 0; i < topology->node_count; i++) {
-        uint32_t before = lost[i];
-
-        if (before >= topology->drives[i])
-            continue;
-        lost[i] = topology->drives[i];
-        uint32_t certain = MIN(lost[i], spread.level) - MIN(before, spread.level);
-        uint32_t score = shards_lost(topology, spread, lost) * (PROFILE_SHARDS_MAX + 1) + certain;
-        lost[i] = before;
-        if (worst == NODES_MAX || score > worst_score) {
-            worst = i;
-            worst_score = score;
-        }
-    }
-    if (worst == NODES_MAX)
-        return false;
-    lost[worst] = topology->drives[worst];
-    return true;
-}
-
-int topology_nodes_survived(const struct topology *topology, struct profile profile, const uint32_t *lost)
-{
-    struct spread spread = even_spread(topology, profile);
-    uint32_t more_lost[NODES_MAX];
-    int survived = -1;
-
-    memcpy(more_lost, lost, topology->node_count * sizeof *lost);
-    while (shards_lost(topology, spread, more_lost) <= profile.m) {
-        survived++;
-        if (!lose_worst_node(topology, spread, more_lost))
-            break;
-    }
-    return survived;
 }
 
 /* Two replicas keep serving through no more failures than one does, but no single failure destroys them. */

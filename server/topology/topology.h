@@ -10,24 +10,29 @@
 struct topology {
     uint32_t node_count;
     uint32_t drives[NODES_MAX];
+    uint8_t racks[NODES_MAX]; /* as rack_of numbers them */
+    bool labelled[NODES_MAX];
 };
 
+/* The catalog's nodes and their racks, index for index, for the caller to count drives in. */
+struct topology topology_without_drives(const struct catalog *catalog);
 /* Counts the drives that take new shards, and the nodes that have any. */
 struct topology topology_of(const struct catalog *catalog);
 /* Of those, the ones that are online. */
 struct topology topology_of_online(const struct catalog *catalog, const struct member_set *online);
 /* The most shards of one blob that one of `node_count` nodes may hold. */
 uint32_t topology_node_limit(uint32_t node_count, uint32_t m);
+/* The most that one rack may hold: m if the blob fits so, and else PROFILE_SHARDS_MAX. */
+uint32_t topology_rack_limit(const struct topology *topology, struct profile profile);
+/* Every node that has drives has a label. */
+bool topology_is_labelled(const struct topology *topology);
+/* How many shards fit, one on a drive, under these limits. */
+uint32_t topology_fit(const struct topology *topology, struct shard_limits limits);
 /* The most shards that a blob with this much parity can have. */
 uint32_t topology_width(const struct topology *topology, uint32_t m);
 struct profile topology_default_profile(const struct topology *topology);
 int topology_check_profile(const struct topology *topology, struct profile profile,
                            struct error *err) MUST_CHECK;
-
-/* The most shards of an evenly spread blob that lie on lost drives, of which node i has lost[i]. */
-uint32_t topology_shards_lost(const struct topology *topology, struct profile profile, const uint32_t *lost);
-/* How many more whole nodes such a blob survives losing; -1 if it may be unreadable already. */
-int topology_nodes_survived(const struct topology *topology, struct profile profile, const uint32_t *lost);
 
 /* R for surviving this many failures, with this many failure domains. */
 uint32_t topology_replicas(uint32_t failures, size_t domains);

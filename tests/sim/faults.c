@@ -38,7 +38,15 @@ void faults_crash(struct node *node, bool power)
 
 static void crash_one(void)
 {
-    faults_crash(node_any(), !dice_one_in(3));
+    if (!nodes_have_racks || dice_one_in(2)) {
+        faults_crash(node_any(), !dice_one_in(3));
+        return;
+    }
+    const char *rack = node_any()->options.rack;
+    world_note("rack %s loses power", rack ? rack : "none");
+    for (unsigned i = 0; i < world.machine_count; i++)
+        if (nodes[i].options.rack == rack)
+            faults_crash(&nodes[i], true);
 }
 
 static void cut_all_power(void)

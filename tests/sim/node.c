@@ -21,6 +21,7 @@ struct task {
 struct node nodes[MACHINES_MAX];
 uint32_t nodes_partition_count = PARTITION_COUNT;
 int64_t nodes_consolidate_after_ms;
+bool nodes_have_racks;
 
 static struct arena forever;
 static VECTOR(struct task *) tasks;
@@ -110,12 +111,24 @@ static void process_main(void *argument)
     world_after(RESTART_AFTER_US, boot_again, node);
 }
 
+static void draw_rack(struct node *node)
+{
+    static const char *const racks[] = {"a", "b", "c", "none"};
+
+    if (!node->options.rack && !dice_one_in(8))
+        node->options.rack = racks[node->machine->index % 3];
+    else if (dice_one_in(8))
+        node->options.rack = racks[dice_below(COUNT_OF(racks))];
+}
+
 void node_boot(struct node *node)
 {
     if (node->machine->process)
         return;
     struct process *process = NEW(struct process);
 
+    if (nodes_have_racks && node->options.etcd.url_count > 0)
+        draw_rack(node);
     world_note("%s starts", node->machine->name);
     *process = (struct process){.machine = node->machine, .started_us = world.now_us};
     node->machine->process = process;

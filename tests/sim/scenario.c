@@ -20,6 +20,7 @@
 #define DISASTER_EVERY 5
 /* Two seeds of this many share: their clients copy, and their bodies are consolidated. */
 #define SHARING_EVERY 3
+#define RACKS_EVERY 7
 #define FEW_PARTITIONS 24
 /* Once the faults end, the cluster has this long for each thing that it owes. */
 #define RECOVERY_US (150 * SECOND_US)
@@ -157,6 +158,7 @@ void scenario_run(uint64_t seed, bool verbose, struct verdict *verdict)
     ledger.disastrous = seed % DISASTER_EVERY == DISASTER_EVERY - 1;
     ledger.sharing = seed % SHARING_EVERY != 0;
     has_forgetting = seed % FORGETTING_EVERY == 2;
+    nodes_have_racks = seed % RACKS_EVERY == 3;
     world.verbose = verbose;
     world.on_failure = conclude;
     stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = take_log_line});

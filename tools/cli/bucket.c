@@ -99,6 +99,8 @@ static void print_lifecycle(const json_t *bucket)
 
 static void print_bucket(const json_t *bucket)
 {
+    SCOPED(arena) arena = {0};
+
     output_line("Bucket:      %s", json_text_of(bucket, "name"));
     output_line("Owner:       %s", json_text_of(bucket, "owner"));
     output_line("Versioning:  %s", json_text_of(bucket, "versioning"));
@@ -108,6 +110,7 @@ static void print_bucket(const json_t *bucket)
     output_line("Storage:     preset %s, inline-max %s, copies-max %s, profile %s",
                 json_text_of(bucket, "preset"), output_size_of(bucket, "inline_max").text,
                 output_size_of(bucket, "copies_max").text, json_text_of(bucket, "profile"));
+    output_line("Can lose:    %s", output_tolerance(&arena, json_object_get(bucket, "tolerance")));
     putchar('\n');
     print_classes(json_object_get(bucket, "classes"));
 }

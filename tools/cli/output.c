@@ -37,7 +37,8 @@ struct short_text output_size_of(const json_t *object, const char *name)
 
 const char *output_tolerance(struct arena *arena, const json_t *tolerance)
 {
-    static const char *const kinds[][2] = {{"nodes", "node"}, {"drives", "drive"}, {"stores", "store"}};
+    static const char *const kinds[][2] = {
+        {"racks", "rack"}, {"nodes", "node"}, {"drives", "drive"}, {"stores", "store"}};
     SCOPED(buffer) text = {0};
 
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {

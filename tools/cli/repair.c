@@ -31,8 +31,8 @@ static const char *describe_data(struct arena *arena, const json_t *repair)
         return "healthy: every blob and record has its full redundancy";
     add_count(&line, repair, "degraded_blobs", "blob lacks a shard", "blobs lack a shard");
     add_count(&line, repair, "unrecoverable_blobs", "CANNOT BE RECOVERED", "CANNOT BE RECOVERED");
-    add_count(&line, repair, "crowded_blobs", "blob has too many shards on one node",
-              "blobs have too many shards on one node");
+    add_count(&line, repair, "crowded_blobs", "blob has too many shards on one node or rack",
+              "blobs have too many shards on one node or rack");
     add_count(&line, repair, "lagging_records", "record is missing from a store",
               "records are missing from a store");
     if (slice_is(slice_from(json_text_of(repair, "state")), "checking"))

@@ -67,6 +67,12 @@ static size_t count_drives(const json_t *nodes)
     return count;
 }
 
+/* Empty for a node without a label. */
+static const char *rack_at(const json_t *nodes, size_t index)
+{
+    return json_text_of(json_array_get(nodes, index), "rack");
+}
+
 /* Unless `all`, only ailing devices are listed, and an offline node stands for its own. */
 static void print_members(const json_t *nodes, bool all)
 {
@@ -76,8 +82,9 @@ static void print_members(const json_t *nodes, bool all)
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
 
-        table_add(&table, "%s\t%s\t\t\t%s", table_text(&table, json_text_of(node, "name")),
-                  health_of(&table, node), table_text(&table, json_text_of(node, "peer_address")));
+        table_add(&table, "%s\t%s\t\t\t%s%s%s", table_text(&table, json_text_of(node, "name")),
+                  health_of(&table, node), table_text(&table, json_text_of(node, "peer_address")),
+                  rack_at(nodes, i)[0] ? " in rack " : "", table_text(&table, rack_at(nodes, i)));
         if (!all && !json_flag_of(node, "online"))
             continue;
         add_devices(&table, "drive", json_object_get(node, "drives"), all);
@@ -113,6 +120,32 @@ static void print_online(const json_t *node_list)
                 drives.online, drives.all, stores.online, stores.all);
 }
 
+static void print_racks(const json_t *nodes)
+{
+    SCOPED(buffer) line = {0};
+    size_t unlabelled = 0;
+
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        struct status_tally tally = {0};
+        bool is_first = rack_at(nodes, i)[0] != '\0';
+
+        unlabelled += !is_first;
+        for (size_t j = 0; j < json_array_size(nodes); j++)
+            if (strcmp(rack_at(nodes, i), rack_at(nodes, j)) == 0) {
+                is_first &= j >= i;
+                tally.online += json_flag_of(json_array_get(nodes, j), "online");
+                tally.all++;
+            }
+        if (is_first)
+            buffer_printf(&line, "%s%s (%zu of %zu nodes online)", line.size > 0 ? ", " : "",
+                          rack_at(nodes, i), tally.online, tally.all);
+    }
+    if (line.size > 0 && unlabelled > 0)
+        buffer_printf(&line, "; %zu without --rack, each counted as a rack of its own", unlabelled);
+    if (line.size > 0)
+        output_line("Racks:     %s", buffer_string(&line));
+}
+
 static const char *service_of(const json_t *status)
 {
     if (!json_flag_of(status, "readable"))
@@ -132,6 +165,7 @@ static void print_summary(struct arena *arena, const json_t *status)
             "Recovery:  NOT FINISHED: objects may be missing, and deleting frees no space. Restore a backup "
             "if you have one, and end with 'tarn partitions resume'");
     print_online(json_object_get(status, "nodes"));
+    print_racks(json_object_get(status, "nodes"));
     output_line("Can lose:  %s", output_tolerance(arena, json_object_get(status, "tolerance")));
     repair_print_summary(arena, json_object_get(status, "repair"));
     consolidation_print_summary(arena, json_object_get(status, "consolidation"));

@@ -53,7 +53,7 @@ function nodeCard(node) {
   const online = (devices) => `${devices.filter((device) => device.online).length}/${devices.length}`;
   const note = node.online ? `drives ${online(node.drives)} · stores ${online(node.stores)}` : words;
   return element("div", `node ${tone}`,
-    element("h3", "", element("span", "name", node.name), element("span", "quiet", note)),
+    element("h3", "", element("span", "name", node.name), element("span", "quiet", node.rack ? `rack ${node.rack} · ${note}` : note)),
     element("div", "drives", ...node.drives.map(driveCell)));
 }
 
@@ -88,7 +88,8 @@ function verdictOf(status, ailing) {
 }
 
 function showTolerance({ tolerance, nodes }) {
-  const figures = (nodes.length > 1 ? ["node", "drive", "store"] : ["drive", "store"]).map((kind) => {
+  const domains = nodes.some((node) => node.rack) ? ["rack", "node"] : ["node"];
+  const figures = [...(nodes.length > 1 ? domains : []), "drive", "store"].map((kind) => {
     const number = Math.max(0, tolerance[`${kind}s`]);
     return element("span", "", element("b", number ? "good" : "filling", String(number)), ` ${kind}${number === 1 ? "" : "s"}`);
   });

@@ -157,10 +157,11 @@ static bool lists(const uint32_t *drives, size_t count, uint32_t drive)
 }
 
 int cluster_place_one(struct cluster *cluster, const struct catalog *catalog, struct profile profile,
-                      uint64_t shard_bytes, const uint32_t *others, size_t other_count, const uint32_t *avoid,
-                      size_t avoid_count, uint32_t *drive, struct error *err)
+                      struct shard_limits limits, uint64_t shard_bytes, const uint32_t *others,
+                      size_t other_count, const uint32_t *avoid, size_t avoid_count, uint32_t *drive,
+                      struct error *err)
 {
-    (void)cluster, (void)catalog, (void)profile, (void)shard_bytes;
+    (void)cluster, (void)catalog, (void)profile, (void)limits, (void)shard_bytes;
     for (*drive = 1; *drive <= WORLD_DRIVES; ++*drive)
         if (!lists(others, other_count, *drive) && !lists(avoid, avoid_count, *drive))
             return 0;

@@ -29,6 +29,11 @@ static struct device_entry new_device(struct catalog *catalog, uint32_t node)
     return device;
 }
 
+void fixture_label(struct catalog *catalog, size_t node, uint32_t rack)
+{
+    catalog->nodes.items[node].rack = slice_from(rack ? arena_printf(&catalog->arena, "rack%u", rack) : "");
+}
+
 void fixture_catalog(struct shape shape, struct catalog *out)
 {
     struct error err;
@@ -42,6 +47,7 @@ void fixture_catalog(struct shape shape, struct catalog *out)
             (struct node_entry){.id = id,
                                 .name = slice_from(arena_printf(&out->arena, "node%u", i)),
                                 .peer_address = SLICE("host:1")};
+        fixture_label(out, i, shape.racks[i]);
         for (uint32_t j = 0; j < (shape.drives[i] ? shape.drives[i] : shape.drives[0]); j++)
             *ARENA_PUSH(&out->arena, &out->drives) = new_device(out, id);
         for (uint32_t j = 0; j < MAX(shape.stores, 1); j++) {

@@ -31,6 +31,7 @@ static void describe_drives(const uint64_t *sizes)
     struct topology_snapshot *snapshot = &site.snapshot;
 
     snapshot->drives = ARENA_ARRAY(&snapshot->arena, struct snapshot_drive, drive_count());
+    snapshot->eligible = snapshot->layout = topology_of(&site.catalog);
     snapshot->open_drives = snapshot->staying_drives = (uint32_t)drive_count();
     snapshot->staying_nodes = (uint32_t)site.catalog.nodes.count;
     for (size_t i = 0; i < drive_count(); i++) {
@@ -42,14 +43,13 @@ static void describe_drives(const uint64_t *sizes)
                                                       .online = true,
                                                       .eligible = true,
                                                       .total_bytes = sizes[i] * 100 * GIB};
-        snapshot->eligible[node]++;
     }
 }
 
 /* Evenly over the nodes, at random within each, and with no regard to size. The last drive is new. */
 static void place(struct blob *blob)
 {
-    uint32_t node = fixture_below(site.snapshot.staying_nodes);
+    uint32_t nodes = site.snapshot.drives[drive_count() - 2].node + 1, node = fixture_below(nodes);
 
     for (uint32_t shard = 0; shard < blob_width(blob);) {
         const struct snapshot_drive *drive =
@@ -61,7 +61,7 @@ static void place(struct blob *blob)
         if (!fits)
             continue;
         blob->shards[shard++].drive = drive->id;
-        node = (node + 1) % site.snapshot.staying_nodes;
+        node = (node + 1) % nodes;
     }
 }
 
@@ -163,6 +163,15 @@ static void a_larger_node_takes_more_as_far_as_the_spread_stays_even(void **stat
     check_rebalancing((double[]){2. / 3, 2. / 3, 2. / 3, 2. / 3, 2. / 3, 2. / 3, 0.5, 0.5, 1});
 }
 
+/* By size alone the last rack would take more than a third. Its new node is filled from within it. */
+static void a_rack_that_can_take_no_more_shards_evens_out_its_own_drives(void **state)
+{
+    (void)state;
+    build((struct shape){.nodes = 4, .drives = {2, 2, 4, 1}, .racks = {1, 2, 3, 3}, .profile = {2, 1}},
+          (uint64_t[]){1, 1, 1, 1, 1, 1, 1, 1, 1});
+    check_rebalancing((double[]){0.5, 0.5, 0.5, 0.5, 0.2, 0.2, 0.2, 0.2, 0.2});
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -170,6 +179,7 @@ int main(void)
         cmocka_unit_test_teardown(a_drive_too_large_to_be_filled_leaves_the_others_even, release_site),
         cmocka_unit_test_teardown(a_node_that_can_take_no_more_shards_evens_out_its_own_drives, release_site),
         cmocka_unit_test_teardown(a_larger_node_takes_more_as_far_as_the_spread_stays_even, release_site),
+        cmocka_unit_test_teardown(a_rack_that_can_take_no_more_shards_evens_out_its_own_drives, release_site),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,9 @@
+TOPOLOGY_WORLD = tests/unit/topology/world.c tests/unit/topology/world.h $(CATALOG_FIXTURE)
 check_PROGRAMS += tests/unit/topology/test_placement
-tests_unit_topology_test_placement_SOURCES = tests/unit/topology/test_placement.c $(CATALOG_FIXTURE)
+tests_unit_topology_test_placement_SOURCES = tests/unit/topology/test_placement.c $(TOPOLOGY_WORLD)
 check_PROGRAMS += tests/unit/topology/test_plan
 tests_unit_topology_test_plan_SOURCES = tests/unit/topology/test_plan.c $(CATALOG_FIXTURE)
+check_PROGRAMS += tests/unit/topology/test_racks
+tests_unit_topology_test_racks_SOURCES = tests/unit/topology/test_racks.c $(TOPOLOGY_WORLD)
 check_PROGRAMS += tests/unit/topology/test_reform
 tests_unit_topology_test_reform_SOURCES = tests/unit/topology/test_reform.c $(CATALOG_FIXTURE)

@@ -1,47 +1,11 @@
 /* test_placement.c - default profiles, the partition map, placement and tolerance. */
-#include "server/topology/health.h"
-#include "server/topology/placement.h"
+#include "server/topology/spread.h"
 #include "server/topology/status.h"
-#include "server/topology/topology.h"
-#include "tests/unit/catalog/fixture.h"
+#include "tests/unit/topology/world.h"
 
 #define FOUR_BY_THREE ((struct shape){.nodes = 4, .drives = {3}})
 
 static struct error err;
-
-struct world {
-    struct catalog catalog;
-    struct health health;
-};
-
-static void world_release(struct world *world)
-{
-    health_release(&world->health);
-    catalog_release(&world->catalog);
-}
-
-static void world_init(struct world *world, struct shape shape)
-{
-    fixture_catalog(shape, &world->catalog);
-    health_fit(&world->health, &world->catalog, 0);
-    SCOPED(arena) arena = {0};
-    struct health_report report = {0};
-    for (size_t i = 0; i < world->catalog.drives.count; i++)
-        *ARENA_PUSH(&arena, &report.drives) =
-            (struct device_health){.id = world->catalog.drives.items[i].id, .free_bytes = TIB};
-    for (size_t i = 0; i < world->catalog.stores.count; i++)
-        *ARENA_PUSH(&arena, &report.stores) = (struct device_health){.id = world->catalog.stores.items[i].id};
-    for (size_t i = 0; i < world->health.node_count; i++) {
-        health_take_report(&world->health, world->health.nodes[i].id, &report, 0);
-        world->health.nodes[i].responsive = true;
-    }
-}
-
-static struct placement_request request_for(struct profile profile, uint64_t bytes)
-{
-    return (struct placement_request){
-        .profile = profile, .bytes = bytes, .id_limit = UINT32_MAX, .seed = fixture_below(UINT32_MAX)};
-}
 
 static int place(const struct world *world, struct profile profile, uint64_t bytes, struct placement *out)
 {
@@ -280,12 +244,14 @@ static void one_more_drive_keeps_the_limit_of_each_node(void **state)
     uint32_t others[] = {drives[0].id, drives[1].id, drives[3].id, drives[4].id, drives[6].id};
     uint32_t avoid[] = {drives[7].id, drives[8].id};
     struct placement_request request = request_for((struct profile){4, 2}, MIB);
+    struct shard_limits limits = {2, PROFILE_SHARDS_MAX};
     request.avoid = avoid;
     request.avoid_count = 1;
-    assert_int_equal(placement_choose_one(&world.health, &request, others, 5, &drive, &err), 0);
+    assert_int_equal(placement_choose_one(&world.health, &request, limits, others, 5, &drive, &err), 0);
     assert_int_equal(drive, drives[8].id);
     request.avoid_count = 2;
-    assert_int_equal(placement_choose_one(&world.health, &request, others, 5, &drive, &err), ERR_UNAVAILABLE);
+    assert_int_equal(placement_choose_one(&world.health, &request, limits, others, 5, &drive, &err),
+                     ERR_UNAVAILABLE);
 }
 
 static void stores_on_drives_lower_the_tolerance(void **state)

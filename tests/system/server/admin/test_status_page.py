@@ -116,3 +116,15 @@ def test_names_of_nodes_and_buckets_are_shown_as_text(browser, node, bucket):
     wait_for(browser, ".node .name", MARKUP)
     wait_for(browser, "#buckets tr", f"{MARKUP}\t{MARKUP}")
     assert browser.run("return document.images.length") == 0
+
+
+def test_the_page_shows_racks(browser, deploy):
+    cluster = deploy(nodes=3, drives=1, start=False)
+    for node, rack in zip(cluster.nodes, "abc", strict=True):
+        node.flags += ["--rack", rack]
+    cluster.start()
+    sign_in(browser, cluster.node)
+    wait_for(browser, "#tolerance", "1 rack")
+    wait_for(browser, ".node h3", "rack b")
+    cluster.nodes[2].kill()
+    wait_for(browser, "#tolerance", "0 racks")
