@@ -45,7 +45,8 @@ struct version_reader {
 /* Returns 1, or 0 if the version has gone. A delete marker is described too. */
 int version_reader_open(struct version_reader *reader, struct slice key, const struct version_handle *handle,
                         bool with_bytes, struct error *err) MUST_CHECK;
-int version_reader_read(void *reader, uint64_t offset, void *out, size_t size, struct error *err) MUST_CHECK;
+/* The context is a reader. */
+int version_reader_read(void *context, uint64_t offset, void *out, size_t size, struct error *err) MUST_CHECK;
 void version_reader_release(struct version_reader *reader);
 
 /* An object that tarn did not send has a site of 0. */
