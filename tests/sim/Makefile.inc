@@ -17,6 +17,8 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/contents.h \
 	tests/sim/disaster.c \
 	tests/sim/disaster.h \
+	tests/sim/far_site.c \
+	tests/sim/far_site.h \
 	tests/sim/faults.c \
 	tests/sim/faults.h \
 	tests/sim/forgetting.c \

@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 # The seeds of one kind of run, as scenario.c picks them: the remainder and the divisor.
 ANY, DISASTER, FORGETTING = (0, 1), (4, 5), (2, 4)
 SHARING, SHARING_DISASTER = (1, 3), (4, 15)
+FAR_SITE = (1, 2)
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/node/test_mover"
 SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
@@ -794,6 +795,46 @@ BREAKS = [
         " || now.scrub_ticket != basis->scrub_ticket",
         "",
         RELINK_TEST,
+    ),
+    Break(
+        "far-R1",
+        "a change leaves no mark for replication",
+        "server/object/change.c",
+        "round->next.due |= DUE_REPLICATE;",
+        ";",
+        seeds=FAR_SITE,
+    ),
+    Break(
+        "far-R2",
+        "a mark goes though the key has changed",
+        "server/object/replication.c",
+        "record_has_same_content(&round->next, note->finished)",
+        "true",
+        seeds=FAR_SITE,
+    ),
+    Break(
+        "far-old",
+        "keys older than the rules are not marked",
+        "server/replicate/survey.c",
+        "            start_marking(surveyor, survey, key);",
+        ";",
+        seeds=FAR_SITE,
+    ),
+    Break(
+        "far-D1",
+        "a failed version does not hold up the next",
+        "server/replicate/deliver.c",
+        "MIN(run.owed, capacity) && code == 0;",
+        "MIN(run.owed, capacity);",
+        seeds=FAR_SITE,
+    ),
+    Break(
+        "far-D2",
+        "a version is sent whatever is there",
+        "server/replicate/deliver.c",
+        "if (order < 0) /* D2 */",
+        "if (true)",
+        seeds=FAR_SITE,
     ),
 ]
 

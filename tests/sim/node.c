@@ -3,6 +3,7 @@
 #include "server/topology/topology.h"
 #include "tarn/jobs.h"
 #include "tests/sim/audit.h"
+#include "tests/sim/far_site.h"
 #include "tests/sim/storage.h"
 
 /* Deleting early gives a wrong proof the most chances to do harm. */
@@ -73,7 +74,8 @@ static int start(struct node *node, struct error *err)
 {
     struct jobs_options jobs = {.reclaim_grace_ms = RECLAIM_GRACE_MS,
                                 .rebuild_after_ms = DICE_PICK(int64_t, 0, 0, SECOND_MS),
-                                .consolidate_after_ms = nodes_consolidate_after_ms};
+                                .consolidate_after_ms = nodes_consolidate_after_ms,
+                                .far_sites = &simulated_far_sites};
     struct cluster *cluster;
 
     if (cluster_open(&node->options, &cluster, err) < 0)

@@ -9,6 +9,7 @@
 #include "tests/sim/audit.h"
 #include "tests/sim/clients.h"
 #include "tests/sim/disaster.h"
+#include "tests/sim/far_site.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/forgetting.h"
 #include "tests/sim/limits.h"
@@ -21,13 +22,15 @@
 /* Two seeds of this many share: their clients copy, and their bodies are consolidated. */
 #define SHARING_EVERY 3
 #define RACKS_EVERY 7
+/* One seed of this many has a far site, unless it has a disaster. */
+#define FAR_SITE_EVERY 2
 #define FEW_PARTITIONS 24
 /* Once the faults end, the cluster has this long for each thing that it owes. */
 #define RECOVERY_US (150 * SECOND_US)
 #define POLL_US (100 * MILLISECOND_US)
 
 static struct verdict *result;
-static bool has_forgetting;
+static bool has_far_site, has_forgetting;
 
 static void await(bool (*holds)(void *), void *argument, const char *what)
 {
@@ -110,10 +113,13 @@ static void direct(void *node_count)
         faults_begin(dice_one_in(2));
         if (has_forgetting)
             forgetting_begin();
+        if (has_far_site)
+            far_site_begin();
         for (int i = 0; i < BURSTS; i++)
             clients_burst();
     }
     faults_end();
+    far_site_calm();
     await(members_rest, NULL,
           "a node does not start, a store is not renewed, or a partition does not arrive");
     await(all_is_answered, NULL, "a request never ends");
@@ -128,6 +134,8 @@ static void direct(void *node_count)
     if (ledger.versioned)
         await(versions_read_back, NULL, "a version cannot be read");
     ledger_check();
+    if (has_far_site)
+        await(far_site_has_caught_up, NULL, "a version stays owed to the far site");
     if (ledger.sharing)
         aftermath_empty();
 }
@@ -159,6 +167,7 @@ void scenario_run(uint64_t seed, bool verbose, struct verdict *verdict)
     ledger.sharing = seed % SHARING_EVERY != 0;
     has_forgetting = seed % FORGETTING_EVERY == 2;
     nodes_have_racks = seed % RACKS_EVERY == 3;
+    has_far_site = seed % FAR_SITE_EVERY == 1 && !ledger.disastrous;
     world.verbose = verbose;
     world.on_failure = conclude;
     stderr = fopencookie(NULL, "w", (cookie_io_functions_t){.write = take_log_line});

@@ -8,6 +8,7 @@ from harness.browser import Browser
 from harness.deployment import empty_folder
 from harness.environment import ACCESS_KEY, SECRET_KEY
 from harness.objects import MIB, get, payload, put
+from harness.replication import add_remote, replicate
 from harness.waiting import wait_until
 
 ENTER = "\ue007"
@@ -64,6 +65,9 @@ def test_it_follows_a_cluster_from_healthy_to_degraded(browser, deploy):
     wait_for(browser, "#tolerance", "1 node")
     wait_for(browser, "#consolidation", "0 objects due")
     wait_for(browser, "#buckets tr", f"{bucket}\troot\t1\t3 MiB")
+    add_remote(cluster.node, "self", cluster.node)
+    replicate(cluster.node, cluster.new_bucket(), f"self/{bucket}")
+    wait_for(browser, "#replication", "self: up to date")
 
     def plots_a_read_through_another_node():
         get(cluster.nodes[2].s3, bucket, "shard")
