@@ -48,7 +48,7 @@ static void add_members(struct catalog *catalog)
     struct arena *arena = &catalog->arena;
 
     *ARENA_PUSH(arena, &catalog->nodes) =
-        (struct node_entry){1, SLICE("a"), SLICE("host:1"), MEMBER_DRAINING, LATER_FIELD};
+        (struct node_entry){1, SLICE("a"), SLICE("host:1"), .state = MEMBER_DRAINING, LATER_FIELD};
     *ARENA_PUSH(arena, &catalog->nodes) = (struct node_entry){.id = 2};
     *ARENA_PUSH(arena, &catalog->drives) = (struct device_entry){
         3, 1, {3}, SLICE("/d"), MEMBER_DRAINING, .added = true, .closed = true, .unknown = LATER_FIELD};
