@@ -156,6 +156,12 @@ static bool lists(const uint32_t *drives, size_t count, uint32_t drive)
     return false;
 }
 
+uint32_t catalog_rack_limit(const struct catalog *catalog, struct profile profile)
+{
+    (void)catalog, (void)profile;
+    return PROFILE_SHARDS_MAX;
+}
+
 int cluster_place_one(struct cluster *cluster, const struct catalog *catalog, struct profile profile,
                       struct shard_limits limits, uint64_t shard_bytes, const uint32_t *others,
                       size_t other_count, const uint32_t *avoid, size_t avoid_count, uint32_t *drive,
