@@ -4,6 +4,8 @@ An epoch is one order of all samples. It is cut into steps of one batch for each
 take the steps in turn, as DataLoader asks them. So the order does not depend on the number of workers, and
 one position in it says what all the ranks have seen."""
 
+import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,7 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 from .order import Shuffle
 from .samples import Sample, Samples
 
-_EPOCH, _BATCH_SIZE, _START, _USED_BY_WORKERS = range(4)
+_EPOCH, _BATCH_SIZE, _START, _USED_BY_WORKERS, _USED_BY_ACCELERATE = range(5)
 
 
 class TarnDataset(IterableDataset):
@@ -43,14 +45,22 @@ class TarnDataset(IterableDataset):
         self._transform, self._seed = transform, seed if shuffle else None
         self._given_place = None if rank is None or world_size is None else (rank, world_size)
         self._equal_shares, self._prefetch = equal_shares, prefetch
-        # Workers that outlive an epoch see changes only through shared memory.
-        self._shared = torch.tensor([0, 1, 0, 0]).share_memory_()
+        self._counters, self._owner = torch.tensor([0, 1, 0, 0, 0]).share_memory_(), os.getpid()
+        self._place_of_parent = (0, 1)
+        self._is_told_epochs = False
         self._loaded_in_worker: Mapping[str, Any] | None = None
         self._reached = (0, 0)
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker has no process group to ask."""
-        return self.__dict__ | {"_given_place": self._place()}
+        return self.__dict__ | {"_place_of_parent": self._checked_place()}
+
+    @property
+    def _shared(self) -> torch.Tensor:
+        """Workers that outlive an epoch see changes only through shared memory. Any copy gets its own."""
+        if not get_worker_info() and (self._owner != os.getpid() or not self._counters.is_shared()):
+            self._counters, self._owner = self._counters.clone().share_memory_(), os.getpid()
+        return self._counters
 
     def __len__(self) -> int:
         """The size of this rank's share of a whole epoch."""
@@ -63,7 +73,13 @@ class TarnDataset(IterableDataset):
 
     def set_epoch(self, epoch: int) -> None:
         """Call it before each epoch. A position that was loaded for this same epoch is kept."""
+        self._is_told_epochs = True
         if epoch != self.epoch:
+            self._move_to(epoch, 0)
+
+    def _follow_epoch(self, epoch: int) -> None:
+        """A trainer's count yields to the user's and to a loaded one, since Fabric's always begins at 0."""
+        if not self._is_told_epochs and epoch > self.epoch:
             self._move_to(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
@@ -81,19 +97,22 @@ class TarnDataset(IterableDataset):
                 )
         if get_worker_info():
             self._loaded_in_worker, self._reached = state, (state["epoch"], state["position"])
+        elif state["epoch"] + 1 == self.epoch and state["position"] >= self._end(state["position"]):
+            # It is the same point. torchdata loads a state only after the user's set_epoch.
+            self._move_to(self.epoch, 0)
         else:
             self._move_to(state["epoch"], state["position"])
 
     def __iter__(self) -> Iterator[Any]:
-        epoch, batch_size, start, _ = self._shared.tolist()
+        epoch, batch_size, start, *_ = self._shared.tolist()
         if state := self._loaded_in_worker:
             epoch, start, self._loaded_in_worker = state["epoch"], state["position"], None
         self._shared[_USED_BY_WORKERS] = bool(get_worker_info())
         self._reached = (epoch, start)
-        return self._iterate(epoch, start, batch_size)
+        return self._iterate(epoch, start, batch_size, *self._checked_place())
 
-    def _iterate(self, epoch: int, start: int, batch_size: int) -> Iterator[Any]:
-        (rank, world_size), worker = self._place(), get_worker_info()
+    def _iterate(self, epoch: int, start: int, batch_size: int, rank: int, world_size: int) -> Iterator[Any]:
+        worker = get_worker_info()
         turn, turns = (worker.id, worker.num_workers) if worker else (0, 1)
         step, end = batch_size * world_size, self._end(start)
         order = range(end) if self._seed is None else Shuffle(len(self._samples), self._seed, epoch)
@@ -115,7 +134,20 @@ class TarnDataset(IterableDataset):
             return self._given_place
         if distributed.is_available() and distributed.is_initialized():
             return distributed.get_rank(), distributed.get_world_size()
-        return 0, 1
+        return self._place_of_parent if get_worker_info() else (0, 1)
+
+    def _checked_place(self) -> tuple[int, int]:
+        """Accelerate deals out what one process reads, so a rank's share would pass for the whole epoch."""
+        place, accelerate = self._place(), sys.modules.get("accelerate.state")
+        loader = accelerate and accelerate.GradientState().active_dataloader
+        if loader is not None and self in (loader.dataset, getattr(loader.dataset, "dataset", None)):
+            self._shared[_USED_BY_ACCELERATE] = 1
+            if place[1] > 1 and distributed.is_initialized():
+                raise ValueError(
+                    "Accelerate would split this rank's share again: do not prepare the loader, "
+                    "or give the data set rank=0, world_size=1"
+                )
+        return place
 
     def _end(self, start: int) -> int:
         count = len(self._samples)
@@ -146,11 +178,12 @@ class TarnLoader(DataLoader):
             raise ValueError("with in_order=False no position says what was delivered")
         super().__init__(dataset, *arguments, **options)
         self._delivered: tuple[int, int] | None = None
+        self.sampler.set_epoch = dataset._follow_epoch  # Lightning tells only the sampler.
 
     def __iter__(self) -> Iterator[Any]:
         dataset, batch_size = self.dataset, self.batch_size or 1
         dataset._shared[_BATCH_SIZE] = batch_size
-        epoch, _, position, _ = dataset._shared.tolist()
+        epoch, _, position, *_ = dataset._shared.tolist()
         self._delivered = (epoch, position)
         for batch in super().__iter__():
             position += batch_size * dataset._place()[1]
@@ -161,6 +194,8 @@ class TarnLoader(DataLoader):
 
     def state_dict(self) -> dict[str, Any]:
         dataset: TarnDataset = self.dataset
+        if self._delivered is None and dataset._shared[_USED_BY_ACCELERATE]:
+            raise RuntimeError("Accelerate has replaced this loader: to resume with it, do not prepare it")
         if self._delivered and self._delivered[0] == dataset.epoch:
             return dataset._state(*self._delivered)
         return dataset._state(dataset.epoch, int(dataset._shared[_START]))

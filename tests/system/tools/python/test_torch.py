@@ -45,7 +45,7 @@ def trainer(clients):
         yield start
 
 
-@pytest.mark.parametrize("check", ["orders", "resuming"])
+@pytest.mark.parametrize("check", ["orders", "resuming", "copies", "lightning", "accelerate"])
 def test_each_sample_comes_once(deployment, trainer, check):
     assert trainer(deployment, check, fill(deployment, 200), 200).wait() == 0
 
