@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from botocore.session import Session
 from fsspec.callbacks import DEFAULT_CALLBACK
@@ -13,6 +14,11 @@ from . import batches, raw
 from .archive import Archive
 from .batches import Item
 from .nodes import Nodes
+
+# A forked child must never collect these: s3fs would then close connections that the parent still uses.
+_connected: WeakValueDictionary[int, object] = WeakValueDictionary()
+_inherited: list[object] = []
+os.register_at_fork(after_in_child=lambda: _inherited.extend(_connected.values()))
 
 
 class TarnFileSystem(S3FileSystem):
@@ -41,7 +47,7 @@ class TarnFileSystem(S3FileSystem):
         if client is not self._hooked:
             self._nodes.attach(client.meta.events)
             raw.attach(client.meta.events)
-            self._hooked = client
+            self._hooked, _connected[id(self)] = client, self
         return client
 
     def _open(self, path: str, mode: str = "rb", *more: Any, **options: Any) -> Any:
@@ -71,11 +77,11 @@ class TarnFileSystem(S3FileSystem):
                 return None
         return self._item(path, start, end)
 
-    async def _client_for_batches(self, count: int, options: dict[str, Any]) -> Any:
+    async def _client_for_batches(self, useful: bool, options: dict[str, Any]) -> Any:
         """Returns None if batches would gain nothing, or could not honour an option."""
         client = await self.set_session()
         for_each_get = self._get_s3_method_kwargs(client.get_object).keys() - {"RequestPayer"}
-        return None if count < 2 or options or for_each_get else client
+        return client if useful and not options and not for_each_get else None
 
     async def _cat_ranges(
         self,
@@ -87,7 +93,10 @@ class TarnFileSystem(S3FileSystem):
         on_error: str = "return",
         **options: Any,
     ) -> Any:
-        client = await self._client_for_batches(len(paths), options)
+        # A range must be clipped in the same way whether it comes alone or with others.
+        client = await self._client_for_batches(
+            len(paths) > 1 or starts is not None or ends is not None, options
+        )
         if not client or max_gap is not None or not isinstance(paths, list):
             return await super()._cat_ranges(paths, starts, ends, max_gap, batch_size, on_error, **options)
         ranges = list(zip(paths, _each(starts, len(paths)), _each(ends, len(paths)), strict=True))
@@ -132,7 +141,7 @@ class TarnFileSystem(S3FileSystem):
         pairs: list[tuple[str, str]] = []
         outcome = await super()._get(rpath, lpath, recursive, maxdepth=maxdepth, tarn_pairs=pairs)
         items = [self._item(source) for source, _ in pairs]
-        client = await self._client_for_batches(len(pairs), options)
+        client = await self._client_for_batches(len(pairs) > 1, options)
         if pairs and not (client and all(items)):
             sources, targets = map(list, zip(*pairs, strict=True))
             await super()._get(sources, targets, callback=callback, batch_size=batch_size, **options)

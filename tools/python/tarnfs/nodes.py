@@ -7,7 +7,9 @@ from random import SystemRandom
 from typing import Any
 from urllib.parse import urlsplit
 
-AVOID_S = 10
+AVOID_S, AVOID_MAX_S = 10, 600
+# A request to a frozen node stalls its caller until it times out, so such a node is tried much less often.
+AVOID_PER_SECOND_LOST = 40
 
 
 class Nodes:
@@ -43,10 +45,13 @@ class Nodes:
 
     def _route(self, request: Any, **_: object) -> None:
         request.context["tarn_node"] = host = self._choose()
+        request.context["tarn_sent"] = time.monotonic()
         request.url = request.url.replace(self._hosts[0], host, 1)
 
     def _judge(self, context: Any, exception: Exception | None, response_dict: Any, **_: object) -> None:
         if exception or response_dict["status_code"] in (500, 502, 503, 504):
-            self._avoided_until[context["tarn_node"]] = time.monotonic() + AVOID_S
+            now = time.monotonic()
+            penalty = AVOID_PER_SECOND_LOST * (now - context["tarn_sent"]) if exception else 0
+            self._avoided_until[context["tarn_node"]] = now + min(max(penalty, AVOID_S), AVOID_MAX_S)
         else:
             self._avoided_until.pop(context["tarn_node"], None)

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
@@ -85,6 +86,12 @@ def test_ranges_are_slices(node, bucket, paths, rng):
     assert pieces == [paths[path][start:end] for path, start, end in ranges]
 
 
+def test_a_single_range_is_a_slice_too(node, bucket, paths):
+    fs, path = file_system(node), f"{bucket}/data/samples/1"
+    for start, end in [(5, 5), (9, 3), (0, 0), (10**7, None), (3, -3)]:
+        assert fs.cat_ranges([path], [start], [end]) == [paths[path][start:end]]
+
+
 def test_many_objects_take_few_requests_on_all_nodes(watchers, bucket, paths, tmp_path):
     fs = file_system(*watchers)
     many = list(paths)[2:] * 100
@@ -162,6 +169,60 @@ def test_every_call_avoids_a_node_that_is_down(node, bucket):
         file.write(b"a")
     fs.copy(f"{bucket}/a", f"{bucket}/b")
     assert fs.cat(fs.ls(bucket)) == {f"{bucket}/a": b"a", f"{bucket}/b": b"a"}
+
+
+def test_a_frozen_node_seldom_costs_a_timeout(node, paths, monkeypatch):
+    clock = SimpleNamespace(now=0, lost=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr("tarnfs.nodes.time", clock)
+
+    class Frozen(Proxy):
+        def serve(self, request):
+            clock.now += TarnFileSystem.read_timeout
+            clock.lost += TarnFileSystem.read_timeout
+
+    with closing(Frozen()) as frozen:
+        fs = file_system(frozen, node)
+        while clock.now < 1000:
+            assert fs.cat(list(paths)[-2:])
+            clock.now += 20
+    assert TarnFileSystem.read_timeout < clock.lost < 50
+
+
+FORKING = """
+import asyncio, gc, os, sys
+from fsspec.asyn import sync
+from tarnfs import TarnFileSystem
+
+def cat():
+    return TarnFileSystem().cat(sys.argv[1:])
+
+def watched():
+    epoll = TarnFileSystem().loop._selector.fileno()
+    return open(f"/proc/self/fdinfo/{epoll}").read().count("tfd:")
+
+async def collect():
+    gc.collect()
+    await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()}, return_exceptions=True)
+
+gc.disable()
+wanted = cat()
+TarnFileSystem().loop.call_soon_threadsafe(os.read, 0, 1)  # So the parent closes nothing itself.
+before = watched()
+if os.fork() == 0:
+    same = cat() == wanted
+    sync(TarnFileSystem().loop, collect)
+    os._exit(not same)
+print(os.wait()[1], before - watched(), flush=True)
+"""
+
+
+def test_a_forked_worker_leaves_its_parents_connections_alone(node, paths):
+    """They share one epoll instance. The parent would wait in vain on a connection that was taken off it."""
+    variables = {"AWS_ENDPOINT_URL": node.url, "PYTHONPATH": ROOT / "tools/python"}
+    environment = child_environment(node.client_environment(), variables)
+    command = [sys.executable, "-c", FORKING, *list(paths)[-2:]]
+    with subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline() == b"0 0\n"
 
 
 def test_it_pickles_signs_and_runs_in_the_callers_loop(deployment, paths):
