@@ -31,6 +31,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Drive {{ or $labels.path $labels.drive }} on {{ $labels.node }} returned I/O errors."
+      - alert: TarnJournalLags
+        expr: tarn_store_journal_lag_seconds > 2 and tarn_store_online == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The drives lack the latest writes of store {{ or $labels.path $labels.store }} on {{ $labels.node }}."
       - alert: TarnStoreOffline
         expr: tarn_store_online == 0
         for: 2m

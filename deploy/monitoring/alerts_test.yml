@@ -13,6 +13,8 @@ tests:
       - {series: 'tarn_drive_size_bytes{job="tarn", node="n1", path="/mnt/d1"}', values: 100x60 100x60}
       - {series: 'tarn_drive_free_bytes{job="tarn", node="n1", path="/mnt/d1"}', values: 16x60 10x60}
       - {series: 'tarn_store_online{job="tarn", node="n1", path="/mnt/d1"}', values: 1x60 0x60}
+      - {series: 'tarn_store_online{job="tarn", node="n1", path="/mnt/d2"}', values: 1x60 1x60}
+      - {series: 'tarn_store_journal_lag_seconds{job="tarn", node="n1", path="/mnt/d2"}', values: 1x60 60x60}
       - {series: 'tarn_store_size_bytes{job="tarn", node="n1", path="/mnt/d1"}', values: 100x60 100x60}
       - {series: 'tarn_store_free_bytes{job="tarn", node="n1", path="/mnt/d1"}', values: 16x60 10x60}
       - {series: 'tarn_cluster_degraded_blobs{job="tarn"}', values: 0x60 7x60}
@@ -59,6 +61,11 @@ tests:
         exp_alerts:
           - exp_labels: {job: tarn, severity: warning, node: n1, path: /mnt/d1}
             exp_annotations: {summary: "Drive /mnt/d1 on n1 returned I/O errors."}
+      - alertname: TarnJournalLags
+        eval_time: 100m
+        exp_alerts:
+          - exp_labels: {job: tarn, severity: warning, node: n1, path: /mnt/d2}
+            exp_annotations: {summary: "The drives lack the latest writes of store /mnt/d2 on n1."}
       - alertname: TarnStoreOffline
         eval_time: 100m
         exp_alerts:

@@ -33,6 +33,12 @@ struct cluster_options {
     /* From a backup, for a node that has lost all its stores; see cluster_export_catalog. */
     struct slice restored_catalog, restored_secret;
 
+    /* A start from the journals on the drives, which does not wait for the lost nodes. */
+    bool recover;
+    const char *const *lost_nodes;
+    size_t lost_node_count;
+    struct slice root_secret; /* the journals keep a single node's own secret under it */
+
     const char *peer_ca_file, *peer_cert_file, *peer_key_file;
     bool peer_unencrypted;
 
@@ -58,6 +64,10 @@ struct pool *cluster_pool(struct cluster *cluster);
  */
 #define NODE_STORES_MAX 16
 size_t cluster_local_stores(struct cluster *cluster, struct store *out[NODE_STORES_MAX]);
+
+/* The node that has led a recovery does, until it notes a pass. Cheap. */
+bool cluster_owes_relink(struct cluster *cluster);
+void cluster_note_relinked(struct cluster *cluster);
 
 /* ---- The catalog ---- */
 

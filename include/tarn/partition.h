@@ -67,6 +67,15 @@ struct partition_map {
     uint64_t era;
 };
 
+/* As the salvage_after_us of an emptied partition, during the move that follows a recovery. Any one journal
+ * may be the only one with a write, so a quorum is then all the stores of both sets. */
+#define SALVAGE_FROM_ALL 1
+
+static inline bool partition_hears_all(const struct partition *partition)
+{
+    return partition->emptied && partition->salvage_after_us == SALVAGE_FROM_ALL;
+}
+
 /* Whether a store that joins it may bring rows that no member has. */
 static inline bool partition_is_salvaging(const struct partition *partition)
 {

@@ -27,8 +27,12 @@ int register_list_moving(struct register_caller *caller, struct slice from, stru
 /* Settles the key, and gives it to each store that joins its partition. It refreshes the map as reads do. */
 int register_carry(struct register_caller *caller, const struct record_key *key,
                    struct error *err) MUST_CHECK;
-/* Succeeds once every joining store has shown that it serves under the caller's map. */
+/* Succeeds once every joining store has shown that it serves under the caller's map, and they and a quorum
+ * have journalled what they hold. */
 int register_confirm_joiners(struct register_caller *caller, struct error *err) MUST_CHECK;
+
+/* Succeeds once a quorum of every partition has journalled all that it had written before the call. */
+int register_await_journals(struct register_caller *caller, struct error *err) MUST_CHECK;
 
 /* For re-forming. Of each partition of which the store is a member: a ballot time, never 0, past every
  * tombstone that has been dropped there. It replaces floors[partition] if that is later, or 0. */

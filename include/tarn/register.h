@@ -26,6 +26,8 @@ struct register_caller {
      * whatever the catalog had decided, such as authorisation. Its error ends the operation. */
     int (*refresh)(struct register_caller *caller, struct error *err);
     int64_t timeout_ms; /* of each operation */
+    /* Set for good once a store may have taken a write of its that was not known to be chosen. */
+    bool has_had_doubt;
 };
 
 /* Succeeds once a quorum of stores has confirmed that the caller's map is the newest, refreshing it if not.

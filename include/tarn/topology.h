@@ -49,6 +49,9 @@ struct store_status {
     uint32_t id, node;
     bool online, nearly_full;
     bool forgotten; /* offline, since it has lost writes */
+    int64_t journal_lag_ms;
+    uint32_t journal_copies;
+    bool journal_failed;
     uint64_t total_bytes, free_bytes;
 };
 

@@ -3,6 +3,8 @@
 
 /* On a full disk a row may still grow by this much: deleting can mean adding a marker or a state. */
 #define FULL_GROWTH_BYTES_MAX 4096
+/* A call that waits holds up the next catalog, so the caller asks again instead. */
+#define JOURNAL_WAIT_MS 100
 
 static int refuse_in_doubt(const struct store *store, struct error *err)
 {
@@ -335,6 +337,16 @@ static int serve_floors(struct exchange *exchange, struct error *err)
     return 0;
 }
 
+static int serve_journal(struct exchange *exchange, struct error *err)
+{
+    if (exchange->must_not_wait)
+        return error_set(err, ERR_BUSY, "the journal would have to wait for a write");
+    exchange->reply.count = exchange->request.count;
+    if (!store_await_journal(exchange->store, &exchange->reply.count, clock_monotonic_ms() + JOURNAL_WAIT_MS))
+        exchange->reply.flags |= MESSAGE_REFUSED;
+    return 0;
+}
+
 int acceptor_serve(enum record_method method, struct exchange *exchange, struct error *err)
 {
     static const struct {
@@ -354,6 +366,7 @@ int acceptor_serve(enum record_method method, struct exchange *exchange, struct 
         [METHOD_FLOORS] = {serve_floors, .is_no_vote = true},
         [METHOD_READ_MANY] = {.serve = serve_read_many},
         [METHOD_PAGE_MANY] = {.serve = serve_page_many},
+        [METHOD_JOURNAL] = {.serve = serve_journal},
     };
 
     /* Failing at once keeps a hung device from taking the node's threads. */

@@ -117,5 +117,8 @@ int acceptor_shelve(struct exchange *exchange, struct error *err)
 
 int acceptor_drop(struct exchange *exchange, struct error *err)
 {
+    for (size_t i = 0; i < exchange->request.positions.count; i++) /* J5 */
+        if (store_note_position(exchange->store, exchange->request.positions.items[i], err) < 0)
+            return err->code;
     return change_all(exchange, drop, err);
 }

@@ -201,6 +201,7 @@ int register_change(struct register_caller *caller, const struct record_key *key
         return error_set(err, ERR_BUSY, "too many changes wait for the record");
     while (attempt(&changer, err) < 0) {
         op->in_doubt = changer.in_doubt.count > 0;
+        caller->has_had_doubt |= op->in_doubt;
         if (operation_retry(op, err) == 0)
             continue;
         if (!op->in_doubt)

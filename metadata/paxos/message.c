@@ -15,6 +15,12 @@ static const struct field item_fields[] = {
 };
 static SCHEMA(item_schema, item, item_fields, "an item of a record message");
 
+static const struct field position_fields[] = {
+    FIELD(1, journal_position, store),
+    FIELD(2, journal_position, count),
+};
+SCHEMA(journal_position_schema, journal_position, position_fields, "a journal's position");
+
 static const struct field message_fields[] = {
     FIELD(1, message, store),
     FIELD(2, message, flags),
@@ -29,6 +35,8 @@ static const struct field message_fields[] = {
     FIELD(11, message, bytes_max),
     FIELD(13, message, marks),
     FIELD(14, message, due),
+    FIELD(20, message, count),
+    REPEATED(21, message, positions, .schema = &journal_position_schema, .count_max = DECODED_ITEMS_MAX),
     REPEATED(12, message, items, .schema = &item_schema, .count_max = DECODED_ITEMS_MAX),
 };
 SCHEMA(message_schema, message, message_fields, "a record message");

@@ -6,6 +6,7 @@
 #include "tarn/base/schema.h"
 #include "tarn/partition.h"
 #include "tarn/peer.h"
+#include "tarn/store_journal.h"
 
 /* The most page bytes, and the most items, that a proposer puts into one message. */
 #define MESSAGE_PAGE_BYTES_MAX (2 * MIB)
@@ -36,7 +37,7 @@ enum record_method {
     /* keys as items, floor_us to raise first -> an item for each, with its accepted ballot; as floor_us, the
      * time of the store's latest vote */
     METHOD_INSPECT,
-    /* keys and ballots of tombstones as items -> nothing */
+    /* keys and ballots of tombstones as items, and the positions of their replicas' journals -> nothing */
     METHOD_DROP,
     /* keys and ballots of chosen rows as items -> nothing */
     METHOD_SHELVE,
@@ -48,6 +49,8 @@ enum record_method {
     /* keys and page ids as items, bytes_max -> for as many as fit, an item with the page if the store has it
      */
     METHOD_PAGE_MANY,
+    /* a count, or 0 for the store's present one -> that count; REFUSED unless it has journalled so far */
+    METHOD_JOURNAL,
     METHOD_END,
 };
 
@@ -78,11 +81,13 @@ struct message {
     uint64_t clock_us; /* in every reply: the node's ballot time */
     uint32_t rows_max, bytes_max;
     uint8_t due;
+    uint64_t count;
+    VECTOR(struct journal_position) positions;
     struct slice marks; /* in every message between two nodes; see witness.h */
     VECTOR(struct item) items;
 };
 
-extern const struct schema message_schema;
+extern const struct schema message_schema, journal_position_schema;
 
 static inline void message_add(struct message *message, struct arena *arena, struct item item)
 {

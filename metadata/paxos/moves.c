@@ -3,7 +3,7 @@
  */
 #include <stdlib.h>
 
-#include "metadata/paxos/cover.h"
+#include "metadata/paxos/journalled.h"
 #include "tarn/base/clock.h"
 #include "tarn/housekeeping.h"
 #include "tarn/record_moves.h"
@@ -185,9 +185,27 @@ int register_lower_floors(struct register_caller *caller, struct store_address s
     return 0;
 }
 
+/* J6 */
+static int await_journals(struct inquiry *inquiry, struct error *err)
+{
+    for (size_t i = 0; i < inquiry->cover.stores.count; i++) {
+        struct store_call call = {.address = inquiry->cover.stores.items[i].address,
+                                  .revision = inquiry->moving.revision,
+                                  .deadline_ms = inquiry->op.deadline_ms};
+        uint64_t count;
+
+        if (joins_anywhere(&inquiry->moving, call.address.store) &&
+            journal_await_store(inquiry->op.registers, call, &count, err) < 0)
+            return err->code;
+    }
+    return journal_await_cover(&inquiry->cover, &inquiry->op, err);
+}
+
 int register_confirm_joiners(struct register_caller *caller, struct error *err)
 {
     SCOPED(inquiry) inquiry = {0};
 
-    return inquiry_init(&inquiry, caller, err) < 0 ? err->code : ask_joiners(&inquiry, METHOD_INSPECT, err);
+    if (inquiry_init(&inquiry, caller, err) < 0 || ask_joiners(&inquiry, METHOD_INSPECT, err) < 0)
+        return err->code;
+    return await_journals(&inquiry, err);
 }

@@ -23,6 +23,7 @@ void voters_init(struct voters *voters, const struct partition *partition)
     voters->count = 0;
     voters->current = add_voters(voters, &partition->current);
     voters->next = add_voters(voters, &partition->next);
+    voters->needs_all = voters->next != 0 && partition_hears_all(partition);
 }
 
 static bool is_majority(unsigned set, unsigned of)
@@ -40,6 +41,8 @@ int voters_find(const struct voters *voters, uint32_t store)
 
 bool voters_have_quorum(const struct voters *voters, unsigned set)
 {
+    if (voters->needs_all)
+        return ((voters->current | voters->next) & ~set) == 0;
     return is_majority(set, voters->current) && (voters->next == 0 || is_majority(set, voters->next));
 }
 

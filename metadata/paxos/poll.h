@@ -12,6 +12,7 @@ struct voters {
     struct store_address addresses[VOTERS_MAX];
     size_t count;
     unsigned current, next;
+    bool needs_all;
 };
 
 void voters_init(struct voters *voters, const struct partition *partition);

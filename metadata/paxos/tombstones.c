@@ -1,8 +1,10 @@
 /* tombstones.c - drops old tombstones from all their replicas.
  *
  * First every replica raises its floor to the tombstone's ballot, and then shows that it holds that tombstone
- * or no row at all. From there on no older row can appear anywhere, so nothing is left for it to hide. */
+ * or no row at all. From there on no older row can appear anywhere, so nothing is left for it to hide.
+ * Once they have journalled that, the same holds for the stores that a recovery rebuilds. */
 #include "metadata/paxos/housekeeping.h"
+#include "metadata/paxos/journalled.h"
 #include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
@@ -10,6 +12,7 @@
 #include "tarn/housekeeping.h"
 
 #define ENTRY_HEAD_BYTES 17 /* the space and the ballot */
+#define JOURNAL_TIMEOUT_MS (2 * SECOND_MS)
 
 struct tombstone {
     struct item item;
@@ -24,6 +27,7 @@ struct sweep {
     struct arena arena;
     VECTOR(struct tombstone) tombstones; /* oldest first */
     VECTOR(struct store_address) stores; /* their replicas */
+    VECTOR(struct journal_position) positions;
     struct slice last_entry;
 };
 
@@ -121,11 +125,33 @@ static void inspect_at(struct sweep *sweep, struct store_address address)
     }
 }
 
+/* J5 */
+static void await_journal_of(struct sweep *sweep, struct store_address address)
+{
+    struct store_call call = {.address = address,
+                              .revision = sweep->housekeeping->map.revision,
+                              .deadline_ms = clock_monotonic_ms() + JOURNAL_TIMEOUT_MS};
+    struct journal_position position = {.store = address.store};
+    struct error err;
+
+    if (request_for(sweep, address.store).items.count == 0)
+        return;
+    if (journal_await_store(sweep->housekeeping->registers, call, &position.count, &err) == 0) {
+        *ARENA_PUSH(&sweep->arena, &sweep->positions) = position;
+        return;
+    }
+    log_debug("the tombstones of store %u must wait: %s", address.store, err.message);
+    for (size_t i = 0; i < sweep->tombstones.count; i++)
+        sweep->tombstones.items[i].must_stay |= has_replica(&sweep->tombstones.items[i], address.store);
+}
+
 /* A store that misses this keeps its tombstones, and sweeps them itself. */
 static void drop_at(struct sweep *sweep, struct store_address address)
 {
     struct message request = request_for(sweep, address.store), reply;
 
+    request.positions.items = sweep->positions.items;
+    request.positions.count = sweep->positions.count;
     if (request.items.count > 0 &&
         housekeeping_call(sweep->housekeeping, address, METHOD_DROP, &request, &sweep->arena, &reply) < 0)
         log_debug("store %u keeps %zu tombstones for now", address.store, request.items.count);
@@ -153,6 +179,8 @@ static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms
 {
     for (size_t i = 0; i < sweep->stores.count; i++)
         inspect_at(sweep, sweep->stores.items[i]);
+    for (size_t i = 0; i < sweep->stores.count; i++)
+        await_journal_of(sweep, sweep->stores.items[i]);
     for (size_t i = 0; i < sweep->stores.count; i++)
         drop_at(sweep, sweep->stores.items[i]);
     for (size_t i = 0; i < sweep->tombstones.count; i++) {

@@ -73,6 +73,7 @@ int engine_start(struct store *store, struct error *err)
         engine_stop(store);
         return err->code;
     }
+    feeds_restart(store);
     store->has_started = true;
     return 0;
 }
@@ -82,7 +83,7 @@ void engine_flush(struct store *store)
 {
     static const enum kv_family order[] = {KV_NOTES, KV_ROWS, KV_PAGES, KV_SHELF, KV_COUNTERS};
     struct error err;
-    int status = 0;
+    int status = feeds_save_bookmark(store, &err);
 
     for (size_t i = 0; i < COUNT_OF(order) && status == 0; i++)
         status = kv_flush(store->kv, order[i], &err);

@@ -170,6 +170,22 @@ static bool has_missed_joining(uint32_t store_id, const struct partition_map *ma
     return false;
 }
 
+/* J7. A recovery lets the rows of any store vote again. Those of partitions that it had left may be older
+ * than tombstones which are gone. */
+static int purge_if_recovering(struct store *store, uint64_t revision, uint32_t store_id,
+                               const struct partition_map *map, struct error *err)
+{
+    SCOPED(arena) arena = {0};
+    SCOPED(buffer) position = {0};
+    bool *doomed = ARENA_ARRAY(&arena, bool, map->count);
+    int recovering = store_is_in_recovery(store, revision, err);
+
+    for (uint32_t i = 0; i < map->count; i++)
+        doomed[i] = !replica_set_has(&map->partitions[i].current, store_id) &&
+                    !replica_set_has(&map->partitions[i].next, store_id);
+    return recovering <= 0 ? recovering : store_purge(store, doomed, map->count, &position, INT64_MAX, err);
+}
+
 /* It may have rows of any partition: its roles can be among what it forgot. */
 static int leave_all(struct store *store, uint32_t store_id, const struct partition_map *map,
                      struct error *err)
@@ -185,6 +201,7 @@ static int leave_all(struct store *store, uint32_t store_id, const struct partit
     membership.store_id = store_id;
     membership.roles = slice_of(roles, map->count);
     if (store_close_gate(store, err) < 0 ||
+        purge_if_recovering(store, membership.revision, store_id, map, err) < 0 ||
         membership_save(store, &membership, &(struct entry_changes){0}, err) < 0) {
         store_open_gate(store, NULL, NULL);
         return err->code;

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "metadata/store/changes.h"
 #include "tarn/base/bytes.h"
 #include "tarn/base/clock.h"
 #include "tarn/base/memory.h"
@@ -39,6 +40,7 @@ struct kv {
 struct kv_batch {
     struct kv *kv;
     rocksdb_writebatch_t *changes;
+    struct buffer for_journal;
 };
 
 static _Thread_local bool memory_only;
@@ -462,6 +464,7 @@ void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice ke
 {
     SCOPED(buffer) room = {0};
 
+    changes_add(&batch->for_journal, (struct kv_change){family, false, key, value});
     key = stored_key(family, key, &room);
     rocksdb_writebatch_put_cf(batch->changes, batch->kv->families[family], chars(key), key.size, chars(value),
                               value.size);
@@ -471,6 +474,7 @@ void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice
 {
     SCOPED(buffer) room = {0};
 
+    changes_add(&batch->for_journal, (struct kv_change){.family = family, .deletes = true, .key = key});
     key = stored_key(family, key, &room);
     rocksdb_writebatch_delete_cf(batch->changes, batch->kv->families[family], chars(key), key.size);
 }
@@ -479,6 +483,11 @@ void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers
 {
     rocksdb_writebatch_merge_cf(batch->changes, batch->kv->families[KV_COUNTERS], chars(key), key.size,
                                 chars(numbers), numbers.size);
+}
+
+struct buffer *kv_batch_changes(struct kv_batch *batch)
+{
+    return &batch->for_journal;
 }
 
 size_t kv_batch_bytes(struct kv_batch *batch)
@@ -498,6 +507,7 @@ int kv_batch_commit(struct kv_batch *batch, bool sync, struct error *err)
     rocksdb_write(kv->db, sync ? kv->write_synced : kv->write, batch->changes, &message);
     pthread_rwlock_unlock(&kv->writing);
     rocksdb_writebatch_destroy(batch->changes);
+    buffer_release(&batch->for_journal);
     free(batch);
     return message ? fail(message, "write to", err) : 0;
 }

@@ -62,6 +62,8 @@ void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice ke
 void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice key);
 /* Adds little-endian 64-bit numbers, modulo 2^64, to those under `key` in KV_COUNTERS, without a read. */
 void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers);
+/* Its puts and deletes so far, as changes.h gives them. The caller may take them over. */
+struct buffer *kv_batch_changes(struct kv_batch *batch);
 /* About what it adds to the log. */
 size_t kv_batch_bytes(struct kv_batch *batch);
 /* Applies the batch atomically, and frees it. With `sync`, it and all earlier batches are durable before it

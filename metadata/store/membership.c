@@ -11,13 +11,18 @@ static const struct field membership_fields[] = {
 };
 static SCHEMA(membership_schema, membership, membership_fields, "a store's membership");
 
-int membership_load(struct store *store, struct membership *out, struct error *err)
+int membership_read(struct kv *kv, struct membership *out, struct error *err)
 {
     struct slice message;
 
-    if (store_load_state(store->kv, MEMBERSHIP_FORMAT, &out->sealed, &message, err) < 0)
+    if (store_load_state(kv, MEMBERSHIP_FORMAT, &out->sealed, &message, err) < 0)
         return err->code;
     return schema_decode_more(&membership_schema, message, NULL, out, err);
+}
+
+int membership_load(struct store *store, struct membership *out, struct error *err)
+{
+    return membership_read(store->kv, out, err);
 }
 
 int membership_save(struct store *store, const struct membership *next, const struct entry_changes *changes,

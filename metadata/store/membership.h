@@ -18,6 +18,7 @@ static inline void membership_release(struct membership *membership)
     buffer_release(&membership->sealed);
 }
 
+int membership_read(struct kv *kv, struct membership *out, struct error *err) MUST_CHECK;
 /* Both for a store that the caller has used. Saving is synced, and switches the catalog's entries with it. */
 int membership_load(struct store *store, struct membership *out, struct error *err) MUST_CHECK;
 int membership_save(struct store *store, const struct membership *next, const struct entry_changes *changes,

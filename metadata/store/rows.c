@@ -139,8 +139,8 @@ static void index_tombstone(struct kv_batch *batch, struct slice key, struct bal
         kv_batch_delete(batch, KV_NOTES, buffer_slice(&entry));
 }
 
-static void count_usage(struct kv_batch *batch, struct slice key, uint32_t partition, const struct usage *old,
-                        const struct usage *next)
+void batch_count_usage(struct kv_batch *batch, struct slice key, uint32_t partition, const struct usage *old,
+                       const struct usage *next)
 {
     uint8_t counter_key[COUNTER_KEY_BYTES], differences[8 * USAGE_COUNTERS];
 
@@ -182,7 +182,7 @@ void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partit
             batch_delete_page(batch, key, old->record.page_ids[i]);
     /* Most likely a damaged row is being replaced by what it was. */
     if (!old->damaged)
-        count_usage(batch, key, partition, &old->record.usage, &next->record.usage);
+        batch_count_usage(batch, key, partition, &old->record.usage, &next->record.usage);
 }
 
 static int unindex_unless_held(struct store *store, struct slice key, struct ballot ballot, struct error *err)

@@ -20,17 +20,26 @@ static const struct field label_fields[] = {
 };
 static SCHEMA(label_schema, store_identity, label_fields, "a store's label", .format = "TSTO");
 
-int store_format(const char *path, struct error *err)
+int store_begin_format(const char *path, const struct store_identity *identity, size_t cache_bytes,
+                       struct kv **out, struct error *err)
 {
     SCOPED(buffer) label = {0};
+
+    schema_encode(&label_schema, identity, &label);
+    if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 ||
+        kv_open(path, KV_CREATE, cache_bytes, out, err) < 0)
+        return error_wrap(err, "cannot format a store in '%s'", path);
+    return 0;
+}
+
+int store_format(const char *path, struct error *err)
+{
     struct store_identity identity = {0};
     struct kv *kv;
 
     random_fill(identity.uuid, sizeof identity.uuid);
-    schema_encode(&label_schema, &identity, &label);
-    if (kv_folder_begin_format(path, buffer_slice(&label), err) < 0 ||
-        kv_open(path, KV_CREATE, 0, &kv, err) < 0)
-        return error_wrap(err, "cannot format a store in '%s'", path);
+    if (store_begin_format(path, &identity, 0, &kv, err) < 0)
+        return err->code;
     kv_close(kv);
     return kv_folder_finish_format(path, err);
 }
@@ -94,6 +103,7 @@ void store_close(struct store *store)
         engine_flush(store);
     engine_stop(store);
     buffer_release(&store->kept_marks);
+    buffer_release(&store->feeds.bookmark);
     installation_release(&store->installed);
     free(store->roles);
     free(store->left);
@@ -226,13 +236,17 @@ void store_unuse(struct store *store)
 /* A weight of 0 is not synced. */
 static int commit(struct store *store, struct kv_batch *batch, uint64_t weight, struct error *err)
 {
+    struct commit under_way;
+
     if (weight > 0)
         count_in_batch(batch, weight);
     if (store->writers == 0)
         store->write_progress_ms = clock_monotonic_ms();
     store->writers++;
     size_t bytes = kv_batch_bytes(batch);
+    feeds_begin_commit(store, &under_way, batch);
     int status = kv_batch_commit(batch, weight > 0, err);
+    feeds_end_commit(store, &under_way, weight, status == 0);
     if (status == 0 && weight > 0)
         status = count_advance(store, weight, err);
     store->write_progress_ms = clock_monotonic_ms();

@@ -8,11 +8,13 @@
  * S6. A row is in KV_ROWS, or, only if it is chosen and shelvable, in KV_SHELF (a tombstone) or KV_UNLISTED.
  * S7. A damaged row is never shown as a vote. An accept may replace it: its slot remembers a ballot as high.
  * S8. A row's due marks enter and leave their index in the row's own batch.
- * Locks, in order: `maintenance`, slots by their index, `bounds`, `marking`, `lock`. */
+ * Locks, in order: `maintenance`, slots by their index, `bounds`, `marking`, `lock`. The feeds'
+ * lock is never held with the last two. */
 #ifndef METADATA_STORE_STORE_PRIVATE_H
 #define METADATA_STORE_STORE_PRIVATE_H
 
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "metadata/store/kv.h"
 #include "metadata/store/mark.h"
@@ -20,7 +22,7 @@
 #include "tarn/base/bytes.h"
 #include "tarn/base/schema.h"
 #include "tarn/base/thread.h"
-#include "tarn/store.h"
+#include "tarn/store_journal.h"
 
 #define SLOT_BITS 14
 #define COUNTER_KEY_BYTES 12 /* bucket and partition */
@@ -28,6 +30,8 @@
 /* In KV_COUNTERS, after every bucket's: the count of the store's mark. */
 #define COUNT_KEY SLICE("\xff\xff")
 #define RUNS_MAX 64
+/* In the mark of a store that has forgotten. */
+#define UNREACHABLE_COUNT UINT64_MAX
 #define SEEN_FURTHER "it is known to have made later writes, so its folder may be an old copy"
 
 /* Spaces in KV_NOTES that follow the public ones. */
@@ -36,6 +40,7 @@ enum {
     SPACE_TOMBSTONES = 0x81,
     SPACE_STAGED = 0x82,
     SPACE_DUE = 0x83, /* and kv.c has 0x84 */
+    SPACE_POSITIONS = 0x85,
     SPACE_ENTRY_NAMES = 0x90,
     SPACE_ENTRY_BYTES = 0x91,
     SPACE_ENTRY_STAGED = 0x92,
@@ -64,6 +69,28 @@ struct installation {
 struct run {
     uint64_t id;
     uint64_t start; /* the count */
+};
+
+/* A batch on its way into the engine. */
+struct commit {
+    uint64_t serial;
+    struct buffer changes;
+    LIST_ENTRY(commit) link;
+};
+
+/* See feed.c. */
+struct feeds {
+    struct mutex lock;
+    struct condition wanted, advanced;
+    struct feed *first;
+    LIST_HEAD(, commit) committing;
+    uint64_t commits;
+    uint64_t count; /* of the mark, as far as the batches have entered the feeds */
+    uint64_t wanted_count;
+    int64_t reached_ms; /* by the feeds that have closed */
+    int64_t patient_since_ms;
+    struct buffer bookmark;
+    bool expected, hurried;
 };
 
 struct store {
@@ -108,6 +135,8 @@ struct store {
     atomic_uint writers;
     _Atomic int64_t write_progress_ms;
 
+    struct feeds feeds;
+
     struct mutex bounds; /* held to raise the next two */
     _Atomic uint64_t ceiling_us;
     _Atomic uint64_t floor_us;
@@ -121,6 +150,9 @@ struct store {
 
 /* ---- store.c ---- */
 
+/* Formatting, up to the open engine. kv_folder_finish_format ends it. */
+int store_begin_format(const char *path, const struct store_identity *identity, size_t cache_bytes,
+                       struct kv **out, struct error *err) MUST_CHECK;
 /* Between these two, store->kv may be used. */
 int store_use(struct store *store, struct error *err) MUST_CHECK;
 void store_unuse(struct store *store);
@@ -136,6 +168,24 @@ void store_shed_dropped(struct store *store);
 bool store_is_stalled(struct store *store);
 /* Online, not stalled, and it has not forgotten. */
 bool store_is_prompt(struct store *store);
+
+/* ---- feed.c, rebuild.c ---- */
+
+/* Around each commit. */
+void feeds_begin_commit(struct store *store, struct commit *commit, struct kv_batch *batch);
+void feeds_end_commit(struct store *store, struct commit *commit, uint64_t weight, bool succeeded);
+/* The engine has started, and may have lost or gained batches. */
+void feeds_restart(struct store *store);
+/* While it has no users: the first as a run begins, and the second before a clean stop. */
+int feeds_take_bookmark(struct store *store, struct kv_batch *batch, struct error *err) MUST_CHECK;
+int feeds_save_bookmark(struct store *store, struct error *err) MUST_CHECK;
+/* Whether it has journalled up to *count by `until_ms`. A count of 0 becomes the present one. */
+bool store_await_journal(struct store *store, uint64_t *count, int64_t until_ms);
+/* These two are for a store that the caller has used. The first is not synced, and never lowers a position.
+ */
+int store_note_position(struct store *store, struct journal_position position, struct error *err) MUST_CHECK;
+/* 1 if store_enter_recovery found it at this revision, else 0. */
+int store_is_in_recovery(struct store *store, uint64_t revision, struct error *err) MUST_CHECK;
 
 /* ---- notes.c: callers have used the store ---- */
 
@@ -241,6 +291,8 @@ int store_has_staged(struct store *store, struct slice key, uint64_t page_id, st
 void batch_put_page(struct kv_batch *batch, struct slice key, uint64_t page_id, struct slice bytes);
 void batch_index_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
 void batch_unindex_staged(struct kv_batch *batch, struct slice key, uint64_t page_id);
+void batch_count_usage(struct kv_batch *batch, struct slice key, uint32_t partition, const struct usage *old,
+                       const struct usage *next);
 /* The row, its place in the indexes, its counters and the removal of pages. `next` may be the zero row. */
 void batch_replace_row(struct kv_batch *batch, struct slice key, uint32_t partition, const struct row *old,
                        const struct row *next);

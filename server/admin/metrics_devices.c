@@ -68,6 +68,11 @@ static void add_stores(struct exposition *out, const struct catalog *catalog,
                 device_labels(out, catalog, "store", &catalog->stores.items[i], with_paths),
                 &status->stores[i]};
     FAMILY(gauge, "store_online", "1 if the store is open and answers.", row->status->online);
+    FAMILY(gauge, "store_journal_lag_seconds",
+           "The age of the oldest write that its journal on the drives lacks.",
+           (double)row->status->journal_lag_ms / 1e3);
+    FAMILY(gauge, "store_journal_copies", "The drives on which its journal is up to date.",
+           row->status->journal_copies);
     FAMILY(gauge, "store_size_bytes", "Of its file system.", row->status->total_bytes);
     FAMILY(gauge, "store_free_bytes", "What is free there.", row->status->free_bytes);
 }

@@ -47,6 +47,9 @@ static json_t *stores_json(const struct catalog *catalog, const struct cluster_s
             device_json(&catalog->stores.items[i], store->online, store->total_bytes, store->free_bytes);
         json_object_set_new(item, "nearly_full", json_boolean(store->nearly_full));
         json_object_set_new(item, "forgotten", json_boolean(store->forgotten));
+        json_object_set_new(item, "journal",
+                            json_pack("{sIsisb}", "lag_ms", (json_int_t)store->journal_lag_ms, "copies",
+                                      (int)store->journal_copies, "failed", store->journal_failed));
         json_array_append_new(list, item);
     }
     return list;

@@ -2,8 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <openssl/evp.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "tarn/base/log.h"
@@ -12,7 +10,6 @@
 
 #define DRIVE_KEY_FILE "tarn-backup-key"
 #define KEY_BYTES 32
-#define SALT_BYTES 16
 /* People may have chosen the other two secrets. */
 #define SLOW_ROUNDS 600000
 
@@ -33,18 +30,9 @@ struct backup_secrets backup_secrets_of(struct cluster *cluster, struct slice ro
 
 /* ---- Wrapping ---- */
 
-static struct sealing_keys stretch(const struct backup_secrets *secrets, enum backup_secret which,
-                                   const uint8_t salt[SALT_BYTES])
+static int rounds_for(enum backup_secret which)
 {
-    struct slice secret = secrets->of[which];
-    uint8_t key[KEY_BYTES];
-
-    if (PKCS5_PBKDF2_HMAC((const char *)secret.data, (int)secret.size, salt, SALT_BYTES,
-                          which == BACKUP_DRIVE_KEY ? 1 : SLOW_ROUNDS, EVP_sha256(), sizeof key, key) != 1) {
-        log_error("OpenSSL cannot derive a key with PBKDF2");
-        abort();
-    }
-    return sealing_keys_derive(slice_of(key, sizeof key), SLICE(""));
+    return which == BACKUP_DRIVE_KEY ? 1 : SLOW_ROUNDS;
 }
 
 static struct slice wrap(const struct backup_secrets *secrets, enum backup_secret which, struct slice key,
@@ -52,9 +40,7 @@ static struct slice wrap(const struct backup_secrets *secrets, enum backup_secre
 {
     SCOPED(buffer) wrapping = {0};
 
-    random_fill(buffer_extend(&wrapping, SALT_BYTES), SALT_BYTES);
-    struct sealing_keys keys = stretch(secrets, which, wrapping.data);
-    sealing_close(&keys, SLICE(""), key, &wrapping);
+    sealing_wrap(secrets->of[which], rounds_for(which), key, &wrapping);
     return arena_copy(arena, buffer_slice(&wrapping));
 }
 
@@ -83,10 +69,7 @@ int backup_key_unwrap(const struct backup_secrets *secrets, const struct backup_
     struct slice key;
 
     for (enum backup_secret which = 0; which < BACKUP_SECRETS; which++) {
-        if (secrets->of[which].size == 0 || wrappings[which].size < SALT_BYTES)
-            continue;
-        struct sealing_keys keys = stretch(secrets, which, wrappings[which].data);
-        if (sealing_open(&keys, SLICE(""), slice_skip(wrappings[which], SALT_BYTES), &arena, &key)) {
+        if (sealing_unwrap(secrets->of[which], rounds_for(which), wrappings[which], &arena, &key)) {
             *out = sealing_keys_derive(key, SLICE(""));
             return 0;
         }

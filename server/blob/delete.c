@@ -31,6 +31,9 @@ uint32_t blob_delete(struct session *session, const struct blob *blob)
 
     if (blob->unknown.critical || blob->layout.unknown.critical)
         return remaining;
+    /* J4: a store may have journalled a write that named them, and not yet the round that buried it. */
+    if (session->caller.has_had_doubt)
+        return remaining;
 
     struct fanout *fanout = fanout_new(cluster_peers(session->cluster));
     int64_t deadline_ms = clock_monotonic_ms() + DELETE_WAIT_MS;

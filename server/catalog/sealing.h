@@ -1,4 +1,4 @@
-/* sealing.h - what the catalog derives from the cluster secret. Pure. */
+/* sealing.h - what the catalog derives from the cluster secret. No I/O. */
 #ifndef SERVER_CATALOG_SEALING_H
 #define SERVER_CATALOG_SEALING_H
 
@@ -19,5 +19,10 @@ void sealing_close(const struct sealing_keys *keys, struct slice context, struct
                    struct buffer *out);
 bool sealing_open(const struct sealing_keys *keys, struct slice context, struct slice sealed,
                   struct arena *arena, struct slice *clear) MUST_CHECK;
+
+/* Appends a random salt, and `clear` sealed under so many rounds of PBKDF2 of the password. */
+void sealing_wrap(struct slice password, int rounds, struct slice clear, struct buffer *out);
+bool sealing_unwrap(struct slice password, int rounds, struct slice wrapped, struct arena *arena,
+                    struct slice *clear) MUST_CHECK;
 
 #endif

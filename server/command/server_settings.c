@@ -102,6 +102,9 @@ const struct option server_options[] = {
     {"config", "FILE", option_text, AT(config_file), "these settings as an INI file", 0},
     {"drives", "DIR", option_list, AT(drives), NULL, OPTION_REPEATS | OPTION_NO_FLAG},
     {"meta", "DIR", option_list, AT(metas), "a store for records, best on SSD; may be repeated", OPTION_REPEATS},
+    {"recover", NULL, option_switch, AT(cluster.recover), "rebuild lost stores from the journals on the drives", 0},
+    {"recover-without", "NODE", option_list, AT(lost_nodes), "do not wait for this lost node; may be repeated",
+     OPTION_REPEATS | OPTION_COMMAS},
     {"restore-catalog", "FILE", option_text, AT(backup_file), "start from this backup, after the loss of all stores", 0},
     {"listen", "HOST:PORT", option_text, AT(listen), "S3 and admin; default " DEFAULT_LISTEN, 0},
     {"tls-cert", "FILE", option_text, AT(tls_cert_file), "serve HTTPS with this PEM certificate chain", 0},
@@ -296,6 +299,9 @@ static void complete_cluster(struct server_settings *settings)
     cluster->etcd.url_count = settings->etcd_urls.count;
     cluster->first_nodes = (uint32_t)settings->first_nodes;
     cluster->secret = slice_from(settings->cluster_secret);
+    cluster->root_secret = slice_from(settings->secret_key);
+    cluster->lost_nodes = settings->lost_nodes.items;
+    cluster->lost_node_count = settings->lost_nodes.count;
     cluster->memory_bytes = memory_for_pools(settings->memory_bytes);
 }
 
@@ -325,6 +331,10 @@ int server_settings_complete(struct server_settings *settings, struct option_set
         check_etcd_access(settings, err) < 0)
         return err->code;
     complete_cluster(settings);
+    if (settings->lost_nodes.count > 0 && !(settings->cluster.recover && settings->etcd_urls.count > 0))
+        return error_set(err, ERR_INVALID, "--recover-without needs --recover and --etcd");
+    if (settings->cluster.recover && (settings->backup_file || settings->cluster.grow))
+        return error_set(err, ERR_INVALID, "--recover goes with neither --restore-catalog nor --grow");
     if (settings->backup_file && backup_read_catalog(settings->backup_file, slice_from(settings->secret_key),
                                                      &settings->cluster, options->arena, err) < 0)
         return error_wrap(err, "--restore-catalog");

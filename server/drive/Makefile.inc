@@ -1,4 +1,5 @@
 libtarn_a_SOURCES += include/tarn/drive.h
+libtarn_a_SOURCES += include/tarn/drive_journal.h
 libtarn_a_SOURCES += include/tarn/shard.h
 libtarn_a_SOURCES += include/tarn/shard_calls.h
 libtarn_a_SOURCES += server/drive/attempts.c
@@ -13,6 +14,7 @@ libtarn_a_SOURCES += server/drive/header.c
 libtarn_a_SOURCES += server/drive/header.h
 libtarn_a_SOURCES += server/drive/identity.c
 libtarn_a_SOURCES += server/drive/identity.h
+libtarn_a_SOURCES += server/drive/journal.c
 libtarn_a_SOURCES += server/drive/list.c
 libtarn_a_SOURCES += server/drive/marks.c
 libtarn_a_SOURCES += server/drive/messages.c

@@ -8,6 +8,7 @@
 
 /* A reference to the drive's volume. ERR_UNAVAILABLE while it has none. */
 int drive_volume(struct drive *drive, struct volume **out, struct error *err) MUST_CHECK;
+struct meters *drive_meters(struct drive *drive);
 /* ERR_UNAVAILABLE if it is offline, or seems to hang. It does not wait. */
 int drive_check_moving(struct drive *drive, struct error *err) MUST_CHECK;
 

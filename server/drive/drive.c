@@ -31,6 +31,11 @@ struct look_job {
     struct drive *drive;
 };
 
+struct meters *drive_meters(struct drive *drive)
+{
+    return &drive->meters;
+}
+
 int drive_volume(struct drive *drive, struct volume **out, struct error *err)
 {
     LOCK_SCOPE(&drive->lock);

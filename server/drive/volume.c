@@ -96,8 +96,20 @@ int volume_space(struct volume *volume, bool frees_space, struct disk_space *out
         return err->code;
 
     uint64_t reserve = reserve_bytes(space.total_bytes) / (frees_space ? 2 : 1);
+    reserve += (uint64_t)volume->meters->journal_reserve_bytes;
     space.free_bytes -= MIN(space.free_bytes, reserve);
     *out = space;
+    return 0;
+}
+
+int volume_check_journal_room(struct volume *volume, uint64_t bytes, struct error *err)
+{
+    struct disk_space space;
+
+    if (disk_space(volume->segments_folder, &space, err) < 0)
+        return err->code;
+    if (space.free_bytes < bytes + reserve_bytes(space.total_bytes) / 4)
+        return error_set(err, ERR_NO_SPACE, "the drive is full");
     return 0;
 }
 

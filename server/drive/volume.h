@@ -38,6 +38,7 @@ struct meters {
     atomic_uint failures_in_a_row;
     atomic_llong failed_ms;
     atomic_llong latency_us;
+    atomic_llong journal_reserve_bytes;
     atomic_ullong last_read_segment, last_read_offset; /* of those that reached the device */
     struct backlog backlog;
     struct stopwatch stopwatches[DRIVE_GAUGES];
@@ -117,6 +118,8 @@ int volume_check_in_place(struct volume *volume, struct error *err) MUST_CHECK;
 /* free_bytes leaves out the reserve; or only half of it, for a shard that frees more space than it takes. */
 int volume_space(struct volume *volume, bool frees_space, struct disk_space *out,
                  struct error *err) MUST_CHECK;
+/* ERR_NO_SPACE unless a journal may take this much more. */
+int volume_check_journal_room(struct volume *volume, uint64_t bytes, struct error *err) MUST_CHECK;
 /* Has a worker drop idle reservations, free dropped ones and tidy the segments. Call it without the lock. */
 void volume_request_cleanup(struct volume *volume);
 

@@ -3,6 +3,7 @@
 
 #include "tarn/base/log.h"
 #include "tarn/base/random.h"
+#include "tarn/record_moves.h"
 #include "tarn/store.h"
 
 #define GRACE_DEFAULT_MS (10 * SECOND_MS)
@@ -63,6 +64,17 @@ static int settle(struct gc *gc, struct store *store, const struct gc_batch *bat
     return 0;
 }
 
+static int await_journals(const struct gc_pass *pass, struct error *err)
+{
+    SCOPED(session) session;
+
+    session_init(&session, pass->cluster);
+    for (size_t i = 0; i < pass->batch->candidates.count; i++)
+        if (pass->batch->candidates.items[i].proven_run && gc_is_pending(&pass->batch->candidates.items[i]))
+            return register_await_journals(&session.caller, err);
+    return 0;
+}
+
 /* Returns the number of candidates that it took. */
 static int work_off_batch(struct gc *gc, struct cursor *cursor, struct error *err)
 {
@@ -78,7 +90,10 @@ static int work_off_batch(struct gc *gc, struct cursor *cursor, struct error *er
     pass.batch = &batch;
     if (gc_prove(&pass, err) < 0)
         complain(gc, err);
-    gc_delete(&pass);
+    if (await_journals(&pass, err) == 0) /* J4 */
+        gc_delete(&pass);
+    else if (err->code != ERR_STALE)
+        complain(gc, err);
     if (settle(gc, cursor->store, &batch, err) < 0)
         return err->code;
     return (int)batch.candidates.count;

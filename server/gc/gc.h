@@ -5,7 +5,7 @@
  *      for one revision of the catalog: after a re-form, an older record may name them again. An orphan
  *      ends here, deleting nothing, if the blob that it may belong to is not all in place.
  *   2. No node holds a pin on the key from before that proof. Later readers cannot have seen the shards.
- *   3. The drives delete them.
+ *   3. Once the stores have journalled the proof, the drives delete them.
  * A referrer takes the same steps: the proof says which of its ranges the key names, and its extent then
  * forgets the others. */
 #ifndef SERVER_GC_GC_H

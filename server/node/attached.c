@@ -5,6 +5,7 @@
 #include "server/catalog/embedded.h"
 #include "server/catalog/store_copy.h"
 #include "server/node/current.h"
+#include "server/node/journal.h"
 #include "server/node/marks.h"
 #include "server/node/state.h"
 #include "server/node/view.h"
@@ -142,9 +143,11 @@ static int attach_store(struct cluster *cluster, uint32_t id, struct store *stor
                                   .health.online = true,
                                   .checked_ms = clock_monotonic_ms(),
                                   .remembered_ms = clock_monotonic_ms()};
-    if (ticker_start("store-catalog", check_and_install, local, &local->ticker, err) < 0)
-        return err->code;
     cluster->local_store_count++;
+    /* The journal first, since it can only go on where it ended if the store has not changed. */
+    if (journal_start(cluster, store, &local->journal, err) < 0 ||
+        ticker_start("store-catalog", check_and_install, local, &local->ticker, err) < 0)
+        return err->code;
     registers_attach_store(cluster->registers, id, store);
     return 0;
 }
@@ -188,7 +191,8 @@ void local_stores_take_offer(struct cluster *cluster)
 {
     attach_awaited(cluster);
     for (size_t i = 0; i < cluster->local_store_count && !cluster->stopping; i++)
-        ticker_wake(cluster->local_stores[i].ticker);
+        if (cluster->local_stores[i].ticker)
+            ticker_wake(cluster->local_stores[i].ticker);
 }
 
 void cluster_await_device(struct cluster *cluster, const struct device *device)
@@ -241,6 +245,8 @@ void local_stores_stop(struct cluster *cluster)
     for (size_t i = 0; i < cluster->local_store_count; i++) {
         ticker_stop(cluster->local_stores[i].ticker);
         cluster->local_stores[i].ticker = NULL;
+        journal_stop(cluster->local_stores[i].journal);
+        cluster->local_stores[i].journal = NULL;
     }
 }
 

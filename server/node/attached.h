@@ -13,6 +13,7 @@ struct local_store {
     struct cluster *cluster;
     struct store *store;
     struct ticker *ticker;
+    struct journal *journal;
     /* Under the cluster's mutex. */
     uint32_t id;
     uint64_t tried, installed; /* revisions */

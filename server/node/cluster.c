@@ -17,6 +17,7 @@
 #include "server/node/heartbeat.h"
 #include "server/node/marks.h"
 #include "server/node/mover.h"
+#include "server/node/recovery.h"
 #include "server/node/single_node.h"
 #include "server/node/state.h"
 #include "server/node/upgrade.h"
@@ -136,15 +137,12 @@ static int read_newest_copy(struct devices *devices, struct buffer *newest, uint
 }
 
 /* A store that was added while the node served may hold a later copy, which may name yet more folders. */
-static int open_all(struct cluster *cluster, struct buffer *copy, struct error *err)
+static int open_named(struct cluster *cluster, struct buffer *copy, struct error *err)
 {
     struct devices *devices = &cluster->devices;
     size_t known = 0;
     uint64_t revision = 0;
 
-    if (devices_open(devices, cluster->options, memory_share(cluster->options, CACHE_MEMORY_PERCENT), err) <
-        0)
-        return err->code;
     while (known < devices->count) {
         SCOPED(catalog) members = {0};
 
@@ -183,9 +181,11 @@ static int find_catalog(struct cluster *cluster, const struct catalog **out, str
     const struct cluster_options *options = cluster->options;
     const struct label *identity = &cluster->devices.identity;
     SCOPED(buffer) copy = {0};
-    int code = open_all(cluster, &copy, err);
+    int code = devices_open(&cluster->devices, options, memory_share(options, CACHE_MEMORY_PERCENT), err);
 
-    if (code < 0)
+    if (code < 0 || (code = open_named(cluster, &copy, err)) < 0)
+        return code;
+    if (options->recover && ((code = recovery_run(cluster, &copy, open_named, out, err)) < 0 || *out))
         return code;
     if (options->restored_catalog.size > 0)
         return restore_catalog(cluster, copy.size > 0, out, err);
@@ -265,6 +265,7 @@ static int bring_up(struct cluster *cluster, struct error *err)
         return code;
     devices_match(&cluster->devices, catalog, cluster->self);
     upgrade_mark_devices(&cluster->devices);
+    recovery_recall(cluster);
     cluster_begin_with(cluster, catalog);
     if (attach_devices(cluster, err) < 0)
         return err->code;
@@ -348,6 +349,7 @@ void cluster_free(struct cluster *cluster)
     free(cluster->local_drives.items);
     free(cluster->awaited.items);
     buffer_release(&cluster->secret);
+    buffer_release(&cluster->wrapped_secret);
     free(cluster);
 }
 

@@ -307,7 +307,8 @@ static int await_catalog(struct cluster *cluster, const struct catalog **out, st
             return error_set(
                 err, ERR_CONFLICT,
                 "%s holds no catalog, and none of this node's stores is here: point --etcd at this "
-                "cluster's etcd, run 'tarn catalog reseed' on another node, or mount a store",
+                "cluster's etcd, run 'tarn catalog reseed' on another node, or mount a store; if most stores "
+                "are lost, start every node with --recover",
                 etcd_name(cluster->etcd));
         if (code == ERR_NOT_FOUND)
             code = take_part(&formation, err);

@@ -19,10 +19,17 @@
 #define FIRST_ROUND_WAIT_MS (2 * SECOND_MS)
 
 static const struct field device_fields[] = {
-    FIELD(1, device_health, id),         FIELD(2, device_health, full),
-    FIELD(3, device_health, slow),       FIELD(4, device_health, total_bytes),
-    FIELD(5, device_health, free_bytes), FIELD(6, device_health, latency_us, .max = INT64_MAX),
-    FIELD(7, device_health, forgotten),  FIELD(16, device_health, latencies.us, .max = INT64_MAX),
+    FIELD(1, device_health, id),
+    FIELD(2, device_health, full),
+    FIELD(3, device_health, slow),
+    FIELD(4, device_health, total_bytes),
+    FIELD(5, device_health, free_bytes),
+    FIELD(6, device_health, latency_us, .max = INT64_MAX),
+    FIELD(7, device_health, forgotten),
+    FIELD(16, device_health, latencies.us, .max = INT64_MAX),
+    FIELD(8, device_health, journal.lag_ms, .max = INT64_MAX),
+    FIELD(9, device_health, journal.copies),
+    FIELD(10, device_health, journal.failed),
 };
 static SCHEMA(device_schema, device_health, device_fields, "a report on a drive or a store");
 
@@ -80,6 +87,7 @@ static void report_stores(struct cluster *cluster, struct arena *arena, struct h
             *ARENA_PUSH(arena, &report->stores) =
                 (struct device_health){.id = local->id,
                                        .forgotten = local->health.forgotten,
+                                       .journal = store_journal_health(local->store),
                                        .full = local->health.nearly_full,
                                        .total_bytes = local->health.total_bytes,
                                        .free_bytes = local->health.free_bytes};

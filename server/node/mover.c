@@ -131,6 +131,13 @@ static int fence_move(struct catalog *draft, void *argument, struct error *err)
     return 1;
 }
 
+static void end_move_of(struct partition *partition)
+{
+    partition->next = (struct replica_set){0};
+    if (partition_hears_all(partition))
+        partition->salvage_after_us = 0;
+}
+
 static int finish_move(struct catalog *draft, void *argument, struct error *err)
 {
     const struct mover *mover = argument;
@@ -141,7 +148,7 @@ static int finish_move(struct catalog *draft, void *argument, struct error *err)
     for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++)
         if (at->next.count > 0) {
             at->current = at->next;
-            at->next = (struct replica_set){0};
+            end_move_of(at);
         }
     return 1;
 }
@@ -189,7 +196,7 @@ static int call_off_hindered(struct catalog *draft, void *argument, struct error
     (void)err;
     for (uint32_t i = 0; i < draft->map.count; i++)
         if (patience_ms(argument, draft, &draft->map.partitions[i]) > 0) {
-            draft->map.partitions[i].next = (struct replica_set){0};
+            end_move_of(&draft->map.partitions[i]);
             changed = 1;
         }
     return changed;

@@ -112,17 +112,24 @@ static int restamp(struct cluster *cluster, struct catalog *draft, const struct 
     return catalog_from_draft(draft, cluster_secret(cluster), out, err);
 }
 
-static int reopen(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
+int single_node_decode(struct cluster *cluster, struct slice copy, struct catalog *draft, struct error *err)
 {
-    SCOPED(catalog) draft = {0};
-    int code = catalog_peek(copy, &draft, err);
+    int code = catalog_peek(copy, draft, err);
 
-    if (code == 0 && !draft.embedded)
+    if (code == 0 && !draft->embedded)
         return error_set(
             err, ERR_CONFLICT,
             "these folders belong to a node of a cluster: start it with --etcd, --node and --peer-listen");
-    catalog_release(&draft);
-    if (code < 0 || (code = decode_copy(cluster, copy, &draft, err)) < 0)
+    catalog_release(draft);
+    return code < 0 ? code : decode_copy(cluster, copy, draft, err);
+}
+
+static int reopen(struct cluster *cluster, struct slice copy, const struct catalog **out, struct error *err)
+{
+    SCOPED(catalog) draft = {0};
+    int code = single_node_decode(cluster, copy, &draft, err);
+
+    if (code < 0)
         return code;
     if (draft.nodes.count != 1)
         return error_set(err, ERR_CORRUPT, "an embedded catalog names %zu nodes", draft.nodes.count);
@@ -150,8 +157,8 @@ int single_node_open(struct cluster *cluster, struct slice copy, const struct ca
     return error_set(
         err, ERR_UNAVAILABLE,
         "these drives belong to node '%s', but none of its stores is here: mount them and give the same "
-        "--meta folders as before; for a node of a cluster give --etcd; if they are lost, see "
-        "--restore-catalog",
+        "--meta folders as before; for a node of a cluster give --etcd; if they are lost, add "
+        "--recover, or see --restore-catalog",
         cluster->devices.identity.node_name);
 }
 

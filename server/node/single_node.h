@@ -20,4 +20,8 @@ void single_node_forget_own_secret(struct cluster *cluster);
 int single_node_commit(struct cluster *cluster, const struct catalog *next, bool overruling,
                        int64_t deadline_ms, struct error *err) MUST_CHECK;
 
+/* Fills a zeroed draft from a store's copy, and takes over the secret that opens it if none was given. */
+int single_node_decode(struct cluster *cluster, struct slice copy, struct catalog *draft,
+                       struct error *err) MUST_CHECK;
+
 #endif

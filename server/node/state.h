@@ -67,6 +67,10 @@ struct cluster {
 
     struct mark_saver *mark_saver;
 
+    struct mutex wrapping_mutex;  /* held with no other */
+    struct buffer wrapped_secret; /* for the journals */
+    atomic_bool owes_relink;
+
     bool settings_published; /* the etcd ticker's, once it runs */
 };
 

@@ -9,6 +9,7 @@
 
 #define POLL_MS 250
 #define MOVE_WAIT_MS MINUTE_MS
+#define RETRY_MS (2 * SECOND_MS)
 #define PASSES_MAX 3
 /* Each mostly waits for a seek. */
 #define TASKS_MAX 64
@@ -17,6 +18,7 @@ struct relinker {
     struct relink_pass pass; /* the latest; its lock guards the rest too */
     struct condition ended;
     uint64_t asked_ticket, pass_ticket;
+    int64_t retry_ms; /* of the pass that a recovery owes */
 };
 
 static struct relink_basis basis_of(const struct catalog *catalog)
@@ -112,7 +114,8 @@ static bool take_request(struct relinker *relinker)
     uint64_t now_us = registers_now_us(cluster_registers(pass->context->cluster));
     LOCK_SCOPE(&pass->lock);
 
-    if (relinker->asked_ticket <= relinker->pass_ticket)
+    if (relinker->asked_ticket <= relinker->pass_ticket &&
+        !(cluster_owes_relink(pass->context->cluster) && clock_monotonic_ms() >= relinker->retry_ms))
         return false;
     relinker->pass_ticket = MAX(relinker->asked_ticket, now_us);
     pass->report = (struct relink_report){0};
@@ -131,6 +134,9 @@ static int64_t step(void *job)
         status = run_pass(&relinker->pass, &err);
     if (status < 0)
         pass_fail(&relinker->pass, &err);
+    relinker->retry_ms = clock_monotonic_ms() + RETRY_MS;
+    if (status == 0 && cluster_owes_relink(relinker->pass.context->cluster) && !is_outdated(&relinker->pass))
+        cluster_note_relinked(relinker->pass.context->cluster);
     LOCK_SCOPE(&relinker->pass.lock);
     relinker->pass.report.ended = true;
     condition_broadcast(&relinker->ended);

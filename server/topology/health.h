@@ -5,6 +5,7 @@
 
 #include "server/topology/topology.h"
 #include "tarn/drive.h"
+#include "tarn/store_journal.h"
 
 /* As the owning node last reported it. */
 struct device_health {
@@ -14,6 +15,7 @@ struct device_health {
     bool vacated;
     bool full;      /* for a store: nearly */
     bool forgotten; /* a store that is offline because it has lost writes */
+    struct journal_health journal;
     int64_t offline_since_ms;
     uint64_t total_bytes, free_bytes;
     int64_t latency_us;

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "metadata/store/kv.h"
+#include "metadata/store/changes.h"
 #include "metadata/store/store_private.h"
 #include "tarn/base/bytes.h"
 #include "tests/sim/audit.h"
@@ -44,6 +44,7 @@ struct kv_batch {
     struct kv *kv;
     struct arena arena;
     VECTOR(struct write) writes;
+    struct buffer for_journal;
 };
 
 static struct kv *all;
@@ -204,12 +205,19 @@ static struct write *add_write(struct kv_batch *batch, enum kv_family family, st
 
 void kv_batch_put(struct kv_batch *batch, enum kv_family family, struct slice key, struct slice value)
 {
+    changes_add(&batch->for_journal, (struct kv_change){family, false, key, value});
     add_write(batch, family, key)->value = arena_copy(&batch->arena, value);
 }
 
 void kv_batch_delete(struct kv_batch *batch, enum kv_family family, struct slice key)
 {
+    changes_add(&batch->for_journal, (struct kv_change){.family = family, .deletes = true, .key = key});
     add_write(batch, family, key);
+}
+
+struct buffer *kv_batch_changes(struct kv_batch *batch)
+{
+    return &batch->for_journal;
 }
 
 void kv_batch_add(struct kv_batch *batch, struct slice key, struct slice numbers)
@@ -263,11 +271,12 @@ static void apply(struct kv_batch *batch)
         table_set(table, write->key, write->adds ? sum(old, write->value, &batch->arena) : write->value);
         if (write->family == KV_PAGES && write->value.data)
             audit_page(write->key, write->value);
-        if (kv_includes(KV_ROWS_AND_SHELF, write->family))
+        if (kv->formatted && kv_includes(KV_ROWS_AND_SHELF, write->family)) /* else it replays a journal */
             audit_row(kv->path, write->key, old_row,
                       write->value.data ? write->value : look_up(kv, KV_ROWS_AND_SHELF, write->key));
     }
     arena_release(&batch->arena);
+    buffer_release(&batch->for_journal);
     free(batch);
 }
 
@@ -394,6 +403,7 @@ int kv_marks_write(struct kv_marks *marks, size_t offset, struct slice bytes, st
     struct slice own = offset == 0 ? bytes : (struct slice){0};
     struct mark mark;
 
+    marks->kv->tampered |= !marks->kv->formatted; /* it is being rebuilt */
     if (!marks->kv->tampered && mark_take(&own, &mark) && mark.count == UINT64_MAX && marks->kv->path[0])
         world_fail("a store that remembers is accused: %s", marks->kv->path);
     fiber_give_way();

@@ -3,6 +3,7 @@
 #include "server/object/copy_limits.h"
 #include "tarn/consolidation.h"
 #include "tarn/extent.h"
+#include "tarn/store_journal.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/limits.h"
 #include "tests/sim/node.h"
@@ -10,6 +11,7 @@
 struct extent_limits drawn_extent_limits __asm__("extent_limits");
 struct copy_limits drawn_copy_limits __asm__("copy_limits");
 struct consolidation_limits drawn_consolidation_limits __asm__("consolidation_limits");
+struct journal_limits drawn_journal_limits __asm__("journal_limits");
 
 static int64_t some_lifetime_ms(void)
 {
@@ -29,6 +31,10 @@ void limits_draw(void)
         .referrers_per_page = DICE_PICK(size_t, 2, 3, 256),
         .blobs_per_page = DICE_PICK(size_t, 1, 2, 128),
         .small_blob_bytes = DICE_PICK(uint64_t, 2, 3, 3, 16) * SIZE_CLASS_BYTES,
+    };
+    drawn_journal_limits = (struct journal_limits){
+        .piece_bytes = DICE_PICK(size_t, 2 * KIB, 8 * KIB, MIB),
+        .slack_bytes = DICE_PICK(uint64_t, 16 * KIB, 128 * KIB, MIB),
     };
     drawn_copy_limits = (struct copy_limits){
         .share_bytes_min = DICE_PICK(uint64_t, 1, 1, 500),

@@ -9,6 +9,7 @@
 #include "tools/cli/replication.h"
 
 /* With more drives, a full list would push the summary and the ailing ones off the screen. */
+#define JOURNAL_LAG_PROMISED_MS 2000
 #define LISTED_DRIVES_MAX 64
 
 struct status_flags {
@@ -39,6 +40,11 @@ static const char *health_of(struct table *table, const json_t *member)
         return "SLOW";
     if (json_flag_of(member, "full"))
         return "FULL";
+    const json_t *journal = json_object_get(member, "journal");
+    if (json_flag_of(journal, "failed"))
+        return "NO JOURNAL";
+    if (json_integer_of(journal, "lag_ms") > JOURNAL_LAG_PROMISED_MS)
+        return "JOURNAL LAGS";
     return json_flag_of(member, "nearly_full") ? "NEARLY FULL" : "online";
 }
 
@@ -146,6 +152,35 @@ static void print_racks(const json_t *nodes)
         output_line("Racks:     %s", buffer_string(&line));
 }
 
+/* Of the stores that are online. */
+static void print_journals(const json_t *nodes)
+{
+    int64_t lag_ms = 0, copies = INT64_MAX;
+    bool failed = false;
+
+    for (size_t n = 0; n < json_array_size(nodes); n++) {
+        const json_t *stores = json_object_get(json_array_get(nodes, n), "stores");
+
+        for (size_t i = 0; i < json_array_size(stores); i++) {
+            const json_t *journal = json_object_get(json_array_get(stores, i), "journal");
+
+            if (!journal || !json_flag_of(json_array_get(stores, i), "online"))
+                continue;
+            lag_ms = MAX(lag_ms, json_integer_of(journal, "lag_ms"));
+            copies = MIN(copies, json_integer_of(journal, "copies"));
+            failed |= json_flag_of(journal, "failed");
+        }
+    }
+    if (failed)
+        output_line("Journal:   FAILING: no drive takes the journal of a store; see the log of its node");
+    else if (lag_ms > JOURNAL_LAG_PROMISED_MS)
+        output_line("Journal:   LAGS by %s: the drives lack a store's later writes",
+                    text_duration(lag_ms).text);
+    else if (copies != INT64_MAX)
+        output_line("Journal:   %.1fs behind at most, in %" PRId64 " or more copies for each store",
+                    (double)lag_ms / 1e3, copies);
+}
+
 static const char *service_of(const json_t *status)
 {
     if (!json_flag_of(status, "readable"))
@@ -170,6 +205,7 @@ static void print_summary(struct arena *arena, const json_t *status)
     repair_print_summary(arena, json_object_get(status, "repair"));
     consolidation_print_summary(arena, json_object_get(status, "consolidation"));
     replication_print_summary(json_object_get(status, "replication"));
+    print_journals(json_object_get(status, "nodes"));
     output_line("Capacity:  %s free of %s at %s (raw: %s of %s)",
                 output_size_of(capacity, "usable_free_bytes").text,
                 output_size_of(capacity, "usable_bytes").text, json_text_of(status, "profile"),

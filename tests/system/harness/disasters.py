@@ -41,6 +41,23 @@ def lose_all_stores(node):
         remove_folder(drive / "store")
 
 
+def recover(site, nodes=None, wait=True):
+    """With an empty etcd."""
+    if site.etcd:
+        site.etcd.kill()
+        remove_folder(site.folder / "etcd")
+        site.etcd.start()
+    for node in nodes or site.nodes:
+        node.env["TARN_RECOVER"] = "true"
+        node.start(wait=False)
+    for node in (nodes or site.nodes) if wait else []:
+        node.wait_ready()
+
+
+def journals(node):
+    return [store["journal"] for store in devices(node, "stores") if store["online"]]
+
+
 def start_from_catalog(node, backup):
     lose_all_stores(node)
     node.flags += ["--restore-catalog", backup]

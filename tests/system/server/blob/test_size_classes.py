@@ -12,11 +12,10 @@ def show(node, bucket):
 
 
 def drives_holding(deployment, start):
-    """How many drives have these bytes in a segment. Stores are left out."""
+    """How many drives have these bytes in a segment."""
 
     def holds(drive):
-        files = (path for path in drive.rglob("*") if "store" not in path.relative_to(drive).parts)
-        return any(path.is_file() and start in path.read_bytes() for path in files)
+        return any(start in path.read_bytes() for path in drive.glob("segments/*"))
 
     return sum(map(holds, deployment.drives))
 

@@ -376,7 +376,8 @@ static void test_a_damaged_tombstone_is_dropped_with_its_mark(void **state)
 {
     (void)state;
     rig_start(1, 3, 3);
-    size_t notes = rig_count_keys(0, KV_NOTES) + 1; /* the first vote saves the bounds */
+    /* The first vote saves the bounds, and the first drop a position for each replica. */
+    size_t notes = rig_count_keys(0, KV_NOTES) + 1 + 3;
     rig.faults[0].deaf_to_notices = true;
     rig_put(0, "key", "value");
     rig_put(0, "key", NULL);

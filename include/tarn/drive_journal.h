@@ -1,0 +1,24 @@
+/* drive_journal.h - the files in which a drive keeps copies of the stores' journals. Thread-safe. Each call
+ * waits for the device, for some seconds at most; after a failure, a write may yet take place. */
+#ifndef TARN_DRIVE_JOURNAL_H
+#define TARN_DRIVE_JOURNAL_H
+
+#include "tarn/drive.h"
+
+/* Durably. At offset 0 it makes the file. It may use most of the space that shards leave free. It takes the
+ * bytes over, and gives their room back if it succeeds. */
+int drive_journal_write(struct drive *drive, const char *name, uint64_t offset, struct buffer *bytes,
+                        struct error *err) MUST_CHECK;
+/* Replaces what `out` has. It gets fewer bytes only at the end of the file. */
+int drive_journal_read(struct drive *drive, const char *name, uint64_t offset, size_t size,
+                       struct buffer *out, struct error *err) MUST_CHECK;
+/* Durably. */
+int drive_journal_rename(struct drive *drive, const char *name, const char *new_name,
+                         struct error *err) MUST_CHECK;
+int drive_journal_remove(struct drive *drive, const char *name, struct error *err) MUST_CHECK;
+/* Replaces what `out` has with the names, each followed by a NUL. */
+int drive_journal_list(struct drive *drive, struct buffer *out, struct error *err) MUST_CHECK;
+/* Shards leave this many more bytes free, or fewer. It does not wait. */
+void drive_journal_reserve(struct drive *drive, int64_t bytes);
+
+#endif

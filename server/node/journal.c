@@ -1,0 +1,508 @@
+#include "server/node/journal.h"
+
+#include <stdlib.h>
+
+#include "server/catalog/sealing.h"
+#include "server/node/current.h"
+#include "server/node/journal_file.h"
+#include "server/node/state.h"
+#include "tarn/base/bytes.h"
+#include "tarn/base/hash.h"
+#include "tarn/base/log.h"
+#include "tarn/base/random.h"
+#include "tarn/base/schema.h"
+
+/* Between two writes to a copy. It leaves a write over a second to end within the promised lag. */
+#define INTERVAL_MS 750
+#define WAIT_FOR_STORE_MS 100
+/* Between the pieces of a checkpoint that only replaces a whole copy. */
+#define YIELD_MS 20
+#define RETRY_MS (2 * SECOND_MS)
+#define SHUN_MS (10 * MINUTE_MS)
+#define SETTLE_MS MINUTE_MS
+/* No scrub reads a copy, so none gets old enough to rot. */
+#define AGE_MAX_MS (7 * 24 * 60 * MINUTE_MS)
+#define TIDY_EVERY_MS (10 * MINUTE_MS)
+#define COMPLAIN_EVERY_MS MINUTE_MS
+#define STOP_WAIT_MS MINUTE_MS
+#define SLACK_SHARE_OF_DRIVE 256
+
+/* What speaks against a drive, as bits by weight. */
+enum {
+    DRIVE_WAS_ADDED = 1, /* so the node's command line may not name it */
+    DRIVE_HOLDS_STORE = 2,
+    DRIVE_IS_FULL = 4,
+    DRIVE_IS_SLOW = 8, /* from here on, a copy leaves it for a better one */
+    DRIVE_DRAINS = 16,
+    DRIVE_HAS_FAILED = 32,
+    DRIVE_IS_GONE = 64,
+};
+
+struct copy {
+    struct local_drive on; /* under the journal's lock; its drive is NULL if there is no copy */
+    struct journal_name name;
+    struct feed *feed;
+    int64_t began_ms;
+    uint64_t bytes, checkpoint_bytes;
+};
+
+/* Where a lane's copy ended at a clean stop. */
+struct ending {
+    uint32_t drive;
+    uint64_t serial, bytes, checkpoint_bytes;
+    int64_t began_wall_ms;
+};
+
+struct bookmark {
+    VECTOR(struct ending) lanes;
+};
+
+static const struct field ending_fields[] = {
+    FIELD(1, ending, drive),
+    FIELD(2, ending, serial),
+    FIELD(3, ending, bytes),
+    FIELD(4, ending, checkpoint_bytes),
+    FIELD(5, ending, began_wall_ms, .max = INT64_MAX / 2),
+};
+static SCHEMA(ending_schema, ending, ending_fields, "the end of a journal");
+
+static const struct field bookmark_fields[] = {
+    REPEATED(1, bookmark, lanes, .schema = &ending_schema, .count_max = JOURNAL_LANES),
+};
+static SCHEMA(bookmark_schema, bookmark, bookmark_fields, "a journal's bookmark", .format = "TJBM");
+
+struct lane {
+    struct journal *journal;
+    struct ticker *ticker;
+    struct copy whole, coming;
+    struct ending ending; /* to go on from, while `resumed` is set */
+    struct feed *resumed;
+    struct feed_piece piece;
+    struct buffer frame;
+    VECTOR(int64_t) shunned_until_ms; /* by the index of the local drive */
+    int64_t due_ms, retry_ms, tidy_ms, complain_ms;
+};
+
+struct journal {
+    struct cluster *cluster;
+    struct store *store;
+    uint64_t folder;
+    struct mutex lock;
+    struct lane lanes[JOURNAL_LANES];
+};
+
+static const struct device_entry *store_entry(const struct journal *journal, const struct catalog *catalog)
+{
+    return device_find(&(struct device){.is_store = true, .store = journal->store}, catalog);
+}
+
+/* ---- Choosing a drive ---- */
+
+static int64_t *shunned_until_ms(struct lane *lane, uint32_t drive)
+{
+    struct local_drive local;
+    size_t index = 0;
+
+    while (cluster_local_drive(lane->journal->cluster, index, &local) && local.id != drive)
+        index++;
+    while (lane->shunned_until_ms.count <= index)
+        *VECTOR_PUSH(&lane->shunned_until_ms) = 0;
+    return &lane->shunned_until_ms.items[index];
+}
+
+static unsigned objections(struct lane *lane, const struct catalog *catalog, struct local_drive local)
+{
+    const struct device_entry *drive = catalog_drive(catalog, local.id);
+    const struct device_entry *store = store_entry(lane->journal, catalog);
+    struct drive_health health;
+
+    drive_read_health(local.drive, &health);
+    if (!drive || !health.online)
+        return DRIVE_IS_GONE;
+    bool failed = health.failing || (lane->shunned_until_ms.count > 0 &&
+                                     clock_monotonic_ms() < *shunned_until_ms(lane, local.id));
+    return (drive->added ? DRIVE_WAS_ADDED : 0U) |
+           (store && store->on_drive == local.id ? DRIVE_HOLDS_STORE : 0U) |
+           (health.full ? DRIVE_IS_FULL : 0U) | (health.slow ? DRIVE_IS_SLOW : 0U) |
+           (drive->state == MEMBER_DRAINING ? DRIVE_DRAINS : 0U) | (failed ? DRIVE_HAS_FAILED : 0U);
+}
+
+/* Takes the best drive for the coming copy, if its objections are below `limit`. Among equals the order is
+ * the store's own, so stores spread out, and each stays where it was. */
+static bool claim_drive(struct lane *lane, const struct catalog *catalog, unsigned limit)
+{
+    struct journal *journal = lane->journal;
+    const struct lane *other = &journal->lanes[lane == journal->lanes];
+    uint64_t best = (uint64_t)limit << 32;
+    struct local_drive local;
+    LOCK_SCOPE(&journal->lock);
+
+    for (size_t i = 0; cluster_local_drive(journal->cluster, i, &local); i++) {
+        if (local.drive == other->whole.on.drive || local.drive == other->coming.on.drive ||
+            (other->resumed && local.id == other->ending.drive))
+            continue;
+        uint64_t rank = (uint64_t)objections(lane, catalog, local) << 32 |
+                        (uint32_t)hash_bytes(journal->folder, slice_of(&local.id, sizeof local.id));
+        if (rank < best) {
+            best = rank;
+            lane->coming.on = local;
+        }
+    }
+    return lane->coming.on.drive != NULL;
+}
+
+/* ---- One copy ---- */
+
+static void end_copy(struct lane *lane, struct copy *copy)
+{
+    feed_close(copy->feed);
+    if (copy->on.drive)
+        drive_journal_reserve(copy->on.drive, -(int64_t)copy->bytes);
+    LOCK_SCOPE(&lane->journal->lock);
+    *copy = (struct copy){0};
+}
+
+static void give_up(struct lane *lane, struct copy *copy, const struct error *cause)
+{
+    int64_t now_ms = clock_monotonic_ms();
+
+    if (cause->code != ERR_CANCELLED) {
+        *shunned_until_ms(lane, copy->on.id) = now_ms + SHUN_MS;
+        lane->retry_ms = copy == &lane->coming ? now_ms + RETRY_MS : 0;
+    }
+    if (cause->code != ERR_CANCELLED && now_ms >= lane->complain_ms) {
+        log_warning("a copy of a store's journal on drive '%s' ends, and is made anew: %s",
+                    drive_path(copy->on.drive), cause->message);
+        lane->complain_ms = now_ms + COMPLAIN_EVERY_MS;
+    }
+    lane->tidy_ms = 0;
+    end_copy(lane, copy);
+}
+
+/* It is slow to make, so the first caller does that for all. */
+static struct slice wrapped_secret(struct cluster *cluster)
+{
+    const struct cluster_options *options = cluster->options;
+    LOCK_SCOPE(&cluster->wrapping_mutex);
+
+    if (cluster->wrapped_secret.size == 0 && options->secret.size == 0 && options->root_secret.size > 0)
+        sealing_wrap(options->root_secret, JOURNAL_WRAP_ROUNDS, cluster_secret(cluster),
+                     &cluster->wrapped_secret);
+    return buffer_slice(&cluster->wrapped_secret);
+}
+
+static int write_piece(struct lane *lane, struct copy *copy, struct error *err)
+{
+    struct journal *journal = lane->journal;
+    HELD_CATALOG catalog = cluster_offered(journal->cluster);
+    const struct device_entry *entry = store_entry(journal, catalog);
+    char name[JOURNAL_NAME_BYTES], whole_name[JOURNAL_NAME_BYTES];
+
+    journal_frame_encode(&(struct journal_frame){.identity = *store_identity(journal->store),
+                                                 .on_drive = entry && entry->on_drive != 0,
+                                                 .secret = wrapped_secret(journal->cluster),
+                                                 .written_ms = clock_wall_ms(),
+                                                 .offset = copy->bytes,
+                                                 .position = lane->piece.position,
+                                                 .whole = lane->piece.whole,
+                                                 .changes = buffer_slice(&lane->piece.changes)},
+                         &lane->frame);
+    journal_name_format(copy->name, name);
+    if (drive_journal_write(copy->on.drive, name, copy->bytes, &lane->frame, err) < 0)
+        return err->code;
+    copy->bytes += lane->frame.size;
+    /* Its successor is never larger. */
+    drive_journal_reserve(copy->on.drive, (int64_t)lane->frame.size);
+    if (copy->name.whole || !lane->piece.whole)
+        return 0;
+    copy->name.whole = true;
+    copy->checkpoint_bytes = copy->bytes;
+    journal_name_format(copy->name, whole_name);
+    return drive_journal_rename(copy->on.drive, name, whole_name, err);
+}
+
+static void advance(struct lane *lane, struct copy *copy)
+{
+    struct error err;
+    int status = feed_take(copy->feed, &lane->piece, &err);
+
+    if (status < 0 || (status > 0 && write_piece(lane, copy, &err) < 0))
+        give_up(lane, copy, &err);
+    else if (status > 0)
+        feed_confirm(copy->feed);
+    if (status != 0)
+        return;
+    /* A store at rest holds no memory for its journal. */
+    buffer_release(&lane->piece.changes);
+    buffer_release(&lane->frame);
+}
+
+/* ---- A lane ---- */
+
+static bool is_spent(const struct copy *copy)
+{
+    struct drive_health health;
+
+    drive_read_health(copy->on.drive, &health);
+    uint64_t slack_bytes = MIN(journal_limits.slack_bytes, health.total_bytes / SLACK_SHARE_OF_DRIVE);
+    return copy->bytes > 2 * copy->checkpoint_bytes + slack_bytes ||
+           clock_monotonic_ms() - copy->began_ms > AGE_MAX_MS;
+}
+
+/* A drive with fewer objections than this is worth a new copy. */
+static unsigned worth_a_copy_below(struct lane *lane, const struct catalog *catalog)
+{
+    unsigned against = lane->whole.feed ? objections(lane, catalog, lane->whole.on) : 0;
+
+    if (against == DRIVE_IS_GONE)
+        give_up(lane, &lane->whole, &(struct error){ERR_UNAVAILABLE, .message = "the drive is offline"});
+    if (!lane->whole.feed || is_spent(&lane->whole))
+        return DRIVE_IS_GONE;
+    bool has_settled = clock_monotonic_ms() - lane->whole.began_ms > SETTLE_MS;
+    return (against & DRIVE_DRAINS) || (against >= DRIVE_IS_SLOW && has_settled) ? DRIVE_IS_SLOW : 0;
+}
+
+static void begin_if_due(struct lane *lane)
+{
+    struct journal *journal = lane->journal;
+    HELD_CATALOG catalog = cluster_offered(journal->cluster);
+    unsigned limit = worth_a_copy_below(lane, catalog);
+
+    if (lane->coming.feed || limit == 0 || clock_monotonic_ms() < lane->retry_ms ||
+        !claim_drive(lane, catalog, limit))
+        return;
+    lane->coming.name =
+        (struct journal_name){journal->folder, (unsigned)(lane - journal->lanes), random_u64(), false};
+    lane->coming.began_ms = clock_monotonic_ms();
+    lane->coming.feed = feed_open(journal->store);
+}
+
+static void advance_coming(struct lane *lane)
+{
+    advance(lane, &lane->coming);
+    if (!lane->coming.name.whole)
+        return;
+    struct copy old = lane->whole;
+
+    mutex_lock(&lane->journal->lock);
+    lane->whole = lane->coming;
+    lane->coming = (struct copy){0};
+    mutex_unlock(&lane->journal->lock);
+    end_copy(lane, &old);
+    lane->tidy_ms = 0;
+}
+
+/* ---- Going on after a clean stop ---- */
+
+/* The folder may be an old copy of the store, or the drive another's. */
+static bool ends_there(struct drive *drive, struct journal_name name, uint64_t bytes)
+{
+    SCOPED(buffer) last = {0};
+    char text[JOURNAL_NAME_BYTES];
+    struct error ignored;
+
+    journal_name_format(name, text);
+    return bytes > 0 && drive_journal_read(drive, text, bytes - 1, 2, &last, &ignored) == 0 && last.size == 1;
+}
+
+static void resume(struct lane *lane)
+{
+    struct journal *journal = lane->journal;
+    const struct ending *ending = &lane->ending;
+    struct copy copy = {.name = {journal->folder, (unsigned)(lane - journal->lanes), ending->serial, true},
+                        .feed = lane->resumed,
+                        .began_ms = clock_monotonic_ms() - (clock_wall_ms() - ending->began_wall_ms),
+                        .bytes = ending->bytes,
+                        .checkpoint_bytes = ending->checkpoint_bytes};
+    bool found = false;
+
+    for (size_t i = 0; !found && cluster_local_drive(journal->cluster, i, &copy.on); i++)
+        found = copy.on.id == ending->drive && ends_there(copy.on.drive, copy.name, copy.bytes);
+    if (found)
+        drive_journal_reserve(copy.on.drive, (int64_t)copy.bytes);
+    else
+        feed_close(copy.feed);
+    LOCK_SCOPE(&journal->lock);
+    lane->whole = found ? copy : lane->whole;
+    lane->resumed = NULL;
+}
+
+static void take_bookmark(struct journal *journal)
+{
+    SCOPED(buffer) sealed = {0};
+    SCOPED(arena) arena = {0};
+    struct feed *feeds[JOURNAL_LANES];
+    struct bookmark bookmark;
+    struct error err;
+
+    if (!feeds_resume(journal->store, &sealed, feeds, JOURNAL_LANES))
+        return;
+    if (schema_decode(&bookmark_schema, buffer_slice(&sealed), &arena, &bookmark, &err) < 0)
+        bookmark.lanes.count = 0;
+    for (size_t i = 0; i < JOURNAL_LANES; i++) {
+        journal->lanes[i].resumed = feeds[i];
+        journal->lanes[i].ending = i < bookmark.lanes.count ? bookmark.lanes.items[i] : (struct ending){0};
+    }
+}
+
+static void leave_bookmark(struct journal *journal)
+{
+    SCOPED(buffer) sealed = {0};
+    struct ending endings[JOURNAL_LANES];
+
+    for (size_t i = 0; i < JOURNAL_LANES; i++) {
+        const struct copy *copy = &journal->lanes[i].whole;
+
+        endings[i] =
+            (struct ending){copy->on.id, copy->name.serial, copy->bytes, copy->checkpoint_bytes,
+                            clock_wall_ms() - (copy->feed ? clock_monotonic_ms() - copy->began_ms : 0)};
+    }
+    schema_encode(&bookmark_schema, &(struct bookmark){{endings, JOURNAL_LANES, JOURNAL_LANES}}, &sealed);
+    store_set_bookmark(journal->store, buffer_slice(&sealed));
+}
+
+/* ---- Old copies ---- */
+
+static bool is_listed(const struct catalog *catalog, uint64_t folder)
+{
+    for (size_t i = 0; i < catalog->stores.count; i++)
+        if (load_le64(catalog->stores.items[i].uuid) == folder)
+            return true;
+    return false;
+}
+
+static bool is_suspended(const struct partition_map *map)
+{
+    for (uint32_t i = 0; i < map->count; i++)
+        if (map->partitions[i].reclaim_suspended)
+            return true;
+    return false;
+}
+
+/* A copy that was whole goes only for one that is. That of a store which was given up stays for as long as
+ * anything else that it had. */
+static bool is_obsolete(struct lane *lane, struct journal_name name)
+{
+    struct journal *journal = lane->journal;
+    HELD_CATALOG catalog = cluster_offered(journal->cluster);
+
+    if (name.folder != journal->folder)
+        return lane->whole.feed && !is_listed(catalog, name.folder) && !is_suspended(&catalog->map);
+    return &journal->lanes[name.lane] == lane && name.serial != lane->whole.name.serial &&
+           name.serial != lane->coming.name.serial && (!name.whole || lane->whole.feed);
+}
+
+static void tidy(struct lane *lane)
+{
+    SCOPED(buffer) names = {0};
+    struct local_drive local;
+    struct error ignored;
+
+    lane->tidy_ms = clock_monotonic_ms() + TIDY_EVERY_MS;
+    for (size_t i = 0; cluster_local_drive(lane->journal->cluster, i, &local); i++) {
+        struct drive_health health;
+        struct journal_name name;
+        char text[JOURNAL_NAME_BYTES];
+
+        drive_read_health(local.drive, &health);
+        if (!health.online || health.slow || drive_journal_list(local.drive, &names, &ignored) < 0)
+            continue;
+        for (struct slice list = buffer_slice(&names); journal_name_take(&list, &name);) {
+            journal_name_format(name, text);
+            if (is_obsolete(lane, name) && drive_journal_remove(local.drive, text, &ignored) < 0)
+                log_debug("drive '%s' keeps an old journal: %s", drive_path(local.drive), ignored.message);
+        }
+    }
+}
+
+/* ---- The whole ---- */
+
+static int64_t tick(struct ticker *ticker, void *argument)
+{
+    struct lane *lane = argument;
+    struct error err;
+
+    (void)ticker;
+    if (lane->resumed)
+        resume(lane);
+    if (store_check_feedable(lane->journal->store, &err) < 0) {
+        end_copy(lane, &lane->coming);
+        end_copy(lane, &lane->whole);
+        return WAIT_FOR_STORE_MS;
+    }
+    if (clock_monotonic_ms() >= lane->tidy_ms)
+        tidy(lane);
+    begin_if_due(lane);
+    if (lane->coming.feed)
+        advance_coming(lane);
+    if (!lane->whole.feed)
+        return lane->coming.feed ? 0 : INTERVAL_MS;
+    if (!feed_await(lane->whole.feed, lane->coming.feed ? clock_monotonic_ms() + YIELD_MS : lane->due_ms) &&
+        clock_monotonic_ms() < lane->due_ms)
+        return 0;
+    lane->due_ms = clock_monotonic_ms() + INTERVAL_MS;
+    advance(lane, &lane->whole);
+    return 0;
+}
+
+int journal_start(struct cluster *cluster, struct store *store, struct journal **out, struct error *err)
+{
+    struct journal *journal = NEW(struct journal);
+
+    journal->cluster = cluster;
+    journal->store = store;
+    journal->folder = load_le64(store_identity(store)->uuid);
+    store_expect_feeds(store);
+    take_bookmark(journal);
+    *out = journal;
+    for (size_t i = 0; i < JOURNAL_LANES; i++)
+        journal->lanes[i].journal = journal;
+    for (size_t i = 0; i < JOURNAL_LANES; i++)
+        if (ticker_start("journal", tick, &journal->lanes[i], &journal->lanes[i].ticker, err) < 0)
+            return err->code;
+    return 0;
+}
+
+static void finish_lane(struct lane *lane, int64_t deadline_ms)
+{
+    struct error err;
+
+    if (lane->resumed)
+        resume(lane);
+    if (lane->whole.feed)
+        advance(lane, &lane->whole);
+    lane->retry_ms = 0;
+    if (!lane->whole.feed && store_check_feedable(lane->journal->store, &err) == 0)
+        begin_if_due(lane);
+    while (!lane->whole.feed && lane->coming.feed && clock_monotonic_ms() < deadline_ms)
+        advance_coming(lane);
+    end_copy(lane, &lane->coming);
+    if (lane->tidy_ms == 0)
+        tidy(lane);
+}
+
+void journal_stop(struct journal *journal)
+{
+    int64_t deadline_ms = clock_monotonic_ms() + STOP_WAIT_MS;
+    struct error err;
+
+    if (!journal)
+        return;
+    store_hurry_feeds(journal->store);
+    for (size_t i = 0; i < JOURNAL_LANES; i++)
+        ticker_stop(journal->lanes[i].ticker);
+    for (size_t i = 0; i < JOURNAL_LANES; i++)
+        finish_lane(&journal->lanes[i], deadline_ms);
+    leave_bookmark(journal);
+    if (store_journal_health(journal->store).copies == 0 && store_check_feedable(journal->store, &err) == 0)
+        log_warning("a store stops, and the drives lack the end of its journal");
+    for (size_t i = 0; i < JOURNAL_LANES; i++) {
+        struct lane *lane = &journal->lanes[i];
+
+        end_copy(lane, &lane->whole);
+        buffer_release(&lane->piece.changes);
+        buffer_release(&lane->frame);
+        free(lane->shunned_until_ms.items);
+    }
+    free(journal);
+}
