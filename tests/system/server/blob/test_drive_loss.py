@@ -96,7 +96,7 @@ def test_a_loss_beyond_the_profile_is_an_error_and_heals_when_the_drives_return(
 def places_of(drives, body, offset):
     """Where on the drives the byte at `offset` lies. Data shards hold users' bytes as they are."""
     needle = body[offset : offset + 16]
-    files = [path for drive in drives for path in drive.rglob("*") if path.is_file()]
+    files = [path for drive in drives for path in drive.glob("segments/[0-9]*")]
     found = [(path, path.read_bytes().find(needle)) for path in files]
     places = [(path, position) for path, position in found if position >= 0]
     assert places, f"offset {offset} is on no drive"
