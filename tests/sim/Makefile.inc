@@ -25,6 +25,8 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/forgetting.h \
 	tests/sim/history.c \
 	tests/sim/history.h \
+	tests/sim/journals.c \
+	tests/sim/journals.h \
 	tests/sim/ledger.c \
 	tests/sim/ledger.h \
 	tests/sim/limits.h \

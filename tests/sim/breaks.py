@@ -18,6 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ANY, DISASTER, FORGETTING = (0, 1), (4, 5), (2, 4)
 SHARING, SHARING_DISASTER = (1, 3), (4, 15)
 FAR_SITE = (1, 2)
+JOURNALS = (3, 10)
 SIMULATION = "tests/sim/simulate"
 MOVER_TEST = "tests/unit/node/test_mover"
 SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
@@ -835,6 +836,94 @@ BREAKS = [
         "if (order < 0) /* D2 */",
         "if (true)",
         seeds=FAR_SITE,
+    ),
+    Break(
+        "J1",
+        "a copy misses changes while its checkpoint runs",
+        "metadata/store/feed.c",
+        "if (feed->broken || (succeeded && changes.size == 0))",
+        "if (feed->broken || !feed->whole || (succeeded && changes.size == 0))",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J2",
+        "a copy counts as whole before its checkpoint has ended",
+        "metadata/store/feed.c",
+        "if (status == 1) {",
+        "if (status >= 0) {",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J3",
+        "a store with no whole copy says that it has journalled",
+        "metadata/store/feed.c",
+        "return any || !feeds->expected",
+        "return true || !feeds->expected",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J4",
+        "reclaim does not wait for the journals",
+        "server/gc/gc.c",
+        "if (await_journals(&pass, err) == 0)",
+        "if (true)",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J5a",
+        "a tombstone is dropped before its replicas have journalled it",
+        "metadata/paxos/tombstones.c",
+        "await_journal_of(sweep, sweep->stores.items[i]);",
+        "continue;",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J5b",
+        "a recovery uses a journal that ends before a noted position",
+        "server/node/recovery_plan.c",
+        "!ends_too_early(offers, store->remains.position)",
+        "true",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J6",
+        "a move ends before its joiners have journalled",
+        "metadata/paxos/moves.c",
+        "return await_journals(&inquiry, err);",
+        "return 0;",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J7a",
+        "a rebuilt store votes under its old id",
+        "metadata/store/rebuild.c",
+        "mark_as_forgotten(rebuild, membership.store_id, err) < 0",
+        "false",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J7b",
+        "a rebuilt store keeps the partitions that it had left",
+        "metadata/store/install.c",
+        "return recovering <= 0 ?",
+        "return recovering <= 1 ?",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J7c",
+        "a majority is a quorum before the stores are levelled",
+        "metadata/paxos/poll.c",
+        "if (voters->needs_all)",
+        "if (false)",
+        seeds=JOURNALS,
+    ),
+    Break(
+        "J8",
+        "a journal that fails holds reclaim up for ever",
+        "metadata/store/feed.c",
+        " || has_failed(feeds); /* J8 */",
+        ";",
+        seeds=JOURNALS,
     ),
 ]
 

@@ -9,6 +9,7 @@
 #include "tarn/members.h"
 #include "tests/sim/chores.h"
 #include "tests/sim/faults.h"
+#include "tests/sim/journals.h"
 #include "tests/sim/ledger.h"
 #include "tests/sim/node.h"
 #include "tests/sim/operator.h"
@@ -453,15 +454,27 @@ static void rest(void)
     fiber_sleep(POLL_US);
 }
 
-void disaster_play(void (*play_burst)(void))
+/* The operator does nothing but start the nodes. With clients at rest, no later write hides what came back.
+ */
+static void recover_from_journals(void (*play_burst)(void))
+{
+    journals_lose_stores(play_burst);
+    burst = dice_one_in(2) ? rest : play_burst;
+    for_each_key(request_get);
+    bursts(3);
+    let_the_news_spread();
+    journals_await_relinking();
+    for_each_key(request_get);
+    burst = play_burst;
+}
+
+static void recover_from_backup(void (*play_burst)(void))
 {
     /* With clients at rest, no later write hides what the restore has done. */
     bool moves_bytes = ledger.sharing && dice_one_in(2);
     bool is_quiet = moves_bytes || (world.machine_count >= 3 && dice_one_in(4));
 
     burst = is_quiet ? rest : play_burst;
-    recovery_audit_begin();
-    faults_begin(false);
     if (moves_bytes)
         prepare_moved_bytes();
     else
@@ -484,6 +497,13 @@ void disaster_play(void (*play_burst)(void))
     if (is_quiet)
         for_each_key(request_get);
     burst = moves_bytes && dice_one_in(2) ? rest : play_burst;
+}
+
+void disaster_play(void (*play_burst)(void), bool from_journals)
+{
+    recovery_audit_begin();
+    faults_begin(false);
+    (from_journals ? recover_from_journals : recover_from_backup)(play_burst);
     bursts(2);
     scrub_anew();
     recovery.resuming = ++ledger.stamps;

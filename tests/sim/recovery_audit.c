@@ -148,7 +148,8 @@ bool recovery_may_be_astray(uint32_t value)
 
 bool recovery_may_be_gone(uint32_t value)
 {
-    return recovery_may_be_astray(value) && holds_of_value_or_source(value, is_gone);
+    return !recovery.has_all_journals && recovery_may_be_astray(value) &&
+           holds_of_value_or_source(value, is_gone);
 }
 
 /* The latest row of a hit record may be one that was lost, unless the record has been written since. */
@@ -251,7 +252,7 @@ void recovery_check_versions(const unsigned *versions_of)
 {
     for (uint32_t value = 1; value < VALUES_MAX; value++)
         if (backed_up[value] && versions_of[value] != 1)
-            world_fail("a restore leaves a version out, or makes two: value %u", value);
+            world_fail("a restore or a recovery leaves a version out, or makes two: value %u", value);
 }
 
 static void check_restored(const struct key *key)
@@ -271,6 +272,31 @@ static void check_restored(const struct key *key)
             call->began > recovery.restored && !may_follow(&key->history, put, call->value))
             world_fail("a restore leaves a record out: '%.*s' has %u, and the backup %u or later",
                        SLICE_ARGS(key->name), call->value, put->value);
+    }
+}
+
+/* R6 */
+static void check_journalled(const struct key *key)
+{
+    const struct history *history = &key->history;
+    const struct call *last = NULL;
+
+    for (size_t i = 0; i < history->calls.count; i++) {
+        const struct call *call = history->calls.items[i];
+
+        if (!is_done_write(call) || call->ended >= recovery.journalled)
+            continue;
+        backed_up[call->value] |= !key->spare;
+        last = !last || call->began > last->began ? call : last;
+    }
+    for (size_t i = 0; last && i < history->calls.count; i++) {
+        const struct call *call = history->calls.items[i];
+
+        if (call->verb == VERB_READ && call->outcome == OUTCOME_DONE && call->began > recovery.reformed &&
+            !may_follow(history, last, call->value))
+            world_fail("a recovery %s: '%.*s' has %u, and the journals %u or later",
+                       last->value == 0 ? "brings a deleted object back" : "loses a write",
+                       SLICE_ARGS(key->name), call->value, last->value);
     }
 }
 
@@ -320,6 +346,7 @@ void recovery_judge(void)
     for (size_t i = 0; i < ledger.key_count; i++)
         if (hit[i]) {
             check_restored(&ledger.keys[i]);
+            check_journalled(&ledger.keys[i]);
             cut_history(&ledger.keys[i].history);
         }
 }

@@ -9,7 +9,10 @@
  * R4. While reclaim is suspended, no shard that any key has ever reached is deleted.
  * R5. An object that had not been replaced when the stores were lost can be read once the operator is done,
  *     wherever repair or consolidation had moved its bytes, and its extents list it again. Only one that had
- *     been replaced may come back without its bytes, and so may its copies. */
+ *     been replaced may come back without its bytes, and so may its copies.
+ * R6. After a recovery from the journals, a key shows nothing older than a write or a delete that had
+ * returned two calm seconds before the loss. Unless a journal was lost or had failed, nothing lacks its
+ * bytes. */
 #ifndef TESTS_SIM_RECOVERY_AUDIT_H
 #define TESTS_SIM_RECOVERY_AUDIT_H
 
@@ -19,7 +22,9 @@
 /* The operator's steps, in the ledger's stamps; 0 until then. */
 struct recovery {
     uint64_t backup_began, backup_ended, lost, reformed, restored, resuming, ended;
+    uint64_t journalled; /* the writes that had returned by then are on the drives */
     bool suspended;
+    bool has_all_journals;
 };
 
 extern struct recovery recovery;

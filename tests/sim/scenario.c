@@ -19,6 +19,7 @@
 
 #define BURSTS 24
 #define DISASTER_EVERY 5
+#define JOURNALS_EVERY 10
 /* Two seeds of this many share: their clients copy, and their bodies are consolidated. */
 #define SHARING_EVERY 3
 #define RACKS_EVERY 7
@@ -30,7 +31,7 @@
 #define POLL_US (100 * MILLISECOND_US)
 
 static struct verdict *result;
-static bool has_far_site, has_forgetting;
+static bool has_far_site, has_forgetting, recovers_from_journals;
 
 static void await(bool (*holds)(void *), void *argument, const char *what)
 {
@@ -106,7 +107,7 @@ static void direct(void *node_count)
     form_cluster(*(unsigned *)node_count ? *(unsigned *)node_count
                                          : DICE_PICK(unsigned, 1, 3, 3, 3, 3, 4, 4, 4, 5, 6));
     if (ledger.disastrous) {
-        disaster_play(clients_burst);
+        disaster_play(clients_burst, recovers_from_journals);
     } else {
         if (has_forgetting)
             forgetting_prepare(clients_burst);
@@ -163,7 +164,8 @@ void scenario_run(uint64_t seed, bool verbose, struct verdict *verdict)
     unsigned node_count = seed % LARGE_EVERY == 0 ? 32 : 0;
 
     result = verdict;
-    ledger.disastrous = seed % DISASTER_EVERY == DISASTER_EVERY - 1;
+    recovers_from_journals = seed % JOURNALS_EVERY == 3;
+    ledger.disastrous = recovers_from_journals || seed % DISASTER_EVERY == DISASTER_EVERY - 1;
     ledger.sharing = seed % SHARING_EVERY != 0;
     has_forgetting = seed % FORGETTING_EVERY == 2;
     nodes_have_racks = seed % RACKS_EVERY == 3;

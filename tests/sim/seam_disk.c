@@ -29,6 +29,7 @@ struct inode {
 static struct arena forever;
 static struct table names; /* a path gives the address of its inode */
 static VECTOR(struct inode *) handles;
+static const char *refused;
 
 /* ---- Names ---- */
 
@@ -140,6 +141,11 @@ void disks_wipe(const char *path)
     if (find(path))
         unlink_inode(find(path));
     find_or_make(path, true);
+}
+
+void disks_refuse_writes(const char *part_of_path)
+{
+    refused = part_of_path;
 }
 
 void disks_lose_marks(const char *path)
@@ -439,6 +445,8 @@ void disk_evict(int file, uint64_t offset, uint64_t size)
 int disk_write(int file, uint64_t offset, struct slice first, struct slice second, struct error *err)
 {
     fiber_give_way();
+    if (refused && strstr(inode_of(file)->path, refused))
+        return error_set(err, ERR_IO, "a simulated refusal");
     write_inode(inode_of(file), offset, first);
     if (maybe_fail(err) < 0)
         return err->code;

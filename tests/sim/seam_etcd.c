@@ -1,6 +1,7 @@
 /* seam_etcd.c - etcd.h on one table, which never forgets but can be out of reach. It keeps no history, as if
  * it were compacted at once. In half of the runs it takes so few operations that most changes need stages. */
 #include "server/catalog/etcd_catalog.h"
+#include "tests/sim/storage.h"
 #include "tests/sim/table.h"
 #include "tests/sim/world.h"
 
@@ -25,6 +26,12 @@ int etcd_new(const struct etcd_options *options, const atomic_bool *stopping, st
         the_etcd = (struct etcd){.revision = 1, .writes_max = dice_one_in(2) ? FEW_WRITES : SIZE_MAX};
     *out = &the_etcd;
     return 0;
+}
+
+void etcd_wipe(void)
+{
+    the_etcd.keys = (struct table){0};
+    the_etcd.revision++;
 }
 
 void etcd_free(struct etcd *etcd)

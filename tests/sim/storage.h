@@ -27,6 +27,9 @@ bool stores_occupy(const char *path);
 void disks_cut_power(const struct machine *machine);
 /* Leaves an empty folder, as a new drive would. */
 void disks_wipe(const char *path);
+/* To the files whose paths contain this; NULL ends it. */
+void disks_refuse_writes(const char *part_of_path);
+void etcd_wipe(void);
 void disks_lose_marks(const char *path);
 /* Whether the block at `offset` was synced, and has not been punched since. */
 bool disks_hold_block(const char *path, uint64_t offset);
