@@ -83,6 +83,20 @@ int cluster_place_one(struct cluster *cluster, const struct catalog *catalog, st
     return placement_choose_one(&cluster->health, &request, limits, others, other_count, drive, err);
 }
 
+/* With the health mutex held. */
+static void describe_journals(const struct health *health, struct store_status *stores, size_t count)
+{
+    for (struct store_status *store = stores; store < stores + count; store++) {
+        const struct device_health *told = health_store(health, store->id);
+
+        if (!told)
+            continue;
+        store->journal_lag_ms = told->journal.lag_ms;
+        store->journal_copies = told->journal.copies;
+        store->journal_failed = told->journal.failed;
+    }
+}
+
 void cluster_status(struct cluster *cluster, const struct catalog *catalog, struct arena *arena,
                     struct cluster_status *out)
 {
@@ -92,6 +106,7 @@ void cluster_status(struct cluster *cluster, const struct catalog *catalog, stru
     *out = (struct cluster_status){.embedded = !cluster->etcd};
     mutex_lock(&cluster->health_mutex);
     status_list_members(&cluster->health, catalog, clock_monotonic_ms(), arena, out);
+    describe_journals(&cluster->health, out->stores, catalog->stores.count);
     mutex_unlock(&cluster->health_mutex);
     for (size_t i = 0; i < catalog->nodes.count; i++)
         if (out->nodes[i].id == cluster->self)

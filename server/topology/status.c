@@ -58,9 +58,6 @@ static struct store_status describe_store(const struct health *health, const str
                                  .online = store->online,
                                  .nearly_full = store->full,
                                  .forgotten = store->forgotten,
-                                 .journal_lag_ms = store->journal.lag_ms,
-                                 .journal_copies = store->journal.copies,
-                                 .journal_failed = store->journal.failed,
                                  .total_bytes = store->total_bytes,
                                  .free_bytes = store->free_bytes};
 }
