@@ -16,7 +16,7 @@ from .archive import Archive
 
 KEY_BYTES_MAX = 1024
 # So many of the longest keys, escaped in JSON, fit the server's limit on a request's body.
-ITEMS_MIN, ITEMS_MAX = 32, 500
+ITEMS_MAX = 500
 IN_FLIGHT = 8
 PAUSE_S = 0.05
 
@@ -38,7 +38,8 @@ def _batches(items: Sequence[Item], in_flight: int) -> Iterator[list[int]]:
     by_bucket: dict[str, list[int]] = {}
     for index, item in enumerate(items):
         by_bucket.setdefault(item.bucket, []).append(index)
-    size = max(ITEMS_MIN, min(ITEMS_MAX, -(-len(items) // in_flight)))
+    # Even a few items are spread out, since each may be a large object.
+    size = min(ITEMS_MAX, -(-len(items) // in_flight))
     for indexes in by_bucket.values():
         for first in range(0, len(indexes), size):
             yield indexes[first : first + size]
