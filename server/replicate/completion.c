@@ -4,6 +4,9 @@
 
 /* Two nodes' clocks order a file and its marker. */
 #define CLOCK_SLACK_US (2 * SECOND_MS * 1000)
+/* A tool that copies a folder sends the small marker long before the shards. The bound is for folders that
+ * are written without end, and is below the lag that raises an alert. */
+#define COPY_SLACK_US (10 * MINUTE_MS * 1000)
 
 enum rank {
     RANK_DATA,
@@ -43,6 +46,17 @@ static enum rank rank_of(struct slice key, struct slice *folder)
     return slice_ends_with(name, SLICE(".index.json")) ? RANK_MARKER : RANK_DATA;
 }
 
+/* The data below this order goes first. A pointer such as `latest` names one checkpoint among many, so it
+ * does not wait for the next. */
+static uint64_t data_horizon(const struct route *route, struct slice name, enum rank rank, uint64_t order)
+{
+    if (rank == RANK_MANIFEST)
+        return UINT64_MAX;
+    if (slice_starts_with(name, SLICE("latest")))
+        return order + CLOCK_SLACK_US;
+    return MAX(order + COPY_SLACK_US, (uint64_t)route->replication.set_ms * 1000);
+}
+
 struct search {
     uint64_t before_order;
     bool found;
@@ -68,14 +82,12 @@ int completion_must_wait(struct route *route, struct slice key, uint64_t order, 
 
     if (rank == RANK_DATA)
         return 0;
+    uint64_t horizon = data_horizon(route, slice_skip(key, folder.size), rank, order);
     struct register_scan *scan = route_scan(route, folder, SLICE(""), route_is_surveyed(route));
     while (more >= 0 && !search.found && (more = register_scan_next(scan, &name, &row, err)) > 0) {
         enum rank other = rank_of(name, &unused);
 
-        search.before_order = other > rank            ? 0
-                              : other == rank         ? order
-                              : rank == RANK_MANIFEST ? UINT64_MAX
-                                                      : order + CLOCK_SLACK_US;
+        search.before_order = other > rank ? 0 : other == rank ? order : horizon;
         more = replication_walk(&route->session, &route->replication, name, &row, find_unsent, &search, err);
     }
     register_scan_free(scan);

@@ -115,8 +115,11 @@ static void note_failure(struct stream *stream, const struct error *err)
         log_warning("replication is held up, and keeps trying: %s", err->message);
     stream->problem = *err;
     stream->sender->counts.failures++;
-    if (++stream->failures % FAILURES_BEFORE_REST == 0)
-        stream->rest_until_ms = clock_monotonic_ms() + backoff_ms(stream->failures / FAILURES_BEFORE_REST);
+    if (++stream->failures % FAILURES_BEFORE_REST != 0)
+        return;
+    /* A site that answers may refuse only these keys, and the ones after them must have their turn. */
+    unsigned rests = err->code == ERR_UNAVAILABLE ? stream->failures / FAILURES_BEFORE_REST : 0;
+    stream->rest_until_ms = clock_monotonic_ms() + backoff_ms(rests);
 }
 
 static void end_attempt(struct stream *stream, struct slice key, int64_t began_ms, int code,

@@ -166,7 +166,7 @@ static int add_handle(void *context, const struct object_info *version, enum rep
     struct handles *handles = context;
 
     (void)err;
-    if (status != REPLICATION_NONE && status != REPLICATION_REPLICA)
+    if (status != REPLICATION_NONE)
         *ARENA_PUSH(handles->arena, &handles->list) =
             (struct version_handle){version->order, version->version_id};
     return 1;

@@ -5,6 +5,9 @@
 #include "tarn/multipart.h"
 #include "tarn/replication.h"
 
+/* As much as a signature allows. */
+#define ORIGIN_AHEAD_MS_MAX (15 * MINUTE_MS)
+
 int argument_count(struct slice text, const char *name, uint32_t *out, struct error *err)
 {
     uint64_t count;
@@ -91,10 +94,14 @@ int argument_refuse_conditions(const struct s3_request *request, struct error *e
 
 int argument_origin(const struct s3_request *request, struct slice *out, struct error *err)
 {
-    struct origin origin;
+    struct origin origin = {0};
 
     *out = s3_header(request, ORIGIN_HEADER);
     if (out->data && !origin_parse(*out, &origin))
         return s3_fail(err, S3_INVALID_ARGUMENT, "Only replication may send " ORIGIN_HEADER);
+    /* Until that time, no other site's write of the key would be taken. */
+    if (out->data && origin.written_ms > cluster_stamp_ms(request->session.cluster) + ORIGIN_AHEAD_MS_MAX)
+        return s3_fail(err, S3_INVALID_ARGUMENT,
+                       "The replica is dated in the future; check both sites' clocks");
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "server/s3/policy/access.h"
 #include "server/s3/policy/acl.h"
 #include "tarn/base/text.h"
+#include "tarn/replication.h"
 
 /* ---- Refusing ---- */
 
@@ -86,12 +87,27 @@ static int ask_about_batch(struct access_question question, struct error *err)
     return ask(question, err);
 }
 
+/* A replica is not passed on, and its origin can keep other sites' writes out. */
+static int ask_about_replica(struct access_question question, struct error *err)
+{
+    bool writes = question.action == S3_ACTION_PUT_OBJECT;
+
+    if (!(writes || question.action == S3_ACTION_DELETE_OBJECT) ||
+        !s3_header(question.request, ORIGIN_HEADER).data)
+        return 0;
+    /* Whoever holds a presigned URL can add the header. */
+    if (!s3_header(question.request, "authorization").data)
+        return s3_fail(err, S3_ACCESS_DENIED, "Access Denied: a replica needs an Authorization header");
+    question.complete = true;
+    return ask_also(question, writes ? S3_ACTION_REPLICATE_OBJECT : S3_ACTION_REPLICATE_DELETE, err);
+}
+
 /* As in S3, some requests need more than their own action. */
 static int ask_all(struct access_question question, struct error *err)
 {
     if (question.anywhere && question.request->route->query & S3_Q_BATCH)
         return ask_about_batch(question, err);
-    if (ask(question, err) < 0)
+    if (ask(question, err) < 0 || ask_about_replica(question, err) < 0)
         return err->code;
     if (question.action == S3_ACTION_GET_OBJECT_ATTRIBUTES)
         return ask_also(question, S3_ACTION_GET_OBJECT, err);

@@ -71,6 +71,8 @@ static const struct {
     [S3_ACTION_DELETE_OBJECT_TAGGING] = {"s3:DeleteObjectTagging", ON_OBJECT | FINDS | FOR_WRITERS},
     [S3_ACTION_DELETE_OBJECT_VERSION_TAGGING] = {"s3:DeleteObjectVersionTagging",
                                                  ON_OBJECT | FINDS | BY_VERSION},
+    [S3_ACTION_REPLICATE_OBJECT] = {"s3:ReplicateObject", ON_OBJECT | FOR_WRITERS},
+    [S3_ACTION_REPLICATE_DELETE] = {"s3:ReplicateDelete", ON_OBJECT | FOR_WRITERS},
 };
 
 const char *action_name(enum s3_action action)
