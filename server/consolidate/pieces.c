@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "server/topology/racks.h"
 #include "server/topology/topology.h"
 
 /* ---- Finding them ---- */
@@ -136,7 +137,8 @@ static int check_nodes(const struct session *session, struct profile profile, st
 static int check_written(const struct catalog *catalog, const struct blob *blob, struct error *err)
 {
     uint32_t limit = topology_node_limit((uint32_t)catalog->nodes.count, blob->layout.m);
-    uint32_t on_node[NODES_MAX] = {0};
+    uint32_t rack_limit = catalog_rack_limit(catalog, (struct profile){blob->layout.k, blob->layout.m});
+    uint32_t on_node[NODES_MAX] = {0}, in_rack[NODES_MAX] = {0};
 
     for (uint32_t i = 0; i < blob_width(blob); i++) {
         const struct device_entry *drive = catalog_drive(catalog, blob->shards[i].drive);
@@ -146,6 +148,8 @@ static int check_written(const struct catalog *catalog, const struct blob *blob,
             return error_set(err, ERR_UNAVAILABLE, "a drive did not take its shard of a new extent");
         if (++on_node[node - catalog->nodes.items] > limit)
             return error_set(err, ERR_UNAVAILABLE, "too few nodes answered to spread an extent safely");
+        if (++in_rack[rack_of(catalog, node)] > rack_limit)
+            return error_set(err, ERR_UNAVAILABLE, "too few racks have room to spread an extent safely");
     }
     return 0;
 }

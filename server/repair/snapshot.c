@@ -86,6 +86,8 @@ void topology_snapshot_init(struct topology_snapshot *snapshot, struct repair_st
         snapshot->partitions_move |= snapshot->catalog->map.partitions[i].next.count > 0;
     }
     mix(snapshot, 0, snapshot->partitions_move);
+    /* What was written while racks were full may be crowded. */
+    mix(snapshot, 0, snapshot->status.tolerance.racks > 0);
     /* A drive that drains again may have taken shards since it was last found empty. */
     mix(snapshot, 0, snapshot->catalog->drains_cancelled);
     /* A wider default promises more than the blobs that were written before it survive. */

@@ -222,6 +222,23 @@ static struct topology count_drives(const struct catalog *catalog, const struct 
     return topology;
 }
 
+/* With room in one rack alone, writes go on there, and no survey has seen them. */
+static bool writes_crowd_a_rack(const struct catalog *catalog, const struct cluster_status *status,
+                                uint32_t m)
+{
+    struct topology roomy = topology_without_drives(catalog);
+
+    for (size_t i = 0; i < catalog->drives.count; i++) {
+        const struct device_entry *drive = &catalog->drives.items[i];
+        const struct node_entry *node = catalog_node(catalog, drive->node);
+
+        roomy.drives[node - catalog->nodes.items] += status->drives[i].online && !status->drives[i].full &&
+                                                     drive->state == MEMBER_ACTIVE &&
+                                                     node->state == MEMBER_ACTIVE;
+    }
+    return topology_width(&roomy, m) > m && topology_fit(&roomy, (struct shard_limits){m, m}) <= m;
+}
+
 void status_judge(const struct catalog *catalog, struct cluster_status *status)
 {
     struct storage_rules rules = catalog_storage_rules(catalog, NULL);
@@ -237,6 +254,8 @@ void status_judge(const struct catalog *catalog, struct cluster_status *status)
     if (rules.copies_max > rules.inline_max)
         status->tolerance = tolerance_lower(
             status->tolerance, blob_tolerance(&topology, narrowed(&topology, copies_profile(&rules)), lost));
+    if (status->tolerance.racks > 0 && writes_crowd_a_rack(catalog, status, rules.profile.m))
+        status->tolerance.racks = 0;
 }
 
 bool status_has_quorums(const struct catalog *catalog, const struct cluster_status *status)

@@ -1,5 +1,6 @@
 """docs/operating/racks.md, on nine nodes of two drives in three racks at 8+4."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from harness.healing import repair_state, run_to_end
 from harness.members import ask, refusal, stock, wait_settled
 from harness.metrics import samples
-from harness.objects import SIZE_CLASSES
+from harness.objects import MIB, SIZE_CLASSES, payload, put
 from harness.waiting import wait_until
 
 RACKS = {"a": slice(0, 3), "b": slice(3, 6), "c": slice(6, 9)}
@@ -147,6 +148,30 @@ def test_writes_go_on_when_a_rack_falls_silent(deploy):
     wait_safe(site)
     switch_off(site, "a")
     ledger.check(site.s3)
+
+
+def test_with_room_in_one_rack_alone_none_is_promised_and_nothing_is_consolidated(volume, deploy):
+    volumes = [volume(), volume()]
+    site = deploy(nodes=5, drives=1, meta=1, start=False, flags=["--profile", "2+1"])
+    for node, rack in zip(site.nodes, "aaabc", strict=True):
+        node.flags += ["--rack", rack]
+    for node, each in zip(site.nodes[3:], volumes, strict=True):
+        node.drives = [each.folder("drive")]
+    site.start()
+    bucket = site.new_bucket()
+    for number in range(4):
+        put(site.s3, bucket, f"safe/{number}", payload(MIB, number))
+    wait_safe(site)
+
+    def are_full(node):
+        return sum(drive["full"] for peer in node.status()["nodes"] for drive in peer["drives"]) == 2
+
+    for each in volumes:
+        each.fill(leave=32 * MIB)
+    wait_until(lambda: all(map(are_full, site.nodes)), "two racks are full")
+    report = json.loads(site.node.tarn("consolidate", "--wait", "--json", check=False).stdout)
+    put(site.s3, bucket, "crowded", payload(MIB))
+    assert (report["extents_made"], site.node.status()["tolerance"]["racks"]) == (0, 0)
 
 
 def test_a_label_stays_until_it_is_changed_or_taken_off(deploy):
