@@ -26,8 +26,8 @@ JOURNAL_THREADS = ("journal", "drive")
 
 def journal_cpu_seconds(store: Tarn) -> float:
     nanoseconds = 0
-    for node in store.site.nodes:
-        for thread in Path(f"/proc/{node.child.pid}/task").iterdir():
+    for pid in [node.child.pid for node in store.site.nodes if node.child]:
+        for thread in Path(f"/proc/{pid}/task").iterdir():
             with suppress(OSError):  # The thread may have ended.
                 if (thread / "comm").read_text().strip() in JOURNAL_THREADS:
                     nanoseconds += int((thread / "schedstat").read_text().split()[0])
@@ -35,7 +35,7 @@ def journal_cpu_seconds(store: Tarn) -> float:
 
 
 def put_round(binary: Path, options: argparse.Namespace) -> tuple[float, float, float]:
-    """PUTs a second, the servers' CPU microseconds for each, and the share of those in the journal's threads."""
+    """PUTs a second, the servers' CPU microseconds for each, and the journal threads' share of those."""
     with scratch_folder() as folder:
         store = Tarn(folder, options.nodes)
         for node in store.site.nodes:
