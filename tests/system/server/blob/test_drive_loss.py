@@ -144,8 +144,11 @@ def test_a_flipped_byte_is_never_served(deploy, nodes, k, m):
     assert body.startswith(bytes_served_before_failing(s3, bucket, "ruined"))
     assert bytes_served_before_failing(s3, bucket, "ruined", Range=f"bytes={offsets[0]}-{offsets[0]}") == b""
     with pytest.raises(ClientError):
-        s3.copy_object(Bucket=bucket, Key="copy", CopySource=f"{bucket}/ruined")
+        s3.copy_object(Bucket=bucket, Key="copy", CopySource=f"{bucket}/ruined", ChecksumAlgorithm="SHA256")
     assert outcome(s3.head_object, Bucket=bucket, Key="copy") == 404
+    # A copy with no checksum to compute reads nothing. It shares the damage, and must not hide it.
+    s3.copy_object(Bucket=bucket, Key="copy", CopySource=f"{bucket}/ruined")
+    assert bytes_served_before_failing(s3, bucket, "copy", Range=f"bytes={offsets[0]}-{offsets[0]}") == b""
 
 
 def test_a_flipped_byte_in_a_whole_copy_is_never_served(deploy):
