@@ -82,15 +82,25 @@ static void delete_without_trace(void)
         node_run(&nodes[i], drop_tombstones, NULL, CHORE_US);
 }
 
+static const struct local_store *any_store(void)
+{
+    const struct cluster *cluster = node_any()->cluster;
+
+    return &cluster->local_stores[dice_below(cluster->local_store_count)];
+}
+
+static const char *journal_names_of(const struct local_store *local)
+{
+    return arena_printf(&forever, "/%016" PRIx64 "-", load_le64(store_identity(local->store)->uuid));
+}
+
 /* Gives its id. */
 static uint32_t stall_one_journal(void)
 {
-    const struct cluster *cluster = node_any()->cluster;
-    const struct local_store *local = &cluster->local_stores[dice_below(cluster->local_store_count)];
+    const struct local_store *local = any_store();
 
     world_note("the journal of store %u stalls", local->id);
-    disks_refuse_writes(
-        arena_printf(&forever, "/%016" PRIx64 "-", load_le64(store_identity(local->store)->uuid)));
+    disks_refuse_writes(journal_names_of(local));
     return local->id;
 }
 
@@ -187,6 +197,19 @@ static void play_a_move_to_a_stalled_journal(void)
     let_the_lag_pass();
 }
 
+/* J7: a write that one journal has is enough, where that store has every partition. */
+static void play_overwrites_with_one_journal(void)
+{
+    const struct local_store *local = any_store();
+
+    if (partitions_of(local->id) == nodes[0].cluster->current->map.count) {
+        disks_refuse_writes("/journal/");
+        disks_spare_writes(journal_names_of(local));
+    }
+    for_each_key(request_put);
+    let_the_lag_pass();
+}
+
 /* ---- The loss ---- */
 
 static void wipe_stores(const struct node *node)
@@ -250,10 +273,11 @@ static void start_amid_crashes(void)
 
 void journals_lose_stores(void (*play_burst)(void))
 {
-    play_function play = DICE_PICK(play_function, play_a_storm, play_a_storm, play_a_storm, play_calm_clients,
-                                   play_calm_clients, play_overwrites_with_no_journal,
-                                   play_deletes_with_a_stalled_journal, play_deletes_with_a_failed_journal,
-                                   play_a_time_with_no_journal, play_a_move_to_a_stalled_journal);
+    play_function play =
+        DICE_PICK(play_function, play_a_storm, play_a_storm, play_a_storm, play_calm_clients,
+                  play_calm_clients, play_overwrites_with_no_journal, play_overwrites_with_one_journal,
+                  play_deletes_with_a_stalled_journal, play_deletes_with_a_failed_journal,
+                  play_a_time_with_no_journal, play_a_move_to_a_stalled_journal);
 
     burst = play_burst;
     for (unsigned n = 1 + dice_below(6); n > 0; n--)

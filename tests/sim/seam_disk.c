@@ -29,7 +29,7 @@ struct inode {
 static struct arena forever;
 static struct table names; /* a path gives the address of its inode */
 static VECTOR(struct inode *) handles;
-static const char *refused;
+static const char *refused, *spared;
 
 /* ---- Names ---- */
 
@@ -146,6 +146,12 @@ void disks_wipe(const char *path)
 void disks_refuse_writes(const char *part_of_path)
 {
     refused = part_of_path;
+    spared = NULL;
+}
+
+void disks_spare_writes(const char *part_of_path)
+{
+    spared = part_of_path;
 }
 
 void disks_lose_marks(const char *path)
@@ -445,7 +451,7 @@ void disk_evict(int file, uint64_t offset, uint64_t size)
 int disk_write(int file, uint64_t offset, struct slice first, struct slice second, struct error *err)
 {
     fiber_give_way();
-    if (refused && strstr(inode_of(file)->path, refused))
+    if (refused && strstr(inode_of(file)->path, refused) && !(spared && strstr(inode_of(file)->path, spared)))
         return error_set(err, ERR_IO, "a simulated refusal");
     write_inode(inode_of(file), offset, first);
     if (maybe_fail(err) < 0)

@@ -29,6 +29,8 @@ void disks_cut_power(const struct machine *machine);
 void disks_wipe(const char *path);
 /* To the files whose paths contain this; NULL ends it. */
 void disks_refuse_writes(const char *part_of_path);
+/* An exception to the last refusal. */
+void disks_spare_writes(const char *part_of_path);
 void etcd_wipe(void);
 void disks_lose_marks(const char *path);
 /* Whether the block at `offset` was synced, and has not been punched since. */
