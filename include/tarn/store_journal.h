@@ -51,8 +51,9 @@ void store_expect_feeds(struct store *store);
 /* Fails unless the store is online, has an id and has not forgotten. */
 int store_check_feedable(struct store *store, struct error *err) MUST_CHECK;
 struct feed *feed_open(struct store *store);
-/* True as soon as somebody waits for the feed, or much has gathered; false at `until_ms`. */
-bool feed_await(struct feed *feed, int64_t until_ms);
+/* True as soon as much has gathered or, from `rested_ms` on, somebody waits for the feed. False at
+ * `until_ms`. */
+bool feed_await(struct feed *feed, int64_t rested_ms, int64_t until_ms);
 /* Ends those waits, now and for good. */
 void store_hurry_feeds(struct store *store);
 /* 1 with the next piece, which replaces what `out` had, or 0 if there is nothing new. */

@@ -322,6 +322,9 @@ static int serve_inspect(struct exchange *exchange, struct error *err)
                          request->floor_us);
         message_add(&exchange->reply, exchange->arena, answer);
     }
+    /* The caller waits for the replicas' journals in turn, so all of them start now. */
+    if (request->items.count > 0)
+        (void)store_await_journal(exchange->store, &exchange->reply.count, 0);
     return 0;
 }
 

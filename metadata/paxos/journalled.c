@@ -6,7 +6,7 @@
 int journal_await_store(struct registers *registers, struct store_call call, uint64_t *count,
                         struct error *err)
 {
-    struct message reply = {0};
+    struct message reply = {.count = *count};
 
     call.method = METHOD_JOURNAL;
     do {

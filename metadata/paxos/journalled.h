@@ -5,7 +5,7 @@
 
 #include "metadata/paxos/cover.h"
 
-/* One store, until the call's deadline. Gives the count that its journal has reached. */
+/* One store, until the call's deadline, and up to *count. A count of 0 becomes its present one. */
 int journal_await_store(struct registers *registers, struct store_call call, uint64_t *count,
                         struct error *err) MUST_CHECK;
 /* A quorum of each of the cover's partitions. */

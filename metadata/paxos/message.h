@@ -35,7 +35,7 @@ enum record_method {
     /* key, of which the bucket counts -> an item per partition, with its counters */
     METHOD_USAGE,
     /* keys as items, floor_us to raise first -> an item for each, with its accepted ballot; as floor_us, the
-     * time of the store's latest vote */
+     * time of the store's latest vote; and with items, the count for METHOD_JOURNAL */
     METHOD_INSPECT,
     /* keys and ballots of tombstones as items, and the positions of their replicas' journals -> nothing */
     METHOD_DROP,

@@ -192,7 +192,7 @@ static int await_journals(struct inquiry *inquiry, struct error *err)
         struct store_call call = {.address = inquiry->cover.stores.items[i].address,
                                   .revision = inquiry->moving.revision,
                                   .deadline_ms = inquiry->op.deadline_ms};
-        uint64_t count;
+        uint64_t count = 0;
 
         if (joins_anywhere(&inquiry->moving, call.address.store) &&
             journal_await_store(inquiry->op.registers, call, &count, err) < 0)

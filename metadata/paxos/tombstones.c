@@ -21,12 +21,17 @@ struct tombstone {
     uint32_t lagging_store;
 };
 
+struct replica {
+    struct store_address address;
+    uint64_t count; /* when it was inspected */
+};
+
 struct sweep {
     struct housekeeping *housekeeping;
     const struct local_store *own;
     struct arena arena;
     VECTOR(struct tombstone) tombstones; /* oldest first */
-    VECTOR(struct store_address) stores; /* their replicas */
+    VECTOR(struct replica) stores;       /* their replicas */
     VECTOR(struct journal_position) positions;
     struct slice last_entry;
 };
@@ -39,9 +44,9 @@ static void sweep_release(struct sweep *sweep)
 static void enlist(struct sweep *sweep, struct store_address address)
 {
     for (size_t i = 0; i < sweep->stores.count; i++)
-        if (sweep->stores.items[i].store == address.store)
+        if (sweep->stores.items[i].address.store == address.store)
             return;
-    *ARENA_PUSH(&sweep->arena, &sweep->stores) = address;
+    *ARENA_PUSH(&sweep->arena, &sweep->stores) = (struct replica){.address = address};
 }
 
 static bool has_replica(const struct tombstone *tombstone, uint32_t store)
@@ -99,12 +104,13 @@ static struct message request_for(struct sweep *sweep, uint32_t store)
     return request;
 }
 
-static void inspect_at(struct sweep *sweep, struct store_address address)
+/* Gives the count that the store must journal. */
+static uint64_t inspect_at(struct sweep *sweep, struct store_address address)
 {
     struct message request = request_for(sweep, address.store), reply;
 
     if (request.items.count == 0)
-        return;
+        return 0;
     request.floor_us = request.items.items[request.items.count - 1].ballot.time_us;
     int status =
         housekeeping_call(sweep->housekeeping, address, METHOD_INSPECT, &request, &sweep->arena, &reply);
@@ -123,15 +129,17 @@ static void inspect_at(struct sweep *sweep, struct store_address address)
         if (tombstone->must_stay)
             tombstone->lagging_store = order < 0 ? address.store : sweep->own->id;
     }
+    return status < 0 ? 0 : reply.count;
 }
 
 /* J5 */
-static void await_journal_of(struct sweep *sweep, struct store_address address)
+static void await_journal_of(struct sweep *sweep, struct replica replica)
 {
+    struct store_address address = replica.address;
     struct store_call call = {.address = address,
                               .revision = sweep->housekeeping->map.revision,
                               .deadline_ms = clock_monotonic_ms() + JOURNAL_TIMEOUT_MS};
-    struct journal_position position = {.store = address.store};
+    struct journal_position position = {address.store, replica.count};
     struct error err;
 
     if (request_for(sweep, address.store).items.count == 0)
@@ -178,11 +186,11 @@ static void check_entry(struct sweep *sweep, const struct tombstone *tombstone)
 static void sweep_batch(struct sweep *sweep, struct pass *pass, int64_t until_ms)
 {
     for (size_t i = 0; i < sweep->stores.count; i++)
-        inspect_at(sweep, sweep->stores.items[i]);
+        sweep->stores.items[i].count = inspect_at(sweep, sweep->stores.items[i].address);
     for (size_t i = 0; i < sweep->stores.count; i++)
         await_journal_of(sweep, sweep->stores.items[i]);
     for (size_t i = 0; i < sweep->stores.count; i++)
-        drop_at(sweep, sweep->stores.items[i]);
+        drop_at(sweep, sweep->stores.items[i].address);
     for (size_t i = 0; i < sweep->tombstones.count; i++) {
         const struct tombstone *tombstone = &sweep->tombstones.items[i];
 

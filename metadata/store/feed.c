@@ -86,6 +86,7 @@ void feeds_restart(struct store *store)
     LOCK_SCOPE(&store->feeds.lock);
 
     store->feeds.count = store->count;
+    store->feeds.wanted_count = MIN(store->feeds.wanted_count, store->count);
     for (struct feed *feed = store->feeds.first; feed; feed = feed->next)
         feed_break(feed);
 }
@@ -213,15 +214,19 @@ void feed_close(struct feed *feed)
     free(feed);
 }
 
-bool feed_await(struct feed *feed, int64_t until_ms)
+bool feed_await(struct feed *feed, int64_t rested_ms, int64_t until_ms)
 {
     struct feeds *feeds = &feed->store->feeds;
     LOCK_SCOPE(&feeds->lock);
 
-    while (!feeds->hurried && !feed->broken && feed->backlog.size < journal_limits.piece_bytes &&
-           feeds->wanted_count <= feed->durable_count)
-        if (!condition_wait_until(&feeds->wanted, &feeds->lock, until_ms))
-            return false;
+    while (!feeds->hurried && !feed->broken && feed->backlog.size < journal_limits.piece_bytes) {
+        bool is_wanted = feeds->wanted_count > feed->durable_count && rested_ms <= until_ms;
+
+        if (is_wanted && clock_monotonic_ms() >= rested_ms)
+            return true;
+        if (!condition_wait_until(&feeds->wanted, &feeds->lock, is_wanted ? rested_ms : until_ms))
+            return is_wanted;
+    }
     return true;
 }
 

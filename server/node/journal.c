@@ -17,6 +17,10 @@
 #define WAIT_FOR_STORE_MS 100
 /* Between the pieces of a checkpoint that only replaces a whole copy. */
 #define YIELD_MS 20
+/* Every node's GC asks every journal to hurry, and a checkpoint may never fit. So a lane rests for this many
+ * times as long as it has worked: after a write, and after the second checkpoint in a row that fails. */
+#define REST_FACTOR 4
+#define WRITE_REST_MS_MAX 250
 #define RETRY_MS (2 * SECOND_MS)
 #define SHUN_MS (10 * MINUTE_MS)
 #define SETTLE_MS MINUTE_MS
@@ -39,8 +43,8 @@ enum {
 };
 
 struct copy {
-    struct local_drive on; /* under the journal's lock; its drive is NULL if there is no copy */
-    struct journal_name name;
+    struct local_drive on;    /* under the journal's lock; its drive is NULL if there is no copy */
+    struct journal_name name; /* its serial is under that lock too, as is a whole copy's feed */
     struct feed *feed;
     int64_t began_ms;
     uint64_t bytes, checkpoint_bytes;
@@ -80,7 +84,8 @@ struct lane {
     struct feed_piece piece;
     struct buffer frame;
     VECTOR(int64_t) shunned_until_ms; /* by the index of the local drive */
-    int64_t due_ms, retry_ms, tidy_ms, complain_ms;
+    unsigned failed_checkpoints;      /* in a row */
+    int64_t due_ms, rested_ms, retry_ms, complain_ms;
 };
 
 struct journal {
@@ -89,7 +94,16 @@ struct journal {
     uint64_t folder;
     struct mutex lock;
     struct lane lanes[JOURNAL_LANES];
+    struct ticker *tidier; /* asks every drive, which no lane has the time for */
+    atomic_bool untidy;
 };
+
+static void request_tidying(struct journal *journal)
+{
+    journal->untidy = true;
+    if (journal->tidier)
+        ticker_wake(journal->tidier);
+}
 
 static const struct device_entry *store_entry(const struct journal *journal, const struct catalog *catalog)
 {
@@ -169,14 +183,16 @@ static void give_up(struct lane *lane, struct copy *copy, const struct error *ca
     if (cause->code != ERR_CANCELLED) {
         *shunned_until_ms(lane, copy->on.id) = now_ms + SHUN_MS;
         lane->retry_ms = copy == &lane->coming ? now_ms + RETRY_MS : 0;
+        if (copy == &lane->coming && ++lane->failed_checkpoints > 1)
+            lane->retry_ms += REST_FACTOR * (now_ms - copy->began_ms);
     }
     if (cause->code != ERR_CANCELLED && now_ms >= lane->complain_ms) {
         log_warning("a copy of a store's journal on drive '%s' ends, and is made anew: %s",
                     drive_path(copy->on.drive), cause->message);
         lane->complain_ms = now_ms + COMPLAIN_EVERY_MS;
     }
-    lane->tidy_ms = 0;
     end_copy(lane, copy);
+    request_tidying(lane->journal);
 }
 
 /* It is slow to make, so the first caller does that for all. */
@@ -271,10 +287,11 @@ static void begin_if_due(struct lane *lane)
     if (lane->coming.feed || limit == 0 || clock_monotonic_ms() < lane->retry_ms ||
         !claim_drive(lane, catalog, limit))
         return;
-    lane->coming.name =
-        (struct journal_name){journal->folder, (unsigned)(lane - journal->lanes), random_u64(), false};
     lane->coming.began_ms = clock_monotonic_ms();
     lane->coming.feed = feed_open(journal->store);
+    LOCK_SCOPE(&journal->lock);
+    lane->coming.name =
+        (struct journal_name){journal->folder, (unsigned)(lane - journal->lanes), random_u64(), false};
 }
 
 static void advance_coming(struct lane *lane)
@@ -289,7 +306,8 @@ static void advance_coming(struct lane *lane)
     lane->coming = (struct copy){0};
     mutex_unlock(&lane->journal->lock);
     end_copy(lane, &old);
-    lane->tidy_ms = 0;
+    lane->failed_checkpoints = 0;
+    request_tidying(lane->journal);
 }
 
 /* ---- Going on after a clean stop ---- */
@@ -325,6 +343,7 @@ static void resume(struct lane *lane)
     LOCK_SCOPE(&journal->lock);
     lane->whole = found ? copy : lane->whole;
     lane->resumed = NULL;
+    request_tidying(journal);
 }
 
 static void take_bookmark(struct journal *journal)
@@ -381,25 +400,29 @@ static bool is_suspended(const struct partition_map *map)
 
 /* A copy that was whole goes only for one that is. That of a store which was given up stays for as long as
  * anything else that it had. */
-static bool is_obsolete(struct lane *lane, struct journal_name name)
+static bool is_obsolete(struct journal *journal, struct journal_name name)
 {
-    struct journal *journal = lane->journal;
+    const struct lane *lane = &journal->lanes[name.lane];
     HELD_CATALOG catalog = cluster_offered(journal->cluster);
+    LOCK_SCOPE(&journal->lock);
 
     if (name.folder != journal->folder)
-        return lane->whole.feed && !is_listed(catalog, name.folder) && !is_suspended(&catalog->map);
-    return &journal->lanes[name.lane] == lane && name.serial != lane->whole.name.serial &&
-           name.serial != lane->coming.name.serial && (!name.whole || lane->whole.feed);
+        return (journal->lanes[0].whole.feed || journal->lanes[1].whole.feed) &&
+               !is_listed(catalog, name.folder) && !is_suspended(&catalog->map);
+    return name.serial != lane->whole.name.serial && name.serial != lane->coming.name.serial &&
+           (!name.whole || lane->whole.feed);
 }
 
-static void tidy(struct lane *lane)
+static int64_t tidy(struct ticker *ticker, void *argument)
 {
+    struct journal *journal = argument;
     SCOPED(buffer) names = {0};
     struct local_drive local;
     struct error ignored;
 
-    lane->tidy_ms = clock_monotonic_ms() + TIDY_EVERY_MS;
-    for (size_t i = 0; cluster_local_drive(lane->journal->cluster, i, &local); i++) {
+    (void)ticker;
+    journal->untidy = false;
+    for (size_t i = 0; cluster_local_drive(journal->cluster, i, &local); i++) {
         struct drive_health health;
         struct journal_name name;
         char text[JOURNAL_NAME_BYTES];
@@ -409,10 +432,11 @@ static void tidy(struct lane *lane)
             continue;
         for (struct slice list = buffer_slice(&names); journal_name_take(&list, &name);) {
             journal_name_format(name, text);
-            if (is_obsolete(lane, name) && drive_journal_remove(local.drive, text, &ignored) < 0)
+            if (is_obsolete(journal, name) && drive_journal_remove(local.drive, text, &ignored) < 0)
                 log_debug("drive '%s' keeps an old journal: %s", drive_path(local.drive), ignored.message);
         }
     }
+    return TIDY_EVERY_MS;
 }
 
 /* ---- The whole ---- */
@@ -430,18 +454,20 @@ static int64_t tick(struct ticker *ticker, void *argument)
         end_copy(lane, &lane->whole);
         return WAIT_FOR_STORE_MS;
     }
-    if (clock_monotonic_ms() >= lane->tidy_ms)
-        tidy(lane);
     begin_if_due(lane);
     if (lane->coming.feed)
         advance_coming(lane);
     if (!lane->whole.feed)
         return lane->coming.feed ? 0 : INTERVAL_MS;
-    if (!feed_await(lane->whole.feed, lane->coming.feed ? clock_monotonic_ms() + YIELD_MS : lane->due_ms) &&
+    if (!feed_await(lane->whole.feed, lane->rested_ms,
+                    lane->coming.feed ? clock_monotonic_ms() + YIELD_MS : lane->due_ms) &&
         clock_monotonic_ms() < lane->due_ms)
         return 0;
-    lane->due_ms = clock_monotonic_ms() + INTERVAL_MS;
+    int64_t began_ms = clock_monotonic_ms();
     advance(lane, &lane->whole);
+    int64_t ended_ms = clock_monotonic_ms();
+    lane->due_ms = began_ms + INTERVAL_MS;
+    lane->rested_ms = ended_ms + MIN(REST_FACTOR * (ended_ms - began_ms), WRITE_REST_MS_MAX);
     return 0;
 }
 
@@ -457,6 +483,8 @@ int journal_start(struct cluster *cluster, struct store *store, struct journal *
     *out = journal;
     for (size_t i = 0; i < JOURNAL_LANES; i++)
         journal->lanes[i].journal = journal;
+    if (ticker_start("journal-tidy", tidy, journal, &journal->tidier, err) < 0)
+        return err->code;
     for (size_t i = 0; i < JOURNAL_LANES; i++)
         if (ticker_start("journal", tick, &journal->lanes[i], &journal->lanes[i].ticker, err) < 0)
             return err->code;
@@ -477,8 +505,6 @@ static void finish_lane(struct lane *lane, int64_t deadline_ms)
     while (!lane->whole.feed && lane->coming.feed && clock_monotonic_ms() < deadline_ms)
         advance_coming(lane);
     end_copy(lane, &lane->coming);
-    if (lane->tidy_ms == 0)
-        tidy(lane);
 }
 
 void journal_stop(struct journal *journal)
@@ -491,8 +517,12 @@ void journal_stop(struct journal *journal)
     store_hurry_feeds(journal->store);
     for (size_t i = 0; i < JOURNAL_LANES; i++)
         ticker_stop(journal->lanes[i].ticker);
+    ticker_stop(journal->tidier);
+    journal->tidier = NULL;
     for (size_t i = 0; i < JOURNAL_LANES; i++)
         finish_lane(&journal->lanes[i], deadline_ms);
+    if (journal->untidy)
+        (void)tidy(NULL, journal);
     leave_bookmark(journal);
     if (store_journal_health(journal->store).copies == 0 && store_check_feedable(journal->store, &err) == 0)
         log_warning("a store stops, and the drives lack the end of its journal");
