@@ -153,6 +153,27 @@ static int finish_move(struct catalog *draft, void *argument, struct error *err)
     return 1;
 }
 
+static struct replica_set online_of(const struct mover *mover, const struct replica_set *set)
+{
+    struct replica_set online = {0};
+
+    for (uint32_t i = 0; i < set->count; i++)
+        if (member_set_has(&mover->online, set->members[i].store))
+            online.members[online.count++] = set->members[i];
+    return online;
+}
+
+/* After a recovery the old set is just two of the stores, and may lack writes. So that move is not called
+ * off. It goes on without the stores that are offline, if the rest are enough to have seen every write. */
+static bool can_narrow(const struct mover *mover, const struct catalog *catalog,
+                       const struct partition *partition)
+{
+    uint32_t online = online_of(mover, &partition->next).count;
+
+    return online < partition->next.count && online_of(mover, &partition->current).count > 0 &&
+           2 * online > MAX(partition->next.count, plan_replicas(catalog));
+}
+
 /* How long the partition's move may be held up as it is now; 0 if it is not held up. */
 static int64_t patience_ms(const struct mover *mover, const struct catalog *catalog,
                            const struct partition *partition)
@@ -161,6 +182,8 @@ static int64_t patience_ms(const struct mover *mover, const struct catalog *cata
 
     if (partition->next.count == 0)
         return 0;
+    if (partition_hears_all(partition))
+        return can_narrow(mover, catalog, partition) ? JOINER_PATIENCE_MS : 0;
     if (!member_set_has_majority(&mover->online, &partition->next))
         return NO_QUORUM_PATIENCE_MS;
     for (uint32_t i = 0; i < partition->next.count; i++) {
@@ -194,11 +217,17 @@ static int call_off_hindered(struct catalog *draft, void *argument, struct error
     int changed = 0;
 
     (void)err;
-    for (uint32_t i = 0; i < draft->map.count; i++)
-        if (patience_ms(argument, draft, &draft->map.partitions[i]) > 0) {
-            end_move_of(&draft->map.partitions[i]);
-            changed = 1;
+    for (struct partition *at = draft->map.partitions; at < draft->map.partitions + draft->map.count; at++) {
+        if (patience_ms(argument, draft, at) == 0)
+            continue;
+        changed = 1;
+        if (partition_hears_all(at)) {
+            at->current = online_of(argument, &at->current);
+            at->next = online_of(argument, &at->next);
         }
+        if (!partition_hears_all(at) || replica_sets_equal(&at->current, &at->next))
+            end_move_of(at);
+    }
     return changed;
 }
 

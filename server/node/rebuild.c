@@ -23,8 +23,6 @@ struct found {
 
 struct rebuilding {
     struct cluster *cluster;
-    void (*pulse)(void *);
-    void *context;
     struct arena arena;
     VECTOR(struct found) best; /* of each store */
     int64_t report_ms;
@@ -50,8 +48,6 @@ static int keep_going(struct rebuilding *rebuilding, struct error *err)
 
     if (stopping && *stopping)
         return error_set(err, ERR_CANCELLED, "stopped while rebuilding the stores");
-    if (rebuilding->pulse)
-        rebuilding->pulse(rebuilding->context);
     if (clock_monotonic_ms() < rebuilding->report_ms)
         return 0;
     rebuilding->report_ms = clock_monotonic_ms() + PROGRESS_EVERY_MS;
@@ -79,7 +75,6 @@ static void keep_if_best(struct rebuilding *rebuilding, struct found found)
     *ARENA_PUSH(&rebuilding->arena, &rebuilding->best) = found;
 }
 
-/* Of a store that is here, only the secret may be needed. */
 static int inspect_copy(struct rebuilding *rebuilding, struct found found, struct error *err)
 {
     SCOPED(journal_reader) reader = {.drive = found.drive, .name = found.name};
@@ -95,8 +90,6 @@ static int inspect_copy(struct rebuilding *rebuilding, struct found found, struc
         secret = slice_equal(secret, frame.secret) ? secret : arena_copy(&rebuilding->arena, frame.secret);
         found.last = frame;
         found.bytes = reader.offset;
-        if (is_here && secret.size == 0)
-            break;
     }
     if (status == ERR_CANCELLED || status == ERR_UNSUPPORTED)
         return status;
@@ -123,6 +116,27 @@ static int inspect_drive(struct rebuilding *rebuilding, struct drive *drive, str
     for (struct slice list = buffer_slice(&names); journal_name_take(&list, &found.name);)
         if (found.name.whole && inspect_copy(rebuilding, found, err) < 0)
             return err->code;
+    return 0;
+}
+
+/* Its rows would stand in for the later ones, and its next journal would replace the only copy of those. */
+static int check_no_store_is_behind(const struct rebuilding *rebuilding, struct error *err)
+{
+    for (size_t i = 0; i < rebuilding->best.count; i++) {
+        const struct found *found = &rebuilding->best.items[i];
+        const struct device *device = find_open_store(&rebuilding->cluster->devices, found->name.folder);
+        struct store_remains remains;
+
+        if (!device || !found->last.whole)
+            continue;
+        store_describe(device->store, &remains);
+        if (is_later(&found->last,
+                     &(struct journal_frame){.position = remains.position, .written_ms = INT64_MAX}))
+            return error_set(err, ERR_CONFLICT,
+                             "the store in '%s' is older than its journal: move it away, or mount an empty "
+                             "disk, and start again",
+                             device->path);
+    }
     return 0;
 }
 
@@ -259,9 +273,9 @@ static int rebuild_missing(struct rebuilding *rebuilding, bool was_on_drive, str
     return 0;
 }
 
-int rebuild_stores(struct cluster *cluster, void (*pulse)(void *), void *context, struct error *err)
+int rebuild_stores(struct cluster *cluster, struct error *err)
 {
-    SCOPED(rebuilding) rebuilding = {.cluster = cluster, .pulse = pulse, .context = context};
+    SCOPED(rebuilding) rebuilding = {.cluster = cluster};
     const struct devices *devices = &cluster->devices;
     struct slice secret;
 
@@ -270,8 +284,8 @@ int rebuild_stores(struct cluster *cluster, void (*pulse)(void *), void *context
             return err->code;
     if (rebuilding.best.count > 1)
         qsort(rebuilding.best.items, rebuilding.best.count, sizeof(struct found), newest_first);
-    if (find_secret(&rebuilding, &secret, err) < 0 || rebuild_missing(&rebuilding, false, err) < 0 ||
-        rebuild_missing(&rebuilding, true, err) < 0)
+    if (check_no_store_is_behind(&rebuilding, err) < 0 || find_secret(&rebuilding, &secret, err) < 0 ||
+        rebuild_missing(&rebuilding, false, err) < 0 || rebuild_missing(&rebuilding, true, err) < 0)
         return err->code;
     for (const struct device *device = devices->all; device < devices->all + devices->count; device++)
         if (secret.size > 0 && device->store && embedded_save_secret(device->store, secret, err) < 0)

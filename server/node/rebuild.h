@@ -5,9 +5,8 @@
 
 #include "tarn/cluster.h"
 
-/* Opens the stores too. It writes only where no store is, and may be repeated after a crash. `pulse`, unless
- * NULL, is called often. */
-int rebuild_stores(struct cluster *cluster, void (*pulse)(void *), void *context,
-                   struct error *err) MUST_CHECK;
+/* Opens the stores too. It writes only where no store is, and may be repeated after a crash. It fails
+ * if a store is here whose journal reaches further. */
+int rebuild_stores(struct cluster *cluster, struct error *err) MUST_CHECK;
 
 #endif

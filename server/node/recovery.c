@@ -10,6 +10,7 @@
 #include "server/node/single_node.h"
 #include "server/node/state.h"
 #include "tarn/base/log.h"
+#include "tarn/base/worker.h"
 
 #define OFFER_KEYS "recovering/"
 #define OFFER_LIFETIME_S 10
@@ -63,9 +64,9 @@ static int offer_stores(struct recovery *recovery, struct error *err)
     return 0;
 }
 
-static int prepare_offer(struct recovery *recovery, void (*pulse)(void *), struct error *err)
+static int prepare_offer(struct recovery *recovery, struct error *err)
 {
-    if (rebuild_stores(recovery->cluster, pulse, recovery, err) < 0 ||
+    if (rebuild_stores(recovery->cluster, err) < 0 ||
         recovery->reopen(recovery->cluster, recovery->copy, err) < 0 || offer_stores(recovery, err) < 0)
         return err->code;
     recovery->own.ready = true;
@@ -145,7 +146,7 @@ static int recover_alone(struct recovery *recovery, const struct catalog **out, 
         return 0;
     }
     catalog_release(&draft);
-    if (prepare_offer(recovery, NULL, err) < 0)
+    if (prepare_offer(recovery, err) < 0)
         return err->code;
     if (recovery->copy->size == 0)
         return error_set(err, ERR_NOT_FOUND,
@@ -164,28 +165,52 @@ static int recover_alone(struct recovery *recovery, const struct catalog **out, 
 
 /* ---- A cluster ---- */
 
-static int publish(struct recovery *recovery, struct error *err)
+static int put_offer(struct cluster *cluster, const struct offer *offer, struct error *err)
 {
-    struct cluster *cluster = recovery->cluster;
     SCOPED(etcd_pairs) pairs = {0};
     SCOPED(buffer) sealed = {0};
 
-    if (clock_monotonic_ms() < recovery->renew_ms)
-        return 0;
-    recovery->renew_ms = clock_monotonic_ms() + OFFER_RENEWAL_MS;
-    schema_encode(&offer_schema, &recovery->own, &sealed);
+    schema_encode(&offer_schema, offer, &sealed);
     etcd_pairs_add(&pairs, OFFER_KEYS, slice_from(cluster->devices.identity.node_name),
                    buffer_slice(&sealed));
     return etcd_put_briefly(cluster->etcd, pairs.list.items[0], OFFER_LIFETIME_S, err);
 }
 
-/* The others wait for as long as this node is rebuilding. */
-static void show_life(void *recovery)
+static int publish(struct recovery *recovery, struct error *err)
 {
+    if (clock_monotonic_ms() < recovery->renew_ms)
+        return 0;
+    recovery->renew_ms = clock_monotonic_ms() + OFFER_RENEWAL_MS;
+    return put_offer(recovery->cluster, &recovery->own, err);
+}
+
+struct notice {
+    struct cluster *cluster;
+    struct offer unready;
+};
+
+static int64_t show_life(struct ticker *ticker, void *argument)
+{
+    const struct notice *notice = argument;
     struct error err;
 
-    if (publish(recovery, &err) < 0)
+    (void)ticker;
+    if (put_offer(notice->cluster, &notice->unready, &err) < 0)
         log_debug("the other nodes cannot see that this one recovers: %s", err.message);
+    return OFFER_RENEWAL_MS;
+}
+
+/* The others wait for as long as this node is rebuilding, and one step of that may take minutes. */
+static int prepare_offer_in_sight(struct recovery *recovery, struct error *err)
+{
+    struct notice notice = {recovery->cluster, recovery->own};
+    struct ticker *ticker = NULL;
+
+    if (ticker_start("recovery", show_life, &notice, &ticker, err) < 0)
+        return err->code;
+    int status = prepare_offer(recovery, err);
+    ticker_stop(ticker);
+    return status;
 }
 
 /* This node's own is as it is now, whatever etcd has. */
@@ -231,15 +256,16 @@ static int check_leading(const struct offer *own, const struct offers *offers, s
     return 0;
 }
 
+/* One of those that are `wanting` may only have been started without some of its drives. */
 static bool is_awaited(const struct cluster_options *options, const struct offers *offers,
-                       const struct node_entry *node)
+                       const struct member_set *wanting, const struct node_entry *node)
 {
     for (size_t i = 0; i < options->lost_node_count; i++)
         if (slice_is(node->name, options->lost_nodes[i]))
             return false;
     for (size_t i = 0; i < offers->list.count; i++)
         if (offers->list.items[i].node == node->id)
-            return false;
+            return member_set_has(wanting, node->id);
     return true;
 }
 
@@ -247,18 +273,20 @@ static int check_complete(const struct recovery *recovery, const struct offers *
                           const struct catalog *newest, struct error *err)
 {
     SCOPED(buffer) missing = {0};
+    bool has_gaps = offers_count_gaps(offers, newest) > 0;
+    SCOPED(member_set) wanting = has_gaps ? offers_wanting_nodes(offers, newest) : (struct member_set){0};
 
     for (size_t i = 0; i < newest->nodes.count; i++)
-        if (is_awaited(recovery->cluster->options, offers, &newest->nodes.items[i]))
+        if (is_awaited(recovery->cluster->options, offers, &wanting, &newest->nodes.items[i]))
             buffer_printf(&missing, "%s%.*s", missing.size > 0 ? "," : "",
                           SLICE_ARGS(newest->nodes.items[i].name));
     if (missing.size == 0)
         return 0;
-    if (offers_count_gaps(offers, newest) > 0)
+    if (has_gaps)
         return error_set(
             err, ERR_UNAVAILABLE,
-            "objects may be lost without more nodes. Start them with --recover, or else give this "
-            "one --recover-without %s",
+            "objects may be lost without more journals. Start their nodes with --recover and all their "
+            "drives, or else give this one --recover-without %s",
             buffer_string(&missing));
     if (clock_monotonic_ms() < recovery->last_came_ms + LATE_NODE_WAIT_MS)
         return error_set(err, ERR_UNAVAILABLE, "the recovery goes on in %d seconds, also without %s",
@@ -325,8 +353,7 @@ static int recover_together(struct recovery *recovery, const struct catalog **ou
             code = error_set(err, ERR_UNAVAILABLE,
                              "none of this node's folders has served, so it takes no part");
         } else if (code == 0 && !recovery->own.ready) {
-            show_life(recovery);
-            if (prepare_offer(recovery, show_life, err) < 0)
+            if (prepare_offer_in_sight(recovery, err) < 0)
                 return err->code;
         } else if (code == 0) {
             code = take_part(recovery, &head, err);

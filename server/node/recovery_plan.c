@@ -131,6 +131,20 @@ uint32_t offers_count_gaps(const struct offers *offers, const struct catalog *ca
     return gaps;
 }
 
+struct member_set offers_wanting_nodes(const struct offers *offers, const struct catalog *catalog)
+{
+    SCOPED(member_set) usable = usable_stores(offers, catalog);
+    struct member_set nodes = {0};
+
+    for (size_t i = 0; i < catalog->stores.count; i++) {
+        const struct device_entry *entry = &catalog->stores.items[i];
+
+        if (!member_set_has(&usable, entry->id) && catalog_partitions_on(catalog, entry->id) > 0)
+            member_set_add(&nodes, entry->node);
+    }
+    return nodes;
+}
+
 /* ---- The next catalog ---- */
 
 static void take_places(struct catalog *draft, const struct offers *offers)

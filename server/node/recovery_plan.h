@@ -3,6 +3,7 @@
 #ifndef SERVER_NODE_RECOVERY_PLAN_H
 #define SERVER_NODE_RECOVERY_PLAN_H
 
+#include "server/topology/member_set.h"
 #include "tarn/base/schema.h"
 #include "tarn/catalog.h"
 #include "tarn/store_journal.h"
@@ -33,6 +34,8 @@ struct offers {
 bool offers_remember_enough(const struct offers *offers, const struct catalog *catalog);
 /* The partitions that may have had writes which none of the offered stores has seen. */
 uint32_t offers_count_gaps(const struct offers *offers, const struct catalog *catalog);
+/* Those with a store that holds partitions, and is missing or out of date. */
+struct member_set offers_wanting_nodes(const struct offers *offers, const struct catalog *catalog);
 /* Makes the newest catalog's draft, which then borrows from the offers, into the next. Unless they remember
  * enough, it gives all stores up, and re-forms the partitions from the offered ones under new ids. */
 int recovery_plan(struct catalog *draft, const struct offers *offers, struct error *err) MUST_CHECK;
