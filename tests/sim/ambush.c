@@ -1,5 +1,6 @@
 #include "tests/sim/ambush.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "server/gc/gc.h"
@@ -18,9 +19,11 @@
 #define SILENCE_US ((SILENT_NODE_WAIT_MS + MINUTE_MS) * MILLISECOND_US)
 
 struct ambush {
+    enum step step;
     enum sequel sequel;
     struct key *key;
     int64_t jump_us;
+    bool by_clocks;          /* they jump in place of time itself, so no deadline passes */
     int64_t silent_until_us; /* unless 0: its node is paused, so not even its pins hold */
     struct waiters victim;
 };
@@ -33,9 +36,10 @@ static struct key *last_key;
 void ambushes_begin(void)
 {
     for (unsigned n = ledger.sharing ? dice_below(AMBUSHES_MAX + 1) : 0; n > 0; n--)
-        left[dice_one_in(3) ? DICE_PICK(uint32_t, STEP_BEFORE_CREATE, STEP_BEFORE_ENTER, STEP_BEFORE_NAME,
-                                        STEP_ADOPT, STEP_CREATE, STEP_ENTER, STEP_WRITE_EXTENT)
-                            : 1 + dice_below(STEPS - 1)]++;
+        left[dice_one_in(3)
+                 ? DICE_PICK(uint32_t, STEP_BEFORE_CREATE, STEP_BEFORE_ENTER, STEP_BEFORE_NAME, STEP_ADOPT,
+                             STEP_CREATE, STEP_ENTER, STEP_WRITE_EXTENT, STEP_MISS_EXTENT, STEP_BEFORE_ACCEPT)
+                 : 1 + dice_below(STEPS - 1)]++;
 }
 
 void ambushes_end(void)
@@ -82,6 +86,13 @@ static void play_rivals(struct key *key)
         rivals[dice_below(COUNT_OF(rivals))](key);
 }
 
+static void advance_clocks(int64_t duration_us)
+{
+    world_note("all clocks jump by %" PRId64 " us", duration_us);
+    for (unsigned i = 0; i < world.machine_count; i++)
+        world.machines[i].skew_us += duration_us;
+}
+
 static void outlast(const struct ambush *ambush)
 {
     if (dice_one_in(2))
@@ -89,8 +100,8 @@ static void outlast(const struct ambush *ambush)
     for (unsigned n = dice_one_in(2) ? EXPIRY_ROUNDS : 1 + dice_below(EXPIRY_ROUNDS); n > 0; n--) {
         chores_suspect_entries();
         fiber_sleep(SETTLE_US / 2);
-        faults_skip_time(ambush->jump_us);
-        DICE_PICK(chore, chores_tidy, chores_scrub, chores_consolidate)();
+        (ambush->by_clocks ? advance_clocks : faults_skip_time)(ambush->jump_us);
+        DICE_PICK(chore, chores_tidy, chores_scrub, chores_scrub, chores_consolidate)();
         fiber_sleep(SETTLE_US);
     }
     if (dice_one_in(3))
@@ -101,6 +112,9 @@ static void play(void *argument)
 {
     struct ambush *ambush = argument;
 
+    /* One of these may make the extent that was absent. */
+    for (size_t i = 0; ambush->step == STEP_MISS_EXTENT && i < ledger.key_count; i++)
+        request_copy_from(&ledger.keys[i]);
     if (ambush->sequel != SEQUEL_EXPIRY || dice_one_in(2))
         play_rivals(ambush->key);
     if (ambush->sequel == SEQUEL_EXPIRY) {
@@ -119,12 +133,17 @@ static void after(enum step step, const struct record_key *record)
 {
     bool is_common = step == STEP_READ_KEY || step == STEP_READ_EXTENT || step == STEP_PROVE_KEY;
 
-    if (left[step] == 0 || !fiber_process() || !dice_one_in(is_common ? 16 : 2))
+    if (left[step] == 0 || !fiber_process() ||
+        !dice_one_in(is_common                  ? 16
+                     : step == STEP_MISS_EXTENT ? 6
+                                                : 2))
         return;
     struct ambush *ambush = ARENA_NEW(&ledger.arena, struct ambush);
     struct key *key = record ? audit_key_behind(record) : NULL;
 
-    *ambush = (struct ambush){.sequel = DICE_PICK(enum sequel, SEQUEL_CRASH, SEQUEL_RIVALS, SEQUEL_RIVALS,
+    *ambush = (struct ambush){.step = step,
+                              .by_clocks = step == STEP_BEFORE_ACCEPT || dice_one_in(6),
+                              .sequel = DICE_PICK(enum sequel, SEQUEL_CRASH, SEQUEL_RIVALS, SEQUEL_RIVALS,
                                                   SEQUEL_EXPIRY, SEQUEL_EXPIRY),
                               .key = key        ? key
                                      : last_key ? last_key
@@ -137,7 +156,8 @@ static void after(enum step step, const struct record_key *record)
     fiber_start(NULL, play, ambush);
     if (ambush->sequel == SEQUEL_CRASH)
         faults_crash(&nodes[fiber_process()->machine->index], dice_one_in(2));
-    else if (ambush->sequel == SEQUEL_EXPIRY && ambush->jump_us == SILENCE_US && !dice_one_in(4))
+    else if (ambush->sequel == SEQUEL_EXPIRY && ambush->jump_us == SILENCE_US && !ambush->by_clocks &&
+             !dice_one_in(4))
         fiber_process()->paused_until_us = ambush->silent_until_us =
             world.now_us + (EXPIRY_ROUNDS + 1) * SILENCE_US;
     fiber_wait(&ambush->victim, NEVER);
@@ -175,7 +195,10 @@ static int watch_round(struct round *round, void *argument, struct error *err)
     struct watch *watch = argument;
 
     watch->ballot = round->ballot;
-    return watch->verdict = watch->change->apply(round, watch->change->argument, err);
+    watch->verdict = watch->change->apply(round, watch->change->argument, err);
+    if (watch->verdict == ROUND_WRITE && round->key->kind == RECORD_EXTENT && !round->current.exists)
+        count_and_ambush(STEP_BEFORE_ACCEPT, NULL);
+    return watch->verdict;
 }
 
 int watched_change(struct register_caller *caller, const struct record_key *key, const struct change *change,
@@ -206,8 +229,10 @@ int watched_read(struct register_caller *caller, const struct record_key *key, u
 {
     int code = real_read(caller, key, flags, arena, out, err);
 
-    if (code == 0 && ((key->kind == RECORD_OBJECT && out->exists) || key->kind == RECORD_EXTENT))
-        count_and_ambush(key->kind == RECORD_OBJECT ? STEP_READ_KEY : STEP_READ_EXTENT, key);
+    if (code == 0 && key->kind == RECORD_OBJECT && out->exists)
+        count_and_ambush(STEP_READ_KEY, key);
+    else if (code == 0 && key->kind == RECORD_EXTENT)
+        count_and_ambush(out->exists ? STEP_READ_EXTENT : STEP_MISS_EXTENT, key);
     return code;
 }
 

@@ -8,7 +8,8 @@
  * A4. Each range that a key's latest row names is in that key's entry in the extent's latest row. That extent
  *     is open, and its blobs hold the range.
  * A5. An extent holds every range that an entry has.
- * A6. A freeze covers every version that has the blob, and while it lasts the blob keeps its shards. */
+ * A6. A freeze covers every version that has the blob, and while it lasts the blob keeps its shards.
+ * A7. A key that has a frozen body, or small blobs, is marked as due. */
 #ifndef TESTS_SIM_AUDIT_H
 #define TESTS_SIM_AUDIT_H
 

@@ -25,6 +25,9 @@ SHELF_TEST = "tests/unit/metadata/paxos/test_shelf"
 MOVES_TEST = "tests/unit/metadata/paxos/test_moves"
 MULTIPART_TEST = "tests/unit/object/test_multipart"
 RELINK_TEST = "tests/unit/relink/test_relink"
+EXTENTS_TEST = "tests/unit/gc/test_extents"
+COPY_TEST = "tests/unit/object/test_copy"
+BATCHES_TEST = "tests/unit/consolidate/test_batches"
 WITNESS_TEST = "tests/unit/metadata/paxos/test_witness"
 
 
@@ -464,7 +467,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (!intervals_cover(&extent->held, referrals->items[i].offset, referrals->items[i].size))",
         "if (false)",
-        seeds=SHARING,
+        EXTENTS_TEST,
     ),
     Break(
         "X1c",
@@ -488,7 +491,7 @@ BREAKS = [
         "server/object/referrers.c",
         "if (version->frozen_until_us != 0 &&",
         "if (false &&",
-        seeds=SHARING,
+        EXTENTS_TEST,
     ),
     Break(
         "X1f",
@@ -550,7 +553,7 @@ BREAKS = [
         "server/object/extent.c",
         "if (intervals_size(&held) != intervals_size(&needed))",
         "if (false)",
-        seeds=SHARING,
+        EXTENTS_TEST,
     ),
     Break(
         "X3a",
@@ -566,7 +569,7 @@ BREAKS = [
         "server/object/extent.c",
         "bool is_absent = !edit.extent.exists;",
         "bool is_absent = !extent_is_open(&edit.extent); edit.extent.closed = false;",
-        seeds=SHARING,
+        EXTENTS_TEST,
     ),
     Break(
         "X3c",
@@ -574,7 +577,7 @@ BREAKS = [
         "server/object/extent.c",
         "edit.extent.expiry_us = MAX(edit.extent.expiry_us, draft->expiry_us);",
         "",
-        seeds=SHARING,
+        EXTENTS_TEST,
     ),
     Break(
         "X3d",
@@ -602,7 +605,7 @@ BREAKS = [
             " if (owner->key.size > 0 && barrier_search_key(",
             "return 0;",
         ),
-        seeds=SHARING,
+        COPY_TEST,
     ),
     Break(
         "X4c",
@@ -629,7 +632,7 @@ BREAKS = [
             " ||\n        !extents_may_shrink(writer->session->caller.map))",
         ),
         ("if (false)", ")"),
-        seeds=SHARING_DISASTER,
+        COPY_TEST,
     ),
     Break(
         "F1",
@@ -661,7 +664,7 @@ BREAKS = [
         "server/object/freeze.c",
         "if (version.frozen_until_us != ending->frozen->draft.expiry_us) {",
         "if (false) {",
-        seeds=SHARING,
+        COPY_TEST,
     ),
     Break(
         "C1a",
@@ -706,7 +709,7 @@ BREAKS = [
         "if (!extents_may_shrink(round->caller->map) ||\n"
         "        round->caller->map->era != repointing->destination->era)",
         "if (false)",
-        seeds=SHARING_DISASTER,
+        BATCHES_TEST,
     ),
     Break(
         "L2-a",

@@ -168,6 +168,21 @@ static void a_frozen_body_moves_before_it_is_deleted(void **state)
     assert_int_equal(lake_release_count(), 0);
 }
 
+static void copy_source(void)
+{
+    assert_ok(try_copy(SOURCE, COPY, &err));
+}
+
+/* X4: had the proof asked the extent first, it would find the blob in neither record. */
+static void a_proof_finds_a_blob_that_moves_meanwhile(void **state)
+{
+    (void)state;
+    put_source(SIZE);
+    before(1, copy_source);
+    assert_true(source_blob_is_named());
+    assert_int_equal(record_of(SOURCE).current.body, BODY_RANGES);
+}
+
 static void consolidation_finishes_what_a_dead_copy_began(void **state)
 {
     struct job_context context = {
@@ -443,6 +458,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         LAKE_TEST(the_next_copy_finishes_what_a_dead_one_began),
         LAKE_TEST(a_frozen_body_moves_before_it_is_deleted),
+        LAKE_TEST(a_proof_finds_a_blob_that_moves_meanwhile),
         LAKE_TEST(consolidation_finishes_what_a_dead_copy_began),
         LAKE_TEST(a_copy_survives_the_deletion_of_its_source_at_each_step),
         LAKE_TEST(a_copy_that_stalls_past_its_expiries_renews_them),
