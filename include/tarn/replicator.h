@@ -62,6 +62,7 @@ struct verification {
     struct slice prefix, after;
     bool reads;   /* compares the bytes too */
     bool resends; /* makes what is missing or differs owed again */
+    bool skips_replicas;
 
     uint64_t verdicts[FAR_VERDICTS];
     VECTOR(struct far_finding) findings; /* the first thousand */

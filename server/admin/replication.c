@@ -166,7 +166,8 @@ int admin_verify_replication(struct admin_call *call, struct error *err)
     SCOPED(buffer) after = {0};
     struct verification verification = {.prefix = slice_from(json_text_of(call->body, "prefix")),
                                         .reads = json_flag_of(call->body, "read"),
-                                        .resends = json_flag_of(call->body, "resend")};
+                                        .resends = json_flag_of(call->body, "resend"),
+                                        .skips_replicas = json_flag_of(call->body, "skip_replicas")};
 
     if (!text_decode_hex(slice_from(json_text_of(call->body, "after")), &after) ||
         MAX(after.size, verification.prefix.size) > OBJECT_KEY_BYTES_MAX)

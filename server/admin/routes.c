@@ -55,7 +55,7 @@ static const struct api_route api_routes[] = {
      .members = {"name", "url", "region", "access_key", "secret_key", "certificates", "bytes_per_second"}},
     {HTTP_POST, "remote/remove", .handle = admin_remove_remote, .members = {"name"}},
     {HTTP_POST, "replication/verify", .handle = admin_verify_replication,
-     .members = {"bucket", "prefix", "after", "read", "resend"}},
+     .members = {"bucket", "prefix", "after", "read", "resend", "skip_replicas"}},
     {HTTP_GET, "keys", .handle = admin_list_keys},
     {HTTP_POST, "key/create", .handle = admin_create_key, .members = {"admin", "create_buckets", "inherit"}},
     {HTTP_POST, "key/rotate", .handle = admin_rotate_key},

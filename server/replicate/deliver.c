@@ -1,8 +1,10 @@
 #include "server/replicate/deliver.h"
 
-#include "server/replicate/completion.h"
 #include "server/replicate/limits.h"
 #include "tarn/base/log.h"
+
+/* In place of a hash, while the far copy may have either the old tags or the new. */
+#define TAGS_UNKNOWN UINT64_MAX
 
 /* One version on its way. */
 struct parcel {
@@ -13,6 +15,7 @@ struct parcel {
     struct far_object there; /* the key's current version at the far site */
     struct delivery delivery;
     bool has_written;
+    const struct awaited *awaited;
     struct replication_counts *counts;
 };
 
@@ -49,16 +52,23 @@ static int write_tags(struct parcel *parcel, bool is_current, struct error *err)
     return route->far->write_tags(route->site, name, tags, err);
 }
 
-/* A far copy that has gone needs no tags; a verification tells of it. */
+/* A far copy that has gone needs no tags; a verification tells of it. The doubt is noted first, since the
+ * reply may be lost, and the tags then be put back as they were. */
 static int send_tags(struct parcel *parcel, struct error *err)
 {
     const struct object_info *version = &parcel->reader.view.info;
     bool is_current = parcel->there.exists && origin_compare(far_origin(&parcel->there), parcel->origin) == 0;
 
     parcel->delivery.version_id = is_current ? parcel->there.version_id : version->delivery.version_id;
-    if (!is_current && parcel->delivery.version_id.size == 0 &&
-        !(version->is_latest && far_has_same_etag(&parcel->there, version)))
+    if (!is_current && parcel->delivery.version_id.size == 0)
         return 0;
+
+    struct route *route = parcel->reader.route;
+    struct replication_note doubt = {&route->replication, parcel->key, version->order,
+                                     .delivery = version->delivery};
+    doubt.delivery.tags_hash = TAGS_UNKNOWN;
+    if (version->delivery.tags_hash != TAGS_UNKNOWN && replication_note(&route->session, &doubt, err) < 0)
+        return err->code;
     return write_tags(parcel, is_current, err) < 0 && err->code != ERR_NOT_FOUND ? err->code : 0;
 }
 
@@ -88,13 +98,41 @@ static int send_bytes(struct parcel *parcel, struct error *err)
                               .replaces = &parcel->there,
                               .read = version_reader_read,
                               .context = &parcel->reader};
+    int state = completion_confirm(route, parcel->key, write.version->order, parcel->awaited, err);
 
+    if (state == COMPLETION_TORN)
+        return decline(parcel, "a file of its folder was deleted before it was sent");
+    if (state != COMPLETION_READY)
+        return state < 0 ? state : DELIVERY_WAITS;
     if (route->far->write(route->site, &write, &parcel->arena, &parcel->delivery.version_id, err) < 0)
         return err->code;
     parcel->has_written = true;
     parcel->counts->versions++;
     parcel->counts->bytes += write.version->size;
     return 0;
+}
+
+/* 1 if what was delivered under another address is at this one too. */
+static int is_still_there(struct parcel *parcel, struct error *err)
+{
+    struct route *route = parcel->reader.route;
+    const struct delivery *delivery = &parcel->reader.view.info.delivery;
+    struct origin theirs = far_origin(&parcel->there);
+    struct slice id = delivery->version_id;
+    struct far_object copy;
+
+    if (delivery->destination == 0 || delivery->state != DELIVERY_DONE)
+        return 0;
+    /* A delete marker, or a copy without an id, is only ever followed by the next version. */
+    if (id.size == 0 && parcel->there.exists)
+        return theirs.site == parcel->origin.site && theirs.order > parcel->origin.order;
+    /* Another store may refuse the id, and a key may not be allowed to name one. */
+    if (route->far->look(route->site, route_far_name(route, parcel->key, id.size > 0 ? id : SLICE("null")),
+                         &parcel->arena, &copy, err) < 0)
+        return err->code == ERR_INVALID || err->code == ERR_DENIED || err->code == ERR_UNSUPPORTED
+                   ? 0
+                   : err->code;
+    return copy.exists && origin_compare(far_origin(&copy), parcel->origin) == 0;
 }
 
 static int send_version(struct parcel *parcel, struct error *err)
@@ -107,7 +145,12 @@ static int send_version(struct parcel *parcel, struct error *err)
     if (parcel->there.is_original && theirs.site == parcel->reader.route->replication.site)
         return error_set(err, ERR_INVALID, "the far bucket is this bucket itself");
     /* R5 only asks whether an older version has landed on top. */
-    if (order >= 0 && version->delivery.destination == parcel->delivery.destination) {
+    int has_arrived = version->delivery.destination == parcel->delivery.destination ? order >= 0
+                      : order == 0                                                  ? 0
+                                   : is_still_there(parcel, err);
+    if (has_arrived < 0)
+        return has_arrived;
+    if (has_arrived) {
         parcel->delivery.version_id = version->delivery.version_id;
         return version->delivery.tags_hash == parcel->delivery.tags_hash ? 0 : send_tags(parcel, err);
     }
@@ -116,19 +159,19 @@ static int send_version(struct parcel *parcel, struct error *err)
         order = -1;
     if (order < 0) /* D2 */
         return version->delete_marker ? send_marker(parcel, err) : send_bytes(parcel, err);
-    if (order > 0 && (is_own || !far_has_same_etag(&parcel->there, version)))
+    if (order > 0)
         return decline(parcel, "the far site has a later object under that key");
-    /* An attempt that was never noted has brought it there, or someone has copied it. */
+    /* An attempt that was never noted has brought it there. */
     parcel->delivery.version_id = parcel->there.version_id;
-    return is_own || version->attributes.tags.count > 0 ? write_tags(parcel, true, err) : 0;
+    return write_tags(parcel, true, err);
 }
 
 /* `finished` is as in a note. */
 static int deliver_version(struct route *route, struct slice key, const struct version_handle *handle,
-                           const struct record *finished, struct replication_counts *counts,
-                           struct error *err)
+                           const struct record *finished, struct awaited *awaited,
+                           struct replication_counts *counts, struct error *err)
 {
-    SCOPED(parcel) parcel = {.reader.route = route, .key = key, .counts = counts};
+    SCOPED(parcel) parcel = {.reader.route = route, .key = key, .awaited = awaited, .counts = counts};
     const struct object_info *version = &parcel.reader.view.info;
     int code = version_reader_open(&parcel.reader, key, handle, true, err);
 
@@ -138,16 +181,17 @@ static int deliver_version(struct route *route, struct slice key, const struct v
     if (!replication_is_owed(status))
         return 0;
     if (status == REPLICATION_PENDING && !version->delete_marker &&
-        (code = completion_must_wait(route, key, version->order, err)) != 0)
+        (code = completion_must_wait(route, key, version->order, awaited, err)) != 0)
         return code < 0 ? code : DELIVERY_WAITS;
 
     parcel.origin = route_origin(route, version);
     parcel.delivery = (struct delivery){.destination = route->replication.destination,
                                         .tags_hash = replication_hash_tags(&version->attributes.tags)};
     if (route->far->look(route->site, route_far_name(route, key, SLICE("")), &parcel.arena, &parcel.there,
-                         err) < 0 ||
-        (status == REPLICATION_PENDING ? send_version : send_tags)(&parcel, err) < 0)
+                         err) < 0)
         return err->code;
+    if ((code = (status == REPLICATION_PENDING ? send_version : send_tags)(&parcel, err)) != 0)
+        return code;
     return replication_note(&route->session,
                             &(struct replication_note){&route->replication, key, version->order,
                                                        parcel.delivery, finished, parcel.has_written},
@@ -173,8 +217,8 @@ static int add_if_owed(void *context, const struct object_info *version, enum re
 }
 
 /* Returns as deliver_key does. Sets *more if the run did not hold all that is owed. */
-static int deliver_run(struct route *route, struct slice key, struct replication_counts *counts, bool *more,
-                       struct error *err)
+static int deliver_run(struct route *route, struct slice key, struct awaited *awaited,
+                       struct replication_counts *counts, bool *more, struct error *err)
 {
     SCOPED(arena) arena = {0};
     size_t capacity = replication_limits.run_versions;
@@ -193,18 +237,19 @@ static int deliver_run(struct route *route, struct slice key, struct replication
             &(struct replication_note){.replication = &route->replication, .key = key, .finished = &row},
             err);
     for (size_t i = run.owed; i > run.owed - MIN(run.owed, capacity) && code == 0; i--) /* D1 */
-        code =
-            deliver_version(route, key, &run.handles[(i - 1) % capacity], i == 1 ? &row : NULL, counts, err);
+        code = deliver_version(route, key, &run.handles[(i - 1) % capacity], i == 1 ? &row : NULL, awaited,
+                               counts, err);
     return code;
 }
 
-int deliver_key(struct route *route, struct slice key, struct replication_counts *counts, struct error *err)
+int deliver_key(struct route *route, struct slice key, struct awaited *awaited,
+                struct replication_counts *counts, struct error *err)
 {
     bool more = true;
     int code = 0;
 
     while (more && code == 0 && !*route->stopped)
-        code = deliver_run(route, key, counts, &more, err);
+        code = deliver_run(route, key, awaited, counts, &more, err);
     /* A record that changes under a walk is no failure. The far site's conflicts have a reason. */
     return code == ERR_CONFLICT && err->reason == 0 ? DELIVERY_WAITS : code;
 }

@@ -6,12 +6,13 @@
 #ifndef SERVER_REPLICATE_DELIVER_H
 #define SERVER_REPLICATE_DELIVER_H
 
-#include "server/replicate/route.h"
+#include "server/replicate/completion.h"
 
 #define DELIVERY_WAITS 1
 
-/* Returns 0, DELIVERY_WAITS if other keys must go first, or an error. Adds to the counts. */
-int deliver_key(struct route *route, struct slice key, struct replication_counts *counts,
-                struct error *err) MUST_CHECK;
+/* Returns 0, DELIVERY_WAITS if other keys must go first, or an error. Adds to the counts. The caller
+ * keeps `awaited` between its attempts at one key. */
+int deliver_key(struct route *route, struct slice key, struct awaited *awaited,
+                struct replication_counts *counts, struct error *err) MUST_CHECK;
 
 #endif

@@ -28,6 +28,7 @@ struct attempt {
     unsigned count;
     uint64_t pass; /* the last that found it due */
     int64_t retry_ms;
+    struct awaited awaited; /* the running task's */
 };
 
 /* One bucket under one setting. */
@@ -78,6 +79,14 @@ static int64_t backoff_ms(unsigned count)
     return MIN(replication_limits.pass_ms << MIN(count, 16), replication_limits.retry_ms_max);
 }
 
+static void free_attempt(struct slice key, void *value, void *context)
+{
+    (void)key;
+    (void)context;
+    buffer_release(&((struct attempt *)value)->awaited.names);
+    free(value);
+}
+
 /* ---- Tasks ---- */
 
 static bool has_keys(const struct stream *stream)
@@ -86,7 +95,7 @@ static bool has_keys(const struct stream *stream)
            clock_monotonic_ms() >= stream->rest_until_ms;
 }
 
-static bool take_key(struct stream *stream, struct buffer *out)
+static struct attempt *take_key(struct stream *stream, struct buffer *out)
 {
     LOCK_SCOPE(&stream->sender->lock);
 
@@ -104,9 +113,9 @@ static bool take_key(struct stream *stream, struct buffer *out)
         attempt->running = true;
         out->size = 0;
         buffer_add(out, key);
-        return true;
+        return attempt;
     }
-    return false;
+    return NULL;
 }
 
 static void note_failure(struct stream *stream, const struct error *err)
@@ -142,7 +151,7 @@ static void end_attempt(struct stream *stream, struct slice key, int64_t began_m
     attempt->retry_ms = now_ms + (code < 0 ? backoff_ms(attempt->count++) : 0) +
                         MIN(now_ms - began_ms, replication_limits.rest_ms_max);
     if (code == 0 || stream->attempts.count > ATTEMPTS_MAX)
-        free(map_remove(&stream->attempts, key));
+        free_attempt(key, map_remove(&stream->attempts, key), NULL);
 }
 
 static void take_turn(struct stream *stream)
@@ -151,14 +160,15 @@ static void take_turn(struct stream *stream)
     SCOPED(route) route = {sender->context, sender->far, stream->link->site, .stopped = &stream->stopped};
     SCOPED(buffer) key = {0};
     int64_t began_ms = clock_monotonic_ms(), deadline_ms = began_ms + TURN_MS;
+    struct attempt *attempt;
     struct error err;
 
     /* The step is about to stop a stream whose setting has changed. */
     if (route_open(&route, stream->bucket, &err) < 0 || route.replication.survey != stream->setting)
         return;
-    for (; began_ms < deadline_ms && take_key(stream, &key); began_ms = clock_monotonic_ms()) {
+    for (; began_ms < deadline_ms && (attempt = take_key(stream, &key)); began_ms = clock_monotonic_ms()) {
         struct replication_counts done = {0};
-        int code = deliver_key(&route, buffer_slice(&key), &done, &err);
+        int code = deliver_key(&route, buffer_slice(&key), &attempt->awaited, &done, &err);
 
         if (code < 0)
             error_wrap(&err, "%.*s/%.*s", SLICE_ARGS(route.session.bucket->name),
@@ -191,7 +201,7 @@ static void keep_if_due(struct slice key, void *value, void *context)
     struct sweep *sweep = context;
 
     if (!attempt->running && attempt->pass != sweep->stream->pass) {
-        free(attempt);
+        free_attempt(key, attempt, NULL);
         return;
     }
     sweep->any_failed |= attempt->failed;
@@ -254,13 +264,18 @@ static void fetch_page(struct stream *stream)
         stream->next_pass_ms = clock_monotonic_ms() + replication_limits.pass_ms;
 }
 
-/* A remote that hangs holds only its share of the tasks. */
+/* A remote that hangs holds only its share of the tasks. Shares shrink as remotes are added, and may all be
+ * taken, so each remote has room for one task whatever the others hold. */
 static bool admits_task(struct stream *stream)
 {
     struct sender *sender = stream->sender;
+    size_t running = task_group_running(&sender->tasks), senders = replication_limits.senders;
     LOCK_SCOPE(&sender->lock);
+    bool has_room = stream->link->tasks == 0
+                        ? running < senders + REMOTES_MAX
+                        : running < senders && stream->link->tasks < senders / sender->links.count;
 
-    if (!has_keys(stream) || stream->link->tasks >= MAX(replication_limits.senders / sender->links.count, 1))
+    if (!has_keys(stream) || !has_room)
         return false;
     stream->tasks++;
     stream->link->tasks++;
@@ -271,8 +286,7 @@ static void start_tasks(struct stream *stream, size_t wanted)
 {
     struct sender *sender = stream->sender;
 
-    while (wanted-- > 0 && task_group_running(&sender->tasks) < replication_limits.senders &&
-           admits_task(stream))
+    while (wanted-- > 0 && admits_task(stream))
         if (!task_group_start(&sender->tasks, TASK_STEADY, run_task, stream))
             return; /* the node is stopping, so the counts no longer matter */
 }
@@ -363,13 +377,6 @@ static void follow(struct sender *sender, const struct catalog *catalog)
     sender->by_bucket = kept;
 }
 
-static void free_attempt(struct slice key, void *value, void *context)
-{
-    (void)key;
-    (void)context;
-    free(value);
-}
-
 static void free_stopped(struct sender *sender, bool tasks_have_ended)
 {
     for (size_t i = sender->streams.count; i-- > 0;) {
@@ -448,7 +455,7 @@ struct sender *sender_register(const struct job_context *context, const struct f
 
     sender->context = context;
     sender->far = far;
-    sender->tasks.slots = scheduler_reserve(context->scheduler, replication_limits.senders);
+    sender->tasks.slots = scheduler_reserve(context->scheduler, replication_limits.senders + REMOTES_MAX);
     scheduler_add(context->scheduler, &type, sender);
     return sender;
 }

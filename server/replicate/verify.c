@@ -31,6 +31,7 @@ struct comparison {
     struct arena arena;
     struct buffer own_bytes;
     const char *what; /* is wrong */
+    bool is_replica;  /* which cannot be made owed */
 };
 
 static void comparison_release(struct comparison *comparison)
@@ -105,7 +106,25 @@ static int compare(struct comparison *comparison, bool reads, struct error *err)
     return compare_content(comparison, name, reads, err);
 }
 
-static int judge(struct comparison *comparison, bool reads, struct error *err)
+/* A replica is not owed, but without it the far copy is not whole. */
+static int compare_replica(struct comparison *comparison, bool reads, struct error *err)
+{
+    struct object_info as_own = comparison->reader.view.info;
+
+    as_own.attributes.origin.size = 0;
+    if (!as_own.is_latest || as_own.delete_marker ||
+        replication_status_of(&comparison->reader.route->replication, comparison->key, &as_own) ==
+            REPLICATION_NONE)
+        return FAR_SKIPPED;
+    comparison->is_replica = true;
+    int verdict = compare(comparison, reads, err);
+    if (comparison->what)
+        comparison->what = "the far site has no matching copy of this replica; 'tarn bucket set' with "
+                           "--with-replicas sends it, and --skip-replicas leaves it out here";
+    return verdict;
+}
+
+static int judge(struct comparison *comparison, const struct verification *asked, struct error *err)
 {
     const struct object_info *version = &comparison->reader.view.info;
 
@@ -114,13 +133,16 @@ static int judge(struct comparison *comparison, bool reads, struct error *err)
     case REPLICATION_TAGS_PENDING:
         return FAR_WAITS;
     case REPLICATION_COMPLETED:
-        return version->delete_marker ? FAR_SKIPPED : compare(comparison, reads, err);
+        return version->delete_marker ? FAR_SKIPPED : compare(comparison, asked->reads, err);
     case REPLICATION_FAILED:
         if (version->is_latest && !version->delete_marker)
-            return found(comparison, FAR_DIFFERS, "it was not sent, since the far site had a later object");
+            return found(comparison, FAR_DIFFERS,
+                         "it was not sent, since the far site had a later object, or a file of its folder "
+                         "was deleted unsent");
         break;
-    case REPLICATION_NONE:
     case REPLICATION_REPLICA:
+        return asked->skips_replicas ? FAR_SKIPPED : compare_replica(comparison, asked->reads, err);
+    case REPLICATION_NONE:
         break;
     }
     return FAR_SKIPPED;
@@ -147,10 +169,12 @@ static int check_version(const struct key_check *check, struct route *route,
                                      .delivery.state = DELIVERY_AGAIN};
     int verdict = version_reader_open(&comparison.reader, check->key, handle, asked->reads, err);
 
-    if (verdict <= 0 || (verdict = judge(&comparison, asked->reads, err)) < 0)
+    if (verdict <= 0 || (verdict = judge(&comparison, asked, err)) < 0)
         return verdict;
     add_verdict(check->page, &comparison, (enum far_verdict)verdict);
-    return comparison.what && asked->resends ? replication_note(&route->session, &again, err) : 0;
+    return comparison.what && asked->resends && !comparison.is_replica
+               ? replication_note(&route->session, &again, err)
+               : 0;
 }
 
 /* ---- One key ---- */

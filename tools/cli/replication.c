@@ -52,7 +52,7 @@ void replication_print_bucket(const json_t *bucket)
 }
 
 struct verify_flags {
-    bool read, resend;
+    bool read, resend, skip_replicas;
 };
 
 static const struct option verify_options[] = {
@@ -60,6 +60,8 @@ static const struct option verify_options[] = {
      "read both copies, and compare every byte", 0},
     {"resend", NULL, option_switch, offsetof(struct verify_flags, resend),
      "have what is missing or differs sent again, over what is there", 0},
+    {"skip-replicas", NULL, option_switch, offsetof(struct verify_flags, skip_replicas),
+     "check only what was first written here", 0},
     {0},
 };
 
@@ -98,7 +100,8 @@ static int conclude(const struct invocation *invocation, const json_t *total, st
                     json_integer_of(total, "skipped"));
     if (missing + differing > 0)
         return error_set(err, ERR_CONFLICT, "the far copy is not whole; %s",
-                         flags->resend ? "what it lacks will be sent again" : "--resend sends what it lacks");
+                         flags->resend ? "what it lacks will be sent again, replicas aside"
+                                       : "--resend sends what it lacks, replicas aside");
     if (json_integer_of(total, "pending") > 0)
         return error_set(err, ERR_CONFLICT, "some versions have yet to be sent; see 'tarn status'");
     return 0;
@@ -112,8 +115,9 @@ static int run_verify(struct invocation *invocation, struct error *err)
     slice_remove_prefix(&place, SLICE("s3://"));
     slice_cut(place, '/', &bucket, &prefix);
     json_auto_t *total = json_pack("{s[]}", "findings");
-    json_auto_t *body = json_pack("{so so sb sb}", "bucket", json_slice(bucket), "prefix", json_slice(prefix),
-                                  "read", flags->read, "resend", flags->resend);
+    json_auto_t *body =
+        json_pack("{so so sb sb sb}", "bucket", json_slice(bucket), "prefix", json_slice(prefix), "read",
+                  flags->read, "resend", flags->resend, "skip_replicas", flags->skip_replicas);
     do {
         json_auto_t *page = NULL;
 

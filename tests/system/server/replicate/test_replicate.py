@@ -572,7 +572,10 @@ def test_failing_over_and_back_after_an_outage(sites):
     add_remote(far, "home", near)
     replicate(far, bucket, f"home/{bucket}")
     for site in (far, near):
-        wait_until(lambda site=site: verify(site, bucket)[0].keys() <= {"matching", "skipped"}, "it verifies")
+        wait_until(
+            lambda site=site: verify(site, bucket, "--skip-replicas")[0].keys() <= {"matching", "skipped"},
+            "it verifies",
+        )
     expected = {"both": b"meanwhile", "new": b"meanwhile", "sent": b"before", "unsent": b"before"}
     assert {key: get(near.s3, bucket, key) for key in keys(near.s3, bucket)} == expected
     assert {key: get(far.s3, bucket, key) for key in expected} == expected

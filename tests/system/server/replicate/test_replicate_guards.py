@@ -10,7 +10,7 @@ import pytest
 from harness.gate import DENIED, Gate
 from harness.holdings import set_versioning
 from harness.objects import keys, put, refused
-from harness.replication import add_remote, replicate, status, verify, wait_for
+from harness.replication import add_remote, replicate, status, wait_for
 from harness.users import User, anonymous, set_policy, statement
 from harness.waiting import in_parallel
 
@@ -86,10 +86,3 @@ def test_many_refused_keys_do_not_keep_the_next_from_its_turn(linked):
     gate.judge = lambda request: DENIED if "/bad" in request.path else None
     replicate(near, bucket, f"far/{bucket}")
     wait_for(near.s3, bucket, "good")
-
-
-def test_verify_owns_up_to_the_replicas_that_it_leaves_out(linked):
-    near, far, _, bucket = linked
-    as_replicas(User(near).allow(bucket, "--write").s3).put_object(Bucket=bucket, Key="replica")
-    replicate(near, bucket, f"far/{bucket}")
-    assert verify(near, bucket) == ({"skipped": 1}, {}) and keys(far.s3, bucket) == []

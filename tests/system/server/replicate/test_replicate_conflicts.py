@@ -1,0 +1,165 @@
+"""What the far site holds already, what never got there, and remotes that move or hang."""
+
+import socket
+import time
+from contextlib import ExitStack, closing
+
+import pytest
+
+from harness.gate import DENIED, Gate
+from harness.holdings import history, set_versioning
+from harness.objects import get, head, keys, put
+from harness.replication import add_remote, backlog, replicate, rule, set_rules, status, verify, wait_for
+from harness.waiting import PATIENCE_S, in_parallel, wait_until
+
+
+@pytest.fixture
+def linked(deploy):
+    near, far = deploy(drives=3), deploy(drives=3).node
+    bucket = near.new_bucket()
+    far.s3.create_bucket(Bucket=bucket)
+    with closing(Gate(far)) as gate:
+        add_remote(near.node, "far", gate)
+        yield near.node, far, gate, bucket
+
+
+def let_passes_go_by(near, bucket):
+    for key in ("z1", "z2", "z3"):
+        put(near.s3, bucket, key, b"x")
+        wait_for(near.s3, bucket, key)
+
+
+def tag(site, bucket, key, value):
+    site.s3.put_object_tagging(Bucket=bucket, Key=key, Tagging={"TagSet": [{"Key": "a", "Value": value}]})
+
+
+def tag_of(site, bucket, key):
+    return site.s3.get_object_tagging(Bucket=bucket, Key=key)["TagSet"][0]["Value"]
+
+
+def test_a_failed_file_holds_its_marker_back(linked):
+    near, far, _, bucket = linked
+    for key in ("step/shard", "step/.metadata"):
+        put(near.s3, bucket, key, b"ours")
+    time.sleep(0.01)  # The times have milliseconds.
+    put(far.s3, bucket, "step/shard", b"theirs")
+    replicate(near, bucket, f"far/{bucket}")
+    wait_for(near.s3, bucket, "step/shard", state="FAILED")
+    let_passes_go_by(near, bucket)
+    assert "step/.metadata" not in keys(far.s3, bucket)
+    wait_until(lambda: "step/shard" in (backlog(near, bucket).get("problem") or ""), "the file is named")
+    verify(near, bucket, "--resend")
+    wait_for(near.s3, bucket, "step/.metadata")
+    assert get(far.s3, bucket, "step/shard") == b"ours"
+
+
+def test_a_file_that_was_deleted_unsent_holds_its_marker_back(linked):
+    near, far, gate, bucket = linked
+    gate.judge = lambda request: DENIED if "/z" not in request.path and "?" not in request.path else None
+    for key in ("torn/shard", "torn/.metadata", "whole/shard", "whole/other", "whole/.metadata"):
+        put(near.s3, bucket, key, b"x")
+    replicate(near, bucket, f"far/{bucket}")
+    let_passes_go_by(near, bucket)
+    gate.judge = lambda request: DENIED if request.path.endswith(("torn/shard", "whole/other")) else None
+    wait_for(near.s3, bucket, "whole/shard")
+    for key in ("torn/shard", "whole/shard"):
+        near.s3.delete_object(Bucket=bucket, Key=key)
+    gate.judge = lambda _: None
+    wait_for(near.s3, bucket, "whole/.metadata")
+    wait_until(lambda: status(near.s3, bucket, "torn/.metadata") != "PENDING", "the marker has had its turn")
+    assert verify(near, bucket)[1].keys() == {"torn/.metadata"}
+    assert "torn/.metadata" not in keys(far.s3, bucket)
+
+
+def test_a_later_object_with_the_same_bytes_is_not_taken_for_ours(linked):
+    near, far, _, bucket = linked
+    put(near.s3, bucket, "unsent", b"x", Tagging="a=ours", Metadata={"by": "us"})
+    time.sleep(0.01)
+    put(far.s3, bucket, "unsent", b"x", Tagging="a=theirs")
+    put(near.s3, bucket, "sent", b"x")
+    replicate(near, bucket, f"far/{bucket}")
+    wait_for(near.s3, bucket, "sent")
+    put(far.s3, bucket, "sent", b"x", Tagging="a=theirs")
+    tag(near, bucket, "sent", "ours")
+    wait_until(lambda: "pending" not in verify(near, bucket)[0], "nothing is pending")
+    assert [tag_of(far, bucket, key) for key in ("sent", "unsent")] == ["theirs"] * 2
+    assert status(near.s3, bucket, "unsent") == "FAILED"
+    verify(near, bucket, "--resend")
+    wait_for(near.s3, bucket, "unsent")
+    assert head(far.s3, bucket, "unsent")["Metadata"] == {"by": "us"}
+
+
+def test_a_new_address_sends_only_what_the_store_there_lacks(linked, deploy):
+    near, far, _, bucket = linked
+    other = deploy(drives=3).node
+    other.s3.create_bucket(Bucket=bucket)
+    for site in (near, far, other):
+        set_versioning(site.s3, bucket)
+    set_rules(near.s3, bucket, "far", rule(bucket, markers="Enabled"))
+    for key in ("gone", "kept"):
+        put(near.s3, bucket, key, b"old")
+        near.s3.delete_object(Bucket=bucket, Key=key)
+    put(near.s3, bucket, "kept", b"new")
+
+    def settled(site):
+        wait_until(lambda: "pending" not in verify(near, bucket)[0], "nothing is pending")
+        assert verify(near, bucket) == ({"matching": 3, "skipped": 2}, {})
+        return history(site.s3, bucket) + history(site.s3, bucket, "DeleteMarkers")
+
+    before = settled(far)
+    near.tarn("remote", "set", "far", "--url", far.url)
+    assert settled(far) == before
+    near.tarn("remote", "set", "far", "--url", other.url)
+    assert [key for key, _ in settled(other)] == [key for key, _ in before]
+
+
+def test_verify_looks_for_replicas_too(linked):
+    near, far, _, bucket = linked
+    add_remote(far, "near", near)
+    replicate(far, bucket, f"near/{bucket}")
+    for key in ("lost", "sound", "unwanted"):
+        put(far.s3, bucket, key, b"x")
+        wait_for(far.s3, bucket, key)
+    set_rules(near.s3, bucket, "far", rule(bucket, {"Prefix": "l"}), rule(bucket, {"Prefix": "s"}))
+    for key in ("lost", "unwanted"):
+        far.s3.delete_object(Bucket=bucket, Key=key)
+    counts, reasons = verify(near, bucket, "--read")
+    assert counts == {"matching": 1, "missing": 1, "skipped": 1} and "--with-replicas" in reasons["lost"]
+    assert verify(near, bucket, "--skip-replicas") == ({"skipped": 3}, {})
+    replicate(near, bucket, f"far/{bucket}", "--with-replicas")
+    wait_until(lambda: verify(near, bucket) == ({"matching": 3}, {}), "all are there")
+
+
+def test_tags_that_are_put_back_after_a_lost_reply_arrive(linked):
+    near, far, gate, bucket = linked
+    put(near.s3, bucket, "key", b"x", Tagging="a=first")
+    replicate(near, bucket, f"far/{bucket}")
+    wait_for(near.s3, bucket, "key")
+    plain = gate.serve
+
+    def lose_reply(request):
+        reply = plain(request)
+        return None if b"second" in request.body else reply
+
+    gate.serve = lose_reply
+    tag(near, bucket, "key", "second")
+    wait_until(lambda: tag_of(far, bucket, "key") == "second", "the change has landed")
+    tag(near, bucket, "key", "first")
+    wait_for(near.s3, bucket, "key")
+    assert tag_of(far, bucket, "key") == "first"
+
+
+def test_remotes_that_hang_leave_a_sender_for_the_others(linked):
+    near, _, _, bucket = linked
+    near.s3.create_bucket(Bucket="stuck")
+    in_parallel(lambda key: put(near.s3, "stuck", key, b"x"), [f"key{number}" for number in range(16)])
+    with ExitStack() as stack:
+        silent = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        silent.settimeout(PATIENCE_S)
+        add_remote(near, "hung", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        set_rules(near.s3, "stuck", "hung", rule("stuck"))
+        for _ in range(16):
+            stack.enter_context(silent.accept()[0])
+        replicate(near, bucket, f"far/{bucket}")
+        put(near.s3, bucket, "key", b"x")
+        wait_for(near.s3, bucket, "key")
