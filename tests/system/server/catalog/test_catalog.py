@@ -21,6 +21,7 @@ from harness.catalog import (
     set_large_cors,
     set_largest_policy,
 )
+from harness.disasters import journals
 from harness.members import start_newcomer
 from harness.proxy import Proxy
 from harness.waiting import in_parallel, wait_until
@@ -39,6 +40,10 @@ def written_bytes(node):
     return int(re.search(r"wchar: (\d+)", Path(f"/proc/{node.child.pid}/io").read_text())[1])
 
 
+def wait_for_journals(node):
+    wait_until(lambda: all(it["lag_ms"] == 0 for it in journals(node)), "the journals have caught up")
+
+
 def add_drive(node):
     folder = node.drives[0].with_name("added")
     folder.mkdir()
@@ -48,9 +53,11 @@ def add_drive(node):
 def test_a_single_node_takes_many_policies_and_writes_only_what_changes(deploy):
     node = deploy(drives=3).node
     add_buckets_with_policies(node, BUCKETS)
+    wait_for_journals(node)
     before = written_bytes(node)
     expect(204, node.request("DELETE", f"/{BUCKETS[-1]}"))
     add_drive(node)
+    wait_for_journals(node)
     assert written_bytes(node) - before < 2 << 20
     node.kill()
     node.start()

@@ -31,6 +31,8 @@ def test_a_drive_in_trouble_gets_no_writes_until_it_recovers(deploy, trouble):
 
     with faults.slow(drive, 0.15) if trouble == "slow" else faults.hang(drive, Call.CHANGE):
         wait_until(is_flagged_after_a_write, "the drive is flagged")
+        for _ in range(20):  # What was on its way to the drive may still arrive.
+            write()
         with faults.count(drive / "segments", Call.WRITE) as writes:
             for _ in range(20):
                 write()

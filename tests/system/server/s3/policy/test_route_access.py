@@ -15,6 +15,7 @@ from harness.waiting import wait_until
 
 pytestmark = pytest.mark.sanitized
 
+ADMINS_ONLY = set()
 OWNER = {"owner"}
 READERS = {"owner", "reader"}
 WRITERS = {"owner", "writer"}
@@ -119,6 +120,9 @@ TABLE = [
     Row("PutBucketOwnershipControls", OWNER, "PUT /{bucket}?ownershipControls", OWNERSHIP),
     Row("GetBucketOwnershipControls", OWNER, "GET /{bucket}?ownershipControls"),
     Row("DeleteBucketOwnershipControls", OWNER, "DELETE /{bucket}?ownershipControls", status=204),
+    Row("PutBucketReplication", ADMINS_ONLY, "PUT /{bucket}?replication", "<ReplicationConfiguration/>"),
+    Row("GetBucketReplication", OWNER, "GET /{bucket}?replication", status=404),
+    Row("DeleteBucketReplication", OWNER, "DELETE /{bucket}?replication", status=204),
     Row("PutBucketCors", OWNER, "PUT /{bucket}?cors", CORS),
     Row("GetBucketCors", OWNER, "GET /{bucket}?cors"),
     Row("PreflightBucket", EVERYONE, "OPTIONS /{bucket}?delete", headers=PREFLIGHT),
