@@ -9,7 +9,7 @@
  *     is open, and its blobs hold the range.
  * A5. An extent holds every range that an entry has.
  * A6. A freeze covers every version that has the blob, and while it lasts the blob keeps its shards.
- * A7. A key that has a frozen body, or small blobs, is marked as due. */
+ * A7. A key that has a frozen body, or small blobs, is marked as due, unless its bucket may be gone. */
 #ifndef TESTS_SIM_AUDIT_H
 #define TESTS_SIM_AUDIT_H
 
