@@ -74,7 +74,8 @@ static int parse(struct call *call, struct error *err)
     if (headers_parse(&request->arena, call->http->headers, call->http->header_count, &head->headers, err) <
             0 ||
         address_parse(&request->arena, call->http->target, headers_get(&head->headers, "host"),
-                      (struct domains){options->domains, options->domain_count}, &head->address, err) < 0)
+                      (struct host_domains){options->domains, options->domain_count}, &head->address,
+                      err) < 0)
         return err->code;
     request->bucket = head->address.bucket;
     request->key = head->address.key;

@@ -9,7 +9,7 @@
 #include "tests/fuzz/fuzz.h"
 
 static const char *const domain_names[] = {"s3.test"};
-static const struct domains domains = {domain_names, COUNT_OF(domain_names)};
+static const struct host_domains domains = {domain_names, COUNT_OF(domain_names)};
 
 void fuzz_take_request(struct slice *input, struct arena *arena, struct http_request *out)
 {

@@ -57,7 +57,7 @@ struct slice query_value(const struct query *query, const char *name)
 }
 
 /* The longest domain decides, so that with "example.com" and "s3.example.com" the latter is no bucket. */
-static struct slice bucket_in_host(struct arena *arena, struct slice host, struct domains domains)
+static struct slice bucket_in_host(struct arena *arena, struct slice host, struct host_domains domains)
 {
     struct slice port;
     size_t longest = 0;
@@ -124,7 +124,7 @@ static int split_path(struct s3_address *address, struct error *err)
     return set_key(address, rest, err);
 }
 
-int address_parse(struct arena *arena, struct slice target, struct slice host, struct domains domains,
+int address_parse(struct arena *arena, struct slice target, struct slice host, struct host_domains domains,
                   struct s3_address *out, struct error *err)
 {
     *out = (struct s3_address){0};

@@ -19,14 +19,14 @@ struct s3_address {
     struct slice admin_path;  /* what follows "/-/"; absent for any other path */
 };
 
-struct domains {
+struct host_domains {
     const char *const *names;
     size_t count;
 };
 
 /* Nothing is normalised: "a//b", "a/../b" and "a+b" are keys like any other. `out` is zeroed first, and after
  * a failure holds what was understood. */
-int address_parse(struct arena *arena, struct slice target, struct slice host, struct domains domains,
+int address_parse(struct arena *arena, struct slice target, struct slice host, struct host_domains domains,
                   struct s3_address *out, struct error *err) MUST_CHECK;
 
 /* Undoes a URL's percent-encoding. Most text has no escape, and is borrowed as it is. */

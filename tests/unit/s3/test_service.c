@@ -50,18 +50,18 @@ struct remote_entry *catalog_remote(const struct catalog *catalog, struct slice 
     return NULL;
 }
 
-static struct pool *pool;
+static struct pool *node_pool;
 
 struct pool *cluster_pool(struct cluster *cluster)
 {
     (void)cluster;
-    return pool;
+    return node_pool;
 }
 
 /* No route here is a batch. */
-struct batches *batches_new(struct pool *memory)
+struct batches *batches_new(struct pool *pool)
 {
-    (void)memory;
+    (void)pool;
     return NULL;
 }
 
@@ -256,7 +256,7 @@ static int set_up(void **state)
     struct error err;
 
     (void)state;
-    pool = pool_new(64 * MIB);
+    node_pool = pool_new(64 * MIB);
     service = s3_service_new(
         &(struct s3_options){.root_access_key = SLICE("ROOT"), .root_secret_key = SLICE("root")});
     return http_server_start(
@@ -269,7 +269,7 @@ static int tear_down(void **state)
     (void)state;
     http_server_stop(server, 0);
     s3_service_free(service);
-    pool_free(pool);
+    pool_free(node_pool);
     buffer_release(&heard);
     return 0;
 }

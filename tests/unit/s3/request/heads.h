@@ -22,7 +22,7 @@ static inline int parse_head(struct arena *arena, const char *method, const char
     if (headers_parse(arena, sent.items, sent.count, &head->headers, err) < 0)
         return err->code;
     return address_parse(arena, slice_from(target), headers_get(&head->headers, "host"),
-                         (struct domains){domains, COUNT_OF(domains)}, &head->address, err);
+                         (struct host_domains){domains, COUNT_OF(domains)}, &head->address, err);
 }
 
 static inline struct s3_head head_of(struct arena *arena, const char *method, const char *target,
