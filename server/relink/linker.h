@@ -62,8 +62,6 @@ int linker_prune(struct linker *linker, const uint8_t id[EXTENT_ID_BYTES], struc
  * `out` for each piece. The ranges live in `arena`. 1, or 0 if some are nowhere. */
 int locate_range(struct linker *linker, const struct extent_range *lost, struct referral referral,
                  struct arena *arena, struct extent_ranges *out, struct error *err) MUST_CHECK;
-/* 1 if the blob's shards have only moved, and are still its record's own. The scrub puts those back. */
-int locate_moved_blob(struct linker *linker, const struct blob *blob, struct error *err) MUST_CHECK;
 
 /* ---- record.c ---- */
 

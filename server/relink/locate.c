@@ -237,18 +237,3 @@ int locate_range(struct linker *linker, const struct extent_range *lost, struct 
     }
     return 1;
 }
-
-int locate_moved_blob(struct linker *linker, const struct blob *blob, struct error *err)
-{
-    SCOPED(arena) scratch = {0};
-    struct extent_range whole = {0};
-    struct offers offers = {0};
-
-    memcpy(whole.origin, blob->layout.id, sizeof whole.origin);
-    if (offer_first_blobs(linker, &whole, &scratch, &offers, err) < 0)
-        return err->code;
-    for (size_t i = 0; i < offers.count; i++)
-        if (!offers.items[i].home->owner.has_extent)
-            return 1;
-    return 0;
-}

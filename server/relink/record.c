@@ -119,8 +119,6 @@ static int follow_blob(struct walk *walk, struct slice encoded, struct extent_ra
     if (blob_decode(encoded, &scratch, &blob, err) < 0)
         return err->code;
     int is_there = pass_blob_is_there(linker->pass, &linker->session, &blob, err); /* L2 */
-    if (is_there == 0 && walk->mends)
-        is_there = locate_moved_blob(linker, &blob, err);
     if (is_there != 0)
         return MIN(is_there, 0);
 

@@ -8,6 +8,7 @@
 #include "server/object/history.h"
 #include "server/object/objects.h"
 #include "server/relink/relink.h"
+#include "tarn/blob_refs.h"
 #include "tarn/copy.h"
 #include "tarn/members.h"
 
@@ -87,6 +88,14 @@ static struct version version_of(struct slice name)
 
     assert_ok(object_record_decode(&saved.row, &lake.arena, &record, &err));
     return record.current;
+}
+
+static struct blob blob_of(struct slice name)
+{
+    struct blob blob;
+
+    assert_ok(blob_decode(version_of(name).blob, &lake.arena, &blob, &err));
+    return blob;
 }
 
 static const struct extent_range *range_of(struct slice name)
@@ -254,12 +263,10 @@ static void test_a_copied_part_enters_with_its_upload(void **state)
 
 static void test_a_key_from_before_consolidation_finds_its_bytes_in_a_table(void **state)
 {
-    struct blob blob;
-
     (void)state;
     lake_put(A, lake_bytes(SMALL, 0));
     struct saved before = save(key_of(A));
-    assert_ok(blob_decode(version_of(A).blob, &lake.arena, &blob, &err));
+    struct blob blob = blob_of(A);
     consolidate(A);
     assert_int_equal(blob_delete(&lake.session, &blob), 0);
     put_back(before);
@@ -267,6 +274,43 @@ static void test_a_key_from_before_consolidation_finds_its_bytes_in_a_table(void
     assert_int_equal(relink(before.key).counts[RELINK_FOUND], 1);
     expect_linked(A, lake_bytes(SMALL, 0));
     assert_int_equal(save(before.key).row.changed_us, before.row.changed_us);
+}
+
+static void test_a_key_whose_shards_have_all_moved_needs_no_scrub(void **state)
+{
+    struct blob_owner owner = {.bucket = lake.session.bucket->id, .key = A};
+    struct blob_rebuild rebuild = {0};
+
+    (void)state;
+    lake_put(A, lake_bytes(LARGE, 0));
+    struct blob blob = blob_of(A);
+    for (uint32_t i = 0; i < blob_width(&blob); i++)
+        rebuild.drives[i] = blob.shards[i].drive;
+    assert_ok(blob_rebuild(&lake.session, &owner, &blob, &rebuild, &err));
+    assert_int_equal(blob_delete(&lake.session, &blob), 0);
+
+    assert_int_equal(relink(key_of(A)).counts[RELINK_FOUND], 1);
+    expect_linked(A, lake_bytes(LARGE, 0));
+}
+
+/* The scrub never goes back from a wide blob to a narrow one. */
+static void test_a_key_whose_widened_blob_is_gone_takes_the_one_before(void **state)
+{
+    struct blob_swap swap = {.owner = {.bucket = lake.session.bucket->id, .key = A}};
+    struct record_key key = key_of(A);
+
+    (void)state;
+    lake_put(A, lake_bytes(LARGE, 0));
+    swap.before = blob_of(A);
+    swap.before.wanted = (struct profile){swap.before.layout.k, swap.before.layout.m};
+    assert_ok(blob_widen(&lake.session, &swap.owner, &swap.before, &lake.arena, &swap.after, &swap.expiry_us,
+                         &err));
+    assert_ok(blob_refs_swap(&lake.session, &key, &swap, 1, &err));
+    assert_true(swap.applied);
+    assert_int_equal(blob_delete(&lake.session, &swap.after), 0);
+
+    assert_int_equal(relink(key).counts[RELINK_FOUND], 1);
+    expect_linked(A, lake_bytes(LARGE, 0));
 }
 
 static void test_an_extent_whose_blob_is_gone_takes_the_bytes_from_elsewhere_or_drops_it(void **state)
@@ -321,6 +365,8 @@ int main(void)
         RELINK_TEST(test_an_extent_of_adopted_blobs_is_rebuilt_from_their_headers),
         RELINK_TEST(test_a_copied_part_enters_with_its_upload),
         RELINK_TEST(test_a_key_from_before_consolidation_finds_its_bytes_in_a_table),
+        RELINK_TEST(test_a_key_whose_shards_have_all_moved_needs_no_scrub),
+        RELINK_TEST(test_a_key_whose_widened_blob_is_gone_takes_the_one_before),
         RELINK_TEST(test_an_extent_whose_blob_is_gone_takes_the_bytes_from_elsewhere_or_drops_it),
         RELINK_TEST(test_a_key_whose_bytes_are_nowhere_is_listed),
         RELINK_TEST(test_a_pass_from_before_a_restore_resumes_nothing),

@@ -150,9 +150,10 @@ def test_an_offline_drive_stays_while_it_may_hold_shards_that_moved_after_the_ba
     target = max(node.drives, key=bytes_used)
 
     start_from_catalog(node, backup)
-    restore(node, backup)
-    unmount(target)
+    wait_settled(node)
+    unmount(target)  # Or relinking would find the shard.
     wait_until(lambda: not drive_status(node, target)["online"], "the drive is offline")
+    assert f"s3://{bucket}/key" in node.tarn("store", "restore", backup, check=False).stdout
     assert "tarn partitions resume" in refusal(node, "drive", "remove", target, "--wait")
     node.tarn("partitions", "resume", "--yes", "--force")
     assert "run 'tarn scrub --wait'" in refusal(node, "drive", "remove", target, "--wait")
