@@ -4,7 +4,6 @@
 #include <curl/curl.h>
 #include <string.h>
 
-#include "server/s3/batch/batch.h"
 #include "server/s3/ops/routes.h"
 #include "server/s3/request/reply.h"
 #include "tarn/base/clock.h"
@@ -43,31 +42,12 @@ const struct bucket_entry *catalog_bucket(const struct catalog *catalog, struct 
     return catalog->buckets.items[0];
 }
 
-struct remote_entry *catalog_remote(const struct catalog *catalog, struct slice name)
-{
-    (void)catalog;
-    (void)name;
-    return NULL;
-}
-
 static struct pool *node_pool;
 
 struct pool *cluster_pool(struct cluster *cluster)
 {
     (void)cluster;
     return node_pool;
-}
-
-/* No route here is a batch. */
-struct batches *batches_new(struct pool *pool)
-{
-    (void)pool;
-    return NULL;
-}
-
-void batches_free(struct batches *batches)
-{
-    (void)batches;
 }
 
 void session_init(struct session *session, struct cluster *cluster)
