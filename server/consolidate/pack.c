@@ -7,7 +7,10 @@
 
 #include "server/consolidate/repoint.h"
 #include "server/consolidate/rewrite.h"
+#include "server/object/freeze.h"
+#include "server/object/history.h"
 #include "server/object/objects.h"
+#include "tarn/copy.h"
 
 #define RENEWALS_PER_KEY_MAX 3
 /* Space cannot return before an entry expires, so a few keys get this share of the usual time at first. */
@@ -224,6 +227,35 @@ static int repoint(struct packing *packing, size_t index, struct error *err)
     return error_set(err, ERR_TIMEOUT, "its entry in the extent keeps expiring");
 }
 
+/* C3. A freeze is no change of content, so it needs a look of its own. The outcome is NULL without one. */
+static int clear_mark(struct round *round, void *seen, struct error *err)
+{
+    round->outcome = NULL;
+    if (!(round->current.due & DUE_CONSOLIDATE) || !record_has_same_content(&round->current, seen))
+        return ROUND_KEEP;
+    int frozen = freeze_is_pending(round, err);
+    if (frozen != 0) {
+        round->outcome = seen;
+        return frozen < 0 ? frozen : ROUND_KEEP;
+    }
+    round->next = round->current;
+    round->done = DUE_CONSOLIDATE;
+    return ROUND_WRITE;
+}
+
+/* It ends a move itself, since no key is searched for one in a bucket of whole copies. */
+static int finish_idle_key(struct packing *packing, const struct record_key *name, struct record *seen,
+                           struct error *err)
+{
+    struct change change = {.apply = clear_mark, .argument = seen};
+    SCOPED(arena) arena = {0};
+    void *frozen = NULL;
+
+    if (register_change(&packing->session->caller, name, &change, &arena, &frozen, err) < 0)
+        return page_has_gone(err) ? page_error_unsettled(err) : err->code;
+    return frozen ? freeze_finish(packing->task->context->objects, packing->session, name, err) : 0;
+}
+
 static int finish_key(struct packing *packing, size_t index, bool stored, struct error *err)
 {
     const struct job_context *context = packing->task->context;
@@ -232,7 +264,7 @@ static int finish_key(struct packing *packing, size_t index, bool stored, struct
     bool is_running = scheduler_pause(context->scheduler, 0);
 
     if (key->sources.count == 0 && key->complete && is_running)
-        return register_clear_due(&packing->session->caller, &name, DUE_CONSOLIDATE, &key->seen, err);
+        return finish_idle_key(packing, &name, &key->seen, err);
     if (key->sources.count == 0 || !stored)
         return 0;
 

@@ -18,7 +18,7 @@ struct repointing {
 /* One run of it. */
 struct outcome {
     const struct repointing *repointing;
-    bool expired;
+    bool expired, has_frozen;
     struct object_edit edit;
     VECTOR(struct version_name) candidates;
     const struct version *version; /* that is being rewritten */
@@ -33,6 +33,7 @@ static int note_candidate(void *context, const struct version *version, bool is_
     const struct repointing *repointing = outcome->repointing;
 
     (void)is_latest, (void)err;
+    outcome->has_frozen |= version->frozen_until_us != 0;
     if (version->frozen_until_us != 0) /* C1 */
         return 1;
     for (size_t i = 0; i < repointing->count; i++)
@@ -128,7 +129,7 @@ static int apply(struct round *round, void *argument, struct error *err)
         *ARENA_PUSH(round->arena, &round->new_pages) = edit->added.items[i];
     round->next.changed_us = round->current.changed_us; /* C2 */
     round->next.era = round->current.era;
-    if (repointing->may_finish && outcome->moved_count == repointing->count &&
+    if (repointing->may_finish && !outcome->has_frozen && outcome->moved_count == repointing->count &&
         record_has_same_content(&round->current, &repointing->key->seen)) /* C3 */
         round->done = DUE_CONSOLIDATE;
     return ROUND_WRITE;

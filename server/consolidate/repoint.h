@@ -2,7 +2,8 @@
  *
  * C1. A part is repointed only if it still holds exactly the bytes that were read, and is not frozen.
  * C2. Nothing else in a version changes, nor does the record's time of change.
- * C3. A key stays due unless its content is what was seen, and all that was found there has moved.
+ * C3. A key stays due unless its content is what was seen, all that was found there has moved, and no body
+ *     is frozen.
  * C4. No key is repointed during a recovery, or after one that may have lost its entry. */
 #ifndef SERVER_CONSOLIDATE_REPOINT_H
 #define SERVER_CONSOLIDATE_REPOINT_H

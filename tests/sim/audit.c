@@ -405,8 +405,8 @@ static void note_row(struct record_key key, const struct row *row)
     if (ledger.disastrous)
         report_change(latest);
     check_shards(latest, "it was not there when a store took the row");
-    if (key.kind == RECORD_OBJECT && key.bucket == ledger.bucket_id && !recovery.lost &&
-        !(row->record.due & DUE_CONSOLIDATE) && work_due_in_key(&contents))
+    if (key.kind == RECORD_OBJECT && (key.bucket == ledger.bucket_id || key.bucket > ledger.doomed_id) &&
+        !recovery.lost && !(row->record.due & DUE_CONSOLIDATE) && work_due_in_key(&contents))
         world_fail("a key with work to do is not due: %s", name_of(&key));
     if (key.kind == RECORD_EXTENT && !recovery.lost)
         check_entries(latest);

@@ -26,6 +26,7 @@ struct ledger {
     struct key keys[LEDGER_KEYS_MAX]; /* each bucket's are sorted; some lie under common prefixes */
     size_t key_count;
     uint64_t bucket_id; /* of LEDGER_BUCKET */
+    uint64_t doomed_id; /* of the latest spare bucket that a client has tried to delete */
     bool versioned;     /* the same */
     bool sharing;       /* clients copy, so two values may have one ETag; and most bodies lie on the drives */
     bool disastrous;    /* records will be lost, and older ones restored */

@@ -89,8 +89,10 @@ static void delete_spare_bucket(struct node *node, struct session *session, void
     struct error err;
 
     (void)unused;
-    if (session_select_bucket(session, SPARE_BUCKET, &err) == 0 &&
-        bucket_delete(node->objects, session, &err) == 0)
+    if (session_select_bucket(session, SPARE_BUCKET, &err) < 0)
+        return;
+    ledger.doomed_id = MAX(ledger.doomed_id, session->bucket->id);
+    if (bucket_delete(node->objects, session, &err) == 0)
         world_note("the spare bucket is deleted");
 }
 

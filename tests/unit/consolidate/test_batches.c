@@ -7,6 +7,7 @@
 #include "server/consolidate/limits.h"
 #include "server/consolidate/pack.h"
 #include "server/consolidate/plan.h"
+#include "server/object/freeze.h"
 #include "server/object/history.h"
 #include "server/object/objects.h"
 
@@ -225,6 +226,43 @@ static void test_work_that_stops_at_any_change_is_finished_later(void **state)
     assert_true(failing_change > 5);
 }
 
+static int die_after_the_freeze(size_t number, struct error *failure)
+{
+    return number > 1 ? error_set(failure, ERR_UNAVAILABLE, "the node has died") : 0;
+}
+
+/* Key 0 has nothing to move. Key 1 has an older version that moves. */
+static void test_a_key_that_is_frozen_meanwhile_stays_due(void **state)
+{
+    struct error failure;
+
+    (void)state;
+    lake_set_versioning(VERSIONING_ENABLED);
+    put_keys(1, 1);
+    for (size_t i = 0; i < 2; i++)
+        lake_put(key_of(i), lake_bytes(3 * SIZE, i));
+    gather(2);
+    for (size_t i = 0; i < 2; i++) {
+        struct record_key key = object_key(lake.session.bucket->id, key_of(i));
+        struct version version = version_of(i);
+
+        lake_on_change(die_after_the_freeze);
+        assert_true(freeze_move(lake.objects, &lake.session, &key, &version, &failure) < 0);
+        lake_on_change(NULL);
+        assert_true(version_of(i).frozen_until_us != 0);
+    }
+    pack();
+
+    assert_int_equal(task.done.of[CONSOLIDATED_OBJECTS], 1);
+    assert_int_equal(row_of(0).due + row_of(1).due, 2 * DUE_CONSOLIDATE);
+    run_pass(UINT64_MAX); /* it ends the move, whose extent is then due */
+    finish_all();
+    for (size_t i = 0; i < 2; i++) {
+        assert_int_equal(version_of(i).body, BODY_RANGES);
+        lake_expect(key_of(i), NULL, lake_bytes(3 * SIZE, i));
+    }
+}
+
 static int outlast_the_entries(size_t number, struct error *failure)
 {
     (void)failure;
@@ -366,6 +404,7 @@ int main(void)
         TEST(test_neighbours_share_an_extent_and_young_keys_wait),
         TEST(test_a_key_that_changes_meanwhile_keeps_its_change_and_stays_due),
         TEST(test_work_that_stops_at_any_change_is_finished_later),
+        TEST(test_a_key_that_is_frozen_meanwhile_stays_due),
         TEST(test_entries_that_expire_are_renewed_before_their_keys_are_repointed),
         TEST(test_more_versions_than_an_extent_or_a_round_takes),
         TEST(test_rewrites_change_no_key_and_carry_the_origins_on),
