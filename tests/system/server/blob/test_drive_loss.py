@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from itertools import combinations
 
 import pytest
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import BotoCoreError, ClientError, IncompleteReadError, ResponseStreamingError
 
 from harness.corpus import Corpus
 from harness.deployment import empty_folder
-from harness.objects import KIB, MIB, SIZE_CLASSES, get, outcome, payload, put
+from harness.objects import KIB, MIB, SIZE_CLASSES, get, outcome, payload, put, status_of
 from harness.waiting import wait_until
 
 heavy = pytest.mark.heavy
@@ -85,7 +85,11 @@ def test_a_loss_beyond_the_profile_is_an_error_and_heals_when_the_drives_return(
         drive.mkdir()
     node.start(wait=False)
     node.wait_ready("live")
-    assert outcome(node.s3.get_object, Bucket=corpus.bucket, Key="key") in (500, 503)
+    # The first piece may lie on a drive that is there. Then the reply has begun, and is cut off.
+    with pytest.raises((ClientError, BotoCoreError)) as failure:
+        get(node.s3, corpus.bucket, "key")
+    is_cut_off = failure.type in (IncompleteReadError, ResponseStreamingError)
+    assert is_cut_off or status_of(failure.value.response) in (500, 503)
     node.stop()
     for drive in node.drives[:3]:
         drive.with_suffix(".away").replace(drive)

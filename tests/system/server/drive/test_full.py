@@ -145,7 +145,8 @@ def test_a_drive_that_is_unmounted_under_a_running_node_gets_not_one_byte(volume
         return [device["online"] for device in devices["drives"] + devices["stores"]]
 
     disk.unmount()
-    assert ledger.put(site.s3, "meanwhile", MIB)
+    # A write that was placed just before the drive went offline gets a 503, since 2+1 needs all three.
+    wait_until(lambda: ledger.put(site.s3, "meanwhile", MIB), "a write succeeds")
     wait_until(lambda: online().count(False) == 2, "the drive and its store are offline")
     for name, size in SIZE_CLASSES.items():
         assert ledger.put(site.s3, name, size)
