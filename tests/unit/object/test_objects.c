@@ -354,8 +354,9 @@ static void race_a_writer_with_a_deleter(int64_t delay_us)
     session_release(&writer.session);
 
     assert_true((deleted == 0) != (writer.result == 0));
+    /* A write that one store took before the flag reached the others is in doubt, and gets a 503. */
     if (deleted == 0)
-        assert_int_equal(writer.err.reason, S3_NO_SUCH_BUCKET);
+        assert_true(writer.err.reason == S3_NO_SUCH_BUCKET || writer.err.code == ERR_UNKNOWN_OUTCOME);
     else
         lake_expect(KEY, NULL, SLICE("a"));
 }
