@@ -234,8 +234,9 @@ static void test_a_store_that_has_answered_late_is_not_asked_whether_it_has_the_
         assert_true(clock_monotonic_ms() < deadline_ms);
         rig_level();
         rig.served[METHOD_INSPECT] = 0;
-        for (size_t i = 0; i < 20; i++)
-            rig_put(0, "key", "value");
+        rig.faults[2].frozen = true;
+        rig_put(0, "key", "value");
+        rig.faults[2].frozen = false;
         clock_sleep_us(100000);
         registers_replay_hints(rig.nodes[0].registers);
     } while (rig.served[METHOD_INSPECT] > 0);
