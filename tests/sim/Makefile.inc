@@ -66,7 +66,7 @@ tests_sim_simulate_SOURCES = \
 	tests/sim/values.h \
 	tests/sim/world.c \
 	tests/sim/world.h
-tests_sim_simulate_LDFLAGS = -Wl,--wrap=acceptor_serve,--wrap=catalog_lay_out
+tests_sim_simulate_LDFLAGS = -Wl,--wrap=acceptor_serve,--wrap=catalog_lay_out,--wrap=incoming_answer
 # Those of ambush.c.
 tests_sim_simulate_LDFLAGS += -Wl,--wrap=register_change,--wrap=register_read,--wrap=blob_concat
 tests_sim_simulate_LDFLAGS += -Wl,--wrap=extent_create,--wrap=extent_enter,--wrap=extent_check_expiry

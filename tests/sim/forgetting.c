@@ -4,6 +4,7 @@
 
 #include "metadata/paxos/acceptor.h"
 #include "server/node/state.h"
+#include "server/rpc/service.h"
 #include "tarn/bucket.h"
 #include "tests/sim/faults.h"
 #include "tests/sim/network.h"
@@ -38,6 +39,7 @@ struct subject {
 static struct subject subjects[STORES_MAX], *victim;
 static size_t subject_count;
 static bool resumable;
+static unsigned calls_in_progress; /* from other nodes, in the victim's process */
 
 /* ---- The check ---- */
 
@@ -107,9 +109,25 @@ static void roll_back_machine(void)
         disks_lose_marks(victim->node->drive_paths[i]);
 }
 
+__typeof__(incoming_answer) real_answer __asm__("__real_incoming_answer");
+__typeof__(incoming_answer) counted_answer __asm__("__wrap_incoming_answer");
+
+bool counted_answer(struct incoming *incoming, struct slice frame[2])
+{
+    bool counts = victim && fiber_process() == victim->process;
+
+    calls_in_progress += counts;
+    bool answered = real_answer(incoming, frame);
+    calls_in_progress -= counts;
+    return answered;
+}
+
+/* Only the store goes back, not the threads. No snapshot holds a call whose marks were compared with a later
+ * count, so none may be in progress, even if it has not entered the store yet. */
 static void resume_machine(void)
 {
-    if (!resumable || victim->node->machine->process != victim->process || victim->store->users > 0)
+    if (!resumable || victim->node->machine->process != victim->process || victim->store->users > 0 ||
+        calls_in_progress > 0)
         return;
     put_old_copy_back(victim);
     victim->store->count = victim->count;
