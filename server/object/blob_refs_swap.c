@@ -131,7 +131,6 @@ static int swap_in_part(struct swapping *swapping, struct round *round, struct e
 {
     struct record_key upload_name = {round->key->bucket, RECORD_UPLOAD,
                                      upload_name_of_part(round->key->name)};
-    SCOPED(buffer) value = {0};
     struct part_record record;
     struct upload upload;
 
@@ -144,12 +143,7 @@ static int swap_in_part(struct swapping *swapping, struct round *round, struct e
         return err->code;
     if (!swapping->changed)
         return ROUND_KEEP;
-    part_record_encode(&record, &value);
-    round->next = (struct record){.exists = true,
-                                  .value = arena_copy(round->arena, buffer_slice(&value)),
-                                  .usage = round->current.usage};
-    round->next.usage.of[USAGE_RAW_BYTES] = record.part.raw_bytes;
-    return ROUND_WRITE;
+    return part_record_rewrite(&record, round);
 }
 
 /* ---- An extent's record ---- */

@@ -204,6 +204,18 @@ void part_record_encode(const struct part_record *record, struct buffer *out)
     schema_encode(&part_record_schema, record, out);
 }
 
+int part_record_rewrite(const struct part_record *record, struct round *round)
+{
+    SCOPED(buffer) value = {0};
+
+    part_record_encode(record, &value);
+    round->next = (struct record){.exists = true,
+                                  .value = arena_copy(round->arena, buffer_slice(&value)),
+                                  .usage = round->current.usage};
+    round->next.usage.of[USAGE_RAW_BYTES] = record->part.raw_bytes;
+    return ROUND_WRITE;
+}
+
 int part_record_decode(const struct record *row, struct arena *arena, struct part_record *out,
                        struct error *err)
 {

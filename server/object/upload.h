@@ -110,6 +110,8 @@ int upload_settle_version(struct objects *objects, struct session *session, cons
                           const struct version *version, struct error *err) MUST_CHECK;
 
 void part_record_encode(const struct part_record *record, struct buffer *out);
+/* Ends a round in which only the place of the part's bytes has changed. Returns ROUND_WRITE. */
+int part_record_rewrite(const struct part_record *record, struct round *round);
 /* An absent row gives zeroes. */
 int part_record_decode(const struct record *row, struct arena *arena, struct part_record *out,
                        struct error *err) MUST_CHECK;

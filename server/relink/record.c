@@ -292,7 +292,6 @@ static int rewrite_object(const struct walk *walk, struct rewriting *rewriting, 
 
 static int rewrite_part_record(struct rewriting *rewriting, struct round *round, struct error *err)
 {
-    SCOPED(buffer) value = {0};
     struct part_record record;
 
     if (part_record_decode(&round->current, round->arena, &record, err) < 0 ||
@@ -301,12 +300,7 @@ static int rewrite_part_record(struct rewriting *rewriting, struct round *round,
     int changed = rewrite_part(rewriting, &record.part, err);
     if (changed <= 0)
         return changed;
-    part_record_encode(&record, &value);
-    round->next = (struct record){.exists = true,
-                                  .value = arena_copy(round->arena, buffer_slice(&value)),
-                                  .usage = round->current.usage};
-    round->next.usage.of[USAGE_RAW_BYTES] = record.part.raw_bytes;
-    return ROUND_WRITE;
+    return part_record_rewrite(&record, round);
 }
 
 /* The entries have no expiry to keep to, since none leaves while pass_check_round holds. The content keeps
