@@ -13,6 +13,7 @@ from s3fs.errors import translate_boto_error
 
 from . import raw
 from .archive import Archive
+from .nodes import FAILURE_STATUSES
 
 KEY_BYTES_MAX = 1024
 # So many of the longest keys, escaped in JSON, fit the server's limit on a request's body.
@@ -20,7 +21,14 @@ ITEMS_MAX = 500
 IN_FLIGHT = 8
 PAUSE_S = 0.05
 
-_BROKEN = (ConnectFailure, ConnectionFailure, HTTPClientError, IncompleteRead, IncompleteReadError)
+_BROKEN = (
+    ConnectFailure,
+    ConnectionFailure,
+    HTTPClientError,
+    IncompleteRead,
+    IncompleteReadError,
+    asyncio.TimeoutError,
+)
 _Result = TypeVar("_Result")
 
 
@@ -63,8 +71,8 @@ def _request_error(item: Item, error: Exception) -> Exception:
 
 def _may_pass(error: Exception) -> bool:
     if isinstance(error, ClientError):
-        return error.response["ResponseMetadata"]["HTTPStatusCode"] in (500, 502, 503, 504)
-    return isinstance(error, (*_BROKEN, asyncio.TimeoutError))
+        return error.response["ResponseMetadata"]["HTTPStatusCode"] in FAILURE_STATUSES
+    return isinstance(error, _BROKEN)
 
 
 async def _take_bytes(archive: Archive, size: int, _index: int) -> bytes:
@@ -111,7 +119,7 @@ async def consume(
                 try:
                     await attempt(indexes)
                     break
-                except (TimeoutError, BotoCoreError, ClientError, *_BROKEN) as error:
+                except (BotoCoreError, ClientError, *_BROKEN) as error:
                     left = [index for index in indexes if index not in results]
                     failures = 1 if len(left) < len(indexes) else failures + 1
                     if failures >= attempts or not _may_pass(error):

@@ -7,6 +7,7 @@ from random import SystemRandom
 from typing import Any
 from urllib.parse import urlsplit
 
+FAILURE_STATUSES = (500, 502, 503, 504)
 AVOID_S, AVOID_MAX_S = 10, 600
 # A request to a frozen node stalls its caller until it times out, so such a node is tried much less often.
 AVOID_PER_SECOND_LOST = 40
@@ -49,7 +50,7 @@ class Nodes:
         request.url = request.url.replace(self._hosts[0], host, 1)
 
     def _judge(self, context: Any, exception: Exception | None, response_dict: Any, **_: object) -> None:
-        if exception or response_dict["status_code"] in (500, 502, 503, 504):
+        if exception or response_dict["status_code"] in FAILURE_STATUSES:
             now = time.monotonic()
             penalty = AVOID_PER_SECOND_LOST * (now - context["tarn_sent"]) if exception else 0
             self._avoided_until[context["tarn_node"]] = now + min(max(penalty, AVOID_S), AVOID_MAX_S)
