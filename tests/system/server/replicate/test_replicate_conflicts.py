@@ -2,25 +2,13 @@
 
 import socket
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
-import pytest
-
-from harness.gate import DENIED, Gate
+from harness.gate import DENIED
 from harness.holdings import history, set_versioning
 from harness.objects import get, head, keys, put
 from harness.replication import add_remote, backlog, replicate, rule, set_rules, status, verify, wait_for
 from harness.waiting import PATIENCE_S, in_parallel, wait_until
-
-
-@pytest.fixture
-def linked(deploy):
-    near, far = deploy(drives=3), deploy(drives=3).node
-    bucket = near.new_bucket()
-    far.s3.create_bucket(Bucket=bucket)
-    with closing(Gate(far)) as gate:
-        add_remote(near.node, "far", gate)
-        yield near.node, far, gate, bucket
 
 
 def let_passes_go_by(near, bucket):

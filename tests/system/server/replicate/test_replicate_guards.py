@@ -3,14 +3,13 @@
 import time
 import urllib.error
 import urllib.request
-from contextlib import closing
 
 import pytest
 
-from harness.gate import DENIED, Gate
+from harness.gate import DENIED
 from harness.holdings import set_versioning
 from harness.objects import keys, put, refused
-from harness.replication import add_remote, replicate, status, wait_for
+from harness.replication import replicate, status, wait_for
 from harness.users import User, anonymous, set_policy, statement
 from harness.waiting import in_parallel
 
@@ -21,16 +20,6 @@ def as_replicas(s3, written_ms=1):
 
     s3.meta.events.register("before-sign.s3", add_origin)
     return s3
-
-
-@pytest.fixture
-def linked(deploy):
-    near, far = deploy(drives=3), deploy(drives=3).node
-    bucket = near.new_bucket()
-    far.s3.create_bucket(Bucket=bucket)
-    with closing(Gate(far)) as gate:
-        add_remote(near.node, "far", gate)
-        yield near.node, far, gate, bucket
 
 
 def test_leave_to_put_is_no_leave_to_send_a_replica(deploy):
